@@ -1,0 +1,35 @@
+# shellcheck shell=bash
+# Shared by the set-up scripts: the cache's location, messages and all-or-nothing steps.
+
+# shellcheck disable=SC2034 # used by the scripts that source this file
+repo=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/rftrace
+
+say() { printf 'rftrace: %s\n' "$*" >&2; }
+die() { say "$@"; exit 1; }
+
+# Runs a long command with its output in a log, which is shown only if it fails.
+logged() {
+	local log=$1
+	shift
+	"$@" >"$log" 2>&1 && return
+	tail -n 30 "$log" >&2
+	die "$1 failed; its whole output is in $log"
+}
+
+# cached DIR RECIPE BUILD: makes DIR with the function BUILD, unless it was finished by the same
+# RECIPE. The stamp is written last, so an interrupted build never looks complete.
+cached() {
+	local dir=$1 recipe=$2 build=$3 lock
+	mkdir -p "$(dirname "$dir")"
+	exec {lock}>"$dir.lock"
+	flock -n "$lock" || { say "waiting for another build of $dir"; flock "$lock"; }
+	if [ "$(cat "$dir/.complete" 2>/dev/null)" != "$recipe" ]; then
+		rm -f "$dir/.complete"
+		rm -rf "$dir"
+		mkdir "$dir"
+		"$build" "$dir"
+		printf '%s\n' "$recipe" >"$dir/.complete"
+	fi
+	exec {lock}>&-
+}
