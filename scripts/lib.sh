@@ -4,9 +4,15 @@
 # shellcheck disable=SC2034 # used by the scripts that source this file
 repo=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/rftrace
+export CARGO_TARGET_DIR=$repo/build/cargo
 
 say() { printf 'rftrace: %s\n' "$*" >&2; }
 die() { say "$@"; exit 1; }
+
+# enter_toolchain "$@": starts the calling script again in the toolchain, unless it is there already.
+enter_toolchain() {
+	[ -n "${RFTRACE_IN_TOOLCHAIN:-}" ] || exec "$repo/scripts/in-toolchain" "$BASH" "$0" "$@"
+}
 
 # Runs a long command with its output in a log, which is shown only if it fails.
 logged() {
@@ -32,4 +38,22 @@ cached() {
 		printf '%s\n' "$recipe" >"$dir/.complete"
 	fi
 	exec {lock}>&-
+}
+
+# publish FILE DIR: copies a build product so that no reader sees half of it, and prints the copy's path.
+publish() {
+	local copy=$2/${1##*/}
+	if ! cmp -s "$1" "$copy"; then
+		mkdir -p "$2"
+		cp "$1" "$copy.$$"
+		mv "$copy.$$" "$copy"
+	fi
+	echo "$copy"
+}
+
+# kbuild DIR ARGS...: runs make in a configured kernel tree, with the compiler that configured it.
+kbuild() {
+	local llvm=()
+	! grep -q '^CONFIG_LD_IS_LLD=y' "$1/.config" || llvm=(LLVM=1)
+	MAKEFLAGS='' make --no-print-directory -j"$(nproc)" "${llvm[@]}" -C "$@"
 }

@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The command line of `qemu/run`.
+
+use anyhow::{ensure, Context, Result};
+use clap::{value_parser, Parser, ValueEnum};
+use std::path::PathBuf;
+use std::time::Duration;
+
+const DEFAULT_TIMEOUT_SECONDS: u32 = 600;
+
+/// Boots a guest and runs a command as root in /data, which holds rftrace.ko (not loaded).
+#[derive(Debug, Parser)]
+#[command(
+    name = "qemu/run",
+    bin_name = "qemu/run",
+    after_help = "\
+The exit status is the command's, or 123 after a kernel warning, oops or panic, 124 after a
+time-out, and 125 if the guest could not be started or was lost.
+
+RFTRACE_KO=FILE in the environment uses that file as rftrace.ko instead of building it."
+)]
+pub struct Options {
+    /// The guest's kernel
+    #[arg(long, value_enum, default_value_t = Kernel::Stock)]
+    pub kernel: Kernel,
+
+    /// The number of CPUs
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u8).range(1..=64))]
+    pub cpus: u8,
+
+    /// The size of memory
+    #[arg(long, value_name = "MB", default_value_t = 1024, value_parser = value_parser!(u32).range(128..))]
+    pub memory: u32,
+
+    /// Make the guest's clock count instructions, one a nanosecond
+    #[arg(long)]
+    pub icount: bool,
+
+    /// How the guest's CPUs run
+    #[arg(long, value_enum, default_value_t = Accel::Tcg)]
+    pub accel: Accel,
+
+    /// Copy a file or folder into /data
+    #[arg(long, value_name = "PATH")]
+    pub add: Vec<PathBuf>,
+
+    /// Build the modules in a source folder and put them in /data
+    #[arg(long, value_name = "DIR")]
+    pub module: Vec<PathBuf>,
+
+    /// Copy the guest's /data/out here afterwards
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+
+    /// Fail this long after the guest starts [default: 600, and no limit for a shell]
+    #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u32).range(1..))]
+    timeout: Option<u32>,
+
+    /// Add to the kernel's command line
+    #[arg(long, value_name = "KERNEL ARGS")]
+    pub append: Vec<String>,
+
+    /// A shell command; without one, an interactive shell
+    #[arg(last = true)]
+    pub command: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Kernel {
+    /// Debian's, unpatched
+    Stock,
+    /// The same version, with KASAN, lockdep and fault injection
+    Debug,
+    /// 6.12, with lockdep
+    Lts,
+}
+
+impl Kernel {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stock => "stock",
+            Self::Debug => "debug",
+            Self::Lts => "lts",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Accel {
+    /// Emulated, taking turns on one thread
+    Tcg,
+    /// Emulated, a thread each; can crash when kernel text is patched
+    TcgParallel,
+    /// On the host's CPUs
+    Kvm,
+}
+
+impl Options {
+    /// Finds mistakes now that would otherwise show after minutes of building.
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            !self.icount || self.accel == Accel::Tcg,
+            "--icount needs --accel tcg"
+        );
+        for path in &self.add {
+            path.metadata()
+                .with_context(|| format!("--add {}", path.display()))?;
+        }
+        for path in &self.module {
+            ensure!(path.is_dir(), "--module {}: not a folder", path.display());
+        }
+        Ok(())
+    }
+
+    pub fn is_interactive(&self) -> bool {
+        self.command.is_empty()
+    }
+
+    pub fn time_limit(&self) -> Option<Duration> {
+        let default = (!self.is_interactive()).then_some(DEFAULT_TIMEOUT_SECONDS);
+        let seconds = self.timeout.or(default)?;
+        Some(Duration::from_secs(seconds.into()))
+    }
+}
+
+#[cfg(test)]
+impl Options {
+    pub fn from_words(words: &str) -> Self {
+        Self::parse_from(["run"].into_iter().chain(words.split_whitespace()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_shell_runs_without_a_time_limit() {
+        let seconds = |words| Options::from_words(words).time_limit().map(|t| t.as_secs());
+        assert_eq!(seconds(""), None);
+        assert_eq!(seconds("-- true"), Some(600));
+        assert_eq!(seconds("--timeout 7"), Some(7));
+    }
+}
