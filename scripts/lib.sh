@@ -23,14 +23,17 @@ logged() {
 	die "$1 failed; its whole output is in $log"
 }
 
+finished() { [ "$(cat "$1/.complete" 2>/dev/null)" = "$2" ]; }
+
 # cached DIR RECIPE BUILD: makes DIR with the function BUILD, unless it was finished by the same
 # RECIPE. The stamp is written last, so an interrupted build never looks complete.
 cached() {
 	local dir=$1 recipe=$2 build=$3 lock
+	! finished "$dir" "$recipe" || return 0
 	mkdir -p "$(dirname "$dir")"
 	exec {lock}>"$dir.lock"
 	flock -n "$lock" || { say "waiting for another build of $dir"; flock "$lock"; }
-	if [ "$(cat "$dir/.complete" 2>/dev/null)" != "$recipe" ]; then
+	if ! finished "$dir" "$recipe"; then
 		rm -f "$dir/.complete"
 		rm -rf "$dir"
 		mkdir "$dir"
