@@ -26,13 +26,16 @@ pub struct Machine {
 }
 
 /// The QEMU process, which is stopped on drop.
-pub struct Qemu(Child);
+pub struct Qemu {
+    process: Child,
+    stop: Signal,
+}
 
 impl Drop for Qemu {
     fn drop(&mut self) {
-        // SIGTERM lets QEMU restore the terminal. Neither call can fail on a child not yet reaped.
-        let _ = kill_process(Pid::from_child(&self.0), Signal::TERM);
-        let _ = self.0.wait();
+        // Neither call can fail on a child not yet reaped.
+        let _ = kill_process(Pid::from_child(&self.process), self.stop);
+        let _ = self.process.wait();
     }
 }
 
@@ -62,13 +65,19 @@ impl Machine {
         } else {
             launch.command.stdin(Stdio::null()).stdout(io::stderr());
         }
+        // SIGTERM lets QEMU restore the terminal, but makes it print a message.
+        let stop = if options.is_interactive() {
+            Signal::TERM
+        } else {
+            Signal::KILL
+        };
         Ok(Self {
             console: launch.console()?,
             stdout: launch.port(STDOUT_PORT)?,
             stderr: launch.port(STDERR_PORT)?,
             out: launch.port(OUT_PORT)?,
             verdict: launch.port(VERDICT_PORT)?,
-            qemu: launch.spawn()?,
+            qemu: launch.spawn(stop)?,
         })
     }
 }
@@ -111,11 +120,12 @@ impl Launch {
         Ok(socket)
     }
 
-    fn spawn(mut self) -> Result<Qemu> {
-        let follow_parent = || Ok(set_parent_process_death_signal(Some(Signal::TERM))?);
+    fn spawn(mut self, stop: Signal) -> Result<Qemu> {
+        let follow_parent = move || Ok(set_parent_process_death_signal(Some(stop))?);
         // SAFETY: The closure makes one system call, and neither allocates nor takes a lock.
         unsafe { self.command.pre_exec(follow_parent) };
-        Ok(Qemu(self.command.spawn().context("starting QEMU")?))
+        let process = self.command.spawn().context("starting QEMU")?;
+        Ok(Qemu { process, stop })
     }
 }
 

@@ -29,7 +29,7 @@ impl Outcome {
     pub fn of(verdict: Verdict) -> Self {
         match HARMFUL_TAINTS
             .iter()
-            .find(|(bit, _)| verdict.taint >> bit & 1 == 1)
+            .find(|(bit, _)| verdict.taint & (1 << bit) != 0)
         {
             Some((_, cause)) => Self::KernelReport(format!("it is tainted by {cause}")),
             None => Self::Exited(verdict.status),
@@ -74,7 +74,7 @@ mod tests {
 
     #[test]
     fn an_unsigned_out_of_tree_module_is_no_failure() {
-        assert_eq!(exit_status(7, 1 << 12 | 1 << 13), 7);
+        assert_eq!(exit_status(7, (1 << 12) | (1 << 13)), 7);
     }
 
     #[test]

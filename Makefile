@@ -1,0 +1,36 @@
+# SPDX-License-Identifier: GPL-2.0-only
+#
+# The project's commands. The kernel's build system does not read this file, but Kbuild.
+
+KDIR ?= /lib/modules/$(shell uname -r)/build
+KERNELS ?= stock lts debug
+
+.PHONY: all run module test bench lint clean help
+
+all: ## Build the module for the default guest, and build/bin/rftrace
+	@scripts/build-module stock .
+	@$(if $(wildcard rust/cli),scripts/build-static rftrace)
+
+run: ## Boot a guest, load the module and show a call graph
+	@scripts/demo
+
+module: ## Build rftrace.ko here for the kernel in KDIR (default: the running one)
+	@scripts/module "$(KDIR)" $(MAKEOVERRIDES)
+
+test: ## Run the host's tests, and the guest's on KERNELS (default: stock lts debug)
+	@scripts/test $(KERNELS)
+
+bench: ## Measure rftrace beside the kernel's tracers
+	@scripts/bench/run
+
+lint: ## Check formatting, clippy, shell scripts, layering and licences
+	@scripts/lint
+
+clean: ## Remove what was built here; the cached toolchain and kernels stay
+	rm -rf build target
+	rm -f rftrace.ko rftrace.mod rftrace.mod.c *.o .*.o .*.cmd Module.symvers modules.order
+	find rust -type f \( -name '*.o' -o -name '*.rmeta' -o -name '.*.cmd' -o -name '.*.d' \
+		-o -name '*_generated.rs' \) -delete
+
+help: ## List these commands
+	@sed -n 's/^\([a-z-]*\):.*## /make \1\t/p' Makefile | expand -t 14

@@ -1,0 +1,26 @@
+# shellcheck shell=bash
+# Runs stages of tests to the end, whatever fails, and adds up libtest's "test result:" lines.
+
+passed=0
+failed=0
+
+# stage NAME COMMAND...: a stage that breaks or runs nothing counts as one failure.
+stage() {
+	local name=$1 log status=0 good bad
+	shift
+	say "running the $name"
+	log=$(mktemp)
+	"$@" | tee "$log" || status=$?
+	read -r good bad < <(awk '/^test result: / { good += $4; bad += $6 } END { print good + 0, bad + 0 }' "$log")
+	rm "$log"
+	if [ "$bad" = 0 ] && { [ "$status" != 0 ] || [ "$good" = 0 ]; }; then
+		say "the $name failed: exit status $status after $good tests"
+		bad=1
+	fi
+	passed=$((passed + good)) failed=$((failed + bad))
+}
+
+total() {
+	echo "$passed passed, $failed failed"
+	[ "$failed" = 0 ]
+}
