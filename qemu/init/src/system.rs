@@ -8,13 +8,14 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-const MOUNTS: [(&str, &str); 8] = [
+const MOUNTS: [(&str, &str); 9] = [
     ("proc", "/proc"),
     ("sysfs", "/sys"),
     ("devtmpfs", "/dev"),
     ("devpts", "/dev/pts"),
     ("tracefs", "/sys/kernel/tracing"),
     ("debugfs", "/sys/kernel/debug"),
+    ("securityfs", "/sys/kernel/security"),
     ("cgroup2", "/sys/fs/cgroup"),
     ("tmpfs", "/tmp"),
 ];

@@ -15,6 +15,11 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
+/// The device behind the ports. Linux 7.3 cannot use them again once it has reset it for a suspend,
+/// so it is a PCI Express device that promises to keep its state.
+const PORT_CONTROLLER: &str =
+    "virtio-serial-pci,bus=express,max_ports=8,x-pcie-pm-no-soft-reset=on";
+
 /// A running guest. Every socket reaches its end when QEMU exits.
 pub struct Machine {
     pub qemu: Qemu,
@@ -53,7 +58,8 @@ impl Machine {
             .arg(vmlinuz)
             .args(["-initrd", &format!("/proc/self/fd/{initramfs}")])
             .args(["-append", &kernel_arguments(options)])
-            .args(["-device", "virtio-serial-pci,max_ports=8"]);
+            .args(["-device", "pcie-root-port,id=express,hotplug=off"])
+            .args(["-device", PORT_CONTROLLER]);
         if options.is_interactive() {
             // With signal=off, Ctrl-C goes to the guest.
             launch
@@ -137,7 +143,7 @@ fn hardware(options: &Options) -> Vec<String> {
     };
     let Options { cpus, memory, .. } = options;
     let mut line = format!(
-        "-nodefaults -no-user-config -display none -nic none -no-reboot -machine pc \
+        "-nodefaults -no-user-config -display none -nic none -no-reboot -machine q35,sata=off,smbus=off \
          -accel {accel} -cpu {cpu} -smp {cpus},sockets=1,cores={cpus} -m {memory}"
     );
     if options.icount {

@@ -71,6 +71,19 @@ fn the_guest_is_as_asked_for() {
 }
 
 #[test]
+fn output_survives_a_suspend() {
+    let script = "
+        set -e
+        echo 0 >/sys/module/suspend/parameters/pm_test_delay
+        echo devices >/sys/power/pm_test
+        echo freeze >/sys/power/state
+        echo awake";
+    let guest = qemu_run(&["--timeout", "120", "--", script]);
+    guest.expect(0, "");
+    assert_eq!(guest.stdout, "awake\n");
+}
+
+#[test]
 fn a_kernel_warning_fails_a_command_that_succeeds() {
     let source = "qemu/launcher/tests/modules/alarm";
     let guest = qemu_run(&["--module", source, "--", "insmod alarm.ko"]);
