@@ -1,0 +1,45 @@
+# SPDX-License-Identifier: GPL-2.0-only
+#
+# One module from three crates and a C shim.
+
+obj-m := rftrace.o
+
+rftrace-y := rust/module/rftrace_module.o rust/core/rftrace_core.o rust/ffi/rftrace_ffi.o
+rftrace-y += $(addprefix rust/ffi/shim/,files.o helpers.o parameters.o unexported.o)
+
+# Callbacks call the shim, so it must not be traceable. Rust never is.
+ccflags-remove-y += $(CC_FLAGS_FTRACE)
+
+rftrace_out := $(abspath $(obj))/rust
+rftrace_core_metadata := $(rftrace_out)/core/librftrace_core.rmeta
+rftrace_ffi_metadata := $(rftrace_out)/ffi/librftrace_ffi.rmeta
+
+RUSTFLAGS_rust/core/rftrace_core.o += --emit=metadata=$(rftrace_core_metadata)
+RUSTFLAGS_rust/ffi/rftrace_ffi.o += --emit=metadata=$(rftrace_ffi_metadata)
+RUSTFLAGS_rust/module/rftrace_module.o += --extern rftrace_core=$(rftrace_core_metadata) \
+	--extern rftrace_ffi=$(rftrace_ffi_metadata)
+$(obj)/rust/module/rftrace_module.o: $(obj)/rust/core/rftrace_core.o $(obj)/rust/ffi/rftrace_ffi.o
+
+# bindgen parses with libclang whatever built the kernel, so it gets only the flags that decide what
+# the headers say and how their types are laid out.
+rftrace_bindgen_cflags = --target=x86_64-linux-gnu -w -fno-builtin -D__BINDGEN__ \
+	-Wp,-MMD,$(depfile) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
+	-include $(srctree)/include/linux/compiler_types.h \
+	$(filter -D% -std=% -funsigned-char -fshort-wchar -fms-% -mcmodel=% -fno-PIE, \
+		$(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS)) \
+	-DMODULE -DKBUILD_MODNAME='"rftrace"' -DKBUILD_BASENAME='"rftrace"'
+
+quiet_cmd_rftrace_bindgen = BINDGEN $@
+      cmd_rftrace_bindgen = mkdir -p $(@D); $(BINDGEN) $< -o $@ \
+	$(shell grep -v '^$(pound)' $(src)/rust/ffi/bindgen_allowlist | sed "s/ \(.*\)/ '\1'/") \
+	--no-recursive-allowlist --use-core --ctypes-prefix kernel::ffi --with-derive-default \
+	--no-derive-debug --no-layout-tests --no-doc-comments -- $(rftrace_bindgen_cflags)
+
+rftrace_bindings := rust/ffi/bindings_generated.rs
+$(obj)/$(rftrace_bindings): $(src)/rust/ffi/shim/shim.h FORCE
+	$(call if_changed_dep,rftrace_bindgen)
+$(obj)/rust/ffi/rftrace_ffi.o: $(obj)/$(rftrace_bindings)
+export RFTRACE_BINDINGS := $(abspath $(obj))/$(rftrace_bindings)
+
+targets += $(rftrace_bindings)
+clean-files += rust/core/librftrace_core.rmeta rust/ffi/librftrace_ffi.rmeta

@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Each task's open calls, as a reader learns of them: this is what pairs an exit with its entry.
+//!
+//! A writer changes its task's depth in one instruction and reserves the record in another. An
+//! interrupt in between records its calls one level too deep. So while nothing of a task has been
+//! lost, recorded depths only identify frames, and the depth shown comes from the frames below.
+
+use crate::{
+    record::{Call, Task},
+    storage::{List, NoMemory, Storage},
+};
+
+/// Bounds the memory of a reader that stays open while tasks come and go.
+const MAX_TASKS: usize = 1 << 15;
+
+/// When and where a task was seen.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sighting {
+    pub(crate) time: u64,
+    pub(crate) cpu: u16,
+    pub(crate) migrations: u32,
+}
+
+/// A call that has begun.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Frame {
+    recorded: Call,
+    pub(crate) shown_depth: u32,
+    pub(crate) start: u64,
+    /// Tells this call from every other.
+    pub(crate) serial: u64,
+}
+
+/// One task's open calls.
+pub(crate) struct Stack<S: Storage> {
+    key: u64,
+    pub(crate) last_seen: Option<Sighting>,
+    /// Only the first `open` are in use.
+    frames: S::List<Frame>,
+    open: usize,
+    /// The depth of a call with no known frame below it, if an exit has revealed it.
+    floor: Option<u32>,
+}
+
+impl<S: Storage> Stack<S> {
+    /// Forgets the open calls, because they may have returned unseen.
+    pub(crate) fn forget(&mut self) {
+        (self.open, self.floor) = (0, None);
+    }
+
+    fn top(&self) -> Option<Frame> {
+        self.frames.get(self.open.checked_sub(1)?).copied()
+    }
+
+    /// Closes the frames at `depth` and deeper, and returns the outermost of them. Any others
+    /// returned while tracing was off.
+    fn close_from(&mut self, depth: u32) -> Option<Frame> {
+        let mut closed = None;
+        while let Some(top) = self.top().filter(|top| top.recorded.depth >= depth) {
+            self.open = self.open.saturating_sub(1);
+            closed = Some(top);
+        }
+        closed
+    }
+
+    pub(crate) fn enter(&mut self, call: Call, start: u64, serial: u64) -> Result<Frame, NoMemory> {
+        self.close_from(call.depth);
+        let expected = self.top().map(|top| top.shown_depth.saturating_add(1));
+        let frame = Frame {
+            recorded: call,
+            shown_depth: call.depth.min(expected.or(self.floor).unwrap_or(u32::MAX)),
+            start,
+            serial,
+        };
+        match self.frames.get_mut(self.open) {
+            Some(unused) => *unused = frame,
+            None => self.frames.try_push(frame)?,
+        }
+        self.open = self.open.saturating_add(1);
+        Ok(frame)
+    }
+
+    /// Returns the call's frame, if its entry is known.
+    pub(crate) fn leave(&mut self, call: Call) -> Option<Frame> {
+        let frame = self.close_from(call.depth);
+        let frame = frame.filter(|frame| frame.recorded == call);
+        if self.open == 0 {
+            self.floor = Some(frame.map_or(call.depth, |frame| frame.shown_depth));
+        }
+        frame
+    }
+}
+
+/// The stacks of all tasks, sorted by key.
+pub(crate) struct Calls<S: Storage>(S::List<Stack<S>>);
+
+impl<S: Storage> Calls<S> {
+    pub(crate) fn new() -> Self {
+        Self(Default::default())
+    }
+
+    /// The stack of a task that is running on `cpu`.
+    pub(crate) fn stack(&mut self, task: &Task, cpu: u16) -> Result<&mut Stack<S>, NoMemory> {
+        // Idle tasks share a pid, and never migrate.
+        let key = match task.pid {
+            0 => u64::from(cpu),
+            pid => u64::from(pid) << 16,
+        };
+        let index = match self.0.binary_search_by_key(&key, |stack| stack.key) {
+            Ok(index) => index,
+            Err(_) => self.insert(key)?,
+        };
+        self.0.get_mut(index).ok_or(NoMemory)
+    }
+
+    #[cold]
+    fn insert(&mut self, key: u64) -> Result<usize, NoMemory> {
+        if self.0.len() >= MAX_TASKS {
+            self.forget_older_half()?;
+        }
+        let index = self.0.partition_point(|stack| stack.key < key);
+        self.0.try_push(Stack {
+            key,
+            last_seen: None,
+            frames: Default::default(),
+            open: 0,
+            floor: None,
+        })?;
+        // Pids mostly rise, so this mostly moves nothing.
+        for later in (index..self.0.len().saturating_sub(1)).rev() {
+            self.0.swap(later, later.saturating_add(1));
+        }
+        Ok(index)
+    }
+
+    /// Forgets tasks with no open call first, then those seen longest ago.
+    fn forget_older_half(&mut self) -> Result<(), NoMemory> {
+        let worth = |stack: &Stack<S>| {
+            let time = stack.last_seen.map(|seen| seen.time);
+            (stack.open > 0, time, stack.key)
+        };
+        let mut worths = S::List::try_collect(self.0.iter().map(worth))?;
+        crate::storage::sort_by_key(&mut worths, |&worth| worth);
+        let median = worths.get(worths.len() / 2).copied();
+
+        let mut kept = S::List::default();
+        kept.try_reserve(MAX_TASKS)?;
+        let worthy = self
+            .0
+            .iter_mut()
+            .filter(|stack| Some(worth(stack)) >= median);
+        kept.try_extend(worthy.map(|stack| Stack {
+            frames: core::mem::take(&mut stack.frames),
+            ..*stack
+        }))?;
+        self.0 = kept;
+        Ok(())
+    }
+}

@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! One CPU's events and gaps, one at a time.
+
+use crate::{
+    page::{Decoder, Event, Page, PAGE_WORDS},
+    record::Body,
+    ring::{Cursor, End, Ring},
+    storage::{List, NoMemory, Storage},
+    word::Word,
+};
+use core::ops::Deref;
+
+/// What a lane yields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Item {
+    /// A record.
+    Event(Event),
+    /// A gap.
+    Lost {
+        /// The time of the event after it, or failing that of the one before it.
+        time: u64,
+        /// How many events it swallowed.
+        count: u64,
+    },
+}
+
+impl Item {
+    /// Where the item belongs among other CPUs' items.
+    #[inline]
+    pub fn time(&self) -> u64 {
+        match *self {
+            Self::Event(Event { time, .. }) | Self::Lost { time, .. } => time,
+        }
+    }
+}
+
+/// A reader of one ring that looks one item ahead.
+pub struct Lane<S: Storage, W: 'static> {
+    ring: S::Shared<Ring<W>>,
+    first: Cursor,
+    /// Where reading stops, and a time up to which that leaves nothing out.
+    end: End,
+    end_time: u64,
+
+    /// On the heap, since a page is a quarter of a kernel stack.
+    page: S::List<u64>,
+    /// The position in `page`, and the end that it was copied up to.
+    open: Option<(Decoder, End)>,
+    next: Option<Item>,
+    /// The places before and after `next`.
+    taken: Cursor,
+    scanned: Cursor,
+
+    latest_time: u64,
+    /// No event later than this has been lost. `u64::MAX` while in a gap.
+    whole_since: u64,
+}
+
+impl<S: Storage, W: Deref<Target = [Word]>> Lane<S, W> {
+    /// Reads from `cursor` up to what the ring holds now. `now` is a time from before the call.
+    pub fn new(ring: S::Shared<Ring<W>>, cursor: Cursor, now: u64) -> Result<Self, NoMemory> {
+        Ok(Self {
+            end: ring.end(),
+            end_time: now,
+            ring,
+            first: cursor,
+            page: List::try_filled(0, PAGE_WORDS)?,
+            open: None,
+            next: None,
+            taken: cursor,
+            scanned: cursor,
+            latest_time: 0,
+            whole_since: 0,
+        })
+    }
+
+    /// Goes on up to what the ring holds now. It may have been resized or cleared meanwhile.
+    pub fn resume(&mut self, ring: S::Shared<Ring<W>>, cursor: Cursor, now: u64) {
+        (self.end, self.end_time) = (ring.end(), now);
+        self.ring = ring;
+        if cursor != self.taken {
+            self.seek(cursor);
+            self.whole_since = now;
+        }
+    }
+
+    /// Starts again from the first cursor, with the same end.
+    pub(crate) fn rewind(&mut self) {
+        self.seek(self.first);
+        (self.latest_time, self.whole_since) = (0, 0);
+    }
+
+    fn seek(&mut self, cursor: Cursor) {
+        (self.open, self.next) = (None, None);
+        (self.taken, self.scanned) = (cursor, cursor);
+    }
+
+    /// The CPU whose events these are.
+    pub fn cpu(&self) -> u16 {
+        self.ring.cpu()
+    }
+
+    /// Where reading stops.
+    pub fn end(&self) -> &End {
+        &self.end
+    }
+
+    /// The place after the last item taken.
+    pub fn cursor(&self) -> Cursor {
+        self.taken
+    }
+
+    /// The next item.
+    #[inline]
+    pub fn peek(&mut self) -> Option<&Item> {
+        if self.next.is_none() {
+            self.next = self.scan();
+        }
+        self.next.as_ref()
+    }
+
+    /// Moves past the item that [`Self::peek`] returned.
+    #[inline]
+    pub fn take(&mut self) -> Option<Item> {
+        let item = self.next.take()?;
+        self.taken = self.scanned;
+        self.latest_time = item.time();
+        self.whole_since = match item {
+            Item::Lost { .. } => u64::MAX,
+            Item::Event(_) => self.whole_since.min(self.latest_time),
+        };
+        Some(item)
+    }
+
+    /// Whether all that this CPU saw from `start` to `now` has been taken or is about to be. The
+    /// lane must have been peeked, and its next item must not be earlier than `now`.
+    pub(crate) fn is_whole(&self, start: u64, now: u64) -> bool {
+        self.whole_since <= start
+            && match self.next {
+                Some(Item::Event(_)) => true,
+                Some(Item::Lost { .. }) => false,
+                None => now <= self.end_time,
+            }
+    }
+
+    fn scan(&mut self) -> Option<Item> {
+        let page: &mut Page = self.page.first_chunk_mut()?;
+        loop {
+            if let Some((decoder, end)) = &mut self.open {
+                while let Ok(Some(event)) = decoder.next(page) {
+                    self.scanned.pass(decoder, event.body.is_event());
+                    if !matches!(event.body, Body::Unknown { .. }) {
+                        return Some(Item::Event(event));
+                    }
+                }
+                self.scanned.close_page(decoder, end);
+                self.open = None;
+            }
+            // Nothing is pending, and moving on frees the finished block for writers.
+            self.taken = self.scanned;
+
+            let decoder = self.scanned.open_page(&self.ring, &self.end, page)?;
+            self.open = Some((decoder, self.end));
+            let count = decoder.header().lost;
+            if count > 0 {
+                let first = { decoder }.next(page).ok().flatten();
+                let time = first.map_or(self.latest_time, |event| event.time);
+                return Some(Item::Lost { time, count });
+            }
+        }
+    }
+}

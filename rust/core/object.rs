@@ -1,0 +1,207 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The symbols of one stretch of code: the kernel's text, or a module's text or init text.
+
+use crate::storage::{sort_by_key, List, NoMemory, Storage};
+use core::ops::Range;
+
+/// How far into a function its fentry site can lie: past an `endbr64`.
+pub const MAX_SITE_OFFSET: u8 = 4;
+
+const NO_SITE: u8 = u8::MAX;
+const NO_SYMBOL: u32 = u32::MAX;
+
+#[derive(Clone, Copy)]
+struct Symbol {
+    offset: u32,
+    name_start: u32,
+    name_length: u16,
+    /// Set only in the first symbol at an address. The others are aliases.
+    site_offset: u8,
+    /// The next symbol whose stem has the same hash.
+    next: u32,
+}
+
+/// A traceable function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Function<'a> {
+    /// Its place among the object's symbols, which are sorted by address.
+    pub index: usize,
+    /// The name that the kernel prints for its address.
+    pub name: &'a [u8],
+    /// The address of its fentry site.
+    pub site: u64,
+}
+
+/// A symbol table that does not change once built.
+pub struct Object<S: Storage> {
+    module: S::List<u8>,
+    range: Range<u64>,
+    symbols: S::List<Symbol>,
+    names: S::List<u8>,
+    buckets: S::List<u32>,
+}
+
+/// Collects an [`Object`]'s symbols.
+pub struct Builder<S: Storage>(Object<S>);
+
+impl<S: Storage> Builder<S> {
+    /// For the code in `range`. `module` is empty for the kernel itself.
+    pub fn new(module: &[u8], range: Range<u64>) -> Result<Self, NoMemory> {
+        Ok(Self(Object {
+            module: List::try_collect(module.iter().copied())?,
+            range,
+            symbols: Default::default(),
+            names: Default::default(),
+            buckets: Default::default(),
+        }))
+    }
+
+    /// Adds a symbol, unless it lies elsewhere or is only a label. Of several at one address, the
+    /// first added names it.
+    pub fn add(&mut self, name: &[u8], address: u64) -> Result<(), NoMemory> {
+        let object = &mut self.0;
+        let labels: [&[u8]; 4] = [b"__pfx_", b"__cfi_", b".L", b"$"];
+        let is_label = name.is_empty() || labels.iter().any(|label| name.starts_with(label));
+        if is_label || !object.range.contains(&address) {
+            return Ok(());
+        }
+        let symbol = Symbol {
+            offset: u32::try_from(address.wrapping_sub(object.range.start)).or(Err(NoMemory))?,
+            name_start: u32::try_from(object.names.len()).or(Err(NoMemory))?,
+            name_length: u16::try_from(name.len()).unwrap_or(u16::MAX),
+            site_offset: NO_SITE,
+            next: NO_SYMBOL,
+        };
+        object.names.try_extend(name.iter().copied())?;
+        object.symbols.try_push(symbol)
+    }
+
+    /// `find_site` returns the fentry site within [`MAX_SITE_OFFSET`] of an address, if any.
+    pub fn finish(self, find_site: impl Fn(u64) -> Option<u64>) -> Result<Object<S>, NoMemory> {
+        let mut object = self.0;
+        sort_by_key(&mut object.symbols, |s| (s.offset, s.name_start));
+        let bucket_count = (object.symbols.len() / 2).next_power_of_two();
+        object.buckets = List::try_filled(NO_SYMBOL, bucket_count)?;
+
+        let mut end = object.range.end;
+        let mut unindexed = object.symbols.len();
+        while let Some(last) = unindexed.checked_sub(1) {
+            let (first, address) = object.first_alias(last);
+            let site_offset = find_site(address)
+                .filter(|&site| site < end)
+                .and_then(|site| u8::try_from(site.checked_sub(address)?).ok())
+                .filter(|&offset| offset <= MAX_SITE_OFFSET);
+            if let (Some(offset), Some(symbol)) = (site_offset, object.symbols.get_mut(first)) {
+                symbol.site_offset = offset;
+                (first..unindexed).for_each(|alias| object.index_name(alias));
+            }
+            (end, unindexed) = (address, first);
+        }
+        Ok(object)
+    }
+}
+
+impl<S: Storage> Object<S> {
+    /// The module's name; empty for the kernel itself.
+    pub fn module(&self) -> &[u8] {
+        &self.module
+    }
+
+    /// The addresses that it covers.
+    pub fn range(&self) -> &Range<u64> {
+        &self.range
+    }
+
+    /// One more than the greatest [`Function::index`] could be.
+    pub fn symbol_count(&self) -> usize {
+        self.symbols.len()
+    }
+
+    /// The name of the symbol that holds `address`, and how far into it that is.
+    pub fn locate(&self, address: u64) -> Option<(&[u8], u64)> {
+        if !self.range.contains(&address) {
+            return None;
+        }
+        let offset = address.wrapping_sub(self.range.start);
+        let after = self
+            .symbols
+            .partition_point(|symbol| u64::from(symbol.offset) <= offset);
+        let (index, start) = self.first_alias(after.checked_sub(1)?);
+        Some((
+            self.name(self.symbols.get(index)?),
+            address.wrapping_sub(start),
+        ))
+    }
+
+    /// The traceable functions, by address.
+    pub fn functions(&self) -> impl Iterator<Item = Function<'_>> {
+        (0..self.symbols.len()).filter_map(|index| self.function(index))
+    }
+
+    /// The traceable functions with a name, perhaps an alias, that is `name` up to the first dot.
+    /// Yields that name too.
+    pub fn relatives<'a>(
+        &'a self,
+        name: &'a [u8],
+    ) -> impl Iterator<Item = (&'a [u8], Function<'a>)> {
+        let symbol_at = |index: u32| Some((index as usize, self.symbols.get(index as usize)?));
+        let head = self.buckets.get(self.bucket(name)).copied();
+        core::iter::successors(head.and_then(symbol_at), move |(_, symbol)| {
+            symbol_at(symbol.next)
+        })
+        .filter(move |(_, symbol)| stem(self.name(symbol)) == stem(name))
+        .filter_map(|(index, symbol)| {
+            Some((self.name(symbol), self.function(self.first_alias(index).0)?))
+        })
+    }
+
+    fn function(&self, index: usize) -> Option<Function<'_>> {
+        let symbol = self.symbols.get(index)?;
+        (symbol.site_offset != NO_SITE).then(|| Function {
+            index,
+            name: self.name(symbol),
+            site: self.address(symbol).wrapping_add(symbol.site_offset.into()),
+        })
+    }
+
+    fn address(&self, symbol: &Symbol) -> u64 {
+        self.range.start.wrapping_add(symbol.offset.into())
+    }
+
+    fn name(&self, symbol: &Symbol) -> &[u8] {
+        let rest = self.names.get(symbol.name_start as usize..);
+        rest.and_then(|rest| rest.get(..symbol.name_length.into()))
+            .unwrap_or_default()
+    }
+
+    /// The first symbol with the address of the one at `index`, and that address.
+    fn first_alias(&self, index: usize) -> (usize, u64) {
+        let Some([earlier @ .., symbol]) = self.symbols.get(..=index) else {
+            return (index, self.range.end);
+        };
+        let is_alias = |other: &&Symbol| other.offset == symbol.offset;
+        let aliases = earlier.iter().rev().take_while(is_alias).count();
+        (index.wrapping_sub(aliases), self.address(symbol))
+    }
+
+    fn bucket(&self, name: &[u8]) -> usize {
+        let hash = stem(name).iter().fold(0_usize, |hash, &byte| {
+            hash.wrapping_mul(31).wrapping_add(byte.into())
+        });
+        hash & self.buckets.len().wrapping_sub(1)
+    }
+
+    fn index_name(&mut self, index: usize) {
+        let bucket = self.symbols.get(index).map(|s| self.bucket(self.name(s)));
+        let head = bucket.and_then(|bucket| self.buckets.get_mut(bucket));
+        if let (Some(head), Some(symbol)) = (head, self.symbols.get_mut(index)) {
+            symbol.next = core::mem::replace(head, index as u32);
+        }
+    }
+}
+
+/// A name without what the compiler appends to a clone, such as `.isra.0`.
+fn stem(name: &[u8]) -> &[u8] {
+    name.split(|&byte| byte == b'.').next().unwrap_or(name)
+}

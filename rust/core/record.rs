@@ -1,0 +1,280 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Records: what writers put in a ring. `Documentation/raw-format.md` is the specification.
+//!
+//! ```text
+//!            63      38 37       31 30          2 1  0
+//! entry     |   time   |   depth   |  function   | 2  |
+//! exit      |   time   |   depth   |  function   | 3  |
+//! function  |   time   | migration |  function   | 1  |   then  | context | caller |
+//!
+//!            63      38   24     23     8 7     2 1  0
+//! long      |   time   | event  | length | kind  | 0  |   then length - 1 words
+//! ```
+//!
+//! `time` is the low bits of a [`Stamp`]; the latest sync record supplies the rest, and the task.
+
+use crate::{clock::Stamp, context::Context};
+
+const TAG_MASK: u64 = 3;
+const TAG_LONG: u64 = 0;
+const TAG_FUNCTION: u64 = 1;
+const TAG_ENTRY: u64 = 2;
+const TAG_EXIT: u64 = 3;
+
+const FUNCTION_MASK: u32 = 0x7fff_fffc;
+const DEPTH_SHIFT: u32 = 31;
+const TIME_SHIFT: u32 = 38;
+
+const KIND_SHIFT: u32 = 2;
+const KIND_MASK: u8 = 0x3f;
+const LENGTH_SHIFT: u32 = 8;
+const LONG_IS_EVENT: u64 = 1 << 24;
+
+const KIND_SYNC: u8 = 1;
+const KIND_SKIPPED: u8 = 2;
+
+/// The word after a block's last record.
+pub(crate) const END: u64 = 0;
+
+/// The length of a sync record.
+pub(crate) const SYNC_WORDS: usize = 5;
+
+/// How many ticks past its sync record a record's time can be.
+pub const TIME_SPAN: u64 = 1 << (64 - TIME_SHIFT);
+
+/// The greatest depth that an entry or an exit holds.
+pub const MAX_DEPTH: u32 = 0x7f;
+
+/// Names a function to whoever knows the traced code: a multiple of 4, below 2^31.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FunctionId(u32);
+
+impl FunctionId {
+    /// Keeps the bits that an id has.
+    #[inline(always)]
+    pub fn new(bits: u32) -> Self {
+        Self(bits & FUNCTION_MASK)
+    }
+
+    /// The id as a number.
+    pub fn bits(self) -> u32 {
+        self.0
+    }
+}
+
+/// Names the place that a function was called from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CallerId(pub u32);
+
+/// The task that a run of records belongs to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Task {
+    /// Its thread id. Every CPU's idle task has 0.
+    pub pid: u32,
+    /// How often it had changed CPU. Tells a reader which rings may hold its other events.
+    pub migrations: u32,
+    /// Its name, in little-endian words, up to the first zero byte.
+    pub name: [u64; 2],
+}
+
+impl Task {
+    /// Changes when the task is renamed or migrates.
+    #[inline(always)]
+    pub(crate) fn digest(&self) -> u64 {
+        let [head, tail] = self.name;
+        u64::from(self.migrations).wrapping_add(head) ^ tail
+    }
+
+    /// The name's bytes, with zeros after its end.
+    pub fn name_bytes(&self) -> [u8; 16] {
+        let [head, tail] = self.name;
+        ((u128::from(tail) << 64) | u128::from(head)).to_le_bytes()
+    }
+}
+
+/// A function at a depth of its task's call stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Call {
+    /// The function.
+    pub function: FunctionId,
+    /// How many traced calls enclose it.
+    pub depth: u32,
+}
+
+impl Call {
+    #[inline(always)]
+    fn encode(self, tag: u64) -> u64 {
+        (u64::from(self.depth.min(MAX_DEPTH)) << DEPTH_SHIFT) | u64::from(self.function.0) | tag
+    }
+
+    fn decode(word: u64) -> Self {
+        Self {
+            function: FunctionId::new(word as u32),
+            depth: (word >> DEPTH_SHIFT) as u32 & MAX_DEPTH,
+        }
+    }
+}
+
+/// A call as the `function` tracer sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hit {
+    /// The function.
+    pub function: FunctionId,
+    /// Where it was called from.
+    pub caller: CallerId,
+    /// What the CPU was doing.
+    pub context: Context,
+}
+
+/// What a record says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Body {
+    /// A function was called.
+    Function(Hit),
+    /// A call began.
+    Entry(Call),
+    /// A call returned.
+    Exit(Call),
+    /// This many of the task's calls went untraced because its return stack was full.
+    Skipped(u64),
+    /// A kind from a later version.
+    Unknown {
+        /// Its number.
+        kind: u8,
+        /// Whether it counts as an event.
+        is_event: bool,
+    },
+}
+
+impl Body {
+    /// Whether the record counts in a ring's statistics.
+    pub fn is_event(&self) -> bool {
+        match *self {
+            Self::Function(_) | Self::Entry(_) | Self::Exit(_) => true,
+            Self::Skipped(_) => false,
+            Self::Unknown { is_event, .. } => is_event,
+        }
+    }
+}
+
+/// Encodes [`Body::Function`].
+#[inline(always)]
+pub fn function(hit: Hit) -> [u64; 2] {
+    let first = Call {
+        function: hit.function,
+        depth: u32::from(hit.context.migration_disabled) & MAX_DEPTH,
+    };
+    [
+        first.encode(TAG_FUNCTION),
+        (u64::from(hit.context.bits) << 32) | u64::from(hit.caller.0),
+    ]
+}
+
+/// Encodes [`Body::Entry`].
+#[inline(always)]
+pub fn entry(call: Call) -> [u64; 1] {
+    [call.encode(TAG_ENTRY)]
+}
+
+/// Encodes [`Body::Exit`].
+#[inline(always)]
+pub fn exit(call: Call) -> [u64; 1] {
+    [call.encode(TAG_EXIT)]
+}
+
+/// Encodes [`Body::Skipped`].
+#[inline]
+pub fn skipped(calls: u64) -> [u64; 2] {
+    [long_header(KIND_SKIPPED, 2, false), calls]
+}
+
+/// The first word of a long record that is `words` long, this one included.
+#[inline]
+pub fn long_header(kind: u8, words: u16, is_event: bool) -> u64 {
+    let event = if is_event { LONG_IS_EVENT } else { 0 };
+    event
+        | (u64::from(words) << LENGTH_SHIFT)
+        | (u64::from(kind & KIND_MASK) << KIND_SHIFT)
+        | TAG_LONG
+}
+
+#[inline]
+pub(crate) fn sync(stamp: Stamp, task: &Task) -> [u64; SYNC_WORDS] {
+    let [head, tail] = task.name;
+    [
+        long_header(KIND_SYNC, SYNC_WORDS as u16, false),
+        stamp.0,
+        (u64::from(task.migrations) << 32) | u64::from(task.pid),
+        head,
+        tail,
+    ]
+}
+
+/// Fills in the time of a record's first word.
+#[inline(always)]
+pub(crate) fn stamped(first: u64, stamp: Stamp) -> u64 {
+    first | (stamp.0 << TIME_SHIFT)
+}
+
+#[inline]
+pub(crate) fn is_event(first: u64) -> bool {
+    first & TAG_MASK != TAG_LONG || first & LONG_IS_EVENT != 0
+}
+
+/// The length in words of the record that starts with `first`.
+pub(crate) fn length(first: u64) -> usize {
+    match first & TAG_MASK {
+        TAG_LONG => usize::from((first >> LENGTH_SHIFT) as u16),
+        TAG_FUNCTION => 2,
+        _ => 1,
+    }
+}
+
+/// The full stamp of the record that starts with `first`.
+pub(crate) fn stamp(first: u64, synced: Stamp) -> Stamp {
+    let elapsed = (first >> TIME_SHIFT).wrapping_sub(synced.0) % TIME_SPAN;
+    Stamp(synced.0.wrapping_add(elapsed))
+}
+
+pub(crate) enum Decoded {
+    Sync(Stamp, Task),
+    Body(Body),
+}
+
+/// Decodes one whole record. A later version may lengthen a long record, but not shorten it.
+#[inline]
+pub(crate) fn decode(words: &[u64]) -> Option<Decoded> {
+    let (&first, rest) = words.split_first()?;
+    let kind = (first >> KIND_SHIFT) as u8 & KIND_MASK;
+    let body = match (first & TAG_MASK, kind) {
+        (TAG_ENTRY, _) => Body::Entry(Call::decode(first)),
+        (TAG_EXIT, _) => Body::Exit(Call::decode(first)),
+        (TAG_FUNCTION, _) => {
+            let (call, second) = (Call::decode(first), *rest.first()?);
+            Body::Function(Hit {
+                function: call.function,
+                caller: CallerId(second as u32),
+                context: Context {
+                    bits: (second >> 32) as u32,
+                    migration_disabled: call.depth as u8,
+                },
+            })
+        }
+        (_, KIND_SYNC) => {
+            let &[stamp, ids, head, tail] = rest.first_chunk()?;
+            let task = Task {
+                pid: ids as u32,
+                migrations: (ids >> 32) as u32,
+                name: [head, tail],
+            };
+            return Some(Decoded::Sync(Stamp(stamp), task));
+        }
+        (_, KIND_SKIPPED) => Body::Skipped(*rest.first()?),
+        _ => Body::Unknown {
+            kind,
+            is_event: is_event(first),
+        },
+    };
+    Some(Decoded::Body(body))
+}

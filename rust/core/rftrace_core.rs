@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Everything in rftrace that does not depend on where it runs.
+//!
+//! A callback appends [`record`]s to a [`ring`]. A reader takes [`page`]s from each ring through a
+//! [`lane`], the [`timeline`] merges the lanes and pairs the calls, and [`text`] prints them
+//! with names from the function [`table`].
+//!
+//! The crate has no allocator: what must grow comes from the caller's [`storage`].
+
+// Kbuild defines MODULE, and adds `no_std` itself.
+#![cfg_attr(not(any(MODULE, test)), no_std)]
+#![deny(unsafe_code)]
+#![warn(missing_docs)]
+// A panic here is an oops there.
+#![cfg_attr(
+    not(test),
+    deny(
+        clippy::arithmetic_side_effects,
+        clippy::expect_used,
+        clippy::float_arithmetic,
+        clippy::indexing_slicing,
+        clippy::panic,
+        clippy::unwrap_used
+    )
+)]
+
+mod calls;
+pub mod clock;
+pub mod context;
+pub mod depth;
+pub mod filter;
+pub mod glob;
+pub mod input;
+pub mod lane;
+pub mod object;
+pub mod page;
+pub mod pids;
+pub mod record;
+pub mod ring;
+pub mod storage;
+pub mod table;
+pub mod text;
+pub mod timeline;
+#[allow(unsafe_code)]
+pub mod word;

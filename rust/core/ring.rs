@@ -1,0 +1,232 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! One CPU's ring buffer. `Documentation/ring.md` explains the protocol.
+//!
+//! A ring is a circle of *slots*, each holding one *block*. Blocks are numbered in the order they
+//! are started, and block `b` lives in slot `b % slots`. Writers all run on one CPU, cannot be
+//! preempted, and may interrupt each other. Readers run anywhere, copy a block, and then check that
+//! no writer had claimed its slot.
+
+mod copy;
+mod reader;
+#[cfg(test)]
+pub(crate) mod tests;
+mod writer;
+
+pub use reader::{Consumer, Cursor, End, Stats};
+pub use writer::Origin;
+
+use crate::{
+    clock::Timebase,
+    page::{HEADER_WORDS, PAGE_BYTES, PAGE_WORDS},
+    record::SYNC_WORDS,
+    word::{Access, Word},
+};
+use core::{num::NonZeroU64, ops::Deref};
+
+/// The offset of a block's last word. It is kept for an end mark, so a head there admits nothing.
+const SEALED: usize = PAGE_WORDS - 1;
+
+/// The words of a block that are left for events. No record is longer.
+pub const MAX_RECORD_WORDS: usize = SEALED - HEADER_WORDS - SYNC_WORDS;
+
+/// One slot to read while another is written.
+pub const MIN_SLOTS: usize = 2;
+
+/// Keeps two laps' events below 2^31, so that the head's 32-bit count can always be extended.
+pub const MAX_SLOTS: usize = (1 << 32) / PAGE_BYTES;
+
+/// How many slots it takes to always hold the latest `bytes` of one task's events.
+pub fn slots_for(bytes: usize) -> usize {
+    let being_overwritten = 1;
+    let full = bytes.div_ceil(MAX_RECORD_WORDS * 8);
+    full.saturating_add(being_overwritten).max(MIN_SLOTS)
+}
+
+/// What a writer does when the next block would replace one that is unread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Policy {
+    /// Lose the oldest events.
+    Overwrite = 1,
+    /// Lose the new event.
+    Drop = 2,
+}
+
+/// The policy of a ring that drops everything, because it is not ready.
+const CLOSED: u64 = 0;
+
+/// Counts of what never entered a ring.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Missed {
+    /// Events that found no room.
+    pub dropped: u64,
+    /// Those of them that would have overwritten the record of a writer they had interrupted.
+    pub lapped: u64,
+    /// Calls that were not traced because a return stack was full.
+    pub skipped: u64,
+}
+
+#[derive(Default)]
+struct MissedCounters {
+    dropped: Word,
+    lapped: Word,
+    skipped: Word,
+}
+
+/// A place in the ring, and a count of the events before it, in one word.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Head(u64);
+
+impl Head {
+    #[inline]
+    fn new(events: u32, slot: usize, offset: usize) -> Self {
+        let index = slot.wrapping_mul(PAGE_WORDS).wrapping_add(offset);
+        Self((u64::from(events) << 32) | index as u64)
+    }
+
+    #[inline(always)]
+    fn index(self) -> usize {
+        self.0 as u32 as usize
+    }
+
+    #[inline]
+    fn slot(self) -> usize {
+        self.index() / PAGE_WORDS
+    }
+
+    #[inline(always)]
+    fn offset(self) -> usize {
+        self.index() % PAGE_WORDS
+    }
+
+    #[inline]
+    fn events(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    #[inline(always)]
+    fn advance(self, words: usize, events: u32) -> Self {
+        Self(
+            self.0
+                .wrapping_add((u64::from(events) << 32) | words as u64),
+        )
+    }
+}
+
+/// A ring in the memory `W`.
+///
+/// # Invariants
+///
+/// - Everything before `commit` is written, and `commit` is less than a lap behind `claimed`.
+/// - `claimed` is the head's block or the next one.
+/// - `synced_*` describe the latest sync record or an earlier one.
+// The fields that every event touches come first, and share a cache line with no other CPU's.
+#[repr(C, align(64))]
+pub struct Ring<W> {
+    /// The end of what writers have reserved.
+    head: Word,
+    /// The end of what readers may see.
+    commit: Word,
+    synced_stamp: Word,
+    synced_pid: Word,
+    synced_digest: Word,
+    words: W,
+
+    /// The newest block that may be being written. What its slot held is gone.
+    claimed: Word,
+    /// The full count of events at some time in the last two laps.
+    recent_events: Word,
+    /// Changed by writers alone.
+    missed: MissedCounters,
+    /// What the ring that this one replaced had missed.
+    inherited: MissedCounters,
+    policy: Word,
+    /// The oldest block that the consumer still wants.
+    wanted: Word,
+    /// The oldest block that the ring ever held.
+    floor: Word,
+    slots: NonZeroU64,
+    cpu: u16,
+    timebase: Timebase,
+}
+
+impl<W: Deref<Target = [Word]>> Ring<W> {
+    /// Makes an empty ring, which drops every event until it is given a [`Policy`].
+    ///
+    /// Returns `None` unless `words` has room for [`MIN_SLOTS`] to [`MAX_SLOTS`] pages.
+    pub fn new(words: W, cpu: u16, timebase: Timebase) -> Option<Self> {
+        let slots = words.len() / PAGE_WORDS;
+        if !(MIN_SLOTS..=MAX_SLOTS).contains(&slots) {
+            return None;
+        }
+        // Block 0 is imaginary and full, so the first event starts block 1 like any other.
+        let head = Head::new(0, 0, SEALED);
+        Some(Self {
+            head: Word::new(head.0),
+            commit: Word::new(head.0),
+            synced_stamp: Word::default(),
+            synced_pid: Word::default(),
+            synced_digest: Word::default(),
+            words,
+            claimed: Word::default(),
+            recent_events: Word::default(),
+            missed: MissedCounters::default(),
+            inherited: MissedCounters::default(),
+            policy: Word::new(CLOSED),
+            wanted: Word::new(1),
+            floor: Word::new(1),
+            slots: NonZeroU64::new(slots as u64)?,
+            cpu,
+            timebase,
+        })
+    }
+
+    /// Opens the ring to writers, or changes what they do when it is full.
+    pub fn set_policy(&self, policy: Policy) {
+        self.policy.set(policy as u64);
+    }
+
+    /// The CPU that writes here.
+    pub fn cpu(&self) -> u16 {
+        self.cpu
+    }
+
+    /// How many blocks the ring holds.
+    pub fn slots(&self) -> usize {
+        self.slots.get() as usize
+    }
+
+    #[inline]
+    fn slot_of(&self, block: u64) -> usize {
+        (block % self.slots) as usize
+    }
+
+    #[inline]
+    fn words_from(&self, index: usize) -> &[Word] {
+        self.words.get(index..).unwrap_or_default()
+    }
+
+    /// The words of the slot in which `block` lives, and of all later slots.
+    fn block(&self, block: u64) -> &[Word] {
+        self.words_from(self.slot_of(block).wrapping_mul(PAGE_WORDS))
+    }
+
+    /// The full count of the events before `head`.
+    #[inline]
+    fn events_before(&self, head: Head) -> u64 {
+        let recent = self.recent_events.get();
+        let since = head.events().wrapping_sub(recent as u32) as i32;
+        recent.wrapping_add_signed(i64::from(since))
+    }
+
+    #[inline]
+    fn missed(&self) -> Missed {
+        let sum = |own: &Word, inherited: &Word| own.get().wrapping_add(inherited.get());
+        Missed {
+            // Read before `dropped`, which a writer increases first.
+            lapped: sum(&self.missed.lapped, &self.inherited.lapped),
+            dropped: sum(&self.missed.dropped, &self.inherited.dropped),
+            skipped: sum(&self.missed.skipped, &self.inherited.skipped),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+pub(crate) fn interruption_point() {}

@@ -1,0 +1,243 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Appending to a ring: reserve with one instruction, fill in, publish.
+//!
+//! Every method here must run on the ring's CPU with preemption off. A writer can be interrupted
+//! anywhere by another, which then runs to its end. It decides everything from a snapshot of the
+//! head, and starts again if the head has moved by the time it reserves.
+
+use super::{Head, Policy, Ring, CLOSED, MAX_RECORD_WORDS, SEALED};
+use crate::{
+    clock::Stamp,
+    page::{Header, HEADER_WORDS},
+    record::{self, Task, SYNC_WORDS, TIME_SPAN},
+    word::{Access, Word},
+};
+use core::ops::Deref;
+
+/// Tells a writer when and for whom it writes.
+pub trait Origin {
+    /// Reads the clock.
+    fn stamp(&self) -> Stamp;
+
+    /// Describes the running task.
+    fn task(&self) -> Task;
+}
+
+enum Claim {
+    Slot(usize),
+    Interrupted,
+    Full,
+    Lapped,
+}
+
+impl<W: Deref<Target = [Word]>> Ring<W> {
+    /// Appends an event if it needs neither a sync record nor a new block, and nothing interrupts.
+    /// Otherwise does nothing and returns `false`; the caller then uses [`Self::append`].
+    #[inline(always)]
+    #[must_use]
+    pub fn try_append<const N: usize>(&self, origin: &impl Origin, event: [u64; N]) -> bool {
+        let old = Head(self.head.get());
+        // Read between the snapshot and the reservation, so that stamps rise in ring order.
+        let stamp = origin.stamp();
+        if old.offset().wrapping_add(N) > SEALED || !self.is_synced(stamp, &origin.task()) {
+            return false;
+        }
+        let Some(room) = self.words.get(old.index()..old.index().wrapping_add(N)) else {
+            return false;
+        };
+        let new = old.advance(N, 1);
+        if !self.head.replace(old.0, new.0) {
+            return false;
+        }
+        fill(room, &event, stamp);
+        self.publish(old, new);
+        true
+    }
+
+    /// Appends a record, or counts it as dropped.
+    #[inline]
+    pub fn append(&self, origin: &impl Origin, record: &[u64]) {
+        let events = u32::from(record.first().is_some_and(|&first| record::is_event(first)));
+        loop {
+            // Read before the head: until a ring opens, another CPU is setting it up.
+            let policy = self.policy.get();
+            if policy == CLOSED {
+                return self.missed.dropped.increase(events.into());
+            }
+            let old = Head(self.head.get());
+            let (stamp, task) = (origin.stamp(), origin.task());
+            let sync_words = if self.is_synced(stamp, &task) {
+                0
+            } else {
+                SYNC_WORDS
+            };
+            let length = record.len().wrapping_add(sync_words);
+
+            let (new, sync_at) = if old.offset().wrapping_add(length) <= SEALED {
+                let new = old.advance(length, events);
+                if !self.head.replace(old.0, new.0) {
+                    continue;
+                }
+                (new, (sync_words > 0).then_some(old.index()))
+            } else {
+                let claim = self.claim_next_block(old, policy, record.len());
+                let Claim::Slot(slot) = claim else {
+                    if self.refuse(old, &claim, events) {
+                        return;
+                    }
+                    continue;
+                };
+                let start = Head::new(old.events(), slot, HEADER_WORDS);
+                let new = start.advance(record.len().wrapping_add(SYNC_WORDS), events);
+                if !self.start_block(old, new) {
+                    continue;
+                }
+                (new, Some(start.index()))
+            };
+
+            if let Some(index) = sync_at {
+                self.write_sync(index, stamp, &task);
+            }
+            let index = new.index().wrapping_sub(record.len());
+            fill(self.words_from(index), record, stamp);
+            return self.publish(old, new);
+        }
+    }
+
+    /// Counts calls that went untraced, even if their [`record::skipped`] finds no room.
+    #[inline]
+    pub fn count_skipped(&self, calls: u64) {
+        self.missed.skipped.increase(calls);
+    }
+
+    /// The stamp of a recent sync record, which no later stamp of the same clock should precede.
+    #[inline]
+    pub fn synced_stamp(&self) -> Stamp {
+        Stamp(self.synced_stamp.get())
+    }
+
+    #[inline(always)]
+    fn is_synced(&self, stamp: Stamp, task: &Task) -> bool {
+        stamp.0.wrapping_sub(self.synced_stamp.get()) < TIME_SPAN
+            && u64::from(task.pid) == self.synced_pid.get()
+            && task.digest() == self.synced_digest.get()
+    }
+
+    /// A nested writer that sees the old values, or whose newer ones we overwrite, causes one sync
+    /// record too many and no harm: it runs in the same task.
+    #[inline]
+    fn write_sync(&self, index: usize, stamp: Stamp, task: &Task) {
+        fill(self.words_from(index), &record::sync(stamp, task), stamp);
+        self.synced_stamp.set(stamp.0);
+        self.synced_pid.set(task.pid.into());
+        self.synced_digest.set(task.digest());
+    }
+
+    #[inline]
+    fn claim_next_block(&self, old: Head, policy: u64, record_words: usize) -> Claim {
+        let (claimed, commit) = (self.claimed.get(), Head(self.commit.get()));
+        if self.head.get() != old.0 {
+            return Claim::Interrupted;
+        }
+        // A writer that we interrupted, or one that interrupted us, may have claimed it already.
+        let is_new = self.slot_of(claimed) == old.slot();
+        let next = claimed.wrapping_add(is_new.into());
+        let slot = self.slot_of(next);
+        if slot == commit.slot() {
+            return Claim::Lapped;
+        }
+        let holds_unread = is_new && next.saturating_sub(self.wanted.get()) >= self.slots.get();
+        if record_words > MAX_RECORD_WORDS || (holds_unread && policy == Policy::Drop as u64) {
+            return Claim::Full;
+        }
+        // Precedes every store to the slot; pairs with the second `oldest_block` in `copy_block`.
+        // It fails only if the block has been claimed meanwhile.
+        self.claimed.replace(next.wrapping_sub(1), next);
+        Claim::Slot(slot)
+    }
+
+    /// Reserves the rest of the block at `old` and the next block up to `new`.
+    #[inline]
+    fn start_block(&self, old: Head, new: Head) -> bool {
+        let header = Header {
+            cpu: self.cpu,
+            start: 0,
+            first_event: self.events_before(old),
+            lost: self.missed().dropped,
+            timebase: self.timebase,
+        };
+        if !self.head.replace(old.0, new.0) {
+            return false;
+        }
+        self.end_block(old);
+        let words = self.words_from(Head::new(0, new.slot(), 0).index());
+        for (word, value) in words.iter().zip(header.encode()) {
+            word.set(value);
+        }
+        self.recent_events.set(header.first_event);
+        true
+    }
+
+    #[inline]
+    fn end_block(&self, at: Head) {
+        if let Some(word) = self.words.get(at.index()) {
+            word.set(record::END);
+        }
+    }
+
+    /// Counts a record as dropped, unless the writer was interrupted and should start again.
+    ///
+    /// The block is sealed, so that no shorter record slips in: gaps lie only between blocks.
+    #[inline]
+    fn refuse(&self, old: Head, claim: &Claim, events: u32) -> bool {
+        let sealed = Head::new(old.events(), old.slot(), SEALED);
+        if matches!(claim, Claim::Interrupted) || !self.head.replace(old.0, sealed.0) {
+            return false;
+        }
+        if sealed != old {
+            self.end_block(old);
+            self.publish(old, sealed);
+        }
+        self.missed.dropped.increase(events.into());
+        if matches!(claim, Claim::Lapped) {
+            self.missed.lapped.increase(events.into());
+        }
+        true
+    }
+
+    /// Shows readers the reservation from `old` to `new`, and those of the writers that interrupted
+    /// it. If an earlier one is unfinished, that is left to its writer, which we interrupted.
+    #[inline(always)]
+    fn publish(&self, old: Head, new: Head) {
+        if self.commit.get() == old.0 {
+            // Pairs with the load in `end`.
+            self.commit.set(new.0);
+            if self.head.get() != new.0 {
+                self.publish_nested();
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn publish_nested(&self) {
+        loop {
+            let (commit, head) = (self.commit.get(), self.head.get());
+            if commit == head {
+                return;
+            }
+            self.commit.replace(commit, head);
+        }
+    }
+}
+
+#[inline(always)]
+fn fill(room: &[Word], record: &[u64], stamp: Stamp) {
+    let mut pairs = room.iter().zip(record);
+    if let Some((word, &first)) = pairs.next() {
+        word.set(record::stamped(first, stamp));
+    }
+    for (word, &value) in pairs {
+        word.set(value);
+    }
+}

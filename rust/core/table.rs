@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The function table: every [`Object`] with its lifetime, and the kernel's use of record ids.
+//!
+//! Modules reuse each other's addresses, so an address has a name only together with a time. Objects
+//! are added to a copy of the table; a reader keeps the one that it started with.
+
+use crate::{
+    object::Object,
+    record::{CallerId, FunctionId},
+    storage::{List, NoMemory, Storage},
+    word::{Access, Word},
+};
+use core::ops::Range;
+
+/// Bounds the memory that a loop of module loads can pin through one old event.
+const MAX_UNLOADED: usize = 1024;
+
+/// x86-64 keeps the kernel and all modules in the top 2 GiB.
+const TEXT_BASE: u64 = 0xffff_ffff_8000_0000;
+
+/// The id of the function with an fentry site at `site`. Sites are five bytes long, so the two bits
+/// that an id lacks never tell two apart.
+#[inline(always)]
+pub fn function_id(site: u64) -> FunctionId {
+    FunctionId::new(site as u32)
+}
+
+/// An address inside the fentry site that `id` was made from.
+pub fn function_address(id: FunctionId) -> u64 {
+    TEXT_BASE | u64::from(id.bits()) | 3
+}
+
+/// The id of a return address.
+#[inline(always)]
+pub fn caller_id(address: u64) -> CallerId {
+    CallerId(address as u32)
+}
+
+/// The return address that `id` was made from.
+pub fn caller_address(id: CallerId) -> u64 {
+    i64::from(id.0 as i32) as u64
+}
+
+/// What is known of an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Name<'a> {
+    /// The symbol that holds it.
+    pub symbol: &'a [u8],
+    /// The module that holds it; empty for the kernel itself.
+    pub module: &'a [u8],
+}
+
+/// An object and when it was in memory.
+pub struct Loaded<S: Storage> {
+    /// Its symbols.
+    pub object: Object<S>,
+    /// Tells it from every other object that the table has ever held.
+    pub serial: u64,
+    since: u64,
+    /// Changes in place, so that noting an unload cannot fail for lack of memory.
+    until: Word,
+}
+
+impl<S: Storage> Loaded<S> {
+    fn is_live(&self) -> bool {
+        self.until.get() == u64::MAX
+    }
+}
+
+/// Objects in the order of their loading.
+pub struct Table<S: Storage> {
+    objects: S::List<S::Shared<Loaded<S>>>,
+    next_serial: u64,
+}
+
+impl<S: Storage> Default for Table<S> {
+    fn default() -> Self {
+        Self {
+            objects: Default::default(),
+            next_serial: 0,
+        }
+    }
+}
+
+impl<S: Storage> Table<S> {
+    /// A copy to add to, without the objects that were gone before `oldest_event`.
+    pub fn copy_since(&self, oldest_event: u64) -> Result<Self, NoMemory> {
+        let unloaded = self.objects.len().saturating_sub(self.live().count());
+        let mut excess = unloaded.saturating_sub(MAX_UNLOADED);
+        let kept = self.objects.iter().filter(|loaded| {
+            let is_excess = excess > 0 && !loaded.is_live();
+            excess = excess.saturating_sub(is_excess.into());
+            !is_excess && loaded.until.get() >= oldest_event
+        });
+        Ok(Self {
+            objects: List::try_collect(kept.cloned())?,
+            next_serial: self.next_serial,
+        })
+    }
+
+    /// Adds an object that has been in memory since `time`.
+    pub fn load(&mut self, object: Object<S>, time: u64) -> Result<(), NoMemory> {
+        self.objects.try_push(S::share(Loaded {
+            object,
+            serial: self.next_serial,
+            since: time,
+            until: Word::new(u64::MAX),
+        })?)?;
+        self.next_serial = self.next_serial.wrapping_add(1);
+        Ok(())
+    }
+
+    /// Notes that the object at `range` left memory at `time`, here and in every copy.
+    pub fn unload(&self, range: &Range<u64>, time: u64) {
+        if let Some(loaded) = self.find(range) {
+            loaded.until.set(time);
+        }
+    }
+
+    /// The object that is at `range` now.
+    pub fn find(&self, range: &Range<u64>) -> Option<&Loaded<S>> {
+        self.live().find(|loaded| loaded.object.range() == range)
+    }
+
+    /// The objects that are in memory.
+    pub fn live(&self) -> impl Iterator<Item = &Loaded<S>> {
+        let all = self.objects.iter().map(|loaded| &**loaded);
+        all.filter(|loaded| loaded.is_live())
+    }
+
+    /// What was at `address` at `time`.
+    pub fn name(&self, address: u64, time: u64) -> Option<Name<'_>> {
+        let loaded = self.objects.iter().find(|loaded| {
+            loaded.object.range().contains(&address)
+                && (loaded.since..=loaded.until.get()).contains(&time)
+        })?;
+        Some(Name {
+            symbol: loaded.object.locate(address)?.0,
+            module: loaded.object.module(),
+        })
+    }
+}

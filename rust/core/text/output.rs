@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A buffer to print into. It bypasses `core::fmt`, which would be most of a line's cost.
+
+use core::fmt;
+
+/// Text in the caller's buffer. What does not fit is left out.
+pub struct Output<'a> {
+    buffer: &'a mut [u8],
+    length: usize,
+}
+
+impl<'a> Output<'a> {
+    /// Starts at the beginning of `buffer`.
+    pub fn new(buffer: &'a mut [u8]) -> Self {
+        Self { buffer, length: 0 }
+    }
+
+    /// How many bytes have been printed.
+    pub fn written(&self) -> usize {
+        self.length
+    }
+
+    /// How many more bytes fit.
+    pub fn room(&self) -> usize {
+        self.buffer.len().saturating_sub(self.length)
+    }
+
+    /// The text.
+    pub fn into_written(self) -> &'a [u8] {
+        self.buffer.get(..self.length).unwrap_or_default()
+    }
+
+    #[inline]
+    fn extend(&mut self, count: usize) -> Option<&mut [u8]> {
+        let end = self.length.checked_add(count)?;
+        let room = self.buffer.get_mut(self.length..end)?;
+        self.length = end;
+        Some(room)
+    }
+
+    /// Prints one byte.
+    #[inline]
+    pub fn byte(&mut self, byte: u8) {
+        self.bytes(&[byte]);
+    }
+
+    /// Prints bytes as they are.
+    #[inline]
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        if let Some(room) = self.extend(bytes.len()) {
+            room.copy_from_slice(bytes);
+        }
+    }
+
+    /// Prints `count` copies of a byte.
+    #[inline]
+    pub fn repeat(&mut self, byte: u8, count: usize) {
+        if let Some(room) = self.extend(count) {
+            room.fill(byte);
+        }
+    }
+
+    /// Prints text from outside so that it cannot end a line or steer a terminal: control characters
+    /// and whatever is not UTF-8 become `\xNN`.
+    pub fn escaped(&mut self, text: &[u8]) {
+        if text.iter().all(|byte| (b' '..=b'~').contains(byte)) {
+            return self.bytes(text);
+        }
+        for chunk in text.utf8_chunks() {
+            for character in chunk.valid().chars() {
+                let mut buffer = [0; 4];
+                let bytes = character.encode_utf8(&mut buffer).as_bytes();
+                match character {
+                    '\0'..='\x1f' | '\x7f'..='\u{9f}' | '\u{2028}' | '\u{2029}' => self.hex(bytes),
+                    _ => self.bytes(bytes),
+                }
+            }
+            self.hex(chunk.invalid());
+        }
+    }
+
+    fn hex(&mut self, bytes: &[u8]) {
+        let digit = |value: u8| char::from_digit(value.into(), 16).unwrap_or('?') as u8;
+        for byte in bytes {
+            self.bytes(&[b'\\', b'x', digit(byte >> 4), digit(byte & 0xf)]);
+        }
+    }
+
+    /// Prints a number, with `fill` before it up to `width`.
+    #[inline]
+    pub fn number(&mut self, number: u64, width: usize, fill: u8) {
+        let digits = digits(number);
+        self.repeat(fill, width.saturating_sub(digits));
+        let mut rest = number;
+        for place in self.extend(digits).into_iter().flatten().rev() {
+            *place = b'0' | (rest % 10) as u8;
+            rest /= 10;
+        }
+    }
+
+    /// Prints a time as seconds with six decimals, rounded to the nearest.
+    pub fn seconds(&mut self, nanoseconds: u64) {
+        let microseconds = nanoseconds.saturating_add(500) / 1000;
+        self.number(microseconds / 1_000_000, 5, b' ');
+        self.byte(b'.');
+        self.number(microseconds % 1_000_000, 6, b'0');
+    }
+}
+
+impl fmt::Write for Output<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.bytes(text.as_bytes());
+        Ok(())
+    }
+}
+
+/// How many decimal digits a number has.
+#[inline]
+pub(super) fn digits(number: u64) -> usize {
+    number.checked_ilog10().unwrap_or(0).saturating_add(1) as usize
+}

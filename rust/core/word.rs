@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The atomic word that rings are made of.
+//!
+//! A ring is written by one CPU, whose writers can only interrupt each other between instructions.
+//! A read-modify-write in one instruction is therefore enough, and needs no `lock` prefix. These
+//! are `core`'s atomics because the kernel's call traceable C helpers.
+
+use core::sync::atomic::Ordering;
+
+#[cfg(not(loom))]
+use core::sync::atomic::AtomicU64;
+#[cfg(loom)]
+use loom::sync::atomic::AtomicU64;
+
+/// One word of shared memory.
+pub type Word = AtomicU64;
+
+/// Access to a [`Word`]. Every load acquires and every store releases, which is free on x86.
+pub(crate) trait Access {
+    fn get(&self) -> u64;
+
+    fn set(&self, value: u64);
+
+    /// Stores `new` if the word holds `old`. Atomic only against this CPU's interrupts and NMIs.
+    fn replace(&self, old: u64, new: u64) -> bool;
+
+    /// Adds to a counter that only this CPU changes.
+    #[inline]
+    fn increase(&self, amount: u64) {
+        loop {
+            let old = self.get();
+            if self.replace(old, old.wrapping_add(amount)) {
+                return;
+            }
+        }
+    }
+}
+
+impl Access for Word {
+    #[inline(always)]
+    fn get(&self) -> u64 {
+        interruption_point();
+        self.load(Ordering::Acquire)
+    }
+
+    #[inline(always)]
+    fn set(&self, value: u64) {
+        interruption_point();
+        self.store(value, Ordering::Release);
+    }
+
+    #[cfg(all(target_arch = "x86_64", not(loom)))]
+    #[inline(always)]
+    fn replace(&self, old: u64, new: u64) -> bool {
+        interruption_point();
+        let found: u64;
+        // SAFETY: The pointer comes from a reference to an atomic, so it is valid and aligned. The
+        // instruction is one atomic load and one atomic store of it: a race with another CPU can
+        // lose an update but cannot tear one.
+        unsafe {
+            core::arch::asm!(
+                "cmpxchg qword ptr [{word}], {new}",
+                word = in(reg) self.as_ptr(),
+                new = in(reg) new,
+                inout("rax") old => found,
+                options(nostack),
+            );
+        }
+        found == old
+    }
+
+    #[cfg(not(all(target_arch = "x86_64", not(loom))))]
+    fn replace(&self, old: u64, new: u64) -> bool {
+        interruption_point();
+        self.compare_exchange(old, new, Ordering::AcqRel, Ordering::Acquire)
+            .is_ok()
+    }
+}
+
+#[cfg(test)]
+use crate::ring::tests::interruption_point;
+
+/// Where the tests inject a nested writer.
+#[cfg(not(test))]
+#[inline(always)]
+fn interruption_point() {}

@@ -1,0 +1,38 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The cycle counter, and the kernel's trace clock. Nothing here is traceable.
+//!
+//! C headers: `arch/x86/include/asm/tsc.h`, `include/linux/trace_clock.h`.
+
+use crate::bindings;
+use core::{arch::asm, num::NonZeroU32};
+
+/// Reads this CPU's cycle counter.
+#[inline(always)]
+pub fn tsc() -> u64 {
+    let (low, high): (u64, u64);
+    // SAFETY: `rdtsc` only writes these two registers, and clears their upper halves. It is not
+    // marked `nomem`, so that the compiler keeps it in order with the loads around it.
+    unsafe { asm!("rdtsc", out("rax") low, out("rdx") high, options(nostack, preserves_flags)) };
+    (high << 32) | low
+}
+
+/// The counter's rate, if the kernel knows it.
+pub fn tsc_khz() -> Option<NonZeroU32> {
+    // SAFETY: The variable is an aligned integer that lives as long as the kernel.
+    NonZeroU32::new(unsafe { (&raw const bindings::tsc_khz).read_volatile() })
+}
+
+/// Whether the kernel has found the counter to drift, stop or differ between CPUs.
+#[inline]
+pub fn tsc_is_unstable() -> bool {
+    // SAFETY: The function reads one variable, and can be called from any context.
+    unsafe { bindings::check_tsc_unstable() != 0 }
+}
+
+/// The time in nanoseconds by ftrace's `local` clock.
+#[inline]
+pub fn local() -> u64 {
+    // SAFETY: Tracers call this function from any context.
+    unsafe { bindings::trace_clock_local() }
+}

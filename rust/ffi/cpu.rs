@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Which CPUs there are, and CPU hotplug.
+//!
+//! C headers: `include/linux/cpumask.h`, `include/linux/cpuhotplug.h`.
+
+use crate::bindings;
+use core::marker::PhantomData;
+use kernel::{
+    error::to_result,
+    ffi::{c_int, c_uint},
+    prelude::*,
+    sync::Arc,
+    types::Opaque,
+};
+
+/// One more than the greatest number that a CPU can have.
+pub fn id_limit() -> u32 {
+    // SAFETY: The function only reads a variable.
+    unsafe { bindings::rftrace_cpu_id_limit() }
+}
+
+pub(crate) fn is_possible(cpu: u32) -> bool {
+    // SAFETY: The function takes any number.
+    unsafe { bindings::rftrace_cpu_possible(cpu) }
+}
+
+/// The CPUs that this boot can ever have, in rising order.
+pub fn possible() -> impl Iterator<Item = u32> {
+    (0..id_limit()).filter(|&cpu| is_possible(cpu))
+}
+
+/// Whether a CPU is running.
+pub fn is_online(cpu: u32) -> bool {
+    // SAFETY: The function takes any number.
+    unsafe { bindings::rftrace_cpu_online(cpu) }
+}
+
+/// How many CPUs are running.
+pub fn online_count() -> u32 {
+    // SAFETY: The function only reads a variable.
+    unsafe { bindings::rftrace_online_cpu_count() }
+}
+
+/// Proof that no CPU is executing its way up or down.
+pub struct Settled<'a>(PhantomData<&'a *mut ()>);
+
+/// Runs `work` while hotplug waits. Take other locks inside it, not around it.
+pub fn while_settled<R>(work: impl FnOnce(&Settled<'_>) -> R) -> R {
+    // SAFETY: The lock is released below, by the same task.
+    unsafe { bindings::rftrace_cpus_read_lock() };
+    let result = work(&Settled(PhantomData));
+    // SAFETY: This task took the lock above.
+    unsafe { bindings::rftrace_cpus_read_unlock() };
+    result
+}
+
+/// Prepares for CPUs.
+pub trait Prepare: Send + Sync + 'static {
+    /// Called for each CPU that is online, and from then on before one starts. It may sleep.
+    fn prepare(&self, cpu: u32, settled: &Settled<'_>);
+}
+
+#[repr(C)]
+struct Instance<H: 'static> {
+    node: Opaque<bindings::hlist_node>,
+    handler: Arc<H>,
+}
+
+/// A hotplug callback. Dropping it waits for a call in progress.
+///
+/// # Invariants
+///
+/// `instance.node` is registered with `state`.
+pub struct Hotplug<H: Prepare> {
+    instance: KBox<Instance<H>>,
+    state: c_int,
+}
+
+// SAFETY: The kernel uses the node under its own lock, and any task can remove it.
+unsafe impl<H: Prepare> Send for Hotplug<H> {}
+// SAFETY: A shared reference offers nothing.
+unsafe impl<H: Prepare> Sync for Hotplug<H> {}
+
+impl<H: Prepare> Hotplug<H> {
+    /// Registers `handler`.
+    pub fn register(handler: Arc<H>) -> Result<Self> {
+        let node = Opaque::new(Default::default());
+        let instance = KBox::new(Instance { node, handler }, GFP_KERNEL)?;
+        let node = (&raw const *instance).cast_mut().cast();
+        // SAFETY: The node is on the heap until `drop` removes it, inside the `Instance<H>` that
+        // `prepare::<H>` expects.
+        let state = unsafe { bindings::rftrace_cpuhp_add(Some(prepare::<H>), node) };
+        to_result(state)?;
+        Ok(Self { instance, state })
+    }
+}
+
+impl<H: Prepare> Drop for Hotplug<H> {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant the node is registered with this state.
+        unsafe { bindings::rftrace_cpuhp_remove(self.state, self.instance.node.get()) };
+    }
+}
+
+/// # Safety
+///
+/// `node` starts a live `Instance<H>`, and the caller holds the hotplug lock.
+unsafe extern "C" fn prepare<H: Prepare>(cpu: c_uint, node: *mut bindings::hlist_node) -> c_int {
+    // SAFETY: The caller says so.
+    let instance = unsafe { &*node.cast::<Instance<H>>() };
+    instance.handler.prepare(cpu, &Settled(PhantomData));
+    0
+}

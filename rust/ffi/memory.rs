@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Large allocations, whose size a user chooses.
+
+use crate::bindings;
+use core::{ops::Deref, ptr::NonNull, sync::atomic::AtomicU64};
+use kernel::prelude::*;
+
+/// Whether `bytes` can be had without squeezing the rest of the system: an eighth of the available
+/// memory must remain.
+pub fn can_spare(bytes: usize) -> bool {
+    // SAFETY: The function only reads counters.
+    let pages = usize::try_from(unsafe { bindings::si_mem_available() }).unwrap_or(0);
+    bytes.div_ceil(kernel::page::PAGE_SIZE) <= pages - pages / 8
+}
+
+/// Zeroed words that any context can touch, also an NMI.
+///
+/// # Invariants
+///
+/// The slice is a whole allocation of `rftrace_alloc_zeroed_pages`.
+pub struct Words(NonNull<[AtomicU64]>);
+
+// SAFETY: It owns atomics, and any task can free them.
+unsafe impl Send for Words {}
+// SAFETY: It shares only atomics.
+unsafe impl Sync for Words {}
+
+impl Words {
+    /// Allocates `length` words, or fails with `ENOMEM` before the OOM killer would wake.
+    pub fn zeroed(length: usize) -> Result<Self> {
+        let bytes = length.checked_mul(8).filter(|&bytes| can_spare(bytes));
+        let bytes = bytes.filter(|&bytes| bytes > 0).ok_or(ENOMEM)?;
+        // SAFETY: The size is not zero.
+        let start = unsafe { bindings::rftrace_alloc_zeroed_pages(bytes) };
+        let start = NonNull::new(start.cast()).ok_or(ENOMEM)?;
+        Ok(Self(NonNull::slice_from_raw_parts(start, length)))
+    }
+}
+
+impl Deref for Words {
+    type Target = [AtomicU64];
+
+    #[inline(always)]
+    fn deref(&self) -> &[AtomicU64] {
+        // SAFETY: The allocation is page-aligned, this long, and zeroed, and lives as long as `self`.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl Drop for Words {
+    fn drop(&mut self) {
+        // SAFETY: The allocation is ours, and is not used again.
+        unsafe { bindings::rftrace_free_pages(self.0.as_ptr().cast()) };
+    }
+}

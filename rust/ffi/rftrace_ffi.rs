@@ -1,0 +1,25 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Every call that rftrace makes into the kernel's C, behind safe types that own what they register.
+//!
+//! Differences between kernels end here. They are told apart by what the headers offer, not by
+//! version numbers.
+
+mod bindings;
+
+pub mod clock;
+pub mod cpu;
+pub mod fgraph;
+pub mod ftrace;
+pub mod memory;
+pub mod modules;
+pub mod parameters;
+pub mod per_cpu;
+pub mod pinned;
+pub mod sched;
+pub mod symbols;
+pub mod tracefs;
+pub mod user;
+
+/// What `pr_err!` starts with. `module!` defines this only in its own crate.
+const __LOG_PREFIX: &[u8] = b"rftrace\0";

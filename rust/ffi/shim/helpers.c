@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+/* Macros and inline functions for scheduling, memory, CPUs and modules, as plain functions. */
+
+#include <linux/cpuhotplug.h>
+#include <linux/percpu.h>
+#include <linux/rculist.h>
+#include <linux/sched/signal.h>
+#include <linux/vmalloc.h>
+
+#include "shim.h"
+
+struct module *rftrace_this_module(void)
+{
+	return THIS_MODULE;
+}
+
+/*
+ * Takes a reference on the next live module after `held`, which the caller keeps on the list.
+ * The list is a circle through this module and a head in the kernel's own data.
+ */
+struct module *rftrace_next_live_module(struct module *held)
+{
+	struct module *mod = held;
+
+	guard(rcu)();
+	list_for_each_entry_continue_rcu(mod, &THIS_MODULE->list, list) {
+		if ((unsigned long)mod >= MODULES_VADDR &&
+		    READ_ONCE(mod->state) == MODULE_STATE_LIVE && try_module_get(mod))
+			return mod;
+	}
+	return NULL;
+}
+
+void rftrace_preempt_schedule(void)
+{
+#ifdef CONFIG_PREEMPTION
+	__preempt_schedule_notrace();
+#endif
+}
+
+void rftrace_cond_resched(void)
+{
+	cond_resched();
+}
+
+bool rftrace_fatal_signal_pending(void)
+{
+	return fatal_signal_pending(current);
+}
+
+/* Returns false if a signal is pending. */
+bool rftrace_sleep_interruptible(unsigned int milliseconds)
+{
+	schedule_timeout_interruptible(msecs_to_jiffies(milliseconds));
+	return !signal_pending(current);
+}
+
+void rftrace_sleep_forever(void)
+{
+	for (;;) {
+		set_current_state(TASK_IDLE | TASK_FREEZABLE);
+		schedule();
+	}
+}
+
+void rftrace_synchronize_rcu(void)
+{
+	synchronize_rcu_expedited();
+}
+
+void rftrace_synchronize_rcu_tasks(void)
+{
+	synchronize_rcu_tasks();
+}
+
+/* Fails rather than have the OOM killer make room. */
+void *rftrace_alloc_zeroed_pages(size_t size)
+{
+	return __vmalloc(size, GFP_KERNEL | __GFP_ZERO | __GFP_RETRY_MAYFAIL | __GFP_NOWARN);
+}
+
+void rftrace_free_pages(void *pages)
+{
+	vfree(pages);
+}
+
+void __percpu *rftrace_alloc_percpu_pointer(void)
+{
+	return alloc_percpu(void *);
+}
+
+void rftrace_free_percpu_pointer(void __percpu *pointer)
+{
+	free_percpu(pointer);
+}
+
+void *rftrace_per_cpu_ptr(void __percpu *pointer, unsigned int cpu)
+{
+	return per_cpu_ptr((void * __percpu *)pointer, cpu);
+}
+
+unsigned int rftrace_cpu_id_limit(void)
+{
+	return nr_cpu_ids;
+}
+
+unsigned int rftrace_online_cpu_count(void)
+{
+	return num_online_cpus();
+}
+
+bool rftrace_cpu_possible(unsigned int cpu)
+{
+	return cpu < nr_cpu_ids && cpu_possible(cpu);
+}
+
+bool rftrace_cpu_online(unsigned int cpu)
+{
+	return cpu < nr_cpu_ids && cpu_online(cpu);
+}
+
+void rftrace_cpus_read_lock(void)
+{
+	cpus_read_lock();
+}
+
+void rftrace_cpus_read_unlock(void)
+{
+	cpus_read_unlock();
+}
+
+/* Returns the state to remove, or an error. */
+int rftrace_cpuhp_add(int (*prepare)(unsigned int, struct hlist_node *), struct hlist_node *node)
+{
+	int state = cpuhp_setup_state_multi(CPUHP_BP_PREPARE_DYN, "rftrace:prepare", prepare, NULL);
+	int error;
+
+	if (state < 0)
+		return state;
+	error = cpuhp_state_add_instance(state, node);
+	if (error)
+		cpuhp_remove_multi_state(state);
+	return error ?: state;
+}
+
+void rftrace_cpuhp_remove(int state, struct hlist_node *node)
+{
+	cpuhp_state_remove_instance_nocalls(state, node);
+	cpuhp_remove_multi_state(state);
+}
+
+/* Hides the address as far as kptr_restrict says. */
+int rftrace_print_pointer(char *buffer, size_t size, unsigned long address)
+{
+	return scnprintf(buffer, size, "0x%pK", (void *)address);
+}

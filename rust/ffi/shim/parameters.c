@@ -1,0 +1,14 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+/* The module's parameters. They are here because module! has no strings. */
+
+#include "shim.h"
+
+#define PARAMETER(name, description)						\
+	char *rftrace_parameter_##name;						\
+	module_param_named(name, rftrace_parameter_##name, charp, 0444);	\
+	MODULE_PARM_DESC(name, description)
+
+PARAMETER(tracer, "The tracer to start with (default: function_graph; nop loads it idle)");
+PARAMETER(filter, "Names or globs of the functions to trace, with commas between (default: all)");
+PARAMETER(buffer_size_kb, "The size of each CPU's buffer (default: 1408)");

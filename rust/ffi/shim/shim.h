@@ -1,0 +1,125 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * What Rust needs of the kernel and cannot reach by itself: macros, inline functions and static
+ * calls. bindgen reads this file, and takes what bindgen_allowlist names.
+ */
+#ifndef RFTRACE_SHIM_H
+#define RFTRACE_SHIM_H
+
+#include <linux/cpu.h>
+#include <linux/delay.h>
+#include <linux/fs.h>
+#include <linux/ftrace.h>
+#include <linux/kallsyms.h>
+#include <linux/kprobes.h>
+#include <linux/mm.h>
+#include <linux/module.h>
+#include <linux/poll.h>
+#include <linux/sched.h>
+#include <linux/trace_clock.h>
+#include <asm/tsc.h>
+
+#if !defined(CONFIG_X86_64) || !defined(CONFIG_SMP)
+#error "rftrace needs an x86-64 kernel with CONFIG_SMP"
+#endif
+#if !defined(CONFIG_DYNAMIC_FTRACE) || !defined(CONFIG_FUNCTION_GRAPH_TRACER)
+#error "rftrace needs a kernel with CONFIG_DYNAMIC_FTRACE and CONFIG_FUNCTION_GRAPH_TRACER"
+#endif
+#if !defined(CONFIG_KPROBES) || !defined(CONFIG_MODULE_UNLOAD)
+#error "rftrace needs a kernel with CONFIG_KPROBES and CONFIG_MODULE_UNLOAD"
+#endif
+
+/* The per-CPU variables that callbacks read inline: each a symbol and an offset into it. */
+#ifdef DECLARE_PER_CPU_CACHE_HOT
+extern char rftrace_current_symbol asm("current_task");
+extern char rftrace_preempt_symbol asm("__preempt_count");
+static const size_t RFTRACE_CURRENT_OFFSET = 0;
+static const size_t RFTRACE_PREEMPT_OFFSET = 0;
+#else
+extern char rftrace_current_symbol asm("pcpu_hot");
+extern char rftrace_preempt_symbol asm("pcpu_hot");
+static const size_t RFTRACE_CURRENT_OFFSET = offsetof(struct pcpu_hot, current_task);
+static const size_t RFTRACE_PREEMPT_OFFSET = offsetof(struct pcpu_hot, preempt_count);
+#endif
+
+static const unsigned int RFTRACE_PREEMPT_MASK = PREEMPT_MASK;
+static const unsigned int RFTRACE_SOFTIRQ_MASK = SOFTIRQ_MASK;
+static const unsigned int RFTRACE_HARDIRQ_MASK = HARDIRQ_MASK;
+static const unsigned int RFTRACE_NMI_MASK = NMI_MASK;
+/* The top bit of the count, so it also tells how wide the count is. */
+static const unsigned int RFTRACE_PREEMPT_RESCHED_BIT = __builtin_ctzl(PREEMPT_NEED_RESCHED);
+
+static const unsigned int RFTRACE_TIF_NEED_RESCHED = _TIF_NEED_RESCHED;
+#ifdef CONFIG_ARCH_HAS_PREEMPT_LAZY
+static const unsigned int RFTRACE_TIF_NEED_RESCHED_LAZY = _TIF_NEED_RESCHED_LAZY;
+#else
+static const unsigned int RFTRACE_TIF_NEED_RESCHED_LAZY = 0;
+#endif
+
+static const unsigned int RFTRACE_FMODE_READ = FMODE_READ;
+static const unsigned int RFTRACE_FMODE_WRITE = FMODE_WRITE;
+static const unsigned int RFTRACE_POLL_READABLE = EPOLLIN | EPOLLRDNORM;
+static const unsigned int RFTRACE_POLL_WRITABLE = EPOLLOUT | EPOLLWRNORM;
+static const unsigned int RFTRACE_OPS_ENABLED = FTRACE_OPS_FL_ENABLED;
+static const size_t RFTRACE_SYMBOL_LENGTH = KSYM_SYMBOL_LEN;
+
+/* unexported.c */
+const char *rftrace_bind_unexported(unsigned long kallsyms_lookup_name_address);
+unsigned long rftrace_kallsyms_lookup_name(const char *name);
+int rftrace_kallsyms_on_each_symbol(int (*fn)(void *, const char *, unsigned long), void *data);
+unsigned long rftrace_ftrace_location_range(unsigned long start, unsigned long end);
+int rftrace_register_ftrace_graph(struct fgraph_ops *gops);
+void rftrace_unregister_ftrace_graph(struct fgraph_ops *gops);
+unsigned long *rftrace_fgraph_get_task_var(struct fgraph_ops *gops);
+unsigned long rftrace_true_caller(unsigned long caller, struct ftrace_regs *fregs);
+struct dentry *rftrace_tracefs_create_dir(const char *name, struct dentry *parent);
+struct dentry *rftrace_tracefs_create_file(const char *name, umode_t mode, struct dentry *parent,
+					   void *data, const struct file_operations *fops);
+void rftrace_tracefs_remove(struct dentry *dentry);
+
+/* files.c */
+struct rftrace_ticker;
+struct module *rftrace_opening_module(void);
+const struct file_operations *rftrace_unopenable_fops(struct dentry *sibling);
+void rftrace_set_fops(struct dentry *dentry, const struct file_operations *fops);
+void rftrace_replace_fops(struct file *file, const struct file_operations *fops);
+int rftrace_tracefs_locked_down(void);
+unsigned long rftrace_copy_to_user(void __user *to, const void *from, unsigned long length);
+unsigned long rftrace_copy_from_user(void *to, const void __user *from, unsigned long length);
+struct rftrace_ticker *rftrace_ticker_new(void);
+void rftrace_ticker_free(struct rftrace_ticker *ticker);
+void rftrace_ticker_arm(struct rftrace_ticker *ticker, unsigned int milliseconds);
+void rftrace_ticker_poll(struct rftrace_ticker *ticker, struct file *file,
+			 struct poll_table_struct *table);
+
+/* helpers.c */
+struct module *rftrace_this_module(void);
+struct module *rftrace_next_live_module(struct module *held);
+void rftrace_preempt_schedule(void);
+void rftrace_cond_resched(void);
+bool rftrace_fatal_signal_pending(void);
+bool rftrace_sleep_interruptible(unsigned int milliseconds);
+void rftrace_sleep_forever(void);
+void rftrace_synchronize_rcu(void);
+void rftrace_synchronize_rcu_tasks(void);
+void *rftrace_alloc_zeroed_pages(size_t size);
+void rftrace_free_pages(void *pages);
+void __percpu *rftrace_alloc_percpu_pointer(void);
+void rftrace_free_percpu_pointer(void __percpu *pointer);
+void *rftrace_per_cpu_ptr(void __percpu *pointer, unsigned int cpu);
+unsigned int rftrace_cpu_id_limit(void);
+unsigned int rftrace_online_cpu_count(void);
+bool rftrace_cpu_possible(unsigned int cpu);
+bool rftrace_cpu_online(unsigned int cpu);
+void rftrace_cpus_read_lock(void);
+void rftrace_cpus_read_unlock(void);
+int rftrace_cpuhp_add(int (*prepare)(unsigned int, struct hlist_node *), struct hlist_node *node);
+void rftrace_cpuhp_remove(int state, struct hlist_node *node);
+int rftrace_print_pointer(char *buffer, size_t size, unsigned long address);
+
+/* parameters.c */
+extern char *rftrace_parameter_tracer;
+extern char *rftrace_parameter_filter;
+extern char *rftrace_parameter_buffer_size_kb;
+
+#endif

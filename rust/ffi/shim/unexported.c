@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+/*
+ * The kernel functions that rftrace needs and no module is offered.
+ *
+ * They are found by name and reached through static calls, which are direct. The kernel removes
+ * the landing pad of a function whose address it never takes, so on a CPU with IBT a call through
+ * a pointer would be fatal. Each call takes its type from the kernel's own prototype.
+ */
+
+#include <linux/static_call.h>
+#include <linux/tracefs.h>
+
+#include "shim.h"
+
+#define FOR_EACH_UNEXPORTED(DO)		\
+	DO(kallsyms_on_each_symbol)	\
+	DO(ftrace_location_range)	\
+	DO(register_ftrace_graph)	\
+	DO(unregister_ftrace_graph)	\
+	DO(fgraph_get_task_var)		\
+	DO(ftrace_graph_ret_addr)	\
+	DO(tracefs_create_dir)		\
+	DO(tracefs_create_file)		\
+	DO(tracefs_remove)
+
+#define DEFINE(name) DEFINE_STATIC_CALL_NULL(rftrace_to_##name, name);
+#define CALL(name) static_call(rftrace_to_##name)
+
+DEFINE(kallsyms_lookup_name)
+FOR_EACH_UNEXPORTED(DEFINE)
+
+/* Returns the name of a function that this kernel lacks, or NULL. */
+const char *rftrace_bind_unexported(unsigned long kallsyms_lookup_name_address)
+{
+	unsigned long address;
+
+	static_call_update(rftrace_to_kallsyms_lookup_name, (void *)kallsyms_lookup_name_address);
+
+#define BIND(name)					\
+	address = CALL(kallsyms_lookup_name)(#name);	\
+	if (!address)					\
+		return #name;				\
+	static_call_update(rftrace_to_##name, (void *)address);
+
+	FOR_EACH_UNEXPORTED(BIND)
+	return NULL;
+}
+
+unsigned long rftrace_kallsyms_lookup_name(const char *name)
+{
+	return CALL(kallsyms_lookup_name)(name);
+}
+
+int rftrace_kallsyms_on_each_symbol(int (*fn)(void *, const char *, unsigned long), void *data)
+{
+	return CALL(kallsyms_on_each_symbol)(fn, data);
+}
+
+unsigned long rftrace_ftrace_location_range(unsigned long start, unsigned long end)
+{
+	return CALL(ftrace_location_range)(start, end);
+}
+
+int rftrace_register_ftrace_graph(struct fgraph_ops *gops)
+{
+	return CALL(register_ftrace_graph)(gops);
+}
+
+void rftrace_unregister_ftrace_graph(struct fgraph_ops *gops)
+{
+	CALL(unregister_ftrace_graph)(gops);
+}
+
+unsigned long *rftrace_fgraph_get_task_var(struct fgraph_ops *gops)
+{
+	return CALL(fgraph_get_task_var)(gops);
+}
+
+/* The return address that fgraph replaced with `caller`. */
+unsigned long rftrace_true_caller(unsigned long caller, struct ftrace_regs *fregs)
+{
+	unsigned long *slot = (unsigned long *)ftrace_regs_get_stack_pointer(fregs);
+	int frame = 0;
+
+	return CALL(ftrace_graph_ret_addr)(current, &frame, caller, slot);
+}
+
+struct dentry *rftrace_tracefs_create_dir(const char *name, struct dentry *parent)
+{
+	return CALL(tracefs_create_dir)(name, parent);
+}
+
+struct dentry *rftrace_tracefs_create_file(const char *name, umode_t mode, struct dentry *parent,
+					   void *data, const struct file_operations *fops)
+{
+	return CALL(tracefs_create_file)(name, mode, parent, data, fops);
+}
+
+void rftrace_tracefs_remove(struct dentry *dentry)
+{
+	CALL(tracefs_remove)(dentry);
+}

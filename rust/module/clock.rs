@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The session's clock: the cycle counter while it can be trusted, then the kernel's own.
+
+use core::sync::atomic::{AtomicBool, Ordering};
+use rftrace_core::clock::{Stamp, Timebase};
+use rftrace_ffi::clock;
+
+/// Both kinds of stamp are on the time scale of ftrace's `local` clock.
+pub(crate) struct Clock {
+    timebase: Timebase,
+    distrusts_tsc: AtomicBool,
+}
+
+impl Clock {
+    pub(crate) fn new() -> Self {
+        let timebase = clock::tsc_khz().map(|khz| {
+            // An interrupt between the readings would shift every time, so take the closest pair.
+            let readings = (0..8).map(|_| (clock::tsc(), clock::local(), clock::tsc()));
+            let closest = readings.min_by_key(|(before, _, after)| after.wrapping_sub(*before));
+            let (before, nanoseconds, after) = closest.unwrap_or_default();
+            Timebase::new(khz, before / 2 + after / 2, nanoseconds)
+        });
+        Self {
+            timebase: timebase.unwrap_or_default(),
+            distrusts_tsc: AtomicBool::new(timebase.is_none()),
+        }
+    }
+
+    pub(crate) fn timebase(&self) -> Timebase {
+        self.timebase
+    }
+
+    #[inline]
+    pub(crate) fn stamp(&self) -> Stamp {
+        if self.distrusts_tsc.load(Ordering::Relaxed) || clock::tsc_is_unstable() {
+            return Stamp::nanoseconds(clock::local());
+        }
+        Stamp::ticks(clock::tsc())
+    }
+
+    /// Gives up on the counter if it is now behind an `earlier` reading on this CPU, as after a
+    /// suspend that has reset it.
+    #[inline]
+    pub(crate) fn check_against(&self, earlier: Stamp) {
+        if earlier.as_ticks().is_some_and(|ticks| clock::tsc() < ticks) {
+            self.distrusts_tsc.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// The time in nanoseconds.
+    pub(crate) fn now(&self) -> u64 {
+        self.timebase.nanoseconds(self.stamp())
+    }
+}

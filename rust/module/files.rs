@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The session's directory in tracefs: how [`catalog`]'s declarations become files that open.
+
+mod catalog;
+mod list;
+mod pipe;
+mod rows;
+mod trace;
+mod value;
+
+use crate::{buffers::Cpus, failure::Failure, session::Session, storage::Text};
+use core::fmt::Write;
+use kernel::{prelude::*, sync::Arc};
+use list::{Draft, ListWriter};
+use pipe::{Pipe, RawPipe};
+use rftrace_core::text::Output;
+use rftrace_ffi::{
+    cpu,
+    symbols::Symbols,
+    tracefs::{self, Access, Builder, Directory, Tree},
+    user::UserBuffer,
+};
+use trace::Trace;
+use value::ValueWriter;
+
+const READ_ONLY: u16 = 0o440;
+const READ_WRITE: u16 = 0o640;
+
+/// Prints a file's whole content.
+type Show = fn(&Node, &mut Text) -> Result;
+
+/// Takes the value that was written to a file.
+type Store = fn(&Node, &[u8]) -> Result<(), Failure>;
+
+/// How a file behaves.
+#[derive(Clone, Copy)]
+enum Kind {
+    Text(Show),
+    /// Truncating it calls the second function, and what is written is ignored.
+    Log(Show, fn(&Node)),
+    /// Each write is a value.
+    Value(Show, Store),
+    /// Each open writes words into a draft, which starts empty if the argument is `true`.
+    List(Show, fn(&Session, bool) -> Result<Draft>),
+    Trace,
+    Pipe,
+    RawPipe,
+}
+
+/// A file, as the catalog describes it.
+struct Declaration {
+    name: &'static str,
+    kind: Kind,
+    /// Its line in `README`.
+    help: &'static str,
+}
+
+/// A file in a directory.
+#[derive(Clone)]
+pub(crate) struct Node {
+    declaration: &'static Declaration,
+    session: Arc<Session>,
+    cpus: Cpus,
+}
+
+impl Node {
+    fn refuse(&self, failure: impl Into<Failure>, text: &[u8]) -> Error {
+        self.session
+            .refuse(self.declaration.name, failure.into(), text)
+    }
+}
+
+/// Creates `rftrace/` in tracefs.
+pub(crate) fn create(symbols: &Symbols, session: &Arc<Session>) -> Result<Tree<Open>> {
+    Tree::new(symbols, "rftrace", |tree, top| {
+        fill(tree, top, catalog::TOP, session, Cpus::ALL)?;
+        let options = tree.directory(top, "options")?;
+        fill(tree, options, catalog::OPTIONS, session, Cpus::ALL)?;
+        let per_cpu = tree.directory(top, "per_cpu")?;
+        cpu::possible().try_for_each(|cpu| {
+            let mut buffer = [0; 16];
+            let mut name = Output::new(&mut buffer);
+            write!(name, "cpu{cpu}")?;
+            let directory = tree.directory(per_cpu, core::str::from_utf8(name.into_written())?)?;
+            fill(tree, directory, catalog::PER_CPU, session, Cpus(Some(cpu)))
+        })
+    })
+}
+
+fn fill<'a>(
+    tree: &mut Builder<'a, Open>,
+    directory: Directory<'a>,
+    declarations: &'static [Declaration],
+    session: &Arc<Session>,
+    cpus: Cpus,
+) -> Result {
+    declarations.iter().try_for_each(|declaration| {
+        let mode = match declaration.kind {
+            Kind::Text(_) | Kind::Pipe | Kind::RawPipe => READ_ONLY,
+            Kind::Log(..) | Kind::Value(..) | Kind::List(..) | Kind::Trace => READ_WRITE,
+        };
+        let node = Node {
+            declaration,
+            session: session.clone(),
+            cpus,
+        };
+        tree.file(directory, declaration.name, mode, node)
+    })
+}
+
+enum Reader {
+    None,
+    /// The content, made afresh whenever the start is read.
+    Shown(Show, Option<Text>),
+    Trace(Trace),
+    Pipe(Pipe),
+    RawPipe(RawPipe),
+}
+
+enum Writer {
+    None,
+    Ignored,
+    Value(ValueWriter),
+    List(ListWriter),
+}
+
+/// An open file.
+pub(crate) struct Open {
+    node: Node,
+    reader: Reader,
+    writer: Writer,
+}
+
+impl tracefs::File for Open {
+    type Node = Node;
+
+    fn open(node: &Node, access: Access) -> Result<Self> {
+        let kind = node.declaration.kind;
+        let writer = match kind {
+            _ if !access.writes => Writer::None,
+            Kind::Text(_) | Kind::Pipe | Kind::RawPipe => return Err(EACCES),
+            Kind::Log(..) | Kind::Trace => Writer::Ignored,
+            Kind::Value(_, store) => Writer::Value(ValueWriter::new(store)),
+            Kind::List(_, start) => {
+                let draft = start(&node.session, access.truncates)?;
+                Writer::List(ListWriter::new(draft, access.truncates)?)
+            }
+        };
+        match kind {
+            Kind::Log(_, clear) if access.truncates => clear(node),
+            Kind::Trace if access.truncates => node.session.buffers.lock().clear(node.cpus),
+            _ => {}
+        }
+        let reader = match kind {
+            _ if !access.reads => Reader::None,
+            Kind::Text(show) | Kind::Log(show, _) | Kind::Value(show, _) | Kind::List(show, _) => {
+                Reader::Shown(show, None)
+            }
+            Kind::Trace => Reader::Trace(Trace::open(node)?),
+            Kind::Pipe => Reader::Pipe(Pipe::open(node)?),
+            Kind::RawPipe => Reader::RawPipe(RawPipe::open(node)?),
+        };
+        Ok(Self {
+            node: node.clone(),
+            reader,
+            writer,
+        })
+    }
+
+    fn is_stream(&self) -> bool {
+        matches!(self.reader, Reader::Pipe(_) | Reader::RawPipe(_))
+    }
+
+    fn read(&mut self, position: u64, out: &mut UserBuffer) -> Result {
+        match &mut self.reader {
+            _ if out.remaining() == 0 => Ok(()),
+            Reader::None => Err(EBADF),
+            Reader::Shown(show, content) => {
+                let text = match content.take().filter(|_| position > 0) {
+                    Some(text) => text,
+                    None => {
+                        let mut text = Text::default();
+                        show(&self.node, &mut text)?;
+                        text
+                    }
+                };
+                let rest = content.insert(text).get(position as usize..);
+                out.put(rest.unwrap_or_default()).map(drop)
+            }
+            Reader::Trace(trace) => trace.read(position, out),
+            Reader::Pipe(pipe) => pipe.read(out),
+            Reader::RawPipe(pipe) => pipe.read(out),
+        }
+    }
+
+    fn write(&mut self, input: &mut UserBuffer) -> Result {
+        match &mut self.writer {
+            Writer::None => Err(EBADF),
+            Writer::Ignored => {
+                input.skip();
+                Ok(())
+            }
+            Writer::Value(writer) => writer.write(&self.node, input),
+            Writer::List(writer) => writer.write(&self.node, input),
+        }
+    }
+
+    fn is_readable(&mut self) -> bool {
+        match &self.reader {
+            Reader::Pipe(pipe) => pipe.is_readable(),
+            Reader::RawPipe(pipe) => pipe.is_readable(),
+            _ => true,
+        }
+    }
+
+    fn release(&mut self) {
+        if let Writer::List(writer) = &mut self.writer {
+            writer.commit(&self.node);
+        }
+    }
+}

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Filling the function table from the kernel's symbols, and naming addresses with it.
+
+use crate::storage::{enomem, Kernel};
+use core::ops::Range;
+use kernel::{prelude::*, sync::Arc};
+use rftrace_core::{
+    object::{self, Builder, MAX_SITE_OFFSET},
+    table::{self, Name},
+    text,
+};
+use rftrace_ffi::{
+    modules::Module,
+    symbols::{self, SymbolBuffer, Symbols},
+};
+
+pub(crate) type Object = object::Object<Kernel>;
+pub(crate) type Table = table::Table<Kernel>;
+
+/// The kernel's own code.
+pub(crate) fn kernel_object(symbols: &Symbols) -> Result<Object> {
+    let mut builder = Builder::new(b"", symbols.kernel_text()).map_err(enomem)?;
+    symbols
+        .for_each_kernel_symbol(&mut |name, address| builder.add(name, address).map_err(enomem))?;
+    finish(builder, symbols)
+}
+
+/// The part of a module's code that lies in `range`.
+pub(crate) fn module_object(
+    symbols: &Symbols,
+    module: &Module<'_>,
+    range: Range<u64>,
+) -> Result<Object> {
+    let mut builder = Builder::new(module.name(), range).map_err(enomem)?;
+    for (name, address) in module.symbols() {
+        builder.add(name, address).map_err(enomem)?;
+    }
+    finish(builder, symbols)
+}
+
+fn finish(builder: Builder<Kernel>, symbols: &Symbols) -> Result<Object> {
+    let find_site = |start| symbols.site_between(start, start + u64::from(MAX_SITE_OFFSET));
+    builder.finish(find_site).map_err(enomem)
+}
+
+/// Names from a table. For code outside it, such as BPF programs, they are the kernel's of today.
+pub(crate) struct Names {
+    pub(crate) table: Arc<Table>,
+    buffer: KBox<SymbolBuffer>,
+}
+
+impl Names {
+    pub(crate) fn new(table: Arc<Table>) -> Result<Self> {
+        let buffer = KBox::new([0; core::mem::size_of::<SymbolBuffer>()], GFP_KERNEL)?;
+        Ok(Self { table, buffer })
+    }
+}
+
+impl text::Names for Names {
+    fn name(&mut self, address: u64, time: u64) -> Name<'_> {
+        self.table.name(address, time).unwrap_or_else(|| {
+            let description = symbols::describe(address, &mut self.buffer);
+            let mut parts = description.split(|byte| b" []".contains(byte));
+            Name {
+                symbol: parts.next().unwrap_or_default(),
+                module: parts.nth(1).unwrap_or_default(),
+            }
+        })
+    }
+}

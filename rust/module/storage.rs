@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The kernel's allocators, as `rftrace_core` wants them.
+
+use core::ops::{Deref, DerefMut};
+use kernel::{prelude::*, sync::Arc};
+use rftrace_core::{
+    storage::{self, NoMemory, Storage},
+    text::{Output, MAX_ROW_BYTES},
+};
+
+/// `kvmalloc`, in a context that may sleep.
+pub(crate) struct Kernel;
+
+impl Storage for Kernel {
+    type List<T: 'static> = List<T>;
+    type Shared<T: 'static> = Arc<T>;
+
+    fn share<T: 'static>(value: T) -> Result<Arc<T>, NoMemory> {
+        Arc::new(value, GFP_KERNEL).or(Err(NoMemory))
+    }
+}
+
+/// A vector.
+pub(crate) struct List<T>(KVVec<T>);
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self(KVVec::new())
+    }
+}
+
+impl<T> Deref for List<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for List<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.0
+    }
+}
+
+impl<T> storage::List<T> for List<T> {
+    fn try_reserve(&mut self, additional: usize) -> Result<(), NoMemory> {
+        self.0.reserve(additional, GFP_KERNEL).or(Err(NoMemory))
+    }
+
+    fn try_push(&mut self, item: T) -> Result<(), NoMemory> {
+        self.0.push(item, GFP_KERNEL).or(Err(NoMemory))
+    }
+}
+
+/// For `map_err`: neither error type is this crate's, so `?` cannot convert.
+pub(crate) fn enomem(_: NoMemory) -> Error {
+    ENOMEM
+}
+
+/// Text that grows.
+#[derive(Default)]
+pub(crate) struct Text {
+    buffer: List<u8>,
+    length: usize,
+}
+
+impl Text {
+    /// Makes sure that the next [`Self::print`] cannot fail.
+    pub(crate) fn reserve(&mut self) -> Result {
+        let missing = (self.length + MAX_ROW_BYTES).saturating_sub(self.buffer.len());
+        Ok(self.buffer.0.extend_with(missing, 0, GFP_KERNEL)?)
+    }
+
+    /// Appends up to [`MAX_ROW_BYTES`].
+    pub(crate) fn print(&mut self, print: impl FnOnce(&mut Output<'_>)) -> Result {
+        self.reserve()?;
+        let mut out = Output::new(&mut self.buffer[self.length..]);
+        print(&mut out);
+        self.length += out.written();
+        Ok(())
+    }
+
+    /// Appends a line.
+    pub(crate) fn line(&mut self, line: core::fmt::Arguments<'_>) -> Result {
+        self.print(|out| {
+            // An `Output` never fails.
+            let _ = core::fmt::write(out, line);
+            out.byte(b'\n');
+        })
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.length = 0;
+    }
+}
+
+impl Deref for Text {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.buffer[..self.length]
+    }
+}
