@@ -7,44 +7,48 @@
 /// The fields lie where x86 kernels keep them, so that a callback packs them in few instructions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Context {
-    /// A combination of the masks below.
-    pub bits: u32,
-    /// How many times migration was disabled.
-    pub migration_disabled: u8,
+    /// The preemption count. Bits 32 to 62 must be zero.
+    pub count: u64,
+    /// What the count does not tell.
+    pub flags: u32,
 }
 
 impl Context {
-    /// How many times preemption was disabled.
-    pub const PREEMPT_DEPTH: u32 = 0xff;
-    /// A softirq was being served.
-    pub const SOFTIRQ: u32 = 1 << 8;
-    /// How many times bottom halves were disabled.
-    pub const BH_DEPTH: u32 = 0xfe << 8;
-    /// Interrupts were enabled.
-    pub const IRQS_ON: u32 = 1 << 16;
-    /// The task had been asked to reschedule.
-    pub const NEED_RESCHED: u32 = 1 << 17;
-    /// The task had been asked to reschedule at its next convenience.
-    pub const NEED_RESCHED_LAZY: u32 = 1 << 18;
-    /// The preemption count did not carry a request to reschedule.
-    pub const NO_PREEMPT_RESCHED: u32 = 1 << 19;
-    /// How many hardware interrupts were being served.
-    pub const HARDIRQ_DEPTH: u32 = 0xf << 24;
-    /// How many NMIs were being served.
-    pub const NMI_DEPTH: u32 = 0xf << 28;
+    /// In `count`: how many times preemption was disabled.
+    pub const PREEMPT_DEPTH: u64 = 0xff;
+    /// In `count`: a softirq was being served.
+    pub const SOFTIRQ: u64 = 1 << 8;
+    /// In `count`: how many times bottom halves were disabled.
+    pub const BH_DEPTH: u64 = 0xfe << 8;
+    /// In `count`: how many hardware interrupts were being served.
+    pub const HARDIRQ_DEPTH: u64 = 0xf << 24;
+    /// In `count`: how many NMIs were being served.
+    pub const NMI_DEPTH: u64 = 0xf << 28;
+    /// In `count`: enabling preemption would not have rescheduled.
+    pub const NO_PREEMPT_RESCHED: u64 = 1 << 63;
+
+    /// In `flags`: how many times migration was disabled, modulo 16.
+    pub const MIGRATION_DEPTH: u32 = 0xf;
+    /// In `flags`: the task had been asked to reschedule.
+    pub const NEED_RESCHED: u32 = 1 << 4;
+    /// In `flags`: the task had been asked to reschedule at its convenience.
+    pub const NEED_RESCHED_LAZY: u32 = 1 << 5;
+    /// In `flags`: interrupts were enabled.
+    pub const IRQS_ON: u32 = 1 << 6;
 
     /// The five characters of the flags column.
-    pub fn flags(self) -> [u8; 5] {
-        let has = |mask: u32| self.bits & mask != 0;
-        let blocked = match (!has(Self::IRQS_ON), has(Self::BH_DEPTH)) {
+    pub fn column(self) -> [u8; 5] {
+        let has = |mask: u64| self.count & mask != 0;
+        let is = |mask: u32| self.flags & mask != 0;
+        let blocked = match (!is(Self::IRQS_ON), has(Self::BH_DEPTH)) {
             (true, true) => b'D',
             (true, false) => b'd',
             (false, true) => b'b',
             (false, false) => b'.',
         };
         let resched = match (
-            has(Self::NEED_RESCHED),
-            has(Self::NEED_RESCHED_LAZY),
+            is(Self::NEED_RESCHED),
+            is(Self::NEED_RESCHED_LAZY),
             !has(Self::NO_PREEMPT_RESCHED),
         ) {
             (true, true, true) => b'B',
@@ -73,8 +77,8 @@ impl Context {
             blocked,
             resched,
             serving,
-            digit((self.bits & Self::PREEMPT_DEPTH) as u8),
-            digit(self.migration_disabled),
+            digit((self.count & Self::PREEMPT_DEPTH) as u8),
+            digit((self.flags & Self::MIGRATION_DEPTH) as u8),
         ]
     }
 }

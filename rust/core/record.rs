@@ -6,7 +6,7 @@
 //!            63      38 37       31 30          2 1  0
 //! entry     |   time   |   depth   |  function   | 2  |
 //! exit      |   time   |   depth   |  function   | 3  |
-//! function  |   time   | migration |  function   | 1  |   then  | context | caller |
+//! function  |   time   |   flags   |  function   | 1  |   then  | count | caller |
 //!
 //!            63      38   24     23     8 7     2 1  0
 //! long      |   time   | event  | length | kind  | 0  |   then length - 1 words
@@ -23,6 +23,7 @@ const TAG_ENTRY: u64 = 2;
 const TAG_EXIT: u64 = 3;
 
 const FUNCTION_MASK: u32 = 0x7fff_fffc;
+const CALLER_MASK: u32 = 0x7fff_ffff;
 const DEPTH_SHIFT: u32 = 31;
 const TIME_SHIFT: u32 = 38;
 
@@ -63,9 +64,22 @@ impl FunctionId {
     }
 }
 
-/// Names the place that a function was called from.
+/// Names the place that a function was called from: a number below 2^31, or 0 for none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CallerId(pub u32);
+pub struct CallerId(u32);
+
+impl CallerId {
+    /// Keeps the bits that an id has.
+    #[inline(always)]
+    pub fn new(bits: u32) -> Self {
+        Self(bits & CALLER_MASK)
+    }
+
+    /// The id as a number.
+    pub fn bits(self) -> u32 {
+        self.0
+    }
+}
 
 /// The task that a run of records belongs to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -79,13 +93,6 @@ pub struct Task {
 }
 
 impl Task {
-    /// Changes when the task is renamed or migrates.
-    #[inline(always)]
-    pub(crate) fn digest(&self) -> u64 {
-        let [head, tail] = self.name;
-        u64::from(self.migrations).wrapping_add(head) ^ tail
-    }
-
     /// The name's bytes, with zeros after its end.
     pub fn name_bytes(&self) -> [u8; 16] {
         let [head, tail] = self.name;
@@ -105,7 +112,7 @@ pub struct Call {
 impl Call {
     #[inline(always)]
     fn encode(self, tag: u64) -> u64 {
-        (u64::from(self.depth.min(MAX_DEPTH)) << DEPTH_SHIFT) | u64::from(self.function.0) | tag
+        (u64::from(self.depth & MAX_DEPTH) << DEPTH_SHIFT) | u64::from(self.function.0) | tag
     }
 
     fn decode(word: u64) -> Self {
@@ -163,11 +170,11 @@ impl Body {
 pub fn function(hit: Hit) -> [u64; 2] {
     let first = Call {
         function: hit.function,
-        depth: u32::from(hit.context.migration_disabled) & MAX_DEPTH,
+        depth: hit.context.flags,
     };
     [
         first.encode(TAG_FUNCTION),
-        (u64::from(hit.context.bits) << 32) | u64::from(hit.caller.0),
+        hit.context.count.rotate_left(32) | u64::from(hit.caller.0),
     ]
 }
 
@@ -254,10 +261,10 @@ pub(crate) fn decode(words: &[u64]) -> Option<Decoded> {
             let (call, second) = (Call::decode(first), *rest.first()?);
             Body::Function(Hit {
                 function: call.function,
-                caller: CallerId(second as u32),
+                caller: CallerId::new(second as u32),
                 context: Context {
-                    bits: (second >> 32) as u32,
-                    migration_disabled: call.depth as u8,
+                    count: (second & !u64::from(CALLER_MASK)).rotate_right(32),
+                    flags: call.depth,
                 },
             })
         }

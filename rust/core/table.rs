@@ -34,12 +34,12 @@ pub fn function_address(id: FunctionId) -> u64 {
 /// The id of a return address.
 #[inline(always)]
 pub fn caller_id(address: u64) -> CallerId {
-    CallerId(address as u32)
+    CallerId::new(address as u32)
 }
 
-/// The return address that `id` was made from.
-pub fn caller_address(id: CallerId) -> u64 {
-    i64::from(id.0 as i32) as u64
+/// The return address that `id` was made from, if there was one.
+pub fn caller_address(id: CallerId) -> Option<u64> {
+    (id.bits() != 0).then(|| TEXT_BASE | u64::from(id.bits()))
 }
 
 /// What is known of an address.

@@ -20,6 +20,10 @@ pub type Word = AtomicU64;
 pub(crate) trait Access {
     fn get(&self) -> u64;
 
+    /// Loads a word that only this CPU stores to. Unlike [`Self::get`], the compiler can fold it into
+    /// the instruction that uses it.
+    fn get_own(&self) -> u64;
+
     fn set(&self, value: u64);
 
     /// Stores `new` if the word holds `old`. Atomic only against this CPU's interrupts and NMIs.
@@ -42,6 +46,21 @@ impl Access for Word {
     fn get(&self) -> u64 {
         interruption_point();
         self.load(Ordering::Acquire)
+    }
+
+    #[cfg(not(loom))]
+    #[inline(always)]
+    fn get_own(&self) -> u64 {
+        interruption_point();
+        core::sync::atomic::compiler_fence(Ordering::SeqCst);
+        // SAFETY: The pointer comes from a reference to an atomic, so it is valid and aligned. This
+        // is the kernel's READ_ONCE: one load, which an interrupt's store cannot tear.
+        unsafe { self.as_ptr().read_volatile() }
+    }
+
+    #[cfg(loom)]
+    fn get_own(&self) -> u64 {
+        self.get()
     }
 
     #[inline(always)]

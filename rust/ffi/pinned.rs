@@ -54,18 +54,25 @@ impl<'a> Pinned<'a> {
         // INVARIANT: The count is raised until `work`, which cannot keep the token, has returned.
         work(Pinned(PhantomData));
 
-        let must_yield: u8;
+        macro_rules! lower_and_yield {
+            ($decrement:literal) => {
+                on_preempt_count!(
+                    $decrement,
+                    "; jnz 2f; call {schedule}; 2:",
+                    schedule = sym bindings::rftrace_preempt_schedule,
+                    clobber_abi("C"),
+                )
+            };
+        }
         // SAFETY: This undoes the increment. The whole count is zero only if preemption is now on
-        // and has been asked for.
+        // and has been asked for. The function then returns at once if interrupts are off, and
+        // keeps preemption off while it runs traceable code, so it does not recur.
         unsafe {
             if COUNT_IS_64_BITS {
-                on_preempt_count!("dec qword", "; setz {zero}", zero = out(reg_byte) must_yield, options(nostack));
+                lower_and_yield!("dec qword");
             } else {
-                on_preempt_count!("dec dword", "; setz {zero}", zero = out(reg_byte) must_yield, options(nostack));
+                lower_and_yield!("dec dword");
             }
-        }
-        if must_yield != 0 {
-            yield_cpu();
         }
     }
 
@@ -75,14 +82,6 @@ impl<'a> Pinned<'a> {
         // INVARIANT: A task outlives its own code.
         Task(current(), PhantomData)
     }
-}
-
-#[cold]
-#[inline(always)]
-fn yield_cpu() {
-    // SAFETY: Preemption is on. The function returns at once if interrupts are off, and keeps
-    // preemption off while it runs traceable code, so it does not recur.
-    unsafe { bindings::rftrace_preempt_schedule() }
 }
 
 #[inline(always)]
@@ -127,14 +126,14 @@ impl Task<'_> {
 
     /// How often it has moved to another CPU.
     #[inline(always)]
-    pub fn migrations(self) -> u32 {
-        field!(self.se.nr_migrations) as u32
+    pub fn migrations(self) -> u64 {
+        field!(self.se.nr_migrations)
     }
 
     /// How many times it has disabled migration.
     #[inline(always)]
-    pub fn migration_disabled(self) -> u8 {
-        field!(self.migration_disabled) as u8
+    pub fn migration_disabled(self) -> u32 {
+        field!(self.migration_disabled).into()
     }
 
     /// Whether it has been asked to reschedule: now, and at its convenience.
@@ -159,13 +158,16 @@ impl Task<'_> {
         field!(self.ret_stack).cast()
     }
 
-    /// Its name, as it lies in memory. Another thread may be halfway through changing it.
+    /// One half of its name, as it lies in memory. Another thread may be changing it.
     #[inline(always)]
-    pub fn name(self) -> [u64; 2] {
+    pub fn name<const HALF: usize>(self) -> u64 {
+        const { assert!(HALF < 2) };
         // SAFETY: The task is live. `comm` is 16 bytes, and aligned as asserted above.
         unsafe {
-            let name = (&raw const (*self.0).comm).cast::<u64>();
-            [name.read_volatile(), name.add(1).read_volatile()]
+            (&raw const (*self.0).comm)
+                .cast::<u64>()
+                .add(HALF)
+                .read_volatile()
         }
     }
 }
@@ -193,39 +195,24 @@ impl CpuState {
         Self { count, flags }
     }
 
+    /// The preemption count, laid out as recent kernels do it:
+    ///
+    /// ```text
+    ///       63       62  32 31  28 27      24 23     16 15      8 7       0
+    /// | no resched |   0   | NMI  | hardirq  | ignore  | softirq | preempt |
+    /// ```
     #[inline(always)]
-    fn depth(self, mask: u32) -> u32 {
-        (self.count as u32 & mask) >> mask.trailing_zeros()
-    }
-
-    /// How many times preemption was disabled.
-    #[inline(always)]
-    pub fn preempt_depth(self) -> u32 {
-        self.depth(bindings::RFTRACE_PREEMPT_MASK)
-    }
-
-    /// Twice the number of times that bottom halves were disabled, plus one inside a softirq.
-    #[inline(always)]
-    pub fn softirq_count(self) -> u32 {
-        self.depth(bindings::RFTRACE_SOFTIRQ_MASK)
-    }
-
-    /// How many hardware interrupts were being served.
-    #[inline(always)]
-    pub fn hardirq_depth(self) -> u32 {
-        self.depth(bindings::RFTRACE_HARDIRQ_MASK)
-    }
-
-    /// How many NMIs were being served.
-    #[inline(always)]
-    pub fn nmi_depth(self) -> u32 {
-        self.depth(bindings::RFTRACE_NMI_MASK)
-    }
-
-    /// Whether the count carried a request to reschedule.
-    #[inline(always)]
-    pub fn preempt_resched(self) -> bool {
-        (self.count >> RESCHED_BIT) & 1 == 0
+    pub fn count(self) -> u64 {
+        const HARDIRQ: u32 = bindings::RFTRACE_HARDIRQ_MASK;
+        const NMI: u32 = bindings::RFTRACE_NMI_MASK;
+        if COUNT_IS_64_BITS && HARDIRQ == 0xf << 24 && NMI == 0xf << 28 {
+            return self.count;
+        }
+        let field = |mask: u32| (self.count & u64::from(mask)) >> mask.trailing_zeros();
+        ((self.count >> RESCHED_BIT) << 63)
+            | (field(NMI) << 28)
+            | (field(HARDIRQ) << 24)
+            | field(bindings::RFTRACE_SOFTIRQ_MASK | bindings::RFTRACE_PREEMPT_MASK)
     }
 
     /// Whether interrupts were enabled.

@@ -144,12 +144,23 @@ impl<C: Fn() -> Stamp> Origin for Here<'_, C> {
     }
 
     #[inline(always)]
+    fn pid(&self) -> u32 {
+        self.0.task().pid()
+    }
+
+    #[inline(always)]
+    fn digest(&self) -> u64 {
+        let task = self.0.task();
+        task.migrations().wrapping_add(task.name::<0>()) ^ task.name::<1>()
+    }
+
+    #[inline(always)]
     fn task(&self) -> Task {
         let task = self.0.task();
         Task {
             pid: task.pid(),
-            migrations: task.migrations(),
-            name: task.name(),
+            migrations: task.migrations() as u32,
+            name: [task.name::<0>(), task.name::<1>()],
         }
     }
 }

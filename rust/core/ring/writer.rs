@@ -20,6 +20,12 @@ pub trait Origin {
     /// Reads the clock.
     fn stamp(&self) -> Stamp;
 
+    /// The running task's [`Task::pid`].
+    fn pid(&self) -> u32;
+
+    /// A number that changes when anything else in the running task's description does.
+    fn digest(&self) -> u64;
+
     /// Describes the running task.
     fn task(&self) -> Task;
 }
@@ -40,13 +46,14 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
         let old = Head(self.head.get());
         // Read between the snapshot and the reservation, so that stamps rise in ring order.
         let stamp = origin.stamp();
-        if old.offset().wrapping_add(N) > SEALED || !self.is_synced(stamp, &origin.task()) {
+        let new = old.advance(N, 1);
+        let leaves_block = new.offset() < N;
+        if leaves_block || !self.is_synced(stamp, origin) {
             return false;
         }
         let Some(room) = self.words.get(old.index()..old.index().wrapping_add(N)) else {
             return false;
         };
-        let new = old.advance(N, 1);
         if !self.head.replace(old.0, new.0) {
             return false;
         }
@@ -66,8 +73,8 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
                 return self.missed.dropped.increase(events.into());
             }
             let old = Head(self.head.get());
-            let (stamp, task) = (origin.stamp(), origin.task());
-            let sync_words = if self.is_synced(stamp, &task) {
+            let stamp = origin.stamp();
+            let sync_words = if self.is_synced(stamp, origin) {
                 0
             } else {
                 SYNC_WORDS
@@ -97,7 +104,7 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
             };
 
             if let Some(index) = sync_at {
-                self.write_sync(index, stamp, &task);
+                self.write_sync(index, stamp, origin);
             }
             let index = new.index().wrapping_sub(record.len());
             fill(self.words_from(index), record, stamp);
@@ -118,20 +125,22 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
     }
 
     #[inline(always)]
-    fn is_synced(&self, stamp: Stamp, task: &Task) -> bool {
-        stamp.0.wrapping_sub(self.synced_stamp.get()) < TIME_SPAN
-            && u64::from(task.pid) == self.synced_pid.get()
-            && task.digest() == self.synced_digest.get()
+    fn is_synced(&self, stamp: Stamp, origin: &impl Origin) -> bool {
+        stamp.0.wrapping_sub(self.synced_stamp.get_own()) < TIME_SPAN
+            && u64::from(origin.pid()) == self.synced_pid.get_own()
+            && origin.digest() == self.synced_digest.get_own()
     }
 
     /// A nested writer that sees the old values, or whose newer ones we overwrite, causes one sync
     /// record too many and no harm: it runs in the same task.
     #[inline]
-    fn write_sync(&self, index: usize, stamp: Stamp, task: &Task) {
-        fill(self.words_from(index), &record::sync(stamp, task), stamp);
+    fn write_sync(&self, index: usize, stamp: Stamp, origin: &impl Origin) {
+        // In this order, a rename in between is caught by the next event.
+        let (digest, task) = (origin.digest(), origin.task());
+        fill(self.words_from(index), &record::sync(stamp, &task), stamp);
         self.synced_stamp.set(stamp.0);
         self.synced_pid.set(task.pid.into());
-        self.synced_digest.set(task.digest());
+        self.synced_digest.set(digest);
     }
 
     #[inline]
@@ -210,10 +219,10 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
     /// it. If an earlier one is unfinished, that is left to its writer, which we interrupted.
     #[inline(always)]
     fn publish(&self, old: Head, new: Head) {
-        if self.commit.get() == old.0 {
+        if self.commit.get_own() == old.0 {
             // Pairs with the load in `end`.
             self.commit.set(new.0);
-            if self.head.get() != new.0 {
+            if self.head.get_own() != new.0 {
                 self.publish_nested();
             }
         }

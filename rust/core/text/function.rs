@@ -29,14 +29,13 @@ pub(super) fn line(out: &mut Output<'_>, row: &Row, hit: &Hit, names: &mut impl 
     out.bytes(b" [");
     out.number(row.cpu.into(), 3, b'0');
     out.bytes(b"] ");
-    out.bytes(&hit.context.flags());
+    out.bytes(&hit.context.column());
     out.byte(b' ');
     out.seconds(row.time);
     out.bytes(b": ");
 
     out.escaped(names.name(function_address(hit.function), row.time).symbol);
-    let caller = caller_address(hit.caller);
-    if caller != 0 {
+    if let Some(caller) = caller_address(hit.caller) {
         out.bytes(b" <-");
         out.escaped(names.name(caller, row.time).symbol);
     }

@@ -44,20 +44,13 @@ fn record_slowly(recorder: &Recorder, cpu: Pinned<'_>, first: u64, second: u64) 
 
 #[inline(always)]
 fn context(cpu: Pinned<'_>, state: CpuState) -> Context {
-    let field = |mask: u32, value: u32| (value << mask.trailing_zeros()) & mask;
+    let flag = |flag: u32, is_set: bool| u32::from(is_set).wrapping_mul(flag);
     let (need_resched, lazy) = cpu.task().need_resched();
     Context {
-        bits: field(Context::PREEMPT_DEPTH, state.preempt_depth())
-            | field(Context::SOFTIRQ | Context::BH_DEPTH, state.softirq_count())
-            | field(Context::HARDIRQ_DEPTH, state.hardirq_depth())
-            | field(Context::NMI_DEPTH, state.nmi_depth())
-            | field(Context::IRQS_ON, state.irqs_enabled().into())
-            | field(Context::NEED_RESCHED, need_resched.into())
-            | field(Context::NEED_RESCHED_LAZY, lazy.into())
-            | field(
-                Context::NO_PREEMPT_RESCHED,
-                (!state.preempt_resched()).into(),
-            ),
-        migration_disabled: cpu.task().migration_disabled(),
+        count: state.count(),
+        flags: flag(Context::NEED_RESCHED, need_resched)
+            | flag(Context::NEED_RESCHED_LAZY, lazy)
+            | flag(Context::IRQS_ON, state.irqs_enabled())
+            | (cpu.task().migration_disabled() & Context::MIGRATION_DEPTH),
     }
 }
