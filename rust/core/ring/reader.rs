@@ -135,6 +135,12 @@ impl Cursor {
         self.events < end.events || self.dropped < end.missed.dropped
     }
 
+    /// How many events lie before this place, stored or not.
+    #[cfg(test)]
+    pub(super) fn accounted(&self) -> u64 {
+        self.events + self.dropped
+    }
+
     /// Returns how many events that skips.
     fn skip_to(&mut self, events: u64, dropped: u64) -> u64 {
         let overwritten = events.saturating_sub(self.events);

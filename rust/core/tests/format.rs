@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Each version of the raw format stays readable.
+//!
+//! The samples were put together from `Documentation/raw-format.md`, not by this crate, and never
+//! change.
+
+mod support;
+
+use rftrace_core::{
+    clock::{Stamp, Timebase},
+    context::Context,
+    page::{Decoder, Event, Malformed, Page, PAGE_BYTES, PAGE_WORDS},
+    record::{self, Body, Hit},
+    ring::{Cursor, Policy, Ring},
+    table::caller_id,
+    word::Word,
+};
+use support::{call, task, At, TEXT};
+
+fn pages(bytes: &[u8]) -> Vec<Page> {
+    let word = |page: &[u8], at: usize| u64::from_le_bytes(page[8 * at..][..8].try_into().unwrap());
+    let page = |bytes| std::array::from_fn(|at| word(bytes, at));
+    bytes.chunks(PAGE_BYTES).map(page).collect()
+}
+
+fn version_1() -> Vec<Page> {
+    pages(include_bytes!("samples/pages-v1.bin"))
+}
+
+fn events(page: &Page) -> Result<Vec<Event>, Malformed> {
+    let mut decoder = Decoder::new(page)?;
+    std::iter::from_fn(|| decoder.next(page).transpose()).collect()
+}
+
+/// The first page's events, with their stamps. Two ticks are a nanosecond, and tick 0 is at 100.
+fn first_page() -> Vec<(Stamp, Event)> {
+    let mut cat = task(112, b"cat");
+    cat.migrations = 3;
+    let hit = Hit {
+        function: call(1, 0).function,
+        caller: caller_id(TEXT + 0x1235),
+        context: Context {
+            count: Context::NO_PREEMPT_RESCHED | 0x0100_0002,
+            flags: Context::NEED_RESCHED | 1,
+        },
+    };
+    let worker = task(9, b"kworker/u8:1-ext");
+    [
+        (
+            Stamp::ticks(0x3ff_fff0),
+            33_554_524,
+            cat,
+            Body::Function(hit),
+        ),
+        (
+            Stamp::ticks(0x400_0010),
+            33_554_540,
+            cat,
+            Body::Entry(call(2, 121)),
+        ),
+        (Stamp::ticks(0x400_0020), 33_554_548, cat, Body::Skipped(7)),
+        (
+            Stamp::nanoseconds(40_000_000),
+            40_000_000,
+            worker,
+            Body::Exit(call(3, 0)),
+        ),
+    ]
+    .map(|(stamp, time, task, body)| (stamp, Event { time, task, body }))
+    .into()
+}
+
+#[test]
+fn version_1_reads_whole() {
+    let pages = version_1();
+    let expected: Vec<_> = first_page().into_iter().map(|(_, event)| event).collect();
+    assert_eq!(events(&pages[0]), Ok(expected));
+
+    // It starts in the middle, after a gap, and has a record of a kind that does not exist.
+    let header = *Decoder::new(&pages[1]).unwrap().header();
+    assert_eq!(
+        (header.cpu, header.first_event, header.lost),
+        (3, 1000, 997)
+    );
+    let bodies: Vec<_> = events(&pages[1])
+        .unwrap()
+        .iter()
+        .map(|event| event.body)
+        .collect();
+    let unknown = Body::Unknown {
+        kind: 63,
+        is_event: true,
+    };
+    assert_eq!(bodies, [unknown, Body::Exit(call(2, 1))]);
+}
+
+#[test]
+fn a_ring_writes_version_1() {
+    let words: Vec<_> = (0..2 * PAGE_WORDS).map(|_| Word::new(0)).collect();
+    let ring = Ring::new(
+        words,
+        3,
+        Timebase::new(2_000_000.try_into().unwrap(), 0, 100),
+    )
+    .unwrap();
+    ring.set_policy(Policy::Drop);
+    for (stamp, event) in first_page() {
+        let record: Vec<_> = match event.body {
+            Body::Function(hit) => record::function(hit).into(),
+            Body::Entry(call) => record::entry(call).into(),
+            Body::Exit(call) => record::exit(call).into(),
+            Body::Skipped(calls) => record::skipped(calls).into(),
+            Body::Unknown { .. } => unreachable!(),
+        };
+        ring.append(&At(stamp, event.task), &record);
+    }
+    let mut page = [!0; PAGE_WORDS];
+    assert!(Cursor::default().take_page(&ring, &ring.end(), &mut page));
+    assert_eq!(page, version_1()[0]);
+}
+
+#[test]
+fn damage_is_named() {
+    let damaged = |at: usize, change: fn(u64) -> u64| {
+        let mut page = version_1()[0];
+        page[at] = change(page[at]);
+        events(&page).unwrap_err()
+    };
+    assert_eq!(damaged(0, |word| word ^ 1), Malformed::Magic);
+    assert_eq!(damaged(0, |word| word + (1 << 24)), Malformed::Version(2));
+    assert_eq!(damaged(5, |word| word | 0xff_ff00), Malformed::Record(5));
+    assert_eq!(damaged(5, |word| word & !0xff_ff00), Malformed::Record(5));
+    assert_eq!(damaged(5, |word| word | 2), Malformed::Record(5));
+}

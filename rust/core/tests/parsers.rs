@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Every parser and the decoder, on seeded random input.
+
+#[path = "support/properties.rs"]
+mod properties;
+mod support;
+
+use proptest::{prelude::*, sample::select, test_runner::RngSeed};
+use rftrace_core::glob;
+
+const SAMPLE: &[u8] = include_bytes!("samples/pages-v1.bin");
+
+/// Text made of `pieces`, and now and then of any byte.
+fn text(pieces: &'static [&'static str], most: usize) -> impl Strategy<Value = Vec<u8>> {
+    let piece = prop_oneof![
+        20 => select(pieces).prop_map(|piece| piece.as_bytes().to_vec()),
+        1 => any::<u8>().prop_map(|byte| vec![byte]),
+    ];
+    prop::collection::vec(piece, 0..most).prop_map(|pieces| pieces.concat())
+}
+
+#[test]
+fn classes_match_as_in_a_shell() {
+    for (pattern, matching, other) in [
+        ("[a-c]", "b", "d"),
+        ("[!a-c]", "d", "b"),
+        ("[]x]", "]", "["),
+        ("[a-]", "-", "b"),
+        ("[ab", "[ab", "a"),
+        ("*[0-9]_?", "a1_1_x", "a1_1_"),
+    ] {
+        assert!(
+            glob::matches(pattern.as_bytes(), matching.as_bytes()),
+            "{pattern}"
+        );
+        assert!(
+            !glob::matches(pattern.as_bytes(), other.as_bytes()),
+            "{pattern}"
+        );
+    }
+}
+
+#[test]
+fn many_stars_do_not_take_exponential_time() {
+    assert!(!glob::matches(
+        &[b"*a".repeat(500), b"b".to_vec()].concat(),
+        &[b'a'; 512]
+    ));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 3000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn words(bytes in text(&["a", "bcd", " ", "\r\n", "\u{feff}", "\0"], 20)) {
+        properties::words(&bytes);
+    }
+
+    #[test]
+    fn value(bytes in text(&["0", "1", "49", "+", "-", " ", "\r\n", "\u{feff}"], 6)) {
+        properties::value(&bytes);
+    }
+
+    #[test]
+    fn globs(bytes in text(&["a", "a", "b", "*", "*", "?", "\\", "[", "]", "-", "!"], 14)) {
+        properties::glob(&bytes);
+    }
+
+    #[test]
+    fn filter(bytes in text(&["a", "b", "*", "?", "!", ":", ":mod:", "sys_", "."], 5)) {
+        properties::filter(&bytes);
+    }
+
+    #[test]
+    fn pids(bytes in text(&["1", "2", "0", " ", " ", " !", "419430"], 40)) {
+        properties::pids(&bytes);
+    }
+
+    #[test]
+    fn escaped(bytes in text(&["a", "\n", "\x1b", "\u{85}", "\u{e9}", "\u{2028}"], 16)) {
+        properties::escaped(&bytes);
+    }
+
+    #[test]
+    fn damaged_pages(damage in prop::collection::vec((0..240_usize, any::<u8>()), 1..12)) {
+        let mut page = SAMPLE.to_vec();
+        damage.into_iter().for_each(|(at, byte)| page[at] = byte);
+        properties::page(&page);
+    }
+}

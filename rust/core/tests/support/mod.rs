@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Rings, tables and text on the host.
+
+// Each test binary uses some of it.
+#![allow(dead_code)]
+
+use rftrace_core::{
+    clock::{Stamp, Timebase},
+    lane::Lane,
+    object::{Builder, Object},
+    page::PAGE_WORDS,
+    record::{Call, Task},
+    ring::{Cursor, Origin, Policy, Ring},
+    storage::Heap,
+    table::{function_id, Name, Table},
+    text::{self, Names, Output, Style, MAX_ROW_BYTES},
+    timeline::{Row, Timeline},
+    word::Word,
+};
+use std::sync::Arc;
+
+pub type TestRing = Ring<Vec<Word>>;
+
+pub const TEXT: u64 = 0xffff_ffff_8100_0000;
+pub const FUNCTION_BYTES: u64 = 0x40;
+
+/// A tick is a nanosecond.
+pub fn closed_ring(slots: usize, cpu: u16) -> TestRing {
+    let words = (0..slots * PAGE_WORDS).map(|_| Word::new(0)).collect();
+    let timebase = Timebase::new(1_000_000.try_into().unwrap(), 0, 0);
+    Ring::new(words, cpu, timebase).unwrap()
+}
+
+pub fn ring(slots: usize, cpu: u16, policy: Policy) -> Arc<TestRing> {
+    let ring = closed_ring(slots, cpu);
+    ring.set_policy(policy);
+    Arc::new(ring)
+}
+
+/// A moment in a task.
+#[derive(Clone, Copy)]
+pub struct At(pub Stamp, pub Task);
+
+impl At {
+    pub fn new(time: u64, pid: u32) -> Self {
+        Self(Stamp::ticks(time), task(pid, b"task"))
+    }
+}
+
+pub fn task(pid: u32, name: &[u8]) -> Task {
+    let mut bytes = [0; 16];
+    bytes[..name.len()].copy_from_slice(name);
+    let name = u128::from_le_bytes(bytes);
+    Task {
+        pid,
+        migrations: 0,
+        name: [name as u64, (name >> 64) as u64],
+    }
+}
+
+impl Origin for At {
+    fn stamp(&self) -> Stamp {
+        self.0
+    }
+
+    fn pid(&self) -> u32 {
+        self.1.pid
+    }
+
+    fn digest(&self) -> u64 {
+        (u64::from(self.1.migrations) + self.1.name[0]) ^ self.1.name[1]
+    }
+
+    fn task(&self) -> Task {
+        self.1
+    }
+}
+
+/// A call of the function with this number in an [`object`] at [`TEXT`].
+pub fn call(function: u32, depth: u32) -> Call {
+    let function = function_id(TEXT + u64::from(function) * FUNCTION_BYTES + 4);
+    Call { function, depth }
+}
+
+/// Functions one after another from `start`. Names joined by `=` are aliases, and those that start
+/// with `notrace` have no fentry site.
+pub fn object(module: &str, start: u64, names: &[&str]) -> Object<Heap> {
+    let address = |index: usize| start + index as u64 * FUNCTION_BYTES;
+    let mut builder = Builder::new(module.as_bytes(), start..address(names.len())).unwrap();
+    // Backwards, since a module's symbols come in no order.
+    for (index, aliases) in names.iter().enumerate().rev() {
+        for name in aliases.split('=') {
+            builder.add(name.as_bytes(), address(index)).unwrap();
+        }
+    }
+    let name_at = |address: u64| names[((address - start) / FUNCTION_BYTES) as usize];
+    let find_site = |address| (!name_at(address).starts_with("notrace")).then_some(address + 4);
+    builder.finish(find_site).unwrap()
+}
+
+pub fn table(objects: impl IntoIterator<Item = Object<Heap>>) -> Table<Heap> {
+    let mut table = Table::default();
+    objects
+        .into_iter()
+        .for_each(|object| table.load(object, 0).unwrap());
+    table
+}
+
+pub fn timeline(rings: &[Arc<TestRing>], has_every_cpu: bool) -> Timeline<Heap, Vec<Word>> {
+    let lane = |ring: &Arc<TestRing>| Lane::new(ring.clone(), Cursor::default(), u64::MAX).unwrap();
+    Timeline::new(rings.iter().map(lane).collect(), has_every_cpu).unwrap()
+}
+
+pub fn rows(timeline: &mut Timeline<Heap, Vec<Word>>) -> Vec<Row> {
+    std::iter::from_fn(|| timeline.next(u64::MAX).unwrap()).collect()
+}
+
+struct TableNames<'a>(&'a Table<Heap>);
+
+impl Names for TableNames<'_> {
+    fn name(&mut self, address: u64, time: u64) -> Name<'_> {
+        let (symbol, module) = (&b"?"[..], &b""[..]);
+        self.0
+            .name(address, time)
+            .unwrap_or(Name { symbol, module })
+    }
+}
+
+pub fn printed(print: impl FnOnce(&mut Output<'_>)) -> String {
+    let mut buffer = vec![0; MAX_ROW_BYTES];
+    let mut out = Output::new(&mut buffer);
+    print(&mut out);
+    String::from_utf8(out.into_written().to_vec()).expect("output is always UTF-8")
+}
+
+pub fn text(rows: &[Row], table: &Table<Heap>) -> String {
+    let style = Style { last_cpu: 1 };
+    let print = |row| printed(|out| text::row(out, row, &style, &mut TableNames(table)));
+    rows.iter().map(print).collect()
+}

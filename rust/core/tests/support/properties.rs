@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! What must hold for any bytes given to a parser or to the decoder. The property tests and the
+//! fuzz targets both call these.
+
+use super::support::{object, printed, table, TEXT};
+use rftrace_core::{
+    filter::{Filter, Pattern},
+    glob,
+    input::{self, Refusal, Words},
+    page::{Decoder, PAGE_WORDS},
+    pids::PidList,
+    record::Body,
+    storage::Heap,
+    timeline::{Row, RowKind},
+};
+use std::collections::BTreeSet;
+
+fn words_of(writes: &mut dyn Iterator<Item = &[u8]>) -> Result<Vec<Vec<u8>>, Refusal> {
+    let (mut words, mut found) = (Words::new(vec![0; 12]), Vec::new());
+    let mut take = |word: &[u8]| {
+        found.push(word.to_vec());
+        Ok(())
+    };
+    for text in writes {
+        words.feed(text, &mut take)?;
+    }
+    words.finish(take).map(|()| found)
+}
+
+/// Words do not depend on where the writes end.
+pub fn words(bytes: &[u8]) {
+    let whole = words_of(&mut [bytes].into_iter());
+    for size in [1, 2, 5] {
+        assert_eq!(words_of(&mut bytes.chunks(size)), whole);
+    }
+    for word in whole.iter().flatten() {
+        assert!(!word.is_empty() && !word.iter().any(u8::is_ascii_whitespace));
+    }
+}
+
+/// A value is trimmed, and is a number only if it is written as one.
+pub fn value(bytes: &[u8]) {
+    let Ok(value) = input::value(bytes) else {
+        return;
+    };
+    assert_eq!(value, value.trim_ascii());
+    if let Ok(number) = input::number(value, 1..=500) {
+        assert!((1..=500).contains(&number));
+        let digits = std::str::from_utf8(value).unwrap();
+        assert_eq!(digits.trim_start_matches(['+', '0']), number.to_string());
+    }
+}
+
+/// By the definition, which can take exponential time. `pattern` has no class.
+fn matches_slowly(pattern: &[u8], text: &[u8]) -> bool {
+    match (pattern, text) {
+        ([], _) => text.is_empty(),
+        ([b'*', rest @ ..], _) => (0..=text.len()).any(|at| matches_slowly(rest, &text[at..])),
+        (_, []) => false,
+        ([b'?', rest @ ..], [_, text @ ..]) => matches_slowly(rest, text),
+        ([b'\\', literal, rest @ ..] | [literal, rest @ ..], [byte, text @ ..]) => {
+            literal == byte && matches_slowly(rest, text)
+        }
+    }
+}
+
+/// The first half is a pattern, and the second a text.
+pub fn glob(bytes: &[u8]) {
+    let (pattern, text) = bytes.split_at(bytes.len() / 2);
+    let is_match = glob::matches(pattern, text);
+    if bytes.len() < 20 && !pattern.contains(&b'[') {
+        assert_eq!(is_match, matches_slowly(pattern, text));
+    }
+    assert!(!is_match || glob::matches(&[b"*", pattern].concat(), &[b"x", text].concat()));
+    let escaped: Vec<u8> = text.iter().flat_map(|&byte| [b'\\', byte]).collect();
+    assert!(glob::matches(&escaped, text));
+}
+
+/// A word that is accepted selects something, and `!` before it takes just that away again.
+pub fn filter(word: &[u8]) {
+    let table = table([
+        object("", TEXT, &["a", "ab", "b.isra.0", "__x64_sys_a"]),
+        object("a", TEXT + 0x1000, &["a", "ba"]),
+    ]);
+    let mut filter = Filter::<Heap>::default();
+    let apply =
+        |filter: &mut Filter<Heap>, word: &[u8]| filter.apply(&Pattern::parse(word)?, &table);
+    if apply(&mut filter, word).is_ok() && !word.starts_with(b"!") {
+        assert_ne!(filter.members(&table).count(), 0);
+        apply(&mut filter, &[b"!", word].concat()).unwrap();
+        assert!(!filter.is_clear());
+    }
+    assert_eq!(filter.members(&table).count(), 0);
+}
+
+/// A list of pids behaves as a set.
+pub fn pids(bytes: &[u8]) {
+    let (mut list, mut model) = (PidList::<Heap>::default(), BTreeSet::new());
+    for word in bytes.split(|&byte| byte == b' ') {
+        if list.apply(word).is_ok() {
+            let word = std::str::from_utf8(word).unwrap();
+            match word.strip_prefix('!') {
+                Some(pid) => model.remove(&pid.parse::<u32>().unwrap()),
+                None => model.insert(word.parse().unwrap()),
+            };
+        }
+        assert!(list.members().iter().eq(&model));
+    }
+}
+
+/// The decoder ends on any page, and each event that it finds prints as one line.
+pub fn page(bytes: &[u8]) {
+    let mut page = [0; PAGE_WORDS];
+    for (word, bytes) in page.iter_mut().zip(bytes.chunks_exact(8)) {
+        *word = u64::from_le_bytes(bytes.try_into().unwrap());
+    }
+    let Ok(mut decoder) = Decoder::new(&page) else {
+        return;
+    };
+    let table = table([object("", TEXT, &["a"])]);
+    for _ in 0..PAGE_WORDS {
+        let Ok(Some(event)) = decoder.next(&page) else {
+            return;
+        };
+        let kind = match event.body {
+            Body::Function(hit) => RowKind::Function(hit),
+            Body::Entry(call) => RowKind::Open(call),
+            Body::Exit(call) => RowKind::Leaf(call, event.time),
+            Body::Skipped(calls) => RowKind::Skipped(calls),
+            Body::Unknown { .. } => continue,
+        };
+        let row = Row {
+            cpu: decoder.header().cpu,
+            time: event.time,
+            task: event.task,
+            previous_task: None,
+            kind,
+        };
+        let text = super::support::text(&[row], &table);
+        assert_eq!(text.find(char::is_control), Some(text.len() - 1));
+    }
+    panic!("more events than words");
+}
+
+/// Escaped text has no control characters, and plain text is left alone.
+pub fn escaped(bytes: &[u8]) {
+    let text = printed(|out| out.escaped(bytes));
+    assert!(!text.contains(char::is_control));
+    assert_eq!(printed(|out| out.escaped(text.as_bytes())), text);
+}
