@@ -70,19 +70,23 @@ impl Symbols {
 
     /// Visits the name and address of each symbol up to the end of [`Self::kernel_text`], in the
     /// order of the kernel's table, until `visit` fails.
-    pub fn for_each_kernel_symbol(&self, visit: &mut dyn FnMut(&[u8], u64) -> Result) -> Result {
-        struct Walk<'a> {
-            visit: &'a mut dyn FnMut(&[u8], u64) -> Result,
+    pub fn for_each_kernel_symbol<V: FnMut(&[u8], u64) -> Result>(&self, visit: V) -> Result {
+        struct Walk<V> {
+            visit: V,
             text: Range<u64>,
             result: Result,
         }
 
         /// # Safety
         ///
-        /// `walk` is an unshared `Walk`, and `name` a C string.
-        unsafe extern "C" fn step(walk: *mut c_void, name: *const c_char, at: c_ulong) -> c_int {
+        /// `walk` is an unshared `Walk<V>`, and `name` a C string.
+        unsafe extern "C" fn step<V: FnMut(&[u8], u64) -> Result>(
+            walk: *mut c_void,
+            name: *const c_char,
+            at: c_ulong,
+        ) -> c_int {
             // SAFETY: The caller says so.
-            let (walk, name) = unsafe { (&mut *walk.cast::<Walk<'_>>(), c_string(name)) };
+            let (walk, name) = unsafe { (&mut *walk.cast::<Walk<V>>(), c_string(name)) };
             if at as u64 >= walk.text.end {
                 return 1;
             }
@@ -96,7 +100,9 @@ impl Symbols {
             result: Ok(()),
         };
         // SAFETY: The call is bound. It passes `step` our pointer and a name, and keeps neither.
-        unsafe { bindings::rftrace_kallsyms_on_each_symbol(Some(step), (&raw mut walk).cast()) };
+        unsafe {
+            bindings::rftrace_kallsyms_on_each_symbol(Some(step::<V>), (&raw mut walk).cast())
+        };
         walk.result
     }
 

@@ -21,8 +21,7 @@ pub(crate) type Table = table::Table<Kernel>;
 /// The kernel's own code.
 pub(crate) fn kernel_object(symbols: &Symbols) -> Result<Object> {
     let mut builder = Builder::new(b"", symbols.kernel_text()).map_err(enomem)?;
-    symbols
-        .for_each_kernel_symbol(&mut |name, address| builder.add(name, address).map_err(enomem))?;
+    symbols.for_each_kernel_symbol(|name, address| builder.add(name, address).map_err(enomem))?;
     finish(builder, symbols)
 }
 
