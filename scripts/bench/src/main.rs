@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Measures rftrace beside the kernel's own tracers, in one boot and on the same calls.
+
+mod contender;
+mod measure;
+mod mix;
+mod report;
+
+use anyhow::{ensure, Result};
+use clap::Parser;
+use contender::{Contender, Machine, CONTENDERS, TRACERS};
+use measure::{leaf_loop, nanoseconds};
+use report::{Better, Report};
+use rftrace_testkit::{module, pin_to, workload};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+/// Work that boot has left for later would be counted too.
+const SETTLING: Duration = Duration::from_secs(3);
+
+/// Measures rftrace beside the kernel's own tracers. `make bench` runs this in a guest.
+#[derive(Parser)]
+#[command(after_help = "\
+On real hardware, with the kernel's own tracer idle and neither module loaded:
+
+    make module KDIR=/path/to/kernel/build
+    make -C /path/to/kernel/build M=$PWD/tests/workload
+    scripts/build-static rftrace-bench
+    sudo build/bin/rftrace-bench --rftrace rftrace.ko --workload tests/workload/workload.ko
+
+Unless --per-call-only is given, it traces the whole kernel at times, which slows everything else.")]
+struct Options {
+    /// The tracer's module
+    #[arg(long, value_name = "FILE", default_value = "rftrace.ko")]
+    rftrace: PathBuf,
+
+    /// The module built from tests/workload
+    #[arg(long, value_name = "FILE", default_value = "workload.ko")]
+    workload: PathBuf,
+
+    /// The clock counts instructions (qemu/run --icount); a missed target is then a failure
+    #[arg(long)]
+    instructions: bool,
+
+    /// The calls in each timed round
+    #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = clap::value_parser!(u64).range(1000..))]
+    calls: u64,
+
+    /// Leave out the slow measurements, which trace the whole kernel
+    #[arg(long)]
+    per_call_only: bool,
+}
+
+fn main() -> Result<ExitCode> {
+    let options = Options::parse();
+    pin_to(0)?;
+    let _machine = Machine::claim(&options.workload)?;
+    std::thread::sleep(SETTLING);
+
+    let mut report = Report::begin(options.instructions);
+    let idle_load = nanoseconds(|| module::load(&options.rftrace, "tracer=nop"))?;
+    per_call(&mut report, options.calls)?;
+    if !options.per_call_only {
+        whole_kernel(&mut report)?;
+    }
+    report.section("Loading");
+    report.long_time("insmod rftrace.ko tracer=nop", idle_load);
+    if !options.per_call_only {
+        module::unload("rftrace")?;
+        let load = nanoseconds(|| module::load(&options.rftrace, ""))?;
+        report.long_time("insmod rftrace.ko", load);
+    }
+    Ok(report.end())
+}
+
+/// Measures each contender in turn.
+fn each<T>(measure: impl Fn(Contender) -> Result<T>) -> Result<[T; 3]> {
+    let [local, fastest, rftrace] = CONTENDERS;
+    Ok([measure(local)?, measure(fastest)?, measure(rftrace)?])
+}
+
+fn per_call(report: &mut Report, calls: u64) -> Result<()> {
+    report.table("One function traced, with the buffer wrapping");
+    let untraced = leaf_loop(calls)?;
+    for tracer in TRACERS {
+        let results = each(|contender| measure::leaf(contender, tracer, calls))?;
+        let added = results.map(|result| result.cost - untraced);
+        ensure!(added.iter().all(|&cost| cost > 0.0), "too noisy: {added:?}");
+        report.cost_with_target(tracer, "added per call", added);
+        let held = results.map(|result| result.calls_per_megabyte);
+        report.row(tracer, "calls held per MB", held, Better::Higher);
+    }
+
+    workload::run("floor 1")?;
+    let floor = leaf_loop(calls)? - untraced;
+    workload::run("floor 0")?;
+    report.single("an empty entry callback adds", floor);
+    report.single("the untraced loop, subtracted", untraced);
+    Ok(())
+}
+
+fn whole_kernel(report: &mut Report) -> Result<()> {
+    report.table("Every function traced, under system calls, page faults and forks");
+    let untraced = measure::median(mix::run)?;
+    for tracer in TRACERS {
+        let results = each(|contender| measure::whole_kernel(contender, tracer))?;
+        let slowdown = results.map(|result| result.mix / untraced);
+        report.row(tracer, "slowdown, times", slowdown, Better::Lower);
+        let events = results.map(|result| result.events_per_mix);
+        report.row(tracer, "events per round", events, Better::Neither);
+        let line = results.map(|result| result.line);
+        report.row(tracer, "per line of trace", line, Better::Lower);
+    }
+    Ok(())
+}

@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The measurements. All times are nanoseconds of the monotonic clock, which under `--icount` are
+//! instructions.
+
+use crate::contender::{Contender, Tracer};
+use crate::mix;
+use anyhow::{ensure, Result};
+use rftrace_testkit::workload;
+use std::io::Read;
+use std::time::Instant;
+
+const ROUNDS: u64 = 5;
+
+pub fn nanoseconds(action: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let start = Instant::now();
+    action()?;
+    Ok(start.elapsed().as_nanos() as f64)
+}
+
+/// The median time of [`ROUNDS`] rounds.
+pub fn median(round: impl Fn() -> Result<()>) -> Result<f64> {
+    let times = (0..ROUNDS).map(|_| nanoseconds(&round));
+    let mut times = times.collect::<Result<Vec<_>>>()?;
+    times.sort_by(f64::total_cmp);
+    Ok(times[times.len() / 2])
+}
+
+/// The time of one turn of the loop that calls `wl_leaf`.
+pub fn leaf_loop(calls: u64) -> Result<f64> {
+    let command = format!("leaves {calls}");
+    Ok(median(|| workload::run(&command))? / calls as f64)
+}
+
+#[derive(Clone, Copy)]
+pub struct Leaf {
+    /// Of a turn of the loop.
+    pub cost: f64,
+    pub calls_per_megabyte: f64,
+}
+
+pub fn leaf(contender: Contender, tracer: Tracer, calls: u64) -> Result<Leaf> {
+    let tracefs = contender.start(tracer, "wl_leaf")?;
+    let kilobytes: u64 = tracefs
+        .read("per_cpu/cpu0/buffer_size_kb")?
+        .trim()
+        .parse()?;
+    // No call takes as little as eight bytes, so the timed rounds all overwrite.
+    workload::run(format!("leaves {}", kilobytes * 1024 / 8))?;
+
+    let before = tracefs.cpu_stats(0)?;
+    let cost = leaf_loop(calls)?;
+    let after = tracefs.cpu_stats(0)?;
+    tracefs.set("current_tracer", "nop")?;
+
+    let expected = ROUNDS * calls * tracer.events_per_call;
+    ensure!(before.overrun > 0, "{contender:?} did not wrap: {before:?}");
+    ensure!(
+        after.seen() - before.seen() == expected && after.dropped + after.commit_overrun == 0,
+        "{contender:?} did not record all {expected} events: {before:?}, then {after:?}"
+    );
+    let calls_held = after.entries / tracer.events_per_call;
+    Ok(Leaf {
+        cost,
+        calls_per_megabyte: calls_held as f64 * 1024.0 / kilobytes as f64,
+    })
+}
+
+#[derive(Clone, Copy)]
+pub struct WholeKernel {
+    /// The time of a round of the mix.
+    pub mix: f64,
+    /// Shows that the contenders had the same work. A slower one also traces more timer ticks.
+    pub events_per_mix: f64,
+    /// The time to read one line of the full buffer.
+    pub line: f64,
+}
+
+pub fn whole_kernel(contender: Contender, tracer: Tracer) -> Result<WholeKernel> {
+    let tracefs = contender.start(tracer, "")?;
+    mix::run()?;
+    let before = tracefs.cpu_stats(0)?;
+    let mix = median(mix::run)?;
+    tracefs.set("tracing_on", 0)?;
+    let after = tracefs.cpu_stats(0)?;
+    ensure!(
+        before.overrun > 0 && after.dropped + after.commit_overrun == 0,
+        "{contender:?} did not wrap, or dropped events: {before:?}, then {after:?}"
+    );
+
+    // The reader's own calls must not pay for being hooked.
+    tracefs.set("set_ftrace_filter", "wl_leaf")?;
+    // Touched beforehand, so that no page fault is timed.
+    let mut text = vec![1; 16 << 20];
+    text.clear();
+    let reading = nanoseconds(|| {
+        tracefs.open("per_cpu/cpu0/trace")?.read_to_end(&mut text)?;
+        Ok(())
+    })?;
+    tracefs.set("current_tracer", "nop")?;
+    let lines = text.iter().filter(|&&byte| byte == b'\n').count() as u64;
+    ensure!(
+        lines >= after.entries / tracer.events_per_call,
+        "{contender:?} showed {lines} lines for {after:?}"
+    );
+    Ok(WholeKernel {
+        mix,
+        events_per_mix: (after.seen() - before.seen()) as f64 / ROUNDS as f64,
+        line: reading / lines as f64,
+    })
+}

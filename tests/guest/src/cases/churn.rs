@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Settings that change under load, under readers and under each other.
+
+use crate::support::background::{Load, Repeat};
+use crate::support::hammer::hammer;
+use crate::support::task::Crowd;
+use crate::support::*;
+use fastrand::Rng;
+use std::io::Read;
+use std::thread;
+
+tests![
+    resizing_under_writers_and_readers_loses_no_count,
+    several_writers_leave_one_writers_settings,
+    load_change_and_unload_in_a_loop.unloaded(),
+];
+
+/// The workload's functions, and some that the load keeps busy.
+const FILTERS: [&str; 5] = [
+    "wl_*",
+    "wl_leaf vfs_*",
+    "wl_* handle_mm_fault kernel_clone do_exit",
+    "wl_* schedule finish_task_switch try_to_wake_up",
+    "wl_* kfree mutex_unlock hrtimer_interrupt",
+];
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+fn change_something(rng: &mut Rng) -> Result<()> {
+    let tracers = ["function", "function_graph", "function_graph", "nop"];
+    match rng.u8(..10) {
+        0 | 1 => RFTRACE.set("current_tracer", pick(rng, &tracers)),
+        2 => RFTRACE.set("set_ftrace_filter", pick(rng, &FILTERS)),
+        3 => RFTRACE.set("buffer_size_kb", rng.u32(1..=64)),
+        4 => RFTRACE.set("per_cpu/cpu1/buffer_size_kb", rng.u32(1..=64)),
+        5 => RFTRACE.truncate(pick(rng, &["trace", "per_cpu/cpu0/trace"])),
+        6 => RFTRACE.set("set_ftrace_pid", pick(rng, &["", "", "0 1"])),
+        7 => RFTRACE.set("max_graph_depth", rng.u8(..4)),
+        8 => RFTRACE.set("options/overwrite", rng.u8(..2)),
+        _ => RFTRACE.set("tracing_on", pick(rng, &[0, 1, 1])),
+    }
+}
+
+fn resizing_under_writers_and_readers_loses_no_count() -> Result<()> {
+    for tracer in TRACERS {
+        tracer.start()?;
+        hammer(tracer, 2, 5000, seeded()?)?;
+    }
+    Ok(())
+}
+
+fn several_writers_leave_one_writers_settings() -> Result<()> {
+    let lists = ["wl_tree wl_twig", "wl_branch wl_twig", "wl_tree wl_branch"];
+    let mut rng = seeded()?;
+    Tracer::Graph.start()?;
+    let caller = Repeat::on(1, || run("tree 20").and_then(|()| run("sleep 500")));
+    let writers = [0, 1, 2].map(|index| {
+        let mut rng = rng.fork();
+        thread::spawn(move || {
+            pin_to(index % 2)?;
+            (0..10).try_for_each(|_| change_something(&mut rng))?;
+            RFTRACE.set("set_ftrace_filter", lists[index])
+        })
+    });
+    writers.into_iter().try_for_each(task::join)?;
+    drop(caller);
+
+    // What the file says is one writer's list, and it is what the tracer does.
+    let filter = RFTRACE
+        .read("set_ftrace_filter")?
+        .replace(" [workload]", "");
+    let names: Vec<_> = filter.lines().collect();
+    assert_eq!(names.len(), 2, "{names:?}");
+    RFTRACE.truncate("set_ftrace_pid")?;
+    RFTRACE.set("tracing_on", 1)?;
+    RFTRACE.set("current_tracer", "function")?;
+    RFTRACE.truncate("trace")?;
+    run("tree 1")?;
+    let trace = RFTRACE.function_trace()?;
+    let callees = trace.callees();
+    assert!(lists.contains(&&callees.join(" ")[..]), "{callees:?}");
+    assert!(names.iter().all(|name| callees.contains(name)));
+    Ok(())
+}
+
+fn load_change_and_unload_in_a_loop() -> Result<()> {
+    churn(2, 10, 20_000).map(drop)
+}
+
+/// Each cycle ends with `calls` calls that must all be accounted for. Returns their events.
+pub fn churn(cycles: u32, changes: u32, calls: u64) -> Result<u64> {
+    let mut rng = seeded()?;
+    let load = Load::start()?;
+    let mut events = 0;
+    for index in 0..cycles {
+        events += cycle(&mut rng, changes, calls).with_context(|| format!("cycle {index}"))?;
+    }
+    load.stop()?;
+    modules::assert_nothing_left()?;
+    Ok(events)
+}
+
+fn cycle(rng: &mut Rng, changes: u32, calls: u64) -> Result<u64> {
+    let filter = pick(rng, &FILTERS).replace(' ', ",");
+    let tracer = pick(rng, &TRACERS).name();
+    modules::load(&format!(
+        "tracer={tracer} filter={filter} buffer_size_kb=16"
+    ))?;
+    let readers = start_readers(rng)?;
+    for _ in 0..changes {
+        change_something(rng)?;
+        run("tree 50")?;
+    }
+
+    let tracer = pick(rng, &TRACERS);
+    RFTRACE.set("tracing_on", 1)?;
+    RFTRACE.set("set_ftrace_pid", "")?;
+    // A restart, or calls that began under the old filter would add their exits.
+    RFTRACE.set("current_tracer", "nop")?;
+    tracer.start()?;
+    run(format!("leaves {calls}"))?;
+    let stats = RFTRACE.stats()?;
+    assert_eq!(stats.seen(), tracer.events(calls), "{stats:?}");
+
+    drop(readers);
+    RFTRACE.set("set_ftrace_filter", pick(rng, &FILTERS))?;
+    let _sleepers = Crowd::park(2)?;
+    modules::unload()?;
+    Ok(stats.seen())
+}
+
+fn start_readers(rng: &mut Rng) -> Result<[Repeat; 2]> {
+    let viewer = Repeat::on(1, || {
+        sleep(millis(50));
+        let text = RFTRACE.read("trace")?;
+        let is_graph = text.starts_with("# tracer: function_graph\n");
+        let tally = TRACERS[usize::from(is_graph)].tally(&text)?;
+        let lost = tally.header.overwritten + tally.header.dropped;
+        ensure!(tally.lost <= lost, "gaps beyond the header's: {tally:?}");
+        Ok(())
+    });
+
+    let pipes = ["trace_pipe", "per_cpu/cpu0/trace_pipe_raw"];
+    let mut pipe = pipe::open_nonblocking(pick(rng, &pipes))?;
+    let consumer = Repeat::on(1, move || {
+        sleep(millis(2));
+        let errno = errno_of(pipe.read(&mut [0; 4096]));
+        ensure!(matches!(errno, None | Some(Errno::AGAIN)), "{errno:?}");
+        Ok(())
+    });
+    Ok([viewer, consumer])
+}

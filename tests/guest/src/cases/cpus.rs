@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! CPUs that come and go, many CPUs, and suspend.
+
+use crate::suite::LATE_CPUS;
+use crate::support::hammer::hammer;
+use crate::support::system::Knob;
+use crate::support::*;
+use std::fs;
+
+tests![
+    a_cpu_that_comes_late_and_goes_keeps_its_calls.in_boot(LATE_CPUS),
+    eight_cpus_account_for_every_event.in_boot(LATE_CPUS),
+    tracing_goes_on_after_suspend_to_idle.in_boot(LATE_CPUS),
+];
+
+fn a_cpu_that_comes_late_and_goes_keeps_its_calls() -> Result<()> {
+    assert_eq!(fs::read_to_string("/sys/devices/system/cpu/online")?, "0\n");
+    for tracer in TRACERS {
+        tracer.start()?;
+        for visits in [1, 2] {
+            let online = Knob::cpu_online(1, true)?;
+            Task::spawn("late", 1)?.run("leaves 100")?;
+            drop(online);
+
+            let events = tracer.events(100 * visits);
+            assert_eq!(tracer.tally(&RFTRACE.read("trace")?)?.shown, events);
+            assert_eq!(RFTRACE.cpu_stats(1)?.entries, events);
+            RFTRACE.set("buffer_size_kb", 100 * visits)?;
+        }
+        let piped = pipe::drain(&pipe::open_nonblocking("per_cpu/cpu1/trace_pipe")?)?;
+        assert_eq!(tracer.tally(&piped)?.shown, tracer.events(200));
+    }
+    Ok(())
+}
+
+fn eight_cpus_account_for_every_event() -> Result<()> {
+    Tracer::Graph.start()?;
+    let online = (1..8).map(|cpu| Knob::cpu_online(cpu, true));
+    let _online = online.collect::<Result<Vec<_>>>()?;
+
+    (1..8).try_for_each(|cpu| run(format!("migrate {cpu}")))?;
+    let trace = RFTRACE.graph_trace()?;
+    let cpus: Vec<_> = trace.calls().map(|call| call.cpu).collect();
+    let expected = (1..8).flat_map(|cpu| [cpu - 1, cpu - 1, cpu, cpu]);
+    assert_eq!(cpus, expected.collect::<Vec<_>>());
+    nesting::check_whole(&trace, own_pid())?;
+
+    hammer(Tracer::Graph, 8, 1000, seeded()?).map(drop)
+}
+
+fn tracing_goes_on_after_suspend_to_idle() -> Result<()> {
+    let _online = Knob::cpu_online(1, true)?;
+    let filter = "wl_* pm_suspend dpm_suspend* dpm_resume* *s2idle* tick_nohz_idle_*";
+    RFTRACE.set("set_ftrace_pid", format!("0 {}", own_pid()))?;
+    RFTRACE.start("function_graph", filter)?;
+
+    run("wakeup 700")?;
+    let elapsed = timed(|| Ok(fs::write("/sys/power/state", "freeze")?))?;
+    RFTRACE.set("set_ftrace_filter", FUNCTIONS)?;
+    let trace = RFTRACE.graph_trace()?;
+    assert_eq!(trace.count("pm_suspend"), 1);
+    assert_eq!(trace.count("dpm_resume_noirq"), 1);
+    nesting::check_tail(&trace)?;
+    let longest = trace.calls().filter_map(|call| call.duration).max();
+    assert_between(longest, millis(700), elapsed);
+
+    RFTRACE.truncate("trace")?;
+    let elapsed = timed(|| run("spin 2000"))?;
+    run("tree 1")?;
+    let trace = RFTRACE.graph_trace()?;
+    assert_eq!(trace.outline()[1..], TREE);
+    assert_between(trace.calls().next().unwrap().duration, millis(2), elapsed);
+    Ok(())
+}

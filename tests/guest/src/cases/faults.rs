@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Allocations and user copies fail in turn: each gives a clean error and leaves the old state.
+
+use crate::support::system::Knob;
+use crate::support::*;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+
+tests![
+    a_write_happens_wholly_or_not_at_all.only_on(&["debug"]),
+    a_read_is_whole_or_fails.only_on(&["debug"]),
+    a_load_succeeds_or_leaves_nothing
+        .only_on(&["debug"])
+        .unloaded(),
+];
+
+/// Makes one of the calling thread's allocations or user copies fail.
+struct Injector {
+    countdown: File,
+    _knobs: Vec<Knob>,
+}
+
+impl Injector {
+    fn new() -> Result<Self> {
+        let knobs = [
+            "failslab/ignore-gfp-wait",
+            "failslab/verbose",
+            "fail_page_alloc/ignore-gfp-wait",
+            "fail_page_alloc/ignore-gfp-highmem",
+            "fail_page_alloc/min-order",
+            "fail_page_alloc/verbose",
+            "fail_usercopy/verbose",
+        ];
+        let zero = |knob| Knob::set(&format!("/sys/kernel/debug/{knob}"), "0");
+        let mut options = File::options();
+        options.read(true).write(true);
+        Ok(Self {
+            _knobs: knobs.into_iter().map(zero).collect::<Result<_>>()?,
+            countdown: options.open("/proc/thread-self/fail-nth")?,
+        })
+    }
+
+    /// Runs `action` with its `nth` chance to fail taken. Returns whether it succeeded all the same,
+    /// or `None` if it has fewer chances than that.
+    fn run(&self, nth: u32, action: impl FnOnce() -> Result<()>) -> Result<Option<bool>> {
+        let mut left = [0; 16];
+        self.countdown.write_at(nth.to_string().as_bytes(), 0)?;
+        let result = action();
+        // If the countdown is still running, it may strike these two calls, which also ends it.
+        let read = self.countdown.read_at(&mut left, 0);
+        let written = self.countdown.write_at(b"0", 0);
+        for errno in [errno_of(read), errno_of(written)].into_iter().flatten() {
+            ensure!(errno == Errno::FAULT, "fail-nth: {errno}");
+        }
+        if !left.starts_with(b"0\n") {
+            return result.map(|()| None);
+        }
+        let errno = errno_of(result);
+        let clean = matches!(errno, None | Some(Errno::NOMEM | Errno::FAULT));
+        ensure!(clean, "failure {nth} gave {errno:?}");
+        Ok(Some(errno.is_none()))
+    }
+}
+
+fn a_write_happens_wholly_or_not_at_all() -> Result<()> {
+    let injector = Injector::new()?;
+    let pid = own_pid().to_string();
+    RFTRACE.set("buffer_size_kb", 4)?;
+    RFTRACE.start("function", "wl_leaf")?;
+    for (file, old, new) in [
+        ("set_ftrace_filter", "wl_leaf", "wl_leaf wl_tw*"),
+        ("set_ftrace_pid", &pid[..], &format!("1 {pid}")[..]),
+        ("buffer_size_kb", "4", "8"),
+        ("per_cpu/cpu0/buffer_size_kb", "4", "8"),
+        ("max_graph_depth", "0", "3"),
+        ("current_tracer", "function", "function_graph"),
+        ("current_tracer", "function_graph", "function"),
+    ] {
+        RFTRACE.set(file, new)?;
+        let changed = RFTRACE.read(file)?;
+        let mut refusals = 0;
+        for nth in 1.. {
+            let what = format!("failure {nth} while writing {new} to {file}");
+            if RFTRACE.read(file)? == changed {
+                RFTRACE.set(file, old)?;
+            }
+            RFTRACE.truncate("error_log")?;
+            let before = state()?;
+            let outcome = injector.run(nth, || RFTRACE.set(file, new));
+            let outcome = outcome.context(what.clone())?;
+
+            // A list is applied at the close, which can report a failure only in the log.
+            if outcome == Some(false) || !RFTRACE.read("error_log")?.is_empty() {
+                assert_eq!(state()?, before, "{what}");
+                refusals += 1;
+            } else {
+                assert_eq!(RFTRACE.read(file)?, changed, "{what}");
+            }
+            RFTRACE.truncate("trace")?;
+            run("leaves 1")?;
+            assert!(RFTRACE.stats()?.entries > 0, "{what} stopped the tracer");
+            if outcome.is_none() {
+                break;
+            }
+        }
+        assert!(refusals > 0, "no failure reached {file}");
+    }
+    Ok(())
+}
+
+fn a_read_is_whole_or_fails() -> Result<()> {
+    let injector = Injector::new()?;
+    let mut sleeper = Task::spawn("sleeper", 1)?;
+    RFTRACE.set("buffer_size_kb", 4)?;
+    Tracer::Graph.start()?;
+    sleeper.park()?;
+    // Its pages are touched now, so that reading into it allocates nothing.
+    let mut space = vec![1; 1 << 16];
+    for file in ["trace", "set_ftrace_filter", "README", "trace_pipe"] {
+        for nth in 1.. {
+            RFTRACE.truncate("per_cpu/cpu0/trace")?;
+            run("tree 1")?;
+            let mut length = 0;
+            let outcome = injector.run(nth, || {
+                length = pipe::open_nonblocking(file)?.read(&mut space)?;
+                Ok(())
+            })?;
+            let text = std::str::from_utf8(&space[..length])?;
+            if outcome != Some(false) {
+                let whole = match file {
+                    "trace_pipe" => Tracer::Graph.tally(text)?.shown >= 12,
+                    _ => length > 0 && RFTRACE.read(file)?.starts_with(text),
+                };
+                assert!(whole, "failure {nth} in {file} gave {text:?}");
+            }
+            assert_eq!(RFTRACE.cpu_stats(0)?.seen(), 12);
+            if outcome.is_none() {
+                assert!(nth > 1, "no failure reached {file}");
+                break;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A load has hundreds of chances to fail and is slow, so this takes a sample. `tests/stress` takes all.
+fn a_load_succeeds_or_leaves_nothing() -> Result<()> {
+    sweep_load(61).map(drop)
+}
+
+/// Fails one in every `stride` of a load's allocations. Returns how many loads failed.
+pub fn sweep_load(stride: u32) -> Result<u32> {
+    let injector = Injector::new()?;
+    let mut failed = 0;
+    for nth in (seeded()?.u32(1..=stride)..).step_by(stride as usize) {
+        let outcome = injector.run(nth, || modules::load("filter=wl_* buffer_size_kb=1"))?;
+        if outcome == Some(false) {
+            failed += 1;
+        } else {
+            run("tree 1")?;
+            assert_eq!(RFTRACE.graph_trace()?.outline(), TREE, "failure {nth}");
+            state().with_context(|| format!("after failure {nth}"))?;
+            modules::unload()?;
+        }
+        modules::assert_nothing_left()?;
+        if outcome.is_none() {
+            break;
+        }
+    }
+    assert!(failed > 0, "no load failed");
+    Ok(failed)
+}

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The `function` tracer: callees, callers, tasks and flags.
+
+use crate::support::*;
+use rftrace_testkit::text::Trace;
+
+tests![
+    a_tree_shows_each_callee_and_caller,
+    each_call_is_one_line_and_the_header_counts_them,
+    recursion_and_tail_calls_show_their_callers,
+    cpus_are_merged_by_time,
+    a_line_has_the_name_that_its_task_had,
+    flags_show_what_is_disabled,
+    tracing_on_pauses_and_keeps_the_buffer,
+];
+
+fn a_tree_shows_each_callee_and_caller() -> Result<()> {
+    Tracer::Function.start()?;
+    run("tree 2")?;
+    assert_eq!(RFTRACE.function_trace()?.calls(), TREE_CALLS.repeat(2));
+    Ok(())
+}
+
+fn each_call_is_one_line_and_the_header_counts_them() -> Result<()> {
+    Tracer::Function.start()?;
+    run("leaves 5000")?;
+    let trace = RFTRACE.function_trace()?;
+    assert_same(&trace.calls(), &["wl_leaf <-workload_leaves"; 5000]);
+    assert_eq!(
+        trace.header[..3],
+        [
+            "# tracer: function",
+            "#",
+            "# entries-in-buffer/entries-written: 5000/5000   #P:2"
+        ]
+    );
+    Ok(())
+}
+
+fn recursion_and_tail_calls_show_their_callers() -> Result<()> {
+    Tracer::Function.start()?;
+    run("recurse 3")?;
+    run("tail")?;
+    let expected = [
+        "wl_recurse <-workload_recurse",
+        "wl_recurse <-wl_recurse",
+        "wl_recurse <-wl_recurse",
+        "wl_tail <-workload_tail",
+        "wl_leaf <-workload_tail",
+    ];
+    assert_eq!(RFTRACE.function_trace()?.calls(), expected);
+    Ok(())
+}
+
+fn cpus_are_merged_by_time() -> Result<()> {
+    let tasks = [Task::spawn("first", 0)?, Task::spawn("second", 1)?];
+    let turns = [1, 0, 0, 1, 0, 1, 1, 1, 0];
+    Tracer::Function.start()?;
+    for cpu in turns {
+        tasks[cpu].run("leaves 1")?;
+    }
+
+    let origins = |file| -> Result<Vec<_>> {
+        let trace = Trace::<rftrace_testkit::function::Event>::parse(&RFTRACE.read(file)?)?;
+        assert!(trace.events().is_sorted_by_key(|event| event.time));
+        Ok(trace.events().map(|event| (event.cpu, event.pid)).collect())
+    };
+    assert_eq!(origins("trace")?, turns.map(|cpu| (cpu, tasks[cpu].pid)));
+    assert_eq!(origins("per_cpu/cpu0/trace")?, [(0, tasks[0].pid); 4]);
+    assert_eq!(origins("per_cpu/cpu1/trace")?, [(1, tasks[1].pid); 5]);
+    Ok(())
+}
+
+fn a_line_has_the_name_that_its_task_had() -> Result<()> {
+    let names = [c"before", c"fifteen-bytes-1", c"fifteen-bytes-2", c"naïve"];
+    Tracer::Function.start()?;
+    for name in names {
+        rustix::thread::set_name(name)?;
+        run("leaves 1")?;
+    }
+    let trace = RFTRACE.function_trace()?;
+    let shown: Vec<_> = trace.events().map(|event| event.task.as_bytes()).collect();
+    assert_eq!(shown, names.map(|name| name.to_bytes()));
+    Ok(())
+}
+
+fn flags_show_what_is_disabled() -> Result<()> {
+    // The workload's mask: 1 interrupts, 2 bottom halves, 4 preemption, 8 migration.
+    let cases = [
+        (0, "._..."),
+        (1, "d_..."),
+        (2, "b_..."),
+        (3, "D_..."),
+        (4, "._.1."),
+        (8, "._..1"),
+        (15, "D_.11"),
+    ];
+    Tracer::Function.start()?;
+    for (mask, _) in cases {
+        run(format!("masked {mask}"))?;
+    }
+    let trace = RFTRACE.function_trace()?;
+    let flags: Vec<_> = trace.events().map(|event| event.steady_flags()).collect();
+    assert_eq!(flags, cases.map(|(_, flags)| flags));
+    Ok(())
+}
+
+fn tracing_on_pauses_and_keeps_the_buffer() -> Result<()> {
+    for tracer in TRACERS {
+        tracer.start()?;
+        run("leaves 3")?;
+        RFTRACE.set("tracing_on", 0)?;
+        run("leaves 40")?;
+        RFTRACE.set("tracing_on", 1)?;
+        run("leaves 500")?;
+        let tally = tracer.tally(&RFTRACE.read("trace")?)?;
+        assert_eq!((tally.shown, tally.lost), (tracer.events(503), 0));
+        assert_eq!(RFTRACE.stats()?.seen(), tracer.events(503));
+    }
+    Ok(())
+}

@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Lockdown lasts until the machine stops, so this runs last.
+
+use crate::support::system::control_files;
+use crate::support::*;
+
+tests![it_refuses_every_open_and_the_module_still_unloads];
+
+fn it_refuses_every_open_and_the_module_still_unloads() -> Result<()> {
+    Tracer::Function.start()?;
+    let files = control_files()?;
+    assert!(files.contains(&"trace".into()));
+
+    std::fs::write("/sys/kernel/security/lockdown", "confidentiality")?;
+    for file in files {
+        assert_eq!(errno_of(RFTRACE.open(&file)), Some(Errno::PERM), "{file}");
+    }
+    assert_eq!(errno_of(RFTRACE.truncate("trace")), Some(Errno::PERM));
+    modules::unload()
+}

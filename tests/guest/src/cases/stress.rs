@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The long versions, which `tests/stress` runs.
+
+use super::leaks::nothing_has_leaked;
+use super::{churn, faults, loading};
+use crate::suite::{STRESS, STRESS_PARALLEL};
+use crate::support::hammer::hammer;
+use crate::support::system::Knob;
+use crate::support::*;
+
+tests![
+    churn_for_two_hundred_cycles.in_boot(STRESS).unloaded(),
+    race_opens_with_fifty_unloads.in_boot(STRESS).unloaded(),
+    fail_every_allocation_of_a_load
+        .in_boot(STRESS)
+        .only_on(&["debug"])
+        .unloaded(),
+    nothing_has_leaked.in_boot(STRESS).only_on(&["debug"]),
+    hammer_on_parallel_cpus.in_boot(STRESS_PARALLEL),
+];
+
+fn churn_for_two_hundred_cycles() -> Result<()> {
+    let events = churn::churn(200, 12, 500_000)?;
+    assert!(events >= 100_000_000);
+    print!("({events} events accounted for) ");
+    Ok(())
+}
+
+fn race_opens_with_fifty_unloads() -> Result<()> {
+    loading::race_opens_with_unloads(50)
+}
+
+fn fail_every_allocation_of_a_load() -> Result<()> {
+    print!("({} loads failed cleanly) ", faults::sweep_load(1)?);
+    Ok(())
+}
+
+/// QEMU's parallel CPUs can crash when kernel text is patched, with or without rftrace. So the
+/// second CPU is online only while none is.
+fn hammer_on_parallel_cpus() -> Result<()> {
+    let mut rng = seeded()?;
+    let mut events = 0;
+    for tracer in TRACERS {
+        tracer.start()?;
+        let _online = Knob::cpu_online(1, true)?;
+        for _ in 0..10 {
+            events += hammer(tracer, 2, 50_000, rng.fork())?;
+        }
+    }
+    print!("({events} events accounted for) ");
+    Ok(())
+}

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Every function traced. Patching them all takes seconds, so each test does much with one start.
+
+use crate::support::background::{Load, Storm};
+use crate::support::system::Knob;
+use crate::support::*;
+
+tests![
+    a_plain_insmod_graphs_everything.unloaded(),
+    the_function_tracer_takes_everything,
+];
+
+/// Survives load, interrupts and hotplug, then stops with a tree and an NMI among the last events.
+fn exercise(tracer: Tracer) -> Result<()> {
+    RFTRACE.set("buffer_size_kb", 128)?;
+    drop(Knob::cpu_online(1, false)?);
+
+    let load = Load::start()?;
+    let storm = Storm::start(5000)?;
+    let nmis = counters()?.interrupts[2];
+    wait_until("NMIs arrive", || Ok(counters()?.interrupts[2] > nmis + 30))?;
+    storm.stop()?;
+    load.stop()?;
+
+    // Reading makes events far faster than it shows them, and must end all the same.
+    assert!(tracer.tally(&RFTRACE.read("trace")?)?.shown > 1000);
+
+    // One CPU is enough to hold the end, whatever the other does meanwhile.
+    RFTRACE.set("per_cpu/cpu0/buffer_size_kb", 512)?;
+    run("tree 1")?;
+    run("interrupt 2")?;
+    RFTRACE.set("tracing_on", 0)?;
+
+    // A callback that had seen tracing on may still be writing, until a grace period has passed.
+    rustix::thread::membarrier(rustix::thread::MembarrierCommand::Global)?;
+    let (tally, stats) = (tracer.tally(&RFTRACE.read("trace")?)?, RFTRACE.stats()?);
+    assert_eq!((tally.shown, tally.lost), (stats.entries, stats.lost()));
+    assert_eq!(tally.header.overwritten, stats.overrun);
+    Ok(())
+}
+
+fn a_plain_insmod_graphs_everything() -> Result<()> {
+    modules::load("")?;
+    assert_eq!(RFTRACE.read("current_tracer")?, "function_graph\n");
+    exercise(Tracer::Graph)?;
+    let trace = RFTRACE.graph_trace()?;
+    assert_eq!(trace.count("wl_tree [workload]"), 1);
+    assert!(trace.count("wl_nmi [workload]") > 0 && trace.count("vfs_write") >= 3);
+    nesting::check_tail(&trace)?;
+    modules::unload()?;
+    modules::assert_nothing_left()
+}
+
+fn the_function_tracer_takes_everything() -> Result<()> {
+    RFTRACE.set("current_tracer", "function")?;
+    exercise(Tracer::Function)?;
+    let trace = RFTRACE.function_trace()?;
+    RFTRACE.set("current_tracer", "nop")?;
+
+    let mut calls = trace.calls();
+    assert!(calls.contains(&"vfs_write <-ksys_write".into()));
+    assert!(calls.contains(&"wl_nmi <-on_nmi".into()));
+    calls.retain(|call| TREE_CALLS.contains(&&call[..]));
+    assert_eq!(calls, TREE_CALLS);
+    let is_name =
+        |name: &str| name.starts_with(|first: char| first.is_alphabetic() || first == '_');
+    let nameless = trace.events().find(|event| !is_name(&event.caller));
+    assert_eq!(nameless, None);
+    Ok(())
+}

@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! rftrace's tests that need a running kernel. Start them with `tests/run`.
+//!
+//! On the host, `--plan KERNEL [TEST ARGUMENTS]` prints the `qemu/run` options of each boot that the
+//! chosen tests need. In such a boot the program runs that boot's tests, one at a time.
+
+#[macro_use]
+mod suite;
+mod cases;
+mod runner;
+mod support;
+
+use anyhow::{ensure, Context, Result};
+use libtest_mimic::{Arguments, Trial};
+use std::process::ExitCode;
+use std::{env, fs};
+use suite::{BOOTS, KERNELS};
+
+/// The kernel argument `guest_tests=KERNEL,BOOT`. Its absence also keeps the tests, which suspend
+/// and lock down the machine, away from any that was not booted for them.
+const MARKER: &str = "guest_tests=";
+
+fn main() -> Result<ExitCode> {
+    let words: Vec<_> = env::args().collect();
+    if words.get(1).is_some_and(|word| word == "--plan") {
+        let kernel = words.get(2).context("--plan needs a kernel")?;
+        // The kernel's name stands in for the program's.
+        plan(kernel, &Arguments::from_iter(&words[2..]))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads = Some(1);
+    let command_line = fs::read_to_string("/proc/cmdline")?;
+    let (kernel, boot) = command_line
+        .split_whitespace()
+        .find_map(|word| word.strip_prefix(MARKER)?.split_once(','))
+        .context("these tests run only in a guest that tests/run has started")?;
+    runner::capture_panics();
+    Ok(libtest_mimic::run(&arguments, trials(kernel, boot)).exit_code())
+}
+
+fn plan(kernel: &str, arguments: &Arguments) -> Result<()> {
+    ensure!(
+        KERNELS.contains(&kernel),
+        "{kernel} is not one of {KERNELS:?}"
+    );
+    let runs = |trial: &Trial| !arguments.is_filtered_out(trial) && !arguments.is_ignored(trial);
+    let mut boots = BOOTS.to_vec();
+    boots.retain(|boot| trials(kernel, boot.name).iter().any(runs));
+    ensure!(!boots.is_empty(), "no test for {kernel} matches");
+    for boot in boots {
+        println!("--append {MARKER}{kernel},{} {}", boot.name, boot.options);
+    }
+    Ok(())
+}
+
+fn trials(kernel: &str, boot: &str) -> Vec<Trial> {
+    let tests = cases::all().into_iter();
+    tests
+        .filter(|test| test.kernels.contains(&kernel) && test.boot.name == boot)
+        .map(|test| {
+            Trial::test(test.name, move || runner::run(test)).with_ignored_flag(test.boot.stress)
+        })
+        .collect()
+}

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Runs one test from a known state.
+
+use crate::suite::Test;
+use crate::support::{self, modules};
+use anyhow::Result;
+use libtest_mimic::Failed;
+use rftrace_testkit::pin_to;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+use std::{mem, panic, thread};
+
+/// A test that hangs ends the program by SIGALRM, with its name as the last output.
+const TIME_LIMIT_SECONDS: u32 = 300;
+const WORTH_MENTIONING: Duration = Duration::from_secs(1);
+
+static PANICS: Mutex<String> = Mutex::new(String::new());
+
+/// Keeps panic messages, from any thread, for the list of failures.
+pub fn capture_panics() {
+    panic::set_hook(Box::new(|panic| {
+        *PANICS.lock().unwrap() += &format!("{panic}\n");
+    }));
+}
+
+/// Each test has a new thread named `tester` on CPU 0, so its name and place are its own to change.
+pub fn run(test: Test) -> Result<(), Failed> {
+    if !test.boot.stress {
+        // SAFETY: `alarm` takes no pointer and has no precondition.
+        unsafe { libc::alarm(TIME_LIMIT_SECONDS) };
+    }
+    let start = Instant::now();
+    let tester = thread::Builder::new().name("tester".into());
+    let outcome = tester.spawn(move || prepare_and_run(test))?.join();
+    if start.elapsed() > WORTH_MENTIONING {
+        print!("({:.1?}) ", start.elapsed());
+    }
+
+    let panics = mem::take(&mut *PANICS.lock().unwrap());
+    match outcome {
+        Ok(Ok(())) if panics.is_empty() => Ok(()),
+        Ok(Err(error)) => Err(format!("{panics}{error:#}").into()),
+        _ => Err(panics.into()),
+    }
+}
+
+fn prepare_and_run(test: Test) -> Result<()> {
+    pin_to(0)?;
+    modules::prepare(test.starts_loaded)?;
+    if test.starts_loaded {
+        support::reset()?;
+    }
+    (test.body)()
+}

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The guest kernel's own knobs and records.
+
+use super::{pipe, undo, RFTRACE};
+use anyhow::{Context, Result};
+use std::fs::{self, File};
+use std::io::{Seek, SeekFrom};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+/// A value in /proc or /sys, which gets its old one back on drop.
+pub struct Knob {
+    path: String,
+    old: String,
+}
+
+impl Knob {
+    pub fn set(path: &str, value: &str) -> Result<Self> {
+        let old = fs::read_to_string(path).with_context(|| format!("reading {path}"))?;
+        fs::write(path, value).with_context(|| format!("writing {value} to {path}"))?;
+        let path = path.into();
+        Ok(Self { path, old })
+    }
+
+    pub fn cpu_online(cpu: usize, online: bool) -> Result<Self> {
+        let path = format!("/sys/devices/system/cpu/cpu{cpu}/online");
+        Self::set(&path, if online { "1" } else { "0" })
+    }
+}
+
+impl Drop for Knob {
+    fn drop(&mut self) {
+        undo(fs::write(&self.path, &self.old).with_context(|| format!("restoring {}", self.path)));
+    }
+}
+
+/// The kernel's log from now on.
+pub struct KernelLog(File);
+
+impl KernelLog {
+    pub fn follow() -> Result<Self> {
+        let mut options = File::options();
+        options.read(true).custom_flags(libc::O_NONBLOCK);
+        let mut log = options.open("/dev/kmsg")?;
+        log.seek(SeekFrom::End(0))?;
+        Ok(Self(log))
+    }
+
+    pub fn news(&self) -> Result<String> {
+        pipe::drain(&self.0)
+    }
+}
+
+/// A field of /proc/meminfo.
+pub fn memory_kb(field: &str) -> Result<u64> {
+    let info = fs::read_to_string("/proc/meminfo")?;
+    let line = info.lines().find_map(|line| line.strip_prefix(field));
+    let value = line.with_context(|| format!("no {field} in meminfo"))?;
+    Ok(value.trim_matches([':', ' ', 'k', 'B']).parse()?)
+}
+
+/// The path of every file and folder in rftrace's directory, itself included.
+pub fn control_paths() -> Result<Vec<PathBuf>> {
+    let mut paths = vec![RFTRACE.path("")];
+    let mut visited = 0;
+    while let Some(path) = paths.get(visited) {
+        if path.is_dir() {
+            for entry in fs::read_dir(path)? {
+                paths.push(entry?.path());
+            }
+        }
+        visited += 1;
+    }
+    Ok(paths)
+}
+
+/// The name of every file in rftrace's directory, such as `per_cpu/cpu0/stats`.
+pub fn control_files() -> Result<Vec<String>> {
+    let files = control_paths()?.into_iter().filter(|path| path.is_file());
+    files
+        .map(|path| Ok(path.strip_prefix(RFTRACE.path(""))?.display().to_string()))
+        .collect()
+}

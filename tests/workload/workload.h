@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * Call trees that tests can predict. The functions to trace are named wl_*. Each command of
+ * /dev/workload is a function workload_NAME(), which that glob leaves out.
+ */
+#ifndef WORKLOAD_H
+#define WORKLOAD_H
+
+#include <linux/atomic.h>
+#include <linux/hrtimer.h>
+#include <linux/version.h>
+
+#include "exact.h"
+
+enum context { HARDIRQ, SOFTIRQ, NMI, CONTEXTS };
+
+extern atomic_long_t interrupt_counts[CONTEXTS];
+extern atomic_t parked_tasks;
+
+void wl_leaf(void);
+void wl_tail(void);
+
+int interrupts_init(void);
+void interrupts_exit(void);
+int wakeup_init(void);
+void wakeup_exit(void);
+
+static inline void set_up_timer(struct hrtimer *timer, enum hrtimer_restart (*run)(struct hrtimer *),
+				enum hrtimer_mode mode)
+{
+#if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 13, 0)
+	hrtimer_setup(timer, run, CLOCK_MONOTONIC, mode);
+#else
+	hrtimer_init(timer, CLOCK_MONOTONIC, mode);
+	timer->function = run;
+#endif
+}
+
+#define FOR_EACH_COMMAND(X)								\
+	X(leaves) X(tree) X(recurse) X(tail) X(clone) X(spin) X(sleep) X(park)		\
+	X(release) X(migrate) X(masked) X(interrupt) X(hardirqs) X(softirqs) X(nmis)	\
+	X(calm) X(hog) X(floor) X(wakeup)
+
+#define DECLARE_COMMAND(name) int workload_##name(unsigned long argument);
+FOR_EACH_COMMAND(DECLARE_COMMAND)
+
+#endif
