@@ -9,7 +9,7 @@ KERNELS ?= stock lts debug
 
 all: ## Build the module for the default guest, and build/bin/rftrace
 	@scripts/build-module stock .
-	@$(if $(wildcard rust/cli),scripts/build-static rftrace)
+	@scripts/build-static rftrace
 
 run: ## Boot a guest, load the module and show a call graph
 	@scripts/demo

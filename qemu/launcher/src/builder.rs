@@ -34,11 +34,6 @@ impl Builder {
         only(self.script("build-static", &[package.as_ref()])?)
     }
 
-    pub fn cli(&self) -> Result<Option<PathBuf>> {
-        let present = self.repo.join("rust/cli/Cargo.toml").exists();
-        present.then(|| self.program("rftrace")).transpose()
-    }
-
     pub fn rftrace_module(&self) -> Result<PathBuf> {
         match env::var_os("RFTRACE_KO") {
             Some(prebuilt) if !prebuilt.is_empty() => Ok(prebuilt.into()),

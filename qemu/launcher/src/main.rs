@@ -51,9 +51,7 @@ fn pack(options: &Options, builder: &Builder) -> Result<Initramfs> {
     let mut image = Initramfs::new()?;
     image.copy("/init", builder.program("rftrace-init")?)?;
     image.copy("/bin/busybox", "/usr/bin/busybox")?;
-    if let Some(cli) = builder.cli()? {
-        image.copy("/bin/rftrace", cli)?;
-    }
+    image.copy("/bin/rftrace", builder.program("rftrace")?)?;
     image.copy("/data/rftrace.ko", builder.rftrace_module()?)?;
     for folder in &options.module {
         for module in builder.modules(folder)? {
