@@ -103,6 +103,7 @@ fn per_call(report: &mut Report, calls: u64) -> Result<()> {
 
 fn whole_kernel(report: &mut Report) -> Result<()> {
     report.table("Every function traced, under system calls, page faults and forks");
+    mix::warm_up()?;
     let untraced = measure::median(mix::run)?;
     for tracer in TRACERS {
         let results = each(|contender| measure::whole_kernel(contender, tracer))?;

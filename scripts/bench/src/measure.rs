@@ -7,6 +7,7 @@ use crate::contender::{Contender, Tracer};
 use crate::mix;
 use anyhow::{ensure, Result};
 use rftrace_testkit::workload;
+use std::fs::File;
 use std::io::Read;
 use std::time::Instant;
 
@@ -78,7 +79,7 @@ pub struct WholeKernel {
 
 pub fn whole_kernel(contender: Contender, tracer: Tracer) -> Result<WholeKernel> {
     let tracefs = contender.start(tracer, "")?;
-    mix::run()?;
+    mix::warm_up()?;
     let before = tracefs.cpu_stats(0)?;
     let mix = median(mix::run)?;
     tracefs.set("tracing_on", 0)?;
@@ -90,15 +91,12 @@ pub fn whole_kernel(contender: Contender, tracer: Tracer) -> Result<WholeKernel>
 
     // The reader's own calls must not pay for being hooked.
     tracefs.set("set_ftrace_filter", "wl_leaf")?;
-    // Touched beforehand, so that no page fault is timed.
-    let mut text = vec![1; 16 << 20];
-    text.clear();
+    let mut lines = 0;
     let reading = nanoseconds(|| {
-        tracefs.open("per_cpu/cpu0/trace")?.read_to_end(&mut text)?;
+        lines = count_lines(tracefs.open("per_cpu/cpu0/trace")?)?;
         Ok(())
     })?;
     tracefs.set("current_tracer", "nop")?;
-    let lines = text.iter().filter(|&&byte| byte == b'\n').count() as u64;
     ensure!(
         lines >= after.entries / tracer.events_per_call,
         "{contender:?} showed {lines} lines for {after:?}"
@@ -108,4 +106,15 @@ pub fn whole_kernel(contender: Contender, tracer: Tracer) -> Result<WholeKernel>
         events_per_mix: (after.seen() - before.seen()) as f64 / ROUNDS as f64,
         line: reading / lines as f64,
     })
+}
+
+/// Keeps no text: a process that had grown would make the next contender's forks dearer.
+fn count_lines(mut file: File) -> Result<u64> {
+    let (mut piece, mut lines) = ([0; 1 << 16], 0);
+    loop {
+        match file.read(&mut piece)? {
+            0 => return Ok(lines),
+            size => lines += piece[..size].iter().filter(|&&byte| byte == b'\n').count() as u64,
+        }
+    }
 }

@@ -22,6 +22,11 @@ pub fn run() -> Result<()> {
     (0..FORKS).try_for_each(|_| fork())
 }
 
+/// Fills caches, an emulator's translations and a tracer's buffer.
+pub fn warm_up() -> Result<()> {
+    (0..2).try_for_each(|_| run())
+}
+
 fn fault() -> Result<()> {
     let (size, access) = (FAULTED_PAGES * PAGE, ProtFlags::READ | ProtFlags::WRITE);
     // SAFETY: The kernel chooses the address, so no other mapping is replaced.

@@ -10,7 +10,9 @@ tests![
     timestamps_survive_idle_gaps,
     a_duration_survives_an_idle_gap,
     stats_give_the_oldest_time_and_the_present,
-    an_unstable_tsc_gives_way_to_the_kernels_clock.in_boot(UNSTABLE_TSC),
+    an_unstable_tsc_gives_way_to_the_kernels_clock
+        .in_boot(UNSTABLE_TSC)
+        .only_on(&["stock", "lts"]),
 ];
 
 /// A record's short timestamp wraps after 2^26 ticks, some 20 ms. The last gap passes 2^32.

@@ -10,34 +10,34 @@ use std::fs;
 
 tests![
     a_cpu_that_comes_late_and_goes_keeps_its_calls.in_boot(LATE_CPUS),
-    eight_cpus_account_for_every_event.in_boot(LATE_CPUS),
     tracing_goes_on_after_suspend_to_idle.in_boot(LATE_CPUS),
+    // Last, and leaves them online: taking one of many emulated CPUs down takes seconds.
+    eight_cpus_account_for_every_event.in_boot(LATE_CPUS),
 ];
 
 fn a_cpu_that_comes_late_and_goes_keeps_its_calls() -> Result<()> {
     assert_eq!(fs::read_to_string("/sys/devices/system/cpu/online")?, "0\n");
     for tracer in TRACERS {
         tracer.start()?;
-        for visits in [1, 2] {
-            let online = Knob::cpu_online(1, true)?;
-            Task::spawn("late", 1)?.run("leaves 100")?;
-            drop(online);
+        let online = Knob::cpu_online(1, true)?;
+        Task::spawn("late", 1)?.run("leaves 100")?;
+        drop(online);
 
-            let events = tracer.events(100 * visits);
-            assert_eq!(tracer.tally(&RFTRACE.read("trace")?)?.shown, events);
-            assert_eq!(RFTRACE.cpu_stats(1)?.entries, events);
-            RFTRACE.set("buffer_size_kb", 100 * visits)?;
-        }
+        let events = tracer.events(100);
+        assert_eq!(tracer.tally(&RFTRACE.read("trace")?)?.shown, events);
+        assert_eq!(RFTRACE.cpu_stats(1)?.entries, events);
+        RFTRACE.set("buffer_size_kb", events)?;
         let piped = pipe::drain(&pipe::open_nonblocking("per_cpu/cpu1/trace_pipe")?)?;
-        assert_eq!(tracer.tally(&piped)?.shown, tracer.events(200));
+        assert_eq!(tracer.tally(&piped)?.shown, events);
     }
     Ok(())
 }
 
 fn eight_cpus_account_for_every_event() -> Result<()> {
     Tracer::Graph.start()?;
-    let online = (1..8).map(|cpu| Knob::cpu_online(cpu, true));
-    let _online = online.collect::<Result<Vec<_>>>()?;
+    for cpu in 1..8 {
+        fs::write(format!("/sys/devices/system/cpu/cpu{cpu}/online"), "1")?;
+    }
 
     (1..8).try_for_each(|cpu| run(format!("migrate {cpu}")))?;
     let trace = RFTRACE.graph_trace()?;

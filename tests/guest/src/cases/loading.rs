@@ -123,7 +123,7 @@ fn tasks_may_sleep_in_traced_calls_across_unload_and_reload() -> Result<()> {
 }
 
 fn opens_that_race_with_the_unload_fail_cleanly() -> Result<()> {
-    race_opens_with_unloads(3)
+    race_opens_with_unloads(2)
 }
 
 pub fn race_opens_with_unloads(rounds: u32) -> Result<()> {

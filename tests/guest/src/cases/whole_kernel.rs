@@ -13,7 +13,7 @@ tests![
 
 /// Survives load, interrupts and hotplug, then stops with a tree and an NMI among the last events.
 fn exercise(tracer: Tracer) -> Result<()> {
-    RFTRACE.set("buffer_size_kb", 128)?;
+    RFTRACE.set("buffer_size_kb", 32)?;
     drop(Knob::cpu_online(1, false)?);
 
     let load = Load::start()?;
