@@ -4,12 +4,15 @@
 
 use crate::suite::UNSTABLE_TSC;
 use crate::support::*;
+use rftrace_core::{clock::Stamp, page::PAGE_BYTES};
 use std::fs;
+use std::io::Read;
 
 tests![
     timestamps_survive_idle_gaps,
     a_duration_survives_an_idle_gap,
     stats_give_the_oldest_time_and_the_present,
+    a_stable_tsc_is_read_directly,
     an_unstable_tsc_gives_way_to_the_kernels_clock
         .in_boot(UNSTABLE_TSC)
         .only_on(&["stock", "lts"]),
@@ -88,12 +91,30 @@ fn an_unstable_tsc_gives_way_to_the_kernels_clock() -> Result<()> {
     check_gaps(&[0, 1, 70, 150, 600], TICKS)?;
     check_sleep(millis(300), TICKS)?;
 
-    // Raw TSC readings would count from power-on, and not agree with the kernel's own tracer.
+    // Here the kernel's tracer has moved to `global`, which has an offset.
+    FTRACE.set("trace_clock", "local")?;
     let _kernel = background::KernelTracer::start("function", FUNCTIONS)?;
     Tracer::Function.start()?;
     let elapsed = timed(|| run("leaves 1"))?;
     let [ours, theirs] = [RFTRACE.function_trace()?, FTRACE.function_trace()?]
         .map(|trace| trace.events().next().expect("no event").time);
     assert_between(ours.abs_diff(theirs), Duration::ZERO, elapsed + TICKS);
+    assert_eq!(first_stamp()?.as_ticks(), None);
+    Ok(())
+}
+
+/// An emulator's TSC is steady whatever the kernel thinks, so only the raw stamp tells the clocks apart.
+fn first_stamp() -> Result<Stamp> {
+    // After the header's five words, the second word of the sync record that starts every page.
+    const OFFSET: usize = 6 * 8;
+    let mut page = [0; PAGE_BYTES];
+    pipe::open_nonblocking("per_cpu/cpu0/trace_pipe_raw")?.read_exact(&mut page)?;
+    Ok(Stamp(u64::from_le_bytes(page[OFFSET..][..8].try_into()?)))
+}
+
+fn a_stable_tsc_is_read_directly() -> Result<()> {
+    Tracer::Function.start()?;
+    run("leaves 1")?;
+    assert!(first_stamp()?.as_ticks().is_some());
     Ok(())
 }
