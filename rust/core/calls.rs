@@ -53,6 +53,12 @@ impl<S: Storage> Stack<S> {
         self.frames.get(self.open.checked_sub(1)?).copied()
     }
 
+    /// The depth at which a call would be shown now, if that is known.
+    pub(crate) fn next_depth(&self) -> Option<u32> {
+        let below_top = self.top().map(|top| top.shown_depth.saturating_add(1));
+        below_top.or(self.floor)
+    }
+
     /// Closes the frames at `depth` and deeper, and returns the outermost of them. Any others
     /// returned while tracing was off.
     fn close_from(&mut self, depth: u32) -> Option<Frame> {
@@ -66,10 +72,9 @@ impl<S: Storage> Stack<S> {
 
     pub(crate) fn enter(&mut self, call: Call, start: u64, serial: u64) -> Result<Frame, NoMemory> {
         self.close_from(call.depth);
-        let expected = self.top().map(|top| top.shown_depth.saturating_add(1));
         let frame = Frame {
             recorded: call,
-            shown_depth: call.depth.min(expected.or(self.floor).unwrap_or(u32::MAX)),
+            shown_depth: call.depth.min(self.next_depth().unwrap_or(u32::MAX)),
             start,
             serial,
         };

@@ -7,27 +7,31 @@
 //! generation.
 //!
 //! ```text
-//!  63        32 31                 8 7     0
-//! | generation | overruns reported  | depth |
+//!  63        40 39               16       15      14        8     7     6     0
+//! | generation | overruns reported | root in IRQ | root level | muted  | depth |
 //! ```
 
 use crate::record::MAX_DEPTH;
 
-const OVERRUNS_SHIFT: u32 = 8;
+const MUTED: u64 = 1 << 7;
+const ROOT_SHIFT: u32 = 8;
+const ROOT_IN_IRQ: u64 = 1 << 15;
+const OVERRUNS_SHIFT: u32 = 16;
 const OVERRUNS_MASK: u32 = 0xff_ffff;
+const GENERATION_SHIFT: u32 = 40;
 
 /// Marks the words of one registration of the tracer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Generation(u64);
 
 impl Generation {
-    /// From a number that earlier registrations, also of earlier loads, have not used.
-    pub fn new(unique: u32) -> Self {
+    /// From a number that earlier registrations, also of earlier loads, are unlikely to have used.
+    pub fn new(unique: u64) -> Self {
         // Other users leave zeros, small numbers and pointers behind.
-        Self(u64::from(unique.clamp(1, 0xff00_0000)) << 32)
+        Self((unique % 0xfe_ffff).wrapping_add(1) << GENERATION_SHIFT)
     }
 
-    /// The word of a task that has `depth` frames of ours and has never overrun its return stack.
+    /// The word of a task that has `depth` frames of ours, and nothing else to remember.
     #[inline(always)]
     pub fn plain(self, depth: u32) -> u64 {
         self.0 | u64::from(depth)
@@ -35,42 +39,68 @@ impl Generation {
 
     /// Reads a task's word. `overruns` is the task's count of them, and `frames` how many frames
     /// it has for all users together.
-    #[inline]
+    #[inline(always)]
     pub fn unpack(self, word: u64, overruns: u32, frames: u32) -> TaskState {
-        if word >> 32 != self.0 >> 32 {
+        if (word ^ self.0) >> GENERATION_SHIFT != 0 {
             return TaskState {
-                depth: 0,
                 overruns_reported: overruns,
+                ..TaskState::default()
             };
         }
-        TaskState {
-            // While another user registers, fgraph can pop a frame without telling us.
-            depth: u32::from(word as u8).min(frames).min(MAX_DEPTH),
-            overruns_reported: (word as u32) >> OVERRUNS_SHIFT,
+        let mut state = TaskState {
+            depth: word as u32 & MAX_DEPTH,
+            is_muted: word & MUTED != 0,
+            root_level: (word >> ROOT_SHIFT) as u32 & MAX_DEPTH,
+            root_is_in_irq: word & ROOT_IN_IRQ != 0,
+            overruns_reported: (word >> OVERRUNS_SHIFT) as u32 & OVERRUNS_MASK,
+        };
+        // While another user registers, fgraph can pop a frame without telling us.
+        if state.depth > frames {
+            state.return_to(frames);
         }
+        state
     }
 
     /// The word for a state.
-    #[inline]
+    #[inline(always)]
     pub fn pack(self, state: TaskState) -> u64 {
-        let overruns = (state.overruns_reported & OVERRUNS_MASK) << OVERRUNS_SHIFT;
-        self.0 | u64::from(overruns | state.depth & 0xff)
+        let flag = |flag: u64, is_set: bool| if is_set { flag } else { 0 };
+        self.plain(state.depth & MAX_DEPTH)
+            | flag(MUTED, state.is_muted)
+            | (u64::from(state.root_level & MAX_DEPTH) << ROOT_SHIFT)
+            | flag(ROOT_IN_IRQ, state.root_is_in_irq)
+            | (u64::from(state.overruns_reported & OVERRUNS_MASK) << OVERRUNS_SHIFT)
     }
 }
 
 /// A task's word, unpacked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TaskState {
-    /// How many of its open calls we traced.
+    /// How many of its open calls return to us.
     pub depth: u32,
+    /// The innermost of them is in `set_graph_notrace`: it is not shown, and nor is what it calls.
+    pub is_muted: bool,
+    /// One more than the depth of the outermost open call from `set_graph_function`; or zero.
+    pub root_level: u32,
+    /// That call was made by a hardware interrupt.
+    pub root_is_in_irq: bool,
     overruns_reported: u32,
 }
 
 impl TaskState {
     /// Returns how many of the task's `overruns` are new, and notes them as reported.
-    #[inline]
+    #[inline(always)]
     pub fn report(&mut self, overruns: u32) -> u32 {
         let reported = core::mem::replace(&mut self.overruns_reported, overruns);
         overruns.wrapping_sub(reported) & OVERRUNS_MASK
+    }
+
+    /// Closes the calls at `depth` and deeper.
+    #[inline(always)]
+    pub fn return_to(&mut self, depth: u32) {
+        (self.depth, self.is_muted) = (depth, false);
+        if self.root_level > depth {
+            (self.root_level, self.root_is_in_irq) = (0, false);
+        }
     }
 }

@@ -1,58 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Which functions to trace, and the words of `set_ftrace_filter` that change that.
+//! A set of functions, as one of the function lists holds it.
 
 use crate::{
-    glob,
     input::Refusal,
-    object::{Function, Object},
+    object::Function,
+    pattern::Pattern,
     storage::{List, NoMemory, Storage},
     table::{Loaded, Table},
 };
 
-const NO_MATCH: Refusal =
-    Refusal::Invalid("no traceable function matches; see available_filter_functions");
-
-/// The prefix of a system call's entry point, before `sys_`.
-const SYSCALL_PREFIX: &[u8] = b"__x64_";
-
-/// One word of a filter: `[!]NAME[:mod:MODULE]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Pattern<'a> {
-    removes: bool,
-    name: &'a [u8],
-    module: Option<&'a [u8]>,
-}
-
-impl<'a> Pattern<'a> {
-    /// Parses a word.
-    pub fn parse(word: &'a [u8]) -> Result<Self, Refusal> {
-        let rest = word.strip_prefix(b"!");
-        let mut fields = rest.unwrap_or(word).splitn(3, |&byte| byte == b':');
-        let (name, module) = match (fields.next().unwrap_or(word), fields.next(), fields.next()) {
-            (name, None, _) => (name, None),
-            (b"", Some(b"mod"), Some(module)) => (&b"*"[..], Some(module)),
-            (name, Some(b"mod"), Some(module)) => (name, Some(module)),
-            _ => return Err(Refusal::Invalid("only :mod:MODULE can follow a name")),
-        };
-        Ok(Self {
-            removes: rest.is_some(),
-            name,
-            module,
-        })
-    }
-
-    /// Whether matching it means looking at every function.
-    pub fn is_glob(&self) -> bool {
-        glob::is_pattern(self.name)
-    }
-
-    fn admits<S: Storage>(&self, object: &Object<S>) -> bool {
-        let module = object.module();
-        self.module
-            .is_none_or(|pattern| !module.is_empty() && glob::matches(pattern, module))
-    }
-}
+/// The most patterns of one list that can wait for their modules.
+pub const MAX_WAITING: usize = 1024;
 
 /// The selected functions of one object, a bit for each symbol.
 struct Part<S: Storage> {
@@ -61,23 +20,26 @@ struct Part<S: Storage> {
 }
 
 impl<S: Storage> Part<S> {
-    fn contains(&self, function: &Function<'_>) -> bool {
-        let word = self.bits.get(function.index / 64);
-        word.is_some_and(|word| (word >> (function.index % 64)) & 1 == 1)
+    fn contains(&self, index: usize) -> bool {
+        let word = self.bits.get(index / 64);
+        word.is_some_and(|word| (word >> (index % 64)) & 1 == 1)
     }
 
-    fn set(&mut self, function: &Function<'_>, is_selected: bool) {
-        if let Some(word) = self.bits.get_mut(function.index / 64) {
-            let shift = function.index % 64;
+    fn set(&mut self, index: usize, is_selected: bool) {
+        if let Some(word) = self.bits.get_mut(index / 64) {
+            let shift = index % 64;
             *word = *word & !(1 << shift) | (u64::from(is_selected) << shift);
         }
     }
 }
 
-/// A set of functions. One that is clear selects them all; one that lost its members, none.
+/// A set of functions. One that is clear differs from one that lost its members: to most lists the
+/// first means every function, and the second none.
 pub struct Filter<S: Storage> {
     is_clear: bool,
     parts: S::List<Part<S>>,
+    /// Patterns for modules that are not loaded yet, as lines of text.
+    waiting: S::List<u8>,
 }
 
 impl<S: Storage> Default for Filter<S> {
@@ -85,12 +47,20 @@ impl<S: Storage> Default for Filter<S> {
         Self {
             is_clear: true,
             parts: Default::default(),
+            waiting: Default::default(),
         }
     }
 }
 
 impl<S: Storage> Filter<S> {
-    /// Whether no function has been named, so that all are traced.
+    /// What a pattern matches now, whether or not it starts with `!`.
+    pub(crate) fn matching(pattern: &Pattern<'_>, table: &Table<S>) -> Result<Self, Refusal> {
+        let mut filter = Self::default();
+        pattern.for_each_match(table, |loaded, function| filter.set(loaded, function, true))?;
+        Ok(filter)
+    }
+
+    /// Whether nothing has been named.
     pub fn is_clear(&self) -> bool {
         self.is_clear
     }
@@ -98,7 +68,7 @@ impl<S: Storage> Filter<S> {
     /// A copy, without the functions that have been unloaded.
     pub fn copy(&self, table: &Table<S>) -> Result<Self, NoMemory> {
         let mut parts = S::List::default();
-        for part in table.live().filter_map(|loaded| self.part(loaded)) {
+        for part in table.live().filter_map(|loaded| self.part(loaded.serial)) {
             parts.try_push(Part {
                 serial: part.serial,
                 bits: List::try_collect(part.bits.iter().copied())?,
@@ -107,56 +77,108 @@ impl<S: Storage> Filter<S> {
         Ok(Self {
             is_clear: self.is_clear,
             parts,
+            waiting: List::try_collect(self.waiting.iter().copied())?,
         })
+    }
+
+    /// Whether it has the function at `index` of the object with this serial.
+    pub fn contains(&self, serial: u64, index: usize) -> bool {
+        self.part(serial).is_some_and(|part| part.contains(index))
     }
 
     /// The functions that have been named and are in memory, in the order of the table.
     pub fn members<'a>(
         &'a self,
         table: &'a Table<S>,
-    ) -> impl Iterator<Item = (&'a Object<S>, Function<'a>)> {
-        let parts = table
-            .live()
-            .filter_map(|l| Some((&l.object, self.part(l)?)));
-        parts.flat_map(|(object, part)| {
-            let members = object.functions().filter(|f| part.contains(f));
-            members.map(move |function| (object, function))
+    ) -> impl Iterator<Item = (&'a Loaded<S>, Function<'a>)> {
+        let (mut objects, mut current) = (table.live(), None);
+        // Adapters would do, but their symbols outgrow the kernel's limit on names.
+        core::iter::from_fn(move || loop {
+            if let Some((loaded, part, position)) = &mut current {
+                let (loaded, part): (&Loaded<S>, &Part<S>) = (*loaded, *part);
+                let found = loaded
+                    .object
+                    .next_function(position, |index| part.contains(index));
+                if let Some(function) = found {
+                    return Some((loaded, function));
+                }
+            }
+            let loaded = objects.next()?;
+            current = self.part(loaded.serial).map(|part| (loaded, part, 0));
         })
     }
 
-    /// Adds or removes what a pattern matches. After an error the filter is only fit to discard.
-    ///
-    /// A plain name that no function has stands for its compiler clones, or failing those for its
-    /// system call entry.
-    pub fn apply(&mut self, pattern: &Pattern<'_>, table: &Table<S>) -> Result<(), Refusal> {
-        let name = pattern.name;
-        let mut entry = [0; 64];
-        let readings = if pattern.is_glob() {
-            [Some(Reading::Glob(name)), None, None]
-        } else {
-            [
-                Some(Reading::Exact(name)),
-                Some(Reading::Clones(name)),
-                syscall_entry(name, &mut entry).map(Reading::Exact),
-            ]
-        };
-        for reading in readings.into_iter().flatten() {
-            let mut has_matched = false;
-            for loaded in table.live().filter(|loaded| pattern.admits(&loaded.object)) {
-                reading.for_each_match(&loaded.object, |function| {
-                    has_matched = true;
-                    self.set(loaded, function, !pattern.removes)
-                })?;
-            }
-            if has_matched {
-                return Ok(());
-            }
-        }
-        Err(NO_MATCH)
+    /// The words that wait for their modules.
+    pub fn waiting(&self) -> impl Iterator<Item = &[u8]> {
+        lines(&self.waiting)
     }
 
-    fn part(&self, loaded: &Loaded<S>) -> Option<&Part<S>> {
-        self.parts.iter().find(|part| part.serial == loaded.serial)
+    /// Adds or removes what a pattern matches. After an error the filter is only fit to discard.
+    pub fn apply(&mut self, pattern: &Pattern<'_>, table: &Table<S>) -> Result<(), Refusal> {
+        if pattern.command.is_some() {
+            return Err(Refusal::Invalid("commands belong in set_ftrace_filter"));
+        }
+        if pattern.awaits_module(table) {
+            return self.change_waiting(pattern);
+        }
+        pattern.for_each_match(table, |loaded, function| {
+            self.set(loaded, function, !pattern.removes)
+        })
+    }
+
+    /// Applies, once, the words whose modules have come. `report` hears of those that fail.
+    /// After an error the filter is only fit to discard.
+    pub fn admit_modules(
+        &mut self,
+        table: &Table<S>,
+        mut report: impl FnMut(&[u8], Refusal),
+    ) -> Result<(), NoMemory> {
+        for word in lines(&core::mem::take(&mut self.waiting)) {
+            match Pattern::parse(word).and_then(|pattern| self.apply(&pattern, table)) {
+                Err(Refusal::NoMemory) => return Err(NoMemory),
+                Err(refusal) => report(word, refusal),
+                Ok(()) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn change_waiting(&mut self, pattern: &Pattern<'_>) -> Result<(), Refusal> {
+        let is_named = |word: &[u8]| {
+            Pattern::parse(word).is_ok_and(|old| {
+                let takes_all = pattern.removes && pattern.name == b"*";
+                old.module == pattern.module && (takes_all || old.name == pattern.name)
+            })
+        };
+        let is_waiting = self.waiting().any(is_named);
+        match (pattern.removes, is_waiting) {
+            (true, false) => return Err(Refusal::Invalid("no such module is loaded or awaited")),
+            (true, true) => {
+                let kept = self.waiting().filter(|word| !is_named(word));
+                let text = kept.flat_map(|word| word.iter().chain(b"\n")).copied();
+                self.waiting = List::try_collect(text)?;
+            }
+            (false, true) => {}
+            (false, false) if self.waiting().count() >= MAX_WAITING => {
+                return Err(Refusal::TooMany("patterns for absent modules", MAX_WAITING));
+            }
+            (false, false) => {
+                let parts = [
+                    pattern.name,
+                    b":mod:",
+                    pattern.module.unwrap_or_default(),
+                    b"\n",
+                ];
+                self.waiting
+                    .try_extend(parts.into_iter().flatten().copied())?;
+                self.is_clear = false;
+            }
+        }
+        Ok(())
+    }
+
+    fn part(&self, serial: u64) -> Option<&Part<S>> {
+        self.parts.iter().find(|part| part.serial == serial)
     }
 
     fn set(
@@ -165,7 +187,7 @@ impl<S: Storage> Filter<S> {
         function: &Function<'_>,
         is_selected: bool,
     ) -> Result<(), NoMemory> {
-        if is_selected && self.part(loaded).is_none() {
+        if is_selected && self.part(loaded.serial).is_none() {
             self.parts.try_push(Part {
                 serial: loaded.serial,
                 bits: List::try_filled(0, loaded.object.symbol_count().div_ceil(64))?,
@@ -173,53 +195,13 @@ impl<S: Storage> Filter<S> {
             self.is_clear = false;
         }
         if let Some(part) = self.parts.iter_mut().find(|p| p.serial == loaded.serial) {
-            part.set(function, is_selected);
+            part.set(function.index, is_selected);
         }
         Ok(())
     }
 }
 
-/// A way to understand a pattern's name.
-#[derive(Clone, Copy)]
-enum Reading<'a> {
-    Glob(&'a [u8]),
-    Exact(&'a [u8]),
-    Clones(&'a [u8]),
-}
-
-impl Reading<'_> {
-    fn for_each_match<S: Storage>(
-        self,
-        object: &Object<S>,
-        mut visit: impl FnMut(&Function<'_>) -> Result<(), NoMemory>,
-    ) -> Result<(), NoMemory> {
-        let (name, suffix) = match self {
-            Self::Glob(pattern) => {
-                let mut matches = object
-                    .functions()
-                    .filter(|f| glob::matches(pattern, f.name));
-                return matches.try_for_each(|function| visit(&function));
-            }
-            Self::Exact(name) => (name, None),
-            Self::Clones(name) => (name, Some(&b'.')),
-        };
-        let is_match = |found: &[u8]| {
-            found
-                .strip_prefix(name)
-                .is_some_and(|s| s.first() == suffix)
-        };
-        let mut matches = object.relatives(name).filter(|(found, _)| is_match(found));
-        matches.try_for_each(|(_, function)| visit(&function))
-    }
-}
-
-fn syscall_entry<'a>(name: &[u8], buffer: &'a mut [u8]) -> Option<&'a [u8]> {
-    if !name.starts_with(b"sys_") {
-        return None;
-    }
-    let entry = buffer.get_mut(..SYSCALL_PREFIX.len().checked_add(name.len())?)?;
-    for (place, &byte) in entry.iter_mut().zip(SYSCALL_PREFIX.iter().chain(name)) {
-        *place = byte;
-    }
-    Some(entry)
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|&byte| byte == b'\n')
+        .filter(|line| !line.is_empty())
 }

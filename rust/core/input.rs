@@ -11,6 +11,9 @@ pub const MAX_WORD_BYTES: usize = 1024;
 /// The most that a file with a single value takes.
 pub const MAX_VALUE_BYTES: usize = 64;
 
+/// The same for a value that is a path or a mask of CPUs.
+pub const MAX_LONG_VALUE_BYTES: usize = 4096;
+
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// Why a write is refused.
@@ -22,6 +25,10 @@ pub enum Refusal {
     NotInRange(u64, u64),
     /// It is none of the choices listed in this file.
     NotListedIn(&'static str),
+    /// It names no function.
+    NoMatch,
+    /// It names a function that has no fentry site.
+    Untraceable,
     /// It is wrong for this reason.
     Invalid(&'static str),
     /// Memory ran out.
@@ -40,6 +47,10 @@ impl fmt::Display for Refusal {
             Self::TooMany(what, limit) => write!(f, "more than {limit} {what}"),
             Self::NotInRange(low, high) => write!(f, "not a whole number from {low} to {high}"),
             Self::NotListedIn(file) => write!(f, "not one of those in {file}"),
+            Self::NoMatch => f.write_str("no traceable function matches; it may have been inlined"),
+            Self::Untraceable => {
+                f.write_str("no traceable function matches; this one is notrace, or is not C")
+            }
             Self::Invalid(reason) => f.write_str(reason),
             Self::NoMemory => f.write_str("not enough free memory"),
         }
@@ -60,10 +71,10 @@ fn without_mark(text: &[u8]) -> Result<&[u8], Refusal> {
     }
 }
 
-/// The value in a write to a file that holds one.
-pub fn value(text: &[u8]) -> Result<&[u8], Refusal> {
-    if text.len() > MAX_VALUE_BYTES {
-        return Err(Refusal::TooMany("bytes", MAX_VALUE_BYTES));
+/// The value in a write of at most `limit` bytes to a file that holds one.
+pub fn value(text: &[u8], limit: usize) -> Result<&[u8], Refusal> {
+    if text.len() > limit {
+        return Err(Refusal::TooMany("bytes", limit));
     }
     let mut text = without_mark(text)?;
     loop {

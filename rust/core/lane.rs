@@ -75,11 +75,11 @@ impl<S: Storage, W: Deref<Target = [Word]>> Lane<S, W> {
         })
     }
 
-    /// Goes on up to what the ring holds now. It may have been resized or cleared meanwhile.
+    /// Goes on up to what the ring holds now. It may have been replaced or cleared meanwhile.
     pub fn resume(&mut self, ring: S::Shared<Ring<W>>, cursor: Cursor, now: u64) {
         (self.end, self.end_time) = (ring.end(), now);
-        self.ring = ring;
-        if cursor != self.taken {
+        let old = core::mem::replace(&mut self.ring, ring);
+        if cursor != self.taken || !core::ptr::eq(&*old, &*self.ring) {
             self.seek(cursor);
             self.whole_since = now;
         }
@@ -131,6 +131,11 @@ impl<S: Storage, W: Deref<Target = [Word]>> Lane<S, W> {
             Item::Event(_) => self.whole_since.min(self.latest_time),
         };
         Some(item)
+    }
+
+    /// The payload of the item that was taken last, until the next [`Self::peek`].
+    pub(crate) fn payload(&self) -> Option<&[u64]> {
+        Some(self.open.as_ref()?.0.payload(self.page.first_chunk()?))
     }
 
     /// Whether all that this CPU saw from `start` to `now` has been taken or is about to be. The

@@ -14,6 +14,8 @@ const NO_SYMBOL: u32 = u32::MAX;
 #[derive(Clone, Copy)]
 struct Symbol {
     offset: u32,
+    /// The distance to the next symbol, as the kernel reckons sizes.
+    size: u32,
     name_start: u32,
     name_length: u16,
     /// Set only in the first symbol at an address. The others are aliases.
@@ -33,6 +35,19 @@ pub struct Function<'a> {
     pub site: u64,
 }
 
+/// What is known of an address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Name<'a> {
+    /// The symbol that holds it.
+    pub symbol: &'a [u8],
+    /// The module that holds it; empty for the kernel itself.
+    pub module: &'a [u8],
+    /// How far into the symbol it lies.
+    pub offset: u32,
+    /// The symbol's size; zero if unknown.
+    pub size: u32,
+}
+
 /// A symbol table that does not change once built.
 pub struct Object<S: Storage> {
     module: S::List<u8>,
@@ -40,6 +55,8 @@ pub struct Object<S: Storage> {
     symbols: S::List<Symbol>,
     names: S::List<u8>,
     buckets: S::List<u32>,
+    /// The indexes of the symbols that have a site.
+    traceable: S::List<u32>,
 }
 
 /// Collects an [`Object`]'s symbols.
@@ -54,6 +71,7 @@ impl<S: Storage> Builder<S> {
             symbols: Default::default(),
             names: Default::default(),
             buckets: Default::default(),
+            traceable: Default::default(),
         }))
     }
 
@@ -61,13 +79,19 @@ impl<S: Storage> Builder<S> {
     /// first added names it.
     pub fn add(&mut self, name: &[u8], address: u64) -> Result<(), NoMemory> {
         let object = &mut self.0;
-        let labels: [&[u8]; 4] = [b"__pfx_", b"__cfi_", b".L", b"$"];
-        let is_label = name.is_empty() || labels.iter().any(|label| name.starts_with(label));
-        if is_label || !object.range.contains(&address) {
+        let starts_with = |prefixes: [&[u8]; 2]| prefixes.iter().any(|p| name.starts_with(p));
+        if name.is_empty() || starts_with([b".L", b"$"]) || !object.range.contains(&address) {
             return Ok(());
         }
+        // The padding before a function names nothing, but it ends the function before it.
+        let name = if starts_with([b"__pfx_", b"__cfi_"]) {
+            b""
+        } else {
+            name
+        };
         let symbol = Symbol {
             offset: u32::try_from(address.wrapping_sub(object.range.start)).or(Err(NoMemory))?,
+            size: 0,
             name_start: u32::try_from(object.names.len()).or(Err(NoMemory))?,
             name_length: u16::try_from(name.len()).unwrap_or(u16::MAX),
             site_offset: NO_SITE,
@@ -81,23 +105,39 @@ impl<S: Storage> Builder<S> {
     pub fn finish(self, find_site: impl Fn(u64) -> Option<u64>) -> Result<Object<S>, NoMemory> {
         let mut object = self.0;
         sort_by_key(&mut object.symbols, |s| (s.offset, s.name_start));
+        let mut next = (
+            object.range.end.saturating_sub(object.range.start) as u32,
+            0,
+        );
+        for symbol in object.symbols.iter_mut().rev() {
+            if symbol.offset != next.0 {
+                next = (symbol.offset, next.0.saturating_sub(symbol.offset));
+            }
+            symbol.size = next.1;
+        }
+        let named = object
+            .symbols
+            .iter()
+            .filter(|symbol| symbol.name_length > 0);
+        object.symbols = List::try_collect(named.copied())?;
+
         let bucket_count = (object.symbols.len() / 2).next_power_of_two();
         object.buckets = List::try_filled(NO_SYMBOL, bucket_count)?;
-
-        let mut end = object.range.end;
         let mut unindexed = object.symbols.len();
         while let Some(last) = unindexed.checked_sub(1) {
             let (first, address) = object.first_alias(last);
+            let symbol = object.symbols.get_mut(first).ok_or(NoMemory)?;
             let site_offset = find_site(address)
-                .filter(|&site| site < end)
                 .and_then(|site| u8::try_from(site.checked_sub(address)?).ok())
-                .filter(|&offset| offset <= MAX_SITE_OFFSET);
-            if let (Some(offset), Some(symbol)) = (site_offset, object.symbols.get_mut(first)) {
+                .filter(|&offset| offset <= MAX_SITE_OFFSET && u32::from(offset) < symbol.size);
+            if let Some(offset) = site_offset {
                 symbol.site_offset = offset;
+                object.traceable.try_push(first as u32)?;
                 (first..unindexed).for_each(|alias| object.index_name(alias));
             }
-            (end, unindexed) = (address, first);
+            unindexed = first;
         }
+        object.traceable.reverse();
         Ok(object)
     }
 }
@@ -118,8 +158,8 @@ impl<S: Storage> Object<S> {
         self.symbols.len()
     }
 
-    /// The name of the symbol that holds `address`, and how far into it that is.
-    pub fn locate(&self, address: u64) -> Option<(&[u8], u64)> {
+    /// The symbol that holds `address`.
+    pub fn locate(&self, address: u64) -> Option<Name<'_>> {
         if !self.range.contains(&address) {
             return None;
         }
@@ -128,15 +168,49 @@ impl<S: Storage> Object<S> {
             .symbols
             .partition_point(|symbol| u64::from(symbol.offset) <= offset);
         let (index, start) = self.first_alias(after.checked_sub(1)?);
-        Some((
-            self.name(self.symbols.get(index)?),
-            address.wrapping_sub(start),
-        ))
+        let symbol = self.symbols.get(index)?;
+        Some(Name {
+            symbol: self.name(symbol),
+            module: &self.module,
+            offset: address.wrapping_sub(start) as u32,
+            size: symbol.size,
+        })
+    }
+
+    /// Whether any symbol has this name, traceable or not. It looks at them all.
+    pub fn has_symbol(&self, name: &[u8]) -> bool {
+        self.symbols.iter().any(|symbol| self.name(symbol) == name)
+    }
+
+    /// How many functions are traceable.
+    pub fn function_count(&self) -> usize {
+        self.traceable.len()
+    }
+
+    /// The traceable function that has `position` others before it.
+    pub fn function_at(&self, position: usize) -> Option<Function<'_>> {
+        self.function(*self.traceable.get(position)? as usize)
     }
 
     /// The traceable functions, by address.
     pub fn functions(&self) -> impl Iterator<Item = Function<'_>> {
-        (0..self.symbols.len()).filter_map(|index| self.function(index))
+        let mut position = 0;
+        core::iter::from_fn(move || self.next_function(&mut position, |_| true))
+    }
+
+    /// Moves `position` past the next of them whose [`Function::index`] is wanted.
+    pub(crate) fn next_function(
+        &self,
+        position: &mut usize,
+        is_wanted: impl Fn(usize) -> bool,
+    ) -> Option<Function<'_>> {
+        loop {
+            let index = *self.traceable.get(*position)? as usize;
+            *position = position.saturating_add(1);
+            if is_wanted(index) {
+                return self.function(index);
+            }
+        }
     }
 
     /// The traceable functions with a name, perhaps an alias, that is `name` up to the first dot.

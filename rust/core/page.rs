@@ -120,6 +120,8 @@ pub struct Event {
 #[derive(Clone, Copy, Debug)]
 pub struct Decoder {
     header: Header,
+    /// Where the last record began and ended.
+    start: usize,
     offset: usize,
     synced: Option<(Stamp, Task)>,
 }
@@ -129,6 +131,7 @@ impl Decoder {
     pub fn new(page: &Page) -> Result<Self, Malformed> {
         Ok(Self {
             header: Header::decode(page)?,
+            start: HEADER_WORDS,
             offset: HEADER_WORDS,
             synced: None,
         })
@@ -137,6 +140,12 @@ impl Decoder {
     /// The page's header.
     pub fn header(&self) -> &Header {
         &self.header
+    }
+
+    /// The payload of the marker or stack that was decoded last.
+    pub fn payload<'a>(&self, page: &'a Page) -> &'a [u64] {
+        let first = self.start.saturating_add(record::PREFIX_WORDS);
+        page.get(first..self.offset).unwrap_or_default()
     }
 
     /// The word after the last record decoded.
@@ -161,7 +170,7 @@ impl Decoder {
                     self.synced = Some((stamp, task));
                 }
                 (Some(Decoded::Body(body)), Some((synced, task))) => {
-                    self.offset = end;
+                    (self.start, self.offset) = (at, end);
                     if at >= usize::from(self.header.start) {
                         let stamp = record::stamp(first, synced);
                         let time = self.header.timebase.nanoseconds(stamp);

@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Which tasks to trace: the list in `set_ftrace_pid`, and the bitmap that callbacks test.
+//! A list of pids, as a write to one of the task lists changes it.
 
 use crate::{
     input::{self, Refusal},
     storage::{List, NoMemory, Storage},
-    word::{Access, Word},
 };
-use core::ops::Deref;
 
 /// One more than the greatest pid that Linux can hand out.
 pub const PID_LIMIT: u32 = 1 << 22;
@@ -15,10 +13,7 @@ pub const PID_LIMIT: u32 = 1 << 22;
 /// The most pids in a list.
 pub const MAX_PIDS: usize = 1 << 16;
 
-/// The length of a [`PidMap`]'s memory.
-pub const MAP_WORDS: usize = PID_LIMIT as usize / 64;
-
-/// A set of pids. One that is clear selects every task; one that lost its members, none.
+/// A set of pids. One that is clear differs from one that lost its members.
 pub struct PidList<S: Storage> {
     is_clear: bool,
     /// Sorted. Only the first `length` are in use.
@@ -37,7 +32,17 @@ impl<S: Storage> Default for PidList<S> {
 }
 
 impl<S: Storage> PidList<S> {
-    /// Whether no task has been named, so that all are traced.
+    /// A list that is not clear, of pids in rising order.
+    pub fn of(pids: impl Iterator<Item = u32>) -> Result<Self, NoMemory> {
+        let pids = S::List::try_collect(pids)?;
+        Ok(Self {
+            is_clear: false,
+            length: pids.len(),
+            pids,
+        })
+    }
+
+    /// Whether no task has been named.
     pub fn is_clear(&self) -> bool {
         self.is_clear
     }
@@ -55,10 +60,18 @@ impl<S: Storage> PidList<S> {
         })
     }
 
-    /// Adds the pid in `word`, or removes it if `!` precedes it.
-    pub fn apply(&mut self, word: &[u8]) -> Result<(), Refusal> {
+    /// Adds the pid in `word`, or removes it if `!` precedes it. `translate` turns the writer's
+    /// number for a task into ours.
+    pub fn apply(
+        &mut self,
+        word: &[u8],
+        translate: impl Fn(u32) -> Option<u32>,
+    ) -> Result<(), Refusal> {
         let removed = word.strip_prefix(b"!");
         let pid = input::number(removed.unwrap_or(word), 0..=u64::from(PID_LIMIT - 1))? as u32;
+        let pid = translate(pid).ok_or(Refusal::Invalid(
+            "no such task in the writer's pid namespace",
+        ))?;
         match (self.members().binary_search(&pid), removed) {
             (Ok(index), Some(_)) => {
                 let later = index.saturating_add(1)..self.length;
@@ -72,7 +85,7 @@ impl<S: Storage> PidList<S> {
     }
 
     fn insert(&mut self, index: usize, pid: u32) -> Result<(), Refusal> {
-        if self.length == MAX_PIDS {
+        if self.length >= MAX_PIDS {
             return Err(Refusal::TooMany("pids", MAX_PIDS));
         }
         if self.length == self.pids.len() {
@@ -86,37 +99,5 @@ impl<S: Storage> PidList<S> {
         self.length = self.length.saturating_add(1);
         self.is_clear = false;
         Ok(())
-    }
-}
-
-/// A bit for every pid, so that a test costs the same for one pid as for thousands.
-pub struct PidMap<W>(W);
-
-impl<W: Deref<Target = [Word]>> PidMap<W> {
-    /// `words` is [`MAP_WORDS`] of zeros.
-    pub fn new(words: W) -> Self {
-        Self(words)
-    }
-
-    /// Whether `pid` is in the map.
-    #[inline(always)]
-    pub fn contains(&self, pid: u32) -> bool {
-        let word = self.0.get(pid as usize / 64);
-        word.is_some_and(|word| (word.get() >> (pid % 64)) & 1 == 1)
-    }
-
-    /// Goes from holding `old` to holding `new`, both sorted, without ever lacking a pid that is in
-    /// both. Callers take turns.
-    pub fn replace(&self, old: &[u32], new: &[u32]) {
-        new.iter().for_each(|&pid| self.set(pid, true));
-        let removed = old.iter().filter(|pid| new.binary_search(pid).is_err());
-        removed.for_each(|&pid| self.set(pid, false));
-    }
-
-    fn set(&self, pid: u32, is_member: bool) {
-        if let Some(word) = self.0.get(pid as usize / 64) {
-            let shift = pid % 64;
-            word.set(word.get() & !(1 << shift) | (u64::from(is_member) << shift));
-        }
     }
 }

@@ -34,6 +34,17 @@ const LONG_IS_EVENT: u64 = 1 << 24;
 
 const KIND_SYNC: u8 = 1;
 const KIND_SKIPPED: u8 = 2;
+const KIND_RETURN: u8 = 3;
+const KIND_MARKER: u8 = 4;
+const KIND_STACK: u8 = 5;
+
+const RETURN_HAS_VALUE: u64 = 1 << 25;
+const RETURN_HAS_DURATION: u64 = 1 << 26;
+const MARKER_LENGTH_SHIFT: u32 = 25;
+const MARKER_LENGTH_MASK: u16 = 0x1fff;
+
+/// The words of a marker or a stack before its payload.
+pub const PREFIX_WORDS: usize = 2;
 
 /// The word after a block's last record.
 pub(crate) const END: u64 = 0;
@@ -134,6 +145,15 @@ pub struct Hit {
     pub context: Context,
 }
 
+/// What is known of a call once it has returned.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Outcome {
+    /// The register that holds its result, if it has one.
+    pub value: Option<u64>,
+    /// How long it took, in nanoseconds.
+    pub duration: Option<u64>,
+}
+
 /// What a record says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Body {
@@ -143,6 +163,12 @@ pub enum Body {
     Entry(Call),
     /// A call returned.
     Exit(Call),
+    /// A call returned, and the writer had more to say.
+    Return(Call, Outcome),
+    /// A task wrote this many bytes to `trace_marker`. They are the record's payload.
+    Marker(Context, u16),
+    /// The payload is the return addresses on the stack, the innermost first.
+    Stack(Context),
     /// This many of the task's calls went untraced because its return stack was full.
     Skipped(u64),
     /// A kind from a later version.
@@ -158,9 +184,19 @@ impl Body {
     /// Whether the record counts in a ring's statistics.
     pub fn is_event(&self) -> bool {
         match *self {
-            Self::Function(_) | Self::Entry(_) | Self::Exit(_) => true,
             Self::Skipped(_) => false,
             Self::Unknown { is_event, .. } => is_event,
+            _ => true,
+        }
+    }
+
+    /// Either kind of exit.
+    #[inline]
+    pub fn as_return(&self) -> Option<(Call, Outcome)> {
+        match *self {
+            Self::Exit(call) => Some((call, Outcome::default())),
+            Self::Return(call, outcome) => Some((call, outcome)),
+            _ => None,
         }
     }
 }
@@ -174,7 +210,7 @@ pub fn function(hit: Hit) -> [u64; 2] {
     };
     [
         first.encode(TAG_FUNCTION),
-        hit.context.count.rotate_left(32) | u64::from(hit.caller.0),
+        with_count(hit.context.count, hit.caller.0),
     ]
 }
 
@@ -188,6 +224,58 @@ pub fn entry(call: Call) -> [u64; 1] {
 #[inline(always)]
 pub fn exit(call: Call) -> [u64; 1] {
     [call.encode(TAG_EXIT)]
+}
+
+/// Encodes [`Body::Return`] in `buffer`.
+#[inline(always)]
+pub fn returned(call: Call, outcome: Outcome, buffer: &mut [u64; 4]) -> &[u64] {
+    let (flags, length, third, fourth) = match (outcome.value, outcome.duration) {
+        (Some(value), Some(duration)) => {
+            (RETURN_HAS_VALUE | RETURN_HAS_DURATION, 4, value, duration)
+        }
+        (Some(value), None) => (RETURN_HAS_VALUE, 3, value, 0),
+        (None, Some(duration)) => (RETURN_HAS_DURATION, 3, duration, 0),
+        (None, None) => (0, 2, 0, 0),
+    };
+    let header = long_header(KIND_RETURN, length, true) | flags;
+    *buffer = [header, call.encode(TAG_EXIT), third, fourth];
+    buffer.get(..length.into()).unwrap_or_default()
+}
+
+/// The start of a [`Body::Marker`] of `length` bytes, which follow in little-endian words.
+#[inline]
+pub fn marker_prefix(context: Context, length: u16) -> [u64; PREFIX_WORDS] {
+    let length = length & MARKER_LENGTH_MASK;
+    let [header, context] = prefix(KIND_MARKER, context, length.div_ceil(8));
+    [header | (u64::from(length) << MARKER_LENGTH_SHIFT), context]
+}
+
+/// The start of a [`Body::Stack`] of `frames` addresses.
+#[inline(always)]
+pub fn stack_prefix(context: Context, frames: u16) -> [u64; PREFIX_WORDS] {
+    prefix(KIND_STACK, context, frames)
+}
+
+#[inline(always)]
+fn prefix(kind: u8, context: Context, payload_words: u16) -> [u64; PREFIX_WORDS] {
+    let words = payload_words.wrapping_add(PREFIX_WORDS as u16);
+    [
+        long_header(kind, words, true),
+        with_count(context.count, context.flags),
+    ]
+}
+
+/// A preemption count leaves 31 bits of its word free.
+#[inline(always)]
+fn with_count(count: u64, low: u32) -> u64 {
+    count.rotate_left(32) | u64::from(low)
+}
+
+fn context_of(word: u64, flags: u32) -> Context {
+    Context {
+        count: (word & !u64::from(CALLER_MASK)).rotate_right(32),
+        flags: flags & MAX_DEPTH,
+    }
 }
 
 /// Encodes [`Body::Skipped`].
@@ -262,10 +350,7 @@ pub(crate) fn decode(words: &[u64]) -> Option<Decoded> {
             Body::Function(Hit {
                 function: call.function,
                 caller: CallerId::new(second as u32),
-                context: Context {
-                    count: (second & !u64::from(CALLER_MASK)).rotate_right(32),
-                    flags: call.depth,
-                },
+                context: context_of(second, call.depth),
             })
         }
         (_, KIND_SYNC) => {
@@ -278,6 +363,22 @@ pub(crate) fn decode(words: &[u64]) -> Option<Decoded> {
             return Some(Decoded::Sync(Stamp(stamp), task));
         }
         (_, KIND_SKIPPED) => Body::Skipped(*rest.first()?),
+        (_, KIND_RETURN) => {
+            let mut rest = rest.iter().copied();
+            let call = Call::decode(rest.next()?);
+            let mut field = |flag: u64| match first & flag {
+                0 => Some(None),
+                _ => rest.next().map(Some),
+            };
+            let (value, duration) = (field(RETURN_HAS_VALUE)?, field(RETURN_HAS_DURATION)?);
+            Body::Return(call, Outcome { value, duration })
+        }
+        (_, KIND_MARKER) => {
+            let length = (first >> MARKER_LENGTH_SHIFT) as u16 & MARKER_LENGTH_MASK;
+            let &word = rest.get(..=length.div_ceil(8).into())?.first()?;
+            Body::Marker(context_of(word, word as u32), length)
+        }
+        (_, KIND_STACK) => Body::Stack(rest.first().map(|&word| context_of(word, word as u32))?),
         _ => Body::Unknown {
             kind,
             is_event: is_event(first),

@@ -25,19 +25,27 @@
     )
 )]
 
+pub mod bitmap;
 mod calls;
 pub mod clock;
+pub mod commands;
 pub mod context;
+pub mod cpumask;
 pub mod depth;
 pub mod filter;
 pub mod glob;
 pub mod input;
 pub mod lane;
+pub mod nearest;
 pub mod object;
+pub mod options;
 pub mod page;
+pub mod pattern;
 pub mod pids;
 pub mod record;
 pub mod ring;
+pub mod site_set;
+pub mod sleep;
 pub mod storage;
 pub mod table;
 pub mod text;

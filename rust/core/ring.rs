@@ -9,6 +9,7 @@
 
 mod copy;
 mod reader;
+mod restart;
 #[cfg(test)]
 pub(crate) mod tests;
 mod writer;
@@ -145,6 +146,7 @@ pub struct Ring<W> {
     wanted: Word,
     /// The oldest block that the ring ever held.
     floor: Word,
+    mark: restart::Mark,
     slots: NonZeroU64,
     cpu: u16,
     timebase: Timebase,
@@ -175,6 +177,7 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
             policy: Word::new(CLOSED),
             wanted: Word::new(1),
             floor: Word::new(1),
+            mark: restart::Mark::default(),
             slots: NonZeroU64::new(slots as u64)?,
             cpu,
             timebase,
@@ -187,6 +190,7 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
     }
 
     /// The CPU that writes here.
+    #[inline]
     pub fn cpu(&self) -> u16 {
         self.cpu
     }

@@ -6,7 +6,7 @@
 //! are added to a copy of the table; a reader keeps the one that it started with.
 
 use crate::{
-    object::Object,
+    object::{Function, Name, Object},
     record::{CallerId, FunctionId},
     storage::{List, NoMemory, Storage},
     word::{Access, Word},
@@ -42,23 +42,14 @@ pub fn caller_address(id: CallerId) -> Option<u64> {
     (id.bits() != 0).then(|| TEXT_BASE | u64::from(id.bits()))
 }
 
-/// What is known of an address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Name<'a> {
-    /// The symbol that holds it.
-    pub symbol: &'a [u8],
-    /// The module that holds it; empty for the kernel itself.
-    pub module: &'a [u8],
-}
-
 /// An object and when it was in memory.
 pub struct Loaded<S: Storage> {
     /// Its symbols.
     pub object: Object<S>,
     /// Tells it from every other object that the table has ever held.
     pub serial: u64,
-    since: u64,
-    /// Changes in place, so that noting an unload cannot fail for lack of memory.
+    /// These change in place, so that noting an unload cannot fail for lack of memory.
+    since: Word,
     until: Word,
 }
 
@@ -104,7 +95,7 @@ impl<S: Storage> Table<S> {
         self.objects.try_push(S::share(Loaded {
             object,
             serial: self.next_serial,
-            since: time,
+            since: Word::new(time),
             until: Word::new(u64::MAX),
         })?)?;
         self.next_serial = self.next_serial.wrapping_add(1);
@@ -116,6 +107,31 @@ impl<S: Storage> Table<S> {
         if let Some(loaded) = self.find(range) {
             loaded.until.set(time);
         }
+    }
+
+    /// Forgets when things happened, because the clock has changed.
+    pub fn forget_history(&self) {
+        for loaded in self.objects.iter() {
+            loaded
+                .since
+                .set(if loaded.is_live() { 0 } else { u64::MAX });
+        }
+    }
+
+    /// How many functions can be traced.
+    pub fn function_count(&self) -> usize {
+        self.live()
+            .map(|loaded| loaded.object.function_count())
+            .sum()
+    }
+
+    /// The traceable function that has `position` others before it.
+    pub fn function(&self, mut position: usize) -> Option<(&Loaded<S>, Function<'_>)> {
+        self.live().find_map(|loaded| {
+            let function = loaded.object.function_at(position);
+            position = position.saturating_sub(loaded.object.function_count());
+            Some((loaded, function?))
+        })
     }
 
     /// The object that is at `range` now.
@@ -133,11 +149,8 @@ impl<S: Storage> Table<S> {
     pub fn name(&self, address: u64, time: u64) -> Option<Name<'_>> {
         let loaded = self.objects.iter().find(|loaded| {
             loaded.object.range().contains(&address)
-                && (loaded.since..=loaded.until.get()).contains(&time)
+                && (loaded.since.get()..=loaded.until.get()).contains(&time)
         })?;
-        Some(Name {
-            symbol: loaded.object.locate(address)?.0,
-            module: loaded.object.module(),
-        })
+        loaded.object.locate(address)
     }
 }

@@ -2,7 +2,7 @@
 
 //! The text of `trace`, in ftrace's layouts.
 
-mod function;
+mod flat;
 mod graph;
 mod header;
 mod output;
@@ -11,14 +11,18 @@ pub use header::{header, stats, Layout};
 pub use output::Output;
 
 use crate::{
+    object::Name,
+    options::Options,
     record::Task,
-    table::Name,
     timeline::{Row, RowKind},
 };
 use core::fmt::Write;
 
-/// No row's text is longer, even with the longest names, all escaped.
-pub const MAX_ROW_BYTES: usize = 8192;
+/// Room for a line with two of the longest names, or with the longest path or mask.
+pub const MAX_LINE_BYTES: usize = 8 * 1024;
+
+/// Room for any row: the longest marker with every byte escaped, or a stack of the longest names.
+pub const MAX_ROW_BYTES: usize = 64 * 1024;
 
 /// Knows what lay at an address.
 pub trait Names {
@@ -31,37 +35,97 @@ pub trait Names {
 pub struct Style {
     /// The greatest number that a CPU can have.
     pub last_cpu: u16,
+    /// The current tracer's layout, which the header and markers follow.
+    pub layout: Layout,
+    /// The options.
+    pub options: Options,
 }
 
-/// Prints one row: a line, after a banner if the task has changed.
-pub fn row(out: &mut Output<'_>, row: &Row, style: &Style, names: &mut impl Names) {
+/// Prints one row, given its payload.
+pub fn row(
+    out: &mut Output<'_>,
+    row: &Row,
+    payload: &[u64],
+    style: &Style,
+    names: &mut impl Names,
+) {
     let cpu = row.cpu;
-    // An `Output` never fails.
-    let _ = match row.kind {
-        RowKind::Lost(count) => writeln!(out, "CPU:{cpu} [LOST {count} EVENTS]"),
+    match row.kind {
+        // An `Output` never fails.
+        RowKind::Lost(count) => _ = writeln!(out, "CPU:{cpu} [LOST {count} EVENTS]"),
         RowKind::Skipped(count) => {
-            writeln!(out, "CPU:{cpu} [SKIPPED {count} CALLS: RETURN STACK FULL]")
+            _ = writeln!(out, "CPU:{cpu} [SKIPPED {count} CALLS: RETURN STACK FULL]");
         }
-        RowKind::Function(hit) => return function::line(out, row, &hit, names),
-        RowKind::Open(call) => return graph::Line::start(out, row, style, None).open(call, names),
-        RowKind::Leaf(call, duration) => {
-            return graph::Line::start(out, row, style, Some(duration)).leaf(call, names);
+        RowKind::Function(hit) => {
+            flat::Line::start(out, row, style, hit.context).call(&hit, None, names)
+        }
+        RowKind::Repeated(hit, count, time) => {
+            for (row, repeats) in [(row, None), (&Row { time, ..*row }, Some(count))] {
+                flat::Line::start(out, row, style, hit.context).call(&hit, repeats, names);
+            }
+        }
+        RowKind::Stack(context) => {
+            flat::Line::start(out, row, style, context).stack(payload, names)
+        }
+        RowKind::Marker {
+            context,
+            length,
+            depth,
+        } => match style.layout {
+            Layout::Flat => flat::Line::start(out, row, style, context).marker(payload, length),
+            Layout::Graph => {
+                graph::Line::start(out, row, style, None).marker(payload, length, depth)
+            }
+        },
+        RowKind::Open(call) => graph::Line::start(out, row, style, None).open(call, names),
+        RowKind::Leaf(call, outcome) => {
+            graph::Line::start(out, row, style, outcome.duration).leaf(call, outcome.value, names);
         }
         RowKind::Close {
             call,
-            duration,
+            outcome,
             is_far,
-        } => return graph::Line::start(out, row, style, duration).close(call, is_far, names),
-    };
+        } => {
+            let line = graph::Line::start(out, row, style, outcome.duration);
+            line.close(call, outcome.value, is_far, names);
+        }
+    }
 }
 
 /// Prints a name as the kernel's `%ps` does.
-pub fn name_with_module(out: &mut Output<'_>, name: Name<'_>) {
-    out.escaped(name.symbol);
-    if !name.module.is_empty() {
+pub fn name_with_module(out: &mut Output<'_>, symbol: &[u8], module: &[u8]) {
+    out.escaped(symbol);
+    module_suffix(out, module);
+}
+
+fn module_suffix(out: &mut Output<'_>, module: &[u8]) {
+    if !module.is_empty() {
         out.bytes(b" [");
-        out.escaped(name.module);
+        out.escaped(module);
         out.byte(b']');
+    }
+}
+
+/// Prints the first `length` bytes of `words`, less a last newline.
+fn marker_text(out: &mut Output<'_>, words: &[u64], length: u16) {
+    let bytes = words
+        .iter()
+        .flat_map(|word| word.to_le_bytes())
+        .take(length.into());
+    let ends_line = bytes.clone().last() == Some(b'\n');
+    let mut bytes = bytes
+        .take(length.saturating_sub(ends_line.into()).into())
+        .peekable();
+    // A character at a time, so that none is split.
+    while let Some(first) = bytes.next() {
+        let mut character = [first, 0, 0, 0];
+        let mut length = 1_usize;
+        for place in character.iter_mut().skip(1) {
+            if let Some(continuation) = bytes.next_if(|byte| byte & 0xc0 == 0x80) {
+                (*place, length) = (continuation, length.saturating_add(1));
+            }
+        }
+        out.escaped(character.get(..length).unwrap_or_default());
     }
 }
 

@@ -4,9 +4,10 @@
 
 use crate::{
     calls::{Calls, Frame, Sighting},
+    context::Context,
     lane::{Item, Lane},
     page::Event,
-    record::{Body, Call, FunctionId, Hit, Task, MAX_DEPTH},
+    record::{Body, Call, FunctionId, Hit, Outcome, Task, MAX_DEPTH},
     storage::{List, NoMemory, Storage},
     word::Word,
 };
@@ -41,19 +42,32 @@ pub enum RowKind {
     Skipped(u64),
     /// A function was called.
     Function(Hit),
+    /// A function was called, and then so many times more until the time given, all alike.
+    Repeated(Hit, u64, u64),
     /// A call began.
     Open(Call),
-    /// A call began and returned, after so many nanoseconds, with nothing in between.
-    Leaf(Call, u64),
+    /// A call began and returned, with nothing in between.
+    Leaf(Call, Outcome),
     /// A call returned.
     Close {
         /// Which.
         call: Call,
-        /// After how many nanoseconds, if its entry is known for certain.
-        duration: Option<u64>,
+        /// It has a duration only if the writer gave one, or its entry is known for certain.
+        outcome: Outcome,
         /// Whether its opening is not the latest at this depth on this CPU.
         is_far: bool,
     },
+    /// A task wrote to `trace_marker`; see [`Timeline::payload`].
+    Marker {
+        /// What its CPU was doing.
+        context: Context,
+        /// How many bytes.
+        length: u16,
+        /// How many of the task's calls were open.
+        depth: u32,
+    },
+    /// A stack trace; see [`Timeline::payload`].
+    Stack(Context),
 }
 
 /// What the rows so far have shown for one CPU.
@@ -70,6 +84,9 @@ pub struct Timeline<S: Storage, W: 'static> {
     has_every_cpu: bool,
     calls: Calls<S>,
     entries: u64,
+    latest_lane: usize,
+    /// Whether to turn runs of equal calls into [`RowKind::Repeated`].
+    pub folds_repeats: bool,
 }
 
 impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
@@ -85,6 +102,8 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
             has_every_cpu,
             calls: Calls::new(),
             entries: 0,
+            latest_lane: 0,
+            folds_repeats: false,
         })
     }
 
@@ -118,27 +137,51 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
         if time > horizon && time.wrapping_sub(horizon) < PLAUSIBLE_SKEW_NS {
             return Ok(None);
         }
+        self.latest_lane = index;
         self.take_row(index)
+    }
+
+    /// The text of the latest row if it is a marker, or its addresses if it is a stack.
+    pub fn payload(&self) -> &[u64] {
+        let lane = self.lanes.get(self.latest_lane);
+        lane.and_then(Lane::payload).unwrap_or_default()
     }
 
     fn take_row(&mut self, index: usize) -> Result<Option<Row>, NoMemory> {
         let Some((cpu, item)) = self.peek(index) else {
             return Ok(None);
         };
-        let (task, kind) = match item {
-            Item::Lost { count, .. } => (None, RowKind::Lost(count)),
+        let kind = match &item {
+            Item::Lost { count, .. } => RowKind::Lost(*count),
             Item::Event(event) => match event.body {
-                Body::Function(hit) => (Some(event.task), RowKind::Function(hit)),
-                Body::Entry(call) => (Some(event.task), self.enter(index, cpu, &event, call)?),
-                Body::Exit(call) => (Some(event.task), self.leave(index, cpu, &event, call)?),
-                Body::Skipped(calls) => (None, RowKind::Skipped(calls)),
+                Body::Function(hit) if self.folds_repeats => self.fold_repeats(index, event, hit),
+                Body::Function(hit) => RowKind::Function(hit),
+                Body::Entry(call) => self.enter(index, cpu, event, call)?,
+                Body::Exit(call) => self.leave(index, cpu, event, call, Outcome::default())?,
+                Body::Return(call, outcome) => self.leave(index, cpu, event, call, outcome)?,
+                Body::Marker(context, length) => RowKind::Marker {
+                    context,
+                    length,
+                    depth: self.stack_of(event, cpu)?.next_depth().unwrap_or(0),
+                },
+                Body::Stack(context) => RowKind::Stack(context),
+                Body::Skipped(calls) => RowKind::Skipped(calls),
                 Body::Unknown { .. } => return Ok(None),
             },
         };
-        // An opening has looked past its own event, and is taken already.
-        if !matches!(kind, RowKind::Open(_)) {
-            self.lanes.get_mut(index).and_then(Lane::take);
+        // These have looked past their last event, and so have taken it already.
+        let is_taken = match kind {
+            RowKind::Open(_) | RowKind::Repeated(..) => true,
+            RowKind::Function(_) => self.folds_repeats,
+            _ => false,
+        };
+        if !is_taken {
+            self.take(index);
         }
+        let task = match item {
+            Item::Event(event) if !matches!(kind, RowKind::Skipped(_)) => Some(event.task),
+            _ => None,
+        };
         let previous_task = task.and_then(|task| {
             let previous = self.shown.get_mut(index)?.task.replace(task)?;
             (previous.pid != task.pid).then_some(previous)
@@ -150,6 +193,29 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
             previous_task,
             kind,
         }))
+    }
+
+    fn take(&mut self, index: usize) {
+        self.lanes.get_mut(index).and_then(Lane::take);
+    }
+
+    fn fold_repeats(&mut self, index: usize, first: &Event, hit: Hit) -> RowKind {
+        let (mut kind, mut count) = (RowKind::Function(hit), 0_u64);
+        loop {
+            self.take(index);
+            let Some((_, Item::Event(next))) = self.peek(index) else {
+                return kind;
+            };
+            let is_alike =
+                |other: Hit| (other.function, other.caller) == (hit.function, hit.caller);
+            if next.task != first.task
+                || !matches!(next.body, Body::Function(other) if is_alike(other))
+            {
+                return kind;
+            }
+            count = count.saturating_add(1);
+            kind = RowKind::Repeated(hit, count, next.time);
+        }
     }
 
     fn peek(&mut self, index: usize) -> Option<(u16, Item)> {
@@ -169,17 +235,19 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
         self.make_room_for_openings(index)?;
         let frame = self.stack_of(event, cpu)?.enter(call, event.time, serial)?;
         self.replace_opening(index, frame.shown_depth, serial);
-        self.lanes.get_mut(index).and_then(Lane::take);
+        self.take(index);
 
         let shown = shown_call(call.function, &frame);
-        match self.peek(index) {
-            Some((_, Item::Event(next)))
-                if next.body == Body::Exit(call)
-                    && (next.task.pid, next.task.migrations)
-                        == (event.task.pid, event.task.migrations) =>
+        let Some((_, Item::Event(next))) = self.peek(index) else {
+            return Ok(RowKind::Open(shown));
+        };
+        let stayed = |task: &Task| (task.pid, task.migrations);
+        match next.body.as_return() {
+            Some((returned, outcome))
+                if returned == call && stayed(&next.task) == stayed(&event.task) =>
             {
                 self.stack_of(&next, cpu)?.leave(call);
-                Ok(RowKind::Leaf(shown, next.time.saturating_sub(event.time)))
+                Ok(RowKind::Leaf(shown, timed(outcome, Some(frame), &next)))
             }
             _ => Ok(RowKind::Open(shown)),
         }
@@ -191,13 +259,14 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
         cpu: u16,
         event: &Event,
         call: Call,
+        outcome: Outcome,
     ) -> Result<RowKind, NoMemory> {
         let frame = self.stack_of(event, cpu)?.leave(call);
         let call = frame.map_or(call, |frame| shown_call(call.function, &frame));
         let opening = self.replace_opening(index, call.depth, 0);
         Ok(RowKind::Close {
             call,
-            duration: frame.map(|frame| event.time.saturating_sub(frame.start)),
+            outcome: timed(outcome, frame, event),
             is_far: frame.is_none_or(|frame| opening != Some(frame.serial)),
         })
     }
@@ -248,6 +317,15 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
             }
         }
         Ok(stack)
+    }
+}
+
+/// The writer's duration goes first: it may leave out sleep.
+fn timed(outcome: Outcome, frame: Option<Frame>, exit: &Event) -> Outcome {
+    let since_entry = frame.map(|frame| exit.time.saturating_sub(frame.start));
+    Outcome {
+        duration: outcome.duration.or(since_entry),
+        ..outcome
     }
 }
 

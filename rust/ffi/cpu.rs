@@ -15,17 +15,20 @@ use kernel::{
 };
 
 /// One more than the greatest number that a CPU can have.
+#[inline]
 pub fn id_limit() -> u32 {
     // SAFETY: The function only reads a variable.
     unsafe { bindings::rftrace_cpu_id_limit() }
 }
 
+#[inline]
 pub(crate) fn is_possible(cpu: u32) -> bool {
     // SAFETY: The function takes any number.
     unsafe { bindings::rftrace_cpu_possible(cpu) }
 }
 
 /// The CPUs that this boot can ever have, in rising order.
+#[inline]
 pub fn possible() -> impl Iterator<Item = u32> {
     (0..id_limit()).filter(|&cpu| is_possible(cpu))
 }

@@ -19,7 +19,7 @@ use core::{
     marker::PhantomData,
     mem::ManuallyDrop,
     ptr,
-    sync::atomic::{AtomicBool, AtomicPtr, Ordering},
+    sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, Ordering},
 };
 use kernel::{error::to_result, ffi::c_int, prelude::*, types::Opaque};
 
@@ -74,13 +74,84 @@ pub struct Frame {
     pub below: u32,
 }
 
+/// Whether [`Leaving::value`] works on this kernel.
+pub const HAS_RETURN_VALUES: bool = bindings::RFTRACE_HAS_RETURN_VALUES;
+
+const NOTE_BYTES: c_int = 8;
+const NO_REGISTERS: *mut ftrace_regs = ptr::null_mut();
+
+/// The frame that an entry callback is about.
+///
+/// # Invariants
+///
+/// It exists only during an entry callback.
+pub struct Entering<'a>(PhantomData<Pinned<'a>>);
+
+impl Entering<'_> {
+    /// Keeps a word with the frame. Returns `false` if the return stack has no room for it.
+    #[inline(always)]
+    pub fn note(self, note: u64) -> bool {
+        // SAFETY: The call is bound and not traceable, and this is where it may be made. It returns
+        // null or that many aligned bytes.
+        unsafe {
+            let place =
+                bindings::rftrace_fgraph_reserve_data(INDEX.load(Ordering::Relaxed), NOTE_BYTES);
+            place
+                .cast::<u64>()
+                .as_mut()
+                .map(|place| *place = note)
+                .is_some()
+        }
+    }
+}
+
+/// The frame that a return callback is about.
+///
+/// # Invariants
+///
+/// It holds the arguments of a return callback that is running.
+pub struct Leaving<'a>(
+    *mut ftrace_graph_ret,
+    *mut ftrace_regs,
+    PhantomData<Pinned<'a>>,
+);
+
+impl Leaving<'_> {
+    /// The word that was kept with the frame, by whoever had our index then.
+    #[inline(always)]
+    pub fn note(&self) -> Option<u64> {
+        // SAFETY: The call is bound and not traceable, and this is where it may be made. It returns
+        // null or at least one word.
+        unsafe {
+            let place = bindings::rftrace_fgraph_retrieve_data(
+                INDEX.load(Ordering::Relaxed),
+                ptr::null_mut(),
+            );
+            place.cast::<u64>().as_ref().copied()
+        }
+    }
+
+    /// The register in which functions return their results.
+    #[inline(always)]
+    pub fn value(&self) -> Option<u64> {
+        // SAFETY: The pointers are the callback's, and the function reads the one this kernel fills.
+        HAS_RETURN_VALUES.then(|| unsafe { bindings::rftrace_return_value(self.0, self.1) } as u64)
+    }
+}
+
 /// Hears of entries and returns.
 pub trait Handler: Send + Sync + 'static {
     /// Returns whether to hear of this call's return.
-    fn entry(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) -> bool;
+    fn entry(
+        &self,
+        cpu: Pinned<'_>,
+        word: TaskWord<'_>,
+        frame: Frame,
+        entering: Entering<'_>,
+    ) -> bool;
 
     /// The call may also be one that an earlier registration asked for, even of an earlier load.
-    fn exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame);
+    fn exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame, leaving: Leaving<'_>);
 }
 
 struct Hook<H> {
@@ -94,6 +165,9 @@ struct Hook<H> {
 /// The callbacks' own argument will not do: while another user comes or goes, fgraph can pass that
 /// user's ops to our functions.
 static HOOK: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
+
+/// The index that fgraph has given that registration.
+static INDEX: AtomicI32 = AtomicI32::new(0);
 
 /// Set while callbacks for some `H` can run, so that they never see the hook of another.
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
@@ -121,14 +195,11 @@ impl<H: Handler> Registration<H> {
             ..Default::default()
         });
         let ops = KBox::new(ops, GFP_KERNEL)?;
-        let word_offset = 0;
-        let hook = KBox::new(
-            Hook {
-                word_offset,
-                handler,
-            },
-            GFP_KERNEL,
-        )?;
+        let hook = Hook {
+            word_offset: 0,
+            handler,
+        };
+        let hook = KBox::new(hook, GFP_KERNEL)?;
         if IS_TAKEN.swap(true, Ordering::Acquire) {
             return Err(EBUSY);
         }
@@ -151,6 +222,8 @@ impl<H: Handler> Registration<H> {
         // SAFETY: The call is bound, the ops are registered, and this task has a return stack.
         let word = unsafe { bindings::rftrace_fgraph_get_task_var(this.ops.get()) };
         this.hook.word_offset = (word as usize).wrapping_sub(stack as usize);
+        // SAFETY: The ops are valid, and their index does not change while they are registered.
+        INDEX.store(unsafe { (*this.ops.get()).idx }, Ordering::Relaxed);
         HOOK.store((&raw const *this.hook).cast_mut().cast(), Ordering::Release);
         Ok(this)
     }
@@ -198,7 +271,7 @@ unsafe fn hook_and_word<'a, H>(cpu: Pinned<'a>) -> Option<(&'a H, TaskWord<'a>)>
 ///
 /// Called by fgraph for an entry, under its recursion guard, which turns preemption off.
 #[inline(always)]
-unsafe fn on_entry<H: Handler>(entry: *mut ftrace_graph_ent) -> c_int {
+unsafe fn on_entry<H: Handler>(entry: *mut ftrace_graph_ent, _: *mut ftrace_regs) -> c_int {
     // SAFETY: The caller says so, and fgraph has just pushed a frame on the task's return stack.
     let (cpu, entry, Some((handler, word))) = (unsafe {
         let cpu = Pinned::assume();
@@ -210,22 +283,24 @@ unsafe fn on_entry<H: Handler>(entry: *mut ftrace_graph_ent) -> c_int {
         site: entry.func as u64,
         below: entry.depth as u32,
     };
-    handler.entry(cpu, word, frame).into()
+    handler
+        .entry(cpu, word, frame, Entering(PhantomData))
+        .into()
 }
 
 /// # Safety
 ///
 /// Called by fgraph for a return. Older kernels do that with preemption on.
 #[inline(always)]
-unsafe fn on_exit<H: Handler>(exit: *mut ftrace_graph_ret) {
+unsafe fn on_exit<H: Handler>(event: *mut ftrace_graph_ret, registers: *mut ftrace_regs) {
     Pinned::run(|cpu| {
         // SAFETY: The caller says so, and the frame is still on the task's return stack.
-        if let (exit, Some((handler, word))) = unsafe { (exit.read(), hook_and_word::<H>(cpu)) } {
+        if let (exit, Some((handler, word))) = unsafe { (event.read(), hook_and_word::<H>(cpu)) } {
             let frame = Frame {
                 site: exit.func as u64,
                 below: exit.depth as u32,
             };
-            handler.exit(cpu, word, frame);
+            handler.exit(cpu, word, frame, Leaving(event, registers, PhantomData));
         }
     });
 }
@@ -236,15 +311,19 @@ trait Callback {
 }
 
 macro_rules! callback {
-    ($body:ident($event:ty $(, $unused:ty)*) -> $result:ty) => {
-        impl Callback for unsafe extern "C" fn($event $(, $unused)*) -> $result {
+    ($body:ident($event:ty $(, $name:ident: $registers:ty)?) -> $result:ty, $passed:expr) => {
+        impl Callback for unsafe extern "C" fn($event, *mut fgraph_ops $(, $registers)?) -> $result {
             fn for_handler<H: Handler>() -> Self {
                 /// # Safety
                 ///
                 /// Only fgraph calls this.
-                unsafe extern "C" fn $body<H: Handler>(event: $event $(, _: $unused)*) -> $result {
+                unsafe extern "C" fn $body<H: Handler>(
+                    event: $event,
+                    _: *mut fgraph_ops,
+                    $($name: $registers)?
+                ) -> $result {
                     // SAFETY: fgraph is the caller.
-                    unsafe { self::$body::<H>(event) }
+                    unsafe { self::$body::<H>(event, $passed) }
                 }
                 $body::<H>
             }
@@ -252,7 +331,7 @@ macro_rules! callback {
     };
 }
 
-callback!(on_entry(*mut ftrace_graph_ent, *mut fgraph_ops) -> c_int);
-callback!(on_entry(*mut ftrace_graph_ent, *mut fgraph_ops, *mut ftrace_regs) -> c_int);
-callback!(on_exit(*mut ftrace_graph_ret, *mut fgraph_ops) -> ());
-callback!(on_exit(*mut ftrace_graph_ret, *mut fgraph_ops, *mut ftrace_regs) -> ());
+callback!(on_entry(*mut ftrace_graph_ent) -> c_int, NO_REGISTERS);
+callback!(on_entry(*mut ftrace_graph_ent, registers: *mut ftrace_regs) -> c_int, registers);
+callback!(on_exit(*mut ftrace_graph_ret) -> (), NO_REGISTERS);
+callback!(on_exit(*mut ftrace_graph_ret, registers: *mut ftrace_regs) -> (), registers);

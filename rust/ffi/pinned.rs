@@ -28,7 +28,7 @@ macro_rules! on_preempt_count {
     };
 }
 
-/// Proof that the code is a tracing callback, and stays on its CPU. It may be in an NMI or hold the
+/// Proof that the code stays on its CPU. In a callback it may also be in an NMI or hold the
 /// scheduler's locks, so it must not sleep, lock, allocate, panic or call traceable code.
 ///
 /// # Invariants
@@ -48,7 +48,7 @@ impl<'a> Pinned<'a> {
 
     /// Runs `work` with preemption off, as between the kernel's `preempt_*_notrace` pair.
     #[inline(always)]
-    pub(crate) fn run(work: impl FnOnce(Pinned<'_>)) {
+    pub fn run(work: impl FnOnce(Pinned<'_>)) {
         // SAFETY: The count is this CPU's and is lowered again below. Its low half alone changes.
         unsafe { on_preempt_count!("inc dword", "", options(nostack)) };
         // INVARIANT: The count is raised until `work`, which cannot keep the token, has returned.
@@ -101,7 +101,7 @@ pub(crate) fn current() -> *mut task_struct {
     task
 }
 
-/// The current task.
+/// A task.
 ///
 /// # Invariants
 ///
@@ -118,6 +118,20 @@ macro_rules! field {
 }
 
 impl Task<'_> {
+    /// # Safety
+    ///
+    /// The task stays live for as long as the result is used.
+    #[inline(always)]
+    pub(crate) unsafe fn from_raw(task: *mut task_struct) -> Self {
+        Self(task, PhantomData)
+    }
+
+    /// Its process id, in the initial namespace.
+    #[inline(always)]
+    pub fn tgid(self) -> u32 {
+        field!(self.tgid) as u32
+    }
+
     /// Its thread id, in the initial namespace.
     #[inline(always)]
     pub fn pid(self) -> u32 {
@@ -180,8 +194,9 @@ pub struct CpuState {
 }
 
 impl CpuState {
+    /// The state now.
     #[inline(always)]
-    pub(crate) fn read() -> Self {
+    pub fn read() -> Self {
         let (count, flags): (u64, u64);
         // SAFETY: The loads are of this CPU's count, at its width, and the stack is left as found.
         unsafe {

@@ -11,14 +11,18 @@ pub mod clock;
 pub mod cpu;
 pub mod fgraph;
 pub mod ftrace;
+pub mod guarded;
 pub mod memory;
 pub mod modules;
 pub mod parameters;
 pub mod per_cpu;
 pub mod pinned;
+pub mod rcu;
 pub mod sched;
 pub mod symbols;
+pub mod tasks;
 pub mod tracefs;
+pub mod tracepoints;
 pub mod user;
 
 /// What `pr_err!` starts with. `module!` defines this only in its own crate.

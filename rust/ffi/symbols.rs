@@ -117,12 +117,12 @@ impl Symbols {
     }
 }
 
-/// What the kernel calls an address now: `name`, `name [module]`, or as much of the number as
+/// What the kernel calls an address now: `name+0x1/0x2`, with ` [module]` if it has one; or as much of the number as
 /// `kptr_restrict` lets this task see.
 pub fn describe(address: u64, buffer: &mut SymbolBuffer) -> &[u8] {
     let (text, address) = (buffer.as_mut_ptr().cast(), address as c_ulong);
     // SAFETY: The buffer has the size that the function asks for.
-    let mut length = unsafe { bindings::sprint_symbol_no_offset(text, address) };
+    let mut length = unsafe { bindings::sprint_symbol(text, address) };
     if buffer.starts_with(b"0x") {
         let text = buffer.as_mut_ptr().cast();
         // SAFETY: The size is the buffer's.

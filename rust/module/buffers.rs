@@ -1,33 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! Every CPU's ring as readers and settings see it: sizes, consumers and copies.
+//! Every CPU's two buffers, the live one and the snapshot, and their sizes.
+
+mod buffer;
+
+pub(crate) use buffer::{Buffer, Lane};
 
 use crate::{
     clock::Clock,
     recorder::{Recorder, Ring},
-    storage::{enomem, Kernel, List},
+    storage::{enomem, List},
 };
+use buffer::new_ring;
 use core::ops::RangeInclusive;
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
-    lane,
-    page::{PAGE_BYTES, PAGE_WORDS},
-    ring::{self, Consumer, Policy, Stats},
+    page::PAGE_BYTES,
+    ring::{self, Policy},
     storage::List as _,
 };
 use rftrace_ffi::{
     cpu::{self, Settled},
-    memory::{self, Words},
-    per_cpu::PerCpu,
+    memory,
+    per_cpu::{PerCpuPair, Side},
 };
 
 pub(crate) const DEFAULT_SIZE_KB: u64 = 1408;
 pub(crate) const SIZES_KB: RangeInclusive<u64> = 1..=4_000_000;
-
-/// How often to try for a copy that writers have not overtaken.
-const COPY_ATTEMPTS: usize = 3;
-
-pub(crate) type Lane = lane::Lane<Kernel, Words>;
 
 /// One CPU, or all of them.
 #[derive(Clone, Copy)]
@@ -36,152 +35,136 @@ pub(crate) struct Cpus(pub(crate) Option<u32>);
 impl Cpus {
     pub(crate) const ALL: Self = Self(None);
 
-    fn include(self, buffer: &Buffer) -> bool {
-        self.0.is_none_or(|cpu| cpu == buffer.cpu())
+    fn include(self, cpu: &Cpu) -> bool {
+        self.0.is_none_or(|number| number == cpu.number)
     }
 }
 
-/// One CPU's buffer.
-pub(crate) struct Buffer {
-    pub(crate) ring: Arc<Ring>,
-    pub(crate) consumer: Consumer,
-    pub(crate) has_reader: bool,
+/// What a buffer is for at the moment.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Live,
+    Snapshot,
+}
+
+struct Cpu {
+    number: u32,
+    sides: [Buffer; 2],
     size_kb: u64,
-    /// Until then its ring is the smallest: many machines list far more CPUs than they will have.
+    /// Until then its rings are the smallest: many machines list far more CPUs than they will have.
     has_been_online: bool,
-}
-
-impl Buffer {
-    fn cpu(&self) -> u32 {
-        self.ring.cpu().into()
-    }
-
-    fn slots_for(&self, size_kb: u64) -> usize {
-        match self.has_been_online {
-            true => ring::slots_for(size_kb as usize * 1024),
-            false => ring::MIN_SLOTS,
-        }
-    }
-
-    pub(crate) fn stats(&self) -> Stats {
-        self.consumer.stats(&self.ring, &self.ring.end())
-    }
-
-    /// A reader of the ring itself, from the first event not consumed.
-    pub(crate) fn lane(&self, now: u64) -> Result<Lane> {
-        Lane::new(self.ring.clone(), self.consumer.cursor(), now).map_err(enomem)
-    }
-
-    /// The time of the first event not consumed.
-    pub(crate) fn oldest_time(&self, now: u64) -> Result<Option<u64>> {
-        Ok(self.lane(now)?.peek().map(lane::Item::time))
-    }
-
-    /// A reader of what the ring holds now, which writers cannot disturb, and its account. If there
-    /// is no memory for a copy it reads the ring itself, and shows what they overwrite as gaps.
-    pub(crate) fn freeze(&self, clock: &Clock) -> Result<(Lane, Stats)> {
-        let cursor = self.consumer.cursor();
-        let mut frozen = (self.ring.clone(), clock.now());
-        for attempt in 0..COPY_ATTEMPTS {
-            // Allocating is itself traced, and adds to what there is to copy.
-            let in_use = self.ring.slots_in_use(&cursor);
-            let slots = (in_use + in_use / 8 + 8) << attempt;
-            let Ok(copy) = new_ring(self.cpu(), slots.min(self.ring.slots()), clock) else {
-                break;
-            };
-            frozen = (copy, clock.now());
-            if frozen.0.adopt(&self.ring, &cursor) {
-                break;
-            }
-        }
-        let (ring, time) = frozen;
-        let lane = Lane::new(ring.clone(), cursor, time).map_err(enomem)?;
-        let stats = self.consumer.stats(&ring, lane.end());
-        Ok((lane, stats))
-    }
+    has_reader: bool,
 }
 
 /// The buffers of all possible CPUs, in order.
 pub(crate) struct Buffers {
-    all: List<Buffer>,
+    cpus: List<Cpu>,
+    /// As of the latest [`Self::catch_up`].
+    live: Side,
+    /// Without one, the idle side's rings are the smallest.
+    has_snapshot: bool,
     policy: Policy,
 }
 
 impl Buffers {
     /// Makes the buffers, and the rings' handles for callbacks.
-    pub(crate) fn new(size_kb: u64, clock: &Clock) -> Result<(Self, PerCpu<Ring>)> {
-        let policy = Policy::Overwrite;
-        let full_slots = ring::slots_for(size_kb as usize * 1024);
-        check_memory(full_slots * cpu::online_count() as usize)?;
-        let mut all = List::default();
-        let rings = PerCpu::new(|cpu| {
-            let has_been_online = cpu::is_online(cpu);
-            let slots = if has_been_online {
-                full_slots
-            } else {
-                ring::MIN_SLOTS
-            };
-            let ring = new_ring(cpu, slots, clock)?;
-            ring.set_policy(policy);
-            let buffer = Buffer {
-                ring: ring.clone(),
-                consumer: Consumer::default(),
-                has_reader: false,
+    pub(crate) fn new(size_kb: u64, clock: &Clock) -> Result<(Self, PerCpuPair<Ring>)> {
+        let mut this = Self {
+            cpus: List::default(),
+            live: Side::First,
+            has_snapshot: false,
+            policy: Policy::Overwrite,
+        };
+        check_memory(slots(size_kb, true) * cpu::online_count() as usize)?;
+        let rings = PerCpuPair::new(|number| {
+            let has_been_online = cpu::is_online(number);
+            let live = new_ring(number, slots(size_kb, has_been_online), clock)?;
+            let rings = [live, new_ring(number, slots(size_kb, false), clock)?];
+            let cpu = Cpu {
+                number,
+                sides: rings.clone().map(Buffer::new),
                 size_kb,
                 has_been_online,
+                has_reader: false,
             };
-            all.try_push(buffer).map_err(enomem)?;
-            Ok(ring)
+            this.cpus.try_push(cpu).map_err(enomem)?;
+            Ok(rings)
         })?;
-        Ok((Self { all, policy }, rings))
+        this.set_policy(this.policy);
+        Ok((this, rings))
     }
 
-    pub(crate) fn of(&mut self, cpus: Cpus) -> impl Iterator<Item = &mut Buffer> {
-        self.all
-            .iter_mut()
-            .filter(move |buffer| cpus.include(buffer))
+    /// Takes note of the snapshots that callbacks have taken.
+    pub(crate) fn catch_up(&mut self, recorder: &Recorder) {
+        self.live = recorder.rings.live_side();
+        self.all()
+            .for_each(|buffer| buffer.consumer.catch_up(&buffer.ring));
     }
 
-    pub(crate) fn policy(&self) -> Policy {
-        self.policy
+    pub(crate) fn all(&mut self) -> impl Iterator<Item = &mut Buffer> {
+        self.cpus.iter_mut().flat_map(|cpu| &mut cpu.sides)
+    }
+
+    pub(crate) fn of(&mut self, role: Role, cpus: Cpus) -> impl Iterator<Item = &mut Buffer> {
+        let side = match role {
+            Role::Live => self.live,
+            Role::Snapshot => self.live.other(),
+        };
+        self.chosen(cpus)
+            .map(move |cpu| &mut cpu.sides[side as usize])
+    }
+
+    fn chosen(&mut self, cpus: Cpus) -> impl Iterator<Item = &mut Cpu> {
+        self.cpus.iter_mut().filter(move |cpu| cpus.include(cpu))
+    }
+
+    /// Takes the sole right to consume the CPUs' events.
+    pub(crate) fn claim(&mut self, cpus: Cpus) -> Result {
+        if self.chosen(cpus).any(|cpu| cpu.has_reader) {
+            return Err(EBUSY);
+        }
+        self.chosen(cpus).for_each(|cpu| cpu.has_reader = true);
+        Ok(())
+    }
+
+    pub(crate) fn unclaim(&mut self, cpus: Cpus) {
+        self.chosen(cpus).for_each(|cpu| cpu.has_reader = false);
     }
 
     pub(crate) fn set_policy(&mut self, policy: Policy) {
         self.policy = policy;
-        self.all
-            .iter()
-            .for_each(|buffer| buffer.ring.set_policy(policy));
+        self.all().for_each(|buffer| buffer.ring.set_policy(policy));
     }
 
-    pub(crate) fn clear(&mut self, cpus: Cpus) {
-        self.of(cpus)
+    pub(crate) fn clear(&mut self, role: Role, cpus: Cpus) {
+        self.of(role, cpus)
             .for_each(|buffer| buffer.consumer.clear(&buffer.ring));
     }
 
     /// The size that the CPUs have, unless they differ.
     pub(crate) fn size_kb(&mut self, cpus: Cpus) -> Option<u64> {
-        let mut sizes = self.of(cpus).map(|buffer| buffer.size_kb);
+        let mut sizes = self.chosen(cpus).map(|cpu| cpu.size_kb);
         sizes
             .next()
             .filter(|&first| sizes.all(|size| size == first))
     }
 
+    pub(crate) fn has_snapshot(&self) -> bool {
+        self.has_snapshot
+    }
+
     /// Gives a CPU that is coming online its full size.
     pub(crate) fn prepare(
         &mut self,
-        cpu: u32,
+        number: u32,
         recorder: &Recorder,
         settled: &Settled<'_>,
     ) -> Result {
-        let cpus = Cpus(Some(cpu));
-        self.of(cpus)
-            .for_each(|buffer| buffer.has_been_online = true);
-        let size_kb = self.size_kb(cpus).ok_or(EINVAL)?;
-        self.resize(cpus, size_kb, recorder, settled)
+        self.chosen(Cpus(Some(number)))
+            .for_each(|cpu| cpu.has_been_online = true);
+        self.reshape(|cpu| cpu.size_kb, self.has_snapshot, recorder, settled)
     }
 
-    /// Changes the size of all of `cpus` or of none. They keep their events, as far as those fit.
-    /// Events that arrive while the old ones are being carried over are counted as dropped.
     pub(crate) fn resize(
         &mut self,
         cpus: Cpus,
@@ -189,42 +172,116 @@ impl Buffers {
         recorder: &Recorder,
         settled: &Settled<'_>,
     ) -> Result {
-        let changes = || {
-            let chosen = self.all.iter().filter(|buffer| cpus.include(buffer));
-            let slots = chosen.map(|buffer| (buffer, buffer.slots_for(size_kb)));
-            slots.filter(|(buffer, slots)| buffer.ring.slots() != *slots)
+        let size_kb = |cpu: &Cpu| {
+            if cpus.include(cpu) {
+                size_kb
+            } else {
+                cpu.size_kb
+            }
         };
-        check_memory(changes().map(|(_, slots)| slots).sum())?;
-        let mut rings = List::default();
-        for (buffer, slots) in changes() {
-            let ring = new_ring(buffer.cpu(), slots, &recorder.clock)?;
-            rings.try_push((buffer.cpu(), ring)).map_err(enomem)?;
-        }
-        if !rings.is_empty() {
-            recorder.rings.replace(&rings, settled)?;
-        }
+        self.reshape(size_kb, self.has_snapshot, recorder, settled)
+    }
 
+    /// Allocates or frees the snapshot.
+    pub(crate) fn keep_snapshot(
+        &mut self,
+        keeps: bool,
+        recorder: &Recorder,
+        settled: &Settled<'_>,
+    ) -> Result {
+        self.reshape(|cpu| cpu.size_kb, keeps, recorder, settled)?;
+        if !keeps {
+            self.clear(Role::Snapshot, Cpus::ALL);
+        }
+        Ok(())
+    }
+
+    /// Changes all the sizes or none.
+    fn reshape(
+        &mut self,
+        size_kb: impl Fn(&Cpu) -> u64,
+        has_snapshot: bool,
+        recorder: &Recorder,
+        settled: &Settled<'_>,
+    ) -> Result {
+        // The sides must keep their roles meanwhile, and a restart of a new ring would be lost.
+        let mut result = Ok(());
+        recorder.without_snapshots(|| {
+            self.catch_up(recorder);
+            result = self
+                .new_rings(&size_kb, has_snapshot, &recorder.clock)
+                .and_then(|rings| {
+                    self.install(&rings, recorder, settled)?;
+                    self.cpus
+                        .iter_mut()
+                        .for_each(|cpu| cpu.size_kb = size_kb(cpu));
+                    self.has_snapshot = has_snapshot;
+                    Ok(())
+                });
+            self.has_snapshot
+        });
+        result
+    }
+
+    /// A ring for each buffer whose size is to change.
+    fn new_rings(
+        &self,
+        size_kb: impl Fn(&Cpu) -> u64,
+        has_snapshot: bool,
+        clock: &Clock,
+    ) -> Result<List<(Side, u32, Arc<Ring>)>> {
+        let changes = || {
+            let sides = self
+                .cpus
+                .iter()
+                .flat_map(|cpu| Side::BOTH.map(|side| (cpu, side)));
+            sides.filter_map(|(cpu, side)| {
+                let is_used = cpu.has_been_online && (has_snapshot || side == self.live);
+                let slots = slots(size_kb(cpu), is_used);
+                (cpu.sides[side as usize].ring.slots() != slots)
+                    .then_some((side, cpu.number, slots))
+            })
+        };
+        check_memory(changes().map(|(.., slots)| slots).sum())?;
+        let mut rings = List::default();
+        for (side, cpu, slots) in changes() {
+            rings
+                .try_push((side, cpu, new_ring(cpu, slots, clock)?))
+                .map_err(enomem)?;
+        }
+        Ok(rings)
+    }
+
+    /// The buffers keep their events, as far as those fit. Events that arrive while the old ones are
+    /// being carried over are counted as dropped.
+    fn install(
+        &mut self,
+        rings: &[(Side, u32, Arc<Ring>)],
+        recorder: &Recorder,
+        settled: &Settled<'_>,
+    ) -> Result {
+        if !rings.is_empty() {
+            recorder.rings.replace(rings, settled)?;
+        }
         let policy = self.policy;
-        for (cpu, ring) in rings.iter() {
-            for buffer in self.of(Cpus(Some(*cpu))) {
+        for (side, number, ring) in rings {
+            for cpu in self.chosen(Cpus(Some(*number))) {
+                let buffer = &mut cpu.sides[*side as usize];
                 ring.adopt(&buffer.ring, &buffer.consumer.cursor());
                 ring.set_policy(policy);
                 buffer.ring = ring.clone();
             }
         }
-        self.of(cpus).for_each(|buffer| buffer.size_kb = size_kb);
         Ok(())
     }
+}
+
+fn slots(size_kb: u64, is_used: bool) -> usize {
+    ring::slots_for(if is_used { size_kb as usize * 1024 } else { 0 })
 }
 
 /// Fails at once, and not after most of the memory has been taken.
 fn check_memory(slots: usize) -> Result {
     let is_spare = memory::can_spare(slots.saturating_mul(PAGE_BYTES));
     is_spare.then_some(()).ok_or(ENOMEM)
-}
-
-fn new_ring(cpu: u32, slots: usize, clock: &Clock) -> Result<Arc<Ring>> {
-    let words = Words::zeroed(slots * PAGE_WORDS)?;
-    let ring = Ring::new(words, cpu.try_into()?, clock.timebase()).ok_or(EINVAL)?;
-    Ok(Arc::new(ring, GFP_KERNEL)?)
 }

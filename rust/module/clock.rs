@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! The session's clock: the cycle counter while it can be trusted, then the kernel's own.
+//! The `local` clock: the cycle counter while it can be trusted, then the kernel's own.
 
 use core::sync::atomic::{AtomicBool, Ordering};
 use rftrace_core::clock::{Stamp, Timebase};
@@ -49,6 +49,7 @@ impl Clock {
     }
 
     /// The time in nanoseconds.
+    #[inline]
     pub(crate) fn now(&self) -> u64 {
         self.timebase.nanoseconds(self.stamp())
     }

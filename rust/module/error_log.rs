@@ -4,67 +4,89 @@
 
 use crate::{
     failure::Failure,
+    functions::Table,
     storage::{enomem, List, Text},
 };
 use core::fmt::Write;
 use kernel::prelude::*;
-use rftrace_core::storage::List as _;
+use rftrace_core::{
+    input::Refusal, nearest::nearest, pattern::Pattern, storage::List as _, text::Output,
+};
 
 const CAPACITY: usize = 32;
-const QUOTED_BYTES: usize = 200;
+const QUOTED_BYTES: usize = 120;
+const ENTRY_BYTES: usize = 768;
 
+/// The lines about one refusal.
 #[derive(Clone, Copy)]
-struct Entry {
-    time: u64,
-    file: &'static str,
-    failure: Failure,
-    /// The start of the text at fault, and its whole length.
-    quoted: [u8; QUOTED_BYTES],
+pub(crate) struct Entry {
+    text: [u8; ENTRY_BYTES],
     length: usize,
 }
 
+const EMPTY: Entry = Entry {
+    text: [0; ENTRY_BYTES],
+    length: 0,
+};
+
 /// Allocated ahead, since running out of memory is one of the things to log.
-pub(crate) struct ErrorLog(List<Option<Entry>>);
+pub(crate) struct ErrorLog(List<Entry>);
 
 impl ErrorLog {
     pub(crate) fn new() -> Result<Self> {
-        List::try_filled(None, CAPACITY).map(Self).map_err(enomem)
+        List::try_filled(EMPTY, CAPACITY).map(Self).map_err(enomem)
     }
 
-    pub(crate) fn add(&mut self, time: u64, file: &'static str, failure: Failure, text: &[u8]) {
-        let mut quoted = [0; QUOTED_BYTES];
-        let kept = text.len().min(QUOTED_BYTES);
-        quoted[..kept].copy_from_slice(&text[..kept]);
+    /// Says why `file` has refused `text`.
+    pub(crate) fn entry(
+        time: u64,
+        file: &str,
+        failure: Failure,
+        text: &[u8],
+        table: &Table,
+    ) -> Entry {
+        let mut entry = EMPTY;
+        let mut out = Output::new(&mut entry.text);
+        out.byte(b'[');
+        out.seconds(time);
+        // An `Output` never fails.
+        let _ = write!(out, "] {file}: error: {failure}\n  Command: ");
+        out.escaped(text.get(..QUOTED_BYTES).unwrap_or(text));
+        if text.len() > QUOTED_BYTES {
+            out.bytes(b"...");
+        }
+        if let (Failure::Refused(Refusal::NoMatch), Ok(pattern)) = (failure, Pattern::parse(text)) {
+            for (index, name) in nearest(pattern.name, table)
+                .into_iter()
+                .flatten()
+                .enumerate()
+            {
+                out.bytes(if index == 0 { b"\n  Nearest: " } else { b" " });
+                out.escaped(name);
+            }
+        }
+        entry.length = out.written();
+        entry
+    }
+
+    pub(crate) fn add(&mut self, entry: &Entry) {
         self.0.copy_within(1.., 0);
-        self.0[CAPACITY - 1] = Some(Entry {
-            time,
-            file,
-            failure,
-            quoted,
-            length: text.len(),
-        });
+        self.0[CAPACITY - 1] = *entry;
     }
 
     pub(crate) fn clear(&mut self) {
-        self.0.fill(None);
+        self.0.iter_mut().for_each(|entry| entry.length = 0);
     }
 
     pub(crate) fn show(&self, text: &mut Text) -> Result {
-        self.0.iter().flatten().try_for_each(|entry| {
-            text.print(|out| {
-                out.byte(b'[');
-                out.seconds(entry.time);
-                let _ = write!(
-                    out,
-                    "] {}: error: {}\n  Command: ",
-                    entry.file, entry.failure
-                );
-                out.escaped(&entry.quoted[..entry.length.min(QUOTED_BYTES)]);
-                if entry.length > QUOTED_BYTES {
-                    out.bytes(b"...");
-                }
-                out.byte(b'\n');
+        self.0
+            .iter()
+            .filter(|entry| entry.length > 0)
+            .try_for_each(|entry| {
+                text.print(|out| {
+                    out.bytes(&entry.text[..entry.length]);
+                    out.byte(b'\n');
+                })
             })
-        })
     }
 }

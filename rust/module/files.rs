@@ -3,18 +3,31 @@
 //! The session's directory in tracefs: how [`catalog`]'s declarations become files that open.
 
 mod catalog;
-mod list;
+mod draft;
+mod lists;
+mod marker;
 mod pipe;
 mod rows;
+mod settings;
 mod trace;
 mod value;
 
-use crate::{buffers::Cpus, failure::Failure, session::Session, storage::Text};
+use crate::{
+    buffers::{Cpus, Role},
+    failure::Failure,
+    recorder::TaskList,
+    session::{FunctionList, Session},
+    storage::Text,
+};
 use core::fmt::Write;
+use draft::ListWriter;
 use kernel::{prelude::*, sync::Arc};
-use list::{Draft, ListWriter};
+use marker::MarkerWriter;
 use pipe::{Pipe, RawPipe};
-use rftrace_core::text::Output;
+use rftrace_core::{
+    input::{MAX_LONG_VALUE_BYTES, MAX_VALUE_BYTES},
+    text::Output,
+};
 use rftrace_ffi::{
     cpu,
     symbols::Symbols,
@@ -25,6 +38,7 @@ use trace::Trace;
 use value::ValueWriter;
 
 const READ_ONLY: u16 = 0o440;
+const WRITE_ONLY: u16 = 0o220;
 const READ_WRITE: u16 = 0o640;
 
 /// Prints a file's whole content.
@@ -41,11 +55,22 @@ enum Kind {
     Log(Show, fn(&Node)),
     /// Each write is a value.
     Value(Show, Store),
-    /// Each open writes words into a draft, which starts empty if the argument is `true`.
-    List(Show, fn(&Session, bool) -> Result<Draft>),
-    Trace,
+    /// The same, but it can be long.
+    Mask(Show, Store),
+    /// The same again, and truncating without a write stores an empty one.
+    Path(Show, Store),
+    /// Each open writes words into a draft.
+    List(ListId),
+    Trace(Role),
+    Marker,
     Pipe,
     RawPipe,
+}
+
+#[derive(Clone, Copy)]
+enum ListId {
+    Functions(FunctionList),
+    Tasks(TaskList),
 }
 
 /// A file, as the catalog describes it.
@@ -65,6 +90,20 @@ pub(crate) struct Node {
 }
 
 impl Node {
+    fn show(&self) -> Result<Text> {
+        let mut text = Text::default();
+        match self.declaration.kind {
+            Kind::Text(show)
+            | Kind::Log(show, _)
+            | Kind::Value(show, _)
+            | Kind::Mask(show, _)
+            | Kind::Path(show, _) => show(self, &mut text)?,
+            Kind::List(list) => lists::show(list, &self.session, &mut text)?,
+            Kind::Trace(_) | Kind::Marker | Kind::Pipe | Kind::RawPipe => return Err(EINVAL),
+        }
+        Ok(text)
+    }
+
     fn refuse(&self, failure: impl Into<Failure>, text: &[u8]) -> Error {
         self.session
             .refuse(self.declaration.name, failure.into(), text)
@@ -98,7 +137,8 @@ fn fill<'a>(
     declarations.iter().try_for_each(|declaration| {
         let mode = match declaration.kind {
             Kind::Text(_) | Kind::Pipe | Kind::RawPipe => READ_ONLY,
-            Kind::Log(..) | Kind::Value(..) | Kind::List(..) | Kind::Trace => READ_WRITE,
+            Kind::Marker => WRITE_ONLY,
+            _ => READ_WRITE,
         };
         let node = Node {
             declaration,
@@ -112,7 +152,7 @@ fn fill<'a>(
 enum Reader {
     None,
     /// The content, made afresh whenever the start is read.
-    Shown(Show, Option<Text>),
+    Shown(Option<Text>),
     Trace(Trace),
     Pipe(Pipe),
     RawPipe(RawPipe),
@@ -123,6 +163,7 @@ enum Writer {
     Ignored,
     Value(ValueWriter),
     List(ListWriter),
+    Marker(MarkerWriter),
 }
 
 /// An open file.
@@ -137,29 +178,34 @@ impl tracefs::File for Open {
 
     fn open(node: &Node, access: Access) -> Result<Self> {
         let kind = node.declaration.kind;
+        let value =
+            |store, limit, clears| ValueWriter::new(store, limit, clears).map(Writer::Value);
         let writer = match kind {
             _ if !access.writes => Writer::None,
             Kind::Text(_) | Kind::Pipe | Kind::RawPipe => return Err(EACCES),
-            Kind::Log(..) | Kind::Trace => Writer::Ignored,
-            Kind::Value(_, store) => Writer::Value(ValueWriter::new(store)),
-            Kind::List(_, start) => {
-                let draft = start(&node.session, access.truncates)?;
-                Writer::List(ListWriter::new(draft, access.truncates)?)
+            Kind::Log(..) | Kind::Trace(Role::Live) => Writer::Ignored,
+            Kind::Trace(Role::Snapshot) => value(settings::store_snapshot, MAX_VALUE_BYTES, false)?,
+            Kind::Value(_, store) => value(store, MAX_VALUE_BYTES, false)?,
+            Kind::Mask(_, store) => value(store, MAX_LONG_VALUE_BYTES, false)?,
+            Kind::Path(_, store) => value(store, MAX_LONG_VALUE_BYTES, access.truncates)?,
+            Kind::List(list) => {
+                Writer::List(ListWriter::new(list, &node.session, access.truncates)?)
             }
+            Kind::Marker => Writer::Marker(MarkerWriter::new()?),
         };
         match kind {
             Kind::Log(_, clear) if access.truncates => clear(node),
-            Kind::Trace if access.truncates => node.session.buffers.lock().clear(node.cpus),
+            Kind::Trace(Role::Live) if access.truncates => {
+                node.session.buffers().clear(Role::Live, node.cpus)
+            }
             _ => {}
         }
         let reader = match kind {
             _ if !access.reads => Reader::None,
-            Kind::Text(show) | Kind::Log(show, _) | Kind::Value(show, _) | Kind::List(show, _) => {
-                Reader::Shown(show, None)
-            }
-            Kind::Trace => Reader::Trace(Trace::open(node)?),
+            Kind::Trace(role) => Reader::Trace(Trace::open(node, role)?),
             Kind::Pipe => Reader::Pipe(Pipe::open(node)?),
             Kind::RawPipe => Reader::RawPipe(RawPipe::open(node)?),
+            _ => Reader::Shown(None),
         };
         Ok(Self {
             node: node.clone(),
@@ -176,15 +222,9 @@ impl tracefs::File for Open {
         match &mut self.reader {
             _ if out.remaining() == 0 => Ok(()),
             Reader::None => Err(EBADF),
-            Reader::Shown(show, content) => {
-                let text = match content.take().filter(|_| position > 0) {
-                    Some(text) => text,
-                    None => {
-                        let mut text = Text::default();
-                        show(&self.node, &mut text)?;
-                        text
-                    }
-                };
+            Reader::Shown(content) => {
+                let kept = content.take().filter(|_| position > 0);
+                let text = kept.map_or_else(|| self.node.show(), Ok)?;
                 let rest = content.insert(text).get(position as usize..);
                 out.put(rest.unwrap_or_default()).map(drop)
             }
@@ -203,6 +243,7 @@ impl tracefs::File for Open {
             }
             Writer::Value(writer) => writer.write(&self.node, input),
             Writer::List(writer) => writer.write(&self.node, input),
+            Writer::Marker(writer) => writer.write(&self.node, input),
         }
     }
 
@@ -215,8 +256,10 @@ impl tracefs::File for Open {
     }
 
     fn release(&mut self) {
-        if let Writer::List(writer) = &mut self.writer {
-            writer.commit(&self.node);
+        match &mut self.writer {
+            Writer::List(writer) => writer.commit(&self.node),
+            Writer::Value(writer) => writer.close(&self.node),
+            _ => {}
         }
     }
 }

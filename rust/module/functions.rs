@@ -6,9 +6,8 @@ use crate::storage::{enomem, Kernel};
 use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
-    object::{self, Builder, MAX_SITE_OFFSET},
-    table::{self, Name},
-    text,
+    object::{self, Builder, Name, MAX_SITE_OFFSET},
+    table, text,
 };
 use rftrace_ffi::{
     modules::Module,
@@ -60,9 +59,16 @@ impl text::Names for Names {
     fn name(&mut self, address: u64, time: u64) -> Name<'_> {
         self.table.name(address, time).unwrap_or_else(|| {
             let description = symbols::describe(address, &mut self.buffer);
-            let mut parts = description.split(|byte| b" []".contains(byte));
+            let mut parts = description.split(|byte| b"+/ []".contains(byte));
+            let symbol = parts.next().unwrap_or_default();
+            let mut number = || {
+                let digits = core::str::from_utf8(parts.next()?.strip_prefix(b"0x")?).ok()?;
+                u32::from_str_radix(digits, 16).ok()
+            };
             Name {
-                symbol: parts.next().unwrap_or_default(),
+                symbol,
+                offset: number().unwrap_or(0),
+                size: number().unwrap_or(0),
                 module: parts.nth(1).unwrap_or_default(),
             }
         })

@@ -5,13 +5,13 @@
 use crate::{
     buffers::{DEFAULT_SIZE_KB, SIZES_KB},
     failure::Failure,
-    session::{Filter, Session},
+    session::{Filter, FunctionList, Session},
     storage::Text,
     tracers::Tracer,
 };
 use core::fmt::Write;
 use kernel::prelude::*;
-use rftrace_core::{filter::Pattern, input};
+use rftrace_core::{input, pattern::Pattern};
 use rftrace_ffi::parameters;
 
 pub(crate) struct Parameters {
@@ -48,7 +48,7 @@ impl Parameters {
                 .and_then(|pattern| filter.apply(&pattern, &table))
                 .map_err(|refusal| complain("filter", word, refusal.into()))?;
         }
-        session.set_filter(filter)?;
+        session.set_functions(FunctionList::Traced, filter, None)?;
         session
             .set_tracer(self.tracer)
             .map_err(|error| complain("tracer", self.tracer.name().as_bytes(), error.into()))

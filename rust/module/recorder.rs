@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! All that callbacks use: the rings, the clock, and the settings that can turn an event away.
+//! All that callbacks use: the rings, the clock, and the settings that concern an event.
 //!
 //! Each callback has a short path for the plain case, which one test of the gate admits it to, and
 //! a general path out of line. So a setting that is off costs nothing, and changing one repatches
@@ -8,89 +8,135 @@
 
 #![deny(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
 
-use crate::clock::Clock;
-use core::sync::atomic::{AtomicU32, Ordering};
+mod gate;
+mod snapshot;
+mod tasks;
+mod timing;
+
+pub(crate) use gate::Reasons;
+pub(crate) use tasks::{Forks, TaskList, TaskLists};
+pub(crate) use timing::{Sleep, Switches};
+
+use crate::{clock::Clock, storage::Kernel};
+use core::sync::atomic::{AtomicU32, AtomicU64};
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
+    bitmap::Bitmap,
     clock::Stamp,
-    pids::{self, PidMap},
-    record::Task,
+    context::Context,
+    record::{self, Task, PREFIX_WORDS},
     ring::{self, Origin},
+    site_set::SiteSet,
 };
-use rftrace_ffi::{memory::Words, per_cpu::PerCpu, pinned::Pinned};
+use rftrace_ffi::{
+    cpu, guarded,
+    memory::Words,
+    per_cpu::PerCpuPair,
+    pinned::{CpuState, Pinned},
+    rcu::Rcu,
+    tasks::Cgroup,
+};
+
+/// They are gathered on the stack of whatever is being traced, so there cannot be many more.
+const MAX_STACK_FRAMES: usize = 96;
+
+/// The length of the call at an fentry site.
+const SITE_BYTES: u64 = 5;
 
 pub(crate) type Ring = ring::Ring<Words>;
 
-/// Reasons to take the general path.
-const OFF: u32 = 1 << 0;
-const PID_FILTER: u32 = 1 << 1;
-const DEPTH_LIMIT: u32 = 1 << 2;
+/// The sites of `set_graph_function`, unless it is clear, and of `set_graph_notrace`.
+pub(crate) struct GraphRules {
+    pub(crate) roots: Option<SiteSet<Kernel>>,
+    pub(crate) muted: SiteSet<Kernel>,
+}
 
 /// Written only when a setting changes, so every CPU can keep it in its cache.
 pub(crate) struct Recorder {
-    gate: AtomicU32,
-    max_depth: AtomicU32,
-    pids: PidMap<Words>,
-    pub(crate) rings: PerCpu<Ring>,
+    pub(crate) gate: gate::Gate,
+    pub(crate) rings: PerCpuPair<Ring>,
     pub(crate) clock: Clock,
+    pub(crate) masked_cpus: Bitmap<Words>,
+    pub(crate) task_lists: Rcu<TaskLists>,
+    pub(crate) cgroup: Rcu<Cgroup>,
+    pub(crate) graph_rules: Rcu<GraphRules>,
+    pub(crate) max_depth: AtomicU32,
+    pub(crate) threshold_ns: AtomicU64,
+    pub(crate) sleep: Rcu<Sleep>,
+    /// The serial of the commands that act. Two sets are registered while one replaces the other.
+    pub(crate) commands: AtomicU64,
+    snapshot: snapshot::Turn,
 }
 
 impl Recorder {
-    pub(crate) fn new(clock: Clock, rings: PerCpu<Ring>) -> Result<Arc<Self>> {
+    pub(crate) fn new(clock: Clock, rings: PerCpuPair<Ring>) -> Result<Arc<Self>> {
         let recorder = Self {
-            gate: AtomicU32::new(0),
-            max_depth: AtomicU32::new(0),
-            pids: PidMap::new(Words::zeroed(pids::MAP_WORDS)?),
+            gate: Default::default(),
             rings,
             clock,
+            masked_cpus: Bitmap::new(Words::zeroed(cpu::id_limit().div_ceil(64) as usize)?),
+            task_lists: Rcu::default(),
+            cgroup: Rcu::default(),
+            graph_rules: Rcu::default(),
+            max_depth: AtomicU32::new(0),
+            threshold_ns: AtomicU64::new(0),
+            sleep: Rcu::default(),
+            commands: AtomicU64::new(0),
+            snapshot: Default::default(),
         };
         Ok(Arc::new(recorder, GFP_KERNEL)?)
     }
 
-    /// Whether every event is wanted.
-    #[inline(always)]
-    pub(crate) fn is_plain(&self) -> bool {
-        self.gate.load(Ordering::Relaxed) == 0
-    }
-
     #[inline(always)]
     pub(crate) fn is_on(&self) -> bool {
-        !self.has(OFF)
+        !self.gate.get().has(Reasons::OFF)
     }
 
-    /// Whether the running task's calls are wanted now.
+    /// Whether this CPU records anything now.
     #[inline(always)]
-    pub(crate) fn wants_task(&self, cpu: Pinned<'_>) -> bool {
-        self.is_on() && (!self.has(PID_FILTER) || self.pids.contains(cpu.task().pid()))
+    pub(crate) fn is_recording(&self, reasons: Reasons, cpu: Pinned<'_>) -> bool {
+        let is_masked = || self.masked_cpus.contains(self.cpu_number(cpu).into());
+        !(reasons.has(Reasons::OFF | Reasons::PAUSED)
+            || reasons.has(Reasons::CPU_MASK) && is_masked())
     }
 
-    /// How many levels of calls are wanted; zero for all.
+    /// Whether a call that begins here and now is wanted.
     #[inline(always)]
-    pub(crate) fn max_depth(&self) -> u32 {
-        self.max_depth.load(Ordering::Relaxed)
+    pub(crate) fn wants_call(&self, reasons: Reasons, cpu: Pinned<'_>) -> bool {
+        let is_listed = |lists: &TaskLists| lists.select(reasons, cpu.task());
+        let is_in_cgroup = |cgroup: &Cgroup| cgroup.has_running_task(cpu);
+        let uses_guard = Reasons::MONOTONIC | Reasons::STACKS | Reasons::STACK_COMMANDS;
+        self.task_lists.get(cpu).is_none_or(is_listed)
+            && self.is_recording(reasons, cpu)
+            && self.cgroup.get(cpu).is_none_or(is_in_cgroup)
+            && !(reasons.has(uses_guard) && guarded::is_inside(cpu))
     }
 
-    /// Records an event the quick way, or returns `false`.
+    /// Records an event the quick way, or returns `false`. Only for the `local` clock.
     #[inline(always)]
     pub(crate) fn try_record<const N: usize>(&self, cpu: Pinned<'_>, event: [u64; N]) -> bool {
-        // If the counter is not the clock, the ring's last sync record is far from it and this fails.
+        // If the counter is distrusted, the ring's last sync record is far from it and this fails.
         let origin = Here(cpu, || Stamp::ticks(rftrace_ffi::clock::tsc()));
         self.rings.get(cpu).try_append(&origin, event)
     }
 
     #[inline(always)]
-    pub(crate) fn record<const N: usize>(&self, cpu: Pinned<'_>, event: [u64; N]) {
-        if !self.try_record(cpu, event) {
+    pub(crate) fn record<const N: usize>(
+        &self,
+        reasons: Reasons,
+        cpu: Pinned<'_>,
+        event: [u64; N],
+    ) {
+        if reasons.has(Reasons::MONOTONIC) || !self.try_record(cpu, event) {
             self.record_slowly(cpu, &event);
         }
     }
 
-    #[cold]
     #[inline(never)]
     pub(crate) fn record_slowly(&self, cpu: Pinned<'_>, record: &[u64]) {
         let ring = self.rings.get(cpu);
         self.clock.check_against(ring.synced_stamp());
-        ring.append(&Here(cpu, || self.clock.stamp()), record);
+        ring.append(&Here(cpu, || self.stamp()), record);
     }
 
     /// Records that some of the running task's calls could not be traced.
@@ -98,39 +144,57 @@ impl Recorder {
     #[inline(never)]
     pub(crate) fn record_skipped(&self, cpu: Pinned<'_>, calls: u32) {
         self.rings.get(cpu).count_skipped(calls.into());
-        self.record_slowly(cpu, &rftrace_core::record::skipped(calls.into()));
+        self.record_slowly(cpu, &record::skipped(calls.into()));
     }
 
-    pub(crate) fn set_on(&self, is_on: bool) {
-        self.set(OFF, !is_on);
-    }
-
-    /// Callers take turns.
-    pub(crate) fn set_max_depth(&self, depth: u32) {
-        self.max_depth.store(depth, Ordering::Relaxed);
-        self.set(DEPTH_LIMIT, depth != 0);
-    }
-
-    /// Goes from tracing the pids `old` to `new`; `None` is every task. Callers take turns.
-    pub(crate) fn set_pids(&self, old: &[u32], new: Option<&[u32]>) {
-        if new.is_none() {
-            self.set(PID_FILTER, false);
+    /// Records the stack, from the function whose fentry site is calling back.
+    #[inline(never)]
+    pub(crate) fn record_stack(&self, cpu: Pinned<'_>, site: u64, context: Context) {
+        let mut words = [0; PREFIX_WORDS + MAX_STACK_FRAMES];
+        let [_, _, addresses @ ..] = &mut words;
+        let depth = guarded::stack_trace(addresses);
+        let mut found = addresses.iter().take(depth);
+        let ours = found.position(|&address| address == site.wrapping_add(SITE_BYTES));
+        // The prefix takes the place of the last two of our own frames.
+        let record = words.get_mut(ours.unwrap_or(0)..depth.wrapping_add(PREFIX_WORDS));
+        if let Some(record) = record {
+            if let [first, second, frames @ ..] = record {
+                [*first, *second] = record::stack_prefix(context, frames.len() as u16);
+            }
+            self.record_slowly(cpu, record);
         }
-        self.pids.replace(old, new.unwrap_or_default());
-        self.set(PID_FILTER, new.is_some());
+    }
+
+    /// The time in nanoseconds, by the clock that events have.
+    pub(crate) fn now(&self) -> u64 {
+        self.clock.timebase().nanoseconds(self.stamp())
     }
 
     #[inline(always)]
-    fn has(&self, reason: u32) -> bool {
-        self.gate.load(Ordering::Acquire) & reason != 0
+    fn stamp(&self) -> Stamp {
+        match self.gate.get().has(Reasons::MONOTONIC) {
+            true => Stamp::nanoseconds(guarded::monotonic()),
+            false => self.clock.stamp(),
+        }
     }
 
-    fn set(&self, reason: u32, applies: bool) {
-        if applies {
-            self.gate.fetch_or(reason, Ordering::Release);
-        } else {
-            self.gate.fetch_and(!reason, Ordering::Release);
-        }
+    #[inline(always)]
+    fn cpu_number(&self, cpu: Pinned<'_>) -> u16 {
+        self.rings.get(cpu).cpu()
+    }
+}
+
+/// A CPU's state, as records hold it.
+#[inline(always)]
+pub(crate) fn context(cpu: Pinned<'_>, state: CpuState) -> Context {
+    let flag = |flag: u32, is_set: bool| u32::from(is_set).wrapping_mul(flag);
+    let (need_resched, lazy) = cpu.task().need_resched();
+    Context {
+        count: state.count(),
+        flags: flag(Context::NEED_RESCHED, need_resched)
+            | flag(Context::NEED_RESCHED_LAZY, lazy)
+            | flag(Context::IRQS_ON, state.irqs_enabled())
+            | (cpu.task().migration_disabled() & Context::MIGRATION_DEPTH),
     }
 }
 

@@ -2,73 +2,63 @@
 
 //! One tracing session: its settings, and keeping the kernel in step with them.
 //!
-//! Locks are taken in this order: `control`, CPU hotplug, `buffers`, then `table` or `errors`.
+//! Locks are taken in this order: `control`, CPU hotplug, `buffers`, then any one of the others.
 //! `control` is held while the kernel is patched, which is slow; streaming readers do without it.
+//! Every change either happens whole or fails and changes nothing.
+
+mod commands;
+mod function_lists;
+mod modules;
+mod settings;
+mod task_lists;
+
+pub(crate) use function_lists::{Filter, FunctionList};
+pub(crate) use settings::Pause;
+pub(crate) use task_lists::{PidDraft, PidList};
 
 use crate::{
-    buffers::{Buffers, Cpus},
+    buffers::{Buffers, Cpus, Role},
     clock::Clock,
     error_log::ErrorLog,
     failure::Failure,
     functions::{self, Table},
     recorder::Recorder,
-    storage::{enomem, Kernel, List},
+    storage::enomem,
     tracers::{Attachment, Tracer},
 };
-use core::ops::Range;
+use core::ops::DerefMut;
 use kernel::{
     new_mutex,
     prelude::*,
     sync::{Arc, Mutex},
 };
-use rftrace_core::{filter, pids, storage::List as _};
+use rftrace_core::{options::Options, text::Style};
 use rftrace_ffi::{
     cpu::{self, Settled},
-    ftrace::Sites,
-    modules::{self, Change, Module},
+    pinned::Pinned,
     symbols::Symbols,
 };
 
-pub(crate) type Filter = filter::Filter<Kernel>;
-pub(crate) type PidList = pids::PidList<Kernel>;
-
 type Locked<T> = Pin<KBox<Mutex<T>>>;
 
-/// The fentry sites that a filter stands for; `None` for all.
 #[derive(Default)]
-struct Selection(Option<List<u64>>);
-
-impl Selection {
-    fn of(filter: &Filter, table: &Table) -> Result<Self> {
-        let sites = || List::try_collect(filter.members(table).map(|(_, function)| function.site));
-        let sites = (!filter.is_clear()).then(sites).transpose();
-        sites.map(Self).map_err(enomem)
-    }
-
-    /// `None` if nothing is selected. ftrace cannot be told that, so the tracer is then detached.
-    fn sites(&self) -> Option<Sites<'_>> {
-        match self.0.as_deref() {
-            None => Some(Sites::All),
-            Some([]) => None,
-            Some(sites) => Some(Sites::Only(sites)),
-        }
-    }
-}
-
 struct Control {
     tracer: Tracer,
     attachment: Option<Attachment>,
-    /// What the attachment has been told.
-    selection: Selection,
-    filter: Filter,
-    pids: PidList,
+    functions: function_lists::State,
+    commands: Option<commands::Armed>,
+    tasks: task_lists::State,
+    sleep: settings::SleepState,
 }
 
 pub(crate) struct Session {
     control: Locked<Control>,
-    pub(crate) buffers: Locked<Buffers>,
-    /// Replaced only under `control`.
+    buffers: Locked<Buffers>,
+    /// These two change only under `control`.
     table: Locked<Arc<Table>>,
+    style: Locked<Style>,
+    /// How many open files have paused recording.
+    pauses: Locked<usize>,
     pub(crate) errors: Locked<ErrorLog>,
     pub(crate) recorder: Arc<Recorder>,
     symbols: Symbols,
@@ -86,34 +76,47 @@ impl Session {
         table.load(kernel, 0).map_err(enomem)?;
         let table = Arc::new(table, GFP_KERNEL)?;
         let errors = ErrorLog::new()?;
-        let control = Control {
-            tracer: Tracer::Nop,
-            attachment: None,
-            selection: Selection::default(),
-            filter: Filter::default(),
-            pids: PidList::default(),
+        let style = Style {
+            last_cpu: (cpu::id_limit() - 1).try_into()?,
+            layout: Tracer::default().layout(),
+            options: Options::default(),
         };
         Ok(Self {
-            control: KBox::pin_init(new_mutex!(control), GFP_KERNEL)?,
+            control: KBox::pin_init(new_mutex!(Control::default()), GFP_KERNEL)?,
             buffers: KBox::pin_init(new_mutex!(buffers), GFP_KERNEL)?,
             table: KBox::pin_init(new_mutex!(table), GFP_KERNEL)?,
+            style: KBox::pin_init(new_mutex!(style), GFP_KERNEL)?,
+            pauses: KBox::pin_init(new_mutex!(0), GFP_KERNEL)?,
             errors: KBox::pin_init(new_mutex!(errors), GFP_KERNEL)?,
             recorder: Recorder::new(clock, rings)?,
             symbols,
         })
     }
 
-    pub(crate) fn now(&self) -> u64 {
-        self.recorder.clock.now()
-    }
-
     pub(crate) fn table(&self) -> Arc<Table> {
         self.table.lock().clone()
     }
 
+    pub(crate) fn style(&self) -> Style {
+        *self.style.lock()
+    }
+
+    pub(crate) fn buffers(&self) -> impl DerefMut<Target = Buffers> + '_ {
+        let mut buffers = self.buffers.lock();
+        buffers.catch_up(&self.recorder);
+        buffers
+    }
+
     /// Notes in `error_log` that `file` has refused `text`, and returns the error for the writer.
     pub(crate) fn refuse(&self, file: &'static str, failure: Failure, text: &[u8]) -> Error {
-        self.errors.lock().add(self.now(), file, failure, text);
+        let entry = ErrorLog::entry(
+            self.recorder.clock.now(),
+            file,
+            failure,
+            text,
+            &self.table(),
+        );
+        self.errors.lock().add(&entry);
         failure.into()
     }
 
@@ -121,130 +124,57 @@ impl Session {
         self.control.lock().tracer
     }
 
-    /// Switches tracer and clears the buffers, or changes nothing.
+    /// Switches tracer, and clears the live buffers.
     pub(crate) fn set_tracer(&self, tracer: Tracer) -> Result {
         let mut control = self.control.lock();
         if tracer != control.tracer {
             // The old one stops only once the new one runs, since starting it again could fail too.
-            control.attachment = self.attach(tracer, &control.selection)?;
+            control.attachment = self.attach(tracer, control.functions.traced())?;
             control.tracer = tracer;
-            self.buffers.lock().clear(Cpus::ALL);
+            self.style.lock().layout = tracer.layout();
+            self.buffers().clear(Role::Live, Cpus::ALL);
         }
         Ok(())
-    }
-
-    pub(crate) fn filter(&self) -> Result<Filter> {
-        let control = self.control.lock();
-        control.filter.copy(&self.table()).map_err(enomem)
-    }
-
-    /// Changes which functions are traced, or changes nothing.
-    pub(crate) fn set_filter(&self, filter: Filter) -> Result {
-        let mut control = self.control.lock();
-        self.select(&mut control, Selection::of(&filter, &self.table())?)?;
-        control.filter = filter;
-        Ok(())
-    }
-
-    pub(crate) fn pids(&self) -> Result<PidList> {
-        self.control.lock().pids.copy().map_err(enomem)
-    }
-
-    pub(crate) fn set_pids(&self, pids: PidList) {
-        let mut control = self.control.lock();
-        let new = (!pids.is_clear()).then(|| pids.members());
-        self.recorder.set_pids(control.pids.members(), new);
-        control.pids = pids;
-    }
-
-    pub(crate) fn set_max_depth(&self, depth: u32) {
-        let _turn = self.control.lock();
-        self.recorder.set_max_depth(depth);
     }
 
     pub(crate) fn resize(&self, cpus: Cpus, size_kb: u64) -> Result {
         cpu::while_settled(|settled| {
-            let mut buffers = self.buffers.lock();
-            buffers.resize(cpus, size_kb, &self.recorder, settled)
+            self.buffers()
+                .resize(cpus, size_kb, &self.recorder, settled)
         })
     }
 
-    /// Learns of a module that came before the session.
-    pub(crate) fn add_loaded_module(&self, module: &Module<'_>) -> Result {
-        let _turn = self.control.lock();
-        self.add_code(module, module.text(), 0)
+    fn keep_snapshot(&self, keeps: bool) -> Result {
+        cpu::while_settled(|settled| self.buffers().keep_snapshot(keeps, &self.recorder, settled))
     }
 
-    fn attach(&self, tracer: Tracer, selection: &Selection) -> Result<Option<Attachment>> {
-        let attach = |sites| tracer.attach(&self.symbols, &self.recorder, sites);
-        selection.sites().map_or(Ok(None), attach)
-    }
-
-    fn select(&self, control: &mut Control, selection: Selection) -> Result {
-        if selection.sites() != control.selection.sites() {
-            match (&mut control.attachment, selection.sites()) {
-                (Some(attachment), Some(sites)) => attachment.set_sites(sites)?,
-                _ => control.attachment = self.attach(control.tracer, &selection)?,
-            }
-            control.selection = selection;
-        }
+    pub(crate) fn take_snapshot(&self) -> Result {
+        let _control = self.control.lock();
+        self.keep_snapshot(true)?;
+        // Now only a callback can have the turn, and its snapshot is as good as ours.
+        let _buffers = self.buffers();
+        Pinned::run(|cpu| _ = self.recorder.try_snapshot(cpu, || true));
         Ok(())
     }
 
-    /// Adds a part of a module to the table, unless it is there. The caller holds `control`.
-    fn add_code(&self, module: &Module<'_>, range: Range<u64>, since: u64) -> Result {
-        let old = self.table();
-        if range.is_empty() || old.find(&range).is_some() {
-            return Ok(());
-        }
-        let object = functions::module_object(&self.symbols, module, range)?;
-        let mut table = old.copy_since(self.oldest_event()?).map_err(enomem)?;
-        table.load(object, since).map_err(enomem)?;
-        *self.table.lock() = Arc::new(table, GFP_KERNEL)?;
+    /// Empties the snapshot, and frees it unless a command needs it.
+    pub(crate) fn free_snapshot(&self) -> Result {
+        let control = self.control.lock();
+        self.keep_snapshot(
+            control
+                .commands
+                .as_ref()
+                .is_some_and(commands::Armed::take_snapshots),
+        )?;
+        self.buffers().clear(Role::Snapshot, Cpus::ALL);
         Ok(())
-    }
-
-    /// A time before every event that is held or is still to come.
-    fn oldest_event(&self) -> Result<u64> {
-        let now = self.now();
-        let mut buffers = self.buffers.lock();
-        let mut times = buffers.of(Cpus::ALL).map(|buffer| buffer.oldest_time(now));
-        times.try_fold(now, |oldest, time| Ok(oldest.min(time?.unwrap_or(now))))
-    }
-}
-
-impl modules::Watch for Session {
-    fn changed(&self, change: Change, module: &Module<'_>) {
-        let mut control = self.control.lock();
-        let now = self.now();
-        if change != Change::Coming {
-            self.table().unload(&module.init_text(), now);
-        }
-        let added = match change {
-            Change::Coming => [module.text(), module.init_text()]
-                .into_iter()
-                .try_for_each(|range| self.add_code(module, range, now)),
-            // It may have been coming when the session began.
-            Change::Live => self.add_code(module, module.text(), 0),
-            Change::Going => {
-                self.table().unload(&module.text(), now);
-                Ok(())
-            }
-        };
-        // ftrace would keep the addresses of code that has gone, for the next module to inherit.
-        let selection = Selection::of(&control.filter, &self.table());
-        let selected = selection.and_then(|selection| self.select(&mut control, selection));
-        if let Err(error) = added.and(selected) {
-            self.refuse("available_filter_functions", error.into(), module.name());
-        }
     }
 }
 
 impl cpu::Prepare for Session {
     fn prepare(&self, cpu: u32, settled: &Settled<'_>) {
         if self
-            .buffers
-            .lock()
+            .buffers()
             .prepare(cpu, &self.recorder, settled)
             .is_err()
         {

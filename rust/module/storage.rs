@@ -6,7 +6,7 @@ use core::ops::{Deref, DerefMut};
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
     storage::{self, NoMemory, Storage},
-    text::{Output, MAX_ROW_BYTES},
+    text::{Output, MAX_LINE_BYTES},
 };
 
 /// `kvmalloc`, in a context that may sleep.
@@ -67,15 +67,15 @@ pub(crate) struct Text {
 }
 
 impl Text {
-    /// Makes sure that the next [`Self::print`] cannot fail.
-    pub(crate) fn reserve(&mut self) -> Result {
-        let missing = (self.length + MAX_ROW_BYTES).saturating_sub(self.buffer.len());
+    /// Makes room for the next [`Self::print`] to append this much, and not to fail.
+    pub(crate) fn reserve(&mut self, bytes: usize) -> Result {
+        let missing = (self.length + bytes).saturating_sub(self.buffer.len());
         Ok(self.buffer.0.extend_with(missing, 0, GFP_KERNEL)?)
     }
 
-    /// Appends up to [`MAX_ROW_BYTES`].
+    /// Appends up to [`MAX_LINE_BYTES`], or what has been reserved.
     pub(crate) fn print(&mut self, print: impl FnOnce(&mut Output<'_>)) -> Result {
-        self.reserve()?;
+        self.reserve(MAX_LINE_BYTES)?;
         let mut out = Output::new(&mut self.buffer[self.length..]);
         print(&mut out);
         self.length += out.written();

@@ -2,8 +2,11 @@
 
 //! The choice of tracers, and attaching one to the kernel.
 
+mod commands;
 mod function;
 mod graph;
+
+pub(crate) use commands::{CommandRunner, Commands};
 
 use crate::recorder::Recorder;
 use function::FunctionTracer;
@@ -16,8 +19,9 @@ use rftrace_ffi::{
     symbols::Symbols,
 };
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Tracer {
+    #[default]
     Nop,
     Function,
     Graph,

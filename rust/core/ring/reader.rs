@@ -207,7 +207,13 @@ impl Consumer {
 
     /// Forgets all that the ring holds and has lost. Writers need not stop.
     pub fn clear<W: Deref<Target = [Word]>>(&mut self, ring: &Ring<W>) {
-        let end = ring.end();
+        self.clear_to(ring, &ring.end());
+    }
+
+    pub(super) fn clear_to<W>(&mut self, ring: &Ring<W>, end: &End) {
+        if end.events < self.cursor.events {
+            return;
+        }
         let (block, offset) = match end.offset {
             SEALED => (end.block.wrapping_add(1), 0),
             offset => (end.block, offset),
@@ -258,6 +264,7 @@ impl Consumer {
 
 impl<W: Deref<Target = [Word]>> Ring<W> {
     /// How far the ring has been written.
+    #[inline]
     pub fn end(&self) -> End {
         // Read before the commit, so that what precedes these losses is visible too.
         let missed = self.missed();

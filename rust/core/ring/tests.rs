@@ -36,6 +36,7 @@ enum Action {
     Idle,
     Resize(usize),
     Clear,
+    Restart,
 }
 
 thread_local! {
@@ -160,9 +161,14 @@ impl Machine {
                 self.ring().adopt(&old, &reader.consumer.cursor());
                 self.ring().set_policy(self.policy);
             }
-            Action::Clear => {
+            Action::Clear | Action::Restart => {
                 let mut reader = self.reader.borrow_mut();
-                reader.consumer.clear(&self.ring());
+                if matches!(action, Action::Restart) {
+                    self.ring().restart();
+                    reader.consumer.catch_up(&self.ring());
+                } else {
+                    reader.consumer.clear(&self.ring());
+                }
                 // Only the ring knows how many of the interrupting writers came first.
                 let cursor = reader.consumer.cursor();
                 (reader.cleared, reader.received, reader.lost) = (cursor.accounted(), 0, 0);
@@ -332,6 +338,20 @@ fn a_ring_holds_the_size_that_it_was_made_for() {
 }
 
 #[test]
+fn a_restart_makes_room_at_once_and_clears_only_what_came_before_it() {
+    let machine = Machine::new(3, Policy::Drop);
+    machine.run(&[BLOCK; 5], &[]);
+    machine.ring().restart();
+    machine.run(&[BLOCK; 2], &[]);
+    let mut reader = machine.reader.borrow_mut();
+    reader.consumer.catch_up(&machine.ring());
+    reader.cleared = 5;
+    drop(reader);
+    let stats = machine.settle();
+    assert_eq!((stats.read, stats.overrun, stats.missed.dropped), (2, 0, 0));
+}
+
+#[test]
 fn a_record_longer_than_a_block_is_dropped() {
     let machine = Machine::new(2, Policy::Overwrite);
     machine.run(&[Action::Write(1, MAX_RECORD_WORDS + 1), BLOCK], &[]);
@@ -368,6 +388,7 @@ fn action() -> impl Strategy<Value = Action> {
         1 => Just(Action::Idle),
         1 => (2..6_usize).prop_map(Action::Resize),
         1 => Just(Action::Clear),
+        1 => Just(Action::Restart),
     ]
 }
 

@@ -5,14 +5,20 @@
 mod support;
 
 use rftrace_core::{
-    filter::{Filter, Pattern},
+    bitmap::Bitmap,
+    commands::Commands,
+    cpumask::{self, CpuMask},
+    filter::Filter,
     input::{self, Refusal, Words, MAX_WORD_BYTES},
-    pids::{PidList, PidMap, MAP_WORDS, MAX_PIDS},
+    nearest::nearest,
+    pattern::Pattern,
+    pids::{PidList, MAX_PIDS},
+    site_set::SiteSet,
     storage::Heap,
     table::Table,
     word::Word,
 };
-use support::{object, table, FUNCTION_BYTES, TEXT};
+use support::{object, printed, table, FUNCTION_BYTES, TEXT};
 
 const MODULES: u64 = 0xffff_ffff_c000_0000;
 
@@ -45,8 +51,8 @@ fn apply(filter: &mut Filter<Heap>, table: &Table<Heap>, writes: &[&[u8]]) -> Re
 }
 
 fn members(filter: &Filter<Heap>, table: &Table<Heap>) -> String {
-    let names = filter.members(table).map(|(object, function)| {
-        String::from_utf8([object.module(), b":", function.name].concat()).unwrap()
+    let names = filter.members(table).map(|(loaded, function)| {
+        String::from_utf8([loaded.object.module(), b":", function.name].concat()).unwrap()
     });
     names.collect::<Vec<_>>().join(" ")
 }
@@ -70,6 +76,9 @@ fn words_select_what_they_name() {
         ("helper", "a:helper b:helper"),
         ("helper:mod:b", "b:helper"),
         (":mod:a", "a:helper a:only_a"),
+        ("*e*:mod:!* !vfs*", ":__do_sys_getpid"),
+        ("helper:mod:!a", "b:helper"),
+        ("1 9 11", ":vfs_read a:helper b:helper"),
         ("*:mod:* !h*:mod:a", "a:only_a b:helper"),
     ] {
         assert_eq!(
@@ -82,19 +91,15 @@ fn words_select_what_they_name() {
 
 #[test]
 fn words_that_match_nothing_are_refused() {
-    for word in [
-        "vfs",
-        "notrace_clock",
-        "switc?",
-        "sys_m*",
-        "only_a:mod:b",
-        "!x",
-        "!",
-        "a:b",
-    ] {
+    for word in ["vfs", "switc?", "sys_m*", "only_a:mod:b", "!x", "!", "a:b"] {
         let result = select(&[b"vfs_read ", word.as_bytes()]);
-        assert!(matches!(result, Err(Refusal::Invalid(_))), "{word}");
+        assert!(
+            matches!(result, Err(Refusal::NoMatch | Refusal::Invalid(_))),
+            "{word}"
+        );
     }
+    assert_eq!(select(&[b"notrace_clock"]), Err(Refusal::Untraceable));
+    assert_eq!(select(&[b"12"]), Err(Refusal::NotInRange(1, 11)));
     let too_long = select(&[&[b'x'; MAX_WORD_BYTES + 1]]);
     assert!(matches!(too_long, Err(Refusal::TooMany(_, MAX_WORD_BYTES))));
     let utf16 = select(&[b"\xff\xfev\0f\0s\0"]).unwrap_err();
@@ -105,7 +110,7 @@ fn words_that_match_nothing_are_refused() {
 fn a_list_saved_on_windows_reads_like_a_clean_one() {
     let writes: [&[u8]; 3] = [b"\xef\xbb", b"\xbfvfs_read  \r\n\r\n\tvfs_wr", b"ite"];
     assert_eq!(select(&writes), select(&[b"vfs_read\nvfs_write\n"]));
-    assert_eq!(input::value(b"\xef\xbb\xbf 12 \r\n"), Ok(&b"12"[..]));
+    assert_eq!(input::value(b"\xef\xbb\xbf 12 \r\n", 9), Ok(&b"12"[..]));
 }
 
 #[test]
@@ -157,24 +162,135 @@ fn a_loop_of_module_loads_cannot_grow_the_table_for_ever() {
 fn pids_are_kept_sorted_once_each_and_within_limits() {
     let mut list = PidList::<Heap>::default();
     for word in ["30", "10", "20", "10", "!20", "!99", "4194303", "0"] {
-        list.apply(word.as_bytes()).unwrap();
+        list.apply(word.as_bytes(), Some).unwrap();
     }
     assert_eq!(list.members(), [0, 10, 30, 4_194_303]);
     for word in ["4194304", "-1", "1x", "!", "99999999999999999999"] {
         assert_eq!(
-            list.apply(word.as_bytes()),
+            list.apply(word.as_bytes(), Some),
             Err(Refusal::NotInRange(0, 4_194_303))
         );
     }
-    let refused = (100_u32..).find(|pid| list.apply(pid.to_string().as_bytes()).is_err());
+    let refused = (100_u32..).find(|pid| list.apply(pid.to_string().as_bytes(), Some).is_err());
     assert_eq!(refused, Some(100 + MAX_PIDS as u32 - 4));
 }
 
 #[test]
-fn the_pid_map_follows_its_list() {
-    let map = PidMap::new((0..MAP_WORDS).map(|_| Word::new(0)).collect::<Vec<_>>());
-    map.replace(&[], &[1, 63, 64]);
-    map.replace(&[1, 63, 64], &[63, 4_194_303]);
-    let members: Vec<_> = (0..=4_194_400).filter(|&pid| map.contains(pid)).collect();
-    assert_eq!(members, [63, 4_194_303]);
+fn a_bitmap_lists_the_members_of_a_range() {
+    let map = Bitmap::new((0..100).map(|_| Word::new(0)).collect::<Vec<_>>());
+    [0, 1, 63, 64, 700, 6399, 6400]
+        .into_iter()
+        .for_each(|number| map.set(number, true));
+    map.set(1, false);
+    assert_eq!(
+        map.members(0..9999).collect::<Vec<_>>(),
+        [0, 63, 64, 700, 6399]
+    );
+    assert_eq!(map.members(1..700).collect::<Vec<_>>(), [63, 64]);
+    assert!(map.contains(700) && !map.contains(6400));
+}
+
+#[test]
+fn a_pattern_waits_for_its_module_and_is_used_once() {
+    let (mut table, mut filter) = (kernel(), Filter::default());
+    apply(
+        &mut filter,
+        &table,
+        &[b"f*:mod:c x:mod:c :mod:d y:mod:e z:mod:e !*:mod:e"],
+    )
+    .unwrap();
+    assert!(!filter.is_clear());
+    assert!(apply(&mut filter, &table, &[b"!y:mod:e"]).is_err());
+
+    let mut failed = Vec::new();
+    table
+        .load(object("c", MODULES + 0x2000, &["first", "second"]), 1)
+        .unwrap();
+    filter
+        .admit_modules(&table, |word, refusal| {
+            failed.push((word.to_vec(), refusal))
+        })
+        .unwrap();
+    assert_eq!(members(&filter, &table), "c:first");
+    assert_eq!(failed, [(b"x:mod:c".to_vec(), Refusal::NoMatch)]);
+    assert_eq!(filter.waiting().collect::<Vec<_>>(), [b"*:mod:d"]);
+}
+
+#[test]
+fn commands_are_added_replaced_and_removed_and_copies_share_their_counts() {
+    let (table, mut commands) = (kernel(), Commands::<Heap>::default());
+    let mut apply = |word: &str| commands.apply(&Pattern::parse(word.as_bytes())?, &table);
+    for word in [
+        "vfs_*:traceoff",
+        "vfs_read:traceoff:count=2",
+        "vfs_r*:stacktrace:unlimited",
+        "!vfs_w*:traceoff:0",
+    ] {
+        apply(word).unwrap();
+    }
+    for word in [
+        "!vfs_write:traceoff",
+        "vfs_read:dump",
+        "vfs_read:traceon:x",
+        "absent:traceon",
+    ] {
+        assert!(apply(word).is_err(), "{word}");
+    }
+    let at = |commands: &Commands<Heap>, function: u64| -> Vec<_> {
+        let found = commands.at(TEXT + function * FUNCTION_BYTES + 4);
+        found
+            .map(|command| (command.action.name(), command.take_turn()))
+            .collect()
+    };
+    let copy = commands.copy(&table).unwrap();
+    assert_eq!(at(&commands, 0), [("stacktrace", true), ("traceoff", true)]);
+    assert_eq!(at(&copy, 0), [("stacktrace", true), ("traceoff", true)]);
+    assert_eq!(
+        at(&commands, 0),
+        [("stacktrace", true), ("traceoff", false)]
+    );
+    assert_eq!(at(&commands, 1), [("stacktrace", true), ("traceoff", true)]);
+    assert_eq!(at(&commands, 2), []);
+}
+
+#[test]
+fn a_slip_of_the_fingers_gets_suggestions() {
+    let table = kernel();
+    let suggestions = |pattern: &str| {
+        let names: Vec<_> = nearest(pattern.as_bytes(), &table)
+            .into_iter()
+            .flatten()
+            .collect();
+        String::from_utf8(names.join(&b' ')).unwrap()
+    };
+    assert_eq!(suggestions("vfs_raed"), "vfs_read vfs_readv");
+    assert_eq!(suggestions("helpr"), "helper");
+    assert_eq!(suggestions("swich*"), "switch.isra.0 switch.constprop.1");
+    assert_eq!(suggestions("nothing_like_it"), "");
+}
+
+#[test]
+fn a_site_set_has_its_sites_and_no_others() {
+    let sites: Vec<_> = (0..5000).map(|index| TEXT + index * 48).collect();
+    let set = SiteSet::<Heap>::new(&sites).unwrap();
+    assert!((0..16_000)
+        .all(|index| set.contains(TEXT + index * 16) == (index % 3 == 0 && index < 15_000)));
+    assert!(!SiteSet::<Heap>::new(&[]).unwrap().contains(TEXT));
+}
+
+#[test]
+fn cpu_masks_read_and_print_as_the_kernels() {
+    let echo = |text: &str, limit| {
+        let mask = CpuMask::parse(text.as_bytes(), limit).ok()?;
+        Some(printed(|out| {
+            cpumask::print(out, limit, |cpu| mask.contains(cpu))
+        }))
+    };
+    assert_eq!(echo("2", 2).unwrap(), "2\n");
+    assert_eq!(echo("0xA", 8).unwrap(), "0a\n");
+    assert_eq!(echo("1f,1", 37).unwrap(), "1f,00000001\n");
+    assert_eq!(echo("0,100000002", 64).unwrap(), "00000001,00000002\n");
+    for text in ["4", "", "1,", "g", "-1", "1,0"] {
+        assert_eq!(echo(text, 2), None, "{text}");
+    }
 }

@@ -11,7 +11,7 @@ use rftrace_core::{
     clock::{Stamp, Timebase},
     context::Context,
     page::{Decoder, Event, Malformed, Page, PAGE_BYTES, PAGE_WORDS},
-    record::{self, Body, Hit},
+    record::{self, Body, Hit, Outcome},
     ring::{Cursor, Policy, Ring},
     table::caller_id,
     word::Word,
@@ -96,6 +96,31 @@ fn version_1_reads_whole() {
 }
 
 #[test]
+fn version_1_has_returns_markers_and_stacks() {
+    let page = version_1()[2];
+    let mut decoder = Decoder::new(&page).unwrap();
+    let mut next = || {
+        (
+            decoder.next(&page).unwrap().unwrap().body,
+            decoder.payload(&page),
+        )
+    };
+    for (value, duration) in [(Some(!4), None), (None, Some(900)), (Some(1), Some(2))] {
+        assert_eq!(
+            next().0,
+            Body::Return(call(2, 1), Outcome { value, duration })
+        );
+    }
+    let context = Context {
+        count: Context::NO_PREEMPT_RESCHED | 1,
+        flags: Context::IRQS_ON,
+    };
+    let text = [u64::from_le_bytes(*b"a marker"), u64::from(b'\n')];
+    assert_eq!(next(), (Body::Marker(context, 9), &text[..]));
+    assert_eq!(next(), (Body::Stack(context), &[TEXT + 9, TEXT + 0x55][..]));
+}
+
+#[test]
 fn a_ring_writes_version_1() {
     let words: Vec<_> = (0..2 * PAGE_WORDS).map(|_| Word::new(0)).collect();
     let ring = Ring::new(
@@ -111,7 +136,7 @@ fn a_ring_writes_version_1() {
             Body::Entry(call) => record::entry(call).into(),
             Body::Exit(call) => record::exit(call).into(),
             Body::Skipped(calls) => record::skipped(calls).into(),
-            Body::Unknown { .. } => unreachable!(),
+            _ => unreachable!(),
         };
         ring.append(&At(stamp, event.task), &record);
     }

@@ -10,28 +10,88 @@ use rftrace_core::{
     depth::Generation,
     record::{self, Hit},
     ring::{Missed, Policy, Stats},
+    sleep::{SleepClocks, Start},
     table::caller_id,
     text::{self, Layout},
+    word::Word,
 };
-use support::{call, object, printed, ring, rows, table, task, timeline, At, TEXT};
+use support::{call, marker, object, options, printed, ring, style, table, task, At, TEXT};
 
 const PLAIN: Context = Context {
     count: Context::NO_PREEMPT_RESCHED,
     flags: Context::IRQS_ON,
 };
 
-fn lines(events: &[(At, Context)]) -> String {
-    let ring = ring(2, 1, Policy::Drop);
-    for (at, context) in events {
-        let hit = Hit {
-            function: call(0, 0).function,
-            caller: caller_id(TEXT + 0x55),
-            context: *context,
-        };
-        ring.append(at, &record::function(hit));
-    }
+fn call_from(offset: u64, context: Context) -> Vec<u64> {
+    let (function, caller) = (call(0, 0).function, caller_id(TEXT + offset));
+    record::function(Hit {
+        function,
+        caller,
+        context,
+    })
+    .into()
+}
+
+fn text_of(records: &[(At, Vec<u64>)], words: &str) -> String {
+    let ring = ring(3, 1, Policy::Drop);
+    records
+        .iter()
+        .for_each(|(at, record)| ring.append(at, record));
     let table = table([object("mod", TEXT, &["callee", "notrace_caller"])]);
-    support::text(&rows(&mut timeline(&[ring], false)), &table)
+    support::text(&[ring], &table, style(Layout::Flat, options(words)))
+}
+
+fn lines(events: &[(At, Context)]) -> String {
+    let records = events
+        .iter()
+        .map(|&(at, context)| (at, call_from(0x55, context)));
+    text_of(&records.collect::<Vec<_>>(), "")
+}
+
+#[test]
+fn options_change_the_line() {
+    let stack = [&record::stack_prefix(PLAIN, 2)[..], &[TEXT + 9, 1]].concat();
+    let records = [call_from(0x55, PLAIN), stack].map(|record| (At::new(0, 1), record));
+    assert_eq!(
+        text_of(&records, "sym-offset noirq-info"),
+        "            task-1       [001]      0.000000: callee+0x4/0x40 [mod] <-notrace_caller+0x15/0x40 [mod]
+            task-1       [001]      0.000000: <stack trace>
+ => callee+0x9/0x40 [mod]
+ => ?
+"
+    );
+    assert!(text_of(&records[..1], "noprint-parent").ends_with(": callee\n"));
+}
+
+#[test]
+fn only_equal_calls_of_one_task_fold() {
+    let records = [(1, 0x55), (1, 0x55), (1, 0x55), (2, 0x55), (2, 0x56)]
+        .into_iter()
+        .zip(1..);
+    let records =
+        records.map(|((pid, from), time)| (At::new(time * 1000, pid), call_from(from, PLAIN)));
+    assert_eq!(
+        text_of(
+            &records.collect::<Vec<_>>(),
+            "func-no-repeats noprint-parent"
+        ),
+        "            task-1       [001] .....     0.000001: callee
+            task-1       [001] .....     0.000003: callee (repeats: 2, last_ts:     0.000003)
+            task-2       [001] .....     0.000004: callee
+            task-2       [001] .....     0.000005: callee
+"
+    );
+}
+
+#[test]
+fn a_marker_is_one_line_whatever_it_holds() {
+    let text = |bytes: &[u8]| text_of(&[(At::new(0, 1), marker(PLAIN, bytes))], "").split_off(71);
+    assert_eq!(
+        text("1234567\u{20ac}\n\0x\n".as_bytes()),
+        "1234567\u{20ac}\\x0a\\x00x\n"
+    );
+    assert_eq!(text(b"\n"), "\n");
+    assert_eq!(text(&[1; 3992]), "\\x01".repeat(3992) + "\n");
 }
 
 #[test]
@@ -110,7 +170,18 @@ fn ticks_convert_within_a_part_per_billion_after_a_year() {
 
 #[test]
 fn the_header_tells_of_losses_only_when_there_are_some() {
-    let header = |stats| printed(|out| text::header(out, "function", Layout::Flat, &stats, 2));
+    let header = |stats| {
+        printed(|out| {
+            text::header(
+                out,
+                "function",
+                "",
+                &style(Layout::Flat, options("")),
+                &stats,
+                2,
+            )
+        })
+    };
     let mut stats = Stats {
         entries: 5,
         ..Stats::default()
@@ -133,6 +204,36 @@ fn the_header_tells_of_losses_only_when_there_are_some() {
 # entries-in-buffer/entries-written: 5/15   #P:2
 "
     ));
+}
+
+#[test]
+fn a_task_leaves_its_root_when_that_returns() {
+    let generation = Generation::new(0);
+    let mut state = generation.unpack(generation.plain(5), 0, 5);
+    (state.root_level, state.root_is_in_irq, state.is_muted) = (3, true, true);
+    assert_eq!(generation.unpack(generation.pack(state), 0, 5), state);
+    state.return_to(3);
+    assert_eq!((state.root_level, state.is_muted), (3, false));
+    state.return_to(2);
+    assert_eq!(generation.pack(state), generation.plain(2));
+}
+
+#[test]
+fn a_tasks_clock_stops_while_it_is_off_its_cpu() {
+    let words = (0..SleepClocks::<Vec<Word>>::words_for(2)).map(|_| Word::new(0));
+    let clocks = SleepClocks::new(words.collect::<Vec<_>>());
+    let start = |pid, cpu| Start::new(clocks.running_time(pid, cpu, 100), 1, true);
+    let (task, idle, other_idle) = (start(7, 0), start(0, 0), start(0, 1));
+    let elapsed =
+        |start: Start, pid, cpu, now| start.elapsed(clocks.running_time(pid, cpu, now), 1);
+
+    clocks.switch(0, 7, 0, 130);
+    assert_eq!(elapsed(task, 7, 0, 135), Some(30));
+    clocks.switch(1, 0, 7, 1000);
+    assert_eq!(elapsed(task, 7, 1, 1005), Some(35));
+    assert_eq!(elapsed(idle, 0, 0, 1005), Some(905));
+    assert_eq!(elapsed(other_idle, 0, 1, 1005), Some(900));
+    assert_eq!((task.elapsed(200, 2), task.elapsed(99, 1)), (None, Some(0)));
 }
 
 #[test]

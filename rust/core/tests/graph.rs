@@ -6,8 +6,10 @@ mod support;
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use rftrace_core::{
-    record::{self, Task},
+    context::Context,
+    record::{self, Outcome, Task},
     ring::{Consumer, Policy, MAX_RECORD_WORDS},
+    text::Layout,
     timeline::RowKind,
 };
 use std::{collections::HashMap, sync::Arc};
@@ -48,9 +50,24 @@ impl Machine {
         self.write(place, &record::exit(call(function, depth)));
     }
 
+    fn finish(&mut self, place: (usize, u32, u64), function: u32, depth: u32, outcome: Outcome) {
+        self.write(
+            place,
+            record::returned(call(function, depth), outcome, &mut [0; 4]),
+        );
+    }
+
     fn text(&self) -> String {
+        self.text_with("")
+    }
+
+    fn text_with(&self, options: &str) -> String {
         let table = table([object("", TEXT, &["outer", "inner", "irq"])]);
-        support::text(&rows(&mut timeline(&self.rings, true)), &table)
+        support::text(
+            &self.rings,
+            &table,
+            support::style(Layout::Graph, support::options(options)),
+        )
     }
 }
 
@@ -70,6 +87,61 @@ CPU:0 [SKIPPED 9 CALLS: RETURN STACK FULL]
  0) + 12.706 us   |  }
 "
     );
+}
+
+#[test]
+fn options_choose_the_columns() {
+    let mut machine = Machine::new(2, Policy::Drop);
+    machine.enter((0, 7, 1_999), OUTER, 0);
+    machine.write((0, 7, 2_000), &support::marker(Context::default(), b"hi\n"));
+    machine.leave((0, 7, 21_999), OUTER, 0);
+    for (options, expected) in [
+        ("nofuncgraph-cpu nofuncgraph-duration funcgraph-tail", "outer() {\n/* hi */\n} /* outer */\n"),
+        (
+            "nofuncgraph-overhead",
+            " 0)               |  outer() {\n 0)               |  /* hi */\n 0)   20.000 us   |  }\n",
+        ),
+        (
+            "funcgraph-abstime funcgraph-proc nofuncgraph-duration",
+            "    0.000001 |   0)   a-long--7    | outer() {
+    0.000002 |   0)   a-long--7    | /* hi */
+    0.000021 |   0)   a-long--7    | }
+",
+        ),
+    ] {
+        assert_eq!(machine.text_with(options), expected);
+    }
+}
+
+#[test]
+fn a_return_brings_its_value_and_its_own_duration() {
+    let outcome = |value, duration| Outcome { value, duration };
+    let mut machine = Machine::new(2, Policy::Drop);
+    machine.enter((0, 7, 0), OUTER, 0);
+    for (value, duration) in [
+        (0xffff_fffb, None),
+        (-4095_i64 as u64, Some(300)),
+        (-4096_i64 as u64, None),
+    ] {
+        machine.enter((0, 7, 1000), INNER, 1);
+        machine.finish((0, 7, 2000), INNER, 1, outcome(Some(value), duration));
+    }
+    machine.finish((0, 7, 3000), IRQ, 1, outcome(None, Some(5000)));
+    machine.finish((0, 7, 4000), OUTER, 0, outcome(Some(0), None));
+    assert_eq!(
+        machine.text_with("funcgraph-retval nofuncgraph-cpu"),
+        "              |  outer() {
+  1.000 us    |    inner(); /* ret=-5 */
+  0.300 us    |    inner(); /* ret=-4095 */
+  1.000 us    |    inner(); /* ret=0xfffffffffffff000 */
+  5.000 us    |    } /* irq */
+  4.000 us    |  } /* outer ret=0x0 */
+"
+    );
+    assert!(machine
+        .text_with("funcgraph-retval funcgraph-retval-hex")
+        .contains("ret=0xfffffffb "));
+    assert!(!machine.text().contains("ret="));
 }
 
 #[test]
@@ -198,7 +270,10 @@ fn one_cpus_view_does_not_pair_across_an_absence() {
     assert!(matches!(rows[0].kind, RowKind::Open(_)));
     assert!(matches!(
         rows[1].kind,
-        RowKind::Close { duration: None, .. }
+        RowKind::Close {
+            outcome: Outcome { duration: None, .. },
+            ..
+        }
     ));
 }
 
@@ -215,7 +290,10 @@ fn a_sleeper_is_remembered_through_more_tasks_than_a_reader_keeps() {
     assert!(matches!(
         last.kind,
         RowKind::Close {
-            duration: Some(60_000),
+            outcome: Outcome {
+                duration: Some(60_000),
+                ..
+            },
             ..
         }
     ));
@@ -281,11 +359,12 @@ proptest! {
             match row.kind {
                 RowKind::Lost(count) => lost += count,
                 RowKind::Open(_) => events += 1,
-                RowKind::Leaf(call, duration) => {
+                RowKind::Leaf(call, Outcome { duration, .. }) => {
+                    let duration = duration.unwrap();
                     prop_assert_eq!(starts[&(row.time + duration)], (row.time, call.depth));
                     events += 2;
                 }
-                RowKind::Close { call, duration, .. } => {
+                RowKind::Close { call, outcome: Outcome { duration, .. }, .. } => {
                     let (start, depth) = starts[&row.time];
                     prop_assert_eq!(call.depth, depth);
                     prop_assert!(duration.is_none_or(|duration| duration == row.time - start));

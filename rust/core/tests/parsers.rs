@@ -73,8 +73,13 @@ proptest! {
     }
 
     #[test]
-    fn filter(bytes in text(&["a", "b", "*", "?", "!", ":", ":mod:", "sys_", "."], 5)) {
+    fn filter(bytes in text(&["a", "b", "*", "?", "!", ":", ":mod:", "sys_", ".", "1", ":traceon"], 5)) {
         properties::filter(&bytes);
+    }
+
+    #[test]
+    fn cpumask(bytes in text(&["0", "3", "f", "00000000", ",", "0x"], 12)) {
+        properties::cpumask(&bytes);
     }
 
     #[test]
@@ -88,8 +93,8 @@ proptest! {
     }
 
     #[test]
-    fn damaged_pages(damage in prop::collection::vec((0..240_usize, any::<u8>()), 1..12)) {
-        let mut page = SAMPLE.to_vec();
+    fn damaged_pages(page in 0..3_usize, damage in prop::collection::vec((0..240_usize, any::<u8>()), 1..12)) {
+        let mut page = SAMPLE[page * 4096..].to_vec();
         damage.into_iter().for_each(|(at, byte)| page[at] = byte);
         properties::page(&page);
     }

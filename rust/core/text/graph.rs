@@ -8,17 +8,20 @@
 //!  1) + 12.706 us   |  }
 //! ```
 
-use super::{name_with_module, output::digits, task_name, Names, Output, Style};
+use super::{marker_text, name_with_module, output::digits, task_name, Names, Output, Style};
 use crate::{
+    options::{Options, Switch},
     record::{Call, Task},
     table::function_address,
     timeline::Row,
 };
+use core::fmt::Write;
 
 const RULE: &[u8] = b" ------------------------------------------\n";
 const TASK_WIDTH: usize = 14;
 const TASK_NAME_BYTES: usize = 7;
 const DURATION_DIGITS: usize = 7;
+const ERRORS: core::ops::Range<i64> = -4095..0;
 
 /// The mark for a duration above so many nanoseconds.
 const OVERHEAD_MARKS: [(u64, u8); 6] = [
@@ -33,6 +36,7 @@ const OVERHEAD_MARKS: [(u64, u8); 6] = [
 /// A line whose columns have been printed, and whose call comes next.
 pub(super) struct Line<'a, 'b> {
     out: &'a mut Output<'b>,
+    options: Options,
     time: u64,
 }
 
@@ -53,49 +57,99 @@ impl<'a, 'b> Line<'a, 'b> {
             out.bytes(RULE);
             out.byte(b'\n');
         }
-        cpu(out, row, style);
-        match nanoseconds {
-            Some(nanoseconds) => duration(out, nanoseconds),
-            None => out.bytes(b"              "),
+        let options = style.options;
+        if options.has(Switch::GraphAbstime) {
+            // Here ftrace rounds down.
+            out.seconds(row.time.saturating_sub(row.time % 1000));
+            out.bytes(b" |  ");
         }
-        out.bytes(b"|  ");
+        if options.has(Switch::GraphCpu) {
+            cpu(out, row, style);
+        }
+        if options.has(Switch::GraphProc) {
+            task(out, &row.task);
+            out.bytes(b" | ");
+        }
+        if options.has(Switch::GraphDuration) {
+            match nanoseconds {
+                Some(nanoseconds) => duration(out, nanoseconds, options.has(Switch::GraphOverhead)),
+                None => out.bytes(b"              "),
+            }
+            out.bytes(b"|  ");
+        }
         Self {
             out,
+            options,
             time: row.time,
         }
     }
 
     pub(super) fn open(mut self, call: Call, names: &mut impl Names) {
-        self.indent(call);
+        self.indent(call.depth);
         self.name(call, names);
         self.out.bytes(b"() {\n");
     }
 
-    pub(super) fn leaf(mut self, call: Call, names: &mut impl Names) {
-        self.indent(call);
+    pub(super) fn leaf(mut self, call: Call, value: Option<u64>, names: &mut impl Names) {
+        self.indent(call.depth);
         self.name(call, names);
-        self.out.bytes(b"();\n");
-    }
-
-    pub(super) fn close(mut self, call: Call, is_named: bool, names: &mut impl Names) {
-        self.indent(call);
-        self.out.byte(b'}');
-        if is_named {
-            self.out.bytes(b" /* ");
-            self.name(call, names);
+        self.out.bytes(b"();");
+        if let Some(value) = self.shown(value) {
+            self.out.bytes(b" /*");
+            self.value(value);
             self.out.bytes(b" */");
         }
         self.out.byte(b'\n');
     }
 
-    fn indent(&mut self, call: Call) {
-        self.out
-            .repeat(b' ', (call.depth as usize).saturating_mul(2));
+    pub(super) fn close(
+        mut self,
+        call: Call,
+        value: Option<u64>,
+        is_far: bool,
+        names: &mut impl Names,
+    ) {
+        self.indent(call.depth);
+        self.out.byte(b'}');
+        let value = self.shown(value);
+        if is_far || value.is_some() || self.options.has(Switch::GraphTail) {
+            self.out.bytes(b" /* ");
+            self.name(call, names);
+            value.into_iter().for_each(|value| self.value(value));
+            self.out.bytes(b" */");
+        }
+        self.out.byte(b'\n');
+    }
+
+    pub(super) fn marker(mut self, words: &[u64], length: u16, depth: u32) {
+        // ftrace does not indent inside an outermost call either.
+        self.indent(if depth > 1 { depth } else { 0 });
+        self.out.bytes(b"/* ");
+        marker_text(self.out, words, length);
+        self.out.bytes(b" */\n");
+    }
+
+    fn indent(&mut self, depth: u32) {
+        self.out.repeat(b' ', (depth as usize).saturating_mul(2));
     }
 
     fn name(&mut self, call: Call, names: &mut impl Names) {
         let name = names.name(function_address(call.function), self.time);
-        name_with_module(self.out, name);
+        name_with_module(self.out, name.symbol, name.module);
+    }
+
+    fn shown(&self, value: Option<u64>) -> Option<u64> {
+        value.filter(|_| self.options.has(Switch::GraphRetval))
+    }
+
+    /// What looks like an error, as an `int` or as a pointer, is in decimal.
+    fn value(&mut self, value: u64) {
+        let signed = u32::try_from(value).map_or(value as i64, |int| (int as i32).into());
+        // An `Output` never fails.
+        let _ = match ERRORS.contains(&signed) && !self.options.has(Switch::GraphRetvalHex) {
+            true => write!(self.out, " ret={signed}"),
+            false => write!(self.out, " ret={value:#x}"),
+        };
     }
 }
 
@@ -120,10 +174,10 @@ fn task(out: &mut Output<'_>, task: &Task) {
 }
 
 /// Prints the overhead mark, then microseconds with as many decimals as fit.
-fn duration(out: &mut Output<'_>, nanoseconds: u64) {
+fn duration(out: &mut Output<'_>, nanoseconds: u64, is_marked: bool) {
     let mark = OVERHEAD_MARKS
         .iter()
-        .find(|(limit, _)| nanoseconds > *limit);
+        .find(|(limit, _)| is_marked && nanoseconds > *limit);
     out.bytes(&[mark.map_or(b' ', |&(_, mark)| mark), b' ']);
 
     let start = out.written();

@@ -2,8 +2,11 @@
 
 //! The text that accounts for events: the header of `trace`, and `stats`.
 
-use super::Output;
-use crate::ring::Stats;
+use super::{Output, Style};
+use crate::{
+    options::{Options, Switch},
+    ring::Stats,
+};
 use core::fmt::Write;
 
 /// Which column titles a header has.
@@ -26,13 +29,35 @@ const FLAT_TITLES: &str = "\
 #              | |         |   |||||     |         |
 ";
 
-const GRAPH_TITLES: &str = "\
-# CPU  DURATION                  FUNCTION CALLS
-# |     |   |                     |   |   |   |
+const SHORT_FLAT_TITLES: &str = "\
+#           TASK-PID     CPU#     TIMESTAMP  FUNCTION
+#              | |         |         |         |
 ";
 
-/// Prints the header of `trace`. `stats` is the sum over the CPUs shown.
-pub fn header(out: &mut Output<'_>, tracer: &str, layout: Layout, stats: &Stats, cpus: u32) {
+/// The two lines of each optional column's title.
+const GRAPH_TITLES: [(Switch, [&str; 2]); 4] = [
+    (
+        Switch::GraphAbstime,
+        ["     TIME       ", "      |         "],
+    ),
+    (Switch::GraphCpu, [" CPU", " |  "]),
+    (
+        Switch::GraphProc,
+        ["  TASK/PID       ", "   |    |        "],
+    ),
+    (Switch::GraphDuration, ["  DURATION   ", "   |   |      "]),
+];
+
+/// Prints the header of `trace`. `stats` is the sum over the CPUs shown, and `notice` is lines to
+/// go after the tracer's name.
+pub fn header(
+    out: &mut Output<'_>,
+    tracer: &str,
+    notice: &str,
+    style: &Style,
+    stats: &Stats,
+    cpus: u32,
+) {
     let Stats {
         entries, overrun, ..
     } = *stats;
@@ -40,7 +65,7 @@ pub fn header(out: &mut Output<'_>, tracer: &str, layout: Layout, stats: &Stats,
     let lost = overrun.saturating_add(dropped);
 
     // An `Output` never fails.
-    let _ = writeln!(out, "# tracer: {tracer}\n#");
+    let _ = write!(out, "# tracer: {tracer}\n#\n{notice}");
     if lost > 0 {
         let _ = writeln!(
             out,
@@ -53,14 +78,33 @@ pub fn header(out: &mut Output<'_>, tracer: &str, layout: Layout, stats: &Stats,
     if lost > 0 || skipped > 0 {
         out.bytes(b"#\n");
     }
-    let _ = match layout {
-        Layout::Graph => out.write_str(GRAPH_TITLES),
-        Layout::Flat => write!(
-            out,
-            "# entries-in-buffer/entries-written: {entries}/{}   #P:{cpus}\n#\n{FLAT_TITLES}",
-            entries.saturating_add(overrun)
-        ),
+    let titles = match style.layout {
+        Layout::Graph => return graph_titles(out, style.options),
+        Layout::Flat if style.options.has(Switch::IrqInfo) => FLAT_TITLES,
+        Layout::Flat => SHORT_FLAT_TITLES,
     };
+    let written = entries.saturating_add(overrun);
+    let _ = write!(
+        out,
+        "# entries-in-buffer/entries-written: {entries}/{written}   #P:{cpus}\n#\n{titles}"
+    );
+}
+
+fn graph_titles(out: &mut Output<'_>, options: Options) {
+    for (line, calls) in ["FUNCTION CALLS\n", "|   |   |   |\n"]
+        .into_iter()
+        .enumerate()
+    {
+        out.byte(b'#');
+        let shown = GRAPH_TITLES
+            .iter()
+            .filter(|(switch, _)| options.has(*switch));
+        for title in shown.filter_map(|(_, lines)| lines.get(line)) {
+            out.bytes(title.as_bytes());
+        }
+        out.repeat(b' ', 15);
+        out.bytes(calls.as_bytes());
+    }
 }
 
 /// Prints one CPU's `stats`, given the times of its oldest event and of the present.

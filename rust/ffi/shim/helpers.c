@@ -10,6 +10,18 @@
 
 #include "shim.h"
 
+/* Where the kernel passes no registers, `fregs` is null. */
+unsigned long rftrace_return_value(struct ftrace_graph_ret *exit, struct ftrace_regs *fregs)
+{
+#if defined(CONFIG_FUNCTION_GRAPH_RETVAL)
+	return exit->retval;
+#elif defined(CONFIG_HAVE_FUNCTION_GRAPH_FREGS)
+	return ftrace_regs_get_return_value(fregs);
+#else
+	return 0;
+#endif
+}
+
 struct module *rftrace_this_module(void)
 {
 	return THIS_MODULE;
@@ -95,9 +107,10 @@ void rftrace_free_percpu_pointer(void __percpu *pointer)
 	free_percpu(pointer);
 }
 
+/* Callbacks call this, so it leaves out the bounds check of per_cpu_ptr(), which can report. */
 void *rftrace_per_cpu_ptr(void __percpu *pointer, unsigned int cpu)
 {
-	return per_cpu_ptr((void * __percpu *)pointer, cpu);
+	return (void *)((unsigned long)pointer + *(__per_cpu_offset + cpu));
 }
 
 unsigned int rftrace_cpu_id_limit(void)

@@ -6,6 +6,7 @@
 #ifndef RFTRACE_SHIM_H
 #define RFTRACE_SHIM_H
 
+#include <linux/cgroup.h>
 #include <linux/cpu.h>
 #include <linux/delay.h>
 #include <linux/fs.h>
@@ -17,6 +18,7 @@
 #include <linux/poll.h>
 #include <linux/sched.h>
 #include <linux/trace_clock.h>
+#include <linux/tracepoint.h>
 #include <asm/tsc.h>
 
 #if !defined(CONFIG_X86_64) || !defined(CONFIG_SMP)
@@ -62,6 +64,8 @@ static const unsigned int RFTRACE_POLL_READABLE = EPOLLIN | EPOLLRDNORM;
 static const unsigned int RFTRACE_POLL_WRITABLE = EPOLLOUT | EPOLLWRNORM;
 static const unsigned int RFTRACE_OPS_ENABLED = FTRACE_OPS_FL_ENABLED;
 static const size_t RFTRACE_SYMBOL_LENGTH = KSYM_SYMBOL_LEN;
+static const bool RFTRACE_HAS_RETURN_VALUES =
+	IS_ENABLED(CONFIG_FUNCTION_GRAPH_RETVAL) || IS_ENABLED(CONFIG_HAVE_FUNCTION_GRAPH_FREGS);
 
 /* unexported.c */
 const char *rftrace_bind_unexported(unsigned long kallsyms_lookup_name_address);
@@ -71,6 +75,8 @@ unsigned long rftrace_ftrace_location_range(unsigned long start, unsigned long e
 int rftrace_register_ftrace_graph(struct fgraph_ops *gops);
 void rftrace_unregister_ftrace_graph(struct fgraph_ops *gops);
 unsigned long *rftrace_fgraph_get_task_var(struct fgraph_ops *gops);
+void *rftrace_fgraph_reserve_data(int idx, int size);
+void *rftrace_fgraph_retrieve_data(int idx, int *size);
 unsigned long rftrace_true_caller(unsigned long caller, struct ftrace_regs *fregs);
 struct dentry *rftrace_tracefs_create_dir(const char *name, struct dentry *parent);
 struct dentry *rftrace_tracefs_create_file(const char *name, umode_t mode, struct dentry *parent,
@@ -92,7 +98,24 @@ void rftrace_ticker_arm(struct rftrace_ticker *ticker, unsigned int milliseconds
 void rftrace_ticker_poll(struct rftrace_ticker *ticker, struct file *file,
 			 struct poll_table_struct *table);
 
+/* guarded.c */
+bool rftrace_is_guarded(void);
+unsigned int rftrace_guarded_stack_trace(unsigned long *addresses, unsigned int capacity);
+u64 rftrace_guarded_monotonic_ns(void);
+
+/* tasks.c */
+struct cgroup;
+bool rftrace_in_initial_pid_namespace(void);
+pid_t rftrace_pid_from_namespace(pid_t pid);
+pid_t rftrace_pid_to_namespace(pid_t pid);
+bool rftrace_pid_exists(pid_t pid);
+struct cgroup *rftrace_cgroup_get(const char *path, int *error);
+void rftrace_cgroup_put(struct cgroup *cgroup);
+bool rftrace_current_under_cgroup(struct cgroup *cgroup);
+void rftrace_tracepoint_synchronize(void);
+
 /* helpers.c */
+unsigned long rftrace_return_value(struct ftrace_graph_ret *exit, struct ftrace_regs *fregs);
 struct module *rftrace_this_module(void);
 struct module *rftrace_next_live_module(struct module *held);
 void rftrace_preempt_schedule(void);

@@ -19,6 +19,8 @@
 	DO(register_ftrace_graph)	\
 	DO(unregister_ftrace_graph)	\
 	DO(fgraph_get_task_var)		\
+	DO(fgraph_reserve_data)		\
+	DO(fgraph_retrieve_data)	\
 	DO(ftrace_graph_ret_addr)	\
 	DO(tracefs_create_dir)		\
 	DO(tracefs_create_file)		\
@@ -75,6 +77,16 @@ void rftrace_unregister_ftrace_graph(struct fgraph_ops *gops)
 unsigned long *rftrace_fgraph_get_task_var(struct fgraph_ops *gops)
 {
 	return CALL(fgraph_get_task_var)(gops);
+}
+
+void *rftrace_fgraph_reserve_data(int idx, int size)
+{
+	return CALL(fgraph_reserve_data)(idx, size);
+}
+
+void *rftrace_fgraph_retrieve_data(int idx, int *size)
+{
+	return CALL(fgraph_retrieve_data)(idx, size);
 }
 
 /* The return address that fgraph replaced with `caller`. */

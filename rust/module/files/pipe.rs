@@ -6,11 +6,15 @@ use super::{
     rows::{Rows, BATCH_BYTES},
     Node,
 };
-use crate::storage::{enomem, List, Text};
+use crate::{
+    buffers::Role,
+    storage::{enomem, List, Text},
+};
 use kernel::prelude::*;
 use rftrace_core::{
     page::{PAGE_BYTES, PAGE_WORDS},
     storage::List as _,
+    text::MAX_LINE_BYTES,
 };
 use rftrace_ffi::user::UserBuffer;
 
@@ -22,13 +26,7 @@ struct Claim {
 
 impl Claim {
     fn new(node: &Node) -> Result<Self> {
-        let mut buffers = node.session.buffers.lock();
-        if buffers.of(node.cpus).any(|buffer| buffer.has_reader) {
-            return Err(EBUSY);
-        }
-        buffers
-            .of(node.cpus)
-            .for_each(|buffer| buffer.has_reader = true);
+        node.session.buffers().claim(node.cpus)?;
         Ok(Self {
             node: node.clone(),
             has_delivered: false,
@@ -42,8 +40,8 @@ impl Claim {
     }
 
     fn is_readable(&self) -> bool {
-        let mut buffers = self.node.session.buffers.lock();
-        let mut buffers = buffers.of(self.node.cpus);
+        let mut buffers = self.node.session.buffers();
+        let mut buffers = buffers.of(Role::Live, self.node.cpus);
         buffers.any(|buffer| buffer.consumer.cursor().is_behind(&buffer.ring.end()))
             || self.is_finished()
     }
@@ -74,10 +72,7 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        let mut buffers = self.node.session.buffers.lock();
-        buffers
-            .of(self.node.cpus)
-            .for_each(|buffer| buffer.has_reader = false);
+        self.node.session.buffers().unclaim(self.node.cpus);
     }
 }
 
@@ -103,9 +98,9 @@ impl Pipe {
     pub(super) fn open(node: &Node) -> Result<Self> {
         let claim = Claim::new(node)?;
         let mut lanes = List::default();
-        for buffer in node.session.buffers.lock().of(node.cpus) {
+        for buffer in node.session.buffers().of(Role::Live, node.cpus) {
             lanes
-                .try_push(buffer.lane(node.session.now())?)
+                .try_push(buffer.lane(node.session.recorder.now())?)
                 .map_err(enomem)?;
         }
         Ok(Self {
@@ -124,14 +119,25 @@ impl Pipe {
     pub(super) fn read(&mut self, out: &mut UserBuffer) -> Result {
         let (rows, wanted) = (&mut self.rows, out.remaining().min(BATCH_BYTES));
         self.claim.deliver(&mut self.pending, out, |node, text| {
-            let mut buffers = node.session.buffers.lock();
-            let now = node.session.now();
-            for (lane, buffer) in rows.timeline.lanes().iter_mut().zip(buffers.of(node.cpus)) {
+            let mut buffers = node.session.buffers();
+            let now = node.session.recorder.now();
+            for (lane, buffer) in rows
+                .timeline
+                .lanes()
+                .iter_mut()
+                .zip(buffers.of(Role::Live, node.cpus))
+            {
                 lane.resume(buffer.ring.clone(), buffer.consumer.cursor(), now);
             }
             rows.names.table = node.session.table();
+            rows.style = node.session.style();
             let result = rows.print(text, wanted, now);
-            for (lane, buffer) in rows.timeline.lanes().iter().zip(buffers.of(node.cpus)) {
+            for (lane, buffer) in rows
+                .timeline
+                .lanes()
+                .iter()
+                .zip(buffers.of(Role::Live, node.cpus))
+            {
                 buffer.consumer.advance(&buffer.ring, lane.cursor());
             }
             result
@@ -166,11 +172,11 @@ impl RawPipe {
         }
         let page = self.page.first_chunk_mut().ok_or(EINVAL)?;
         self.claim.deliver(&mut self.pending, out, |node, text| {
-            let mut buffers = node.session.buffers.lock();
-            let buffer = buffers.of(node.cpus).next().ok_or(ENODEV)?;
+            let mut buffers = node.session.buffers();
+            let buffer = buffers.of(Role::Live, node.cpus).next().ok_or(ENODEV)?;
             let (end, mut cursor) = (buffer.ring.end(), buffer.consumer.cursor());
             for _ in 0..wanted {
-                text.reserve()?;
+                text.reserve(MAX_LINE_BYTES)?;
                 let has_page = cursor.take_page(&buffer.ring, &end, page);
                 buffer.consumer.advance(&buffer.ring, cursor);
                 if !has_page {

@@ -10,10 +10,11 @@ use crate::{
 };
 use kernel::prelude::*;
 use rftrace_core::{
-    text::{self, Style},
+    options::Switch,
+    text::{self, Style, MAX_ROW_BYTES},
     timeline::Timeline,
 };
-use rftrace_ffi::{cpu, memory::Words};
+use rftrace_ffi::memory::Words;
 
 /// About the most text to make at a time.
 pub(super) const BATCH_BYTES: usize = 32 * 1024;
@@ -21,7 +22,7 @@ pub(super) const BATCH_BYTES: usize = 32 * 1024;
 pub(super) struct Rows {
     pub(super) timeline: Timeline<Kernel, Words>,
     pub(super) names: Names,
-    style: Style,
+    pub(super) style: Style,
 }
 
 impl Rows {
@@ -30,20 +31,27 @@ impl Rows {
         Ok(Self {
             timeline: Timeline::new(lanes, has_every_cpu).map_err(enomem)?,
             names: Names::new(node.session.table())?,
-            style: Style {
-                last_cpu: (cpu::id_limit() - 1).try_into()?,
-            },
+            style: node.session.style(),
         })
     }
 
     /// Appends rows up to `horizon` until there are `wanted` bytes. An error loses no row.
     pub(super) fn print(&mut self, text: &mut Text, wanted: usize, horizon: u64) -> Result {
+        self.timeline.folds_repeats = self.style.options.has(Switch::NoRepeats);
         while text.len() < wanted {
-            text.reserve()?;
+            text.reserve(MAX_ROW_BYTES)?;
             let Some(row) = self.timeline.next(horizon).map_err(enomem)? else {
                 break;
             };
-            text.print(|out| text::row(out, &row, &self.style, &mut self.names))?;
+            text.print(|out| {
+                text::row(
+                    out,
+                    &row,
+                    self.timeline.payload(),
+                    &self.style,
+                    &mut self.names,
+                )
+            })?;
         }
         Ok(())
     }

@@ -1,20 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! `trace`: what the buffers held when it was opened.
+//! `trace` and `snapshot`: what the buffers held when the file was opened.
 
 use super::{
     rows::{Rows, BATCH_BYTES},
     Node,
 };
 use crate::{
+    buffers::Role,
+    session::Pause,
     storage::{enomem, List, Text},
     tracers::Tracer,
 };
 use kernel::prelude::*;
-use rftrace_core::{ring::Stats, storage::List as _, text};
+use rftrace_core::{options::Switch, ring::Stats, storage::List as _, text};
 use rftrace_ffi::{cpu, sched, user::UserBuffer};
 
+const NO_STACKS: &str =
+    "# func_stack_trace is waiting for set_ftrace_filter to name functions\n#\n";
+const EMPTY_SNAPSHOT: &str = "# * Snapshot is allocated *\n#\n";
+const NO_SNAPSHOT: &str = "# * Snapshot is freed *\n#\n";
+
 pub(super) struct Trace {
+    _pause: Option<Pause>,
+    notice: &'static str,
     rows: Rows,
     tracer: Tracer,
     stats: Stats,
@@ -25,16 +34,26 @@ pub(super) struct Trace {
 }
 
 impl Trace {
-    pub(super) fn open(node: &Node) -> Result<Self> {
+    pub(super) fn open(node: &Node, role: Role) -> Result<Self> {
         let session = &node.session;
         let tracer = session.tracer();
+        let pauses = role == Role::Live && session.style().options.has(Switch::PauseOnTrace);
+        let pause = pauses.then(|| Pause::new(session));
         let (mut lanes, mut stats) = (List::default(), Stats::default());
-        for buffer in session.buffers.lock().of(node.cpus) {
-            let (lane, own) = buffer.freeze(&session.recorder.clock)?;
+        for buffer in session.buffers().of(role, node.cpus) {
+            let (lane, own) = buffer.freeze(&session.recorder)?;
             lanes.try_push(lane).map_err(enomem)?;
             stats = stats.plus(&own);
         }
+        let notice = match role {
+            Role::Live if session.withholds_stacks() => NO_STACKS,
+            Role::Snapshot if !session.buffers().has_snapshot() => NO_SNAPSHOT,
+            Role::Snapshot if stats.entries == 0 => EMPTY_SNAPSHOT,
+            _ => "",
+        };
         let mut this = Self {
+            _pause: pause,
+            notice,
             rows: Rows::new(node, lanes)?,
             tracer,
             stats,
@@ -70,8 +89,8 @@ impl Trace {
         self.rows.timeline.rewind();
         self.window_start = 0;
         self.window.clear();
-        let (name, layout) = (self.tracer.name(), self.tracer.layout());
+        let (name, style) = (self.tracer.name(), &self.rows.style);
         self.window
-            .print(|out| text::header(out, name, layout, &self.stats, self.online_cpus))
+            .print(|out| text::header(out, name, self.notice, style, &self.stats, self.online_cpus))
     }
 }

@@ -3,35 +3,48 @@
 //! Writing to a file that holds one value.
 
 use super::{Node, Store};
+use crate::storage::{enomem, List};
 use kernel::prelude::*;
-use rftrace_core::input::{self, MAX_VALUE_BYTES};
+use rftrace_core::{input, storage::List as _};
 use rftrace_ffi::user::UserBuffer;
 
 pub(super) struct ValueWriter {
     store: Store,
+    /// One byte more than a value can have, which shows that there is too much.
+    buffer: List<u8>,
     has_stored: bool,
+    /// Whether closing it now stores an empty value.
+    clears: bool,
 }
 
 impl ValueWriter {
-    pub(super) fn new(store: Store) -> Self {
-        Self {
+    pub(super) fn new(store: Store, limit: usize, clears: bool) -> Result<Self> {
+        Ok(Self {
             store,
+            buffer: List::try_filled(0, limit + 1).map_err(enomem)?,
             has_stored: false,
-        }
+            clears,
+        })
     }
 
     pub(super) fn write(&mut self, node: &Node, input: &mut UserBuffer) -> Result {
-        // One byte more shows that there is too much.
-        let mut buffer = [0; MAX_VALUE_BYTES + 1];
+        self.clears = false;
+        let limit = self.buffer.len() - 1;
         let text = input
-            .take(&mut buffer)
+            .take(&mut self.buffer)
             .map_err(|error| node.refuse(error, b""))?;
-        let value = input::value(text).map_err(|refusal| node.refuse(refusal, text))?;
+        let value = input::value(text, limit).map_err(|refusal| node.refuse(refusal, text))?;
         // Some programs write the newline separately.
         if !(value.is_empty() && self.has_stored) {
             (self.store)(node, value).map_err(|failure| node.refuse(failure, value))?;
         }
         self.has_stored = true;
         Ok(())
+    }
+
+    pub(super) fn close(&self, node: &Node) {
+        if let Some(Err(failure)) = self.clears.then(|| (self.store)(node, b"")) {
+            node.refuse(failure, b"");
+        }
     }
 }

@@ -4,10 +4,9 @@
 
 #![deny(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
 
-use crate::recorder::Recorder;
+use crate::recorder::{context, Reasons, Recorder};
 use kernel::sync::Arc;
 use rftrace_core::{
-    context::Context,
     record::{self, Hit},
     table::{caller_id, function_id},
 };
@@ -21,21 +20,38 @@ pub(crate) struct FunctionTracer(pub(super) Arc<Recorder>);
 impl Handler for FunctionTracer {
     #[inline(always)]
     fn call(&self, cpu: Pinned<'_>, call: Call) {
-        let recorder = &*self.0;
-        if recorder.is_plain() || recorder.wants_task(cpu) {
-            let [first, second] = record::function(Hit {
-                function: function_id(call.site),
-                caller: caller_id(call.caller),
-                context: context(cpu, call.state),
-            });
-            if !recorder.try_record(cpu, [first, second]) {
-                record_slowly(recorder, cpu, first, second);
-            }
+        let (
+            recorder,
+            Call {
+                site,
+                caller,
+                state,
+            },
+        ) = (&*self.0, call);
+        if recorder.gate.get().has(Reasons::FOR_FUNCTION) {
+            return general_call(recorder, cpu, site, caller, state);
+        }
+        let [first, second] = record::function(hit(cpu, site, caller, state));
+        if !recorder.try_record(cpu, [first, second]) {
+            record_slowly(recorder, cpu, first, second);
         }
     }
 }
 
-/// Takes the words in registers, which spares the short path a stack frame.
+// These two take their arguments in registers, which spares the short path a stack frame.
+
+#[inline(never)]
+fn general_call(recorder: &Recorder, cpu: Pinned<'_>, site: u64, caller: u64, state: CpuState) {
+    let reasons = recorder.gate.get();
+    if recorder.wants_call(reasons, cpu) {
+        let hit = hit(cpu, site, caller, state);
+        recorder.record(reasons, cpu, record::function(hit));
+        if reasons.has(Reasons::STACKS) {
+            recorder.record_stack(cpu, site, hit.context);
+        }
+    }
+}
+
 #[cold]
 #[inline(never)]
 fn record_slowly(recorder: &Recorder, cpu: Pinned<'_>, first: u64, second: u64) {
@@ -43,14 +59,10 @@ fn record_slowly(recorder: &Recorder, cpu: Pinned<'_>, first: u64, second: u64) 
 }
 
 #[inline(always)]
-fn context(cpu: Pinned<'_>, state: CpuState) -> Context {
-    let flag = |flag: u32, is_set: bool| u32::from(is_set).wrapping_mul(flag);
-    let (need_resched, lazy) = cpu.task().need_resched();
-    Context {
-        count: state.count(),
-        flags: flag(Context::NEED_RESCHED, need_resched)
-            | flag(Context::NEED_RESCHED_LAZY, lazy)
-            | flag(Context::IRQS_ON, state.irqs_enabled())
-            | (cpu.task().migration_disabled() & Context::MIGRATION_DEPTH),
+fn hit(cpu: Pinned<'_>, site: u64, caller: u64, state: CpuState) -> Hit {
+    Hit {
+        function: function_id(site),
+        caller: caller_id(caller),
+        context: context(cpu, state),
     }
 }

@@ -7,16 +7,19 @@
 
 #![deny(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
 
-use crate::recorder::Recorder;
+use crate::recorder::{Reasons, Recorder};
+use core::sync::atomic::Ordering;
 use kernel::sync::Arc;
 use rftrace_core::{
-    depth::Generation,
-    record::{self, Call},
+    context::Context,
+    depth::{Generation, TaskState},
+    record::{self, Call, Outcome},
+    sleep::Start,
     table::function_id,
 };
 use rftrace_ffi::{
-    fgraph::{Frame, Handler, TaskWord},
-    pinned::Pinned,
+    fgraph::{Entering, Frame, Handler, Leaving, TaskWord},
+    pinned::{CpuState, Pinned},
 };
 
 pub(crate) struct GraphTracer {
@@ -24,64 +27,53 @@ pub(crate) struct GraphTracer {
     generation: Generation,
 }
 
+impl Handler for GraphTracer {
+    #[inline(always)]
+    fn entry(
+        &self,
+        cpu: Pinned<'_>,
+        word: TaskWord<'_>,
+        frame: Frame,
+        entering: Entering<'_>,
+    ) -> bool {
+        if !self.is_plain(word, frame.below) {
+            return self.general_entry(cpu, word, frame, entering);
+        }
+        word.add::<1>();
+        let [event] = record::entry(call(frame, frame.below));
+        self.recorder.try_record(cpu, [event]) || self.slow_entry(cpu, event)
+    }
+
+    #[inline(always)]
+    fn exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame, leaving: Leaving<'_>) {
+        if !self.is_plain(word, frame.below.wrapping_add(1))
+            || cpu.task().return_stack_overruns() != 0
+        {
+            return self.general_exit(cpu, word, frame, leaving);
+        }
+        let [event] = record::exit(call(frame, frame.below));
+        if !self.recorder.try_record(cpu, [event]) {
+            return self.slow_exit(cpu, word, event);
+        }
+        word.add::<-1>();
+    }
+}
+
 impl GraphTracer {
     pub(super) fn new(recorder: Arc<Recorder>) -> Self {
         // Registrations are a grace period apart, and the time also differs from load to load.
-        let generation = Generation::new((recorder.clock.now() / 1000) as u32);
+        let generation = Generation::new(recorder.clock.now() / 100_000);
         Self {
             recorder,
             generation,
         }
     }
 
-    /// Whether nothing is turned away, and all of the task's `frames` are ours.
+    /// Whether no setting applies, and all of the task's `frames` are ours.
     #[inline(always)]
     fn is_plain(&self, word: TaskWord<'_>, frames: u32) -> bool {
-        self.recorder.is_plain() && word.get() == self.generation.plain(frames)
-    }
-
-    /// Makes the task's word ours and current, and returns how many of its `frames` are ours.
-    #[inline(always)]
-    fn depth(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frames: u32) -> u32 {
-        loop {
-            let old = word.get();
-            let overruns = cpu.task().return_stack_overruns();
-            let mut state = self.generation.unpack(old, overruns, frames);
-            let skipped = state.report(overruns);
-            if word.replace(old, self.generation.pack(state)) {
-                if skipped > 0 && self.recorder.wants_task(cpu) {
-                    self.recorder.record_skipped(cpu, skipped);
-                }
-                return state.depth;
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn general_entry(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) -> bool {
-        if !self.recorder.wants_task(cpu) {
-            return false;
-        }
-        let depth = self.depth(cpu, word, frame.below);
-        if (1..=depth).contains(&self.recorder.max_depth()) {
-            return false;
-        }
-        word.add::<1>();
-        self.recorder.record(cpu, record::entry(call(frame, depth)));
-        true
-    }
-
-    #[inline(never)]
-    fn general_exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) {
-        // Frames from an earlier registration lie below all of this one's.
-        let frames = frame.below.wrapping_add(1);
-        let Some(depth) = self.depth(cpu, word, frames).checked_sub(1) else {
-            return;
-        };
-        if self.recorder.is_on() {
-            self.recorder.record(cpu, record::exit(call(frame, depth)));
-        }
-        word.add::<-1>();
+        !self.recorder.gate.get().has(Reasons::FOR_GRAPH)
+            && word.get() == self.generation.plain(frames)
     }
 
     #[cold]
@@ -97,31 +89,149 @@ impl GraphTracer {
         self.recorder.record_slowly(cpu, &[event]);
         word.add::<-1>();
     }
-}
 
-impl Handler for GraphTracer {
+    /// Has `change` edit the task's state, in which it has `frames` for all users. Reports the calls
+    /// that its return stack has had no room for since last time.
     #[inline(always)]
-    fn entry(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) -> bool {
-        if !self.is_plain(word, frame.below) {
-            return self.general_entry(cpu, word, frame);
+    fn update<R>(
+        &self,
+        cpu: Pinned<'_>,
+        word: TaskWord<'_>,
+        frames: u32,
+        change: impl Fn(&mut TaskState) -> R,
+    ) -> R {
+        loop {
+            let old = word.get();
+            let overruns = cpu.task().return_stack_overruns();
+            let mut state = self.generation.unpack(old, overruns, frames);
+            let skipped = state.report(overruns);
+            let result = change(&mut state);
+            let new = self.generation.pack(state);
+            if new == old || word.replace(old, new) {
+                if skipped > 0 && self.recorder.wants_call(self.recorder.gate.get(), cpu) {
+                    self.recorder.record_skipped(cpu, skipped);
+                }
+                return result;
+            }
         }
-        word.add::<1>();
-        let [event] = record::entry(call(frame, frame.below));
-        self.recorder.try_record(cpu, [event]) || self.slow_entry(cpu, event)
+    }
+
+    #[inline(never)]
+    fn general_entry(
+        &self,
+        cpu: Pinned<'_>,
+        word: TaskWord<'_>,
+        frame: Frame,
+        entering: Entering<'_>,
+    ) -> bool {
+        let (recorder, reasons) = (&*self.recorder, self.recorder.gate.get());
+        if !recorder.wants_call(reasons, cpu) {
+            return false;
+        }
+        let admit = |state: &mut TaskState| {
+            self.admit(reasons, cpu, frame.site, *state)
+                .inspect(|new| *state = *new)
+        };
+        let Some(state) = self.update(cpu, word, frame.below, admit) else {
+            return false;
+        };
+        if state.is_muted {
+            return true;
+        }
+        let depth = state.depth.wrapping_sub(1);
+        let is_recorded = !reasons.has(Reasons::THRESHOLD);
+        if reasons.has(Reasons::THRESHOLD | Reasons::NO_SLEEP) {
+            let (time, epoch) = recorder.task_time(cpu);
+            if !entering.note(Start::new(time, epoch, is_recorded).0) {
+                self.update(cpu, word, state.depth, |state| state.return_to(depth));
+                recorder.record_skipped(cpu, 1);
+                return false;
+            }
+        }
+        if is_recorded {
+            recorder.record(reasons, cpu, record::entry(call(frame, depth)));
+        }
+        true
+    }
+
+    /// The task's state inside a call at `site`, if that call is to return to us.
+    #[inline(always)]
+    fn admit(
+        &self,
+        reasons: Reasons,
+        cpu: Pinned<'_>,
+        site: u64,
+        outside: TaskState,
+    ) -> Option<TaskState> {
+        if outside.is_muted {
+            return None;
+        }
+        let mut inside = outside;
+        inside.depth = outside.depth.wrapping_add(1);
+        let is_in_irq = || CpuState::read().count() & Context::HARDIRQ_DEPTH != 0;
+
+        if let Some(rules) = self.recorder.graph_rules.get(cpu) {
+            inside.is_muted = rules.muted.contains(site);
+            match &rules.roots {
+                _ if inside.is_muted => return Some(inside),
+                Some(roots) if outside.root_level == 0 && !roots.contains(site) => return None,
+                Some(_) if outside.root_level == 0 => {
+                    (inside.root_level, inside.root_is_in_irq) = (inside.depth, is_in_irq());
+                }
+                _ => {}
+            }
+        }
+        let is_too_deep =
+            (1..inside.depth).contains(&self.recorder.max_depth.load(Ordering::Relaxed));
+        let is_unwanted_irq =
+            reasons.has(Reasons::NO_IRQS) && !inside.root_is_in_irq && is_in_irq();
+        (!is_too_deep && !is_unwanted_irq).then_some(inside)
+    }
+
+    #[inline(never)]
+    fn general_exit(
+        &self,
+        cpu: Pinned<'_>,
+        word: TaskWord<'_>,
+        frame: Frame,
+        leaving: Leaving<'_>,
+    ) {
+        let frames = frame.below.wrapping_add(1);
+        let state = self.update(cpu, word, frames, |state| *state);
+        // Frames from an earlier registration lie below all of this one's.
+        let Some(depth) = state.depth.checked_sub(1) else {
+            return;
+        };
+        let reasons = self.recorder.gate.get();
+        if !state.is_muted && self.recorder.is_recording(reasons, cpu) {
+            self.record_exit(reasons, cpu, call(frame, depth), &leaving);
+        }
+        self.update(cpu, word, frames, |state| state.return_to(depth));
     }
 
     #[inline(always)]
-    fn exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) {
-        if !self.is_plain(word, frame.below.wrapping_add(1))
-            || cpu.task().return_stack_overruns() != 0
-        {
-            return self.general_exit(cpu, word, frame);
+    fn record_exit(&self, reasons: Reasons, cpu: Pinned<'_>, call: Call, leaving: &Leaving<'_>) {
+        let (recorder, mut outcome) = (&*self.recorder, Outcome::default());
+        let is_timed = reasons.has(Reasons::THRESHOLD | Reasons::NO_SLEEP);
+        if let Some(start) = is_timed.then(|| leaving.note()).flatten().map(Start) {
+            let (time, epoch) = recorder.task_time(cpu);
+            outcome.duration = start.elapsed(time, epoch);
+            let threshold = recorder.threshold_ns.load(Ordering::Relaxed);
+            if !start.is_recorded() && outcome.duration.is_none_or(|duration| duration < threshold)
+            {
+                return;
+            }
         }
-        let [event] = record::exit(call(frame, frame.below));
-        if !self.recorder.try_record(cpu, [event]) {
-            return self.slow_exit(cpu, word, event);
+        if reasons.has(Reasons::RETURN_VALUES) {
+            outcome.value = leaving.value();
         }
-        word.add::<-1>();
+        match outcome {
+            Outcome {
+                value: None,
+                duration: None,
+            } => recorder.record(reasons, cpu, record::exit(call)),
+            _ => recorder.record_slowly(cpu, record::returned(call, outcome, &mut [0; 4])),
+        }
     }
 }
 

@@ -58,27 +58,29 @@ pub struct Function {
     pub instructions: Vec<Instruction>,
 }
 
+#[derive(Default)]
 pub struct Listing {
+    /// As the kernel sees them, mangled.
+    pub symbols: Vec<String>,
     pub sections: Vec<String>,
     pub functions: Vec<Function>,
 }
 
 impl Listing {
     pub fn of(object: &Path) -> Result<Self> {
-        let output = Command::new("objdump")
-            .args(["-hdrC", "-Mintel", "--no-show-raw-insn"])
-            .arg(object)
-            .output()
-            .context("cannot run objdump")?;
-        ensure!(
-            output.status.success(),
-            "{}",
-            String::from_utf8_lossy(&output.stderr)
-        );
-        Ok(Self::parse(&String::from_utf8_lossy(&output.stdout)))
+        let text = run(
+            "objdump",
+            &["-hdrC", "-Mintel", "--no-show-raw-insn"],
+            object,
+        )?;
+        let symbols = run("nm", &["--defined-only", "--just-symbols"], object)?;
+        Ok(Self::parse(
+            &text,
+            symbols.lines().map(String::from).collect(),
+        ))
     }
 
-    fn parse(text: &str) -> Self {
+    fn parse(text: &str, symbols: Vec<String>) -> Self {
         let (headers, code) = text
             .split_once("Disassembly of section")
             .unwrap_or((text, ""));
@@ -102,6 +104,7 @@ impl Listing {
             }
         }
         Self {
+            symbols,
             sections: names.map(String::from).collect(),
             functions,
         }
@@ -114,6 +117,17 @@ impl Listing {
             Target::Place(section, at) => function.section == *section && function.start <= *at,
         })
     }
+}
+
+fn run(program: &str, options: &[&str], object: &Path) -> Result<String> {
+    let output = Command::new(program).args(options).arg(object).output();
+    let output = output.with_context(|| format!("cannot run {program}"))?;
+    ensure!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(String::from_utf8_lossy(&output.stdout).into())
 }
 
 fn label(line: &str) -> Option<(u64, &str)> {

@@ -5,17 +5,31 @@
 use crate::listing::{Function, Instruction, Listing, Target};
 
 /// Parts of the names of the functions that the kernel calls for each event.
-const CALLBACKS: [&str; 3] = ["ftrace::callback", "::on_entry", "::on_exit"];
+const CALLBACKS: [&str; 4] = ["ftrace::callback", "::on_entry", "::on_exit", "::on_switch"];
 
-/// All that a callback may reach outside the module. A panic is not here, and nor is `memcpy`.
-const ALLOWED: [&str; 7] = [
+/// The callback for commands changes counts and settings that all CPUs share, so it alone may use
+/// a `lock` prefix. It runs only for the functions that have a command.
+const COMMAND_CALLBACK: &str = "CommandRunner";
+
+/// The kernel cuts longer names short, and objtool warns of them.
+const MAX_SYMBOL_BYTES: usize = 505;
+
+/// All that a callback may reach outside the module. A panic is not here.
+const ALLOWED: [&str; 12] = [
     // A `ret`.
     "__x86_return_thunk",
     // The clock, in files that are built without fentry sites.
     "check_tsc_unstable",
     "trace_clock_local",
-    // The unwinder's look-up of a return address that fgraph replaced; built likewise.
+    // fgraph's own bookkeeping, built likewise.
+    "__SCT__rftrace_to_fgraph_reserve_data",
+    "__SCT__rftrace_to_fgraph_retrieve_data",
     "__SCT__rftrace_to_ftrace_graph_ret_addr",
+    // The unwinder and CLOCK_MONOTONIC, each under the recursion guard of shim/guarded.c.
+    "rftrace_guarded_monotonic_ns",
+    "rftrace_guarded_stack_trace",
+    // Assembly, with no site.
+    "memset",
     // The stack protector of the C around it, which only a corrupt stack reaches.
     "__stack_chk_fail",
     // The reschedule that was put off while the event was written, as after ftrace's own callbacks.
@@ -30,13 +44,23 @@ pub fn check(listing: &Listing) -> Vec<String> {
     if listing.sections.iter().any(|name| name == "__mcount_loc") {
         faults.push("it lists fentry sites of its own in __mcount_loc".into());
     }
+    let long = listing
+        .symbols
+        .iter()
+        .filter(|name| name.len() > MAX_SYMBOL_BYTES);
+    faults.extend(long.map(|name| format!("a symbol is too long for the kernel: {name}")));
     let fentry = Some(Target::Symbol("__fentry__".into()));
     for function in &listing.functions {
         for instruction in &function.instructions {
             if instruction.target == fentry {
                 faults.push(fault(function, instruction, "an fentry site"));
             }
-            if instruction.is_indirect_branch() && can_hold_found_address(&function.name) {
+            // The kernel patches its paravirtual calls into direct ones.
+            let is_patched = instruction.target == Some(Target::Symbol("pv_ops".into()));
+            if instruction.is_indirect_branch()
+                && !is_patched
+                && can_hold_found_address(&function.name)
+            {
                 faults.push(fault(function, instruction, "an indirect call"));
             }
         }
@@ -48,9 +72,9 @@ pub fn check(listing: &Listing) -> Vec<String> {
 /// Only C and unsafe Rust can make a function pointer of an address that was found by name. Generic
 /// code of the ffi crate is left out where it has the safe crate's own pointers inlined into it.
 fn can_hold_found_address(name: &str) -> bool {
-    // `poll_wait` calls the function in the poller's own table.
-    let is_shim =
-        name.starts_with("rftrace_") && !name.contains("::") && name != "rftrace_ticker_poll";
+    // These call a pointer that the kernel itself has stored: in a poll table, and in a reference.
+    let calls_back = ["rftrace_ticker_poll", "rftrace_cgroup_put"].contains(&name);
+    let is_shim = name.starts_with("rftrace_") && !name.contains("::") && !calls_back;
     let is_ffi = name.trim_start_matches('<').starts_with("rftrace_ffi::");
     is_shim || (is_ffi && !name.contains("rftrace_module"))
 }
@@ -76,6 +100,7 @@ fn check_event_path(listing: &Listing, faults: &mut Vec<String>) {
                 faults.push(fault(function, instruction, &what));
             };
             match (instruction.parts(), &instruction.target) {
+                (("lock", _), _) if function.name.contains(COMMAND_CALLBACK) => {}
                 (("lock", _), _) => complain("a lock prefix"),
                 (("xchg", operands), _) if operands.contains('[') => complain("a memory xchg"),
                 (("mfence" | "lfence" | "sfence" | "cpuid", _), _) => complain("a fence"),
@@ -108,6 +133,8 @@ mod tests {
             r#".intel_syntax noprefix
             "rftrace_ffi::ftrace::callback": call trace_clock_local; jmp __x86_return_thunk
             "x::on_entry": ret
+            "x::on_switch": ret
+            "ftrace::callback::<CommandRunner>": lock inc dword ptr [rax]; ret
             "x::on_exit": jne cold; ret
             .section .text.unlikely, "ax"
             unreached: lock inc dword ptr [rax]; call rax; call panic; ret
@@ -142,6 +169,11 @@ mod tests {
                 "an indirect call",
             ),
             ("nop", "\"rftrace_ffi::a\": jmp rax", "an indirect call"),
+            (
+                "nop",
+                &format!("{}: ret", "x".repeat(506)),
+                "a symbol is too long",
+            ),
             ("nop", "other: call __fentry__", "an fentry site"),
             (
                 "nop",
@@ -159,14 +191,6 @@ mod tests {
 
     #[test]
     fn a_module_without_the_callbacks_does_not_pass() {
-        let (sections, functions) = Default::default();
-        assert_eq!(
-            check(&Listing {
-                sections,
-                functions
-            })
-            .len(),
-            CALLBACKS.len()
-        );
+        assert_eq!(check(&Listing::default()).len(), CALLBACKS.len());
     }
 }

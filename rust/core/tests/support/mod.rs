@@ -7,14 +7,16 @@
 
 use rftrace_core::{
     clock::{Stamp, Timebase},
+    context::Context,
     lane::Lane,
-    object::{Builder, Object},
+    object::{Builder, Name, Object},
+    options::{Options, Switch},
     page::PAGE_WORDS,
-    record::{Call, Task},
+    record::{self, Call, Task},
     ring::{Cursor, Origin, Policy, Ring},
     storage::Heap,
-    table::{function_id, Name, Table},
-    text::{self, Names, Output, Style, MAX_ROW_BYTES},
+    table::{function_id, Table},
+    text::{self, Layout, Names, Output, Style, MAX_ROW_BYTES},
     timeline::{Row, Timeline},
     word::Word,
 };
@@ -116,14 +118,15 @@ pub fn rows(timeline: &mut Timeline<Heap, Vec<Word>>) -> Vec<Row> {
     std::iter::from_fn(|| timeline.next(u64::MAX).unwrap()).collect()
 }
 
-struct TableNames<'a>(&'a Table<Heap>);
+pub struct TableNames<'a>(pub &'a Table<Heap>);
 
 impl Names for TableNames<'_> {
     fn name(&mut self, address: u64, time: u64) -> Name<'_> {
-        let (symbol, module) = (&b"?"[..], &b""[..]);
-        self.0
-            .name(address, time)
-            .unwrap_or(Name { symbol, module })
+        let unknown = Name {
+            symbol: b"?",
+            ..Name::default()
+        };
+        self.0.name(address, time).unwrap_or(unknown)
     }
 }
 
@@ -134,8 +137,41 @@ pub fn printed(print: impl FnOnce(&mut Output<'_>)) -> String {
     String::from_utf8(out.into_written().to_vec()).expect("output is always UTF-8")
 }
 
-pub fn text(rows: &[Row], table: &Table<Heap>) -> String {
-    let style = Style { last_cpu: 1 };
-    let print = |row| printed(|out| text::row(out, row, &style, &mut TableNames(table)));
-    rows.iter().map(print).collect()
+pub fn style(layout: Layout, options: Options) -> Style {
+    Style {
+        last_cpu: 1,
+        layout,
+        options,
+    }
+}
+
+/// All that the rings hold.
+pub fn text(rings: &[Arc<TestRing>], table: &Table<Heap>, style: Style) -> String {
+    let (mut timeline, mut text) = (timeline(rings, true), String::new());
+    timeline.folds_repeats = style.options.has(Switch::NoRepeats);
+    while let Some(row) = timeline.next(u64::MAX).unwrap() {
+        let names = &mut TableNames(table);
+        text += &printed(|out| text::row(out, &row, timeline.payload(), &style, names));
+    }
+    text
+}
+
+/// The defaults, changed by words as in `trace_options`.
+pub fn options(words: &str) -> Options {
+    let switches = words
+        .split_whitespace()
+        .map(|word| Switch::parse(word.as_bytes()).unwrap());
+    switches.fold(Options::default(), |options, (switch, is_on)| {
+        options.with(switch, is_on)
+    })
+}
+
+pub fn marker(context: Context, text: &[u8]) -> Vec<u64> {
+    let word = |bytes: &[u8]| {
+        bytes
+            .iter()
+            .rfold(0, |word, &byte| (word << 8) | u64::from(byte))
+    };
+    let prefix = record::marker_prefix(context, text.len() as u16);
+    prefix.into_iter().chain(text.chunks(8).map(word)).collect()
 }

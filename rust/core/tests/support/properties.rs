@@ -3,15 +3,21 @@
 //! What must hold for any bytes given to a parser or to the decoder. The property tests and the
 //! fuzz targets both call these.
 
-use super::support::{object, printed, table, TEXT};
+use super::support::{object, options, printed, style, table, TableNames, TEXT};
 use rftrace_core::{
-    filter::{Filter, Pattern},
+    commands::Commands,
+    cpumask::{self, CpuMask},
+    filter::Filter,
     glob,
     input::{self, Refusal, Words},
+    nearest::nearest,
+    options::Switch,
     page::{Decoder, PAGE_WORDS},
+    pattern::Pattern,
     pids::PidList,
     record::Body,
     storage::Heap,
+    text::{self, Layout},
     timeline::{Row, RowKind},
 };
 use std::collections::BTreeSet;
@@ -41,10 +47,13 @@ pub fn words(bytes: &[u8]) {
 
 /// A value is trimmed, and is a number only if it is written as one.
 pub fn value(bytes: &[u8]) {
-    let Ok(value) = input::value(bytes) else {
+    let Ok(value) = input::value(bytes, 64) else {
         return;
     };
     assert_eq!(value, value.trim_ascii());
+    if let Some((switch, _)) = Switch::parse(value) {
+        assert!(value.ends_with(switch.name().as_bytes()));
+    }
     if let Ok(number) = input::number(value, 1..=500) {
         assert!((1..=500).contains(&number));
         let digits = std::str::from_utf8(value).unwrap();
@@ -87,18 +96,36 @@ pub fn filter(word: &[u8]) {
     let apply =
         |filter: &mut Filter<Heap>, word: &[u8]| filter.apply(&Pattern::parse(word)?, &table);
     if apply(&mut filter, word).is_ok() && !word.starts_with(b"!") {
-        assert_ne!(filter.members(&table).count(), 0);
+        assert_ne!(filter.members(&table).count() + filter.waiting().count(), 0);
         apply(&mut filter, &[b"!", word].concat()).unwrap();
         assert!(!filter.is_clear());
     }
-    assert_eq!(filter.members(&table).count(), 0);
+    assert_eq!(filter.members(&table).count() + filter.waiting().count(), 0);
+
+    let mut commands = Commands::<Heap>::default();
+    let mut apply = |word: &[u8]| commands.apply(&Pattern::parse(word)?, &table);
+    if apply(word).is_ok() {
+        apply(&[b"!", word].concat()).unwrap();
+    }
+    assert!(commands.all().is_empty());
+    assert!(nearest(word, &table).is_sorted_by_key(Option::is_none));
+}
+
+/// A mask that is accepted prints as one that means the same.
+pub fn cpumask(bytes: &[u8]) {
+    let Ok(mask) = CpuMask::parse(bytes, 70) else {
+        return;
+    };
+    let text = printed(|out| cpumask::print(out, 70, |cpu| mask.contains(cpu)));
+    let again = CpuMask::parse(text.trim_end().as_bytes(), 70).unwrap();
+    assert!((0..200).all(|cpu| mask.contains(cpu) == again.contains(cpu)));
 }
 
 /// A list of pids behaves as a set.
 pub fn pids(bytes: &[u8]) {
     let (mut list, mut model) = (PidList::<Heap>::default(), BTreeSet::new());
     for word in bytes.split(|&byte| byte == b' ') {
-        if list.apply(word).is_ok() {
+        if list.apply(word, Some).is_ok() {
             let word = std::str::from_utf8(word).unwrap();
             match word.strip_prefix('!') {
                 Some(pid) => model.remove(&pid.parse::<u32>().unwrap()),
@@ -109,7 +136,8 @@ pub fn pids(bytes: &[u8]) {
     }
 }
 
-/// The decoder ends on any page, and each event that it finds prints as one line.
+/// The decoder ends on any page, and each event that it finds prints as one line, or a stack
+/// as one more for each frame.
 pub fn page(bytes: &[u8]) {
     let mut page = [0; PAGE_WORDS];
     for (word, bytes) in page.iter_mut().zip(bytes.chunks_exact(8)) {
@@ -126,7 +154,14 @@ pub fn page(bytes: &[u8]) {
         let kind = match event.body {
             Body::Function(hit) => RowKind::Function(hit),
             Body::Entry(call) => RowKind::Open(call),
-            Body::Exit(call) => RowKind::Leaf(call, event.time),
+            Body::Exit(call) => RowKind::Leaf(call, Default::default()),
+            Body::Return(call, outcome) => RowKind::Leaf(call, outcome),
+            Body::Marker(context, length) => RowKind::Marker {
+                context,
+                length,
+                depth: 0,
+            },
+            Body::Stack(context) => RowKind::Stack(context),
             Body::Skipped(calls) => RowKind::Skipped(calls),
             Body::Unknown { .. } => continue,
         };
@@ -137,8 +172,20 @@ pub fn page(bytes: &[u8]) {
             previous_task: None,
             kind,
         };
-        let text = super::support::text(&[row], &table);
-        assert_eq!(text.find(char::is_control), Some(text.len() - 1));
+        let (payload, style) = (
+            decoder.payload(&page),
+            style(Layout::Flat, options("funcgraph-retval")),
+        );
+        let text = printed(|out| text::row(out, &row, payload, &style, &mut TableNames(&table)));
+        let frames = if matches!(kind, RowKind::Stack(_)) {
+            payload.len()
+        } else {
+            0
+        };
+        assert_eq!(
+            text.matches(char::is_control).collect::<String>(),
+            "\n".repeat(1 + frames)
+        );
     }
     panic!("more events than words");
 }

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A set of small numbers that callbacks test while others change it.
+
+use crate::word::{Access, Word};
+use core::{
+    ops::{Deref, Range},
+    sync::atomic::Ordering,
+};
+
+/// A bit for every pid or CPU, so that a test costs the same for one member as for thousands.
+pub struct Bitmap<W>(W);
+
+impl<W: Deref<Target = [Word]>> Bitmap<W> {
+    /// An empty set, if `words` are zeros. Numbers beyond them are never members.
+    pub fn new(words: W) -> Self {
+        Self(words)
+    }
+
+    /// Whether `number` is a member.
+    #[inline(always)]
+    pub fn contains(&self, number: u32) -> bool {
+        let word = self.0.get(number as usize / 64);
+        word.is_some_and(|word| (word.get() >> (number % 64)) & 1 == 1)
+    }
+
+    /// Adds or removes a number, from any CPU.
+    #[inline]
+    pub fn set(&self, number: u32, is_member: bool) {
+        let bit = 1 << (number % 64);
+        match self.0.get(number as usize / 64) {
+            Some(word) if is_member => word.fetch_or(bit, Ordering::Release),
+            Some(word) => word.fetch_and(!bit, Ordering::Release),
+            None => 0,
+        };
+    }
+
+    /// The members in a range, in rising order.
+    pub fn members(&self, mut range: Range<u32>) -> impl Iterator<Item = u32> + '_ {
+        core::iter::from_fn(move || loop {
+            let rest = self.0.get(range.start as usize / 64)?.get() >> (range.start % 64);
+            if rest != 0 {
+                return range.nth(rest.trailing_zeros() as usize);
+            }
+            range.nth((!range.start % 64) as usize)?;
+        })
+    }
+}

@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The lines that start with a task, a CPU, flags and a time.
+//!
+//! ```text
+//!              cat-112     [001] d..1.    12.345678: mutex_unlock <-pipe_read
+//! ```
+
+use super::{marker_text, module_suffix, output::digits, task_name, Names, Output, Style};
+use crate::{
+    context::Context,
+    object::Name,
+    options::Switch,
+    record::Hit,
+    table::{caller_address, function_address},
+    timeline::Row,
+};
+use core::fmt::Write;
+
+const NAME_WIDTH: usize = 16;
+const PID_WIDTH: usize = 7;
+
+/// A line whose columns have been printed.
+pub(super) struct Line<'a, 'b> {
+    out: &'a mut Output<'b>,
+    style: &'a Style,
+    time: u64,
+}
+
+impl<'a, 'b> Line<'a, 'b> {
+    pub(super) fn start(
+        out: &'a mut Output<'b>,
+        row: &Row,
+        style: &'a Style,
+        context: Context,
+    ) -> Self {
+        let mut buffer = [0; 64];
+        let name = task_name(&row.task, NAME_WIDTH, &mut buffer);
+        out.repeat(b' ', NAME_WIDTH.saturating_sub(name.len()));
+        out.bytes(name);
+        out.byte(b'-');
+        let pid = u64::from(row.task.pid);
+        out.number(pid, 0, b' ');
+        out.repeat(b' ', PID_WIDTH.saturating_sub(digits(pid)));
+
+        out.bytes(b" [");
+        out.number(row.cpu.into(), 3, b'0');
+        out.bytes(b"] ");
+        if style.options.has(Switch::IrqInfo) {
+            out.bytes(&context.column());
+        }
+        out.byte(b' ');
+        out.seconds(row.time);
+        out.bytes(b": ");
+        Self {
+            out,
+            style,
+            time: row.time,
+        }
+    }
+
+    /// With `repeats`, the line stands for so many calls, and its time is that of the last.
+    pub(super) fn call(mut self, hit: &Hit, repeats: Option<u64>, names: &mut impl Names) {
+        let function = names.name(function_address(hit.function), self.time);
+        // The id points up to three bytes into a site, which is at offset 0 or 4.
+        let offset = function.offset & !3;
+        self.name(Name { offset, ..function });
+        let shows_caller = self.style.options.has(Switch::PrintParent);
+        if let Some(caller) = caller_address(hit.caller).filter(|_| shows_caller) {
+            self.out.bytes(b" <-");
+            self.name(names.name(caller, self.time));
+        }
+        if let Some(repeats) = repeats {
+            // An `Output` never fails.
+            let _ = write!(self.out, " (repeats: {repeats}, last_ts: ");
+            self.out.seconds(self.time);
+            self.out.byte(b')');
+        }
+        self.out.byte(b'\n');
+    }
+
+    pub(super) fn marker(self, words: &[u64], length: u16) {
+        self.out.bytes(b"tracing_mark_write: ");
+        marker_text(self.out, words, length);
+        self.out.byte(b'\n');
+    }
+
+    pub(super) fn stack(mut self, addresses: &[u64], names: &mut impl Names) {
+        self.out.bytes(b"<stack trace>\n");
+        for &address in addresses {
+            self.out.bytes(b" => ");
+            self.name(names.name(address, self.time));
+            self.out.byte(b'\n');
+        }
+    }
+
+    #[inline]
+    fn name(&mut self, name: Name<'_>) {
+        self.out.escaped(name.symbol);
+        if self.style.options.has(Switch::SymOffset) && name.size != 0 {
+            let _ = write!(self.out, "+{:#x}/{:#x}", name.offset, name.size);
+            module_suffix(self.out, name.module);
+        }
+    }
+}

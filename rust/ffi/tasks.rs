@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! How users name tasks: by pid in their own namespace, and by cgroup.
+
+use crate::{bindings, pinned::Pinned};
+use kernel::{error::to_result, prelude::*};
+
+fn translate(pid: u32, lookup: impl Fn(i32) -> i32) -> Option<u32> {
+    // SAFETY: The function only needs a current task.
+    if unsafe { bindings::rftrace_in_initial_pid_namespace() } {
+        return Some(pid);
+    }
+    u32::try_from(lookup(pid.try_into().ok()?))
+        .ok()
+        .filter(|&pid| pid != 0)
+}
+
+/// The initial namespace's number for what the current task calls `pid`. In another namespace the
+/// task must exist.
+pub fn pid_from_caller(pid: u32) -> Option<u32> {
+    // SAFETY: The function takes any number.
+    translate(pid, |pid| unsafe {
+        bindings::rftrace_pid_from_namespace(pid)
+    })
+}
+
+/// The reverse of [`pid_from_caller`].
+pub fn pid_for_caller(pid: u32) -> Option<u32> {
+    // SAFETY: The function takes any number.
+    translate(pid, |pid| unsafe {
+        bindings::rftrace_pid_to_namespace(pid)
+    })
+}
+
+/// Whether a task has this number in the initial namespace.
+pub fn exists(pid: u32) -> bool {
+    // SAFETY: The function takes any number.
+    unsafe { bindings::rftrace_pid_exists(pid as i32) }
+}
+
+/// A cgroup of the v2 hierarchy.
+///
+/// # Invariants
+///
+/// It holds a reference on the cgroup.
+pub struct Cgroup(*mut bindings::cgroup);
+
+// SAFETY: Any task can drop the reference.
+unsafe impl Send for Cgroup {}
+// SAFETY: Only the cgroup's place in the hierarchy is read, which never changes.
+unsafe impl Sync for Cgroup {}
+
+impl Cgroup {
+    /// Finds a cgroup by its path in the current task's cgroup namespace.
+    pub fn find(path: &[u8]) -> Result<Self> {
+        if path.contains(&0) {
+            return Err(ENOENT);
+        }
+        let mut terminated = KVec::with_capacity(path.len() + 1, GFP_KERNEL)?;
+        terminated.extend_from_slice(path, GFP_KERNEL)?;
+        terminated.push(0, GFP_KERNEL)?;
+        let mut error = 0;
+        // SAFETY: The path is a C string.
+        let cgroup =
+            unsafe { bindings::rftrace_cgroup_get(terminated.as_ptr().cast(), &mut error) };
+        to_result(error).map(|()| Self(cgroup))
+    }
+
+    /// Whether the running task is in it or below it.
+    #[inline(always)]
+    pub fn has_running_task(&self, _: Pinned<'_>) -> bool {
+        // SAFETY: We hold the cgroup, and `Pinned`'s RCU section keeps the task's own.
+        unsafe { bindings::rftrace_current_under_cgroup(self.0) }
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        // SAFETY: The reference is ours.
+        unsafe { bindings::rftrace_cgroup_put(self.0) };
+    }
+}

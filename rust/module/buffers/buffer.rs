@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! One ring as its readers see it.
+
+use crate::{
+    clock::Clock,
+    recorder::{Recorder, Ring},
+    storage::{enomem, Kernel},
+};
+use kernel::{prelude::*, sync::Arc};
+use rftrace_core::{
+    lane,
+    page::PAGE_WORDS,
+    ring::{Consumer, Stats},
+};
+use rftrace_ffi::memory::Words;
+
+/// How often to try for a copy that writers have not overtaken.
+const COPY_ATTEMPTS: usize = 3;
+
+pub(crate) type Lane = lane::Lane<Kernel, Words>;
+
+pub(crate) struct Buffer {
+    pub(crate) ring: Arc<Ring>,
+    pub(crate) consumer: Consumer,
+}
+
+impl Buffer {
+    pub(super) fn new(ring: Arc<Ring>) -> Self {
+        let consumer = Consumer::default();
+        Self { ring, consumer }
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        self.consumer.stats(&self.ring, &self.ring.end())
+    }
+
+    /// A reader of the ring itself, from the first event not consumed.
+    pub(crate) fn lane(&self, now: u64) -> Result<Lane> {
+        Lane::new(self.ring.clone(), self.consumer.cursor(), now).map_err(enomem)
+    }
+
+    /// The time of the first event not consumed.
+    pub(crate) fn oldest_time(&self, now: u64) -> Result<Option<u64>> {
+        Ok(self.lane(now)?.peek().map(lane::Item::time))
+    }
+
+    /// A reader of what the ring holds now, which writers cannot disturb, and its account. If there
+    /// is no memory for a copy it reads the ring itself, and shows what they overwrite as gaps.
+    pub(crate) fn freeze(&self, recorder: &Recorder) -> Result<(Lane, Stats)> {
+        let cursor = self.consumer.cursor();
+        let mut frozen = (self.ring.clone(), recorder.now());
+        for attempt in 0..COPY_ATTEMPTS {
+            // Allocating is itself traced, and adds to what there is to copy.
+            let in_use = self.ring.slots_in_use(&cursor);
+            let slots = (in_use + in_use / 8 + 8) << attempt;
+            let Ok(copy) = new_ring(
+                self.ring.cpu().into(),
+                slots.min(self.ring.slots()),
+                &recorder.clock,
+            ) else {
+                break;
+            };
+            frozen = (copy, recorder.now());
+            if frozen.0.adopt(&self.ring, &cursor) {
+                break;
+            }
+        }
+        let (ring, time) = frozen;
+        let lane = Lane::new(ring.clone(), cursor, time).map_err(enomem)?;
+        let stats = self.consumer.stats(&ring, lane.end());
+        Ok((lane, stats))
+    }
+}
+
+pub(super) fn new_ring(cpu: u32, slots: usize, clock: &Clock) -> Result<Arc<Ring>> {
+    let words = Words::zeroed(slots * PAGE_WORDS)?;
+    let ring = Ring::new(words, cpu.try_into()?, clock.timebase()).ok_or(EINVAL)?;
+    Ok(Arc::new(ring, GFP_KERNEL)?)
+}

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Printing the lists of functions and of tasks.
+
+use super::{ListId, Node};
+use crate::{
+    recorder::TaskList,
+    session::{FunctionList, Session},
+    storage::Text,
+};
+use core::fmt::Write;
+use kernel::prelude::*;
+use rftrace_core::text::name_with_module;
+use rftrace_ffi::tasks;
+
+pub(super) fn show(list: ListId, session: &Session, text: &mut Text) -> Result {
+    match list {
+        ListId::Functions(FunctionList::Traced) => {
+            show_functions(FunctionList::Traced, session, text)?;
+            show_commands(session, text)
+        }
+        ListId::Functions(list) => show_functions(list, session, text),
+        ListId::Tasks(list) => show_tasks(list, session, text),
+    }
+}
+
+pub(super) fn show_available(node: &Node, text: &mut Text) -> Result {
+    node.session.table().live().try_for_each(|loaded| {
+        let mut functions = loaded.object.functions();
+        functions.try_for_each(|function| show_name(text, function.name, loaded.object.module()))
+    })
+}
+
+fn show_name(text: &mut Text, name: &[u8], module: &[u8]) -> Result {
+    text.print(|out| {
+        name_with_module(out, name, module);
+        out.byte(b'\n');
+    })
+}
+
+fn show_functions(list: FunctionList, session: &Session, text: &mut Text) -> Result {
+    let (filter, table) = (session.functions(list)?, session.table());
+    for (loaded, function) in filter.members(&table) {
+        show_name(text, function.name, loaded.object.module())?;
+    }
+    filter
+        .waiting()
+        .try_for_each(|word| show_name(text, word, b""))?;
+    let state = match list {
+        _ if !text.is_empty() => return Ok(()),
+        FunctionList::Untraced | FunctionList::GraphMuted => "no functions disabled",
+        _ if filter.is_clear() => "all functions enabled",
+        _ => "no functions enabled",
+    };
+    text.line(format_args!("#### {state} ####"))
+}
+
+fn show_commands(session: &Session, text: &mut Text) -> Result {
+    let (commands, table) = (session.commands()?, session.table());
+    commands.all().iter().try_for_each(|command| {
+        let Some(name) = table
+            .live()
+            .find_map(|loaded| loaded.object.locate(command.site))
+        else {
+            return Ok(());
+        };
+        text.print(|out| {
+            name_with_module(out, name.symbol, name.module);
+            let action = command.action.name();
+            // An `Output` never fails.
+            let _ = match command.remaining() {
+                Some(count) => writeln!(out, ":{action}:count={count}"),
+                None => writeln!(out, ":{action}:unlimited"),
+            };
+        })
+    })
+}
+
+/// Shows the tasks that the reader's namespace has, by its numbers for them.
+fn show_tasks(list: TaskList, session: &Session, text: &mut Text) -> Result {
+    let pids = session.pids(list)?;
+    match pids.members() {
+        [] if pids.is_clear() || list == TaskList::ExcludedThreads => {
+            text.line(format_args!("no pid"))
+        }
+        [] => text.line(format_args!("#### no tasks enabled ####")),
+        pids => {
+            let mut visible = pids.iter().filter_map(|&pid| tasks::pid_for_caller(pid));
+            visible.try_for_each(|pid| text.line(format_args!("{pid}")))
+        }
+    }
+}

@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Printing and parsing the small files.
+
+use super::Node;
+use crate::{
+    buffers::{Cpus, Role, SIZES_KB},
+    failure::Failure,
+    recorder::Reasons,
+    storage::Text,
+    tracers::Tracer,
+};
+use core::sync::atomic::Ordering;
+use kernel::prelude::*;
+use rftrace_core::{
+    cpumask::{self, CpuMask},
+    input::{number, Refusal},
+    options::Switch,
+    text,
+};
+use rftrace_ffi::cpu;
+
+type Stored = Result<(), Failure>;
+
+pub(super) fn show_tracing_on(node: &Node, text: &mut Text) -> Result {
+    text.line(format_args!("{}", u8::from(node.session.recorder.is_on())))
+}
+
+pub(super) fn store_tracing_on(node: &Node, value: &[u8]) -> Stored {
+    let is_off = number(value, 0..=u64::MAX)? == 0;
+    node.session.recorder.gate.set(Reasons::OFF, is_off);
+    Ok(())
+}
+
+pub(super) fn show_available_tracers(_: &Node, text: &mut Text) -> Result {
+    text.print(|out| {
+        for (index, tracer) in Tracer::ALL.iter().enumerate() {
+            out.repeat(b' ', index.min(1));
+            out.bytes(tracer.name().as_bytes());
+        }
+        out.byte(b'\n');
+    })
+}
+
+pub(super) fn show_tracer(node: &Node, text: &mut Text) -> Result {
+    text.line(format_args!("{}", node.session.tracer().name()))
+}
+
+pub(super) fn store_tracer(node: &Node, value: &[u8]) -> Stored {
+    Ok(node.session.set_tracer(Tracer::parse(value)?)?)
+}
+
+pub(super) fn store_snapshot(node: &Node, value: &[u8]) -> Stored {
+    match number(value, 0..=u64::MAX)? {
+        0 => node.session.free_snapshot()?,
+        1 => node.session.take_snapshot()?,
+        _ => node.session.buffers().clear(Role::Snapshot, Cpus::ALL),
+    }
+    Ok(())
+}
+
+pub(super) fn show_cgroup(node: &Node, text: &mut Text) -> Result {
+    node.session.show_cgroup(text)
+}
+
+pub(super) fn store_cgroup(node: &Node, path: &[u8]) -> Stored {
+    node.session.set_cgroup(path)
+}
+
+pub(super) fn show_cpumask(node: &Node, text: &mut Text) -> Result {
+    let masked = &node.session.recorder.masked_cpus;
+    text.print(|out| cpumask::print(out, cpu::id_limit(), |cpu| !masked.contains(cpu)))
+}
+
+pub(super) fn store_cpumask(node: &Node, value: &[u8]) -> Stored {
+    node.session
+        .set_cpus(&CpuMask::parse(value, cpu::id_limit())?);
+    Ok(())
+}
+
+pub(super) fn show_max_depth(node: &Node, text: &mut Text) -> Result {
+    let depth = node.session.recorder.max_depth.load(Ordering::Relaxed);
+    text.line(format_args!("{depth}"))
+}
+
+pub(super) fn store_max_depth(node: &Node, value: &[u8]) -> Stored {
+    let depth = number(value, 0..=u32::MAX.into())?;
+    node.session.set_max_depth(depth as u32);
+    Ok(())
+}
+
+pub(super) fn show_threshold(node: &Node, text: &mut Text) -> Result {
+    let nanoseconds = node.session.recorder.threshold_ns.load(Ordering::Relaxed);
+    text.line(format_args!("{}", nanoseconds / 1000))
+}
+
+pub(super) fn store_threshold(node: &Node, value: &[u8]) -> Stored {
+    let microseconds = number(value, 0..=u64::MAX / 1000)?;
+    node.session.set_threshold(microseconds * 1000);
+    Ok(())
+}
+
+pub(super) fn show_buffer_size(node: &Node, text: &mut Text) -> Result {
+    match node.session.buffers().size_kb(node.cpus) {
+        Some(size) => text.line(format_args!("{size}")),
+        None => text.line(format_args!("X")),
+    }
+}
+
+pub(super) fn store_buffer_size(node: &Node, value: &[u8]) -> Stored {
+    Ok(node.session.resize(node.cpus, number(value, SIZES_KB)?)?)
+}
+
+pub(super) fn show_clock(node: &Node, text: &mut Text) -> Result {
+    match node.session.recorder.gate.get().has(Reasons::MONOTONIC) {
+        true => text.line(format_args!("local [mono]")),
+        false => text.line(format_args!("[local] mono")),
+    }
+}
+
+pub(super) fn store_clock(node: &Node, value: &[u8]) -> Stored {
+    node.session.use_monotonic_clock(match value {
+        b"local" => false,
+        b"mono" => true,
+        _ => return Err(Refusal::NotListedIn("trace_clock").into()),
+    });
+    Ok(())
+}
+
+pub(super) fn show_options(node: &Node, text: &mut Text) -> Result {
+    let options = node.session.style().options;
+    Switch::ALL.iter().try_for_each(|&switch| {
+        let prefix = if options.has(switch) { "" } else { "no" };
+        text.line(format_args!("{prefix}{}", switch.name()))
+    })
+}
+
+pub(super) fn store_options(node: &Node, word: &[u8]) -> Stored {
+    let (switch, is_on) = Switch::parse(word).ok_or(Refusal::NotListedIn("trace_options"))?;
+    node.session.set_option(switch, is_on)
+}
+
+/// The option that a file in `options/` is named after.
+fn switch_of(node: &Node) -> Result<Switch> {
+    Switch::named(node.declaration.name.as_bytes()).ok_or(ENOENT)
+}
+
+pub(super) fn show_option(node: &Node, text: &mut Text) -> Result {
+    let is_on = node.session.style().options.has(switch_of(node)?);
+    text.line(format_args!("{}", u8::from(is_on)))
+}
+
+pub(super) fn store_option(node: &Node, value: &[u8]) -> Stored {
+    node.session
+        .set_option(switch_of(node)?, number(value, 0..=1)? == 1)
+}
+
+pub(super) fn show_errors(node: &Node, text: &mut Text) -> Result {
+    node.session.errors.lock().show(text)
+}
+
+pub(super) fn clear_errors(node: &Node) {
+    node.session.errors.lock().clear();
+}
+
+pub(super) fn show_stats(node: &Node, text: &mut Text) -> Result {
+    let now = node.session.recorder.now();
+    let mut buffers = node.session.buffers();
+    let buffer = buffers.of(Role::Live, node.cpus).next().ok_or(ENODEV)?;
+    let (stats, oldest) = (buffer.stats(), buffer.oldest_time(now)?);
+    text.print(|out| text::stats(out, &stats, oldest.unwrap_or(0), now))
+}

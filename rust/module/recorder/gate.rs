@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The one word that tells a callback whether any setting concerns it.
+
+use core::{
+    ops::BitOr,
+    sync::atomic::{AtomicU32, Ordering},
+};
+
+/// A set of settings that are in force.
+#[derive(Clone, Copy)]
+pub(crate) struct Reasons(u32);
+
+impl Reasons {
+    pub(crate) const OFF: Self = Self(1 << 0);
+    pub(crate) const PAUSED: Self = Self(1 << 1);
+    pub(crate) const CPU_MASK: Self = Self(1 << 2);
+    pub(crate) const THREADS: Self = Self(1 << 3);
+    pub(crate) const EXCLUDED_THREADS: Self = Self(1 << 4);
+    pub(crate) const PROCESSES: Self = Self(1 << 5);
+    pub(crate) const CGROUP: Self = Self(1 << 6);
+    pub(crate) const MONOTONIC: Self = Self(1 << 7);
+    pub(crate) const STACK_COMMANDS: Self = Self(1 << 8);
+    const FOR_BOTH: u32 = (1 << 9) - 1;
+
+    pub(crate) const STACKS: Self = Self(1 << 9);
+    pub(crate) const FOR_FUNCTION: Self = Self(Self::FOR_BOTH | Self::STACKS.0);
+
+    pub(crate) const DEPTH_LIMIT: Self = Self(1 << 10);
+    pub(crate) const GRAPH_RULES: Self = Self(1 << 11);
+    pub(crate) const NO_IRQS: Self = Self(1 << 12);
+    pub(crate) const THRESHOLD: Self = Self(1 << 13);
+    pub(crate) const NO_SLEEP: Self = Self(1 << 14);
+    pub(crate) const RETURN_VALUES: Self = Self(1 << 15);
+    pub(crate) const FOR_GRAPH: Self = Self(Self::FOR_BOTH | (0x3f << 10));
+
+    /// Concerns neither tracer.
+    pub(crate) const FOLLOW_FORKS: Self = Self(1 << 16);
+
+    /// Whether any of `reasons` is in the set.
+    #[inline(always)]
+    pub(crate) fn has(self, reasons: Self) -> bool {
+        self.0 & reasons.0 != 0
+    }
+}
+
+impl BitOr for Reasons {
+    type Output = Self;
+
+    #[inline(always)]
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Gate(AtomicU32);
+
+impl Gate {
+    /// What a reason depends on is stored before the reason is set.
+    #[inline(always)]
+    pub(crate) fn get(&self) -> Reasons {
+        Reasons(self.0.load(Ordering::Acquire))
+    }
+
+    #[inline(always)]
+    pub(crate) fn set(&self, reason: Reasons, applies: bool) {
+        if applies {
+            self.0.fetch_or(reason.0, Ordering::Release);
+        } else {
+            self.0.fetch_and(!reason.0, Ordering::Release);
+        }
+    }
+}

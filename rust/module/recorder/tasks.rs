@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The task lists, as callbacks test them and as forks change them.
+
+use super::{Reasons, Recorder};
+use kernel::{prelude::*, sync::Arc};
+use rftrace_core::{bitmap::Bitmap, pids::PID_LIMIT};
+use rftrace_ffi::{
+    memory::Words,
+    pinned::{Pinned, Task},
+    tasks, tracepoints,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum TaskList {
+    Threads,
+    ExcludedThreads,
+    Processes,
+}
+
+impl TaskList {
+    pub(crate) const ALL: [Self; 3] = [Self::Threads, Self::ExcludedThreads, Self::Processes];
+
+    /// In force unless the list is clear.
+    pub(crate) fn reason(self) -> Reasons {
+        match self {
+            Self::Threads => Reasons::THREADS,
+            Self::ExcludedThreads => Reasons::EXCLUDED_THREADS,
+            Self::Processes => Reasons::PROCESSES,
+        }
+    }
+
+    /// The bit that says that `pid` is listed.
+    #[inline(always)]
+    fn listed(self, pid: u32) -> u32 {
+        (self as u32).wrapping_mul(2 * PID_LIMIT) | pid
+    }
+
+    /// The bit that says that no task had `pid` when it was listed, and none has had it since.
+    #[inline(always)]
+    fn awaited(self, pid: u32) -> u32 {
+        self.listed(pid) | PID_LIMIT
+    }
+}
+
+/// A task stays listed to its very end. Its bit is put right when the pid is next handed out.
+pub(crate) struct TaskLists(Bitmap<Words>);
+
+impl TaskLists {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        const WORDS: usize = TaskList::ALL.len() * 2 * PID_LIMIT as usize / 64;
+        Ok(Arc::new(
+            Self(Bitmap::new(Words::zeroed(WORDS)?)),
+            GFP_KERNEL,
+        )?)
+    }
+
+    #[inline(always)]
+    pub(super) fn select(&self, reasons: Reasons, task: Task<'_>) -> bool {
+        let has =
+            |list: TaskList, pid| reasons.has(list.reason()) && self.0.contains(list.listed(pid));
+        let is_chosen = !reasons.has(Reasons::THREADS | Reasons::PROCESSES)
+            || has(TaskList::Threads, task.pid())
+            || has(TaskList::Processes, task.tgid());
+        is_chosen && !has(TaskList::ExcludedThreads, task.pid())
+    }
+
+    /// The listed pids in rising order, those of tasks that have gone included.
+    pub(crate) fn pids(&self, list: TaskList) -> impl Iterator<Item = u32> + '_ {
+        let bits = self.0.members(list.listed(0)..list.awaited(0));
+        bits.map(|bit| bit % PID_LIMIT)
+    }
+
+    pub(crate) fn has_gone(&self, list: TaskList, pid: u32) -> bool {
+        !self.0.contains(list.awaited(pid)) && !tasks::exists(pid)
+    }
+
+    pub(crate) fn set(&self, list: TaskList, pid: u32, is_listed: bool) {
+        // In this order, a task that is born meanwhile is not missed.
+        self.0.set(list.awaited(pid), is_listed);
+        self.0.set(list.listed(pid), is_listed);
+        if is_listed && tasks::exists(pid) {
+            self.0.set(list.awaited(pid), false);
+        }
+    }
+}
+
+/// Decides the lists for each new task.
+pub(crate) struct Forks(pub(crate) Arc<Recorder>);
+
+impl tracepoints::Handler for Forks {
+    fn handle(&self, cpu: Pinned<'_>, parent: Task<'_>, child: Task<'_>) {
+        let Some(TaskLists(bits)) = self.0.task_lists.get(cpu) else {
+            return;
+        };
+        let (follows, pid) = (self.0.gate.get().has(Reasons::FOLLOW_FORKS), child.pid());
+        for list in TaskList::ALL {
+            let inherits = match list {
+                TaskList::Processes => {
+                    pid == child.tgid() && bits.contains(list.listed(parent.tgid()))
+                }
+                _ => bits.contains(list.listed(parent.pid())),
+            };
+            if bits.contains(list.awaited(pid)) {
+                bits.set(list.awaited(pid), false);
+            } else if bits.contains(list.listed(pid)) != (follows && inherits) {
+                bits.set(list.listed(pid), follows && inherits);
+            }
+        }
+    }
+}

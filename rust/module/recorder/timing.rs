@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The clock by which the graph tracer times calls itself, for a threshold or to leave out sleep.
+
+use super::Recorder;
+use kernel::{prelude::*, sync::Arc};
+use rftrace_core::sleep::SleepClocks;
+use rftrace_ffi::{
+    cpu,
+    memory::Words,
+    pinned::{Pinned, Task},
+    tracepoints,
+};
+
+/// The tasks' time off their CPUs since `sleep-time` was turned off.
+pub(crate) struct Sleep {
+    clocks: SleepClocks<Words>,
+    /// Tells it from the ones before it, and from none, which is zero.
+    epoch: u8,
+}
+
+impl Sleep {
+    /// `serial` counts how many there have been.
+    pub(crate) fn new(serial: u64) -> Result<Arc<Self>> {
+        let words = Words::zeroed(SleepClocks::<Words>::words_for(cpu::id_limit()))?;
+        let sleep = Self {
+            clocks: SleepClocks::new(words),
+            epoch: ((serial % 63) as u8).wrapping_add(1),
+        };
+        Ok(Arc::new(sleep, GFP_KERNEL)?)
+    }
+}
+
+impl Recorder {
+    /// The running task's time, and the epoch of its clock.
+    #[inline(always)]
+    pub(crate) fn task_time(&self, cpu: Pinned<'_>) -> (u64, u8) {
+        let (pid, number) = (cpu.task().pid(), self.cpu_number(cpu));
+        let now = self.clock.now();
+        self.sleep.get(cpu).map_or((now, 0), |sleep| {
+            (sleep.clocks.running_time(pid, number, now), sleep.epoch)
+        })
+    }
+}
+
+/// Stops and starts the tasks' clocks.
+pub(crate) struct Switches(pub(crate) Arc<Recorder>);
+
+impl tracepoints::Handler for Switches {
+    fn handle(&self, cpu: Pinned<'_>, from: Task<'_>, to: Task<'_>) {
+        let Self(recorder) = self;
+        if let Some(sleep) = recorder.sleep.get(cpu) {
+            let (number, now) = (recorder.cpu_number(cpu), recorder.clock.now());
+            sleep.clocks.switch(number, from.pid(), to.pid(), now);
+        }
+    }
+}

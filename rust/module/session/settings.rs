@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The options, the clock, and the graph's limits.
+
+use super::{Control, FunctionList, Session};
+use crate::{
+    buffers::{Cpus, Role},
+    failure::Failure,
+    recorder::{Reasons, Sleep, Switches},
+    tracers::Tracer,
+};
+use core::sync::atomic::Ordering;
+use kernel::{prelude::*, sync::Arc};
+use rftrace_core::{input::Refusal, options::Switch, ring::Policy};
+use rftrace_ffi::{cpu, fgraph, rcu, tracepoints::Probe};
+
+#[derive(Default)]
+pub(super) struct SleepState {
+    /// Only while `sleep-time` is off.
+    probe: Option<Probe<Switches>>,
+    times_turned_off: u64,
+}
+
+impl Session {
+    pub(crate) fn set_option(&self, switch: Switch, is_on: bool) -> Result<(), Failure> {
+        let (mut control, gate) = (self.control.lock(), &self.recorder.gate);
+        let options = self.style().options;
+        match switch {
+            _ if options.has(switch) == is_on => return Ok(()),
+            Switch::Overwrite if is_on => self.buffers().set_policy(Policy::Overwrite),
+            Switch::Overwrite => self.buffers().set_policy(Policy::Drop),
+            Switch::FunctionFork => gate.set(Reasons::FOLLOW_FORKS, is_on),
+            Switch::GraphIrqs => gate.set(Reasons::NO_IRQS, !is_on),
+            Switch::GraphRetval if fgraph::HAS_RETURN_VALUES => {
+                gate.set(Reasons::RETURN_VALUES, is_on)
+            }
+            Switch::GraphRetval => {
+                let reason =
+                    "this kernel passes return values only with CONFIG_FUNCTION_GRAPH_RETVAL";
+                return Err(Refusal::Invalid(reason).into());
+            }
+            Switch::SleepTime => self.count_sleep(&mut control.sleep, is_on)?,
+            // The others concern readers, but for the one that `allow_stacks` looks at.
+            _ => {}
+        }
+        self.style.lock().options = options.with(switch, is_on);
+        self.allow_stacks(&control);
+        Ok(())
+    }
+
+    /// Unwinding at every call of every function can leave a machine no time for anything else, so
+    /// clearing the filter does not lead to that.
+    pub(super) fn allow_stacks(&self, control: &Control) {
+        let is_filtered = !control.functions.list(FunctionList::Traced).is_clear();
+        let is_wanted = self.style().options.has(Switch::StackTrace);
+        self.recorder
+            .gate
+            .set(Reasons::STACKS, is_wanted && is_filtered);
+    }
+
+    /// Whether `func_stack_trace` would have an effect but for that.
+    pub(crate) fn withholds_stacks(&self) -> bool {
+        self.control.lock().tracer == Tracer::Function
+            && self.style().options.has(Switch::StackTrace)
+            && !self.recorder.gate.get().has(Reasons::STACKS)
+    }
+
+    fn count_sleep(&self, state: &mut SleepState, counts: bool) -> Result {
+        let mut sleep = None;
+        if counts {
+            state.probe = None;
+        } else {
+            sleep = Some(Sleep::new(state.times_turned_off)?);
+            state.probe = Some(Probe::on_switch(Arc::new(
+                Switches(self.recorder.clone()),
+                GFP_KERNEL,
+            )?)?);
+            state.times_turned_off += 1;
+        }
+        cpu::while_settled(|settled| self.recorder.sleep.replace(sleep, settled));
+        self.recorder.gate.set(Reasons::NO_SLEEP, !counts);
+        Ok(())
+    }
+
+    pub(crate) fn set_max_depth(&self, depth: u32) {
+        let _control = self.control.lock();
+        self.recorder.max_depth.store(depth, Ordering::Relaxed);
+        self.recorder.gate.set(Reasons::DEPTH_LIMIT, depth != 0);
+    }
+
+    pub(crate) fn set_threshold(&self, nanoseconds: u64) {
+        let _control = self.control.lock();
+        self.recorder
+            .threshold_ns
+            .store(nanoseconds, Ordering::Relaxed);
+        self.recorder.gate.set(Reasons::THRESHOLD, nanoseconds != 0);
+    }
+
+    /// Changes the clock, and clears all that was stamped by the old one.
+    pub(crate) fn use_monotonic_clock(&self, uses: bool) {
+        let _control = self.control.lock();
+        self.recorder.gate.set(Reasons::MONOTONIC, uses);
+        cpu::while_settled(rcu::wait_for_callbacks);
+        let mut buffers = self.buffers();
+        buffers.clear(Role::Live, Cpus::ALL);
+        buffers.clear(Role::Snapshot, Cpus::ALL);
+        self.table().forget_history();
+    }
+}
+
+/// Keeps recording paused, without changing `tracing_on`.
+pub(crate) struct Pause(Arc<Session>);
+
+impl Pause {
+    pub(crate) fn new(session: &Arc<Session>) -> Self {
+        let mut pauses = session.pauses.lock();
+        *pauses += 1;
+        session.recorder.gate.set(Reasons::PAUSED, true);
+        Self(session.clone())
+    }
+}
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        let mut pauses = self.0.pauses.lock();
+        *pauses -= 1;
+        self.0.recorder.gate.set(Reasons::PAUSED, *pauses > 0);
+    }
+}

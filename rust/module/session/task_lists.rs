@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The settings that choose tasks and CPUs.
+
+use super::Session;
+use crate::{
+    failure::Failure,
+    recorder::{Forks, Reasons, TaskList, TaskLists},
+    storage::{enomem, Kernel, List, Text},
+};
+use kernel::{prelude::*, sync::Arc};
+use rftrace_core::{cpumask::CpuMask, input::Refusal, pids, storage::List as _};
+use rftrace_ffi::{cpu, tasks::Cgroup, tracepoints::Probe};
+
+/// Where users see the hierarchy, and so what they are likely to paste.
+const CGROUP_MOUNT: &[u8] = b"/sys/fs/cgroup";
+
+pub(crate) type PidList = pids::PidList<Kernel>;
+
+/// A change to a task list.
+pub(crate) struct PidDraft {
+    pub(crate) list: TaskList,
+    pub(crate) pids: PidList,
+    /// What it started from, unless that was nothing. Children that are added meanwhile then stay.
+    pub(crate) base: Option<PidList>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    /// Only while some list is not clear.
+    lists: Option<(Arc<TaskLists>, Probe<Forks>)>,
+    cgroup_path: List<u8>,
+}
+
+impl Session {
+    /// A list, without the tasks that have gone.
+    pub(crate) fn pids(&self, list: TaskList) -> Result<PidList> {
+        match &self.control.lock().tasks.lists {
+            Some((lists, _)) if self.recorder.gate.get().has(list.reason()) => {
+                let pids = lists.pids(list).filter(|&pid| !lists.has_gone(list, pid));
+                PidList::of(pids).map_err(enomem)
+            }
+            _ => Ok(PidList::default()),
+        }
+    }
+
+    pub(crate) fn set_pids(&self, draft: &PidDraft) -> Result {
+        let (mut control, recorder) = (self.control.lock(), &self.recorder);
+        let (list, new) = (draft.list, draft.pids.members());
+        if control.tasks.lists.is_none() && !draft.pids.is_clear() {
+            let lists = TaskLists::new()?;
+            let probe = Probe::on_fork(Arc::new(Forks(recorder.clone()), GFP_KERNEL)?)?;
+            cpu::while_settled(|settled| recorder.task_lists.replace(Some(lists.clone()), settled));
+            control.tasks.lists = Some((lists, probe));
+        }
+        let Some((lists, _)) = &control.tasks.lists else {
+            return Ok(());
+        };
+
+        // No task that is in both the old list and the new is ever left out.
+        let base = draft.base.as_ref().map(PidList::members);
+        let was_in_base = |pid: &u32| base.map(|base| base.binary_search(pid).is_ok());
+        let added = new.iter().filter(|pid| was_in_base(pid) != Some(true));
+        added.for_each(|&pid| lists.set(list, pid, true));
+        recorder.gate.set(list.reason(), !draft.pids.is_clear());
+        let removed = lists
+            .pids(list)
+            .filter(|pid| was_in_base(pid) != Some(false));
+        let removed = removed.filter(|pid| new.binary_search(pid).is_err());
+        removed.for_each(|pid| lists.set(list, pid, false));
+
+        if !TaskList::ALL
+            .iter()
+            .any(|list| recorder.gate.get().has(list.reason()))
+        {
+            cpu::while_settled(|settled| recorder.task_lists.replace(None, settled));
+            control.tasks.lists = None;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn show_cgroup(&self, text: &mut Text) -> Result {
+        let control = self.control.lock();
+        text.print(|out| {
+            match &*control.tasks.cgroup_path {
+                [] => out.bytes(b"no cgroup"),
+                path => out.escaped(path),
+            }
+            out.byte(b'\n');
+        })
+    }
+
+    /// Traces only a cgroup's tasks; all, if the path is empty.
+    pub(crate) fn set_cgroup(&self, path: &[u8]) -> Result<(), Failure> {
+        let find = || -> Result<_, Failure> {
+            let inside = path
+                .strip_prefix(CGROUP_MOUNT)
+                .filter(|rest| matches!(rest, [] | [b'/', ..]));
+            let cgroup =
+                Cgroup::find(inside.unwrap_or(path)).map_err(|error| match error == ENOMEM {
+                    true => Refusal::NoMemory,
+                    false => Refusal::Invalid("no cgroup of the v2 hierarchy has this path"),
+                })?;
+            Ok(Arc::new(cgroup, GFP_KERNEL).or(Err(Refusal::NoMemory))?)
+        };
+        let cgroup = (!path.is_empty()).then(find).transpose()?;
+        let path = List::try_collect(path.iter().copied())?;
+
+        let mut control = self.control.lock();
+        self.recorder.gate.set(Reasons::CGROUP, cgroup.is_some());
+        cpu::while_settled(|settled| self.recorder.cgroup.replace(cgroup, settled));
+        control.tasks.cgroup_path = path;
+        Ok(())
+    }
+
+    pub(crate) fn set_cpus(&self, mask: &CpuMask<'_>) {
+        let _control = self.control.lock();
+        cpu::possible().for_each(|cpu| self.recorder.masked_cpus.set(cpu, !mask.contains(cpu)));
+        let masks_any = cpu::possible().any(|cpu| !mask.contains(cpu));
+        self.recorder.gate.set(Reasons::CPU_MASK, masks_any);
+    }
+}

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The callback for the commands of `set_ftrace_filter`. It has its own `ftrace_ops`, so it works
+//! under every tracer and whatever the filters say.
+
+#![deny(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
+
+use crate::{
+    recorder::{context, Reasons, Recorder},
+    storage::Kernel,
+};
+use core::sync::atomic::Ordering;
+use kernel::sync::Arc;
+use rftrace_core::{commands, pattern::Action};
+use rftrace_ffi::{
+    ftrace::{Call, Handler},
+    guarded,
+    pinned::Pinned,
+};
+
+pub(crate) type Commands = commands::Commands<Kernel>;
+
+pub(crate) struct CommandRunner {
+    pub(crate) recorder: Arc<Recorder>,
+    pub(crate) commands: Arc<Commands>,
+    pub(crate) serial: u64,
+}
+
+impl Handler for CommandRunner {
+    #[inline(always)]
+    fn call(&self, cpu: Pinned<'_>, call: Call) {
+        let recorder = &*self.recorder;
+        if recorder.commands.load(Ordering::Relaxed) != self.serial || guarded::is_inside(cpu) {
+            return;
+        }
+        // As in ftrace, a count goes down only when the command has an effect.
+        for command in self.commands.at(call.site) {
+            match command.action {
+                Action::TraceOn | Action::TraceOff => {
+                    let turns_off = command.action == Action::TraceOff;
+                    if recorder.is_on() == turns_off && command.take_turn() {
+                        recorder.gate.set(Reasons::OFF, turns_off);
+                    }
+                }
+                Action::StackTrace => {
+                    if recorder.is_recording(recorder.gate.get(), cpu) && command.take_turn() {
+                        recorder.record_stack(cpu, call.site, context(cpu, call.state));
+                    }
+                }
+                Action::Snapshot => _ = recorder.try_snapshot(cpu, || command.take_turn()),
+            }
+        }
+    }
+}
