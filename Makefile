@@ -5,7 +5,7 @@
 KDIR ?= /lib/modules/$(shell uname -r)/build
 KERNELS ?= stock lts debug
 
-.PHONY: all run module test bench lint clean help
+.PHONY: all run module test test-full stress fuzz bench lint clean help
 
 all: ## Build the module for the default guest, and build/bin/rftrace
 	@scripts/build-module stock .
@@ -20,10 +20,19 @@ module: ## Build rftrace.ko here for the kernel in KDIR (default: the running on
 test: ## Run the host's tests, and the guest's on KERNELS (default: stock lts debug)
 	@scripts/test $(KERNELS)
 
+test-full: ## Run the tests, and then the slow checks: stress and fuzz
+	@$(MAKE) --no-print-directory -j1 test stress fuzz
+
+stress: ## Load, unload and trace under load for a long time, with a printed seed
+	@tests/stress
+
+fuzz: ## Fuzz each parser and the page decoder for FUZZ_SECONDS (default: 30)
+	@tests/fuzz/run
+
 bench: ## Measure rftrace beside the kernel's tracers
 	@scripts/bench/run
 
-lint: ## Check formatting, clippy, shell scripts, layering and licences
+lint: ## Check formatting, clippy, shell scripts, layering, machine code and licences
 	@scripts/lint
 
 clean: ## Remove what was built here; the cached toolchain and kernels stay
@@ -33,4 +42,4 @@ clean: ## Remove what was built here; the cached toolchain and kernels stay
 		-o -name '*_generated.rs' \) -delete
 
 help: ## List these commands
-	@sed -n 's/^\([a-z-]*\):.*## /make \1\t/p' Makefile | expand -t 14
+	@sed -n 's/^\([a-z-]*\):.*## /make \1\t/p' Makefile | expand -t 16
