@@ -313,6 +313,11 @@ pub(crate) fn stamped(first: u64, stamp: Stamp) -> u64 {
 }
 
 #[inline]
+pub(crate) fn unstamped(first: u64) -> u64 {
+    first & ((1 << TIME_SHIFT) - 1)
+}
+
+#[inline]
 pub(crate) fn is_event(first: u64) -> bool {
     first & TAG_MASK != TAG_LONG || first & LONG_IS_EVENT != 0
 }

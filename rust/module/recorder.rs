@@ -114,7 +114,7 @@ impl Recorder {
 
     /// Records an event the quick way, or returns `false`. Only for the `local` clock.
     #[inline(always)]
-    pub(crate) fn try_record<const N: usize>(&self, cpu: Pinned<'_>, event: [u64; N]) -> bool {
+    pub(crate) fn try_record<const N: usize>(&self, cpu: Pinned<'_>, event: &mut [u64; N]) -> bool {
         // If the counter is distrusted, the ring's last sync record is far from it and this fails.
         let origin = Here(cpu, || Stamp::ticks(rftrace_ffi::clock::tsc()));
         self.rings.get(cpu).try_append(&origin, event)
@@ -125,9 +125,9 @@ impl Recorder {
         &self,
         reasons: Reasons,
         cpu: Pinned<'_>,
-        event: [u64; N],
+        mut event: [u64; N],
     ) {
-        if reasons.has(Reasons::MONOTONIC) || !self.try_record(cpu, event) {
+        if reasons.has(Reasons::MONOTONIC) || !self.try_record(cpu, &mut event) {
             self.record_slowly(cpu, &event);
         }
     }

@@ -181,8 +181,8 @@ impl Machine {
         let (ring, writer) = (self.ring(), Writer(self, id, words));
         if words == 1 {
             let function = FunctionId::new(id);
-            let event = record::entry(Call { function, depth: 5 });
-            if !ring.try_append(&writer, event) {
+            let mut event = record::entry(Call { function, depth: 5 });
+            if !ring.try_append(&writer, &mut event) {
                 ring.append(&writer, &event);
             }
         } else {

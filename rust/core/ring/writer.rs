@@ -39,25 +39,37 @@ enum Claim {
 
 impl<W: Deref<Target = [Word]>> Ring<W> {
     /// Appends an event if it needs neither a sync record nor a new block, and nothing interrupts.
-    /// Otherwise does nothing and returns `false`; the caller then uses [`Self::append`].
+    /// Otherwise returns `false`, and the caller passes `event` to [`Self::append`]. It may have been
+    /// given a time by then: keeping the original would cost a register.
     #[inline(always)]
     #[must_use]
-    pub fn try_append<const N: usize>(&self, origin: &impl Origin, event: [u64; N]) -> bool {
+    pub fn try_append<const N: usize>(&self, origin: &impl Origin, event: &mut [u64; N]) -> bool {
         let old = Head(self.head.get());
-        // Read between the snapshot and the reservation, so that stamps rise in ring order.
-        let stamp = origin.stamp();
-        let new = old.advance(N, 1);
-        let leaves_block = new.offset() < N;
-        if leaves_block || !self.is_synced(stamp, origin) {
+        if !self.is_synced_task(origin) {
             return false;
         }
         let Some(room) = self.words.get(old.index()..old.index().wrapping_add(N)) else {
             return false;
         };
+        // Read between the snapshot and the reservation, so that stamps rise in ring order.
+        let stamp = origin.stamp();
+        if !self.is_synced_time(stamp) {
+            return false;
+        }
+        if let Some(first) = event.first_mut() {
+            *first = record::stamped(*first, stamp);
+        }
+        let new = old.advance(N, 1);
+        let leaves_block = new.offset() < N;
+        if leaves_block {
+            return false;
+        }
         if !self.head.replace(old.0, new.0) {
             return false;
         }
-        fill(room, &event, stamp);
+        for (word, &mut value) in room.iter().zip(event) {
+            word.set(value);
+        }
         self.publish(old, new);
         true
     }
@@ -74,7 +86,7 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
             }
             let old = Head(self.head.get());
             let stamp = origin.stamp();
-            let sync_words = if self.is_synced(stamp, origin) {
+            let sync_words = if self.is_synced_task(origin) && self.is_synced_time(stamp) {
                 0
             } else {
                 SYNC_WORDS
@@ -125,10 +137,14 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
     }
 
     #[inline(always)]
-    fn is_synced(&self, stamp: Stamp, origin: &impl Origin) -> bool {
+    fn is_synced_time(&self, stamp: Stamp) -> bool {
         stamp.0.wrapping_sub(self.synced_stamp.get_own()) < TIME_SPAN
+    }
+
+    #[inline(always)]
+    fn is_synced_task(&self, origin: &impl Origin) -> bool {
+        origin.digest() == self.synced_digest.get_own()
             && u64::from(origin.pid()) == self.synced_pid.get_own()
-            && origin.digest() == self.synced_digest.get_own()
     }
 
     /// A nested writer that sees the old values, or whose newer ones we overwrite, causes one sync
@@ -244,7 +260,7 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
 fn fill(room: &[Word], record: &[u64], stamp: Stamp) {
     let mut pairs = room.iter().zip(record);
     if let Some((word, &first)) = pairs.next() {
-        word.set(record::stamped(first, stamp));
+        word.set(record::stamped(record::unstamped(first), stamp));
     }
     for (word, &value) in pairs {
         word.set(value);

@@ -5,7 +5,7 @@
 #![deny(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
 
 use crate::recorder::{context, Reasons, Recorder};
-use kernel::sync::Arc;
+use kernel::sync::{Arc, ArcBorrow};
 use rftrace_core::{
     record::{self, Hit},
     table::{caller_id, function_id},
@@ -27,21 +27,28 @@ impl Handler for FunctionTracer {
                 caller,
                 state,
             },
-        ) = (&*self.0, call);
+        ) = (self.0.as_arc_borrow(), call);
         if recorder.gate.get().has(Reasons::FOR_FUNCTION) {
-            return general_call(recorder, cpu, site, caller, state);
+            return general_call(cpu, site, caller, recorder, state);
         }
-        let [first, second] = record::function(hit(cpu, site, caller, state));
-        if !recorder.try_record(cpu, [first, second]) {
-            record_slowly(recorder, cpu, first, second);
+        let mut event = record::function(hit(cpu, site, caller, state));
+        if !recorder.try_record(cpu, &mut event) {
+            let [first, second] = event;
+            record_slowly(cpu, first, second, recorder);
         }
     }
 }
 
-// These two take their arguments in registers, which spares the short path a stack frame.
+// These two take their arguments in the registers that the short path has them in.
 
 #[inline(never)]
-fn general_call(recorder: &Recorder, cpu: Pinned<'_>, site: u64, caller: u64, state: CpuState) {
+fn general_call(
+    cpu: Pinned<'_>,
+    site: u64,
+    caller: u64,
+    recorder: ArcBorrow<'_, Recorder>,
+    state: CpuState,
+) {
     let reasons = recorder.gate.get();
     if recorder.wants_call(reasons, cpu) {
         let hit = hit(cpu, site, caller, state);
@@ -54,7 +61,7 @@ fn general_call(recorder: &Recorder, cpu: Pinned<'_>, site: u64, caller: u64, st
 
 #[cold]
 #[inline(never)]
-fn record_slowly(recorder: &Recorder, cpu: Pinned<'_>, first: u64, second: u64) {
+fn record_slowly(cpu: Pinned<'_>, first: u64, second: u64, recorder: ArcBorrow<'_, Recorder>) {
     recorder.record_slowly(cpu, &[first, second]);
 }
 

@@ -40,8 +40,8 @@ impl Handler for GraphTracer {
             return self.general_entry(cpu, word, frame, entering);
         }
         word.add::<1>();
-        let [event] = record::entry(call(frame, frame.below));
-        self.recorder.try_record(cpu, [event]) || self.slow_entry(cpu, event)
+        let mut event = record::entry(call(frame, frame.below));
+        self.recorder.try_record(cpu, &mut event) || self.slow_entry(cpu, event[0])
     }
 
     #[inline(always)]
@@ -51,9 +51,9 @@ impl Handler for GraphTracer {
         {
             return self.general_exit(cpu, word, frame, leaving);
         }
-        let [event] = record::exit(call(frame, frame.below));
-        if !self.recorder.try_record(cpu, [event]) {
-            return self.slow_exit(cpu, word, event);
+        let mut event = record::exit(call(frame, frame.below));
+        if !self.recorder.try_record(cpu, &mut event) {
+            return self.slow_exit(cpu, word, event[0]);
         }
         word.add::<-1>();
     }
