@@ -104,11 +104,7 @@ int workload_clone(unsigned long unused)
 
 static exact void wl_spin(unsigned long us)
 {
-	ktime_t end = ktime_add_us(ktime_get(), us);
-
-	/* No cpu_relax(): an emulator would give the turn to another CPU for far longer. */
-	while (ktime_before(ktime_get(), end))
-		barrier();
+	busy_wait(us);
 }
 
 int workload_spin(unsigned long us)

@@ -27,5 +27,17 @@ static notrace int plugin_call(const char *text, const struct kernel_param *para
 static const struct kernel_param_ops call_operations = { .set = plugin_call };
 module_param_cb(call, &call_operations, NULL, 0200);
 
+static exact int __init plugin_init(void)
+{
+	return 0;
+}
+
+/* Without one, a module that has an init function cannot be unloaded. */
+static void __exit plugin_exit(void)
+{
+}
+
+module_init(plugin_init);
+module_exit(plugin_exit);
 MODULE_DESCRIPTION("A module that comes and goes in rftrace's tests");
 MODULE_LICENSE("GPL");

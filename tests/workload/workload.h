@@ -25,6 +25,15 @@ void interrupts_exit(void);
 int wakeup_init(void);
 void wakeup_exit(void);
 
+static __always_inline void busy_wait(unsigned long us)
+{
+	ktime_t end = ktime_add_us(ktime_get(), us);
+
+	/* No cpu_relax(): an emulator would give the turn to another CPU for far longer. */
+	while (ktime_before(ktime_get(), end))
+		barrier();
+}
+
 static inline void set_up_timer(struct hrtimer *timer, enum hrtimer_restart (*run)(struct hrtimer *),
 				enum hrtimer_mode mode)
 {
@@ -39,7 +48,7 @@ static inline void set_up_timer(struct hrtimer *timer, enum hrtimer_restart (*ru
 #define FOR_EACH_COMMAND(X)								\
 	X(leaves) X(tree) X(recurse) X(tail) X(clone) X(spin) X(sleep) X(park)		\
 	X(release) X(migrate) X(masked) X(interrupt) X(hardirqs) X(softirqs) X(nmis)	\
-	X(calm) X(hog) X(floor) X(wakeup)
+	X(calm) X(hog) X(floor) X(wakeup) X(uneven) X(linger) X(value)
 
 #define DECLARE_COMMAND(name) int workload_##name(unsigned long argument);
 FOR_EACH_COMMAND(DECLARE_COMMAND)

@@ -18,23 +18,34 @@ mod buffer;
 mod churn;
 mod clock;
 mod coexistence;
+mod commands;
 mod controls;
 mod cpus;
 mod differential;
+mod differential_settings;
 mod faults;
 mod filter;
 mod function;
+mod function_lists;
 mod graph;
 mod interrupts;
 mod leaks;
 mod loading;
 mod lockdown;
 mod loss;
+mod marker;
+mod module_words;
+mod options;
 mod pids;
 mod pipe;
 mod raw;
 mod readers;
+mod recursion;
+mod selftests;
+mod snapshot;
 mod stress;
+mod tasks;
+mod timing;
 mod whole_kernel;
 
 subjects![
@@ -43,13 +54,22 @@ subjects![
     interrupts,
     clock,
     differential,
+    differential_settings,
     loss,
     buffer,
     pipe,
     raw,
     readers,
     filter,
+    function_lists,
+    module_words,
+    commands,
     pids,
+    tasks,
+    timing,
+    snapshot,
+    marker,
+    options,
     controls,
     access,
     coexistence,
@@ -58,6 +78,8 @@ subjects![
     faults,
     loading,
     whole_kernel,
+    recursion,
+    selftests,
     stress,
     // Looks for what all the others have left behind.
     leaks,

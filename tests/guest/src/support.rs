@@ -4,8 +4,11 @@
 
 pub mod background;
 pub mod hammer;
+pub mod lines;
 pub mod modules;
 pub mod pipe;
+pub mod scene;
+pub mod settings;
 pub mod system;
 pub mod task;
 
@@ -14,6 +17,7 @@ pub use rftrace_testkit::tracefs::{FTRACE, RFTRACE};
 pub use rftrace_testkit::workload::{counters, run, FUNCTIONS};
 pub use rftrace_testkit::{nesting, pin_to};
 pub use rustix::io::Errno;
+pub use settings::{reset, state, SETTINGS};
 pub use std::thread::sleep;
 pub use std::time::{Duration, Instant};
 pub use task::{own_pid, Task};
@@ -103,40 +107,6 @@ impl Tracer {
             header,
         })
     }
-}
-
-/// Puts rftrace in the state that `insmod rftrace.ko tracer=nop` gives.
-pub fn reset() -> Result<()> {
-    // First, or clearing the filter would patch every function.
-    RFTRACE.set("current_tracer", "nop")?;
-    RFTRACE.set("tracing_on", 1)?;
-    RFTRACE.set("max_graph_depth", 0)?;
-    RFTRACE.set("options/overwrite", 1)?;
-    if RFTRACE.read("buffer_size_kb")?.trim() != DEFAULT_BUFFER_KB {
-        RFTRACE.set("buffer_size_kb", DEFAULT_BUFFER_KB)?;
-    }
-    ["set_ftrace_filter", "set_ftrace_pid", "trace", "error_log"]
-        .into_iter()
-        .try_for_each(|file| RFTRACE.truncate(file))
-}
-
-/// The files that hold a setting.
-pub const SETTINGS: [&str; 9] = [
-    "buffer_size_kb",
-    "current_tracer",
-    "max_graph_depth",
-    "options/overwrite",
-    "per_cpu/cpu1/buffer_size_kb",
-    "set_ftrace_filter",
-    "set_ftrace_pid",
-    "trace_options",
-    "tracing_on",
-];
-
-/// Everything that a refused write must leave alone.
-pub fn state() -> Result<Vec<String>> {
-    let files = SETTINGS.into_iter().chain(["trace"]);
-    files.map(|file| RFTRACE.read(file)).collect()
 }
 
 /// Checks that a write fails with `errno`, changes nothing and is logged. Returns the log.

@@ -4,6 +4,7 @@
 
 use crate::support::background::{Load, Repeat};
 use crate::support::hammer::hammer;
+use crate::support::settings::{record_everything, DEFAULT_OPTIONS};
 use crate::support::task::Crowd;
 use crate::support::*;
 use fastrand::Rng;
@@ -25,11 +26,27 @@ const FILTERS: [&str; 5] = [
     "wl_* kfree mutex_unlock hrtimer_interrupt",
 ];
 
+/// What the changes may do to the text.
+#[derive(Clone, Copy, PartialEq)]
+enum Text {
+    /// It keeps the default layout, so that readers can check every line.
+    Plain,
+    Any,
+}
+
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
-fn change_something(rng: &mut Rng) -> Result<()> {
+fn change_something(rng: &mut Rng, text: Text) -> Result<()> {
+    match rng.u8(..4) {
+        0 => change_a_choice(rng),
+        1 if text == Text::Any => change_the_text(rng),
+        _ => change_the_basics(rng),
+    }
+}
+
+fn change_the_basics(rng: &mut Rng) -> Result<()> {
     let tracers = ["function", "function_graph", "function_graph", "nop"];
     match rng.u8(..10) {
         0 | 1 => RFTRACE.set("current_tracer", pick(rng, &tracers)),
@@ -42,6 +59,63 @@ fn change_something(rng: &mut Rng) -> Result<()> {
         8 => RFTRACE.set("options/overwrite", rng.u8(..2)),
         _ => RFTRACE.set("tracing_on", pick(rng, &[0, 1, 1])),
     }
+}
+
+/// Changes what is recorded, in ways that the strict parsers still take.
+fn change_a_choice(rng: &mut Rng) -> Result<()> {
+    let functions = ["", "wl_twig", "wl_branch schedule", "*:mod:plugin_a"];
+    let lists = [
+        "set_ftrace_notrace",
+        "set_graph_function",
+        "set_graph_notrace",
+    ];
+    let tasks = ["set_ftrace_notrace_pid", "set_process"];
+    let options = [
+        "function-fork",
+        "funcgraph-irqs",
+        "sleep-time",
+        "pause-on-trace",
+        "funcgraph-tail",
+    ];
+    match rng.u8(..11) {
+        0 | 1 => RFTRACE.set(pick(rng, &lists), pick(rng, &functions)),
+        2 => RFTRACE.set(
+            pick(rng, &tasks),
+            pick(rng, &["", "1", &std::process::id().to_string()]),
+        ),
+        3 => RFTRACE.set("set_cgroup", pick(rng, &["", "/"])),
+        4 => RFTRACE.set("tracing_cpumask", rng.u8(1..=3)),
+        5 => RFTRACE.set("tracing_thresh", pick(rng, &[0, 1, 100])),
+        6 => RFTRACE.set("trace_clock", pick(rng, &["local", "mono"])),
+        7 => RFTRACE.set("snapshot", pick(rng, &[0, 1, 1, 2])),
+        8 => RFTRACE.set(&format!("options/{}", pick(rng, &options)), rng.u8(..2)),
+        _ => {
+            let command = pick(rng, &["traceon", "traceoff", "snapshot"]);
+            change_a_command(rng, command)
+        }
+    }
+}
+
+fn change_the_text(rng: &mut Rng) -> Result<()> {
+    match rng.u8(..4) {
+        0 => change_a_command(rng, "stacktrace"),
+        1 => {
+            let errno = errno_of(RFTRACE.set("trace_marker", "x".repeat(rng.usize(..3000))));
+            ensure!(matches!(errno, None | Some(Errno::BADF)), "{errno:?}");
+            Ok(())
+        }
+        _ => {
+            let option = pick(rng, &DEFAULT_OPTIONS).trim_start_matches("no");
+            RFTRACE.set(&format!("options/{option}"), rng.u8(..2))
+        }
+    }
+}
+
+fn change_a_command(rng: &mut Rng, command: &str) -> Result<()> {
+    let function = pick(rng, &["wl_twig", "kernel_clone", "hrtimer_interrupt"]);
+    // Removing follows adding, so that there is something to remove whatever others have done.
+    let ending = pick(rng, &["", ":5", &format!(" !*:{command}")]).to_owned();
+    RFTRACE.append("set_ftrace_filter", format!("{function}:{command}{ending}"))
 }
 
 fn resizing_under_writers_and_readers_loses_no_count() -> Result<()> {
@@ -61,7 +135,7 @@ fn several_writers_leave_one_writers_settings() -> Result<()> {
         let mut rng = rng.fork();
         thread::spawn(move || {
             pin_to(index % 2)?;
-            (0..10).try_for_each(|_| change_something(&mut rng))?;
+            (0..15).try_for_each(|_| change_something(&mut rng, Text::Any))?;
             RFTRACE.set("set_ftrace_filter", lists[index])
         })
     });
@@ -69,13 +143,12 @@ fn several_writers_leave_one_writers_settings() -> Result<()> {
     drop(caller);
 
     // What the file says is one writer's list, and it is what the tracer does.
+    record_everything()?;
     let filter = RFTRACE
         .read("set_ftrace_filter")?
         .replace(" [workload]", "");
     let names: Vec<_> = filter.lines().collect();
     assert_eq!(names.len(), 2, "{names:?}");
-    RFTRACE.truncate("set_ftrace_pid")?;
-    RFTRACE.set("tracing_on", 1)?;
     RFTRACE.set("current_tracer", "function")?;
     RFTRACE.truncate("trace")?;
     run("tree 1")?;
@@ -87,7 +160,7 @@ fn several_writers_leave_one_writers_settings() -> Result<()> {
 }
 
 fn load_change_and_unload_in_a_loop() -> Result<()> {
-    churn(2, 10, 20_000).map(drop)
+    churn(2, 16, 20_000).map(drop)
 }
 
 /// Each cycle ends with `calls` calls that must all be accounted for. Returns their events.
@@ -96,28 +169,29 @@ pub fn churn(cycles: u32, changes: u32, calls: u64) -> Result<u64> {
     let load = Load::start()?;
     let mut events = 0;
     for index in 0..cycles {
-        events += cycle(&mut rng, changes, calls).with_context(|| format!("cycle {index}"))?;
+        let text = [Text::Plain, Text::Any][index as usize % 2];
+        events +=
+            cycle(&mut rng, text, changes, calls).with_context(|| format!("cycle {index}"))?;
     }
     load.stop()?;
     modules::assert_nothing_left()?;
     Ok(events)
 }
 
-fn cycle(rng: &mut Rng, changes: u32, calls: u64) -> Result<u64> {
+fn cycle(rng: &mut Rng, text: Text, changes: u32, calls: u64) -> Result<u64> {
     let filter = pick(rng, &FILTERS).replace(' ', ",");
     let tracer = pick(rng, &TRACERS).name();
     modules::load(&format!(
         "tracer={tracer} filter={filter} buffer_size_kb=16"
     ))?;
-    let readers = start_readers(rng)?;
+    let readers = start_readers(rng, text)?;
     for _ in 0..changes {
-        change_something(rng)?;
+        change_something(rng, text)?;
         run("tree 50")?;
     }
 
     let tracer = pick(rng, &TRACERS);
-    RFTRACE.set("tracing_on", 1)?;
-    RFTRACE.set("set_ftrace_pid", "")?;
+    record_everything()?;
     // A restart, or calls that began under the old filter would add their exits.
     RFTRACE.set("current_tracer", "nop")?;
     tracer.start()?;
@@ -132,10 +206,18 @@ fn cycle(rng: &mut Rng, changes: u32, calls: u64) -> Result<u64> {
     Ok(stats.seen())
 }
 
-fn start_readers(rng: &mut Rng) -> Result<[Repeat; 2]> {
-    let viewer = Repeat::on(1, || {
+fn start_readers(rng: &mut Rng, layout: Text) -> Result<[Repeat; 2]> {
+    let mut own_rng = rng.fork();
+    let viewer = Repeat::on(1, move || {
         sleep(millis(50));
-        let text = RFTRACE.read("trace")?;
+        let text = RFTRACE.read(pick(&mut own_rng, &["trace", "trace", "snapshot"]))?;
+        if layout == Text::Any {
+            ensure!(
+                text.starts_with("# tracer: ") && text.ends_with('\n'),
+                "{text}"
+            );
+            return Ok(());
+        }
         let is_graph = text.starts_with("# tracer: function_graph\n");
         let tally = TRACERS[usize::from(is_graph)].tally(&text)?;
         let lost = tally.header.overwritten + tally.header.dropped;

@@ -11,6 +11,8 @@ use std::os::unix::fs::FileExt;
 
 tests![
     a_write_happens_wholly_or_not_at_all.only_on(&["debug"]),
+    a_snapshot_is_taken_or_nothing_changes.only_on(&["debug"]),
+    a_marker_is_whole_or_absent.only_on(&["debug"]),
     a_read_is_whole_or_fails.only_on(&["debug"]),
     a_load_succeeds_or_leaves_nothing
         .only_on(&["debug"])
@@ -83,6 +85,18 @@ fn a_write_happens_wholly_or_not_at_all() -> Result<()> {
     for (file, old, new) in [
         ("set_ftrace_filter", "wl_leaf", "wl_leaf wl_tw*"),
         ("set_ftrace_pid", &pid[..], &format!("1 {pid}")[..]),
+        (
+            "set_ftrace_filter",
+            "wl_leaf wl_twig:stacktrace !*:stacktrace",
+            "wl_leaf wl_twig:stacktrace:2",
+        ),
+        ("set_ftrace_notrace", "", "wl_twig *:mod:plugin_a"),
+        ("set_graph_function", "", "wl_leaf"),
+        ("set_graph_notrace", "", "wl_twig"),
+        ("set_ftrace_notrace_pid", "", "1"),
+        ("set_process", "", "1"),
+        ("set_cgroup", "", "/"),
+        ("options/sleep-time", "1", "0"),
         ("buffer_size_kb", "4", "8"),
         ("current_tracer", "function", "function_graph"),
         ("current_tracer", "function_graph", "function"),
@@ -118,6 +132,44 @@ fn a_write_happens_wholly_or_not_at_all() -> Result<()> {
         }
         assert!(refusals > 0, "no failure reached {file}");
     }
+    Ok(())
+}
+
+fn a_snapshot_is_taken_or_nothing_changes() -> Result<()> {
+    RFTRACE.set("buffer_size_kb", 4)?;
+    sweep_write("snapshot", "1", || {
+        Ok(lines::bodies("snapshot")? == TREE_CALLS)
+    })
+}
+
+fn a_marker_is_whole_or_absent() -> Result<()> {
+    let expected = [&TREE_CALLS[..], &["tracing_mark_write: here"]].concat();
+    sweep_write("trace_marker", "here", || {
+        Ok(lines::bodies("trace")? == expected)
+    })
+}
+
+/// For a write that acts on a buffer with one tree in it.
+fn sweep_write(file: &str, value: &str, has_happened: impl Fn() -> Result<bool>) -> Result<()> {
+    let injector = Injector::new()?;
+    Tracer::Function.start()?;
+    let mut refusals = 0;
+    for nth in 1.. {
+        RFTRACE.set("snapshot", 0)?;
+        assert_eq!(lines::traced("tree 1")?, TREE_CALLS);
+        let before = state()?;
+        let outcome = injector.run(nth, || RFTRACE.set(file, value))?;
+        if outcome == Some(false) {
+            assert_eq!(state()?, before, "failure {nth}");
+            refusals += 1;
+        } else {
+            assert!(has_happened()?, "failure {nth}");
+        }
+        if outcome.is_none() {
+            break;
+        }
+    }
+    assert!(refusals > 0, "no failure reached {file}");
     Ok(())
 }
 

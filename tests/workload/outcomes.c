@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Calls with known least durations, and with known return values. */
+#include <linux/errno.h>
+#include <linux/ktime.h>
+
+#include "workload.h"
+
+#define MAX_LINGER_DEPTH 50
+
+static exact void wl_fast(void)
+{
+	busy_wait(10);
+}
+
+static exact void wl_slow(void)
+{
+	busy_wait(5 * USEC_PER_MSEC);
+}
+
+static exact void wl_outer(void)
+{
+	wl_fast();
+	wl_slow();
+}
+
+int workload_uneven(unsigned long unused)
+{
+	wl_outer();
+	return 0;
+}
+
+static exact void wl_linger(unsigned long depth)
+{
+	if (depth > 1)
+		wl_linger(depth - 1);
+	busy_wait(USEC_PER_MSEC);
+}
+
+int workload_linger(unsigned long depth)
+{
+	if (depth < 1 || depth > MAX_LINGER_DEPTH)
+		return -EINVAL;
+	wl_linger(depth);
+	return 0;
+}
+
+static exact unsigned long wl_value(unsigned long value)
+{
+	/* Or the compiler could see what is returned, and leave out the call. */
+	OPTIMIZER_HIDE_VAR(value);
+	barrier();
+	return value;
+}
+
+static exact unsigned long wl_relay(unsigned long value)
+{
+	return wl_value(value);
+}
+
+int workload_value(unsigned long value)
+{
+	return wl_relay(value) == value ? 0 : -EIO;
+}
