@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! The cycle counter, and the kernel's trace clock. Nothing here is traceable.
+//! The cycle counter, and the kernel's trace clocks. Nothing here is traceable.
 //!
 //! C headers: `arch/x86/include/asm/tsc.h`, `include/linux/trace_clock.h`.
 
@@ -30,8 +30,15 @@ pub fn tsc_is_unstable() -> bool {
     unsafe { bindings::check_tsc_unstable() != 0 }
 }
 
-/// The time in nanoseconds by ftrace's `local` clock.
+/// The time in nanoseconds by ftrace's `global` clock, which keeps CPUs in step even if their
+/// counters are not. ftrace changes to it when the counter is unstable.
 #[inline]
+pub fn global() -> u64 {
+    // SAFETY: Tracers call this function from any context.
+    unsafe { bindings::trace_clock_global() }
+}
+
+/// The time in nanoseconds by ftrace's `local` clock.
 pub fn local() -> u64 {
     // SAFETY: Tracers call this function from any context.
     unsafe { bindings::trace_clock_local() }

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, Ordering};
 use rftrace_core::clock::{Stamp, Timebase};
 use rftrace_ffi::clock;
 
-/// Both kinds of stamp are on the time scale of ftrace's `local` clock.
+/// Its times line up with those of ftrace's default clock.
 pub(crate) struct Clock {
     timebase: Timebase,
     distrusts_tsc: AtomicBool,
@@ -34,7 +34,7 @@ impl Clock {
     #[inline]
     pub(crate) fn stamp(&self) -> Stamp {
         if self.distrusts_tsc.load(Ordering::Relaxed) || clock::tsc_is_unstable() {
-            return Stamp::nanoseconds(clock::local());
+            return Stamp::nanoseconds(clock::global());
         }
         Stamp::ticks(clock::tsc())
     }

@@ -18,9 +18,9 @@ const MAX_SYMBOL_BYTES: usize = 505;
 const ALLOWED: [&str; 12] = [
     // A `ret`.
     "__x86_return_thunk",
-    // The clock, in files that are built without fentry sites.
+    // The clock for an unstable TSC, which has no fentry sites.
     "check_tsc_unstable",
-    "trace_clock_local",
+    "trace_clock_global",
     // fgraph's own bookkeeping, built likewise.
     "__SCT__rftrace_to_fgraph_reserve_data",
     "__SCT__rftrace_to_fgraph_retrieve_data",
@@ -131,7 +131,7 @@ mod tests {
     fn faults(on_path: &str, elsewhere: &str) -> Vec<String> {
         let source = format!(
             r#".intel_syntax noprefix
-            "rftrace_ffi::ftrace::callback": call trace_clock_local; jmp __x86_return_thunk
+            "rftrace_ffi::ftrace::callback": call trace_clock_global; jmp __x86_return_thunk
             "x::on_entry": ret
             "x::on_switch": ret
             "ftrace::callback::<CommandRunner>": lock inc dword ptr [rax]; ret
