@@ -4,6 +4,15 @@
 
 obj-m := rftrace.o
 
+# There is no configuration to check while cleaning.
+ifdef CONFIG_MODULES
+ifndef CONFIG_RUST
+$(error rftrace needs a kernel with CONFIG_RUST=y; see Documentation/building.md)
+else ifeq ($(wildcard $(objtree)/rust/libkernel.rmeta),)
+$(error this kernel's Rust metadata is missing; Documentation/building.md says how to regenerate it)
+endif
+endif
+
 rftrace-y := rust/module/rftrace_module.o rust/core/rftrace_core.o rust/ffi/rftrace_ffi.o
 rftrace-y += $(addprefix rust/ffi/shim/,files.o guarded.o helpers.o parameters.o tasks.o unexported.o)
 
