@@ -34,6 +34,10 @@ const PHRASES: [&str; 5] = [
     "invoked oom-killer",
 ];
 
+/// A defect of 7.3 that shows with any graph tracer. `return_to_handler` has given up its whole frame
+/// before its last call, so the unwinder complains, once, if it is run by an interrupt just there.
+const KERNEL_DEFECT: &str = "WARNING: stack going in the wrong direction? at return_to_handler+";
+
 /// The console, which stays hidden until something goes wrong.
 #[derive(Default)]
 pub struct Console {
@@ -97,6 +101,9 @@ fn message(mut line: &str) -> &str {
 }
 
 fn opens_report(message: &str) -> bool {
+    if message.starts_with(KERNEL_DEFECT) {
+        return false;
+    }
     OPENINGS.iter().any(|opening| message.starts_with(opening))
         || PHRASES.iter().any(|phrase| message.contains(phrase))
 }
@@ -118,6 +125,7 @@ mod tests {
             "[    3.1][    T7] BUG: KASAN: slab-use-after-free in f+0x1/0x2",
             "BUG: sleeping function called from invalid context at mm/slub.c:1",
             "[    3.1] BUG kmalloc-64 (Tainted: G O): Poison overwritten",
+            "[    3.1] WARNING: stack going in the wrong direction? at rftrace_true_caller+0x4/0x50",
             "[    3.1] Oops: int3: 0000 [#1] SMP NOPTI",
             "[    3.1] Kernel panic - not syncing: Attempted to kill init!",
             "[   30.0] watchdog: BUG: soft lockup - CPU#0 stuck for 26s! [sh:70]",
@@ -136,6 +144,7 @@ mod tests {
             "[    3.1] rftrace: loading out-of-tree module taints kernel.",
             "[    3.1] rftrace: module verification failed: signature and/or required key missing - tainting kernel",
             "[    0.2] RETBleed: WARNING: Spectre v2 mitigation leaves CPU vulnerable",
+            "[    3.1] WARNING: stack going in the wrong direction? at return_to_handler+0x46/0x50",
             "[    3.1] hrtimer: interrupt took 4000000 ns",
             "[    3.1] INFO: NMI handler (perf_event_nmi_handler) took too long to run: 2.0 msecs",
             "[    3.1] FAULT_INJECTION: forcing a failure.",
