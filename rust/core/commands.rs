@@ -26,6 +26,7 @@ pub struct Command<S: Storage> {
 
 impl<S: Storage> Command<S> {
     /// How many more times it may act, if there is a limit.
+    #[inline(always)]
     pub fn remaining(&self) -> Option<u64> {
         self.remaining.as_ref().map(|count| count.get())
     }

@@ -38,7 +38,7 @@ impl Item {
 /// A reader of one ring that looks one item ahead.
 pub struct Lane<S: Storage, W: 'static> {
     ring: S::Shared<Ring<W>>,
-    first: Cursor,
+    first: (Cursor, u64),
     /// Where reading stops, and a time up to which that leaves nothing out.
     end: End,
     end_time: u64,
@@ -58,20 +58,26 @@ pub struct Lane<S: Storage, W: 'static> {
 }
 
 impl<S: Storage, W: Deref<Target = [Word]>> Lane<S, W> {
-    /// Reads from `cursor` up to what the ring holds now. `now` is a time from before the call.
-    pub fn new(ring: S::Shared<Ring<W>>, cursor: Cursor, now: u64) -> Result<Self, NoMemory> {
+    /// Reads from `cursor` up to what the ring holds now. `now` is a time from before the call, and
+    /// `removed_at` one from after the last event before `cursor` was cleared or consumed.
+    pub fn new(
+        ring: S::Shared<Ring<W>>,
+        cursor: Cursor,
+        removed_at: u64,
+        now: u64,
+    ) -> Result<Self, NoMemory> {
         Ok(Self {
             end: ring.end(),
             end_time: now,
             ring,
-            first: cursor,
+            first: (cursor, removed_at),
             page: List::try_filled(0, PAGE_WORDS)?,
             open: None,
             next: None,
             taken: cursor,
             scanned: cursor,
             latest_time: 0,
-            whole_since: 0,
+            whole_since: removed_at,
         })
     }
 
@@ -87,8 +93,8 @@ impl<S: Storage, W: Deref<Target = [Word]>> Lane<S, W> {
 
     /// Starts again from the first cursor, with the same end.
     pub(crate) fn rewind(&mut self) {
-        self.seek(self.first);
-        (self.latest_time, self.whole_since) = (0, 0);
+        self.seek(self.first.0);
+        (self.latest_time, self.whole_since) = (0, self.first.1);
     }
 
     fn seek(&mut self, cursor: Cursor) {

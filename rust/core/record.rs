@@ -97,13 +97,24 @@ impl CallerId {
 pub struct Task {
     /// Its thread id. Every CPU's idle task has 0.
     pub pid: u32,
-    /// How often it had changed CPU. Tells a reader which rings may hold its other events.
+    /// How often it had changed CPU, which tells a reader which rings may hold its other events.
+    /// Counts from [`Task::origin`].
     pub migrations: u32,
     /// Its name, in little-endian words, up to the first zero byte.
     pub name: [u64; 2],
 }
 
 impl Task {
+    /// The migration counts of two tasks that have had one pid differ by at least this, most likely.
+    pub const ORIGIN_STEP: u32 = 1 << 15;
+
+    /// Where the count of migrations starts for the task that `identity` tells from all others.
+    /// A thread that calls `execve` takes over its leader's pid, and must not inherit its calls.
+    #[inline(always)]
+    pub fn origin(identity: u64) -> u32 {
+        (identity.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32 & 0xffff_0000
+    }
+
     /// The name's bytes, with zeros after its end.
     pub fn name_bytes(&self) -> [u8; 16] {
         let [head, tail] = self.name;

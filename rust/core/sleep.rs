@@ -62,13 +62,13 @@ impl<W: Deref<Target = [Word]>> SleepClocks<W> {
 pub struct Start(pub u64);
 
 const ENTRY_RECORDED: u64 = 1;
-const EPOCH_MASK: u64 = 0x7e;
-const TIME_SHIFT: u32 = 7;
+const EPOCH_MASK: u64 = 0x3fe;
+const TIME_SHIFT: u32 = 10;
 
 impl Start {
-    /// `epoch` counts the changes of the clock that `time` is from.
+    /// `epoch`, modulo 512, tells the clock that `time` is from.
     #[inline(always)]
-    pub fn new(time: u64, epoch: u8, is_recorded: bool) -> Self {
+    pub fn new(time: u64, epoch: u16, is_recorded: bool) -> Self {
         Self((time << TIME_SHIFT) | ((u64::from(epoch) << 1) & EPOCH_MASK) | u64::from(is_recorded))
     }
 
@@ -78,9 +78,9 @@ impl Start {
         self.0 & ENTRY_RECORDED != 0
     }
 
-    /// The time since, unless the clock has changed.
+    /// The time since, up to 104 days, unless the clock has changed.
     #[inline(always)]
-    pub fn elapsed(self, time: u64, epoch: u8) -> Option<u64> {
+    pub fn elapsed(self, time: u64, epoch: u16) -> Option<u64> {
         let end = Self::new(time, epoch, self.is_recorded());
         let elapsed = end.0.wrapping_sub(self.0) as i64 >> TIME_SHIFT;
         ((end.0 ^ self.0) & EPOCH_MASK == 0).then_some(elapsed.max(0) as u64)

@@ -45,11 +45,11 @@ pub fn caller_address(id: CallerId) -> Option<u64> {
 /// An object and when it was in memory.
 pub struct Loaded<S: Storage> {
     /// Its symbols.
-    pub object: Object<S>,
+    pub object: S::Shared<Object<S>>,
     /// Tells it from every other object that the table has ever held.
     pub serial: u64,
-    /// These change in place, so that noting an unload cannot fail for lack of memory.
-    since: Word,
+    since: u64,
+    /// Changes in place, so that noting an unload cannot fail for lack of memory.
     until: Word,
 }
 
@@ -93,9 +93,9 @@ impl<S: Storage> Table<S> {
     /// Adds an object that has been in memory since `time`.
     pub fn load(&mut self, object: Object<S>, time: u64) -> Result<(), NoMemory> {
         self.objects.try_push(S::share(Loaded {
-            object,
+            object: S::share(object)?,
             serial: self.next_serial,
-            since: Word::new(time),
+            since: time,
             until: Word::new(u64::MAX),
         })?)?;
         self.next_serial = self.next_serial.wrapping_add(1);
@@ -109,13 +109,18 @@ impl<S: Storage> Table<S> {
         }
     }
 
-    /// Forgets when things happened, because the clock has changed.
-    pub fn forget_history(&self) {
-        for loaded in self.objects.iter() {
-            loaded
-                .since
-                .set(if loaded.is_live() { 0 } else { u64::MAX });
+    /// A copy for events by another clock: what is in memory, as if it had always been.
+    pub fn without_history(&self) -> Result<Self, NoMemory> {
+        let mut objects = S::List::default();
+        for loaded in self.live() {
+            objects.try_push(S::share(Loaded {
+                object: loaded.object.clone(),
+                serial: loaded.serial,
+                since: 0,
+                until: Word::new(u64::MAX),
+            })?)?;
         }
+        Ok(Self { objects, ..*self })
     }
 
     /// How many functions can be traced.
@@ -149,7 +154,7 @@ impl<S: Storage> Table<S> {
     pub fn name(&self, address: u64, time: u64) -> Option<Name<'_>> {
         let loaded = self.objects.iter().find(|loaded| {
             loaded.object.range().contains(&address)
-                && (loaded.since.get()..=loaded.until.get()).contains(&time)
+                && (loaded.since..=loaded.until.get()).contains(&time)
         })?;
         loaded.object.locate(address)
     }

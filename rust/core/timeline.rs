@@ -115,8 +115,13 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
     /// Starts again from the first row.
     pub fn rewind(&mut self) {
         self.lanes.iter_mut().for_each(Lane::rewind);
-        self.calls = Calls::new();
         self.shown.iter_mut().for_each(|shown| shown.task = None);
+        self.forget_calls();
+    }
+
+    /// Forgets the open calls, as when their times are by another clock.
+    pub fn forget_calls(&mut self) {
+        self.calls = Calls::new();
     }
 
     /// The next row. An error consumes nothing.
@@ -310,6 +315,7 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
             };
             let nothing_lost = match now.migrations.wrapping_sub(before.migrations) {
                 0 | 1 => cpu_is_whole(now.cpu) && cpu_is_whole(before.cpu),
+                Task::ORIGIN_STEP.. => false,
                 _ => self.has_every_cpu && self.lanes.iter().all(is_whole),
             };
             if !nothing_lost {

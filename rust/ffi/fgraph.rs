@@ -80,6 +80,13 @@ pub const HAS_RETURN_VALUES: bool = bindings::RFTRACE_HAS_RETURN_VALUES;
 const NOTE_BYTES: c_int = 8;
 const NO_REGISTERS: *mut ftrace_regs = ptr::null_mut();
 
+/// Whether [`Handler::exit`] may also hear of frames that only other users asked for. Some kernels
+/// mark every frame as wanted by the user with the first index.
+#[inline(always)]
+pub fn hears_foreign_exits() -> bool {
+    INDEX.load(Ordering::Relaxed) == 0
+}
+
 /// The frame that an entry callback is about.
 ///
 /// # Invariants
@@ -242,12 +249,16 @@ impl<H: Handler> Drop for Registration<H> {
             // SAFETY: The call is bound, and the ops are registered.
             unsafe { bindings::rftrace_unregister_ftrace_graph(self.ops.get()) };
         }
+        // SAFETY: The call is bound, and the ops are valid and not registered.
+        let abandon = || unsafe { bindings::rftrace_fgraph_abandon(self.ops.get()) };
+        let is_abandoned = !self.is_registered && abandon();
         // Unregistering does not wait for callbacks, and a failed attempt can have started some.
         sched::wait_for_tasks();
-        // SAFETY: Neither the ops nor the box are used again. If ftrace had no memory to unlist
-        // them they are left to it; fgraph no longer calls through them.
+        // SAFETY: Neither the ops nor the box are used again. They are left to the kernel if it had
+        // no memory to unlist them, or still points at them; it no longer calls through them.
         unsafe {
-            if ftrace::release(&raw mut (*self.ops.get()).ops) {
+            let ops = self.ops.get();
+            if ftrace::release(&raw mut (*ops).ops) && !is_abandoned {
                 ManuallyDrop::drop(&mut self.ops);
             }
         }

@@ -4,14 +4,25 @@
 
 use crate::bindings;
 use core::{ops::Deref, ptr::NonNull, sync::atomic::AtomicU64};
-use kernel::prelude::*;
+use kernel::{page::PAGE_SIZE, prelude::*};
 
 /// Whether `bytes` can be had without squeezing the rest of the system: an eighth of the available
 /// memory must remain.
 pub fn can_spare(bytes: usize) -> bool {
+    let pages = available_pages();
+    bytes.div_ceil(PAGE_SIZE) <= pages - pages / 8
+}
+
+/// Whether an eighth of all memory would still be available after taking `bytes`.
+pub fn leaves_plenty(bytes: usize) -> bool {
+    // SAFETY: The function only reads a counter.
+    let total = unsafe { bindings::rftrace_total_pages() };
+    available_pages().saturating_sub(bytes.div_ceil(PAGE_SIZE)) >= total / 8
+}
+
+fn available_pages() -> usize {
     // SAFETY: The function only reads counters.
-    let pages = usize::try_from(unsafe { bindings::si_mem_available() }).unwrap_or(0);
-    bytes.div_ceil(kernel::page::PAGE_SIZE) <= pages - pages / 8
+    usize::try_from(unsafe { bindings::si_mem_available() }).unwrap_or(0)
 }
 
 /// Zeroed words that any context can touch, also an NMI.

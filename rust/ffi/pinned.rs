@@ -126,6 +126,12 @@ impl Task<'_> {
         Self(task, PhantomData)
     }
 
+    /// Differs from that of every other task that is alive.
+    #[inline(always)]
+    pub fn identity(self) -> u64 {
+        self.0 as u64
+    }
+
     /// Its process id, in the initial namespace.
     #[inline(always)]
     pub fn tgid(self) -> u32 {

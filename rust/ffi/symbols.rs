@@ -117,17 +117,22 @@ impl Symbols {
     }
 }
 
-/// What the kernel calls an address now: `name+0x1/0x2`, with ` [module]` if it has one; or as much of the number as
-/// `kptr_restrict` lets this task see.
+/// What the kernel calls an address now: `name+0x1/0x2`, with ` [module]` if it has one; or else
+/// its [`number`].
 pub fn describe(address: u64, buffer: &mut SymbolBuffer) -> &[u8] {
-    let (text, address) = (buffer.as_mut_ptr().cast(), address as c_ulong);
     // SAFETY: The buffer has the size that the function asks for.
-    let mut length = unsafe { bindings::sprint_symbol(text, address) };
+    let length = unsafe { bindings::sprint_symbol(buffer.as_mut_ptr().cast(), address as c_ulong) };
     if buffer.starts_with(b"0x") {
-        let text = buffer.as_mut_ptr().cast();
-        // SAFETY: The size is the buffer's.
-        length = unsafe { bindings::rftrace_print_pointer(text, buffer.len(), address) };
+        return number(address, buffer);
     }
+    buffer.get(..length as usize).unwrap_or_default()
+}
+
+/// As much of an address as `kptr_restrict` lets this task see.
+pub fn number(address: u64, buffer: &mut SymbolBuffer) -> &[u8] {
+    let (text, size) = (buffer.as_mut_ptr().cast(), buffer.len());
+    // SAFETY: The size is the buffer's.
+    let length = unsafe { bindings::rftrace_print_pointer(text, size, address as c_ulong) };
     buffer.get(..length as usize).unwrap_or_default()
 }
 

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! Probes on the scheduler's tracepoints, which are found by name since they are not exported.
+//! Probes on the kernel's tracepoints, which are found by name since they are not exported.
 //!
-//! C headers: `include/linux/tracepoint.h`, `include/trace/events/sched.h`.
+//! C headers: `include/linux/tracepoint.h`, `include/trace/events/{sched,task}.h`.
 
 use crate::{
     bindings::{self, task_struct, tracepoint},
-    pinned::{Pinned, Task},
+    pinned::{self, Pinned, Task},
     symbols::c_string,
 };
 use kernel::{
@@ -37,10 +37,11 @@ pub struct Probe<H: Handler> {
 unsafe impl<H: Handler> Send for Probe<H> {}
 
 impl<H: Handler> Probe<H> {
-    /// Calls `handler` with the parent and the child, before a new task first runs.
+    /// Calls `handler` with the parent and the child, before a new task first runs. The
+    /// scheduler's own tracepoint for this misses io_uring's threads.
     pub fn on_fork(handler: Arc<H>) -> Result<Self> {
         // SAFETY: The function has this tracepoint's prototype.
-        unsafe { Self::register(b"sched_process_fork", on_fork::<H> as *mut c_void, handler) }
+        unsafe { Self::register(b"task_newtask", on_fork::<H> as *mut c_void, handler) }
     }
 
     /// Calls `handler` just before a CPU passes from one task to another.
@@ -113,11 +114,8 @@ fn find(name: &[u8]) -> Option<*mut tracepoint> {
 /// # Safety
 ///
 /// `handler` is a live `H`, and both tasks stay live during the call.
-unsafe extern "C" fn on_fork<H: Handler>(
-    handler: *mut c_void,
-    from: *mut task_struct,
-    to: *mut task_struct,
-) {
+#[inline(always)]
+unsafe fn call<H: Handler>(handler: *mut c_void, from: *mut task_struct, to: *mut task_struct) {
     // SAFETY: The caller says so.
     let (handler, from, to) = unsafe {
         (
@@ -132,7 +130,19 @@ unsafe extern "C" fn on_fork<H: Handler>(
 
 /// # Safety
 ///
-/// As for [`on_fork`].
+/// As for [`call`].
+unsafe extern "C" fn on_fork<H: Handler>(
+    handler: *mut c_void,
+    child: *mut task_struct,
+    _flags: u64,
+) {
+    // SAFETY: The caller says so, and the current task is live.
+    unsafe { call::<H>(handler, pinned::current(), child) }
+}
+
+/// # Safety
+///
+/// As for [`call`].
 unsafe extern "C" fn on_switch<H: Handler>(
     handler: *mut c_void,
     _is_preemption: bool,
@@ -141,5 +151,5 @@ unsafe extern "C" fn on_switch<H: Handler>(
     _state: c_uint,
 ) {
     // SAFETY: The caller says so.
-    unsafe { on_fork::<H>(handler, from, to) }
+    unsafe { call::<H>(handler, from, to) }
 }

@@ -101,6 +101,21 @@ impl Buffers {
             .for_each(|buffer| buffer.consumer.catch_up(&buffer.ring));
     }
 
+    /// Runs `look` with the sides in one role throughout. It is first tried without holding off the
+    /// callbacks' snapshots, which would be missed.
+    pub(crate) fn steadily<R>(
+        &mut self,
+        recorder: &Recorder,
+        mut look: impl FnMut(&mut Self) -> R,
+    ) -> R {
+        let mut attempt = |this: &mut Self| {
+            this.catch_up(recorder);
+            look(this)
+        };
+        let result = recorder.unless_snapshot(|| attempt(self));
+        result.unwrap_or_else(|| recorder.without_snapshots(|| (self.has_snapshot, attempt(self))))
+    }
+
     pub(crate) fn all(&mut self) -> impl Iterator<Item = &mut Buffer> {
         self.cpus.iter_mut().flat_map(|cpu| &mut cpu.sides)
     }
@@ -136,9 +151,9 @@ impl Buffers {
         self.all().for_each(|buffer| buffer.ring.set_policy(policy));
     }
 
-    pub(crate) fn clear(&mut self, role: Role, cpus: Cpus) {
+    pub(crate) fn clear(&mut self, role: Role, cpus: Cpus, recorder: &Recorder) {
         self.of(role, cpus)
-            .for_each(|buffer| buffer.consumer.clear(&buffer.ring));
+            .for_each(|buffer| buffer.clear(recorder));
     }
 
     /// The size that the CPUs have, unless they differ.
@@ -191,7 +206,7 @@ impl Buffers {
     ) -> Result {
         self.reshape(|cpu| cpu.size_kb, keeps, recorder, settled)?;
         if !keeps {
-            self.clear(Role::Snapshot, Cpus::ALL);
+            self.clear(Role::Snapshot, Cpus::ALL, recorder);
         }
         Ok(())
     }
@@ -205,10 +220,9 @@ impl Buffers {
         settled: &Settled<'_>,
     ) -> Result {
         // The sides must keep their roles meanwhile, and a restart of a new ring would be lost.
-        let mut result = Ok(());
         recorder.without_snapshots(|| {
             self.catch_up(recorder);
-            result = self
+            let result = self
                 .new_rings(&size_kb, has_snapshot, &recorder.clock)
                 .and_then(|rings| {
                     self.install(&rings, recorder, settled)?;
@@ -218,9 +232,8 @@ impl Buffers {
                     self.has_snapshot = has_snapshot;
                     Ok(())
                 });
-            self.has_snapshot
-        });
-        result
+            (self.has_snapshot, result)
+        })
     }
 
     /// A ring for each buffer whose size is to change.

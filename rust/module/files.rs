@@ -196,7 +196,7 @@ impl tracefs::File for Open {
         match kind {
             Kind::Log(_, clear) if access.truncates => clear(node),
             Kind::Trace(Role::Live) if access.truncates => {
-                node.session.buffers().clear(Role::Live, node.cpus)
+                node.session.clear(Role::Live, node.cpus)
             }
             _ => {}
         }

@@ -58,7 +58,15 @@ impl Names {
 impl text::Names for Names {
     fn name(&mut self, address: u64, time: u64) -> Name<'_> {
         self.table.name(address, time).unwrap_or_else(|| {
-            let description = symbols::describe(address, &mut self.buffer);
+            // A module that is there now came later, and the table has forgotten the one before.
+            let is_reused = self
+                .table
+                .live()
+                .any(|loaded| loaded.object.range().contains(&address));
+            let description = match is_reused {
+                true => symbols::number(address, &mut self.buffer),
+                false => symbols::describe(address, &mut self.buffer),
+            };
             let mut parts = description.split(|byte| b"+/ []".contains(byte));
             let symbol = parts.next().unwrap_or_default();
             let mut number = || {

@@ -223,7 +223,7 @@ impl<C: Fn() -> Stamp> Origin for Here<'_, C> {
         let task = self.0.task();
         Task {
             pid: task.pid(),
-            migrations: task.migrations() as u32,
+            migrations: Task::origin(task.identity()).wrapping_add(task.migrations() as u32),
             name: [task.name::<0>(), task.name::<1>()],
         }
     }

@@ -36,6 +36,7 @@ use rftrace_core::{options::Options, text::Style};
 use rftrace_ffi::{
     cpu::{self, Settled},
     pinned::Pinned,
+    sched,
     symbols::Symbols,
 };
 
@@ -132,9 +133,13 @@ impl Session {
             control.attachment = self.attach(tracer, control.functions.traced())?;
             control.tracer = tracer;
             self.style.lock().layout = tracer.layout();
-            self.buffers().clear(Role::Live, Cpus::ALL);
+            self.clear(Role::Live, Cpus::ALL);
         }
         Ok(())
+    }
+
+    pub(crate) fn clear(&self, role: Role, cpus: Cpus) {
+        self.buffers().clear(role, cpus, &self.recorder);
     }
 
     pub(crate) fn resize(&self, cpus: Cpus, size_kb: u64) -> Result {
@@ -151,9 +156,12 @@ impl Session {
     pub(crate) fn take_snapshot(&self) -> Result {
         let _control = self.control.lock();
         self.keep_snapshot(true)?;
-        // Now only a callback can have the turn, and its snapshot is as good as ours.
-        let _buffers = self.buffers();
-        Pinned::run(|cpu| _ = self.recorder.try_snapshot(cpu, || true));
+        // Now only a callback can have the turn, and not for long.
+        let (_buffers, mut is_taken) = (self.buffers(), false);
+        while !is_taken {
+            sched::pause()?;
+            Pinned::run(|cpu| is_taken = self.recorder.try_snapshot(cpu, || true));
+        }
         Ok(())
     }
 
@@ -166,7 +174,7 @@ impl Session {
                 .as_ref()
                 .is_some_and(commands::Armed::take_snapshots),
         )?;
-        self.buffers().clear(Role::Snapshot, Cpus::ALL);
+        self.clear(Role::Snapshot, Cpus::ALL);
         Ok(())
     }
 }

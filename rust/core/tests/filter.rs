@@ -142,6 +142,11 @@ fn an_address_has_the_name_that_it_had_at_the_time() {
         Some(b"helper".into())
     );
     assert_eq!(name(&table.copy_since(11).unwrap(), 5), None);
+    assert_eq!(
+        name(&table.without_history().unwrap(), 5),
+        Some(b"first".into())
+    );
+    assert_eq!(name(&table, 5), Some(b"helper".into()));
 }
 
 #[test]

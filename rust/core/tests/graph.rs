@@ -7,10 +7,11 @@ mod support;
 use proptest::{prelude::*, test_runner::RngSeed};
 use rftrace_core::{
     context::Context,
+    lane::Lane,
     record::{self, Outcome, Task},
     ring::{Consumer, Policy, MAX_RECORD_WORDS},
     text::Layout,
-    timeline::RowKind,
+    timeline::{RowKind, Timeline},
 };
 use std::{collections::HashMap, sync::Arc};
 use support::{call, object, ring, rows, table, task, timeline, At, TestRing, TEXT};
@@ -275,6 +276,37 @@ fn one_cpus_view_does_not_pair_across_an_absence() {
             ..
         }
     ));
+}
+
+#[test]
+fn a_call_does_not_pair_across_what_was_cleared_on_another_cpu() {
+    let mut machine = Machine::new(2, Policy::Drop);
+    machine.enter((0, 7, 1), OUTER, 0);
+    machine.leave((1, 7, 2), OUTER, 0);
+    machine.enter((1, 7, 3), OUTER, 0);
+    machine.leave((0, 7, 4), OUTER, 0);
+    let mut cleared = Consumer::default();
+    cleared.clear(&machine.rings[1]);
+    let lanes = [(Consumer::default(), 0), (cleared, 5)]
+        .into_iter()
+        .zip(&machine.rings);
+    let lanes = lanes
+        .map(|((consumer, at), ring)| Lane::new(ring.clone(), consumer.cursor(), at, 9).unwrap());
+    let last = rows(&mut Timeline::new(lanes.collect(), true).unwrap())
+        .pop()
+        .unwrap();
+    assert!(matches!(last.kind, RowKind::Close { outcome, .. } if outcome.duration.is_none()));
+}
+
+#[test]
+fn a_task_that_takes_over_a_pid_does_not_inherit_its_calls() {
+    let mut machine = Machine::new(2, Policy::Drop);
+    machine.enter((0, 7, 1), OUTER, 0);
+    machine.tasks.get_mut(&7).unwrap().1.migrations = Task::origin(0xffff_8880_0123_4000);
+    machine.leave((0, 7, 4), OUTER, 0);
+    assert!(machine
+        .text()
+        .ends_with(" 0)               |  } /* outer */\n"));
 }
 
 #[test]

@@ -86,6 +86,11 @@ void rftrace_synchronize_rcu_tasks(void)
 	synchronize_rcu_tasks();
 }
 
+unsigned long rftrace_total_pages(void)
+{
+	return totalram_pages();
+}
+
 /* Fails rather than have the OOM killer make room. */
 void *rftrace_alloc_zeroed_pages(size_t size)
 {

@@ -74,6 +74,7 @@ int rftrace_kallsyms_on_each_symbol(int (*fn)(void *, const char *, unsigned lon
 unsigned long rftrace_ftrace_location_range(unsigned long start, unsigned long end);
 int rftrace_register_ftrace_graph(struct fgraph_ops *gops);
 void rftrace_unregister_ftrace_graph(struct fgraph_ops *gops);
+bool rftrace_fgraph_abandon(struct fgraph_ops *gops);
 unsigned long *rftrace_fgraph_get_task_var(struct fgraph_ops *gops);
 void *rftrace_fgraph_reserve_data(int idx, int size);
 void *rftrace_fgraph_retrieve_data(int idx, int *size);
@@ -125,6 +126,7 @@ bool rftrace_sleep_interruptible(unsigned int milliseconds);
 void rftrace_sleep_forever(void);
 void rftrace_synchronize_rcu(void);
 void rftrace_synchronize_rcu_tasks(void);
+unsigned long rftrace_total_pages(void);
 void *rftrace_alloc_zeroed_pages(size_t size);
 void rftrace_free_pages(void *pages);
 void __percpu *rftrace_alloc_percpu_pointer(void);

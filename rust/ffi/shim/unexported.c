@@ -8,6 +8,7 @@
  * a pointer would be fatal. Each call takes its type from the kernel's own prototype.
  */
 
+#include <linux/kmemleak.h>
 #include <linux/static_call.h>
 #include <linux/tracefs.h>
 
@@ -72,6 +73,22 @@ int rftrace_register_ftrace_graph(struct fgraph_ops *gops)
 void rftrace_unregister_ftrace_graph(struct fgraph_ops *gops)
 {
 	CALL(unregister_ftrace_graph)(gops);
+}
+
+/*
+ * When its first user fails to register, fgraph goes on pointing at that user's ops, and at each
+ * return of an old frame calls the user if the frame has its index. If that may be so for `gops`,
+ * gives them an index that no frame has and returns true: they must then never be freed.
+ */
+bool rftrace_fgraph_abandon(struct fgraph_ops *gops)
+{
+	struct fgraph_ops **direct = (void *)CALL(kallsyms_lookup_name)("fgraph_direct_gops");
+
+	if (direct && READ_ONCE(*direct) != gops)
+		return false;
+	WRITE_ONCE(gops->idx, BITS_PER_LONG - 1);
+	kmemleak_ignore(gops);
+	return true;
 }
 
 unsigned long *rftrace_fgraph_get_task_var(struct fgraph_ops *gops)

@@ -10,10 +10,10 @@ use crate::{
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
     lane,
-    page::PAGE_WORDS,
-    ring::{Consumer, Stats},
+    page::{PAGE_BYTES, PAGE_WORDS},
+    ring::{Consumer, Cursor, Stats},
 };
-use rftrace_ffi::memory::Words;
+use rftrace_ffi::memory::{self, Words};
 
 /// How often to try for a copy that writers have not overtaken.
 const COPY_ATTEMPTS: usize = 3;
@@ -22,13 +22,37 @@ pub(crate) type Lane = lane::Lane<Kernel, Words>;
 
 pub(crate) struct Buffer {
     pub(crate) ring: Arc<Ring>,
-    pub(crate) consumer: Consumer,
+    pub(super) consumer: Consumer,
+    /// When events were last cleared or consumed. A call that began earlier may have ended among them.
+    removed_at: u64,
 }
 
 impl Buffer {
     pub(super) fn new(ring: Arc<Ring>) -> Self {
         let consumer = Consumer::default();
-        Self { ring, consumer }
+        Self {
+            ring,
+            consumer,
+            removed_at: 0,
+        }
+    }
+
+    /// The first thing not yet consumed.
+    pub(crate) fn cursor(&self) -> Cursor {
+        self.consumer.cursor()
+    }
+
+    /// Consumes everything before `cursor`, none of which is later than `now`.
+    pub(crate) fn consume(&mut self, cursor: Cursor, now: u64) {
+        if cursor != self.cursor() {
+            self.consumer.advance(&self.ring, cursor);
+            self.removed_at = now;
+        }
+    }
+
+    pub(super) fn clear(&mut self, recorder: &Recorder) {
+        self.consumer.clear(&self.ring);
+        self.removed_at = recorder.now();
     }
 
     pub(crate) fn stats(&self) -> Stats {
@@ -37,7 +61,7 @@ impl Buffer {
 
     /// A reader of the ring itself, from the first event not consumed.
     pub(crate) fn lane(&self, now: u64) -> Result<Lane> {
-        Lane::new(self.ring.clone(), self.consumer.cursor(), now).map_err(enomem)
+        Lane::new(self.ring.clone(), self.cursor(), self.removed_at, now).map_err(enomem)
     }
 
     /// The time of the first event not consumed.
@@ -46,19 +70,18 @@ impl Buffer {
     }
 
     /// A reader of what the ring holds now, which writers cannot disturb, and its account. If there
-    /// is no memory for a copy it reads the ring itself, and shows what they overwrite as gaps.
+    /// is little memory for a copy it reads the ring itself, and shows what they overwrite as gaps.
     pub(crate) fn freeze(&self, recorder: &Recorder) -> Result<(Lane, Stats)> {
         let cursor = self.consumer.cursor();
         let mut frozen = (self.ring.clone(), recorder.now());
         for attempt in 0..COPY_ATTEMPTS {
             // Allocating is itself traced, and adds to what there is to copy.
             let in_use = self.ring.slots_in_use(&cursor);
-            let slots = (in_use + in_use / 8 + 8) << attempt;
-            let Ok(copy) = new_ring(
-                self.ring.cpu().into(),
-                slots.min(self.ring.slots()),
-                &recorder.clock,
-            ) else {
+            let slots = ((in_use + in_use / 8 + 8) << attempt).min(self.ring.slots());
+            // Any number of readers can each hold one.
+            let copy = memory::leaves_plenty(slots * PAGE_BYTES)
+                .then(|| new_ring(self.ring.cpu().into(), slots, &recorder.clock));
+            let Some(Ok(copy)) = copy else {
                 break;
             };
             frozen = (copy, recorder.now());
@@ -67,7 +90,7 @@ impl Buffer {
             }
         }
         let (ring, time) = frozen;
-        let lane = Lane::new(ring.clone(), cursor, time).map_err(enomem)?;
+        let lane = Lane::new(ring.clone(), cursor, self.removed_at, time).map_err(enomem)?;
         let stats = self.consumer.stats(&ring, lane.end());
         Ok((lane, stats))
     }

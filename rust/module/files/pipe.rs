@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     buffers::Role,
+    recorder::Reasons,
     storage::{enomem, List, Text},
 };
 use kernel::prelude::*;
@@ -42,8 +43,7 @@ impl Claim {
     fn is_readable(&self) -> bool {
         let mut buffers = self.node.session.buffers();
         let mut buffers = buffers.of(Role::Live, self.node.cpus);
-        buffers.any(|buffer| buffer.consumer.cursor().is_behind(&buffer.ring.end()))
-            || self.is_finished()
+        buffers.any(|buffer| buffer.cursor().is_behind(&buffer.ring.end())) || self.is_finished()
     }
 
     /// Copies out what is `pending`, after calling `refill` if nothing is. What has been consumed
@@ -92,6 +92,7 @@ pub(super) struct Pipe {
     claim: Claim,
     pending: Pending,
     rows: Rows,
+    was_monotonic: bool,
 }
 
 impl Pipe {
@@ -107,6 +108,7 @@ impl Pipe {
             claim,
             pending: Pending::default(),
             rows: Rows::new(node, lanes)?,
+            was_monotonic: false,
         })
     }
 
@@ -117,28 +119,28 @@ impl Pipe {
     /// Consumes no more rows than the reader has asked for, so that closing loses at most the rest
     /// of one.
     pub(super) fn read(&mut self, out: &mut UserBuffer) -> Result {
-        let (rows, wanted) = (&mut self.rows, out.remaining().min(BATCH_BYTES));
+        let (rows, was_monotonic) = (&mut self.rows, &mut self.was_monotonic);
+        let wanted = out.remaining().min(BATCH_BYTES);
         self.claim.deliver(&mut self.pending, out, |node, text| {
-            let mut buffers = node.session.buffers();
-            let now = node.session.recorder.now();
-            for (lane, buffer) in rows
-                .timeline
-                .lanes()
-                .iter_mut()
-                .zip(buffers.of(Role::Live, node.cpus))
-            {
-                lane.resume(buffer.ring.clone(), buffer.consumer.cursor(), now);
+            let (mut buffers, recorder) = (node.session.buffers(), &*node.session.recorder);
+            let is_monotonic = recorder.gate.get().has(Reasons::MONOTONIC);
+            if core::mem::replace(was_monotonic, is_monotonic) != is_monotonic {
+                rows.timeline.forget_calls();
             }
+            let now = recorder.now();
+            buffers.steadily(recorder, |buffers| {
+                let lanes = rows.timeline.lanes().iter_mut();
+                for (lane, buffer) in lanes.zip(buffers.of(Role::Live, node.cpus)) {
+                    lane.resume(buffer.ring.clone(), buffer.cursor(), now);
+                }
+            });
             rows.names.table = node.session.table();
             rows.style = node.session.style();
             let result = rows.print(text, wanted, now);
-            for (lane, buffer) in rows
-                .timeline
-                .lanes()
-                .iter()
-                .zip(buffers.of(Role::Live, node.cpus))
-            {
-                buffer.consumer.advance(&buffer.ring, lane.cursor());
+
+            let (lanes, now) = (rows.timeline.lanes().iter(), recorder.now());
+            for (lane, buffer) in lanes.zip(buffers.of(Role::Live, node.cpus)) {
+                buffer.consume(lane.cursor(), now);
             }
             result
         })
@@ -172,13 +174,21 @@ impl RawPipe {
         }
         let page = self.page.first_chunk_mut().ok_or(EINVAL)?;
         self.claim.deliver(&mut self.pending, out, |node, text| {
-            let mut buffers = node.session.buffers();
-            let buffer = buffers.of(Role::Live, node.cpus).next().ok_or(ENODEV)?;
-            let (end, mut cursor) = (buffer.ring.end(), buffer.consumer.cursor());
+            let (mut buffers, recorder) = (node.session.buffers(), &*node.session.recorder);
+            let end = buffers.steadily(recorder, |buffers| {
+                let buffer = buffers.of(Role::Live, node.cpus).next();
+                buffer.map(|buffer| buffer.ring.end())
+            });
+            let (buffer, end) = buffers
+                .of(Role::Live, node.cpus)
+                .next()
+                .zip(end)
+                .ok_or(ENODEV)?;
+            let (mut cursor, now) = (buffer.cursor(), recorder.now());
             for _ in 0..wanted {
                 text.reserve(MAX_LINE_BYTES)?;
                 let has_page = cursor.take_page(&buffer.ring, &end, page);
-                buffer.consumer.advance(&buffer.ring, cursor);
+                buffer.consume(cursor, now);
                 if !has_page {
                     break;
                 }

@@ -54,7 +54,7 @@ pub(super) fn store_snapshot(node: &Node, value: &[u8]) -> Stored {
     match number(value, 0..=u64::MAX)? {
         0 => node.session.free_snapshot()?,
         1 => node.session.take_snapshot()?,
-        _ => node.session.buffers().clear(Role::Snapshot, Cpus::ALL),
+        _ => node.session.clear(Role::Snapshot, Cpus::ALL),
     }
     Ok(())
 }
@@ -119,12 +119,10 @@ pub(super) fn show_clock(node: &Node, text: &mut Text) -> Result {
 }
 
 pub(super) fn store_clock(node: &Node, value: &[u8]) -> Stored {
-    node.session.use_monotonic_clock(match value {
-        b"local" => false,
-        b"mono" => true,
-        _ => return Err(Refusal::NotListedIn("trace_clock").into()),
-    });
-    Ok(())
+    match value {
+        b"local" | b"mono" => Ok(node.session.use_monotonic_clock(value == b"mono")?),
+        _ => Err(Refusal::NotListedIn("trace_clock").into()),
+    }
 }
 
 pub(super) fn show_options(node: &Node, text: &mut Text) -> Result {

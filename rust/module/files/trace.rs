@@ -39,12 +39,15 @@ impl Trace {
         let tracer = session.tracer();
         let pauses = role == Role::Live && session.style().options.has(Switch::PauseOnTrace);
         let pause = pauses.then(|| Pause::new(session));
-        let (mut lanes, mut stats) = (List::default(), Stats::default());
-        for buffer in session.buffers().of(role, node.cpus) {
-            let (lane, own) = buffer.freeze(&session.recorder)?;
-            lanes.try_push(lane).map_err(enomem)?;
-            stats = stats.plus(&own);
-        }
+        let (lanes, stats) = session.buffers().steadily(&session.recorder, |buffers| {
+            let (mut lanes, mut stats) = (List::default(), Stats::default());
+            for buffer in buffers.of(role, node.cpus) {
+                let (lane, own) = buffer.freeze(&session.recorder)?;
+                lanes.try_push(lane).map_err(enomem)?;
+                stats = stats.plus(&own);
+            }
+            Ok::<_, Error>((lanes, stats))
+        })?;
         let notice = match role {
             Role::Live if session.withholds_stacks() => NO_STACKS,
             Role::Snapshot if !session.buffers().has_snapshot() => NO_SNAPSHOT,

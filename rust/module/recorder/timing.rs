@@ -15,17 +15,16 @@ use rftrace_ffi::{
 /// The tasks' time off their CPUs since `sleep-time` was turned off.
 pub(crate) struct Sleep {
     clocks: SleepClocks<Words>,
-    /// Tells it from the ones before it, and from none, which is zero.
-    epoch: u8,
+    serial: u32,
 }
 
 impl Sleep {
     /// `serial` counts how many there have been.
-    pub(crate) fn new(serial: u64) -> Result<Arc<Self>> {
+    pub(crate) fn new(serial: u32) -> Result<Arc<Self>> {
         let words = Words::zeroed(SleepClocks::<Words>::words_for(cpu::id_limit()))?;
         let sleep = Self {
             clocks: SleepClocks::new(words),
-            epoch: ((serial % 63) as u8).wrapping_add(1),
+            serial,
         };
         Ok(Arc::new(sleep, GFP_KERNEL)?)
     }
@@ -34,11 +33,16 @@ impl Sleep {
 impl Recorder {
     /// The running task's time, and the epoch of its clock.
     #[inline(always)]
-    pub(crate) fn task_time(&self, cpu: Pinned<'_>) -> (u64, u8) {
+    pub(crate) fn task_time(&self, cpu: Pinned<'_>) -> (u64, u16) {
         let (pid, number) = (cpu.task().pid(), self.cpu_number(cpu));
         let now = self.clock.now();
         self.sleep.get(cpu).map_or((now, 0), |sleep| {
-            (sleep.clocks.running_time(pid, number, now), sleep.epoch)
+            // Each pid has a clock of its own, and `execve` can change a thread's pid.
+            let epoch = sleep.serial.wrapping_mul(97).wrapping_add(pid) % 511;
+            (
+                sleep.clocks.running_time(pid, number, now),
+                (epoch as u16).wrapping_add(1),
+            )
         })
     }
 }

@@ -154,6 +154,10 @@ impl Session {
         filter
             .admit_modules(&self.table(), report)
             .map_err(enomem)?;
+        if list == FunctionList::Traced && filter.is_clear() {
+            // Not only once every function has been patched.
+            self.recorder.gate.set(Reasons::STACKS, false);
+        }
         let old = core::mem::replace(&mut control.functions.lists[list as usize], filter);
         let result = self.retarget(control);
         if result.is_err() {

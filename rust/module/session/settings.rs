@@ -7,6 +7,7 @@ use crate::{
     buffers::{Cpus, Role},
     failure::Failure,
     recorder::{Reasons, Sleep, Switches},
+    storage::enomem,
     tracers::Tracer,
 };
 use core::sync::atomic::Ordering;
@@ -18,7 +19,7 @@ use rftrace_ffi::{cpu, fgraph, rcu, tracepoints::Probe};
 pub(super) struct SleepState {
     /// Only while `sleep-time` is off.
     probe: Option<Probe<Switches>>,
-    times_turned_off: u64,
+    times_turned_off: u32,
 }
 
 impl Session {
@@ -75,7 +76,7 @@ impl Session {
                 Switches(self.recorder.clone()),
                 GFP_KERNEL,
             )?)?);
-            state.times_turned_off += 1;
+            state.times_turned_off = state.times_turned_off.wrapping_add(1);
         }
         cpu::while_settled(|settled| self.recorder.sleep.replace(sleep, settled));
         self.recorder.gate.set(Reasons::NO_SLEEP, !counts);
@@ -97,14 +98,19 @@ impl Session {
     }
 
     /// Changes the clock, and clears all that was stamped by the old one.
-    pub(crate) fn use_monotonic_clock(&self, uses: bool) {
+    pub(crate) fn use_monotonic_clock(&self, uses: bool) -> Result {
         let _control = self.control.lock();
-        self.recorder.gate.set(Reasons::MONOTONIC, uses);
-        cpu::while_settled(rcu::wait_for_callbacks);
-        let mut buffers = self.buffers();
-        buffers.clear(Role::Live, Cpus::ALL);
-        buffers.clear(Role::Snapshot, Cpus::ALL);
-        self.table().forget_history();
+        let table = Arc::new(self.table().without_history().map_err(enomem)?, GFP_KERNEL)?;
+        cpu::while_settled(|settled| {
+            // Held throughout, so that no reader sees stamps of both.
+            let mut buffers = self.buffers();
+            self.recorder.gate.set(Reasons::MONOTONIC, uses);
+            rcu::wait_for_callbacks(settled);
+            buffers.clear(Role::Live, Cpus::ALL, &self.recorder);
+            buffers.clear(Role::Snapshot, Cpus::ALL, &self.recorder);
+            *self.table.lock() = table;
+        });
+        Ok(())
     }
 }
 

@@ -47,6 +47,7 @@ impl Handler for CommandRunner {
                         recorder.record_stack(cpu, call.site, context(cpu, call.state));
                     }
                 }
+                Action::Snapshot if command.remaining() == Some(0) => {}
                 Action::Snapshot => _ = recorder.try_snapshot(cpu, || command.take_turn()),
             }
         }

@@ -18,7 +18,7 @@ use rftrace_core::{
     table::function_id,
 };
 use rftrace_ffi::{
-    fgraph::{Entering, Frame, Handler, Leaving, TaskWord},
+    fgraph::{self, Entering, Frame, Handler, Leaving, TaskWord},
     pinned::{CpuState, Pinned},
 };
 
@@ -135,20 +135,19 @@ impl GraphTracer {
         let Some(state) = self.update(cpu, word, frame.below, admit) else {
             return false;
         };
-        if state.is_muted {
-            return true;
-        }
         let depth = state.depth.wrapping_sub(1);
         let is_recorded = !reasons.has(Reasons::THRESHOLD);
-        if reasons.has(Reasons::THRESHOLD | Reasons::NO_SLEEP) {
+        if reasons.has(Reasons::THRESHOLD | Reasons::NO_SLEEP) || needs_proof(&state, frame) {
             let (time, epoch) = recorder.task_time(cpu);
             if !entering.note(Start::new(time, epoch, is_recorded).0) {
-                self.update(cpu, word, state.depth, |state| state.return_to(depth));
+                self.update(cpu, word, frame.below.wrapping_add(1), |state| {
+                    state.return_to(depth)
+                });
                 recorder.record_skipped(cpu, 1);
                 return false;
             }
         }
-        if is_recorded {
+        if is_recorded && !state.is_muted {
             recorder.record(reasons, cpu, record::entry(call(frame, depth)));
         }
         true
@@ -202,6 +201,9 @@ impl GraphTracer {
         let Some(depth) = state.depth.checked_sub(1) else {
             return;
         };
+        if needs_proof(&state, frame) && leaving.note().is_none() {
+            return;
+        }
         let reasons = self.recorder.gate.get();
         if !state.is_muted && self.recorder.is_recording(reasons, cpu) {
             self.record_exit(reasons, cpu, call(frame, depth), &leaving);
@@ -233,6 +235,12 @@ impl GraphTracer {
             _ => recorder.record_slowly(cpu, record::returned(call, outcome, &mut [0; 4])),
         }
     }
+}
+
+/// Whether only a note can show that the top frame is ours, given the task's state inside it.
+#[inline(always)]
+fn needs_proof(inside: &TaskState, frame: Frame) -> bool {
+    fgraph::hears_foreign_exits() && inside.depth <= frame.below
 }
 
 #[inline(always)]

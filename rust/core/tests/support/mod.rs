@@ -110,7 +110,8 @@ pub fn table(objects: impl IntoIterator<Item = Object<Heap>>) -> Table<Heap> {
 }
 
 pub fn timeline(rings: &[Arc<TestRing>], has_every_cpu: bool) -> Timeline<Heap, Vec<Word>> {
-    let lane = |ring: &Arc<TestRing>| Lane::new(ring.clone(), Cursor::default(), u64::MAX).unwrap();
+    let lane =
+        |ring: &Arc<TestRing>| Lane::new(ring.clone(), Cursor::default(), 0, u64::MAX).unwrap();
     Timeline::new(rings.iter().map(lane).collect(), has_every_cpu).unwrap()
 }
 

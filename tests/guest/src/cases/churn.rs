@@ -172,6 +172,9 @@ pub fn churn(cycles: u32, changes: u32, calls: u64) -> Result<u64> {
         let text = [Text::Plain, Text::Any][index as usize % 2];
         events +=
             cycle(&mut rng, text, changes, calls).with_context(|| format!("cycle {index}"))?;
+        if index % 10 == 9 {
+            eprint!("{} ", index + 1);
+        }
     }
     load.stop()?;
     modules::assert_nothing_left()?;

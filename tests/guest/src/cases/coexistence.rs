@@ -11,6 +11,8 @@ tests![
     callers_are_real_under_the_kernels_return_hooks,
     both_graphs_are_whole_beside_the_kernels_function_tracer,
     depth_counts_only_rftraces_own_frames,
+    // Later kernels treat the first index like the others.
+    no_index_brings_the_returns_of_another_graph_tracer.only_on(&["lts"]),
     each_return_hook_can_stop_while_a_task_sleeps_inside,
     stack_traces_stay_whole,
     // Later kernels refuse to switch ftrace off.
@@ -99,6 +101,21 @@ fn depth_counts_only_rftraces_own_frames() -> Result<()> {
     let rest = ["wl_leaf();", "wl_branch();", "wl_leaf();"];
     let expected = [&whole[..], &rest].concat();
     assert_eq!(RFTRACE.graph_trace()?.outline(), expected);
+    Ok(())
+}
+
+/// fgraph hands out its 16 indexes in turn. The kernel's tracer has another in each pass.
+fn no_index_brings_the_returns_of_another_graph_tracer() -> Result<()> {
+    for _pass in 0..2 {
+        let _kernel = KernelTracer::start("function_graph", "wl_branch")?;
+        for _index in 0..15 {
+            RFTRACE.set("current_tracer", "nop")?;
+            RFTRACE.start("function_graph", "wl_tree wl_twig")?;
+            run("tree 1")?;
+            let expected = ["wl_tree() {", "  wl_twig();", "}"];
+            assert_eq!(RFTRACE.graph_trace()?.outline(), expected);
+        }
+    }
     Ok(())
 }
 

@@ -10,6 +10,7 @@ use std::io::Read;
 use std::os::unix::fs::FileExt;
 
 tests![
+    sleepers_return_safely_after_a_failed_start.only_on(&["debug"]),
     a_write_happens_wholly_or_not_at_all.only_on(&["debug"]),
     a_snapshot_is_taken_or_nothing_changes.only_on(&["debug"]),
     a_marker_is_whole_or_absent.only_on(&["debug"]),
@@ -75,6 +76,30 @@ impl Injector {
 ///   is stopped while no such guard lives.
 fn first_graph_user() -> Result<KernelTracer> {
     KernelTracer::start("function_graph", "workload_floor")
+}
+
+/// fgraph goes on pointing at the ops of a first user that has failed.
+fn sleepers_return_safely_after_a_failed_start() -> Result<()> {
+    let mut sleeper = Task::spawn("sleeper", 0)?;
+    Tracer::Graph.start()?;
+    sleeper.park()?;
+    RFTRACE.set("current_tracer", "nop")?;
+    let knobs = [
+        ("slab/fgraph_stack/failslab", "1"),
+        ("debug/failslab/cache-filter", "1"),
+        ("debug/failslab/ignore-gfp-wait", "0"),
+        ("debug/failslab/verbose", "0"),
+        ("debug/failslab/times", "1"),
+        ("debug/failslab/probability", "100"),
+    ];
+    let set = |(knob, value)| Knob::set(&format!("/sys/kernel/{knob}"), value);
+    let knobs = knobs.into_iter().map(set).collect::<Result<Vec<_>>>()?;
+    let refused = errno_of(RFTRACE.set("current_tracer", "function_graph"));
+    drop(knobs);
+    assert_eq!(refused, Some(Errno::NOMEM));
+
+    modules::unload()?;
+    sleeper.release()
 }
 
 fn a_write_happens_wholly_or_not_at_all() -> Result<()> {

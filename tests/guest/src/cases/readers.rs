@@ -11,6 +11,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
 tests![
+    open_traces_cannot_use_up_the_memory.only_on(&["stock"]),
     trace_shows_what_was_held_at_open,
     trace_seeks,
     one_byte_at_a_time_gives_the_same_text,
@@ -141,5 +142,28 @@ fn a_bad_pointer_gives_efault_and_loses_nothing() -> Result<()> {
     let result = with_bad_pointer(libc::SYS_read, &pipe, 4096);
     assert_eq!(errno_of(result), Some(Errno::FAULT));
     assert_eq!(Tracer::Function.tally(&drain(&pipe)?)?.shown, 6);
+    Ok(())
+}
+
+/// Together their copies would be larger than the guest.
+fn open_traces_cannot_use_up_the_memory() -> Result<()> {
+    let kilobytes = |field: &str| -> Result<u64> {
+        let text = std::fs::read_to_string("/proc/meminfo")?;
+        let line = text.lines().find_map(|line| line.strip_prefix(field));
+        Ok(line
+            .context("no such field")?
+            .trim_matches([' ', 'k', 'B'])
+            .parse()?)
+    };
+    RFTRACE.set("per_cpu/cpu0/buffer_size_kb", 16_384)?;
+    Tracer::Function.start()?;
+    run("leaves 1000000")?;
+    let open = |_| std::fs::File::open(RFTRACE.path("trace"));
+    let mut files = (0..80).map(open).collect::<std::io::Result<Vec<_>>>()?;
+    assert!(kilobytes("MemAvailable:")? > kilobytes("MemTotal:")? / 10);
+
+    let mut start = [0; 100];
+    std::io::Read::read_exact(files.last_mut().context("none opened")?, &mut start)?;
+    assert!(std::str::from_utf8(&start)?.contains(": 1000000/1000000 "));
     Ok(())
 }
