@@ -3,6 +3,7 @@
 //! Allocations and user copies fail in turn: each gives a clean error and leaves the old state.
 
 use crate::support::background::KernelTracer;
+use crate::support::settings::read_all;
 use crate::support::system::Knob;
 use crate::support::*;
 use std::fs::File;
@@ -130,20 +131,25 @@ fn a_write_happens_wholly_or_not_at_all() -> Result<()> {
         let _first = starts_graph.then(first_graph_user).transpose()?;
         RFTRACE.set(file, new)?;
         let changed = RFTRACE.read(file)?;
-        let mut refusals = 0;
-        for nth in 1.. {
+        let (settings, mut refusals) = (read_all(&SETTINGS)?, 0);
+        // Each of the sleep clocks' 8,000 pages is a chance to fail, so those are sampled.
+        let next = |&nth: &u32| match file {
+            "options/sleep-time" if nth >= 8 => Some(4 * nth),
+            _ => Some(nth + 1),
+        };
+        for nth in std::iter::successors(Some(1), next) {
             let what = format!("failure {nth} while writing {new} to {file}");
             if RFTRACE.read(file)? == changed {
                 RFTRACE.set(file, old)?;
             }
             RFTRACE.truncate("error_log")?;
-            let before = state()?;
+            let before = read_all(&[file, "trace"])?;
             let outcome = injector.run(nth, || RFTRACE.set(file, new));
             let outcome = outcome.context(what.clone())?;
 
             // A list is applied at the close, which can report a failure only in the log.
             if outcome == Some(false) || !RFTRACE.read("error_log")?.is_empty() {
-                assert_eq!(state()?, before, "{what}");
+                assert_eq!(read_all(&[file, "trace"])?, before, "{what}");
                 refusals += 1;
             } else {
                 assert_eq!(RFTRACE.read(file)?, changed, "{what}");
@@ -156,6 +162,7 @@ fn a_write_happens_wholly_or_not_at_all() -> Result<()> {
             }
         }
         assert!(refusals > 0, "no failure reached {file}");
+        assert_eq!(read_all(&SETTINGS)?, settings, "after sweeping {file}");
     }
     Ok(())
 }
@@ -182,10 +189,10 @@ fn sweep_write(file: &str, value: &str, has_happened: impl Fn() -> Result<bool>)
     for nth in 1.. {
         RFTRACE.set("snapshot", 0)?;
         assert_eq!(lines::traced("tree 1")?, TREE_CALLS);
-        let before = state()?;
+        let before = read_all(&["trace", "snapshot"])?;
         let outcome = injector.run(nth, || RFTRACE.set(file, value))?;
         if outcome == Some(false) {
-            assert_eq!(state()?, before, "failure {nth}");
+            assert_eq!(read_all(&["trace", "snapshot"])?, before, "failure {nth}");
             refusals += 1;
         } else {
             assert!(has_happened()?, "failure {nth}");

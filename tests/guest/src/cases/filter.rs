@@ -129,7 +129,7 @@ fn a_pattern_without_a_match_keeps_the_old_filter() -> Result<()> {
         "wl_untraceable",
         "__pfx_vfs_read",
         "*.cold",
-        "wl_leaf:mod:no_such_module",
+        "vfs_read:mod:workload",
     ] {
         let log = assert_refused(FILE, format!("{pattern}\n"), Errno::INVAL)?;
         assert!(log.contains(&format!("  Command: {pattern}\n")), "{log}");

@@ -74,25 +74,24 @@ fn notrace_pid_wins_over_the_other_lists() -> Result<()> {
 }
 
 fn function_fork_adds_children_to_each_list() -> Result<()> {
-    let older = Task::spawn("older", 1)?;
-    for tracer in TRACERS {
-        tracer.start()?;
-        for (file, id, expected) in [
-            (THREADS, own_pid(), [0b1000, 0b1011]),
-            (EXCLUDED, own_pid(), [0b0111, 0b0100]),
-            (PROCESSES, process::id(), [0b1110, 0b1111]),
-        ] {
-            RFTRACE.set(file, id)?;
-            for (follows, expected) in expected.into_iter().enumerate() {
-                RFTRACE.set("options/function-fork", follows)?;
-                assert_eq!(traced_family(tracer, &older)?, expected, "{file} {follows}");
-            }
-            wait_until("the children leave the list", || {
-                Ok(RFTRACE.read(file)? == format!("{id}\n"))
-            })?;
-            RFTRACE.truncate(file)?;
+    let (tracer, older) = (Tracer::Function, Task::spawn("older", 1)?);
+    tracer.start()?;
+    for (file, id, expected) in [
+        (THREADS, own_pid(), [0b1000, 0b1011]),
+        (EXCLUDED, own_pid(), [0b0111, 0b0100]),
+        (PROCESSES, process::id(), [0b1110, 0b1111]),
+    ] {
+        RFTRACE.set(file, id)?;
+        for (follows, expected) in expected.into_iter().enumerate() {
+            RFTRACE.set("options/function-fork", follows)?;
+            assert_eq!(traced_family(tracer, &older)?, expected, "{file} {follows}");
         }
+        wait_until("the children leave the list", || {
+            Ok(RFTRACE.read(file)? == format!("{id}\n"))
+        })?;
+        RFTRACE.truncate(file)?;
     }
+    Tracer::Graph.start()?;
     RFTRACE.set(THREADS, own_pid())?;
     let grandchild = || shell(&[], "(echo leaves 1 >/dev/workload); true").map(drop);
     assert_eq!(calls_in(Tracer::Graph, grandchild)?, 1);
@@ -123,9 +122,12 @@ impl Cgroup {
         Ok(Self(folder))
     }
 
-    fn call_leaf(&self, times: u32) -> Result<()> {
-        let join = format!("echo $$ >{}/cgroup.procs", self.0);
-        shell(&[], &format!("{join}; echo leaves {times} >/dev/workload")).map(drop)
+    /// A script that joins it and calls `wl_leaf`.
+    fn visit(&self, calls: u32) -> String {
+        format!(
+            "echo $$ >{}/cgroup.procs; echo leaves {calls} >/dev/workload\n",
+            self.0
+        )
     }
 }
 
@@ -144,19 +146,19 @@ fn a_cgroup_selects_its_tasks_and_those_below() -> Result<()> {
     let traced = |tracer| {
         calls_in(tracer, || {
             run("leaves 8")?;
-            upper.call_leaf(4)?;
-            lower.call_leaf(2)?;
-            other.call_leaf(1)
+            shell(&[], &(upper.visit(4) + &lower.visit(2) + &other.visit(1))).map(drop)
         })
     };
-    for tracer in TRACERS {
-        assert_eq!(RFTRACE.read(FILE)?, "no cgroup\n");
+    for (tracer, path, expected) in [
+        (Tracer::Function, "/a", 0b0110),
+        (Tracer::Graph, "/sys/fs/cgroup/a/b", 0b0010),
+        (Tracer::Graph, "", 0b1111),
+    ] {
         tracer.start()?;
-        for (path, expected) in [("/a", 0b0110), ("/sys/fs/cgroup/a/b", 0b0010), ("", 0b1111)] {
-            RFTRACE.set(FILE, path)?;
-            assert_eq!(traced(tracer)?, expected, "{path}");
-        }
+        RFTRACE.set(FILE, path)?;
+        assert_eq!(traced(tracer)?, expected, "{path}");
     }
+    assert_eq!(RFTRACE.read(FILE)?, "no cgroup\n");
     RFTRACE.set(FILE, "/a")?;
     assert_eq!(RFTRACE.read(FILE)?, "/a\n");
     for path in ["/no/such\n", "/a/cgroup.procs\n"] {

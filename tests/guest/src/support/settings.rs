@@ -95,6 +95,9 @@ fn remove_commands() -> Result<()> {
 
 /// Everything that a refused write must leave alone.
 pub fn state() -> Result<Vec<String>> {
-    let files = SETTINGS.into_iter().chain(["trace", "snapshot"]);
-    files.map(|file| RFTRACE.read(file)).collect()
+    read_all(&[&SETTINGS[..], &["trace", "snapshot"]].concat())
+}
+
+pub fn read_all(files: &[&str]) -> Result<Vec<String>> {
+    files.iter().map(|file| RFTRACE.read(file)).collect()
 }
