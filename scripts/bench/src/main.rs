@@ -65,6 +65,10 @@ fn main() -> Result<ExitCode> {
     if !options.per_call_only {
         whole_kernel(&mut report)?;
     }
+    report.section("Writing set_ftrace_filter, with no tracer running");
+    let (names, glob) = measure::filter_writes()?;
+    report.long_time("5,000 names in one write", names);
+    report.long_time("one glob", glob);
     report.section("Loading");
     report.long_time("insmod rftrace.ko tracer=nop", idle_load);
     if !options.per_call_only {

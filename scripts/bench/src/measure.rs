@@ -6,6 +6,7 @@
 use crate::contender::{Contender, Tracer};
 use crate::mix;
 use anyhow::{ensure, Result};
+use rftrace_testkit::tracefs::RFTRACE;
 use rftrace_testkit::workload;
 use std::fs::File;
 use std::io::Read;
@@ -106,6 +107,20 @@ pub fn whole_kernel(contender: Contender, tracer: Tracer) -> Result<WholeKernel>
         events_per_mix: (after.seen() - before.seen()) as f64 / ROUNDS as f64,
         line: reading / lines as f64,
     })
+}
+
+/// The times to select 5,000 functions by their names, and some by one glob.
+pub fn filter_writes() -> Result<(f64, f64)> {
+    const NAMES: usize = 5000;
+    let available = RFTRACE.lines("available_filter_functions")?;
+    ensure!(available.len() >= NAMES, "the kernel has too few functions");
+    let spread = available
+        .iter()
+        .step_by(available.len() / NAMES)
+        .take(NAMES);
+    let names: Vec<_> = spread.filter_map(|line| line.split(' ').next()).collect();
+    let time = |words: &str| median(|| RFTRACE.set("set_ftrace_filter", words));
+    Ok((time(&names.join("\n"))?, time("*lock*")?))
 }
 
 /// Keeps no text: a process that had grown would make the next contender's forks dearer.
