@@ -73,10 +73,12 @@ impl Scene<'_> {
 
     fn texts(&self, tracefs: Tracefs) -> Result<Vec<Vec<String>>> {
         let _running = Running(tracefs, self.settings);
-        tracefs.start(self.tracer, self.filter)?;
+        tracefs.set("set_ftrace_filter", self.filter)?;
         for (file, value, _) in self.settings {
             tracefs.append(file, value)?;
         }
+        // Last, since 6.12's graph tracer misses a `set_ftrace_notrace` that is written as it runs.
+        tracefs.set("current_tracer", self.tracer)?;
         tracefs.truncate("trace")?;
         (self.play)(tracefs)?;
         // The kernel learns a task's name only when it switches away from it.
