@@ -91,8 +91,7 @@ fn an_unstable_tsc_gives_way_to_the_kernels_clock() -> Result<()> {
     check_gaps(&[0, 1, 70, 150, 600], TICKS)?;
     check_sleep(millis(300), TICKS)?;
 
-    // Here the kernel's tracer has moved to `global`, which has an offset.
-    FTRACE.set("trace_clock", "local")?;
+    assert!(FTRACE.read("trace_clock")?.contains("[global]"));
     let _kernel = background::KernelTracer::start("function", FUNCTIONS)?;
     Tracer::Function.start()?;
     let elapsed = timed(|| run("leaves 1"))?;
