@@ -20,8 +20,10 @@ module: ## Build rftrace.ko here for the kernel in KDIR (default: the running on
 test: ## Run the host's tests, and the guest's on KERNELS (default: stock lts debug)
 	@scripts/test $(KERNELS)
 
-test-full: ## Run the tests, and then the slow checks: stress and fuzz
-	@$(MAKE) --no-print-directory -j1 test stress fuzz
+test-full: ## Run the tests, those that are slow on the debug kernel, stress and fuzz
+	@$(MAKE) --no-print-directory -j1 test
+	@tests/run debug -- --ignored --skip stress::
+	@$(MAKE) --no-print-directory -j1 stress fuzz
 
 stress: ## Load, unload and trace under load for a long time, with a printed seed
 	@tests/stress

@@ -61,7 +61,8 @@ fn trials(kernel: &str, boot: &str) -> Vec<Trial> {
     tests
         .filter(|test| test.kernels.contains(&kernel) && test.boot.name == boot)
         .map(|test| {
-            Trial::test(test.name, move || runner::run(test)).with_ignored_flag(test.boot.stress)
+            let is_slow = test.boot.stress || (test.is_slow_on_debug && kernel == "debug");
+            Trial::test(test.name, move || runner::run(test)).with_ignored_flag(is_slow)
         })
         .collect()
 }

@@ -48,6 +48,7 @@ pub struct Test {
     pub name: &'static str,
     pub body: fn() -> Result<()>,
     pub kernels: &'static [&'static str],
+    pub is_slow_on_debug: bool,
     pub boot: Boot,
     pub starts_loaded: bool,
 }
@@ -58,6 +59,7 @@ impl Test {
             name: path.split_once("cases::").map_or(path, |(_, name)| name),
             body,
             kernels: KERNELS,
+            is_slow_on_debug: false,
             boot: SHARED,
             starts_loaded: true,
         }
@@ -66,6 +68,14 @@ impl Test {
     pub fn only_on(self, kernels: &'static [&'static str]) -> Self {
         assert!(kernels.iter().all(|kernel| KERNELS.contains(kernel)));
         Self { kernels, ..self }
+    }
+
+    /// On the debug kernel it is left to `make test-full`.
+    pub fn slow_on_debug(self) -> Self {
+        Self {
+            is_slow_on_debug: true,
+            ..self
+        }
     }
 
     pub fn in_boot(self, boot: Boot) -> Self {

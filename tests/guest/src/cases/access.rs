@@ -12,7 +12,7 @@ use std::process::Command;
 
 tests![
     modes_follow_tracefs,
-    the_mounts_group_may_read_and_not_write,
+    the_mounts_group_may_read_and_not_write.slow_on_debug(),
     no_text_shows_a_kernel_address,
     a_task_name_cannot_forge_a_line,
 ];
@@ -22,7 +22,13 @@ const NOBODY: u32 = 65534;
 fn modes_follow_tracefs() -> Result<()> {
     let mode = |path: std::path::PathBuf| Ok::<_, anyhow::Error>(path.metadata()?.mode());
     for file in control_files()? {
-        let expected = mode(FTRACE.path(&file))?;
+        let counterpart = match &file[..] {
+            "set_process" | "set_cgroup" => "set_ftrace_pid",
+            // The stock kernel has no such options.
+            "options/funcgraph-retval" | "options/funcgraph-retval-hex" => "options/overwrite",
+            shared => shared,
+        };
+        let expected = mode(FTRACE.path(counterpart)).with_context(|| file.clone())?;
         assert_eq!(mode(RFTRACE.path(&file))?, expected, "{file}");
     }
     for folder in control_paths()?.into_iter().filter(|path| path.is_dir()) {

@@ -12,7 +12,9 @@ tests![
     a_cpu_that_comes_late_and_goes_keeps_its_calls.in_boot(LATE_CPUS),
     tracing_goes_on_after_suspend_to_idle.in_boot(LATE_CPUS),
     // Last, and leaves them online: taking one of many emulated CPUs down takes seconds.
-    eight_cpus_account_for_every_event.in_boot(LATE_CPUS),
+    eight_cpus_account_for_every_event
+        .slow_on_debug()
+        .in_boot(LATE_CPUS),
 ];
 
 fn a_cpu_that_comes_late_and_goes_keeps_its_calls() -> Result<()> {

@@ -17,7 +17,7 @@ tests![
     the_pipe_shows_each_gap_once,
     an_exit_whose_entry_was_overwritten_has_a_name_and_no_duration,
     a_call_across_a_gap_has_no_duration,
-    five_hundred_parked_threads_are_accounted_for,
+    five_hundred_parked_threads_are_accounted_for.slow_on_debug(),
 ];
 
 /// Enough to overflow the smallest buffer many times.

@@ -9,13 +9,13 @@ use std::os::fd::AsRawFd;
 use std::process::{self, Command};
 
 tests![
-    notrace_pid_wins_over_the_other_lists,
-    function_fork_adds_children_to_each_list,
+    notrace_pid_wins_over_the_other_lists.slow_on_debug(),
+    function_fork_adds_children_to_each_list.slow_on_debug(),
     a_process_is_all_its_threads_present_and_future,
-    a_cgroup_selects_its_tasks_and_those_below,
+    a_cgroup_selects_its_tasks_and_those_below.slow_on_debug(),
     ids_are_those_of_the_writers_namespace,
-    a_reused_pid_is_not_traced,
-    nothing_is_traced_after_the_last_task_exits,
+    a_reused_pid_is_not_traced.slow_on_debug(),
+    nothing_is_traced_after_the_last_task_exits.slow_on_debug(),
     bad_ids_are_refused,
     the_cpumask_selects_cpus,
 ];

@@ -8,7 +8,7 @@ use crate::support::*;
 
 tests![
     a_plain_insmod_graphs_everything.unloaded(),
-    the_function_tracer_takes_everything,
+    the_function_tracer_takes_everything.slow_on_debug(),
 ];
 
 /// Survives load, interrupts and hotplug, then stops with a tree and an NMI among the last events.
