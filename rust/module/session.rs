@@ -125,6 +125,12 @@ impl Session {
         self.control.lock().tracer
     }
 
+    /// Runs `look` while the tracer cannot change, so that the live buffers hold its events alone.
+    pub(crate) fn with_tracer<R>(&self, look: impl FnOnce(Tracer) -> R) -> R {
+        let control = self.control.lock();
+        look(control.tracer)
+    }
+
     /// Switches tracer, and clears the live buffers.
     pub(crate) fn set_tracer(&self, tracer: Tracer) -> Result {
         let mut control = self.control.lock();

@@ -7,7 +7,7 @@ use super::{
     Node,
 };
 use crate::{
-    buffers::Role,
+    buffers::{Buffers, Role},
     session::Pause,
     storage::{enomem, List, Text},
     tracers::Tracer,
@@ -36,10 +36,9 @@ pub(super) struct Trace {
 impl Trace {
     pub(super) fn open(node: &Node, role: Role) -> Result<Self> {
         let session = &node.session;
-        let tracer = session.tracer();
         let pauses = role == Role::Live && session.style().options.has(Switch::PauseOnTrace);
         let pause = pauses.then(|| Pause::new(session));
-        let (lanes, stats) = session.buffers().steadily(&session.recorder, |buffers| {
+        let freeze = |buffers: &mut Buffers| {
             let (mut lanes, mut stats) = (List::default(), Stats::default());
             for buffer in buffers.of(role, node.cpus) {
                 let (lane, own) = buffer.freeze(&session.recorder)?;
@@ -47,6 +46,10 @@ impl Trace {
                 stats = stats.plus(&own);
             }
             Ok::<_, Error>((lanes, stats))
+        };
+        let (tracer, rows, stats) = session.with_tracer(|tracer| {
+            let (lanes, stats) = session.buffers().steadily(&session.recorder, freeze)?;
+            Ok::<_, Error>((tracer, Rows::new(node, lanes)?, stats))
         })?;
         let notice = match role {
             Role::Live if session.withholds_stacks() => NO_STACKS,
@@ -57,7 +60,7 @@ impl Trace {
         let mut this = Self {
             _pause: pause,
             notice,
-            rows: Rows::new(node, lanes)?,
+            rows,
             tracer,
             stats,
             online_cpus: cpu::online_count(),
