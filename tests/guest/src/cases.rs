@@ -16,6 +16,8 @@ macro_rules! subjects {
 mod access;
 mod buffer;
 mod churn;
+mod cli_kernel;
+mod cli_user;
 mod clock;
 mod coexistence;
 mod commands;
@@ -79,6 +81,8 @@ subjects![
     loading,
     whole_kernel,
     recursion,
+    cli_kernel,
+    cli_user,
     selftests,
     stress,
     // Looks for what all the others have left behind.
