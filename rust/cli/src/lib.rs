@@ -2,28 +2,28 @@
 
 //! The subcommands of `rftrace`.
 
-mod list;
-
 use anyhow::Result;
+use std::process::ExitCode;
 
 /// A function and call-graph tracer for Linux
 #[derive(clap::Parser)]
 #[command(name = "rftrace", version)]
 pub enum Command {
-    /// Show the kernel functions that can be traced
-    #[command(after_help = "Example:\n  rftrace list 'vfs_*'")]
-    List {
-        /// Only the names that match
-        #[arg(default_value = "*")]
-        glob: String,
-    },
+    #[command(flatten)]
+    Kernel(rftrace_kernel::Command),
+    #[command(flatten)]
+    User(rftrace_user::Command),
+    #[command(flatten)]
+    Read(rftrace_read::Command),
 }
 
 impl Command {
     /// Does what was asked.
-    pub fn run(self) -> Result<()> {
+    pub fn run(self) -> Result<ExitCode> {
         match self {
-            Self::List { glob } => list::run(&glob),
+            Self::Kernel(command) => command.run(),
+            Self::User(command) => command.run(),
+            Self::Read(command) => command.run(),
         }
     }
 }

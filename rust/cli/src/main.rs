@@ -6,13 +6,15 @@ use clap::Parser;
 use std::{io, process::ExitCode};
 
 fn main() -> ExitCode {
-    let Err(error) = rftrace::Command::parse().run() else {
-        return ExitCode::SUCCESS;
-    };
-    let kind = error.downcast_ref().map(io::Error::kind);
-    if kind == Some(io::ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
-    }
-    eprintln!("rftrace: {error:#}");
-    ExitCode::FAILURE
+    rftrace::Command::parse().run().unwrap_or_else(|error| {
+        if error.chain().any(is_closed_pipe) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("rftrace: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn is_closed_pipe(cause: &(dyn std::error::Error + 'static)) -> bool {
+    cause.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe)
 }
