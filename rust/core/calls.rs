@@ -28,6 +28,8 @@ pub(crate) struct Frame {
     recorded: Call,
     pub(crate) shown_depth: u32,
     pub(crate) start: u64,
+    /// Its stack's `overhead` when it began.
+    pub(crate) earlier_overhead: u64,
     /// Tells this call from every other.
     pub(crate) serial: u64,
 }
@@ -36,6 +38,8 @@ pub(crate) struct Frame {
 pub(crate) struct Stack<S: Storage> {
     key: u64,
     pub(crate) last_seen: Option<Sighting>,
+    /// What tracing has cost the task so far, as far as that is subtracted.
+    pub(crate) overhead: u64,
     /// Only the first `open` are in use.
     frames: S::List<Frame>,
     open: usize,
@@ -76,6 +80,7 @@ impl<S: Storage> Stack<S> {
             recorded: call,
             shown_depth: call.depth.min(self.next_depth().unwrap_or(u32::MAX)),
             start,
+            earlier_overhead: self.overhead,
             serial,
         };
         match self.frames.get_mut(self.open) {
@@ -128,6 +133,7 @@ impl<S: Storage> Calls<S> {
         self.0.try_push(Stack {
             key,
             last_seen: None,
+            overhead: 0,
             frames: Default::default(),
             open: 0,
             floor: None,

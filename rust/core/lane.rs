@@ -139,7 +139,7 @@ impl<S: Storage, W: Deref<Target = [Word]>> Lane<S, W> {
         Some(item)
     }
 
-    /// The payload of the item that was taken last, until the next [`Self::peek`].
+    /// The payload of the item that [`Self::peek`] returned last.
     pub(crate) fn payload(&self) -> Option<&[u64]> {
         Some(self.open.as_ref()?.0.payload(self.page.first_chunk()?))
     }

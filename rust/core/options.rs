@@ -42,6 +42,7 @@ switches! {
     FunctionFork "function-fork" false "Add the children of listed tasks to their lists"
     PauseOnTrace "pause-on-trace" false "Pause recording while trace is open"
     StackTrace "func_stack_trace" false "Record a stack trace with each call of a filtered function"
+    Arguments "func-args" false "Record and show the argument registers of each call"
     NoRepeats "func-no-repeats" false "Show a run of equal calls as one, with a count"
     GraphCpu "funcgraph-cpu" true "Show the CPU column"
     GraphOverhead "funcgraph-overhead" true "Mark long durations"
@@ -50,9 +51,11 @@ switches! {
     GraphAbstime "funcgraph-abstime" false "Show the time on every line"
     GraphIrqs "funcgraph-irqs" true "Record calls made by hardware interrupts"
     GraphTail "funcgraph-tail" false "Name every closing brace"
+    GraphArguments "funcgraph-args" false "Record and show the argument registers in call graphs"
     GraphRetval "funcgraph-retval" false "Record and show return values"
     GraphRetvalHex "funcgraph-retval-hex" false "Show errors in hexadecimal too"
     SleepTime "sleep-time" true "Count the time that a task is off its CPU in durations"
+    SubtractOverhead "subtract-overhead" false "Measure what tracing adds to durations, and take it out"
 }
 
 impl Switch {

@@ -142,10 +142,10 @@ impl Decoder {
         &self.header
     }
 
-    /// The payload of the marker or stack that was decoded last.
+    /// The payload of the record that was decoded last; see [`Body`].
+    #[inline]
     pub fn payload<'a>(&self, page: &'a Page) -> &'a [u64] {
-        let first = self.start.saturating_add(record::PREFIX_WORDS);
-        page.get(first..self.offset).unwrap_or_default()
+        record::payload(page.get(self.start..self.offset).unwrap_or_default())
     }
 
     /// The word after the last record decoded.

@@ -14,7 +14,7 @@
 //!
 //! `time` is the low bits of a [`Stamp`]; the latest sync record supplies the rest, and the task.
 
-use crate::{clock::Stamp, context::Context};
+use crate::{clock::Stamp, context::Context, tree::Part};
 
 const TAG_MASK: u64 = 3;
 const TAG_LONG: u64 = 0;
@@ -37,13 +37,20 @@ const KIND_SKIPPED: u8 = 2;
 const KIND_RETURN: u8 = 3;
 const KIND_MARKER: u8 = 4;
 const KIND_STACK: u8 = 5;
+const KIND_ENTRY_ARGUMENTS: u8 = 6;
+const KIND_FUNCTION_ARGUMENTS: u8 = 7;
+const KIND_TREE_PART: u8 = 8;
 
 const RETURN_HAS_VALUE: u64 = 1 << 25;
 const RETURN_HAS_DURATION: u64 = 1 << 26;
+const RETURN_IS_UNWOUND: u64 = 1 << 27;
 const MARKER_LENGTH_SHIFT: u32 = 25;
 const MARKER_LENGTH_MASK: u16 = 0x1fff;
 
-/// The words of a marker or a stack before its payload.
+/// The registers in which a function takes its first six arguments.
+pub type Arguments = [u64; 6];
+
+/// The words of a marker, a stack or a tree's part before its payload.
 pub const PREFIX_WORDS: usize = 2;
 
 /// The word after a block's last record.
@@ -133,11 +140,11 @@ pub struct Call {
 
 impl Call {
     #[inline(always)]
-    fn encode(self, tag: u64) -> u64 {
+    pub(crate) fn encode(self, tag: u64) -> u64 {
         (u64::from(self.depth & MAX_DEPTH) << DEPTH_SHIFT) | u64::from(self.function.0) | tag
     }
 
-    fn decode(word: u64) -> Self {
+    pub(crate) fn decode(word: u64) -> Self {
         Self {
             function: FunctionId::new(word as u32),
             depth: (word >> DEPTH_SHIFT) as u32 & MAX_DEPTH,
@@ -163,14 +170,16 @@ pub struct Outcome {
     pub value: Option<u64>,
     /// How long it took, in nanoseconds.
     pub duration: Option<u64>,
+    /// It did not return, but was left by an exception, a `longjmp` or its thread's end.
+    pub is_unwound: bool,
 }
 
 /// What a record says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Body {
-    /// A function was called.
+    /// A function was called. The payload, if there is one, is its [`Arguments`].
     Function(Hit),
-    /// A call began.
+    /// A call began. The payload, if there is one, is its [`Arguments`].
     Entry(Call),
     /// A call returned.
     Exit(Call),
@@ -180,6 +189,8 @@ pub enum Body {
     Marker(Context, u16),
     /// The payload is the return addresses on the stack, the innermost first.
     Stack(Context),
+    /// The payload is some cells of a [`Tree`](crate::tree::Tree).
+    TreePart(Part),
     /// This many of the task's calls went untraced because its return stack was full.
     Skipped(u64),
     /// A kind from a later version.
@@ -231,6 +242,20 @@ pub fn entry(call: Call) -> [u64; 1] {
     [call.encode(TAG_ENTRY)]
 }
 
+/// Encodes [`Body::Function`] with a payload.
+#[inline(always)]
+pub fn function_with_arguments(hit: Hit, [a, b, c, d, e, f]: Arguments) -> [u64; 9] {
+    let (header, [first, second]) = (long_header(KIND_FUNCTION_ARGUMENTS, 9, true), function(hit));
+    [header, first, second, a, b, c, d, e, f]
+}
+
+/// Encodes [`Body::Entry`] with a payload.
+#[inline(always)]
+pub fn entry_with_arguments(call: Call, [a, b, c, d, e, f]: Arguments) -> [u64; 8] {
+    let (header, [first]) = (long_header(KIND_ENTRY_ARGUMENTS, 8, true), entry(call));
+    [header, first, a, b, c, d, e, f]
+}
+
 /// Encodes [`Body::Exit`].
 #[inline(always)]
 pub fn exit(call: Call) -> [u64; 1] {
@@ -248,7 +273,12 @@ pub fn returned(call: Call, outcome: Outcome, buffer: &mut [u64; 4]) -> &[u64] {
         (None, Some(duration)) => (RETURN_HAS_DURATION, 3, duration, 0),
         (None, None) => (0, 2, 0, 0),
     };
-    let header = long_header(KIND_RETURN, length, true) | flags;
+    let unwound = if outcome.is_unwound {
+        RETURN_IS_UNWOUND
+    } else {
+        0
+    };
+    let header = long_header(KIND_RETURN, length, true) | flags | unwound;
     *buffer = [header, call.encode(TAG_EXIT), third, fourth];
     buffer.get(..length.into()).unwrap_or_default()
 }
@@ -265,6 +295,16 @@ pub fn marker_prefix(context: Context, length: u16) -> [u64; PREFIX_WORDS] {
 #[inline(always)]
 pub fn stack_prefix(context: Context, frames: u16) -> [u64; PREFIX_WORDS] {
     prefix(KIND_STACK, context, frames)
+}
+
+/// The start of a [`Body::TreePart`] whose cells take `payload_words`.
+#[inline(always)]
+pub fn tree_part_prefix(part: Part, payload_words: u16) -> [u64; PREFIX_WORDS] {
+    let words = payload_words.wrapping_add(PREFIX_WORDS as u16);
+    [
+        long_header(KIND_TREE_PART, words, true),
+        (u64::from(part.total) << 32) | u64::from(part.first),
+    ]
 }
 
 #[inline(always)]
@@ -348,6 +388,32 @@ pub(crate) fn stamp(first: u64, synced: Stamp) -> Stamp {
     Stamp(synced.0.wrapping_add(elapsed))
 }
 
+/// The payload of one whole record.
+#[inline]
+pub(crate) fn payload(words: &[u64]) -> &[u64] {
+    let payload = match words.first().map(|&first| (first & TAG_MASK, kind(first))) {
+        Some((TAG_LONG, KIND_ENTRY_ARGUMENTS)) => words.get(2..8),
+        Some((TAG_LONG, KIND_FUNCTION_ARGUMENTS)) => words.get(3..9),
+        _ => words.get(PREFIX_WORDS..),
+    };
+    payload.unwrap_or_default()
+}
+
+#[inline(always)]
+fn kind(first: u64) -> u8 {
+    (first >> KIND_SHIFT) as u8 & KIND_MASK
+}
+
+#[inline(always)]
+fn hit(first: u64, second: u64) -> Hit {
+    let call = Call::decode(first);
+    Hit {
+        function: call.function,
+        caller: CallerId::new(second as u32),
+        context: context_of(second, call.depth),
+    }
+}
+
 pub(crate) enum Decoded {
     Sync(Stamp, Task),
     Body(Body),
@@ -357,18 +423,11 @@ pub(crate) enum Decoded {
 #[inline]
 pub(crate) fn decode(words: &[u64]) -> Option<Decoded> {
     let (&first, rest) = words.split_first()?;
-    let kind = (first >> KIND_SHIFT) as u8 & KIND_MASK;
+    let kind = kind(first);
     let body = match (first & TAG_MASK, kind) {
         (TAG_ENTRY, _) => Body::Entry(Call::decode(first)),
         (TAG_EXIT, _) => Body::Exit(Call::decode(first)),
-        (TAG_FUNCTION, _) => {
-            let (call, second) = (Call::decode(first), *rest.first()?);
-            Body::Function(Hit {
-                function: call.function,
-                caller: CallerId::new(second as u32),
-                context: context_of(second, call.depth),
-            })
-        }
+        (TAG_FUNCTION, _) => Body::Function(hit(first, *rest.first()?)),
         (_, KIND_SYNC) => {
             let &[stamp, ids, head, tail] = rest.first_chunk()?;
             let task = Task {
@@ -387,7 +446,15 @@ pub(crate) fn decode(words: &[u64]) -> Option<Decoded> {
                 _ => rest.next().map(Some),
             };
             let (value, duration) = (field(RETURN_HAS_VALUE)?, field(RETURN_HAS_DURATION)?);
-            Body::Return(call, Outcome { value, duration })
+            let is_unwound = first & RETURN_IS_UNWOUND != 0;
+            Body::Return(
+                call,
+                Outcome {
+                    value,
+                    duration,
+                    is_unwound,
+                },
+            )
         }
         (_, KIND_MARKER) => {
             let length = (first >> MARKER_LENGTH_SHIFT) as u16 & MARKER_LENGTH_MASK;
@@ -395,6 +462,18 @@ pub(crate) fn decode(words: &[u64]) -> Option<Decoded> {
             Body::Marker(context_of(word, word as u32), length)
         }
         (_, KIND_STACK) => Body::Stack(rest.first().map(|&word| context_of(word, word as u32))?),
+        (_, KIND_ENTRY_ARGUMENTS) => {
+            let &[call, _, _, _, _, _, _] = rest.first_chunk()?;
+            Body::Entry(Call::decode(call))
+        }
+        (_, KIND_FUNCTION_ARGUMENTS) => {
+            let &[first, second, _, _, _, _, _, _] = rest.first_chunk()?;
+            Body::Function(hit(first, second))
+        }
+        (_, KIND_TREE_PART) => Body::TreePart(rest.first().map(|&word| Part {
+            first: word as u32,
+            total: (word >> 32) as u32,
+        })?),
         _ => Body::Unknown {
             kind,
             is_event: is_event(first),

@@ -2,6 +2,7 @@
 
 //! The text of `trace`, in ftrace's layouts.
 
+mod capture;
 mod flat;
 mod graph;
 mod header;
@@ -57,11 +58,11 @@ pub fn row(
             _ = writeln!(out, "CPU:{cpu} [SKIPPED {count} CALLS: RETURN STACK FULL]");
         }
         RowKind::Function(hit) => {
-            flat::Line::start(out, row, style, hit.context).call(&hit, None, names)
+            flat::Line::start(out, row, style, hit.context).call(&hit, payload, None, names)
         }
         RowKind::Repeated(hit, count, time) => {
             for (row, repeats) in [(row, None), (&Row { time, ..*row }, Some(count))] {
-                flat::Line::start(out, row, style, hit.context).call(&hit, repeats, names);
+                flat::Line::start(out, row, style, hit.context).call(&hit, payload, repeats, names);
             }
         }
         RowKind::Stack(context) => {
@@ -77,9 +78,10 @@ pub fn row(
                 graph::Line::start(out, row, style, None).marker(payload, length, depth)
             }
         },
-        RowKind::Open(call) => graph::Line::start(out, row, style, None).open(call, names),
+        RowKind::Open(call) => graph::Line::start(out, row, style, None).open(call, payload, names),
         RowKind::Leaf(call, outcome) => {
-            graph::Line::start(out, row, style, outcome.duration).leaf(call, outcome.value, names);
+            let line = graph::Line::start(out, row, style, outcome.duration);
+            line.leaf(call, payload, graph::Value::of(&outcome, style), names);
         }
         RowKind::Close {
             call,
@@ -87,8 +89,18 @@ pub fn row(
             is_far,
         } => {
             let line = graph::Line::start(out, row, style, outcome.duration);
-            line.close(call, outcome.value, is_far, names);
+            line.close(call, graph::Value::of(&outcome, style), is_far, names);
         }
+        RowKind::Capture {
+            root,
+            calls,
+            omitted,
+            origin,
+        } => capture::heading(out, row, &root, (calls, omitted), origin, names),
+        RowKind::Captured(step, is_origin) => {
+            capture::step(out, row, style, (step, is_origin), payload, names)
+        }
+        RowKind::Fragment => _ = writeln!(out, "CPU:{cpu} [LOST THE BEGINNING OF A TREE]"),
     }
 }
 
@@ -96,6 +108,15 @@ pub fn row(
 pub fn name_with_module(out: &mut Output<'_>, symbol: &[u8], module: &[u8]) {
     out.escaped(symbol);
     module_suffix(out, module);
+}
+
+/// Prints argument registers, without their brackets.
+#[inline]
+fn arguments(out: &mut Output<'_>, registers: &[u64]) {
+    for (index, register) in registers.iter().enumerate() {
+        let separator = if index == 0 { "" } else { ", " };
+        let _ = write!(out, "{separator}{register:#x}");
+    }
 }
 
 fn module_suffix(out: &mut Output<'_>, module: &[u8]) {

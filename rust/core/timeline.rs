@@ -6,9 +6,11 @@ use crate::{
     calls::{Calls, Frame, Sighting},
     context::Context,
     lane::{Item, Lane},
+    overhead::{Costs, FRACTION_BITS},
     page::Event,
-    record::{Body, Call, FunctionId, Hit, Outcome, Task, MAX_DEPTH},
+    record::{Arguments, Body, Call, FunctionId, Hit, Outcome, Task, MAX_DEPTH},
     storage::{List, NoMemory, Storage},
+    tree::{Added, Assembler, Captured, Part, Step, Tree, Walk},
     word::Word,
 };
 use core::ops::Deref;
@@ -68,6 +70,21 @@ pub enum RowKind {
     },
     /// A stack trace; see [`Timeline::payload`].
     Stack(Context),
+    /// A kept tree begins. All its steps follow, with no other row between.
+    Capture {
+        /// The call that was kept.
+        root: Captured,
+        /// How many calls the tree holds.
+        calls: u64,
+        /// How many more found no room.
+        omitted: u64,
+        /// Where its error arose.
+        origin: Option<Captured>,
+    },
+    /// A line of that tree, and whether its call is the origin.
+    Captured(Step, bool),
+    /// A tree ended here, and its beginning is gone.
+    Fragment,
 }
 
 /// What the rows so far have shown for one CPU.
@@ -75,6 +92,16 @@ struct Shown<S: Storage> {
     task: Option<Task>,
     /// The serial of the latest opening at each depth.
     openings: S::List<u64>,
+    trees: Assembler<S>,
+}
+
+/// The tree whose steps come next.
+#[derive(Clone, Copy)]
+struct Unfolding {
+    /// The row that it began with.
+    heading: Row,
+    start: u64,
+    origin: Option<u32>,
 }
 
 /// A merge of lanes.
@@ -85,6 +112,12 @@ pub struct Timeline<S: Storage, W: 'static> {
     calls: Calls<S>,
     entries: u64,
     latest_lane: usize,
+    /// Of the latest row, if that is a call.
+    arguments: Option<Arguments>,
+    unfolding: Option<Unfolding>,
+    walk: Walk<S>,
+    /// What to subtract from the durations that readers work out.
+    pub costs: Option<Costs>,
     /// Whether to turn runs of equal calls into [`RowKind::Repeated`].
     pub folds_repeats: bool,
 }
@@ -95,6 +128,7 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
         let shown = lanes.iter().map(|_| Shown {
             task: None,
             openings: Default::default(),
+            trees: Default::default(),
         });
         Ok(Self {
             shown: List::try_collect(shown)?,
@@ -103,6 +137,10 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
             calls: Calls::new(),
             entries: 0,
             latest_lane: 0,
+            arguments: None,
+            unfolding: None,
+            walk: Walk::new()?,
+            costs: None,
             folds_repeats: false,
         })
     }
@@ -115,7 +153,11 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
     /// Starts again from the first row.
     pub fn rewind(&mut self) {
         self.lanes.iter_mut().for_each(Lane::rewind);
-        self.shown.iter_mut().for_each(|shown| shown.task = None);
+        for shown in self.shown.iter_mut() {
+            shown.task = None;
+            shown.trees.forget();
+        }
+        self.unfolding = None;
         self.forget_calls();
     }
 
@@ -129,35 +171,63 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
     /// A reader of live rings passes the time from before it resumed the lanes as `horizon`. Later
     /// events wait, since another lane may yet receive an earlier one.
     pub fn next(&mut self, horizon: u64) -> Result<Option<Row>, NoMemory> {
-        let times = self
-            .lanes
-            .iter_mut()
-            .map(|lane| lane.peek().map(Item::time));
-        let candidates = times
-            .enumerate()
-            .filter_map(|(index, time)| Some((time?, index)));
-        let Some((time, index)) = candidates.min() else {
-            return Ok(None);
-        };
-        if time > horizon && time.wrapping_sub(horizon) < PLAUSIBLE_SKEW_NS {
-            return Ok(None);
+        if let Some(row) = self.unfolding.is_some().then(|| self.next_step()).flatten() {
+            return Ok(Some(row));
         }
-        self.latest_lane = index;
-        self.take_row(index)
+        loop {
+            let times = self
+                .lanes
+                .iter_mut()
+                .map(|lane| lane.peek().map(Item::time));
+            let candidates = times
+                .enumerate()
+                .filter_map(|(index, time)| Some((time?, index)));
+            let Some((time, index)) = candidates.min() else {
+                return Ok(None);
+            };
+            if time > horizon && time.wrapping_sub(horizon) < PLAUSIBLE_SKEW_NS {
+                return Ok(None);
+            }
+            self.latest_lane = index;
+            if let Some(row) = self.take_row(index)? {
+                return Ok(Some(row));
+            }
+        }
     }
 
-    /// The text of the latest row if it is a marker, or its addresses if it is a stack.
-    pub fn payload(&self) -> &[u64] {
-        let lane = self.lanes.get(self.latest_lane);
-        lane.and_then(Lane::payload).unwrap_or_default()
+    /// Whether the next row belongs to a tree that has been consumed already.
+    pub fn is_inside_tree(&self) -> bool {
+        self.unfolding.is_some() && !self.walk.has_ended()
     }
 
+    /// The latest row's text if it is a marker, its addresses if it is a stack, or its arguments.
+    pub fn payload(&self, row: &Row) -> &[u64] {
+        let payload = match row.kind {
+            RowKind::Marker { .. } | RowKind::Stack(_) => {
+                self.lanes.get(self.latest_lane).and_then(Lane::payload)
+            }
+            _ => self
+                .arguments
+                .as_ref()
+                .map(|arguments| arguments.as_slice()),
+        };
+        payload.unwrap_or_default()
+    }
+
+    /// Returns `None` for an item that makes no row.
     fn take_row(&mut self, index: usize) -> Result<Option<Row>, NoMemory> {
         let Some((cpu, item)) = self.peek(index) else {
             return Ok(None);
         };
+        let payload = self.lanes.get(index).and_then(Lane::payload);
+        self.arguments = payload.and_then(|payload| payload.try_into().ok());
         let kind = match &item {
-            Item::Lost { count, .. } => RowKind::Lost(*count),
+            Item::Lost { count, .. } => {
+                if let Some(shown) = self.shown.get_mut(index) {
+                    shown.trees.forget();
+                }
+                RowKind::Lost(*count)
+            }
             Item::Event(event) => match event.body {
                 Body::Function(hit) if self.folds_repeats => self.fold_repeats(index, event, hit),
                 Body::Function(hit) => RowKind::Function(hit),
@@ -171,7 +241,11 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
                 },
                 Body::Stack(context) => RowKind::Stack(context),
                 Body::Skipped(calls) => RowKind::Skipped(calls),
-                Body::Unknown { .. } => return Ok(None),
+                Body::TreePart(part) => return self.take_part(index, cpu, event, part),
+                Body::Unknown { .. } => {
+                    self.take(index);
+                    return Ok(None);
+                }
             },
         };
         // These have looked past their last event, and so have taken it already.
@@ -198,6 +272,65 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
             previous_task,
             kind,
         }))
+    }
+
+    #[cold]
+    fn take_part(
+        &mut self,
+        index: usize,
+        cpu: u16,
+        event: &Event,
+        part: Part,
+    ) -> Result<Option<Row>, NoMemory> {
+        let (Some(lane), Some(shown)) = (self.lanes.get_mut(index), self.shown.get_mut(index))
+        else {
+            return Ok(None);
+        };
+        let added = shown.trees.add(part, lane.payload().unwrap_or_default())?;
+        lane.take();
+        let tree = shown.trees.tree();
+        let mut heading = Row {
+            cpu,
+            time: event.time,
+            task: event.task,
+            previous_task: None,
+            kind: RowKind::Fragment,
+        };
+        if let (Added::Whole, Some(root)) = (added, tree.root()) {
+            let origin = tree.origin(|_| false);
+            heading.kind = RowKind::Capture {
+                root,
+                calls: tree.calls().count() as u64,
+                omitted: tree.omitted(),
+                origin,
+            };
+            self.walk.start(tree);
+            self.unfolding = Some(Unfolding {
+                heading,
+                start: event.time.saturating_sub(root.duration),
+                origin: origin.map(|origin| origin.place),
+            });
+        }
+        Ok((added != Added::Pending).then_some(heading))
+    }
+
+    #[cold]
+    fn next_step(&mut self) -> Option<Row> {
+        let unfolding = self.unfolding.take()?;
+        let tree: Tree<'_> = self.shown.get(self.latest_lane)?.trees.tree();
+        let step = self.walk.next(tree)?;
+        let (call, elapsed) = match step {
+            Step::Open(call) | Step::Leaf(call) => (call, 0),
+            Step::Omitted(call) | Step::Close(call) => (call, call.duration),
+        };
+        self.arguments = tree.arguments(&call);
+        self.unfolding = Some(unfolding);
+        let offset = call.start.saturating_add(elapsed);
+        Some(Row {
+            time: unfolding.start.saturating_add(offset),
+            kind: RowKind::Captured(step, unfolding.origin == Some(call.place)),
+            ..unfolding.heading
+        })
     }
 
     fn take(&mut self, index: usize) {
@@ -251,8 +384,8 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
             Some((returned, outcome))
                 if returned == call && stayed(&next.task) == stayed(&event.task) =>
             {
-                self.stack_of(&next, cpu)?.leave(call);
-                Ok(RowKind::Leaf(shown, timed(outcome, Some(frame), &next)))
+                let (_, outcome) = self.close(cpu, &next, call, outcome)?;
+                Ok(RowKind::Leaf(shown, outcome.or_timed(&frame, &next)))
             }
             _ => Ok(RowKind::Open(shown)),
         }
@@ -266,14 +399,38 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
         call: Call,
         outcome: Outcome,
     ) -> Result<RowKind, NoMemory> {
-        let frame = self.stack_of(event, cpu)?.leave(call);
+        let (frame, outcome) = self.close(cpu, event, call, outcome)?;
         let call = frame.map_or(call, |frame| shown_call(call.function, &frame));
         let opening = self.replace_opening(index, call.depth, 0);
         Ok(RowKind::Close {
             call,
-            outcome: timed(outcome, frame, event),
+            outcome,
             is_far: frame.is_none_or(|frame| opening != Some(frame.serial)),
         })
+    }
+
+    /// The call's frame if that is known, and its outcome with a duration. The writer's goes first:
+    /// it may leave out sleep.
+    #[inline]
+    fn close(
+        &mut self,
+        cpu: u16,
+        exit: &Event,
+        call: Call,
+        outcome: Outcome,
+    ) -> Result<(Option<Frame>, Outcome), NoMemory> {
+        let cost = self.costs.as_ref().map(|costs| costs.at(exit.time));
+        let cost = cost.unwrap_or_default();
+        let stack = self.stack_of(exit, cpu)?;
+        let frame = stack.leave(call);
+        let mut outcome = frame.map_or(outcome, |frame| outcome.or_timed(&frame, exit));
+        let of_children = frame.map_or(0, |frame| {
+            stack.overhead.wrapping_sub(frame.earlier_overhead)
+        });
+        let overhead = of_children.wrapping_add(cost.inside.into()) >> FRACTION_BITS;
+        outcome.duration = outcome.duration.map(|time| time.saturating_sub(overhead));
+        stack.overhead = stack.overhead.wrapping_add(cost.whole());
+        Ok((frame, outcome))
     }
 
     fn make_room_for_openings(&mut self, index: usize) -> Result<(), NoMemory> {
@@ -326,12 +483,13 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
     }
 }
 
-/// The writer's duration goes first: it may leave out sleep.
-fn timed(outcome: Outcome, frame: Option<Frame>, exit: &Event) -> Outcome {
-    let since_entry = frame.map(|frame| exit.time.saturating_sub(frame.start));
-    Outcome {
-        duration: outcome.duration.or(since_entry),
-        ..outcome
+impl Outcome {
+    fn or_timed(self, frame: &Frame, exit: &Event) -> Self {
+        let since_entry = exit.time.saturating_sub(frame.start);
+        Self {
+            duration: self.duration.or(Some(since_entry)),
+            ..self
+        }
     }
 }
 

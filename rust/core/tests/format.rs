@@ -108,7 +108,14 @@ fn version_1_has_returns_markers_and_stacks() {
     for (value, duration) in [(Some(!4), None), (None, Some(900)), (Some(1), Some(2))] {
         assert_eq!(
             next().0,
-            Body::Return(call(2, 1), Outcome { value, duration })
+            Body::Return(
+                call(2, 1),
+                Outcome {
+                    value,
+                    duration,
+                    is_unwound: false
+                }
+            )
         );
     }
     let context = Context {

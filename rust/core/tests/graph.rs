@@ -116,7 +116,11 @@ fn options_choose_the_columns() {
 
 #[test]
 fn a_return_brings_its_value_and_its_own_duration() {
-    let outcome = |value, duration| Outcome { value, duration };
+    let outcome = |value, duration| Outcome {
+        value,
+        duration,
+        is_unwound: false,
+    };
     let mut machine = Machine::new(2, Policy::Drop);
     machine.enter((0, 7, 0), OUTER, 0);
     for (value, duration) in [

@@ -6,7 +6,9 @@
 //!              cat-112     [001] d..1.    12.345678: mutex_unlock <-pipe_read
 //! ```
 
-use super::{marker_text, module_suffix, output::digits, task_name, Names, Output, Style};
+use super::{
+    arguments, marker_text, module_suffix, output::digits, task_name, Names, Output, Style,
+};
 use crate::{
     context::Context,
     object::Name,
@@ -60,11 +62,22 @@ impl<'a, 'b> Line<'a, 'b> {
     }
 
     /// With `repeats`, the line stands for so many calls, and its time is that of the last.
-    pub(super) fn call(mut self, hit: &Hit, repeats: Option<u64>, names: &mut impl Names) {
+    pub(super) fn call(
+        mut self,
+        hit: &Hit,
+        registers: &[u64],
+        repeats: Option<u64>,
+        names: &mut impl Names,
+    ) {
         let function = names.name(function_address(hit.function), self.time);
         // The id points up to three bytes into a site, which is at offset 0 or 4.
         let offset = function.offset & !3;
         self.name(Name { offset, ..function });
+        if !registers.is_empty() && self.style.options.has(Switch::Arguments) {
+            self.out.byte(b'(');
+            arguments(self.out, registers);
+            self.out.byte(b')');
+        }
         let shows_caller = self.style.options.has(Switch::PrintParent);
         if let Some(caller) = caller_address(hit.caller).filter(|_| shows_caller) {
             self.out.bytes(b" <-");

@@ -8,10 +8,13 @@
 //!  1) + 12.706 us   |  }
 //! ```
 
-use super::{marker_text, name_with_module, output::digits, task_name, Names, Output, Style};
+use super::{
+    arguments, marker_text, name_with_module, output::digits, task_name, Names, Output, Style,
+};
 use crate::{
+    errno::Errno,
     options::{Options, Switch},
-    record::{Call, Task},
+    record::{Call, Outcome, Task},
     table::function_address,
     timeline::Row,
 };
@@ -21,7 +24,6 @@ const RULE: &[u8] = b" ------------------------------------------\n";
 const TASK_WIDTH: usize = 14;
 const TASK_NAME_BYTES: usize = 7;
 const DURATION_DIGITS: usize = 7;
-const ERRORS: core::ops::Range<i64> = -4095..0;
 
 /// The mark for a duration above so many nanoseconds.
 const OVERHEAD_MARKS: [(u64, u8); 6] = [
@@ -32,6 +34,24 @@ const OVERHEAD_MARKS: [(u64, u8); 6] = [
     (100_000, b'!'),
     (10_000, b'+'),
 ];
+
+/// A return register, and how to show it.
+#[derive(Clone, Copy)]
+pub(super) enum Value {
+    /// As ftrace does.
+    Plain(u64),
+    /// With its error's name.
+    Named(u64),
+    /// The same, and marked as where a tree's error arose.
+    Origin(u64),
+}
+
+impl Value {
+    pub(super) fn of(outcome: &Outcome, style: &Style) -> Option<Self> {
+        let is_shown = style.options.has(Switch::GraphRetval);
+        outcome.value.filter(|_| is_shown).map(Self::Plain)
+    }
+}
 
 /// A line whose columns have been printed, and whose call comes next.
 pub(super) struct Line<'a, 'b> {
@@ -84,17 +104,21 @@ impl<'a, 'b> Line<'a, 'b> {
         }
     }
 
-    pub(super) fn open(mut self, call: Call, names: &mut impl Names) {
-        self.indent(call.depth);
-        self.name(call, names);
-        self.out.bytes(b"() {\n");
+    pub(super) fn open(mut self, call: Call, registers: &[u64], names: &mut impl Names) {
+        self.call(call, registers, names);
+        self.out.bytes(b") {\n");
     }
 
-    pub(super) fn leaf(mut self, call: Call, value: Option<u64>, names: &mut impl Names) {
-        self.indent(call.depth);
-        self.name(call, names);
-        self.out.bytes(b"();");
-        if let Some(value) = self.shown(value) {
+    pub(super) fn leaf(
+        mut self,
+        call: Call,
+        registers: &[u64],
+        value: Option<Value>,
+        names: &mut impl Names,
+    ) {
+        self.call(call, registers, names);
+        self.out.bytes(b");");
+        if let Some(value) = value {
             self.out.bytes(b" /*");
             self.value(value);
             self.out.bytes(b" */");
@@ -105,13 +129,12 @@ impl<'a, 'b> Line<'a, 'b> {
     pub(super) fn close(
         mut self,
         call: Call,
-        value: Option<u64>,
+        value: Option<Value>,
         is_far: bool,
         names: &mut impl Names,
     ) {
         self.indent(call.depth);
         self.out.byte(b'}');
-        let value = self.shown(value);
         if is_far || value.is_some() || self.options.has(Switch::GraphTail) {
             self.out.bytes(b" /* ");
             self.name(call, names);
@@ -129,6 +152,21 @@ impl<'a, 'b> Line<'a, 'b> {
         self.out.bytes(b" */\n");
     }
 
+    pub(super) fn comment(mut self, depth: u32, text: core::fmt::Arguments<'_>) {
+        self.indent(depth);
+        let _ = writeln!(self.out, "/* {text} */");
+    }
+
+    #[inline]
+    fn call(&mut self, call: Call, registers: &[u64], names: &mut impl Names) {
+        self.indent(call.depth);
+        self.name(call, names);
+        self.out.byte(b'(');
+        if self.options.has(Switch::GraphArguments) {
+            arguments(self.out, registers);
+        }
+    }
+
     fn indent(&mut self, depth: u32) {
         self.out.repeat(b' ', (depth as usize).saturating_mul(2));
     }
@@ -138,18 +176,24 @@ impl<'a, 'b> Line<'a, 'b> {
         name_with_module(self.out, name.symbol, name.module);
     }
 
-    fn shown(&self, value: Option<u64>) -> Option<u64> {
-        value.filter(|_| self.options.has(Switch::GraphRetval))
-    }
-
     /// What looks like an error, as an `int` or as a pointer, is in decimal.
-    fn value(&mut self, value: u64) {
-        let signed = u32::try_from(value).map_or(value as i64, |int| (int as i32).into());
+    fn value(&mut self, value: Value) {
+        let (Value::Plain(register) | Value::Named(register) | Value::Origin(register)) = value;
+        let errno = Errno::in_value(register).filter(|_| match value {
+            Value::Plain(_) => matches!(register >> 32, 0 | 0xffff_ffff),
+            _ => true,
+        });
         // An `Output` never fails.
-        let _ = match ERRORS.contains(&signed) && !self.options.has(Switch::GraphRetvalHex) {
-            true => write!(self.out, " ret={signed}"),
-            false => write!(self.out, " ret={value:#x}"),
+        let _ = match errno.filter(|_| !self.options.has(Switch::GraphRetvalHex)) {
+            Some(errno) => write!(self.out, " ret=-{}", errno.number()),
+            None => write!(self.out, " ret={register:#x}"),
         };
+        if let (Value::Named(_) | Value::Origin(_), Some(errno)) = (value, errno) {
+            let _ = errno.name().map(|name| write!(self.out, " {name}"));
+        }
+        if let Value::Origin(_) = value {
+            self.out.bytes(b" <-- error origin");
+        }
     }
 }
 

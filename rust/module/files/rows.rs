@@ -47,7 +47,7 @@ impl Rows {
                 text::row(
                     out,
                     &row,
-                    self.timeline.payload(),
+                    self.timeline.payload(&row),
                     &self.style,
                     &mut self.names,
                 )

@@ -231,6 +231,7 @@ impl GraphTracer {
             Outcome {
                 value: None,
                 duration: None,
+                ..
             } => recorder.record(reasons, cpu, record::exit(call)),
             _ => recorder.record_slowly(cpu, record::returned(call, outcome, &mut [0; 4])),
         }

@@ -152,7 +152,7 @@ pub fn text(rings: &[Arc<TestRing>], table: &Table<Heap>, style: Style) -> Strin
     timeline.folds_repeats = style.options.has(Switch::NoRepeats);
     while let Some(row) = timeline.next(u64::MAX).unwrap() {
         let names = &mut TableNames(table);
-        text += &printed(|out| text::row(out, &row, timeline.payload(), &style, names));
+        text += &printed(|out| text::row(out, &row, timeline.payload(&row), &style, names));
     }
     text
 }

@@ -5,7 +5,7 @@
 use super::{Result, DEFAULT_BUFFER_KB, RFTRACE};
 
 /// As `trace_options` lists them after a load.
-pub const DEFAULT_OPTIONS: [&str; 18] = [
+pub const DEFAULT_OPTIONS: [&str; 21] = [
     "print-parent",
     "nosym-offset",
     "overwrite",
@@ -13,6 +13,7 @@ pub const DEFAULT_OPTIONS: [&str; 18] = [
     "nofunction-fork",
     "nopause-on-trace",
     "nofunc_stack_trace",
+    "nofunc-args",
     "nofunc-no-repeats",
     "funcgraph-cpu",
     "funcgraph-overhead",
@@ -21,9 +22,11 @@ pub const DEFAULT_OPTIONS: [&str; 18] = [
     "nofuncgraph-abstime",
     "funcgraph-irqs",
     "nofuncgraph-tail",
+    "nofuncgraph-args",
     "nofuncgraph-retval",
     "nofuncgraph-retval-hex",
     "sleep-time",
+    "nosubtract-overhead",
 ];
 
 pub const COMMANDS: [&str; 4] = ["traceon", "traceoff", "stacktrace", "snapshot"];
