@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Notes: all that a file holds besides pages. They may come in any order, before, between or after
+//! the pages that they describe. Times are nanoseconds on the pages' clock.
+//!
+//! The names of the fields are part of the format. A field may be added, if it has a default.
+
+use crate::Space;
+use serde::{Deserialize, Serialize};
+
+/// One piece of knowledge about a recording.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "note", rename_all = "snake_case")]
+pub enum Note {
+    /// Replaces any earlier one.
+    Recording(Recording),
+    /// Adds to the earlier pieces of the same object.
+    Object(Object),
+    /// Says which process each thread belongs to.
+    Threads {
+        /// A later one replaces an earlier one with its `tid`.
+        threads: Vec<Thread>,
+    },
+    /// A thread or a process is gone.
+    End(End),
+    /// Events are missing that no page's header reports. Durations are unaffected.
+    Lost {
+        /// How many.
+        events: u64,
+    },
+    /// A kind from a later version.
+    #[serde(other)]
+    Unknown,
+}
+
+/// Where, when and how a trace was made.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Recording {
+    /// The machine's name.
+    pub host: String,
+    /// The kernel's release.
+    pub kernel: String,
+    /// The traced command and its arguments, if there was one.
+    pub command: Vec<String>,
+    /// How it ended, as a shell reports that: 128 plus the number of a fatal signal.
+    pub exit_status: Option<i32>,
+    /// The kernel's tracer, such as `function_graph`; empty if the kernel was not traced.
+    pub tracer: String,
+    /// The clock's name, as in `trace_clock`.
+    pub clock: String,
+    /// When recording began, in nanoseconds since 1970.
+    pub unix_time_ns: u64,
+    /// How many CPUs the machine has.
+    pub cpus: u32,
+}
+
+/// Some symbols of a piece of code: the kernel, a module, a program or a library.
+///
+/// Pieces with the same `space`, `name` and `since` are one object. Of the objects that have a symbol
+/// at an address, an event is named by the one that was loaded last before it and is not yet gone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Object {
+    /// Whose ids it names.
+    pub space: Space,
+    /// The module's name or the file's path; empty for the kernel itself.
+    pub name: String,
+    /// When it was loaded, or 0.
+    pub since: u64,
+    /// When it was unloaded, once that is known.
+    pub until: Option<u64>,
+    /// Its GNU build id in hexadecimal, or nothing.
+    pub build_id: String,
+    /// For the kernel, the address of `_stext`. It tells how far the code lay from where `vmlinux`
+    /// has it.
+    pub text_address: Option<u64>,
+    /// In any order. A later one replaces an earlier one at its address.
+    pub symbols: Vec<Symbol>,
+}
+
+/// The name of a range of addresses.
+///
+/// In the kernel, ids stand for addresses as `rftrace_core::table` says. In any other space an id is
+/// its own address.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Symbol {
+    /// Its first address.
+    pub address: u64,
+    /// How many addresses it covers.
+    pub size: u64,
+    /// As people write it: demangled, and without the module.
+    pub name: String,
+    /// Where the function is defined.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
+    /// Set if these ids stand for the function as called from one place. Symbols of one object
+    /// with the same name and source are one function.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub called_from: Option<CallSite>,
+    /// What it takes and returns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signature: Option<Signature>,
+}
+
+impl Symbol {
+    /// A symbol of which only the name is known.
+    pub fn new(address: u64, size: u64, name: impl Into<String>) -> Self {
+        Self {
+            address,
+            size,
+            name: name.into(),
+            ..Self::default()
+        }
+    }
+}
+
+/// A line of source code.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Source {
+    /// The file's path.
+    pub file: String,
+    /// From 1; 0 if unknown.
+    pub line: u32,
+}
+
+/// A place that makes a call.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CallSite {
+    /// The function that it is in.
+    pub function: String,
+    /// The line of the call.
+    pub source: Option<Source>,
+}
+
+/// As much of a function's type as it takes to print its registers.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Signature {
+    /// One for each argument register, in order. A parameter that fills two is listed twice.
+    pub parameters: Vec<Parameter>,
+    /// What it returns.
+    pub result: Type,
+}
+
+/// An argument register.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Parameter {
+    /// Its name in the source.
+    pub name: String,
+    /// Its type.
+    #[serde(rename = "type")]
+    pub kind: Type,
+}
+
+/// How to read a register.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Type {
+    /// It holds nothing.
+    Void,
+    /// Its low byte is true or false.
+    Bool,
+    /// Its low bits are a signed number.
+    Signed {
+        /// How many.
+        bits: u8,
+    },
+    /// Its low bits are an unsigned number.
+    Unsigned {
+        /// How many.
+        bits: u8,
+    },
+    /// It is an address, or an error in the kernel's `ERR_PTR` form.
+    Pointer,
+    /// Its low bits are one of some named values.
+    Enum {
+        /// How many bits.
+        bits: u8,
+        /// The names and their values.
+        values: Vec<(String, i64)>,
+    },
+    /// Anything else.
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+/// A thread's place among processes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Thread {
+    /// The id in its sync records.
+    pub tid: u32,
+    /// Its process.
+    pub pid: u32,
+    /// Its name, which is used if its sync records have none.
+    pub name: String,
+}
+
+/// The end of a thread, or of all threads of a process. Their open calls end here.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct End {
+    /// The thread, or the process.
+    pub id: u32,
+    /// Whether `id` is a process.
+    pub is_process: bool,
+    /// When; not before its last event.
+    pub time: u64,
+    /// The signal that killed it. Its open calls are then shown as a backtrace.
+    pub signal: Option<i32>,
+}

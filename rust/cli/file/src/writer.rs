@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Writes a file from front to back, so that it can go to a pipe and be read at any length.
+
+use crate::{
+    chunk::{
+        Header, KIND_END, KIND_NOTE, KIND_PAGES, KIND_PLAIN_PAGES, MAX_BODY_BYTES, SIGNATURE_BYTES,
+    },
+    Note, Object, Packed, Packer, Stream, CHUNK_PAGES, MAGIC, VERSION,
+};
+use rftrace_core::page::PAGE_BYTES;
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+    mem,
+};
+
+const CHUNK_BYTES: usize = CHUNK_PAGES * PAGE_BYTES;
+/// With more streams than this waiting for a full chunk, all are written out.
+const MAX_WAITING_STREAMS: usize = 512;
+const SYMBOLS_PER_NOTE: usize = 2048;
+const NOTE_LEVEL: i32 = 1;
+
+/// Writes a trace file. It writes in large pieces, so `W` needs no buffer.
+pub struct Writer<W> {
+    out: W,
+    size: u64,
+    packer: Packer,
+    waiting: BTreeMap<Stream, Vec<u8>>,
+}
+
+impl<W: Write> Writer<W> {
+    /// Writes the signature.
+    pub fn new(mut out: W) -> io::Result<Self> {
+        out.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
+        Ok(Self {
+            out,
+            size: SIGNATURE_BYTES as u64,
+            packer: Packer::new()?,
+            waiting: BTreeMap::new(),
+        })
+    }
+
+    /// How many bytes have been written.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Adds any number of whole pages to a stream. Less than a chunk waits for more, or for
+    /// [`Self::flush`]. How the streams take turns does not matter.
+    pub fn pages(&mut self, stream: Stream, mut bytes: &[u8]) -> io::Result<()> {
+        check_whole(bytes)?;
+        if let Some(waiting) = self.waiting.get_mut(&stream) {
+            let (head, rest) = bytes.split_at(bytes.len().min(CHUNK_BYTES - waiting.len()));
+            waiting.extend_from_slice(head);
+            if waiting.len() == CHUNK_BYTES {
+                self.write_waiting(stream)?;
+            }
+            bytes = rest;
+        }
+        for piece in bytes.chunks(CHUNK_BYTES) {
+            if piece.len() == CHUNK_BYTES {
+                self.write_pages(stream, piece)?;
+            } else {
+                self.waiting.insert(stream, piece.to_vec());
+            }
+        }
+        if self.waiting.len() > MAX_WAITING_STREAMS {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    /// Writes whole pages at once, without compressing or copying them.
+    pub fn plain_pages(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
+        check_whole(bytes)?;
+        self.write_waiting(stream)?;
+        let mut pieces = bytes.chunks(CHUNK_BYTES);
+        pieces.try_for_each(|piece| self.write_chunk(KIND_PLAIN_PAGES, stream, piece))
+    }
+
+    /// Adds pages that a [`Packer`] has compressed.
+    pub fn packed(&mut self, packed: &Packed) -> io::Result<()> {
+        self.write_waiting(packed.stream)?;
+        self.write_chunk(KIND_PAGES, packed.stream, &packed.body)
+    }
+
+    /// Writes a note at once.
+    pub fn note(&mut self, note: &Note) -> io::Result<()> {
+        if let Note::Object(object) = note {
+            if object.symbols.len() > SYMBOLS_PER_NOTE {
+                return self.write_in_pieces(object);
+            }
+        }
+        let text = serde_json::to_vec(note)?;
+        if text.len() > MAX_BODY_BYTES {
+            let message = format!("a note of {} bytes is too long", text.len());
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        let body = zstd::bulk::compress(&text, NOTE_LEVEL)?;
+        self.write_chunk(KIND_NOTE, Stream::cpu(0), &body)
+    }
+
+    /// Writes out the pages that wait, so that a file cut short here has them.
+    pub fn flush(&mut self) -> io::Result<()> {
+        for (stream, bytes) in mem::take(&mut self.waiting) {
+            self.write_pages(stream, &bytes)?;
+        }
+        self.out.flush()
+    }
+
+    /// Marks the file as complete, and returns it with its size.
+    pub fn finish(mut self) -> io::Result<(W, u64)> {
+        self.flush()?;
+        self.write_chunk(KIND_END, Stream::cpu(0), &[])?;
+        self.out.flush()?;
+        Ok((self.out, self.size))
+    }
+
+    fn write_in_pieces(&mut self, object: &Object) -> io::Result<()> {
+        object
+            .symbols
+            .chunks(SYMBOLS_PER_NOTE)
+            .try_for_each(|symbols| {
+                self.note(&Note::Object(Object {
+                    symbols: symbols.to_vec(),
+                    name: object.name.clone(),
+                    build_id: object.build_id.clone(),
+                    ..*object
+                }))
+            })
+    }
+
+    fn write_waiting(&mut self, stream: Stream) -> io::Result<()> {
+        let waiting = self.waiting.remove(&stream);
+        waiting.map_or(Ok(()), |bytes| self.write_pages(stream, &bytes))
+    }
+
+    fn write_pages(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
+        let packed = self.packer.pack(stream, bytes)?;
+        self.write_chunk(KIND_PAGES, stream, &packed.body)
+    }
+
+    fn write_chunk(&mut self, kind: u32, stream: Stream, body: &[u8]) -> io::Result<()> {
+        let header = Header {
+            kind,
+            length: body.len() as u32,
+            stream,
+            checksum: crc32fast::hash(body),
+        };
+        let header = header.encode(self.size);
+        self.out.write_all(&header)?;
+        self.out.write_all(body)?;
+        self.size += (header.len() + body.len()) as u64;
+        Ok(())
+    }
+}
+
+fn check_whole(bytes: &[u8]) -> io::Result<()> {
+    if bytes.len() % PAGE_BYTES == 0 {
+        return Ok(());
+    }
+    let message = format!("{} bytes are not whole pages", bytes.len());
+    Err(io::Error::new(io::ErrorKind::InvalidInput, message))
+}
