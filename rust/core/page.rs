@@ -19,7 +19,8 @@ pub const PAGE_BYTES: usize = PAGE_WORDS * 8;
 /// The version of the format that this crate writes.
 pub const VERSION: u8 = 1;
 
-pub(crate) const HEADER_WORDS: usize = 5;
+/// The length of a [`Header`].
+pub const HEADER_WORDS: usize = 5;
 
 const MAGIC: [u8; 3] = *b"RFT";
 
@@ -44,8 +45,9 @@ pub struct Header {
 }
 
 impl Header {
+    /// Its words.
     #[inline]
-    pub(crate) fn encode(&self) -> [u64; HEADER_WORDS] {
+    pub fn encode(&self) -> [u64; HEADER_WORDS] {
         let [r, f, t] = MAGIC;
         let identity = u64::from(u32::from_le_bytes([r, f, t, VERSION]));
         [
@@ -73,7 +75,8 @@ impl Header {
         }
     }
 
-    pub(crate) fn write(&self, page: &mut Page) {
+    /// Puts it at the start of a page.
+    pub fn write(&self, page: &mut Page) {
         for (word, value) in page.iter_mut().zip(self.encode()) {
             *word = value;
         }

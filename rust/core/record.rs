@@ -40,6 +40,7 @@ const KIND_STACK: u8 = 5;
 const KIND_ENTRY_ARGUMENTS: u8 = 6;
 const KIND_FUNCTION_ARGUMENTS: u8 = 7;
 const KIND_TREE_PART: u8 = 8;
+const KIND_OPEN: u8 = 32;
 
 const RETURN_HAS_VALUE: u64 = 1 << 25;
 const RETURN_HAS_DURATION: u64 = 1 << 26;
@@ -57,13 +58,16 @@ pub const PREFIX_WORDS: usize = 2;
 pub(crate) const END: u64 = 0;
 
 /// The length of a sync record.
-pub(crate) const SYNC_WORDS: usize = 5;
+pub const SYNC_WORDS: usize = 5;
 
 /// How many ticks past its sync record a record's time can be.
 pub const TIME_SPAN: u64 = 1 << (64 - TIME_SHIFT);
 
 /// The greatest depth that an entry or an exit holds.
 pub const MAX_DEPTH: u32 = 0x7f;
+
+/// How many depths there are.
+pub(crate) const DEPTHS: usize = MAX_DEPTH as usize + 1;
 
 /// Names a function to whoever knows the traced code: a multiple of 4, below 2^31.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -181,6 +185,8 @@ pub enum Body {
     Function(Hit),
     /// A call began. The payload, if there is one, is its [`Arguments`].
     Entry(Call),
+    /// A call had begun before the stream did.
+    Open(Call),
     /// A call returned.
     Exit(Call),
     /// A call returned, and the writer had more to say.
@@ -206,7 +212,7 @@ impl Body {
     /// Whether the record counts in a ring's statistics.
     pub fn is_event(&self) -> bool {
         match *self {
-            Self::Skipped(_) => false,
+            Self::Skipped(_) | Self::Open(_) => false,
             Self::Unknown { is_event, .. } => is_event,
             _ => true,
         }
@@ -256,6 +262,12 @@ pub fn entry_with_arguments(call: Call, [a, b, c, d, e, f]: Arguments) -> [u64; 
     [header, first, a, b, c, d, e, f]
 }
 
+/// Encodes [`Body::Open`].
+#[inline]
+pub fn open(call: Call) -> [u64; 2] {
+    [long_header(KIND_OPEN, 2, false), call.encode(TAG_ENTRY)]
+}
+
 /// Encodes [`Body::Exit`].
 #[inline(always)]
 pub fn exit(call: Call) -> [u64; 1] {
@@ -283,7 +295,13 @@ pub fn returned(call: Call, outcome: Outcome, buffer: &mut [u64; 4]) -> &[u64] {
     buffer.get(..length.into()).unwrap_or_default()
 }
 
-/// The start of a [`Body::Marker`] of `length` bytes, which follow in little-endian words.
+/// The payload of a [`Body::Marker`].
+pub fn marker_payload(text: &[u8]) -> impl Iterator<Item = u64> + '_ {
+    let pack = |word: u64, &byte: &u8| (word << 8) | u64::from(byte);
+    text.chunks(8).map(move |bytes| bytes.iter().rfold(0, pack))
+}
+
+/// The start of a [`Body::Marker`] of `length` bytes.
 #[inline]
 pub fn marker_prefix(context: Context, length: u16) -> [u64; PREFIX_WORDS] {
     let length = length & MARKER_LENGTH_MASK;
@@ -345,8 +363,9 @@ pub fn long_header(kind: u8, words: u16, is_event: bool) -> u64 {
         | TAG_LONG
 }
 
+/// Encodes a sync record: the records after it are `task`'s, and not before `stamp`.
 #[inline]
-pub(crate) fn sync(stamp: Stamp, task: &Task) -> [u64; SYNC_WORDS] {
+pub fn sync(stamp: Stamp, task: &Task) -> [u64; SYNC_WORDS] {
     let [head, tail] = task.name;
     [
         long_header(KIND_SYNC, SYNC_WORDS as u16, false),
@@ -359,7 +378,7 @@ pub(crate) fn sync(stamp: Stamp, task: &Task) -> [u64; SYNC_WORDS] {
 
 /// Fills in the time of a record's first word.
 #[inline(always)]
-pub(crate) fn stamped(first: u64, stamp: Stamp) -> u64 {
+pub fn stamped(first: u64, stamp: Stamp) -> u64 {
     first | (stamp.0 << TIME_SHIFT)
 }
 
@@ -437,6 +456,7 @@ pub(crate) fn decode(words: &[u64]) -> Option<Decoded> {
             };
             return Some(Decoded::Sync(Stamp(stamp), task));
         }
+        (_, KIND_OPEN) => Body::Open(Call::decode(*rest.first()?)),
         (_, KIND_SKIPPED) => Body::Skipped(*rest.first()?),
         (_, KIND_RETURN) => {
             let mut rest = rest.iter().copied();

@@ -54,6 +54,12 @@ pub struct Loaded<S: Storage> {
 }
 
 impl<S: Storage> Loaded<S> {
+    /// When it came, and when it left if it has.
+    pub fn lifetime(&self) -> (u64, Option<u64>) {
+        let until = self.until.get();
+        (self.since, (until != u64::MAX).then_some(until))
+    }
+
     fn is_live(&self) -> bool {
         self.until.get() == u64::MAX
     }
@@ -144,10 +150,14 @@ impl<S: Storage> Table<S> {
         self.live().find(|loaded| loaded.object.range() == range)
     }
 
+    /// The objects, also those that have left.
+    pub fn all(&self) -> impl Iterator<Item = &Loaded<S>> {
+        self.objects.iter().map(|loaded| &**loaded)
+    }
+
     /// The objects that are in memory.
     pub fn live(&self) -> impl Iterator<Item = &Loaded<S>> {
-        let all = self.objects.iter().map(|loaded| &**loaded);
-        all.filter(|loaded| loaded.is_live())
+        self.all().filter(|loaded| loaded.is_live())
     }
 
     /// What was at `address` at `time`.

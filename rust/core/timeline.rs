@@ -8,7 +8,7 @@ use crate::{
     lane::{Item, Lane},
     overhead::{Costs, FRACTION_BITS},
     page::Event,
-    record::{Arguments, Body, Call, FunctionId, Hit, Outcome, Task, MAX_DEPTH},
+    record::{Arguments, Body, Call, FunctionId, Hit, Outcome, Task, DEPTHS},
     storage::{List, NoMemory, Storage},
     tree::{Added, Assembler, Captured, Part, Step, Tree, Walk},
     word::Word,
@@ -17,8 +17,6 @@ use core::ops::Deref;
 
 /// An event further ahead of the present than this is from a clock that has jumped.
 const PLAUSIBLE_SKEW_NS: u64 = 1_000_000_000;
-
-const DEPTHS: usize = MAX_DEPTH as usize + 1;
 
 /// One line's worth of trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -242,7 +240,7 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
                 Body::Stack(context) => RowKind::Stack(context),
                 Body::Skipped(calls) => RowKind::Skipped(calls),
                 Body::TreePart(part) => return self.take_part(index, cpu, event, part),
-                Body::Unknown { .. } => {
+                Body::Open(_) | Body::Unknown { .. } => {
                     self.take(index);
                     return Ok(None);
                 }

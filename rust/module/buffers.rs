@@ -142,6 +142,10 @@ impl Buffers {
         Ok(())
     }
 
+    pub(crate) fn has_reader(&self) -> bool {
+        self.cpus.iter().any(|cpu| cpu.has_reader)
+    }
+
     pub(crate) fn unclaim(&mut self, cpus: Cpus) {
         self.chosen(cpus).for_each(|cpu| cpu.has_reader = false);
     }

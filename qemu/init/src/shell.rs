@@ -24,7 +24,8 @@ pub fn run() -> Result<Ended> {
     setsid
         .current_dir(DATA_DIR)
         .env("PATH", "/bin")
-        .env("HOME", DATA_DIR);
+        .env("HOME", DATA_DIR)
+        .env("RFTRACE_KO", format!("{DATA_DIR}/rftrace.ko"));
     if Path::new(COMMAND_FILE).exists() {
         run_command(setsid)
     } else {

@@ -81,9 +81,8 @@ impl<'a> Output<'a> {
     }
 
     fn hex(&mut self, bytes: &[u8]) {
-        let digit = |value: u8| char::from_digit(value.into(), 16).unwrap_or('?') as u8;
         for byte in bytes {
-            self.bytes(&[b'\\', b'x', digit(byte >> 4), digit(byte & 0xf)]);
+            self.bytes(&[b'\\', b'x', hex_digit(byte >> 4), hex_digit(*byte)]);
         }
     }
 
@@ -96,6 +95,16 @@ impl<'a> Output<'a> {
         for place in self.extend(digits).into_iter().flatten().rev() {
             *place = b'0' | (rest % 10) as u8;
             rest /= 10;
+        }
+    }
+
+    /// Prints a number in hexadecimal, with no prefix.
+    pub fn hexadecimal(&mut self, number: u64) {
+        let digits = (number.checked_ilog2().unwrap_or(0) / 4).saturating_add(1);
+        let mut rest = number;
+        for place in self.extend(digits as usize).into_iter().flatten().rev() {
+            *place = hex_digit(rest as u8);
+            rest >>= 4;
         }
     }
 
@@ -113,6 +122,12 @@ impl fmt::Write for Output<'_> {
         self.bytes(text.as_bytes());
         Ok(())
     }
+}
+
+/// The digit for the low four bits.
+#[inline]
+fn hex_digit(bits: u8) -> u8 {
+    char::from_digit((bits & 0xf).into(), 16).unwrap_or('?') as u8
 }
 
 /// How many decimal digits a number has.

@@ -4,7 +4,7 @@
 
 use super::{Captured, Tree};
 use crate::{
-    record::MAX_DEPTH,
+    record::DEPTHS,
     storage::{List, NoMemory, Storage},
 };
 
@@ -35,7 +35,7 @@ impl<S: Storage> Walk<S> {
     pub fn new() -> Result<Self, NoMemory> {
         Ok(Self {
             next: None,
-            open: List::try_filled(0, MAX_DEPTH as usize + 1)?,
+            open: List::try_filled(0, DEPTHS)?,
             depth: 0,
             has_shown_omitted: false,
         })

@@ -69,6 +69,11 @@ pub(super) const TOP: &[Declaration] = &[
         Kind::Text(lists::show_available),
         "The functions that can be traced",
     ),
+    file(
+        "function_table",
+        Kind::Text(lists::show_table),
+        "Their addresses and lifetimes, for naming what is in raw pages",
+    ),
     functions(
         FunctionList::Traced,
         "Trace only these functions; also takes commands",

@@ -31,6 +31,34 @@ pub(super) fn show_available(node: &Node, text: &mut Text) -> Result {
     })
 }
 
+/// What a reader of raw pages needs to name their functions.
+pub(super) fn show_table(node: &Node, text: &mut Text) -> Result {
+    node.session.table().all().try_for_each(|loaded| {
+        let (object, (since, until)) = (&loaded.object, loaded.lifetime());
+        text.print(|out| {
+            // An `Output` never fails.
+            let _ = match until {
+                Some(until) => write!(out, "# object {since} {until}"),
+                None => write!(out, "# object {since} -"),
+            };
+            out.repeat(b' ', object.module().len().min(1));
+            out.escaped(object.module());
+            out.byte(b'\n');
+        })?;
+        object.functions().try_for_each(|function| {
+            let name = object.locate(function.site).unwrap_or_default();
+            text.print(|out| {
+                out.hexadecimal(function.site - u64::from(name.offset));
+                out.byte(b' ');
+                out.hexadecimal(name.size.into());
+                out.byte(b' ');
+                out.escaped(function.name);
+                out.byte(b'\n');
+            })
+        })
+    })
+}
+
 fn show_name(text: &mut Text, name: &[u8], module: &[u8]) -> Result {
     text.print(|out| {
         name_with_module(out, name, module);

@@ -40,10 +40,9 @@ impl MarkerWriter {
     pub(super) fn write(&mut self, node: &Node, input: &mut UserBuffer) -> Result {
         let text = input.take(&mut self.text)?;
         let record = &mut self.record[..PREFIX_WORDS + text.len().div_ceil(8)];
-        for (word, bytes) in record[PREFIX_WORDS..].iter_mut().zip(text.chunks(8)) {
-            *word = bytes
-                .iter()
-                .rfold(0, |word, &byte| (word << 8) | u64::from(byte));
+        let payload = record[PREFIX_WORDS..].iter_mut();
+        for (word, value) in payload.zip(record::marker_payload(text)) {
+            *word = value;
         }
         let (recorder, state, mut result) = (&node.session.recorder, CpuState::read(), Err(EBADF));
         Pinned::run(|cpu| {

@@ -32,6 +32,10 @@ impl Session {
     fn oldest_event(&self) -> Result<u64> {
         let now = self.recorder.now();
         let mut buffers = self.buffers();
+        if buffers.has_reader() {
+            // It may have taken raw pages, and not yet read the table.
+            return Ok(0);
+        }
         let mut times = buffers.all().map(|buffer| buffer.oldest_time(now));
         times.try_fold(now, |oldest, time| Ok(oldest.min(time?.unwrap_or(now))))
     }

@@ -168,11 +168,9 @@ pub fn options(words: &str) -> Options {
 }
 
 pub fn marker(context: Context, text: &[u8]) -> Vec<u64> {
-    let word = |bytes: &[u8]| {
-        bytes
-            .iter()
-            .rfold(0, |word, &byte| (word << 8) | u64::from(byte))
-    };
     let prefix = record::marker_prefix(context, text.len() as u16);
-    prefix.into_iter().chain(text.chunks(8).map(word)).collect()
+    prefix
+        .into_iter()
+        .chain(record::marker_payload(text))
+        .collect()
 }
