@@ -3,14 +3,10 @@
 //! Makes pages from records, for traces that come from somewhere other than a ring.
 
 use rftrace_core::{
-    clock::Stamp,
-    page::{self, PAGE_BYTES, PAGE_WORDS},
-    record::{self, Task, TIME_SPAN},
+    clock::{Stamp, Timebase},
+    page::{Header, HEADER_WORDS, PAGE_BYTES, PAGE_WORDS},
+    record::{self, Task, SYNC_WORDS, TIME_SPAN},
 };
-
-const HEADER_WORDS: usize = 5;
-const SYNC_KIND: u8 = 1;
-const SYNC_WORDS: usize = 5;
 
 /// One stream's pages, from records that `rftrace_core::record` has encoded.
 #[derive(Default)]
@@ -44,17 +40,15 @@ impl PageBuilder {
         if self.words.is_empty() || self.words.len() + SYNC_WORDS + record.len() >= PAGE_WORDS {
             self.start_page(0);
         }
-        let stamp = Stamp::nanoseconds(time).0;
-        let stamped = |first: u64| first | (stamp << (64 - TIME_SPAN.ilog2()));
-        let is_near = |(synced, of)| of == task && stamp.wrapping_sub(synced) < TIME_SPAN;
+        let stamp = Stamp::nanoseconds(time);
+        let is_near = |(synced, of)| of == task && time.wrapping_sub(synced) < TIME_SPAN;
         if !self.synced.is_some_and(is_near) {
-            let first = stamped(record::long_header(SYNC_KIND, SYNC_WORDS as u16, false));
-            let ids = (u64::from(task.migrations) << 32) | u64::from(task.pid);
-            self.words
-                .extend([first, stamp, ids, task.name[0], task.name[1]]);
-            self.synced = Some((stamp, task));
+            let mut sync = record::sync(stamp, &task);
+            sync[0] = record::stamped(sync[0], stamp);
+            self.words.extend(sync);
+            self.synced = Some((time, task));
         }
-        self.words.push(stamped(record[0]));
+        self.words.push(record::stamped(record[0], stamp));
         self.words.extend(&record[1..]);
         self.events += 1;
     }
@@ -77,9 +71,14 @@ impl PageBuilder {
 
     fn start_page(&mut self, lost: u64) {
         self.finish_page();
-        let magic = u64::from(u32::from_le_bytes([b'R', b'F', b'T', page::VERSION]));
-        let identity = magic | (u64::from(self.cpu) << 32) | ((HEADER_WORDS as u64) << 48);
-        self.words.extend([identity, self.events, lost, 0, 0]);
+        let header = Header {
+            cpu: self.cpu,
+            start: HEADER_WORDS as u16,
+            first_event: self.events,
+            lost,
+            timebase: Timebase::default(),
+        };
+        self.words.extend(header.encode());
     }
 
     fn finish_page(&mut self) {

@@ -7,7 +7,7 @@
 //! bytes of that move out of the word. The lowest is noise, and is not compressed at all.
 
 use crate::Stream;
-use rftrace_core::page::{Page, PAGE_BYTES, PAGE_WORDS};
+use rftrace_core::page::{Page, HEADER_WORDS, PAGE_BYTES, PAGE_WORDS};
 use std::io;
 use zstd::bulk::{Compressor, Decompressor};
 
@@ -15,7 +15,6 @@ use zstd::bulk::{Compressor, Decompressor};
 pub const CHUNK_PAGES: usize = 32;
 
 const LEVEL: i32 = 1;
-const PAGE_HEADER_WORDS: usize = 5;
 const TIME_SHIFT: u32 = 38;
 const UNSTAMPED: u64 = (1 << TIME_SHIFT) - 1;
 const MOVED_BITS: u32 = 16;
@@ -25,7 +24,7 @@ const MOVED: u64 = (1 << MOVED_BITS) - 1;
 /// visited, provided that `change` touches only stamps.
 #[inline(always)]
 fn restamp(page: &mut Page, mut change: impl FnMut(u64) -> u64) {
-    let mut at = PAGE_HEADER_WORDS;
+    let mut at = HEADER_WORDS;
     while let Some(word) = page.get_mut(at) {
         let first = u64::from_le(*word);
         *word = change(first).to_le();

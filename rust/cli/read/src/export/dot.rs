@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A call graph for Graphviz.
+
+use crate::{
+    input::{Input, Summary},
+    output::Sink,
+    profile::Profile,
+    show::{counted, Duration},
+};
+use anyhow::Result;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Graphviz rejects very long strings.
+const MAX_LABEL_CHARACTERS: usize = 200;
+
+/// Draws the functions that have `min_share` of the time, or of the calls if there are no times.
+pub(super) fn write(input: &Input, min_share: f64, sink: &mut Sink) -> Result<Summary> {
+    let mut profile = Profile::with_edges();
+    let summary = input.read(&mut profile, true)?;
+    let labels = summary.names.distinct_labels();
+    let is_timed = profile.total > 0;
+    let whole = if is_timed {
+        profile.total
+    } else {
+        profile.functions().map(|(_, it)| it.calls).sum()
+    };
+    let share =
+        |calls: u64, time: u64| (if is_timed { time } else { calls }) as f64 / whole.max(1) as f64;
+    let shown: BTreeMap<_, _> = profile
+        .functions()
+        .filter(|(_, sums)| share(sums.calls, sums.total) >= min_share)
+        .collect();
+
+    let mut text = String::from("digraph calls {\n");
+    text +=
+        "  node [shape=box, style=\"rounded,filled\", fillcolor=white, fontname=\"sans-serif\"];\n";
+    text += "  edge [fontname=\"sans-serif\", fontsize=10];\n";
+    for (&function, sums) in &shown {
+        let mut label = format!(
+            "{}\\n{}",
+            quoted(&labels[function as usize]),
+            counted(sums.calls, "call")
+        );
+        label.extend(is_timed.then(|| {
+            format!(
+                "\\ntotal {}, self {}",
+                Duration(sums.total),
+                Duration(sums.own)
+            )
+        }));
+        let heat = share(sums.calls, sums.own).min(1.0).sqrt() * 0.8;
+        text += &format!("  f{function} [label=\"{label}\", fillcolor=\"0.07 {heat:.2} 1\"];\n");
+    }
+    // The `function` tracer names callers that it did not trace.
+    let mut callers = BTreeSet::new();
+    for (caller, callee, edge) in profile.sorted_edges() {
+        if !shown.contains_key(&callee) || (is_timed && !shown.contains_key(&caller)) {
+            continue;
+        }
+        if !shown.contains_key(&caller) && callers.insert(caller) {
+            text += &format!(
+                "  f{caller} [label=\"{}\"];\n",
+                quoted(&labels[caller as usize])
+            );
+        }
+        let width = 1.0 + 4.0 * share(edge.calls, edge.total).min(1.0);
+        text += &format!(
+            "  f{caller} -> f{callee} [label=\" {}\", penwidth={width:.1}];\n",
+            edge.calls
+        );
+    }
+    sink.put((text + "}\n").as_bytes());
+    Ok(summary)
+}
+
+/// Graphviz reads backslashes and HTML entities even in a quoted string.
+fn quoted(label: &str) -> String {
+    let label: String = label.chars().take(MAX_LABEL_CHARACTERS).collect();
+    label
+        .replace('\\', "\\\\")
+        .replace('"', "\\\"")
+        .replace('&', "&amp;")
+}

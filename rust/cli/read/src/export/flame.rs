@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A flame graph in SVG. It is complete without its script, which adds zooming and searching.
+
+use super::paths::{Paths, Step, ROOT};
+use crate::{
+    input::Summary,
+    output::Sink,
+    show::{counted, escaped, Duration},
+};
+
+// `flame.js` has these too.
+const WIDTH: f64 = 1200.0;
+const MARGIN: f64 = 10.0;
+const CHARACTER_WIDTH: f64 = 6.7;
+
+const ROW: u32 = 16;
+const HEAD: u32 = 48;
+const FOOT: u32 = 28;
+
+const STYLE: &str = "text{font:11px monospace;fill:#111}#title{font:bold 16px sans-serif}\
+    #frames g,.button{cursor:pointer}#frames text{pointer-events:none}\
+    #frames g:hover rect{stroke:#111}.found rect{fill:#d85fe0}.above{opacity:.5}.hidden{display:none}";
+
+/// A box, in units of weight.
+struct Block {
+    node: u32,
+    left: u64,
+}
+
+pub(super) fn write(
+    paths: &Paths,
+    labels: &[String],
+    summary: &Summary,
+    title: &str,
+    min_share: f64,
+    sink: &mut Sink,
+) {
+    let mut totals: Vec<_> = paths.nodes.iter().map(|node| paths.weight(node)).collect();
+    for (index, node) in paths.nodes.iter().enumerate().skip(1).rev() {
+        totals[node.parent as usize] = totals[node.parent as usize].saturating_add(totals[index]);
+    }
+    let whole = totals[ROOT as usize].max(1) as f64;
+    let mut blocks = vec![Block {
+        node: ROOT,
+        left: 0,
+    }];
+    let mut next_left = vec![0_u64; totals.len()];
+    for node in paths.in_order(labels) {
+        let (total, parent) = (
+            totals[node as usize],
+            paths.nodes[node as usize].parent as usize,
+        );
+        let left = next_left[parent];
+        (next_left[parent], next_left[node as usize]) = (left.saturating_add(total), left);
+        if total > 0 && total as f64 >= whole * min_share {
+            blocks.push(Block { node, left });
+        }
+    }
+
+    let depth = blocks
+        .iter()
+        .map(|block| paths.nodes[block.node as usize].depth)
+        .max()
+        .unwrap_or(0);
+    let height = HEAD + (depth + 1) * ROW + FOOT;
+    let title = xml(&escaped(if title.is_empty() {
+        "Flame graph"
+    } else {
+        title
+    }));
+    let legend = match summary.lost {
+        0 => String::new(),
+        events => format!(" {} lost.", counted(events, "event")),
+    };
+    let measure = if paths.is_timed { "time" } else { "calls" };
+    let (middle, right, status) = (WIDTH / 2.0, WIDTH - MARGIN, height - 10);
+    sink.put(
+        format!(
+            r##"<?xml version="1.0" encoding="UTF-8"?>
+<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}">
+<style>{STYLE}</style>
+<rect width="100%" height="100%" fill="#fbfaf7"/>
+<text id="title" x="{middle}" y="24" text-anchor="middle">{title}</text>
+<text id="reset" class="button hidden" x="{MARGIN}" y="40">Reset zoom</text>
+<text id="search" class="button hidden" x="{right}" y="40" text-anchor="end">Search</text>
+<text id="status" x="{MARGIN}" y="{status}">Width is {measure}. Orange: kernel. Green: user code. Blue: asleep.{legend}</text>
+<g id="frames">
+"##
+        )
+        .as_bytes(),
+    );
+    for Block { node: index, left } in blocks {
+        let (node, total) = (&paths.nodes[index as usize], totals[index as usize]);
+        let label = if index == ROOT {
+            "all"
+        } else {
+            paths.label(node.step, labels)
+        };
+        let (start, share) = (left as f64 / whole, total as f64 / whole);
+        let (x, width) = (
+            MARGIN + start * (WIDTH - 2.0 * MARGIN),
+            share * (WIDTH - 2.0 * MARGIN),
+        );
+        let y = HEAD + (depth - node.depth) * ROW;
+        let mut details = format!("{:.2}%", share * 100.0);
+        details.extend(paths.is_timed.then(|| format!(", {}", Duration(total))));
+        details.extend((node.calls > 0).then(|| format!(", {}", counted(node.calls, "call"))));
+        let (name, text) = (xml(label), xml(&fitted(label, width)));
+        let (fill, text_x, text_y) = (colour(node.step, label, summary), x + 3.0, y + 11);
+        sink.put(
+            format!(
+                "<g data-at=\"{start:.7} {share:.7}\"><title>{name} ({details})</title>\
+                 <rect x=\"{x:.2}\" y=\"{y}\" width=\"{width:.2}\" height=\"15\" rx=\"2\" fill=\"{fill}\"/>\
+                 <text x=\"{text_x:.1}\" y=\"{text_y}\">{text}</text></g>\n"
+            )
+            .as_bytes(),
+        );
+    }
+    sink.put(
+        concat!(
+            "</g>\n<script><![CDATA[\n",
+            include_str!("flame.js"),
+            "]]></script>\n</svg>\n"
+        )
+        .as_bytes(),
+    );
+}
+
+/// As much of `label` as fits in a box.
+fn fitted(label: &str, width: f64) -> String {
+    match ((width - 4.0) / CHARACTER_WIDTH) as usize {
+        room if label.chars().count() <= room => label.into(),
+        ..3 => String::new(),
+        room => label.chars().take(room - 1).chain(['…']).collect(),
+    }
+}
+
+/// A function has the same shade everywhere, and mostly another than its neighbours.
+fn colour(step: Step, label: &str, summary: &Summary) -> String {
+    let hash = label.bytes().fold(0_u32, |hash, byte| {
+        hash.wrapping_mul(131).wrapping_add(byte.into())
+    });
+    let shade = |shift: u32, range: u32| (hash >> shift) % range;
+    let (red, green, blue) = match step {
+        Step::Function(function) if summary.names.function(function).identity.is_user => {
+            (120 + shade(0, 60), 200 + shade(8, 30), 110 + shade(16, 40))
+        }
+        Step::Function(_) => (240 + shade(8, 15), 130 + shade(0, 80), 60 + shade(16, 40)),
+        Step::Sleep => (150, 190, 240),
+        Step::Task(_) | Step::Unknown | Step::Deeper => (205, 205, 205),
+    };
+    format!("#{red:02x}{green:02x}{blue:02x}")
+}
+
+fn xml(text: &str) -> String {
+    text.replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+}

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A profile for pprof. The messages are the parts of its `profile.proto` that are used.
+
+use super::paths::{Paths, Step};
+use crate::{input::Summary, output::Sink};
+use flate2::{write::GzEncoder, Compression};
+use prost::Message;
+use rustc_hash::FxHashMap;
+use std::io::{self, Write};
+
+#[derive(Message)]
+struct Profile {
+    #[prost(message, repeated, tag = "1")]
+    sample_type: Vec<ValueType>,
+    #[prost(message, repeated, tag = "2")]
+    sample: Vec<Sample>,
+    #[prost(message, repeated, tag = "4")]
+    location: Vec<Location>,
+    #[prost(message, repeated, tag = "5")]
+    function: Vec<Function>,
+    #[prost(string, repeated, tag = "6")]
+    string_table: Vec<String>,
+    #[prost(int64, tag = "9")]
+    time_nanos: i64,
+    #[prost(int64, tag = "10")]
+    duration_nanos: i64,
+    #[prost(int64, tag = "14")]
+    default_sample_type: i64,
+}
+
+#[derive(Message)]
+struct ValueType {
+    #[prost(int64, tag = "1")]
+    kind: i64,
+    #[prost(int64, tag = "2")]
+    unit: i64,
+}
+
+#[derive(Message)]
+struct Sample {
+    #[prost(uint64, repeated, tag = "1")]
+    location_id: Vec<u64>,
+    #[prost(int64, repeated, tag = "2")]
+    value: Vec<i64>,
+}
+
+#[derive(Message)]
+struct Location {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(message, repeated, tag = "4")]
+    line: Vec<Line>,
+}
+
+#[derive(Message)]
+struct Line {
+    #[prost(uint64, tag = "1")]
+    function_id: u64,
+    #[prost(int64, tag = "2")]
+    line: i64,
+}
+
+#[derive(Message)]
+struct Function {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(int64, tag = "2")]
+    name: i64,
+    #[prost(int64, tag = "4")]
+    filename: i64,
+    #[prost(int64, tag = "5")]
+    start_line: i64,
+}
+
+impl Profile {
+    fn string(&mut self, text: &str) -> i64 {
+        self.string_table.push(text.into());
+        self.string_table.len() as i64 - 1
+    }
+
+    /// Adds a function and its one location, and returns the id of both.
+    fn add(&mut self, label: &str, source: Option<&rftrace_file::Source>) -> u64 {
+        let id = self.function.len() as u64 + 1;
+        let line = source.map_or(0, |source| source.line.into());
+        let filename = source.map_or(0, |source| self.string(&crate::show::escaped(&source.file)));
+        let name = self.string(label);
+        self.function.push(Function {
+            id,
+            name,
+            filename,
+            start_line: line,
+        });
+        self.location.push(Location {
+            id,
+            line: vec![Line {
+                function_id: id,
+                line,
+            }],
+        });
+        id
+    }
+}
+
+pub(super) fn write(
+    paths: &Paths,
+    labels: &[String],
+    summary: &Summary,
+    sink: &mut Sink,
+) -> io::Result<()> {
+    let mut profile = Profile {
+        string_table: vec![String::new()],
+        time_nanos: summary.recording.unix_time_ns as i64,
+        duration_nanos: summary.end.saturating_sub(summary.start) as i64,
+        ..Profile::default()
+    };
+    for (kind, unit) in [("calls", "count"), ("time", "nanoseconds")] {
+        let (kind, unit) = (profile.string(kind), profile.string(unit));
+        profile.sample_type.push(ValueType { kind, unit });
+    }
+    profile.default_sample_type = profile.sample_type[usize::from(paths.is_timed)].kind;
+
+    // Messages in a row read as one, so the samples need not all be in memory.
+    let mut out = GzEncoder::new(Vec::new(), Compression::fast());
+    let mut ids = FxHashMap::default();
+    for node in paths
+        .nodes
+        .iter()
+        .filter(|node| node.calls > 0 || node.own > 0)
+    {
+        let location = |step| {
+            *ids.entry(step).or_insert_with(|| {
+                let source = match step {
+                    Step::Function(function) => {
+                        summary.names.function(function).identity.source.as_ref()
+                    }
+                    _ => None,
+                };
+                profile.add(paths.label(step, labels), source)
+            })
+        };
+        let location_id = paths.stack(node).map(location).collect();
+        let sample = vec![Sample {
+            location_id,
+            value: vec![node.calls as i64, node.own as i64],
+        }];
+        out.write_all(
+            &Profile {
+                sample,
+                ..Profile::default()
+            }
+            .encode_to_vec(),
+        )?;
+    }
+    out.write_all(&profile.encode_to_vec())?;
+    sink.put(&out.finish()?);
+    Ok(())
+}

@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What the timeline formats share: which calls become slices, and what is said about them.
+
+use crate::{
+    calls::{Ending, Frame, Remark, Scene, Task},
+    replay::comment,
+    show::Duration,
+    values,
+};
+
+/// Viewers take id 0 for none, and each CPU's idle task needs its own. No real id is this high.
+const FIRST_IDLE_ID: u32 = 1 << 30;
+
+/// The ids of a task's process and thread.
+pub(super) fn ids(task: &Task) -> (u32, u32) {
+    match task.tid {
+        0 => (
+            FIRST_IDLE_ID,
+            FIRST_IDLE_ID.saturating_add(task.cpu.unwrap_or(0)),
+        ),
+        tid => (task.pid, tid),
+    }
+}
+
+pub(super) fn category(scene: Scene, frame: &Frame) -> &'static str {
+    match scene.names.function(frame.named.function).identity.is_user {
+        true => "user",
+        false => "kernel",
+    }
+}
+
+/// Names and values to show with a call that has ended.
+pub(super) fn annotations(
+    scene: Scene,
+    frame: &Frame,
+    ending: &Ending,
+) -> impl Iterator<Item = (&'static str, String)> {
+    let signature = scene.names.site(frame.named.site).signature.as_ref();
+    let value = ending
+        .value
+        .and_then(|register| values::result(register, signature));
+    let annotations = [
+        value.map(|value| ("result", value.text)),
+        ending.fate.remark().map(|remark| ("end", remark.into())),
+        (ending.sleep > 0).then(|| ("sleep", Duration(ending.sleep).to_string())),
+    ];
+    annotations.into_iter().flatten()
+}
+
+/// The name of a remark as an event without a duration.
+pub(super) fn instant(scene: Scene, remark: Remark) -> Option<String> {
+    match remark {
+        Remark::Hit { callee, .. } => Some(scene.names.function(callee.function).label.to_string()),
+        Remark::Return { .. } => None,
+        _ => comment(scene.names, remark),
+    }
+}

@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Opens a trace of either kind, and takes a visitor through it.
+
+mod lane;
+mod merge;
+mod records;
+mod tasks;
+mod text;
+mod vmlinux;
+
+use crate::{
+    calls::Visitor,
+    names::Names,
+    pairing::Pairer,
+    selection::{Filters, Selection},
+    show::counted,
+};
+use anyhow::{bail, Context, Result};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use rftrace_file::{Note, Reader, Recording, MAGIC};
+use std::{
+    fs::File,
+    io::{self, Read},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+/// The file that `record` and `run` write unless told otherwise.
+pub(crate) const DEFAULT_FILE: &str = "rftrace.data";
+
+/// A smaller file is read before a progress bar could be.
+const LONG_FILE_BYTES: u64 = 16 << 20;
+
+#[derive(clap::Args, Clone, Debug, Default)]
+pub(crate) struct Input {
+    /// A trace file, or the text of ftrace's function_graph; - is standard input
+    #[arg(short, long = "input", value_name = "FILE", default_value = DEFAULT_FILE)]
+    pub(crate) input: PathBuf,
+    /// The traced kernel with its debugging information, for files and lines
+    #[arg(long, value_name = "FILE")]
+    pub(crate) vmlinux: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) filters: Filters,
+}
+
+/// What is known of a trace besides its calls.
+#[derive(Default)]
+pub(crate) struct Summary {
+    pub(crate) names: Names,
+    pub(crate) recording: Recording,
+    /// How many events are missing.
+    pub(crate) lost: u64,
+    pub(crate) is_cut_short: bool,
+    /// The times of the first event and the last.
+    pub(crate) start: u64,
+    pub(crate) end: u64,
+    pub(crate) tasks: u64,
+}
+
+impl Summary {
+    /// Says on standard error what the trace lacks.
+    pub(crate) fn warn(&self, path: &Path) {
+        if self.is_cut_short {
+            eprintln!(
+                "rftrace: warning: {} is cut short; this is what it has",
+                path.display()
+            );
+        }
+        if self.lost > 0 {
+            eprintln!(
+                "rftrace: warning: {} lost {}; calls around the gaps are missing or incomplete",
+                path.display(),
+                counted(self.lost, "event"),
+            );
+        }
+    }
+}
+
+impl Input {
+    pub(crate) fn new(path: &Path, filters: Filters) -> Self {
+        Self {
+            input: path.into(),
+            vmlinux: None,
+            filters,
+        }
+    }
+
+    /// Hands the chosen calls to `visitor`.
+    pub(crate) fn read(&self, visitor: &mut impl Visitor, shows_progress: bool) -> Result<Summary> {
+        let mut selection = Selection::new(&self.filters);
+        let summary = self.read_selected(visitor, &mut selection, shows_progress);
+        // The visitor's trouble is not the input's.
+        visitor.check().context("cannot write the output")?;
+        let summary = summary.with_context(|| format!("cannot read {}", self.input.display()))?;
+        selection.check(&summary.names)?;
+        Ok(summary)
+    }
+
+    fn read_selected(
+        &self,
+        visitor: &mut impl Visitor,
+        selection: &mut Selection,
+        shows_progress: bool,
+    ) -> Result<Summary> {
+        let file = open(&self.input)?;
+        let size = file.metadata()?.len();
+        let progress = match shows_progress && size >= LONG_FILE_BYTES {
+            true => ProgressBar::new(size)
+                .with_style(ProgressStyle::with_template(
+                    "reading {wide_bar} {percent}% {eta}",
+                )?)
+                .with_finish(ProgressFinish::AndClear),
+            false => ProgressBar::hidden(),
+        };
+        let mut head = [0; MAGIC.len()];
+        let length = file.read_at(&mut head, 0)?;
+        let (mut summary, mut names) = (Summary::default(), Names::default());
+        let mut pairer = Pairer {
+            names: &mut names,
+            selection,
+            visitor,
+            tasks: 0,
+        };
+        match &head[..length] {
+            [] => bail!("it is empty"),
+            [0x89, b'r', b'f', ..] if head != MAGIC => {
+                bail!("its first bytes are damaged or cut off; was it copied as text?")
+            }
+            _ if head == MAGIC => self.read_file(file, &mut pairer, &mut summary, &progress)?,
+            _ if self.vmlinux.is_some() => {
+                bail!("it is text, without the addresses that --vmlinux needs")
+            }
+            _ => text::read(&file, &mut pairer, &mut summary, &progress)?,
+        }
+        (summary.start, summary.tasks) = (pairer.selection.start, pairer.tasks);
+        Ok(Summary { names, ..summary })
+    }
+
+    fn read_file(
+        &self,
+        file: File,
+        pairer: &mut Pairer<impl Visitor>,
+        summary: &mut Summary,
+        progress: &ProgressBar,
+    ) -> Result<()> {
+        let mut tasks = tasks::Tasks::default();
+        let reader = Reader::open(file, |note| match note {
+            Note::Recording(recording) => summary.recording = recording,
+            Note::Object(piece) => pairer.names.add(piece),
+            Note::Threads { threads } => tasks.note_threads(threads),
+            Note::End(end) => tasks.note_end(end),
+            Note::Lost { events } => summary.lost = summary.lost.saturating_add(events),
+            Note::Unknown => {}
+        })?;
+        pairer.names.sort();
+        summary.is_cut_short = reader.is_cut_short;
+        if let Some(path) = &self.vmlinux {
+            vmlinux::add_sources(path, pairer.names)
+                .with_context(|| format!("cannot use {}", path.display()))?;
+        }
+        merge::read(&reader, tasks, pairer, summary, progress)
+    }
+}
+
+/// Streams are read side by side, so a pipe is first copied to a file. So are the files of tracefs,
+/// which claim to be empty.
+fn open(path: &Path) -> Result<File> {
+    let mut source: Box<dyn Read> = match File::open(path) {
+        _ if path == Path::new("-") => Box::new(io::stdin()),
+        Ok(file) if file.metadata().is_ok_and(|it| it.is_file() && it.len() > 0) => {
+            return Ok(file)
+        }
+        Ok(file) => Box::new(file),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            bail!("there is no such file; `rftrace record` and `rftrace run` make one")
+        }
+        Err(error) => return Err(error.into()),
+    };
+    let mut copy = tempfile::tempfile().context("cannot make a temporary file; set TMPDIR")?;
+    io::copy(&mut source, &mut copy)?;
+    Ok(copy)
+}

@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! One stream's events, a chunk at a time, and where it has gaps.
+
+use anyhow::{Context, Result};
+use indicatif::ProgressBar;
+use rftrace_core::page::{Decoder, Event, Page};
+use rftrace_file::{Extent, Reader, Space, Stream, Unpacker};
+use std::fs::File;
+
+/// What all lanes read from.
+pub(super) struct Supply<'a> {
+    pub(super) reader: &'a Reader<File>,
+    pub(super) unpacker: Unpacker,
+    pub(super) progress: ProgressBar,
+}
+
+/// A position in a stream.
+pub(super) struct Lane<'a> {
+    pub(super) stream: Stream,
+    extents: &'a [Extent],
+    pages: Vec<Page>,
+    page: usize,
+    decoder: Option<Decoder>,
+    /// The event to be handled next.
+    pub(super) head: Option<Event>,
+    /// The time of the event before it.
+    pub(super) latest: u64,
+    /// How many events were lost between the two.
+    pub(super) lost: u64,
+    /// The times of the events on both sides of each gap so far.
+    gaps: Vec<(u64, u64)>,
+}
+
+impl<'a> Lane<'a> {
+    /// A lane that has read nothing yet.
+    pub(super) fn new(stream: Stream, extents: &'a [Extent]) -> Self {
+        Self {
+            stream,
+            extents,
+            pages: Vec::new(),
+            page: 0,
+            decoder: None,
+            head: None,
+            latest: 0,
+            lost: 0,
+            gaps: Vec::new(),
+        }
+    }
+
+    /// The CPU, for a lane of the kernel's.
+    pub(super) fn cpu(&self) -> Option<u32> {
+        (self.stream.space == Space::KERNEL).then_some(self.stream.number)
+    }
+
+    /// The payload of the head.
+    #[inline]
+    pub(super) fn payload(&self) -> &[u64] {
+        let decoder = self.decoder.as_ref();
+        decoder.map_or(&[], |decoder| decoder.payload(&self.pages[self.page]))
+    }
+
+    /// Whether events between these times may be missing. The head must not be before `until`.
+    pub(super) fn has_gap(&self, since: u64, until: u64) -> bool {
+        let first = self
+            .gaps
+            .partition_point(|&(start, end)| end <= since && start < since);
+        self.gaps
+            .get(first)
+            .is_some_and(|&(start, _)| start <= until)
+    }
+
+    /// The event after the one at `time`. The caller makes it the head if it stops there.
+    #[inline(always)]
+    pub(super) fn next(&mut self, time: u64, supply: &mut Supply) -> Result<Option<Event>> {
+        self.latest = time;
+        if let Some(decoder) = &mut self.decoder {
+            if let Ok(Some(event)) = decoder.next(&self.pages[self.page]) {
+                return Ok(Some(event));
+            }
+        }
+        self.turn_page(supply)
+    }
+
+    #[inline(never)]
+    fn turn_page(&mut self, supply: &mut Supply) -> Result<Option<Event>> {
+        let Stream { space, number } = self.stream;
+        let place = || format!("stream {number} of space {} is damaged", space.0);
+        let event = loop {
+            if let Some(decoder) = &mut self.decoder {
+                match decoder.next(&self.pages[self.page]).with_context(place)? {
+                    Some(event) => break Some(event),
+                    None => (self.page, self.decoder) = (self.page + 1, None),
+                }
+            }
+            if let Some(page) = self.pages.get(self.page) {
+                let decoder = self.decoder.insert(Decoder::new(page).with_context(place)?);
+                self.lost = self.lost.saturating_add(decoder.header().lost);
+            } else if let Some((&extent, rest)) = self.extents.split_first() {
+                supply
+                    .reader
+                    .pages(extent, &mut supply.unpacker, &mut self.pages)?;
+                supply.progress.inc(extent.length.into());
+                (self.extents, self.page) = (rest, 0);
+            } else {
+                self.pages = Vec::new();
+                break None;
+            }
+        };
+        // The streams of a file that is cut short end at different times.
+        if self.lost > 0 || (event.is_none() && supply.reader.is_cut_short) {
+            self.gaps
+                .push((self.latest, event.map_or(u64::MAX, |event| event.time)));
+        }
+        Ok(event)
+    }
+}

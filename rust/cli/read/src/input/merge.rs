@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Takes the events of all streams in such an order that each task's are in order of time.
+
+use super::{
+    lane::{Lane, Supply},
+    records::Records,
+    tasks::{Tasks, FIRST_COROUTINE},
+    Summary,
+};
+use crate::{calls::Visitor, pairing::Pairer};
+use anyhow::Result;
+use indicatif::ProgressBar;
+use rftrace_file::{Reader, Space, Unpacker};
+use std::{cmp::Reverse, collections::BinaryHeap, fs::File, mem};
+
+/// The most events between two questions to the visitor whether it can go on.
+const MAX_RUN: u32 = 1 << 14;
+
+pub(super) fn read<V: Visitor>(
+    reader: &Reader<File>,
+    mut tasks: Tasks,
+    pairer: &mut Pairer<V>,
+    summary: &mut Summary,
+    progress: &ProgressBar,
+) -> Result<()> {
+    let mut supply = Supply {
+        reader,
+        unpacker: Unpacker::default(),
+        progress: ProgressBar::hidden(),
+    };
+    let (mut lanes, mut queue) = (Vec::new(), BinaryHeap::new());
+    for (&stream, extents) in &reader.streams {
+        let mut lane = Lane::new(stream, extents);
+        lane.head = lane.next(0, &mut supply)?;
+        match lane.head {
+            Some(first) => queue.push(Reverse((first.time, lanes.len()))),
+            None => report_loss(&mut lane, pairer, summary),
+        }
+        // There can be many threads, so one holds no pages until its turn comes.
+        lanes.push(if lane.cpu().is_some() {
+            lane
+        } else {
+            Lane::new(stream, extents)
+        });
+    }
+    supply.progress = progress.clone();
+    pairer.selection.start = queue.peek().map_or(0, |&Reverse((time, _))| time);
+
+    let cpus = lanes.partition_point(|lane| lane.stream.space == Space::KERNEL);
+    let is_mixed = 0 < cpus && cpus < lanes.len();
+    let mut records = Records::default();
+    while let Some(Reverse((_, index))) = queue.pop() {
+        let head = match lanes[index].head {
+            None => lanes[index].next(0, &mut supply)?,
+            head => head,
+        };
+        let Some(mut event) = head else { continue };
+        let task = event.task;
+        let stack = tasks.resume(&lanes[..cpus], &lanes[index], &event, pairer);
+        let lane = &mut lanes[index];
+        if lane.lost > 0 {
+            records.forget(lane.stream);
+            report_loss(lane, pairer, summary);
+        }
+        // While a task stays in one stream it has no events in another, so the others can wait.
+        let limit = match queue.peek() {
+            Some(&Reverse((time, _)))
+                if V::NEEDS_ORDER || is_mixed || task.pid >= FIRST_COROUTINE =>
+            {
+                time
+            }
+            _ => u64::MAX,
+        };
+        let mut run = 0;
+        lane.head = loop {
+            records.take(lane, &event, stack, pairer)?;
+            run += 1;
+            match lane.next(event.time, &mut supply)? {
+                Some(next)
+                    if next.task == task
+                        && next.time <= limit
+                        && lane.lost == 0
+                        && run < MAX_RUN =>
+                {
+                    event = next;
+                }
+                other => break other,
+            }
+        };
+        summary.end = summary.end.max(event.time);
+        match lane.head {
+            Some(next) => queue.push(Reverse((next.time, index))),
+            None => report_loss(lane, pairer, summary),
+        }
+        pairer.visitor.check()?;
+    }
+    tasks.end_all(&lanes[..cpus], pairer);
+    Ok(())
+}
+
+fn report_loss(lane: &mut Lane, pairer: &mut Pairer<impl Visitor>, summary: &mut Summary) {
+    let events = mem::take(&mut lane.lost);
+    if events > 0 {
+        summary.lost = summary.lost.saturating_add(events);
+        let time = lane.latest.max(pairer.selection.start);
+        pairer.visitor.lost(lane.cpu(), time, events);
+    }
+}

@@ -1,0 +1,264 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The text of ftrace's function_graph tracer, and of rftrace's, as a trace.
+//!
+//! The text has durations to the nanosecond but times only to the microsecond, if at all. So each
+//! task has a clock that durations push forward.
+
+mod line;
+
+use super::Summary;
+use crate::{
+    calls::{Arguments, Fate, Remark, Visitor},
+    pairing::{Entry, Pairer, Stack},
+    show::{counted, escaped},
+};
+use anyhow::{bail, ensure, Result};
+use indicatif::ProgressBar;
+use line::{Body, Columns, Line, TaskName};
+use rftrace_core::record::Outcome;
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{BufRead, BufReader, Read, Seek},
+};
+
+const MAX_LINE_BYTES: u64 = 1 << 16;
+
+/// A thread's id, and for id 0 the CPU.
+type Key = (u32, u32);
+
+/// What it takes a first pass to learn.
+#[derive(Default)]
+struct Survey {
+    /// Without a column for it, a CPU's first task is named only when it is switched out.
+    first_tasks: BTreeMap<u32, (String, u32)>,
+    least_indent: Option<usize>,
+    has_entries: bool,
+    has_cpus: bool,
+    start: Option<u64>,
+    unread: u64,
+    first_unread: Option<(u64, String)>,
+}
+
+#[derive(Default)]
+struct Cpu {
+    task: Option<(String, u32)>,
+    clock: u64,
+}
+
+struct Importer<'a, 'b, V> {
+    pairer: &'a mut Pairer<'b, V>,
+    summary: &'a mut Summary,
+    survey: Survey,
+    cpus: BTreeMap<u32, Cpu>,
+    stacks: BTreeMap<Key, Stack>,
+}
+
+pub(super) fn read(
+    file: &File,
+    pairer: &mut Pairer<impl Visitor>,
+    summary: &mut Summary,
+    progress: &ProgressBar,
+) -> Result<()> {
+    progress.inc_length(file.metadata()?.len());
+    let mut survey = Survey::default();
+    each_line(file, progress, |number, text| {
+        survey.take(number, text);
+        Ok(())
+    })?;
+    if survey.least_indent.is_none() {
+        bail!("it is neither a trace file nor text with calls from the function_graph tracer");
+    }
+    if let Some((number, text)) = &survey.first_unread {
+        let lines = counted(survey.unread, "line");
+        eprintln!("rftrace: warning: {lines} not understood, first line {number}: {text}");
+    }
+    pairer.selection.start = survey.start.unwrap_or(0);
+    let (cpus, stacks) = Default::default();
+    let mut importer = Importer {
+        pairer,
+        summary,
+        survey,
+        cpus,
+        stacks,
+    };
+    each_line(file, progress, |_, text| importer.take(text))?;
+
+    let mut stacks: Vec<_> = importer.stacks.into_values().collect();
+    stacks.sort_by_key(|stack| stack.task.serial);
+    for stack in stacks {
+        let fate = if stack.is_exiting() {
+            Fate::NeverReturned
+        } else {
+            Fate::Unfinished
+        };
+        pairer.end_task(stack, fate);
+    }
+    Ok(())
+}
+
+fn each_line(
+    mut file: &File,
+    progress: &ProgressBar,
+    mut take: impl FnMut(u64, &str) -> Result<()>,
+) -> Result<()> {
+    file.rewind()?;
+    let mut reader = BufReader::with_capacity(1 << 16, progress.wrap_read(file));
+    if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = reader.fill_buf()? {
+        bail!("it is in UTF-16; convert it with `iconv -f utf-16 -t utf-8`");
+    }
+    let mut bytes = Vec::new();
+    for number in 1.. {
+        bytes.clear();
+        match (&mut reader)
+            .take(MAX_LINE_BYTES)
+            .read_until(b'\n', &mut bytes)? as u64
+        {
+            0 => break,
+            length => ensure!(
+                length < MAX_LINE_BYTES,
+                "it is not a trace file, and line {number} is too long for function_graph text"
+            ),
+        }
+        take(number, &String::from_utf8_lossy(&bytes))?;
+    }
+    Ok(())
+}
+
+impl Survey {
+    fn take(&mut self, number: u64, text: &str) {
+        match line::parse(text) {
+            Some(Line::Call(_, Body::Comment(_)) | Line::Lost { .. } | Line::Decoration) => {}
+            Some(Line::Call(columns, body)) => {
+                let least = self.least_indent.get_or_insert(columns.indent);
+                *least = columns.indent.min(*least);
+                self.has_entries |= !matches!(body, Body::Close { .. });
+                self.has_cpus |= columns.cpu.is_some();
+                self.start = self.start.or(columns.time);
+            }
+            Some(Line::Switch {
+                cpu,
+                from: (name, tid),
+                ..
+            }) => {
+                let cpu = if self.has_cpus { cpu } else { 0 };
+                self.first_tasks
+                    .entry(cpu)
+                    .or_insert_with(|| (name.into(), tid));
+            }
+            None => {
+                self.unread += 1;
+                let start = || text.trim().chars().take(60).collect::<String>();
+                self.first_unread
+                    .get_or_insert_with(|| (number, escaped(&start()).into()));
+            }
+        }
+    }
+}
+
+impl<V: Visitor> Importer<'_, '_, V> {
+    fn take(&mut self, text: &str) -> Result<()> {
+        match line::parse(text) {
+            Some(Line::Call(columns, body)) => self.call(columns, body),
+            Some(Line::Switch {
+                cpu,
+                to: (name, tid),
+                ..
+            }) => {
+                let cpu = if self.survey.has_cpus { cpu } else { 0 };
+                self.cpus.entry(cpu).or_default().task = Some((name.into(), tid));
+            }
+            Some(Line::Lost { cpu, events }) => {
+                self.summary.lost = self.summary.lost.saturating_add(events);
+                self.pairer
+                    .visitor
+                    .lost(Some(cpu), self.summary.end, events);
+                // The text does not tell which tasks have been on that CPU.
+                for stack in self.stacks.values_mut().filter(|stack| stack.depth() > 0) {
+                    self.pairer.gap(stack, false);
+                }
+            }
+            Some(Line::Decoration) | None => {}
+        }
+        Ok(self.pairer.visitor.check()?)
+    }
+
+    fn call(&mut self, columns: Columns, body: Body) {
+        let (pairer, number) = (&mut *self.pairer, columns.cpu.unwrap_or(0));
+        let cpu = self.cpus.entry(number).or_default();
+        let known = cpu.task.as_ref().or(self.survey.first_tasks.get(&number));
+        let known = known.map(|(name, tid)| (name.as_str(), *tid));
+        let (name, tid): TaskName = columns.task.or(known).unwrap_or(("<...>", 0));
+        let stack = self.stacks.entry((tid, if tid == 0 { number } else { 0 }));
+        let stack = stack.or_insert_with(|| pairer.new_task(tid, tid, name.into()));
+        if stack.task.name != name {
+            pairer.rename(stack, name.into());
+        }
+        stack.task.cpu = Some(number);
+
+        let depth = (columns
+            .indent
+            .saturating_sub(self.survey.least_indent.unwrap_or(0))
+            / 2) as u32;
+        let guess = if stack.depth() == 0 { cpu.clock } else { 0 };
+        let time = columns.time.unwrap_or(guess).max(stack.now);
+        let after = |start: u64| {
+            columns
+                .duration
+                .map(|duration| start.saturating_add(duration))
+        };
+        let outcome = |value| Outcome {
+            value,
+            duration: columns.duration,
+            is_unwound: false,
+        };
+        match body {
+            Body::Open { name, arguments }
+            | Body::Leaf {
+                name, arguments, ..
+            } => {
+                let (named, arguments) = (pairer.names.of_text(name), Arguments::Text(arguments));
+                pairer.enter_kernel(
+                    stack,
+                    Entry {
+                        named,
+                        time,
+                        depth,
+                        arguments,
+                    },
+                );
+                if let Body::Leaf { value, .. } = body {
+                    pairer.leave_kernel(
+                        stack,
+                        None,
+                        (after(time).unwrap_or(time), depth),
+                        outcome(value),
+                    );
+                }
+            }
+            Body::Close { name, value } => {
+                let named = name.map(|name| pairer.names.of_text(name));
+                let (end, outcome) = match stack.start_at(depth, named) {
+                    Some(start) => (after(start), outcome(value)),
+                    // What it called is partly missing, so its own time cannot be told.
+                    None if self.survey.has_entries => (
+                        None,
+                        Outcome {
+                            value,
+                            ..Outcome::default()
+                        },
+                    ),
+                    None => (
+                        after(time).filter(|_| columns.time.is_none()),
+                        outcome(value),
+                    ),
+                };
+                pairer.leave_kernel(stack, named, (end.unwrap_or(time), depth), outcome);
+            }
+            Body::Comment(text) => pairer.remark(stack, time, Remark::Marker(text)),
+        }
+        cpu.clock = cpu.clock.max(stack.now);
+        self.summary.end = self.summary.end.max(stack.now);
+    }
+}

@@ -1,0 +1,261 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! From the ids in records to functions. Ids become *sites*, of which a function can have many: one
+//! for each time that its module was loaded, or for each place that calls it.
+
+use crate::show::escaped;
+use rftrace_file::{CallSite, Object, Signature, Source, Space, Symbol};
+use rustc_hash::FxHashMap;
+use std::{collections::BTreeMap, ops::Range, rc::Rc};
+
+/// What a kernel function's name tells about its task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Plain,
+    /// Its own time is spent off the CPU.
+    Sleeps,
+    /// The same, if it calls one that [`Role::Resumes`].
+    MaySleep,
+    /// The first call after a switch of tasks.
+    Resumes,
+    /// It does not return.
+    Exits,
+    /// The task runs no more after its next switch.
+    Dies,
+}
+
+impl Role {
+    fn of(name: &str) -> Self {
+        // The compiler's clones have a suffix, such as `.isra.0`.
+        match name.split('.').next().unwrap_or(name) {
+            "schedule"
+            | "__schedule"
+            | "schedule_idle"
+            | "schedule_timeout"
+            | "io_schedule"
+            | "io_schedule_timeout"
+            | "schedule_preempt_disabled"
+            | "schedule_rtlock"
+            | "preempt_schedule_irq" => Self::Sleeps,
+            "__cond_resched" => Self::MaySleep,
+            "finish_task_switch" => Self::Resumes,
+            "do_exit" => Self::Exits,
+            "do_task_dead" => Self::Dies,
+            _ => Self::Plain,
+        }
+    }
+}
+
+/// What tells one function from another.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Identity {
+    pub(crate) name: String,
+    /// Its module, program or library; empty for the kernel itself.
+    pub(crate) object: String,
+    pub(crate) source: Option<Source>,
+    pub(crate) is_user: bool,
+}
+
+pub(crate) struct Function {
+    pub(crate) identity: Identity,
+    /// The name with its module, safe to print.
+    pub(crate) label: Rc<str>,
+}
+
+pub(crate) struct Site {
+    pub(crate) signature: Option<Signature>,
+    pub(crate) called_from: Option<CallSite>,
+}
+
+/// Indexes into [`Names`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Named {
+    pub(crate) site: u32,
+    pub(crate) function: u32,
+    pub(crate) role: Role,
+}
+
+/// The functions seen so far, numbered from 0, and the symbols to find more in.
+#[derive(Default)]
+pub(crate) struct Names {
+    pub(crate) functions: Vec<Function>,
+    pub(crate) sites: Vec<Site>,
+    objects: BTreeMap<(Space, u64, String), Object>,
+    /// When objects came and went, in order. Between two of these an address keeps its name.
+    changes: Vec<u64>,
+    by_address: FxHashMap<(Space, u64), (Named, Range<u64>)>,
+    by_identity: FxHashMap<Identity, u32>,
+    by_text: FxHashMap<String, Named>,
+}
+
+impl Names {
+    /// Takes a piece of an object. [`Self::sort`] must follow the last.
+    pub(crate) fn add(&mut self, mut piece: Object) {
+        self.changes
+            .extend([Some(piece.since), piece.until].into_iter().flatten());
+        let key = (piece.space, piece.since, piece.name.clone());
+        if let Some(mut earlier) = self.objects.remove(&key) {
+            earlier.symbols.append(&mut piece.symbols);
+            piece.symbols = earlier.symbols;
+            piece.until = piece.until.or(earlier.until);
+            piece.text_address = piece.text_address.or(earlier.text_address);
+            if piece.build_id.is_empty() {
+                piece.build_id = earlier.build_id;
+            }
+        }
+        self.objects.insert(key, piece);
+    }
+
+    pub(crate) fn sort(&mut self) {
+        self.changes.sort_unstable();
+        for object in self.objects.values_mut() {
+            object.symbols.sort_by_key(|symbol| symbol.address);
+        }
+    }
+
+    /// The kernel itself, without its modules.
+    pub(crate) fn kernel(&mut self) -> Option<&mut Object> {
+        let mut objects = self.objects.values_mut();
+        objects.find(|object| object.space == Space::KERNEL && object.name.is_empty())
+    }
+
+    pub(crate) fn function(&self, function: u32) -> &Function {
+        &self.functions[function as usize]
+    }
+
+    pub(crate) fn site(&self, site: u32) -> &Site {
+        &self.sites[site as usize]
+    }
+
+    /// What was at `address` at `time`.
+    #[inline]
+    pub(crate) fn at(&mut self, space: Space, address: u64, time: u64) -> Named {
+        match self.by_address.get(&(space, address)) {
+            Some((named, valid)) if valid.contains(&time) => *named,
+            _ => self.look_up(space, address, time),
+        }
+    }
+
+    /// The kernel function that ftrace prints as `name` or `name [module]`.
+    pub(crate) fn of_text(&mut self, text: &str) -> Named {
+        if let Some(named) = self.by_text.get(text) {
+            return *named;
+        }
+        let with_module = text
+            .strip_suffix(']')
+            .and_then(|text| text.rsplit_once(" ["));
+        let (name, module) = with_module.unwrap_or((text, ""));
+        let named = self.new_site(Space::KERNEL, module.into(), Symbol::new(0, 0, name));
+        self.by_text.insert(text.into(), named);
+        named
+    }
+
+    /// Each function's label, with its file or object added where several have the same.
+    pub(crate) fn distinct_labels(&self) -> Vec<String> {
+        let mut uses = FxHashMap::<&str, u32>::default();
+        for function in &self.functions {
+            *uses.entry(&function.label).or_default() += 1;
+        }
+        let label = |Function { identity, label }: &Function| match &identity.source {
+            _ if uses[&**label] == 1 || !identity.is_user => label.to_string(),
+            Some(source) => format!("{label} [{}]", place(source)),
+            None => format!("{label} [{}]", escaped(&identity.object)),
+        };
+        self.functions.iter().map(label).collect()
+    }
+
+    #[cold]
+    fn look_up(&mut self, space: Space, address: u64, time: u64) -> Named {
+        let loaded = self
+            .objects
+            .range((space, 0, String::new())..)
+            .map(|(_, object)| object);
+        let found = loaded
+            .take_while(|object| object.space == space && object.since <= time)
+            .filter(|object| object.until.is_none_or(|until| time < until))
+            .filter_map(|object| Some((object, symbol_at(object, address)?)))
+            .last();
+        let (object, symbol) = match found {
+            Some((object, symbol)) => (object.name.clone(), symbol.clone()),
+            None => (
+                String::new(),
+                Symbol::new(address, 1, format!("{address:#x}")),
+            ),
+        };
+        let next = self.changes.partition_point(|&change| change <= time);
+        let since = next.checked_sub(1).map_or(0, |last| self.changes[last]);
+        let until = self.changes.get(next).copied().unwrap_or(u64::MAX);
+
+        let earlier = self
+            .by_address
+            .get(&(space, address))
+            .map(|(named, _)| *named);
+        let mut named = self.new_site(space, object, symbol);
+        if let Some(same) = earlier.filter(|earlier| earlier.function == named.function) {
+            self.sites.pop();
+            named = same;
+        }
+        self.by_address
+            .insert((space, address), (named, since..until));
+        named
+    }
+
+    fn new_site(&mut self, space: Space, object: String, symbol: Symbol) -> Named {
+        let Symbol {
+            name,
+            source,
+            called_from,
+            signature,
+            ..
+        } = symbol;
+        let is_user = space != Space::KERNEL;
+        let role = if is_user {
+            Role::Plain
+        } else {
+            Role::of(&name)
+        };
+        let identity = Identity {
+            name,
+            object,
+            source,
+            is_user,
+        };
+        let function = *self
+            .by_identity
+            .entry(identity)
+            .or_insert_with_key(|identity| {
+                let label = match &identity.object {
+                    module if is_user || module.is_empty() => identity.name.clone(),
+                    module => format!("{} [{module}]", identity.name),
+                };
+                let (identity, label) = (identity.clone(), escaped(&label).into());
+                self.functions.push(Function { identity, label });
+                self.functions.len() as u32 - 1
+            });
+        self.sites.push(Site {
+            signature,
+            called_from,
+        });
+        Named {
+            site: self.sites.len() as u32 - 1,
+            function,
+            role,
+        }
+    }
+}
+
+fn symbol_at(object: &Object, address: u64) -> Option<&Symbol> {
+    let after = object
+        .symbols
+        .partition_point(|symbol| symbol.address <= address);
+    let symbol = object.symbols[..after].last()?;
+    (address - symbol.address < symbol.size).then_some(symbol)
+}
+
+/// `file:line`, safe to print.
+pub(crate) fn place(source: &Source) -> String {
+    match source.line {
+        0 => escaped(&source.file).into(),
+        line => format!("{}:{line}", escaped(&source.file)),
+    }
+}

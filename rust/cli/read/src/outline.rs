@@ -1,0 +1,282 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! One task's calls as indented lines. It holds back the latest lines, so that a call which turns
+//! out to repeat the one before it, or to be too short, can be taken away again.
+
+use crate::{
+    show::{Duration, Time},
+    values::Value,
+};
+use std::{fmt::Write, rc::Rc};
+
+/// A call with more lines than this is not folded into its neighbour.
+const HELD_LINES: usize = 256;
+/// Deeper levels are given as a number.
+const MAX_INDENT: u32 = 64;
+const VARIOUS: &str = "...";
+
+const BOLD: &str = "\x1b[1m";
+const DIM: &str = "\x1b[2m";
+const RED: &str = "\x1b[31m";
+const YELLOW: &str = "\x1b[33m";
+const CYAN: &str = "\x1b[36m";
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Layout {
+    pub(crate) has_colour: bool,
+    pub(crate) has_times: bool,
+    pub(crate) folds_repeats: bool,
+    pub(crate) min_duration: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Shape {
+    Open,
+    Leaf,
+    Close,
+    #[default]
+    Comment,
+}
+
+/// A line. All its text is safe to print.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Line {
+    pub(crate) shape: Shape,
+    pub(crate) level: u32,
+    pub(crate) time: u64,
+    pub(crate) name: Option<Rc<str>>,
+    pub(crate) arguments: String,
+    pub(crate) value: Option<Value>,
+    pub(crate) duration: Option<u64>,
+    /// The duration is only as much as was seen.
+    pub(crate) is_partial: bool,
+    pub(crate) is_origin: bool,
+    pub(crate) comments: Vec<String>,
+    /// How many more calls it stands for.
+    pub(crate) repeats: u64,
+}
+
+impl Line {
+    fn is_like(&self, other: &Self) -> bool {
+        fn error(line: &Line) -> Option<&Value> {
+            line.value.as_ref().filter(|value| value.is_error)
+        }
+        (self.shape, self.level, self.is_origin) == (other.shape, other.level, other.is_origin)
+            && (&self.name, &self.comments) == (&other.name, &other.comments)
+            && error(self) == error(other)
+    }
+
+    fn absorb(&mut self, other: Self) {
+        self.duration = self
+            .duration
+            .zip(other.duration)
+            .map(|(a, b)| a.saturating_add(b));
+        if self.arguments != other.arguments {
+            self.arguments = VARIOUS.into();
+        }
+        if self.value != other.value {
+            self.value = Some(Value {
+                text: VARIOUS.into(),
+                is_error: false,
+            });
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Outline {
+    layout: Layout,
+    held: Vec<Line>,
+    /// How many lines came before the held ones. Positions count from the first of all.
+    printed: usize,
+    /// Where each open call begins.
+    open: Vec<usize>,
+    /// Where the previous call began, inside each open call and outside them all.
+    previous: Vec<Option<usize>>,
+    /// What is ready to be written.
+    pub(crate) text: String,
+}
+
+impl Outline {
+    pub(crate) fn new(layout: Layout) -> Self {
+        Self {
+            layout,
+            previous: vec![None],
+            ..Self::default()
+        }
+    }
+
+    /// The names of the columns.
+    pub(crate) fn heading(layout: Layout) -> String {
+        let time = if layout.has_times {
+            format!("{:>16} | ", "TIME")
+        } else {
+            String::new()
+        };
+        let heading = format!("{time}{:>12} | CALL\n", "DURATION");
+        heading.replacen(' ', "#", 1)
+    }
+
+    pub(crate) fn open(&mut self, line: Line) {
+        self.open.push(self.end());
+        self.previous.push(None);
+        self.held.push(Line {
+            shape: Shape::Open,
+            ..line
+        });
+    }
+
+    /// Ends the innermost open call.
+    pub(crate) fn close(&mut self, mut line: Line) {
+        let Some(start) = self.open.pop() else { return };
+        self.previous.pop();
+        line.shape = Shape::Close;
+        if let Some(index) = start.checked_sub(self.printed) {
+            if line
+                .duration
+                .is_some_and(|duration| duration < self.layout.min_duration)
+            {
+                return self.held.truncate(index);
+            }
+            if index + 1 == self.held.len() {
+                let mut opening = self.held.remove(index);
+                opening.comments.append(&mut line.comments);
+                (line.shape, line.time) = (Shape::Leaf, opening.time);
+                (line.arguments, line.comments) = (opening.arguments, opening.comments);
+            }
+        }
+        self.finish(start, line);
+    }
+
+    /// Adds a line that stands alone.
+    pub(crate) fn add(&mut self, line: Line) {
+        self.finish(self.end(), line);
+    }
+
+    /// Prints all lines.
+    pub(crate) fn flush(&mut self) {
+        self.print(self.held.len());
+    }
+
+    fn end(&self) -> usize {
+        self.printed + self.held.len()
+    }
+
+    /// Adds the last line of what began at `start`.
+    fn finish(&mut self, start: usize, line: Line) {
+        self.held.push(line);
+        let previous = self.previous.last().copied().flatten();
+        if !(self.layout.folds_repeats
+            && previous.is_some_and(|previous| self.fold(previous, start)))
+        {
+            self.previous.pop();
+            self.previous.push(Some(start));
+        }
+        if self.held.len() > 4 * HELD_LINES {
+            self.print(self.held.len() - 2 * HELD_LINES);
+        }
+    }
+
+    fn fold(&mut self, previous: usize, start: usize) -> bool {
+        let Some(first) = previous.checked_sub(self.printed) else {
+            return false;
+        };
+        let second = start - self.printed;
+        let (old, new) = self.held[first..].split_at(second - first);
+        let is_alike = old.len() == new.len()
+            && old.len() <= HELD_LINES
+            && old.iter().zip(new).all(|(old, new)| old.is_like(new))
+            && old
+                .iter()
+                .zip(new)
+                .skip(1)
+                .all(|(old, new)| old.repeats == new.repeats);
+        if is_alike {
+            for (index, line) in self.held.split_off(second).into_iter().enumerate() {
+                self.held[first + index].absorb(line);
+            }
+            self.held[first].repeats += 1;
+        }
+        is_alike
+    }
+
+    fn print(&mut self, count: usize) {
+        for line in self.held.drain(..count) {
+            print(&mut self.text, &line, self.layout);
+        }
+        self.printed += count;
+    }
+}
+
+fn print(text: &mut String, line: &Line, layout: Layout) {
+    let paint = |text: &mut String, colour: &str, part: &str| match layout.has_colour
+        && !colour.is_empty()
+    {
+        true => text.extend([colour, part, "\x1b[0m"]),
+        false => text.push_str(part),
+    };
+    // Writing to a string cannot fail.
+    if layout.has_times {
+        let _ = write!(text, "{} | ", Time(line.time));
+    }
+    match line.duration {
+        Some(duration) => {
+            let colour = match duration {
+                1_000_000.. => RED,
+                10_000.. => YELLOW,
+                _ => "",
+            };
+            let mark = if line.is_partial { '>' } else { ' ' };
+            paint(text, colour, &format!("{mark}{:>11}", Duration(duration)));
+        }
+        None => text.push_str("            "),
+    }
+    text.push_str(" | ");
+    text.extend((0..line.level.min(MAX_INDENT)).map(|_| "  "));
+    if line.level > MAX_INDENT {
+        let _ = write!(text, "[{}] ", line.level);
+    }
+
+    let name = line.name.as_deref().unwrap_or_default();
+    match line.shape {
+        Shape::Open | Shape::Leaf => {
+            paint(text, if line.is_origin { BOLD } else { CYAN }, name);
+            // A demangled name can have its parameters' types.
+            if !name.contains('(') || !line.arguments.is_empty() {
+                text.extend(["(", &line.arguments, ")"]);
+            }
+        }
+        Shape::Close => text.push('}'),
+        Shape::Comment => {}
+    }
+    if let Some(value) = &line.value {
+        text.push_str(" = ");
+        paint(text, if value.is_error { RED } else { "" }, &value.text);
+    }
+    text.push_str(match line.shape {
+        Shape::Open => " {",
+        Shape::Leaf => ";",
+        _ => "",
+    });
+
+    let times = (line.repeats > 0).then(|| format!("{} times", line.repeats + 1));
+    let closed = Some(name).filter(|name| line.shape == Shape::Close && !name.is_empty());
+    let comments = line.comments.iter().map(String::as_str);
+    let comments: Vec<_> = closed
+        .into_iter()
+        .chain(times.as_deref())
+        .chain(comments)
+        .collect();
+    if !comments.is_empty() {
+        text.push_str(if line.shape == Shape::Comment {
+            ""
+        } else {
+            " "
+        });
+        paint(text, DIM, &format!("/* {} */", comments.join("; ")));
+    }
+    if line.is_origin {
+        paint(text, RED, " <-- origin");
+    }
+    text.push('\n');
+}

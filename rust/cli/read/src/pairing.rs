@@ -1,0 +1,511 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Pairs a task's entries with its exits, and hands the calls to a [`Visitor`].
+//!
+//! A task has one stack: its user calls, and above them its kernel calls.
+
+use crate::{
+    calls::{Arguments, Ending, Fate, Frame, Remark, Scene, Sight, Task, Visitor},
+    names::{Named, Names, Role},
+    selection::Selection,
+};
+use rftrace_core::record::{self, Outcome};
+use std::mem;
+
+/// How far down the stack to look for a user call that returns out of turn.
+const MAX_SEARCH: usize = 128;
+/// How many returns wait for those of their callers, in a trace without entries.
+const MAX_WAITING: usize = 1 << 16;
+
+/// A task and its open calls.
+#[derive(Default)]
+pub(crate) struct Stack {
+    pub(crate) task: Task,
+    /// The time of its latest event.
+    pub(crate) now: u64,
+    pub(crate) is_dying: bool,
+    is_selected: bool,
+    frames: Vec<Frame>,
+    user_frames: usize,
+    /// How many unknown kernel calls enclose the known ones.
+    floor: Option<u32>,
+    /// A bit for each function that has a shown call open.
+    active: Vec<u64>,
+    waiting: Vec<Whole>,
+}
+
+impl Stack {
+    pub(crate) fn depth(&self) -> usize {
+        self.frames.len()
+    }
+
+    pub(crate) fn has_user_calls(&self) -> bool {
+        self.user_frames > 0
+    }
+
+    pub(crate) fn is_exiting(&self) -> bool {
+        self.is_dying
+            || self
+                .frames
+                .iter()
+                .any(|frame| frame.named.role == Role::Exits)
+    }
+
+    /// When the open call at `depth` began, unless it is of another function than `named`.
+    pub(crate) fn start_at(&self, depth: u32, named: Option<Named>) -> Option<u64> {
+        let frame = self.frames.iter().rfind(|frame| frame.depth <= depth)?;
+        frame.is(depth, named).then_some(frame.start)
+    }
+
+    /// Notes that the task was off the CPU for so long since its latest event.
+    pub(crate) fn slept(&mut self, duration: u64) {
+        if let Some(top) = self.frames.last_mut() {
+            top.own_sleep = top.own_sleep.saturating_add(duration);
+        }
+    }
+
+    /// Frees the memory of a stack that is empty.
+    pub(crate) fn shrink(&mut self) {
+        if self.frames.is_empty() {
+            (self.frames, self.active) = Default::default();
+        }
+    }
+
+    #[inline]
+    fn kernel_top(&self) -> Option<&Frame> {
+        self.frames
+            .last()
+            .filter(|_| self.frames.len() > self.user_frames)
+    }
+
+    /// An interrupt can record between another event's reading of the clock and its record.
+    #[inline]
+    fn advance(&mut self, time: u64) {
+        self.now = self.now.max(time);
+    }
+}
+
+/// The beginning of a call.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry<'a> {
+    pub(crate) named: Named,
+    pub(crate) time: u64,
+    pub(crate) depth: u32,
+    pub(crate) arguments: Arguments<'a>,
+}
+
+/// A call that was recorded only once it had returned.
+pub(crate) struct Whole {
+    pub(crate) named: Named,
+    pub(crate) depth: u32,
+    pub(crate) start: u64,
+    pub(crate) duration: u64,
+    pub(crate) value: Option<u64>,
+    pub(crate) arguments: Option<record::Arguments>,
+    pub(crate) omitted: u32,
+    pub(crate) is_origin: bool,
+}
+
+pub(crate) struct Pairer<'a, V> {
+    pub(crate) names: &'a mut Names,
+    pub(crate) selection: &'a mut Selection,
+    pub(crate) visitor: &'a mut V,
+    pub(crate) tasks: u64,
+}
+
+impl<V: Visitor> Pairer<'_, V> {
+    pub(crate) fn new_task(&mut self, tid: u32, pid: u32, name: String) -> Stack {
+        let task = Task {
+            serial: self.tasks,
+            tid,
+            pid,
+            ..Task::default()
+        };
+        self.tasks += 1;
+        let mut stack = Stack {
+            task,
+            ..Stack::default()
+        };
+        self.rename(&mut stack, name);
+        stack
+    }
+
+    pub(crate) fn rename(&mut self, stack: &mut Stack, name: String) {
+        stack.task.name = name;
+        stack.is_selected = self.selection.has_task(&stack.task);
+    }
+
+    #[inline(always)]
+    pub(crate) fn enter_kernel(&mut self, stack: &mut Stack, entry: Entry) {
+        let mut floor = 0;
+        if stack
+            .kernel_top()
+            .is_none_or(|top| top.depth >= entry.depth)
+        {
+            floor = self.make_room(stack, entry.depth);
+        }
+        if entry.named.role != Role::Plain {
+            heed_role(stack, entry.named.role);
+        }
+        stack.advance(entry.time);
+        self.push(stack, entry, |frame| {
+            frame.is_rootless = floor > 0;
+            frame.level += floor;
+        });
+    }
+
+    /// `named` is missing if ftrace printed a bare brace.
+    #[inline(always)]
+    pub(crate) fn leave_kernel(
+        &mut self,
+        stack: &mut Stack,
+        named: Option<Named>,
+        (time, depth): (u64, u32),
+        outcome: Outcome,
+    ) {
+        let is_it = |top: &Frame| top.is(depth, named);
+        if !stack.kernel_top().is_some_and(is_it) {
+            self.close_from(stack, depth + 1);
+            if !stack.kernel_top().is_some_and(is_it) {
+                return self.leave_unopened(stack, named, (time, depth), outcome);
+            }
+        }
+        stack.advance(time);
+        self.pop(stack, fate(outcome), outcome);
+    }
+
+    #[inline(always)]
+    pub(crate) fn enter_user(&mut self, stack: &mut Stack, entry: Entry, is_inherited: bool) {
+        if stack.kernel_top().is_some() {
+            self.close_kernel(stack, Fate::Lost);
+        }
+        stack.advance(entry.time);
+        self.push(stack, entry, |frame| frame.is_inherited = is_inherited);
+        stack.user_frames += 1;
+    }
+
+    #[inline(always)]
+    pub(crate) fn leave_user(
+        &mut self,
+        stack: &mut Stack,
+        named: Named,
+        time: u64,
+        outcome: Outcome,
+    ) {
+        let is_it = |frame: &Frame| frame.named.function == named.function;
+        if stack.kernel_top().is_some() || !stack.frames.last().is_some_and(is_it) {
+            self.close_kernel(stack, Fate::Lost);
+            let Some(above) = stack.frames.iter().rev().take(MAX_SEARCH).position(is_it) else {
+                let (named, value) = (Some(named), outcome.value);
+                return self.remark(stack, time, Remark::Return { named, value });
+            };
+            self.close_above(stack, stack.frames.len() - above, Fate::Lost);
+        }
+        stack.advance(time);
+        stack.user_frames -= 1;
+        self.pop(stack, fate(outcome), outcome);
+    }
+
+    /// Ends the kernel's calls at the task's latest event.
+    pub(crate) fn close_kernel(&mut self, stack: &mut Stack, fate: Fate) {
+        self.close_above(stack, stack.user_frames, fate);
+        self.play_waiting(stack);
+        stack.floor = None;
+    }
+
+    /// Ends all calls at the task's latest event.
+    pub(crate) fn close_all(&mut self, stack: &mut Stack, fate: Fate) {
+        self.close_kernel(stack, fate);
+        self.close_above(stack, 0, fate);
+    }
+
+    /// After a gap, the next return of an open function could be that of a later call.
+    pub(crate) fn gap(&mut self, stack: &mut Stack, is_user: bool) {
+        match is_user {
+            true => self.close_all(stack, Fate::Lost),
+            false => self.close_kernel(stack, Fate::Lost),
+        }
+        self.remark(stack, stack.now, Remark::Gap);
+    }
+
+    pub(crate) fn end_task(&mut self, mut stack: Stack, fate: Fate) {
+        self.close_all(&mut stack, fate);
+        self.visitor.task_ended(Scene {
+            task: &stack.task,
+            names: self.names,
+        });
+    }
+
+    pub(crate) fn remark(&mut self, stack: &mut Stack, time: u64, remark: Remark) {
+        stack.advance(time);
+        let function = match remark {
+            Remark::Hit { callee: named, .. }
+            | Remark::Return {
+                named: Some(named), ..
+            } => Some(named.function),
+            _ => None,
+        };
+        let (sight, mut level) = self.judge(stack, function, stack.now);
+        if self.selection.is_everything && stack.kernel_top().is_none() {
+            level += stack.floor.unwrap_or(0);
+        }
+        if sight == Sight::Shown {
+            let scene = Scene {
+                task: &stack.task,
+                names: self.names,
+            };
+            self.visitor.remark(scene, stack.now, level, remark);
+        }
+    }
+
+    /// Shows kernel calls that are over already, given in the order in which they began.
+    pub(crate) fn play(&mut self, stack: &mut Stack, calls: &[Whole]) {
+        let now = stack.now;
+        let parent_start = stack.frames.last().map_or(0, |parent| parent.start);
+        let mut open: Vec<&Whole> = Vec::new();
+        stack.now = parent_start;
+        for next in calls.iter().map(Some).chain([None]) {
+            while let Some(&last) = open
+                .last()
+                .filter(|last| next.is_none_or(|it| it.depth <= last.depth))
+            {
+                let end = last.start.saturating_add(last.duration);
+                stack.advance(end);
+                if last.omitted > 0 {
+                    self.remark(stack, end, Remark::Skipped(last.omitted.into()));
+                }
+                let outcome = Outcome {
+                    value: last.value,
+                    duration: Some(last.duration),
+                    is_unwound: false,
+                };
+                self.pop(stack, Fate::Returned, outcome);
+                open.pop();
+            }
+            let Some(call) = next else { break };
+            let registers = call.arguments.as_ref().map_or(&[][..], |all| all);
+            let entry = Entry {
+                named: call.named,
+                time: call.start,
+                depth: call.depth,
+                arguments: Arguments::Registers(registers),
+            };
+            heed_role(stack, call.named.role);
+            stack.advance(call.start);
+            self.push(stack, entry, |frame| {
+                frame.is_origin = call.is_origin;
+                frame.is_rootless = open.is_empty() && call.depth > 0;
+            });
+            open.push(call);
+        }
+        stack.advance(now);
+    }
+
+    /// Prepares for a kernel call at `depth`. Returns how many unknown calls directly enclose it.
+    fn make_room(&mut self, stack: &mut Stack, depth: u32) -> u32 {
+        self.close_from(stack, depth);
+        if stack.kernel_top().is_some() {
+            return 0;
+        }
+        self.play_waiting(stack);
+        // An interrupt can look one level too deep, but nothing looks too shallow.
+        *stack
+            .floor
+            .insert(stack.floor.map_or(depth, |floor| floor.min(depth)))
+    }
+
+    #[cold]
+    fn leave_unopened(
+        &mut self,
+        stack: &mut Stack,
+        named: Option<Named>,
+        (time, depth): (u64, u32),
+        Outcome {
+            value, duration, ..
+        }: Outcome,
+    ) {
+        self.close_from(stack, depth);
+        stack.floor = Some(depth);
+        let (Some(named), Some(duration)) = (named, duration) else {
+            return self.remark(stack, time, Remark::Return { named, value });
+        };
+        // Under `tracing_thresh` there are only returns, so callers come after what they called.
+        stack.advance(time);
+        let start = time.saturating_sub(duration);
+        let call = Whole {
+            named,
+            depth,
+            start,
+            duration,
+            value,
+            arguments: None,
+            omitted: 0,
+            is_origin: false,
+        };
+        let inside = stack
+            .waiting
+            .iter()
+            .rev()
+            .take_while(|it| it.depth > depth)
+            .count();
+        stack.waiting.insert(stack.waiting.len() - inside, call);
+        if depth == 0 || stack.waiting.len() >= MAX_WAITING {
+            self.play_waiting(stack);
+        }
+    }
+
+    fn play_waiting(&mut self, stack: &mut Stack) {
+        if !stack.waiting.is_empty() {
+            let calls = mem::take(&mut stack.waiting);
+            self.play(stack, &calls);
+        }
+    }
+
+    /// Ends the kernel calls at `depth` and deeper, which returned while tracing was off.
+    fn close_from(&mut self, stack: &mut Stack, depth: u32) {
+        while stack.kernel_top().is_some_and(|top| top.depth >= depth) {
+            self.close_above(stack, stack.frames.len() - 1, Fate::Lost);
+        }
+    }
+
+    #[cold]
+    fn close_above(&mut self, stack: &mut Stack, kept: usize, fate: Fate) {
+        stack.user_frames = stack.user_frames.min(kept);
+        while stack.frames.len() > kept {
+            self.pop(stack, fate, Outcome::default());
+        }
+    }
+
+    #[inline(always)]
+    fn judge(&mut self, stack: &Stack, function: Option<u32>, time: u64) -> (Sight, u32) {
+        let parent = stack.frames.last();
+        if self.selection.is_everything {
+            return (Sight::Shown, parent.map_or(0, |parent| parent.level + 1));
+        }
+        let is_wanted = stack.is_selected && self.selection.has_time(time);
+        self.selection
+            .judge(self.names, function, parent, is_wanted)
+    }
+
+    #[inline(always)]
+    fn push(&mut self, stack: &mut Stack, entry: Entry, adjust: impl FnOnce(&mut Frame)) {
+        let Entry {
+            named,
+            depth,
+            arguments,
+            ..
+        } = entry;
+        let (sight, level) = self.judge(stack, Some(named.function), stack.now);
+        let mut frame = Frame {
+            named,
+            start: stack.now,
+            level,
+            tag: 0,
+            is_outermost: false,
+            is_inherited: false,
+            is_rootless: false,
+            is_origin: false,
+            sight,
+            depth,
+            children: 0,
+            children_sleep: 0,
+            own_sleep: 0,
+        };
+        adjust(&mut frame);
+        if !self.selection.is_everything {
+            (frame.level, frame.is_rootless) = (level, false);
+        }
+        if sight == Sight::Shown {
+            let (word, bit) = active_bit(named);
+            if word >= stack.active.len() {
+                stack.active.resize(word + 1, 0);
+            }
+            frame.is_outermost = stack.active[word] & bit == 0;
+            stack.active[word] |= bit;
+            let scene = Scene {
+                task: &stack.task,
+                names: self.names,
+            };
+            self.visitor
+                .enter(scene, &mut frame, shown_top(&stack.frames), arguments);
+        }
+        stack.frames.push(frame);
+    }
+
+    #[inline(always)]
+    fn pop(&mut self, stack: &mut Stack, fate: Fate, outcome: Outcome) {
+        let Some((frame, below)) = stack.frames.split_last_mut() else {
+            return;
+        };
+        let duration = outcome
+            .duration
+            .unwrap_or(stack.now.saturating_sub(frame.start));
+        let own = duration.saturating_sub(frame.children);
+        let own_sleep = match frame.named.role {
+            Role::Sleeps => own,
+            _ => frame.own_sleep.min(own),
+        };
+        let sleep = frame.children_sleep.saturating_add(own_sleep);
+        match below.last_mut() {
+            None => {}
+            Some(parent) if frame.sight == Sight::Hidden => {
+                parent.own_sleep = parent.own_sleep.saturating_add(sleep);
+            }
+            Some(parent) => {
+                parent.children = parent.children.saturating_add(duration);
+                parent.children_sleep = parent.children_sleep.saturating_add(sleep);
+            }
+        }
+        if frame.is_outermost {
+            let (word, bit) = active_bit(frame.named);
+            stack.active[word] &= !bit;
+        }
+        if frame.sight == Sight::Shown {
+            let (time, own, value) = (stack.now, own - own_sleep, outcome.value);
+            let ending = Ending {
+                fate,
+                time,
+                duration,
+                own,
+                own_sleep,
+                sleep,
+                value,
+            };
+            let scene = Scene {
+                task: &stack.task,
+                names: self.names,
+            };
+            self.visitor.leave(scene, frame, shown_top(below), &ending);
+        }
+        stack.frames.pop();
+    }
+}
+
+fn heed_role(stack: &mut Stack, role: Role) {
+    match (role, stack.frames.last_mut()) {
+        (Role::Dies, _) => stack.is_dying = true,
+        (Role::Resumes, Some(parent)) if parent.named.role == Role::MaySleep => {
+            parent.named.role = Role::Sleeps;
+        }
+        _ => {}
+    }
+}
+
+#[inline(always)]
+fn fate(outcome: Outcome) -> Fate {
+    if outcome.is_unwound {
+        Fate::Unwound
+    } else {
+        Fate::Returned
+    }
+}
+
+#[inline(always)]
+fn active_bit(named: Named) -> (usize, u64) {
+    (named.function as usize / 64, 1 << (named.function % 64))
+}
+
+#[inline(always)]
+fn shown_top(frames: &[Frame]) -> Option<&Frame> {
+    frames.last().filter(|frame| frame.sight == Sight::Shown)
+}

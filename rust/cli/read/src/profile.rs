@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Sums for each function, and for each pair of caller and callee.
+
+use crate::{
+    calls::{Ending, Frame, Remark, Scene, Visitor},
+    histogram::Histogram,
+};
+use rustc_hash::FxHashMap;
+
+/// One function's sums, in nanoseconds. A recursion's time counts once, at its outermost call.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Sums {
+    pub(crate) calls: u64,
+    pub(crate) total: u64,
+    pub(crate) own: u64,
+    pub(crate) sleep: u64,
+    /// How many of the calls have no known end.
+    pub(crate) incomplete: u64,
+    /// Of the others.
+    pub(crate) durations: Histogram,
+}
+
+/// The calls from one function to another.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Edge {
+    pub(crate) calls: u64,
+    /// Their part of the callee's total.
+    pub(crate) total: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Profile {
+    functions: Vec<Sums>,
+    /// By caller and callee. Kept only if it is there from the start.
+    pub(crate) edges: Option<FxHashMap<(u32, u32), Edge>>,
+    /// The time in outermost calls.
+    pub(crate) total: u64,
+    /// How many calls were not traced.
+    pub(crate) skipped: u64,
+}
+
+impl Profile {
+    pub(crate) fn with_edges() -> Self {
+        Self {
+            edges: Some(FxHashMap::default()),
+            ..Self::default()
+        }
+    }
+
+    /// The functions that were called, or took time.
+    pub(crate) fn functions(&self) -> impl Iterator<Item = (u32, &Sums)> {
+        (0..)
+            .zip(&self.functions)
+            .filter(|(_, sums)| sums.calls > 0 || sums.total > 0)
+    }
+
+    /// Each caller, callee and their edge, the weightiest first.
+    pub(crate) fn sorted_edges(&self) -> Vec<(u32, u32, Edge)> {
+        let edges = self.edges.iter().flatten();
+        let mut edges: Vec<_> = edges
+            .map(|(&(caller, callee), &edge)| (caller, callee, edge))
+            .collect();
+        edges.sort_by_key(|&(caller, callee, edge)| (!edge.total, !edge.calls, caller, callee));
+        edges
+    }
+
+    #[inline(always)]
+    fn sums(&mut self, function: u32) -> &mut Sums {
+        if function as usize >= self.functions.len() {
+            self.functions
+                .resize_with(function as usize + 1, Sums::default);
+        }
+        &mut self.functions[function as usize]
+    }
+
+    #[inline(always)]
+    fn add_edge(&mut self, pair: (u32, u32), calls: u64, total: u64) {
+        if let Some(edges) = &mut self.edges {
+            let edge = edges.entry(pair).or_default();
+            (edge.calls, edge.total) = (edge.calls + calls, edge.total.saturating_add(total));
+        }
+    }
+}
+
+impl Visitor for Profile {
+    #[inline(always)]
+    fn leave(&mut self, _: Scene, frame: &Frame, parent: Option<&Frame>, ending: &Ending) {
+        let sums = self.sums(frame.named.function);
+        let calls = u64::from(!frame.is_inherited);
+        let (total, sleep) = if frame.is_outermost {
+            (ending.duration, ending.sleep)
+        } else {
+            (0, 0)
+        };
+        sums.calls += calls;
+        sums.total = sums.total.saturating_add(total);
+        sums.sleep = sums.sleep.saturating_add(sleep);
+        sums.own = sums.own.saturating_add(ending.own);
+        if ending.fate.is_complete() && !frame.is_inherited {
+            sums.durations.add(ending.duration);
+        } else {
+            sums.incomplete += calls;
+        }
+        match parent {
+            Some(parent) => {
+                self.add_edge((parent.named.function, frame.named.function), calls, total)
+            }
+            None => self.total = self.total.saturating_add(ending.duration),
+        }
+    }
+
+    fn remark(&mut self, _: Scene, _: u64, _: u32, remark: Remark) {
+        match remark {
+            Remark::Hit { callee, caller, .. } => {
+                self.sums(callee.function).calls += 1;
+                if let Some(caller) = caller {
+                    self.add_edge((caller.function, callee.function), 1, 0);
+                }
+            }
+            Remark::Skipped(calls) => self.skipped = self.skipped.saturating_add(calls),
+            _ => {}
+        }
+    }
+}

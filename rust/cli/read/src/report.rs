@@ -1,0 +1,346 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `rftrace report`. The names of the serialised fields are an interface.
+
+use crate::{
+    input::{Input, Summary},
+    names::Names,
+    output::Terminal,
+    profile::{Edge, Profile, Sums},
+    selection,
+    show::{counted, escaped, Duration},
+};
+use anyhow::{ensure, Result};
+use serde::Serialize;
+use std::io::{self, BufWriter, Write};
+
+/// The version of the JSON of `report` and `diff`. New fields do not change it.
+pub(crate) const JSON_VERSION: u32 = 1;
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Column {
+    Calls,
+    Total,
+    #[value(name = "self")]
+    Own,
+    Sleep,
+    Min,
+    P50,
+    P90,
+    P99,
+    Max,
+    Name,
+}
+
+impl Column {
+    const NUMBERS: [Self; 9] = [
+        Self::Calls,
+        Self::Total,
+        Self::Own,
+        Self::Sleep,
+        Self::Min,
+        Self::P50,
+        Self::P90,
+        Self::P99,
+        Self::Max,
+    ];
+
+    pub(crate) fn of(self, figures: &Figures) -> Option<u64> {
+        match self {
+            Self::Calls => Some(figures.calls),
+            Self::Total => Some(figures.total_ns),
+            Self::Own => Some(figures.self_ns),
+            Self::Sleep => Some(figures.sleep_ns),
+            Self::Min => figures.min_ns,
+            Self::P50 => figures.p50_ns,
+            Self::P90 => figures.p90_ns,
+            Self::P99 => figures.p99_ns,
+            Self::Max => figures.max_ns,
+            Self::Name => None,
+        }
+    }
+
+    pub(crate) fn title(self) -> String {
+        let value = clap::ValueEnum::to_possible_value(&self);
+        value.map_or(String::new(), |value| value.get_name().to_uppercase())
+    }
+
+    pub(crate) fn show(self, number: Option<u64>) -> String {
+        match number {
+            None => "-".into(),
+            Some(calls) if self == Self::Calls => calls.to_string(),
+            Some(nanoseconds) => Duration(nanoseconds).to_string(),
+        }
+    }
+}
+
+/// The options of `rftrace report`.
+#[derive(clap::Args, Debug)]
+pub struct Report {
+    /// The column to sort by
+    #[arg(short, long, value_name = "COLUMN", default_value = "total")]
+    sort: Column,
+    /// Only so many functions
+    #[arg(short = 'n', long, value_name = "N")]
+    limit: Option<usize>,
+    /// Show only these functions, each with its callers and callees
+    #[arg(short, long, value_name = "GLOB", visible_alias = "callees")]
+    callers: Option<String>,
+    /// Print JSON, with times in nanoseconds
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    terminal: Terminal,
+}
+
+#[derive(Serialize, Clone, Debug, Default)]
+pub(crate) struct Figures {
+    pub(crate) calls: u64,
+    pub(crate) total_ns: u64,
+    self_ns: u64,
+    sleep_ns: u64,
+    min_ns: Option<u64>,
+    p50_ns: Option<u64>,
+    p90_ns: Option<u64>,
+    p99_ns: Option<u64>,
+    max_ns: Option<u64>,
+    incomplete: u64,
+}
+
+impl From<&Sums> for Figures {
+    fn from(sums: &Sums) -> Self {
+        Self {
+            calls: sums.calls,
+            total_ns: sums.total,
+            self_ns: sums.own,
+            sleep_ns: sums.sleep,
+            min_ns: sums.durations.least(),
+            p50_ns: sums.durations.percentile(50),
+            p90_ns: sums.durations.percentile(90),
+            p99_ns: sums.durations.percentile(99),
+            max_ns: sums.durations.greatest(),
+            incomplete: sums.incomplete,
+        }
+    }
+}
+
+#[derive(Serialize, Clone, Debug)]
+pub(crate) struct Name<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) object: Option<&'a str>,
+    pub(crate) file: Option<&'a str>,
+    line: Option<u32>,
+    pub(crate) user: bool,
+    #[serde(skip)]
+    pub(crate) label: &'a str,
+}
+
+impl<'a> Name<'a> {
+    pub(crate) fn new(names: &'a Names, labels: &'a [String], function: u32) -> Self {
+        let identity = &names.function(function).identity;
+        Self {
+            name: &identity.name,
+            object: Some(&*identity.object).filter(|object| !object.is_empty()),
+            file: identity.source.as_ref().map(|source| &*source.file),
+            line: identity.source.as_ref().map(|source| source.line),
+            user: identity.is_user,
+            label: &labels[function as usize],
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Neighbour<'a> {
+    #[serde(flatten)]
+    name: Name<'a>,
+    calls: u64,
+    total_ns: u64,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    #[serde(flatten)]
+    name: Name<'a>,
+    #[serde(flatten)]
+    figures: Figures,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    callers: Option<Vec<Neighbour<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    callees: Option<Vec<Neighbour<'a>>>,
+}
+
+#[derive(Serialize)]
+struct Table<'a> {
+    version: u32,
+    functions: Vec<Row<'a>>,
+    calls: u64,
+    lost: u64,
+    skipped: u64,
+    cut_short: bool,
+    tasks: u64,
+    duration_ns: u64,
+    command: &'a [String],
+    host: &'a str,
+    kernel: &'a str,
+}
+
+impl Report {
+    pub(crate) fn write(&self, out: Option<&mut dyn Write>) -> Result<()> {
+        let mut profile = match self.callers {
+            Some(_) => Profile::with_edges(),
+            None => Profile::default(),
+        };
+        let summary = self.input.read(&mut profile, true)?;
+        let labels = summary.names.distinct_labels();
+        let table = self.table(&profile, &summary, &labels)?;
+        print(out, &self.terminal, self.json.then_some(&table), |out| {
+            table.print(out)
+        })?;
+        summary.warn(&self.input.input);
+        Ok(())
+    }
+
+    fn table<'a>(
+        &self,
+        profile: &Profile,
+        summary: &'a Summary,
+        labels: &'a [String],
+    ) -> Result<Table<'a>> {
+        let (names, edges) = (&summary.names, profile.sorted_edges());
+        let neighbours = |other: &dyn Fn(u32, u32) -> Option<u32>| {
+            let neighbour = |&(caller, callee, Edge { calls, total }): &_| {
+                let name = Name::new(names, labels, other(caller, callee)?);
+                Some(Neighbour {
+                    name,
+                    calls,
+                    total_ns: total,
+                })
+            };
+            self.callers
+                .as_ref()
+                .map(|_| edges.iter().filter_map(neighbour).collect())
+        };
+        let is_wanted = |function| {
+            self.callers
+                .as_ref()
+                .is_none_or(|pattern| selection::matches(pattern, names, function))
+        };
+        let mut functions: Vec<_> = (profile.functions())
+            .filter(|(function, _)| is_wanted(*function))
+            .map(|(function, sums)| Row {
+                name: Name::new(names, labels, function),
+                figures: sums.into(),
+                callers: neighbours(&|caller, callee| (callee == function).then_some(caller)),
+                callees: neighbours(&|caller, callee| (caller == function).then_some(callee)),
+            })
+            .collect();
+        if let Some(pattern) = &self.callers {
+            ensure!(
+                !functions.is_empty(),
+                "no function in the trace matches {pattern:?}"
+            );
+        }
+        functions.sort_by_key(|Row { figures, name, .. }| {
+            let weight = self.sort.of(figures).map(|number| (number, figures.calls));
+            (std::cmp::Reverse(weight), name.label)
+        });
+        functions.truncate(self.limit.unwrap_or(usize::MAX));
+        Ok(Table {
+            version: JSON_VERSION,
+            functions,
+            calls: profile.functions().map(|(_, sums)| sums.calls).sum(),
+            lost: summary.lost,
+            skipped: profile.skipped,
+            cut_short: summary.is_cut_short,
+            tasks: summary.tasks,
+            duration_ns: summary.end.saturating_sub(summary.start),
+            command: &summary.recording.command,
+            host: &summary.recording.host,
+            kernel: &summary.recording.kernel,
+        })
+    }
+}
+
+impl Table<'_> {
+    fn print(&self, out: &mut dyn Write) -> io::Result<()> {
+        if !self.command.is_empty() {
+            writeln!(out, "# {}", escaped(&self.command.join(" ")))?;
+        }
+        let (calls, tasks) = (counted(self.calls, "call"), counted(self.tasks, "task"));
+        let (time, lost) = (Duration(self.duration_ns), counted(self.lost, "event"));
+        write!(out, "# {calls} by {tasks} in {time}; {lost} lost")?;
+        if self.skipped > 0 {
+            write!(out, "; {} not recorded", counted(self.skipped, "call"))?;
+        }
+        let titles = Column::NUMBERS
+            .map(|column| format!("{:>10}", column.title()))
+            .join(" ");
+        writeln!(out, "\n#{}  FUNCTION", &titles[1..])?;
+        for Row {
+            name,
+            figures,
+            callers,
+            callees,
+        } in &self.functions
+        {
+            for column in Column::NUMBERS {
+                write!(out, "{:>10} ", column.show(column.of(figures)))?;
+            }
+            match figures.incomplete {
+                0 => writeln!(out, " {}", name.label)?,
+                count => writeln!(out, " {}  ({count} incomplete)", name.label)?,
+            }
+            for (relation, list) in [("called by", callers), ("calls", callees)] {
+                for Neighbour {
+                    name,
+                    calls,
+                    total_ns,
+                } in list.iter().flatten()
+                {
+                    writeln!(
+                        out,
+                        "{calls:>10} {:>10}   {relation} {}",
+                        Duration(*total_ns),
+                        name.label
+                    )?;
+                }
+            }
+            if callers.is_some() {
+                writeln!(out)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Prints `json` if there is any, and otherwise `text`: to `out`, or else for the user.
+pub(crate) fn print(
+    out: Option<&mut dyn Write>,
+    terminal: &Terminal,
+    json: Option<&impl Serialize>,
+    text: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    terminal.page(out, |out| {
+        let mut out = BufWriter::new(out);
+        match json {
+            Some(json) => writeln!(out, "{}", json_text(json)?)?,
+            None => text(&mut out)?,
+        }
+        Ok(out.flush()?)
+    })
+}
+
+/// JSON in which no character can steer a terminal.
+pub(crate) fn json_text(value: &impl Serialize) -> serde_json::Result<String> {
+    let text = serde_json::to_string_pretty(value)?;
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c != '\n' && crate::show::is_unsafe(c) {
+            true => safe += &format!("\\u{:04x}", u32::from(c)),
+            false => safe.push(c),
+        }
+    }
+    Ok(safe)
+}

@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The options that choose which calls a reader sees.
+
+use crate::{
+    calls::{Frame, Sight, Task},
+    names::Names,
+    show::{parse_duration, scaled},
+};
+use anyhow::{bail, Result};
+use rftrace_core::glob;
+
+/// A point in a trace.
+#[derive(Clone, Copy, Debug)]
+enum Moment {
+    Clock(u64),
+    AfterStart(u64),
+}
+
+fn parse_moment(text: &str) -> Result<Moment, String> {
+    match scaled(text, 1_000_000_000) {
+        Some(time) => Ok(Moment::Clock(time)),
+        None => parse_duration(text).map(Moment::AfterStart),
+    }
+}
+
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Choosing calls")]
+pub(crate) struct Filters {
+    /// Only these functions and what they call
+    #[arg(short, long, value_name = "GLOB")]
+    function: Vec<String>,
+    /// Count these functions, and what they call, as their callers' own time
+    #[arg(short = 'N', long, value_name = "GLOB")]
+    hide: Vec<String>,
+    /// Only this thread or process, by id or by name
+    #[arg(short, long, value_name = "ID|GLOB")]
+    task: Vec<String>,
+    /// Only so many levels of calls
+    #[arg(short = 'D', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    depth: Option<u32>,
+    /// Only calls that begin from then on: 20ms after the first event, or 81.25 by the trace's clock
+    #[arg(long, value_name = "TIME", value_parser = parse_moment)]
+    since: Option<Moment>,
+    /// Only calls that begin before then
+    #[arg(long, value_name = "TIME", value_parser = parse_moment)]
+    until: Option<Moment>,
+}
+
+#[derive(Clone, Copy)]
+struct Verdict {
+    is_root: bool,
+    is_hidden: bool,
+}
+
+/// [`Filters`] at work on one trace.
+pub(crate) struct Selection {
+    filters: Filters,
+    pub(crate) is_everything: bool,
+    /// The time of the trace's first event.
+    pub(crate) start: u64,
+    verdicts: Vec<Verdict>,
+    has_found_task: bool,
+}
+
+impl Selection {
+    pub(crate) fn new(filters: &Filters) -> Self {
+        let Filters {
+            function,
+            hide,
+            task,
+            depth,
+            since,
+            until,
+        } = filters;
+        Self {
+            is_everything: [function, hide, task].iter().all(|list| list.is_empty())
+                && depth.is_none()
+                && since.or(*until).is_none(),
+            filters: filters.clone(),
+            start: 0,
+            verdicts: Vec::new(),
+            has_found_task: task.is_empty(),
+        }
+    }
+
+    pub(crate) fn has_task(&mut self, task: &Task) -> bool {
+        let is_it = |word: &String| match word.parse::<u32>() {
+            Ok(id) => id == task.tid || id == task.pid,
+            Err(_) => glob::matches(word.as_bytes(), task.name.as_bytes()),
+        };
+        let is_chosen = self.filters.task.is_empty() || self.filters.task.iter().any(is_it);
+        self.has_found_task |= is_chosen;
+        is_chosen
+    }
+
+    pub(crate) fn has_time(&self, time: u64) -> bool {
+        let on_clock = |moment| match moment {
+            Moment::Clock(time) => time,
+            Moment::AfterStart(delay) => self.start.saturating_add(delay),
+        };
+        self.filters
+            .since
+            .is_none_or(|since| time >= on_clock(since))
+            && self
+                .filters
+                .until
+                .is_none_or(|until| time < on_clock(until))
+    }
+
+    /// How to treat an event inside `parent`, and its level. It is a call if it has a `function`.
+    pub(crate) fn judge(
+        &mut self,
+        names: &Names,
+        function: Option<u32>,
+        parent: Option<&Frame>,
+        is_wanted: bool,
+    ) -> (Sight, u32) {
+        let verdict = function.map(|function| self.verdict(names, function));
+        let is_root = verdict.map_or(self.filters.function.is_empty(), |it| it.is_root);
+        let level = match parent.map(|parent| (parent.sight, parent.level)) {
+            Some((Sight::Hidden, _)) => return (Sight::Hidden, 0),
+            Some((Sight::Shown, level)) => level + 1,
+            _ => 0,
+        };
+        let is_inside = is_root || parent.is_some_and(|parent| parent.sight != Sight::Outside);
+        let is_too_deep = self.filters.depth.is_some_and(|depth| level >= depth);
+        let sight = match (is_inside, is_wanted) {
+            _ if is_too_deep || verdict.is_some_and(|it| it.is_hidden) => Sight::Hidden,
+            (true, true) => Sight::Shown,
+            (true, false) => Sight::Passed,
+            (false, _) => Sight::Outside,
+        };
+        (sight, level)
+    }
+
+    /// Fails if a name that was asked for is not in the trace.
+    pub(crate) fn check(&self, names: &Names) -> Result<()> {
+        if !self.has_found_task {
+            bail!(
+                "no task in the trace matches {:?}",
+                self.filters.task.join(" ")
+            );
+        }
+        for pattern in &self.filters.function {
+            if !(0..names.functions.len() as u32).any(|it| matches(pattern, names, it)) {
+                bail!("no function in the trace matches {pattern:?}; `rftrace report` lists them");
+            }
+        }
+        Ok(())
+    }
+
+    fn verdict(&mut self, names: &Names, function: u32) -> Verdict {
+        for new in self.verdicts.len() as u32..=function {
+            let any = |list: &[String]| list.iter().any(|pattern| matches(pattern, names, new));
+            self.verdicts.push(Verdict {
+                is_root: self.filters.function.is_empty() || any(&self.filters.function),
+                is_hidden: any(&self.filters.hide),
+            });
+        }
+        self.verdicts[function as usize]
+    }
+}
+
+/// Whether `pattern` is a function's label, or matches its name.
+pub(crate) fn matches(pattern: &str, names: &Names, function: u32) -> bool {
+    let function = names.function(function);
+    pattern == &*function.label
+        || glob::matches(pattern.as_bytes(), function.identity.name.as_bytes())
+}

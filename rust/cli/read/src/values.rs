@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Registers as the values that a function's signature says they are.
+
+use crate::show::escaped;
+use rftrace_core::errno::Errno;
+use rftrace_file::{Signature, Type};
+
+/// Larger unsigned numbers are mostly flags or addresses, and read better in hexadecimal.
+const LARGEST_DECIMAL: u64 = 1 << 24;
+
+/// A return value, ready to print.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Value {
+    pub(crate) text: String,
+    pub(crate) is_error: bool,
+}
+
+/// What a function returned; nothing if it is `void`.
+pub(crate) fn result(register: u64, signature: Option<&Signature>) -> Option<Value> {
+    let kind = signature.map_or(&Type::Unknown, |signature| &signature.result);
+    let number = match *kind {
+        Type::Void => return None,
+        Type::Signed { bits: bits @ 32.. } => signed(register, bits),
+        Type::Unknown if register >> 32 == 0 => signed(register, 32),
+        Type::Unknown | Type::Pointer | Type::Unsigned { bits: 64.. } => register as i64,
+        _ => 0,
+    };
+    let errno = Errno::new(number.wrapping_neg() as u64);
+    let text = match errno.map(Errno::name) {
+        Some(Some(name)) => format!("-{name}"),
+        Some(None) => number.to_string(),
+        None => typed(register, kind),
+    };
+    Some(Value {
+        text,
+        is_error: errno.is_some(),
+    })
+}
+
+/// What stands between a call's parentheses.
+pub(crate) fn arguments(registers: &[u64], signature: Option<&Signature>) -> String {
+    let texts: Vec<_> = match signature {
+        None => registers
+            .iter()
+            .map(|register| format!("{register:#x}"))
+            .collect(),
+        Some(signature) => (signature.parameters.iter().zip(registers))
+            .map(
+                |(parameter, &register)| match typed(register, &parameter.kind) {
+                    value if parameter.name.is_empty() => value,
+                    value => format!("{}={value}", escaped(&parameter.name)),
+                },
+            )
+            .collect(),
+    };
+    let is_partial = signature.is_some_and(|all| all.parameters.len() > texts.len());
+    texts.join(", ")
+        + if is_partial && !texts.is_empty() {
+            ", ..."
+        } else {
+            ""
+        }
+}
+
+fn typed(register: u64, kind: &Type) -> String {
+    match kind {
+        Type::Bool => (register as u8 != 0).to_string(),
+        Type::Signed { bits } => signed(register, *bits).to_string(),
+        Type::Pointer if register == 0 => "NULL".into(),
+        Type::Pointer => format!("{register:#x}"),
+        Type::Enum { bits, values } => {
+            let number = signed(register, *bits);
+            let named = values
+                .iter()
+                .find(|(_, value)| signed(*value as u64, *bits) == number);
+            named.map_or_else(|| number.to_string(), |(name, _)| escaped(name).into())
+        }
+        Type::Unsigned { bits } => plain(register & (u64::MAX >> unused(*bits))),
+        Type::Void | Type::Unknown => plain(register),
+    }
+}
+
+fn plain(number: u64) -> String {
+    match number {
+        ..=LARGEST_DECIMAL => number.to_string(),
+        _ => format!("{number:#x}"),
+    }
+}
+
+fn signed(register: u64, bits: u8) -> i64 {
+    (register << unused(bits)) as i64 >> unused(bits)
+}
+
+fn unused(bits: u8) -> u8 {
+    64 - bits.clamp(1, 64)
+}
+
+#[test]
+fn only_the_bits_of_the_type_count() {
+    let colours = Type::Enum {
+        bits: 32,
+        values: vec![("RED".into(), -1)],
+    };
+    for (register, kind, expected) in [
+        (7, Type::Void, None),
+        (0x100, Type::Bool, Some("false")),
+        (
+            0xdead_0000_ffff_fffe,
+            Type::Signed { bits: 32 },
+            Some("-ENOENT"),
+        ),
+        (0xffff_fffe, Type::Signed { bits: 64 }, Some("4294967294")),
+        (0xfe, Type::Signed { bits: 8 }, Some("-2")),
+        (0xffff_fffe, Type::Unsigned { bits: 32 }, Some("0xfffffffe")),
+        (0x1ff, Type::Unsigned { bits: 8 }, Some("255")),
+        (-22_i64 as u64, Type::Pointer, Some("-EINVAL")),
+        (0, Type::Pointer, Some("NULL")),
+        (0xffff_ffff, colours, Some("RED")),
+        (0xffff_fffe, Type::Unknown, Some("-ENOENT")),
+    ] {
+        let signature = Signature {
+            result: kind,
+            parameters: Vec::new(),
+        };
+        let value = result(register, Some(&signature));
+        assert_eq!(value.map(|value| value.text).as_deref(), expected);
+    }
+}
