@@ -28,6 +28,11 @@ pub enum Note {
         /// How many.
         events: u64,
     },
+    /// Some functions were not traced all the time. Adds to any earlier one.
+    Muted {
+        /// In any order.
+        functions: Vec<Muted>,
+    },
     /// A kind from a later version.
     #[serde(other)]
     Unknown,
@@ -214,4 +219,20 @@ pub struct End {
     pub time: u64,
     /// The signal that killed it. Its open calls are then shown as a backtrace.
     pub signal: Option<i32>,
+}
+
+/// A time in which a function's calls were not recorded. They count as their callers' own time.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Muted {
+    /// Where the function has its ids.
+    pub space: Space,
+    /// The name of its [`Object`].
+    pub object: String,
+    /// The name of its [`Symbol`].
+    pub name: String,
+    /// From when, or 0.
+    pub since: u64,
+    /// When it was traced again, if it was.
+    pub until: Option<u64>,
 }

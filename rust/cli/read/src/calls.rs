@@ -174,6 +174,8 @@ pub(crate) trait Visitor {
     fn remark(&mut self, _: Scene, _time: u64, _level: u32, _: Remark) {}
     /// So many events are missing from a CPU, or from a user thread, after `time`.
     fn lost(&mut self, _cpu: Option<u32>, _time: u64, _events: u64) {}
+    /// Says, safe to print, that a function's calls are missing from about `time` on.
+    fn muted(&mut self, _time: u64, _text: &str) {}
     /// The task has no more events.
     fn task_ended(&mut self, _: Scene) {}
     /// Called now and then. An error ends the reading.

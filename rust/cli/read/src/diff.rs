@@ -4,6 +4,7 @@
 
 use crate::{
     input::{Input, Summary, DEFAULT_FILE},
+    muting::{self, Muting},
     output::Terminal,
     profile::Profile,
     report::{self, Column, Figures, Name, JSON_VERSION},
@@ -67,6 +68,8 @@ struct Table<'a> {
     functions: Vec<Row<'a>>,
     old_lost: u64,
     new_lost: u64,
+    old_muted: Vec<Muting>,
+    new_muted: Vec<Muting>,
 }
 
 impl Diff {
@@ -107,7 +110,8 @@ impl Diff {
                     old: None,
                     new: None,
                 });
-                *(if is_new { &mut row.new } else { &mut row.old }) = Some(sums.into());
+                *(if is_new { &mut row.new } else { &mut row.old }) =
+                    Some(Figures::new(sums, summary.names.function(function)));
             }
         }
         let mut functions: Vec<_> = rows.into_values().collect();
@@ -122,6 +126,8 @@ impl Diff {
             functions,
             old_lost: old.lost,
             new_lost: new.lost,
+            old_muted: old.names.mutings.list(),
+            new_muted: new.names.mutings.list(),
         };
         report::print(out, &self.terminal, self.json.then_some(&table), |out| {
             self.print(&table, out)
@@ -142,12 +148,14 @@ impl Diff {
             "#OLD CALLS  NEW CALLS {old:>11} {new:>11}       CHANGE            FUNCTION"
         )?;
         for row in &table.functions {
-            let [old_calls, new_calls] = row.pair(Column::Calls).map(|it| Column::Calls.show(it));
-            let [old, new] = row.pair(column).map(|number| column.show(number));
+            let sides = [row.old.as_ref(), row.new.as_ref()];
+            let [old_calls, new_calls] = sides.map(|side| Column::Calls.cell(side));
+            let [old, new] = sides.map(|side| column.cell(side));
             let change = row.change(column);
             let sign = ["-", "", "+"][(change.signum() + 1) as usize];
             let amount = format!("{sign}{}", column.show(Some(change.unsigned_abs() as u64)));
             let share = match row.pair(column) {
+                _ if sides.into_iter().flatten().any(Figures::is_muted) => "muted".into(),
                 _ if row.old.is_none() => "new".into(),
                 _ if row.new.is_none() => "gone".into(),
                 [Some(old @ 1..), Some(_)] => {
@@ -158,6 +166,7 @@ impl Diff {
             let label = row.name.label;
             writeln!(out, "{old_calls:>10} {new_calls:>10} {old:>11} {new:>11} {amount:>12} {share:>9}  {label}")?;
         }
-        Ok(())
+        write!(out, "{}", muting::footer("# old: ", &table.old_muted))?;
+        write!(out, "{}", muting::footer("# new: ", &table.new_muted))
     }
 }

@@ -131,7 +131,7 @@ impl Export {
             Format::Folded | Format::Svg | Format::Pprof => {
                 let mut paths = Paths::new(self.by_task, !self.no_sleep);
                 let summary = input.read(&mut paths, true)?;
-                let labels = summary.names.distinct_labels();
+                let labels = summary.names.labels_with_muting();
                 match format {
                     Format::Folded => paths.write_folded(&labels, &mut sink),
                     Format::Pprof => pprof::write(&paths, &labels, &summary, &mut sink)?,

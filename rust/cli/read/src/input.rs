@@ -151,6 +151,9 @@ impl Input {
             Note::Threads { threads } => tasks.note_threads(threads),
             Note::End(end) => tasks.note_end(end),
             Note::Lost { events } => summary.lost = summary.lost.saturating_add(events),
+            Note::Muted { functions } => {
+                (functions.into_iter()).for_each(|muted| pairer.names.mutings.add(muted));
+            }
             Note::Unknown => {}
         })?;
         pairer.names.sort();

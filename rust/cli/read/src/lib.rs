@@ -13,6 +13,7 @@ mod diff;
 mod export;
 mod histogram;
 mod input;
+mod muting;
 mod names;
 mod outline;
 mod output;

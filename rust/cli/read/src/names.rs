@@ -3,7 +3,10 @@
 //! From the ids in records to functions. Ids become *sites*, of which a function can have many: one
 //! for each time that its module was loaded, or for each place that calls it.
 
-use crate::show::escaped;
+use crate::{
+    muting::{Mutings, Span},
+    show::escaped,
+};
 use rftrace_file::{CallSite, Object, Signature, Source, Space, Symbol};
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, ops::Range, rc::Rc};
@@ -60,6 +63,7 @@ pub(crate) struct Function {
     pub(crate) identity: Identity,
     /// The name with its module, safe to print.
     pub(crate) label: Rc<str>,
+    pub(crate) muted: Option<Span>,
 }
 
 pub(crate) struct Site {
@@ -80,6 +84,7 @@ pub(crate) struct Named {
 pub(crate) struct Names {
     pub(crate) functions: Vec<Function>,
     pub(crate) sites: Vec<Site>,
+    pub(crate) mutings: Mutings,
     objects: BTreeMap<(Space, u64, String), Object>,
     /// When objects came and went, in order. Between two of these an address keeps its name.
     changes: Vec<u64>,
@@ -156,12 +161,24 @@ impl Names {
         for function in &self.functions {
             *uses.entry(&function.label).or_default() += 1;
         }
-        let label = |Function { identity, label }: &Function| match &identity.source {
+        let label = |Function {
+                         identity, label, ..
+                     }: &Function| match &identity.source {
             _ if uses[&**label] == 1 || !identity.is_user => label.to_string(),
             Some(source) => format!("{label} [{}]", place(source)),
             None => format!("{label} [{}]", escaped(&identity.object)),
         };
         self.functions.iter().map(label).collect()
+    }
+
+    /// The same, with when each was muted, for formats that have no other place to say that.
+    pub(crate) fn labels_with_muting(&self) -> Vec<String> {
+        let label = |(label, function): (String, &Function)| match function.muted {
+            Some(span) => format!("{label} [{span}]"),
+            None => label,
+        };
+        let labels = self.distinct_labels().into_iter();
+        labels.zip(&self.functions).map(label).collect()
     }
 
     #[cold]
@@ -224,12 +241,11 @@ impl Names {
             .by_identity
             .entry(identity)
             .or_insert_with_key(|identity| {
-                let label = match &identity.object {
-                    module if is_user || module.is_empty() => identity.name.clone(),
-                    module => format!("{} [{module}]", identity.name),
-                };
-                let (identity, label) = (identity.clone(), escaped(&label).into());
-                self.functions.push(Function { identity, label });
+                self.functions.push(Function {
+                    identity: identity.clone(),
+                    label: label(&identity.name, &identity.object, is_user).into(),
+                    muted: self.mutings.of(identity),
+                });
                 self.functions.len() as u32 - 1
             });
         self.sites.push(Site {
@@ -241,6 +257,14 @@ impl Names {
             function,
             role,
         }
+    }
+}
+
+/// A function's name, with its module if it is in one, safe to print.
+pub(crate) fn label(name: &str, object: &str, is_user: bool) -> String {
+    match is_user || object.is_empty() {
+        true => escaped(name).into(),
+        false => format!("{} [{}]", escaped(name), escaped(object)),
     }
 }
 

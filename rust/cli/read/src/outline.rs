@@ -4,7 +4,7 @@
 //! out to repeat the one before it, or to be too short, can be taken away again.
 
 use crate::{
-    show::{Duration, Time},
+    show::{lower_bound, Duration, Time},
     values::Value,
 };
 use std::{fmt::Write, rc::Rc};
@@ -51,6 +51,8 @@ pub(crate) struct Line {
     /// The duration is only as much as was seen.
     pub(crate) is_partial: bool,
     pub(crate) is_origin: bool,
+    /// There may have been more calls than were recorded.
+    pub(crate) is_muted: bool,
     pub(crate) comments: Vec<String>,
     /// How many more calls it stands for.
     pub(crate) repeats: u64,
@@ -143,6 +145,7 @@ impl Outline {
                 opening.comments.append(&mut line.comments);
                 (line.shape, line.time) = (Shape::Leaf, opening.time);
                 (line.arguments, line.comments) = (opening.arguments, opening.comments);
+                line.is_muted = opening.is_muted;
             }
         }
         self.finish(start, line);
@@ -259,7 +262,8 @@ fn print(text: &mut String, line: &Line, layout: Layout) {
         _ => "",
     });
 
-    let times = (line.repeats > 0).then(|| format!("{} times", line.repeats + 1));
+    let bound = lower_bound(line.is_muted);
+    let times = (line.repeats > 0).then(|| format!("{bound}{} times", line.repeats + 1));
     let closed = Some(name).filter(|name| line.shape == Shape::Close && !name.is_empty());
     let comments = line.comments.iter().map(String::as_str);
     let comments: Vec<_> = closed

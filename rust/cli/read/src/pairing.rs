@@ -4,86 +4,23 @@
 //!
 //! A task has one stack: its user calls, and above them its kernel calls.
 
+mod stack;
+mod whole;
+
+pub(crate) use stack::Stack;
+pub(crate) use whole::Whole;
+
 use crate::{
     calls::{Arguments, Ending, Fate, Frame, Remark, Scene, Sight, Task, Visitor},
     names::{Named, Names, Role},
     selection::Selection,
 };
-use rftrace_core::record::{self, Outcome};
-use std::mem;
+use rftrace_core::record::Outcome;
 
 /// How far down the stack to look for a user call that returns out of turn.
 const MAX_SEARCH: usize = 128;
-/// How many returns wait for those of their callers, in a trace without entries.
-const MAX_WAITING: usize = 1 << 16;
-
-/// A task and its open calls.
-#[derive(Default)]
-pub(crate) struct Stack {
-    pub(crate) task: Task,
-    /// The time of its latest event.
-    pub(crate) now: u64,
-    pub(crate) is_dying: bool,
-    is_selected: bool,
-    frames: Vec<Frame>,
-    user_frames: usize,
-    /// How many unknown kernel calls enclose the known ones.
-    floor: Option<u32>,
-    /// A bit for each function that has a shown call open.
-    active: Vec<u64>,
-    waiting: Vec<Whole>,
-}
-
-impl Stack {
-    pub(crate) fn depth(&self) -> usize {
-        self.frames.len()
-    }
-
-    pub(crate) fn has_user_calls(&self) -> bool {
-        self.user_frames > 0
-    }
-
-    pub(crate) fn is_exiting(&self) -> bool {
-        self.is_dying
-            || self
-                .frames
-                .iter()
-                .any(|frame| frame.named.role == Role::Exits)
-    }
-
-    /// When the open call at `depth` began, unless it is of another function than `named`.
-    pub(crate) fn start_at(&self, depth: u32, named: Option<Named>) -> Option<u64> {
-        let frame = self.frames.iter().rfind(|frame| frame.depth <= depth)?;
-        frame.is(depth, named).then_some(frame.start)
-    }
-
-    /// Notes that the task was off the CPU for so long since its latest event.
-    pub(crate) fn slept(&mut self, duration: u64) {
-        if let Some(top) = self.frames.last_mut() {
-            top.own_sleep = top.own_sleep.saturating_add(duration);
-        }
-    }
-
-    /// Frees the memory of a stack that is empty.
-    pub(crate) fn shrink(&mut self) {
-        if self.frames.is_empty() {
-            (self.frames, self.active) = Default::default();
-        }
-    }
-
-    #[inline]
-    fn kernel_top(&self) -> Option<&Frame> {
-        self.frames
-            .last()
-            .filter(|_| self.frames.len() > self.user_frames)
-    }
-
-    /// An interrupt can record between another event's reading of the clock and its record.
-    #[inline]
-    fn advance(&mut self, time: u64) {
-        self.now = self.now.max(time);
-    }
-}
+/// Stands for the depth of a kernel call that began before the trace. Any entry or exit ends it.
+const INHERITED: u32 = u32::MAX;
 
 /// The beginning of a call.
 #[derive(Clone, Copy)]
@@ -92,18 +29,6 @@ pub(crate) struct Entry<'a> {
     pub(crate) time: u64,
     pub(crate) depth: u32,
     pub(crate) arguments: Arguments<'a>,
-}
-
-/// A call that was recorded only once it had returned.
-pub(crate) struct Whole {
-    pub(crate) named: Named,
-    pub(crate) depth: u32,
-    pub(crate) start: u64,
-    pub(crate) duration: u64,
-    pub(crate) value: Option<u64>,
-    pub(crate) arguments: Option<record::Arguments>,
-    pub(crate) omitted: u32,
-    pub(crate) is_origin: bool,
 }
 
 pub(crate) struct Pairer<'a, V> {
@@ -152,6 +77,33 @@ impl<V: Visitor> Pairer<'_, V> {
             frame.is_rootless = floor > 0;
             frame.level += floor;
         });
+    }
+
+    /// Takes one of the calls that enclose the kernel's next entry but began before the trace. They
+    /// come in order, from `index` 0 for the outermost. Those that the previous run had too go on.
+    pub(crate) fn inherit_kernel(
+        &mut self,
+        stack: &mut Stack,
+        named: Named,
+        time: u64,
+        index: u32,
+    ) {
+        let vouched = stack.vouched.filter(|_| index > 0).unwrap_or(0);
+        let position = (stack.user_frames + vouched).min(stack.frames.len());
+        let is_known = |frame: &Frame| frame.is(INHERITED, Some(named));
+        if !stack.frames.get(position).is_some_and(is_known) {
+            self.close_above(stack, position, Fate::Lost);
+            stack.advance(time);
+            let entry = Entry {
+                named,
+                time,
+                depth: INHERITED,
+                arguments: Arguments::Registers(&[]),
+            };
+            heed_role(stack, named.role);
+            self.push(stack, entry, |frame| frame.is_inherited = true);
+        }
+        stack.vouched = Some(vouched + 1);
     }
 
     /// `named` is missing if ftrace printed a bare brace.
@@ -210,7 +162,7 @@ impl<V: Visitor> Pairer<'_, V> {
     pub(crate) fn close_kernel(&mut self, stack: &mut Stack, fate: Fate) {
         self.close_above(stack, stack.user_frames, fate);
         self.play_waiting(stack);
-        stack.floor = None;
+        (stack.floor, stack.vouched) = (None, None);
     }
 
     /// Ends all calls at the task's latest event.
@@ -258,52 +210,12 @@ impl<V: Visitor> Pairer<'_, V> {
         }
     }
 
-    /// Shows kernel calls that are over already, given in the order in which they began.
-    pub(crate) fn play(&mut self, stack: &mut Stack, calls: &[Whole]) {
-        let now = stack.now;
-        let parent_start = stack.frames.last().map_or(0, |parent| parent.start);
-        let mut open: Vec<&Whole> = Vec::new();
-        stack.now = parent_start;
-        for next in calls.iter().map(Some).chain([None]) {
-            while let Some(&last) = open
-                .last()
-                .filter(|last| next.is_none_or(|it| it.depth <= last.depth))
-            {
-                let end = last.start.saturating_add(last.duration);
-                stack.advance(end);
-                if last.omitted > 0 {
-                    self.remark(stack, end, Remark::Skipped(last.omitted.into()));
-                }
-                let outcome = Outcome {
-                    value: last.value,
-                    duration: Some(last.duration),
-                    is_unwound: false,
-                };
-                self.pop(stack, Fate::Returned, outcome);
-                open.pop();
-            }
-            let Some(call) = next else { break };
-            let registers = call.arguments.as_ref().map_or(&[][..], |all| all);
-            let entry = Entry {
-                named: call.named,
-                time: call.start,
-                depth: call.depth,
-                arguments: Arguments::Registers(registers),
-            };
-            heed_role(stack, call.named.role);
-            stack.advance(call.start);
-            self.push(stack, entry, |frame| {
-                frame.is_origin = call.is_origin;
-                frame.is_rootless = open.is_empty() && call.depth > 0;
-            });
-            open.push(call);
-        }
-        stack.advance(now);
-    }
-
     /// Prepares for a kernel call at `depth`. Returns how many unknown calls directly enclose it.
     fn make_room(&mut self, stack: &mut Stack, depth: u32) -> u32 {
-        self.close_from(stack, depth);
+        match stack.vouched.take() {
+            Some(vouched) => self.close_above(stack, stack.user_frames + vouched, Fate::Lost),
+            None => self.close_from(stack, depth),
+        }
         if stack.kernel_top().is_some() {
             return 0;
         }
@@ -312,53 +224,6 @@ impl<V: Visitor> Pairer<'_, V> {
         *stack
             .floor
             .insert(stack.floor.map_or(depth, |floor| floor.min(depth)))
-    }
-
-    #[cold]
-    fn leave_unopened(
-        &mut self,
-        stack: &mut Stack,
-        named: Option<Named>,
-        (time, depth): (u64, u32),
-        Outcome {
-            value, duration, ..
-        }: Outcome,
-    ) {
-        self.close_from(stack, depth);
-        stack.floor = Some(depth);
-        let (Some(named), Some(duration)) = (named, duration) else {
-            return self.remark(stack, time, Remark::Return { named, value });
-        };
-        // Under `tracing_thresh` there are only returns, so callers come after what they called.
-        stack.advance(time);
-        let start = time.saturating_sub(duration);
-        let call = Whole {
-            named,
-            depth,
-            start,
-            duration,
-            value,
-            arguments: None,
-            omitted: 0,
-            is_origin: false,
-        };
-        let inside = stack
-            .waiting
-            .iter()
-            .rev()
-            .take_while(|it| it.depth > depth)
-            .count();
-        stack.waiting.insert(stack.waiting.len() - inside, call);
-        if depth == 0 || stack.waiting.len() >= MAX_WAITING {
-            self.play_waiting(stack);
-        }
-    }
-
-    fn play_waiting(&mut self, stack: &mut Stack) {
-        if !stack.waiting.is_empty() {
-            let calls = mem::take(&mut stack.waiting);
-            self.play(stack, &calls);
-        }
     }
 
     /// Ends the kernel calls at `depth` and deeper, which returned while tracing was off.

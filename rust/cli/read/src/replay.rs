@@ -6,6 +6,7 @@ use crate::{
     backtrace::Backtraces,
     calls::{Arguments, Ending, Frame, Remark, Scene, Visitor},
     input::{Input, Summary},
+    muting,
     names::{place, Named, Names},
     outline::{Layout, Line, Outline, Shape},
     output::{Sink, Spool, Terminal},
@@ -78,6 +79,8 @@ impl Replay {
         };
         let summary = self.input.read(&mut trees, !io::stdout().is_terminal())?;
         trees.spool.drain(&mut trees.sink)?;
+        let footer = muting::footer("# ", &summary.names.mutings.list());
+        trees.sink.put(footer.as_bytes());
         trees.sink.finish()?;
         Ok(summary)
     }
@@ -134,6 +137,7 @@ impl Trees<'_> {
             name: Some(function.label.clone()),
             arguments: arguments(names, named, given),
             comments: source.map(place).into_iter().collect(),
+            is_muted: function.muted.is_some(),
             ..Line::default()
         }
     }
@@ -143,8 +147,8 @@ impl Visitor for Trees<'_> {
     fn enter(&mut self, scene: Scene, frame: &mut Frame, _: Option<&Frame>, given: Arguments) {
         let mut line = self.opening(scene.names, frame.named, given);
         (line.level, line.time) = (frame.level, frame.start);
-        line.comments
-            .extend(frame.is_inherited.then(|| "began earlier".into()));
+        let remark = frame.is_inherited.then(|| "began earlier".into());
+        line.comments.extend(remark);
         self.change(scene, |outline| outline.open(line));
     }
 
@@ -275,6 +279,10 @@ impl Visitor for Flat<'_> {
     fn lost(&mut self, cpu: Option<u32>, _: u64, events: u64) {
         self.sink
             .put(format!("# {}\n", loss(cpu, events)).as_bytes());
+    }
+
+    fn muted(&mut self, _: u64, text: &str) {
+        self.sink.put(format!("# {text}\n").as_bytes());
     }
 
     fn task_ended(&mut self, scene: Scene) {

@@ -4,11 +4,12 @@
 
 use crate::{
     input::{Input, Summary},
-    names::Names,
+    muting::{self, Muting},
+    names::{Function, Names},
     output::Terminal,
     profile::{Edge, Profile, Sums},
     selection,
-    show::{counted, escaped, Duration},
+    show::{counted, escaped, lower_bound, Duration},
 };
 use anyhow::{ensure, Result};
 use serde::Serialize;
@@ -65,6 +66,13 @@ impl Column {
         value.map_or(String::new(), |value| value.get_name().to_uppercase())
     }
 
+    /// Its figure in `figures`, marked if muting has made that too low.
+    pub(crate) fn cell(self, figures: Option<&Figures>) -> String {
+        let is_sum = matches!(self, Self::Calls | Self::Total | Self::Own | Self::Sleep);
+        let bound = lower_bound(is_sum && figures.is_some_and(Figures::is_muted));
+        format!("{bound}{}", self.show(figures.and_then(|it| self.of(it))))
+    }
+
     pub(crate) fn show(self, number: Option<u64>) -> String {
         match number {
             None => "-".into(),
@@ -107,11 +115,17 @@ pub(crate) struct Figures {
     p99_ns: Option<u64>,
     max_ns: Option<u64>,
     incomplete: u64,
+    muted_since_ns: Option<u64>,
 }
 
-impl From<&Sums> for Figures {
-    fn from(sums: &Sums) -> Self {
+impl Figures {
+    pub(crate) fn is_muted(&self) -> bool {
+        self.muted_since_ns.is_some()
+    }
+
+    pub(crate) fn new(sums: &Sums, function: &Function) -> Self {
         Self {
+            muted_since_ns: function.muted.map(|span| span.since_ns),
             calls: sums.calls,
             total_ns: sums.total,
             self_ns: sums.own,
@@ -157,6 +171,8 @@ struct Neighbour<'a> {
     name: Name<'a>,
     calls: u64,
     total_ns: u64,
+    /// Whether either of the two functions was muted.
+    muted: bool,
 }
 
 #[derive(Serialize)]
@@ -184,6 +200,7 @@ struct Table<'a> {
     command: &'a [String],
     host: &'a str,
     kernel: &'a str,
+    muted: Vec<Muting>,
 }
 
 impl Report {
@@ -216,6 +233,9 @@ impl Report {
                     name,
                     calls,
                     total_ns: total,
+                    muted: [caller, callee]
+                        .iter()
+                        .any(|&it| names.function(it).muted.is_some()),
                 })
             };
             self.callers
@@ -231,7 +251,7 @@ impl Report {
             .filter(|(function, _)| is_wanted(*function))
             .map(|(function, sums)| Row {
                 name: Name::new(names, labels, function),
-                figures: sums.into(),
+                figures: Figures::new(sums, names.function(function)),
                 callers: neighbours(&|caller, callee| (callee == function).then_some(caller)),
                 callees: neighbours(&|caller, callee| (caller == function).then_some(callee)),
             })
@@ -259,6 +279,7 @@ impl Report {
             command: &summary.recording.command,
             host: &summary.recording.host,
             kernel: &summary.recording.kernel,
+            muted: names.mutings.list(),
         })
     }
 }
@@ -270,7 +291,8 @@ impl Table<'_> {
         }
         let (calls, tasks) = (counted(self.calls, "call"), counted(self.tasks, "task"));
         let (time, lost) = (Duration(self.duration_ns), counted(self.lost, "event"));
-        write!(out, "# {calls} by {tasks} in {time}; {lost} lost")?;
+        let bound = lower_bound(!self.muted.is_empty());
+        write!(out, "# {bound}{calls} by {tasks} in {time}; {lost} lost")?;
         if self.skipped > 0 {
             write!(out, "; {} not recorded", counted(self.skipped, "call"))?;
         }
@@ -286,7 +308,7 @@ impl Table<'_> {
         } in &self.functions
         {
             for column in Column::NUMBERS {
-                write!(out, "{:>10} ", column.show(column.of(figures)))?;
+                write!(out, "{:>10} ", column.cell(Some(figures)))?;
             }
             match figures.incomplete {
                 0 => writeln!(out, " {}", name.label)?,
@@ -297,21 +319,20 @@ impl Table<'_> {
                     name,
                     calls,
                     total_ns,
+                    muted,
                 } in list.iter().flatten()
                 {
-                    writeln!(
-                        out,
-                        "{calls:>10} {:>10}   {relation} {}",
-                        Duration(*total_ns),
-                        name.label
-                    )?;
+                    let bound = lower_bound(*muted);
+                    let (calls, time) = (format!("{bound}{calls}"), Duration(*total_ns));
+                    let (time, label) = (format!("{bound}{time}"), name.label);
+                    writeln!(out, "{calls:>10} {time:>10}   {relation} {label}")?;
                 }
             }
             if callers.is_some() {
                 writeln!(out)?;
             }
         }
-        Ok(())
+        write!(out, "{}", muting::footer("# ", &self.muted))
     }
 }
 

@@ -97,6 +97,15 @@ pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// What precedes a figure, if it may be too low.
+pub(crate) fn lower_bound(is_partial: bool) -> &'static str {
+    if is_partial {
+        ">="
+    } else {
+        ""
+    }
+}
+
 pub(crate) fn loss(cpu: Option<u32>, events: u64) -> String {
     let cpu = cpu.map_or(String::new(), |cpu| format!(" on CPU {cpu}"));
     format!("{} lost{cpu}", counted(events, "event"))

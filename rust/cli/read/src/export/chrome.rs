@@ -7,7 +7,6 @@ use crate::{
     calls::{Arguments, Ending, Frame, Remark, Scene, Visitor},
     input::{Input, Summary},
     output::Sink,
-    replay,
     show::{escaped, loss},
 };
 use anyhow::Result;
@@ -67,8 +66,7 @@ fn args(pairs: impl IntoIterator<Item = (&'static str, String)>) -> String {
 
 impl Visitor for Chrome<'_, '_> {
     fn enter(&mut self, scene: Scene, frame: &mut Frame, _: Option<&Frame>, given: Arguments) {
-        let arguments = replay::arguments(scene.names, frame.named, given);
-        let args = args((!arguments.is_empty()).then_some(("arguments", arguments)));
+        let args = args(timeline::opening(scene, frame, given));
         let rest = format!(r#","cat":"{}"{args}"#, timeline::category(scene, frame));
         self.task_event(
             'B',
@@ -99,6 +97,10 @@ impl Visitor for Chrome<'_, '_> {
 
     fn lost(&mut self, cpu: Option<u32>, time: u64, events: u64) {
         self.event('i', (0, 0), time, &loss(cpu, events), r#","s":"g""#);
+    }
+
+    fn muted(&mut self, time: u64, text: &str) {
+        self.event('i', (0, 0), time, text, r#","s":"g""#);
     }
 
     fn task_ended(&mut self, Scene { task, .. }: Scene) {

@@ -6,7 +6,7 @@ use crate::{
     input::{Input, Summary},
     output::Sink,
     profile::Profile,
-    show::{counted, Duration},
+    show::{counted, lower_bound, Duration},
 };
 use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,7 +18,7 @@ const MAX_LABEL_CHARACTERS: usize = 200;
 pub(super) fn write(input: &Input, min_share: f64, sink: &mut Sink) -> Result<Summary> {
     let mut profile = Profile::with_edges();
     let summary = input.read(&mut profile, true)?;
-    let labels = summary.names.distinct_labels();
+    let labels = summary.names.labels_with_muting();
     let is_timed = profile.total > 0;
     let whole = if is_timed {
         profile.total
@@ -32,14 +32,17 @@ pub(super) fn write(input: &Input, min_share: f64, sink: &mut Sink) -> Result<Su
         .filter(|(_, sums)| share(sums.calls, sums.total) >= min_share)
         .collect();
 
+    let bound = |function| lower_bound(summary.names.function(function).muted.is_some());
+
     let mut text = String::from("digraph calls {\n");
     text +=
         "  node [shape=box, style=\"rounded,filled\", fillcolor=white, fontname=\"sans-serif\"];\n";
     text += "  edge [fontname=\"sans-serif\", fontsize=10];\n";
     for (&function, sums) in &shown {
         let mut label = format!(
-            "{}\\n{}",
+            "{}\\n{}{}",
             quoted(&labels[function as usize]),
+            bound(function),
             counted(sums.calls, "call")
         );
         label.extend(is_timed.then(|| {
@@ -66,7 +69,8 @@ pub(super) fn write(input: &Input, min_share: f64, sink: &mut Sink) -> Result<Su
         }
         let width = 1.0 + 4.0 * share(edge.calls, edge.total).min(1.0);
         text += &format!(
-            "  f{caller} -> f{callee} [label=\" {}\", penwidth={width:.1}];\n",
+            "  f{caller} -> f{callee} [label=\" {}{}\", penwidth={width:.1}];\n",
+            bound(caller).max(bound(callee)),
             edge.calls
         );
     }

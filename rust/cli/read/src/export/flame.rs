@@ -6,7 +6,7 @@ use super::paths::{Paths, Step, ROOT};
 use crate::{
     input::Summary,
     output::Sink,
-    show::{counted, escaped, Duration},
+    show::{counted, escaped, lower_bound, Duration},
 };
 
 // `flame.js` has these too.
@@ -20,7 +20,8 @@ const FOOT: u32 = 28;
 
 const STYLE: &str = "text{font:11px monospace;fill:#111}#title{font:bold 16px sans-serif}\
     #frames g,.button{cursor:pointer}#frames text{pointer-events:none}\
-    #frames g:hover rect{stroke:#111}.found rect{fill:#d85fe0}.above{opacity:.5}.hidden{display:none}";
+    #frames g:hover rect{stroke:#111}.found rect{fill:#d85fe0}.earlier rect{stroke:#555;stroke-dasharray:3 2}\
+    .above{opacity:.5}.hidden{display:none}";
 
 /// A box, in units of weight.
 struct Block {
@@ -69,10 +70,7 @@ pub(super) fn write(
     } else {
         title
     }));
-    let legend = match summary.lost {
-        0 => String::new(),
-        events => format!(" {} lost.", counted(events, "event")),
-    };
+    let legend = legend(paths, summary);
     let measure = if paths.is_timed { "time" } else { "calls" };
     let (middle, right, status) = (WIDTH / 2.0, WIDTH - MARGIN, height - 10);
     sink.put(
@@ -105,12 +103,21 @@ pub(super) fn write(
         let y = HEAD + (depth - node.depth) * ROW;
         let mut details = format!("{:.2}%", share * 100.0);
         details.extend(paths.is_timed.then(|| format!(", {}", Duration(total))));
-        details.extend((node.calls > 0).then(|| format!(", {}", counted(node.calls, "call"))));
+        let is_muted =
+            matches!(node.step, Step::Function(it) if summary.names.function(it).muted.is_some());
+        let (bound, calls) = (lower_bound(is_muted), counted(node.calls, "call"));
+        details.extend((node.calls > 0).then(|| format!(", {bound}{calls}")));
+        details.extend(node.is_inherited.then_some(", began earlier"));
+        let class = if node.is_inherited {
+            " class=\"earlier\""
+        } else {
+            ""
+        };
         let (name, text) = (xml(label), xml(&fitted(label, width)));
         let (fill, text_x, text_y) = (colour(node.step, label, summary), x + 3.0, y + 11);
         sink.put(
             format!(
-                "<g data-at=\"{start:.7} {share:.7}\"><title>{name} ({details})</title>\
+                "<g{class} data-at=\"{start:.7} {share:.7}\"><title>{name} ({details})</title>\
                  <rect x=\"{x:.2}\" y=\"{y}\" width=\"{width:.2}\" height=\"15\" rx=\"2\" fill=\"{fill}\"/>\
                  <text x=\"{text_x:.1}\" y=\"{text_y}\">{text}</text></g>\n"
             )
@@ -125,6 +132,18 @@ pub(super) fn write(
         )
         .as_bytes(),
     );
+}
+
+/// What the graph lacks, in sentences that each start with a space.
+fn legend(paths: &Paths, summary: &Summary) -> String {
+    let (lost, muted) = (summary.lost, summary.names.mutings.list().len() as u64);
+    let has_inherited = paths.nodes.iter().any(|node| node.is_inherited);
+    let sentences = [
+        has_inherited.then(|| " Dashed: began before the trace.".into()),
+        (lost > 0).then(|| format!(" {} lost.", counted(lost, "event"))),
+        (muted > 0).then(|| format!(" {} muted.", counted(muted, "function"))),
+    ];
+    sentences.into_iter().flatten().collect()
 }
 
 /// As much of `label` as fits in a box.

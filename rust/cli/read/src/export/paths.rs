@@ -35,6 +35,8 @@ pub(super) struct Node {
     pub(super) depth: u32,
     pub(super) calls: u64,
     pub(super) own: u64,
+    /// One of its calls began before the trace, and is not counted.
+    pub(super) is_inherited: bool,
 }
 
 pub(super) struct Paths {
@@ -58,6 +60,7 @@ impl Paths {
                 depth: 0,
                 calls: 0,
                 own: 0,
+                is_inherited: false,
             }],
             children: FxHashMap::default(),
             tasks: Vec::new(),
@@ -156,6 +159,7 @@ impl Paths {
             depth: above.depth + 1,
             calls: 0,
             own: 0,
+            is_inherited: false,
         });
         self.children
             .insert((parent, step), self.nodes.len() as u32 - 1);
@@ -193,6 +197,7 @@ impl Visitor for Paths {
             above = self.child(above, Step::Unknown);
         }
         frame.tag = self.child(above, Step::Function(frame.named.function));
+        self.nodes[frame.tag as usize].is_inherited |= frame.is_inherited;
     }
 
     fn leave(&mut self, _: Scene, frame: &Frame, _: Option<&Frame>, ending: &Ending) {

@@ -7,7 +7,6 @@ use crate::{
     calls::{Arguments, Ending, Frame, Remark, Scene, Task, Visitor},
     input::{Input, Summary},
     output::Sink,
-    replay,
     show::{escaped, loss},
 };
 use anyhow::Result;
@@ -211,7 +210,7 @@ impl Perfetto<'_, '_> {
             (true, Some(task)) => self.describe_task(task),
             (true, None) => self.describe(TrackDescriptor {
                 uuid: LOSS_TRACK,
-                name: "Lost events".into(),
+                name: "Missing events".into(),
                 ..TrackDescriptor::default()
             }),
         }
@@ -257,14 +256,11 @@ impl Visitor for Perfetto<'_, '_> {
                     name: function.label.to_string(),
                 }],
             });
-        let arguments = replay::arguments(scene.names, frame.named, given);
         let event = TrackEvent {
             kind: SLICE_BEGIN,
             name_iid: iid,
             category_iids: vec![1 + u64::from(function.identity.is_user)],
-            debug_annotations: annotations(
-                (!arguments.is_empty()).then_some(("arguments", arguments)),
-            ),
+            debug_annotations: annotations(timeline::opening(scene, frame, given)),
             ..TrackEvent::default()
         };
         self.event(Some(scene.task), frame.start, event, interned);
@@ -288,6 +284,10 @@ impl Visitor for Perfetto<'_, '_> {
 
     fn lost(&mut self, cpu: Option<u32>, time: u64, events: u64) {
         self.instant(None, time, loss(cpu, events));
+    }
+
+    fn muted(&mut self, time: u64, text: &str) {
+        self.instant(None, time, text.into());
     }
 
     /// By now it may have another name.

@@ -3,7 +3,11 @@
 //! A profile for pprof. The messages are the parts of its `profile.proto` that are used.
 
 use super::paths::{Paths, Step};
-use crate::{input::Summary, output::Sink};
+use crate::{
+    input::Summary,
+    output::Sink,
+    show::{escaped, loss},
+};
 use flate2::{write::GzEncoder, Compression};
 use prost::Message;
 use rustc_hash::FxHashMap;
@@ -25,6 +29,8 @@ struct Profile {
     time_nanos: i64,
     #[prost(int64, tag = "10")]
     duration_nanos: i64,
+    #[prost(int64, repeated, tag = "13")]
+    comment: Vec<i64>,
     #[prost(int64, tag = "14")]
     default_sample_type: i64,
 }
@@ -83,7 +89,7 @@ impl Profile {
     fn add(&mut self, label: &str, source: Option<&rftrace_file::Source>) -> u64 {
         let id = self.function.len() as u64 + 1;
         let line = source.map_or(0, |source| source.line.into());
-        let filename = source.map_or(0, |source| self.string(&crate::show::escaped(&source.file)));
+        let filename = source.map_or(0, |source| self.string(&escaped(&source.file)));
         let name = self.string(label);
         self.function.push(Function {
             id,
@@ -119,6 +125,12 @@ pub(super) fn write(
         profile.sample_type.push(ValueType { kind, unit });
     }
     profile.default_sample_type = profile.sample_type[usize::from(paths.is_timed)].kind;
+    let mutings = summary.names.mutings.list();
+    let lost = (summary.lost > 0).then(|| loss(None, summary.lost));
+    for comment in mutings.iter().map(ToString::to_string).chain(lost) {
+        let index = profile.string(&comment);
+        profile.comment.push(index);
+    }
 
     // Messages in a row read as one, so the samples need not all be in memory.
     let mut out = GzEncoder::new(Vec::new(), Compression::fast());

@@ -3,8 +3,8 @@
 //! What the timeline formats share: which calls become slices, and what is said about them.
 
 use crate::{
-    calls::{Ending, Frame, Remark, Scene, Task},
-    replay::comment,
+    calls::{Arguments, Ending, Frame, Remark, Scene, Task},
+    replay::{arguments, comment},
     show::Duration,
     values,
 };
@@ -28,6 +28,22 @@ pub(super) fn category(scene: Scene, frame: &Frame) -> &'static str {
         true => "user",
         false => "kernel",
     }
+}
+
+/// Names and values to show with a call that begins.
+pub(super) fn opening(
+    scene: Scene,
+    frame: &Frame,
+    given: Arguments,
+) -> impl Iterator<Item = (&'static str, String)> {
+    let arguments = arguments(scene.names, frame.named, given);
+    let annotations = [
+        (!arguments.is_empty()).then_some(("arguments", arguments)),
+        frame
+            .is_inherited
+            .then(|| ("start", "began earlier".into())),
+    ];
+    annotations.into_iter().flatten()
 }
 
 /// Names and values to show with a call that has ended.

@@ -6,7 +6,7 @@
 mod ring;
 
 use crate::{
-    calls::{Arguments, Ending, Fate, Frame, Remark, Scene, Visitor},
+    calls::{Arguments, Ending, Fate, Frame, Remark, Scene, Task, Visitor},
     input::{Input, Summary},
     names::Named,
     output::{Sink, Spool},
@@ -95,6 +95,8 @@ struct TraceDat {
     rings: BTreeMap<u32, Ring>,
     spool: Spool,
     tasks: BTreeMap<u32, String>,
+    /// The ring of the latest event, which takes those that belong to no task.
+    latest: u32,
 }
 
 /// The first address is that of the markers.
@@ -102,10 +104,37 @@ fn address(named: Named) -> u64 {
     FIRST_ADDRESS + (u64::from(named.function) + 1) * FUNCTION_BYTES
 }
 
+fn ring_of(cpu: Option<u32>) -> u32 {
+    cpu.map_or(USER_CPU, |cpu| cpu.min(MAX_CPU))
+}
+
 impl TraceDat {
-    fn event(&mut self, scene: Scene, time: u64, format: &Format, values: &[u64], tail: &[u8]) {
+    fn marker(&mut self, task: Option<&Task>, time: u64, text: &str) {
+        let text = &text.as_bytes()[..text.len().min(MAX_MARKER_BYTES)];
+        self.event(
+            task,
+            time,
+            &MARKER,
+            &[FIRST_ADDRESS],
+            &[text, b"\n\0"].concat(),
+        );
+    }
+
+    fn event(
+        &mut self,
+        task: Option<&Task>,
+        time: u64,
+        format: &Format,
+        values: &[u64],
+        tail: &[u8],
+    ) {
         let mut bytes = Vec::with_capacity(64);
-        let common = [format.id.into(), 0, 0, scene.task.tid.into()];
+        let common = [
+            format.id.into(),
+            0,
+            0,
+            task.map_or(0, |task| task.tid.into()),
+        ];
         for (value, (_, size)) in common
             .iter()
             .chain(values)
@@ -114,7 +143,8 @@ impl TraceDat {
             bytes.extend(&u64::to_le_bytes(*value)[..*size]);
         }
         bytes.extend(tail);
-        let cpu = scene.task.cpu.map_or(USER_CPU, |cpu| cpu.min(MAX_CPU));
+        let cpu = task.map_or(self.latest, |task| ring_of(task.cpu));
+        self.latest = cpu;
         if let Some(page) = self.rings.entry(cpu).or_default().add(time, &bytes) {
             self.spool.put(cpu.into(), &page);
         }
@@ -126,7 +156,7 @@ impl Visitor for TraceDat {
 
     fn enter(&mut self, scene: Scene, frame: &mut Frame, _: Option<&Frame>, _: Arguments) {
         self.event(
-            scene,
+            Some(scene.task),
             frame.start,
             &ENTRY,
             &[address(frame.named), frame.level.into()],
@@ -144,7 +174,7 @@ impl Visitor for TraceDat {
                 start,
                 ending.time,
             ];
-            self.event(scene, ending.time, &EXIT, &values, &[]);
+            self.event(Some(scene.task), ending.time, &EXIT, &values, &[]);
         }
     }
 
@@ -152,31 +182,24 @@ impl Visitor for TraceDat {
         match remark {
             Remark::Hit { callee, caller, .. } => {
                 self.event(
-                    scene,
+                    Some(scene.task),
                     time,
                     &FUNCTION,
                     &[address(callee), caller.map_or(0, address)],
                     &[],
                 );
             }
-            Remark::Marker(text) => {
-                let text = escaped(text);
-                let text = [
-                    &text.as_bytes()[..text.len().min(MAX_MARKER_BYTES)],
-                    b"\n\0",
-                ]
-                .concat();
-                self.event(scene, time, &MARKER, &[FIRST_ADDRESS], &text);
-            }
+            Remark::Marker(text) => self.marker(Some(scene.task), time, &escaped(text)),
             _ => {}
         }
     }
 
     fn lost(&mut self, cpu: Option<u32>, _: u64, events: u64) {
-        self.rings
-            .entry(cpu.map_or(USER_CPU, |cpu| cpu.min(MAX_CPU)))
-            .or_default()
-            .lose(events);
+        self.rings.entry(ring_of(cpu)).or_default().lose(events);
+    }
+
+    fn muted(&mut self, time: u64, text: &str) {
+        self.marker(None, time, text);
     }
 
     fn task_ended(&mut self, Scene { task, .. }: Scene) {

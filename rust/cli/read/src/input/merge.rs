@@ -8,11 +8,16 @@ use super::{
     tasks::{Tasks, FIRST_COROUTINE},
     Summary,
 };
-use crate::{calls::Visitor, pairing::Pairer};
+use crate::{calls::Visitor, muting::Muting, pairing::Pairer};
 use anyhow::Result;
 use indicatif::ProgressBar;
 use rftrace_file::{Reader, Space, Unpacker};
-use std::{cmp::Reverse, collections::BinaryHeap, fs::File, mem};
+use std::{
+    cmp::Reverse,
+    collections::{BinaryHeap, VecDeque},
+    fs::File,
+    mem,
+};
 
 /// The most events between two questions to the visitor whether it can go on.
 const MAX_RUN: u32 = 1 << 14;
@@ -50,7 +55,9 @@ pub(super) fn read<V: Visitor>(
     let cpus = lanes.partition_point(|lane| lane.stream.space == Space::KERNEL);
     let is_mixed = 0 < cpus && cpus < lanes.len();
     let mut records = Records::default();
-    while let Some(Reverse((_, index))) = queue.pop() {
+    let mut mutings = VecDeque::from(pairer.names.mutings.list());
+    while let Some(Reverse((time, index))) = queue.pop() {
+        let next_muting = report_mutings(&mut mutings, time, pairer);
         let head = match lanes[index].head {
             None => lanes[index].next(0, &mut supply)?,
             head => head,
@@ -72,6 +79,7 @@ pub(super) fn read<V: Visitor>(
             }
             _ => u64::MAX,
         };
+        let limit = limit.min(next_muting);
         let mut run = 0;
         lane.head = loop {
             records.take(lane, &event, stack, pairer)?;
@@ -95,8 +103,23 @@ pub(super) fn read<V: Visitor>(
         }
         pairer.visitor.check()?;
     }
+    report_mutings(&mut mutings, u64::MAX, pairer);
     tasks.end_all(&lanes[..cpus], pairer);
     Ok(())
+}
+
+/// Reports those that began before `time`, and returns when the next begins.
+fn report_mutings(
+    left: &mut VecDeque<Muting>,
+    time: u64,
+    pairer: &mut Pairer<impl Visitor>,
+) -> u64 {
+    let count = left.partition_point(|muting| muting.span.since_ns < time);
+    for muting in left.drain(..count) {
+        let time = muting.span.since_ns.max(pairer.selection.start);
+        pairer.visitor.muted(time, &muting.to_string());
+    }
+    left.front().map_or(u64::MAX, |next| next.span.since_ns)
 }
 
 fn report_loss(lane: &mut Lane, pairer: &mut Pairer<impl Visitor>, summary: &mut Summary) {

@@ -120,7 +120,11 @@ impl Records {
                     pairer.play(stack, &calls);
                 }
             }
-            Body::Open(Call { function, depth }) if space != Space::KERNEL => {
+            Body::Open(Call { function, depth }) if space == Space::KERNEL => {
+                let named = name(pairer.names, space, function, time);
+                pairer.inherit_kernel(stack, named, time, depth);
+            }
+            Body::Open(Call { function, depth }) => {
                 let named = name(pairer.names, space, function, time);
                 let entry = Entry {
                     named,
