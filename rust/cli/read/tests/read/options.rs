@@ -1,0 +1,208 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The options and the layout of `replay`, `report` and `diff`.
+
+use crate::script::{run, run_to, Script, Trace};
+use rftrace_file::{Note, Object, Space, Symbol, Thread};
+use std::{fs, io, process::Command};
+
+const TWO_TASKS: &str = "0 a{ 1 b{ 2 c{ 3 } 4 } 5 d{ 25 } 30 } @8 cpu1 10 b{ 11 c{ 13 } 14 }";
+
+#[test]
+fn replay_shows_one_task_after_the_other() {
+    let mut script = Script::new(TWO_TASKS);
+    script.notes.push(Note::Threads {
+        threads: vec![Thread {
+            tid: 8,
+            pid: 7,
+            name: String::new(),
+        }],
+    });
+    let expected = "\
+# cat-7
+#   DURATION | CALL
+             | a() {
+             |   b() {
+    1.000 us |     c();
+    3.000 us |   } /* b */
+   20.000 us |   d();
+   30.000 us | } /* a */
+
+# cat-8 of process 7
+#   DURATION | CALL
+             | b() {
+    2.000 us |   c();
+    4.000 us | } /* b */
+";
+    let trace = script.trace();
+    assert_eq!(trace.text("replay --color never"), expected);
+    assert!(trace
+        .text("replay --color always")
+        .contains("\x1b[36ma\x1b[0m"));
+    let flat = trace.text("replay --flat");
+    assert!(
+        flat.lines().is_sorted() && flat.lines().count() == 6,
+        "{flat}"
+    );
+}
+
+#[test]
+fn repeats_are_folded_unless_they_differ_in_shape_or_error() {
+    let twice = "0 a{ b{ 1 }=1 b{ 2 }=2 } a{ b{ 3 }=1 b{ 4 }=1 }";
+    let trace = Trace::new(&format!("{twice} a{{ b{{ }}=1 b{{ }}=-2 }}"));
+    assert_eq!(
+        trace.tree(""),
+        "a() { /* 2 times */\n  b() = ...; /* 2 times */\n} /* a */\n\
+         a() {\n  b() = 1;\n  b() = -ENOENT;\n} /* a */"
+    );
+    assert!(trace
+        .text("replay --color never")
+        .contains("4.000 us | } /* a */"));
+    assert_eq!(trace.tree("--no-fold").lines().count(), 12);
+    let long = Trace::new(&format!(
+        "top{{ {} {} }}",
+        "x{ } y{ } ".repeat(1000),
+        "z{ } ".repeat(5000)
+    ));
+    assert!(long
+        .tree("")
+        .ends_with("  y();\n  z(); /* 5000 times */\n} /* top */"));
+    assert_eq!(long.tree("").lines().count(), 2003);
+}
+
+#[test]
+fn filters_choose_calls() {
+    let trace = Trace::new(TWO_TASKS);
+    for (options, expected) in [
+        ("-f b", "b 4, b;c 3"),
+        ("-f b -D 1", "b 7"),
+        ("-t 8", "b 2, b;c 2"),
+        ("-t c?t -N b", "a 10, a;d 20"),
+        ("--since 5us --until 0.000011", "b 2, d 20"),
+        ("-f a --since 2us", "c 1, d 20"),
+    ] {
+        assert_eq!(trace.folded(options), expected, "{options}");
+    }
+    assert_eq!(trace.tree("-m 4us"), "a() {\n  d();\n} /* a */\nb();");
+    assert_eq!(trace.tree("-f c"), "c();\nc();");
+    assert!(trace
+        .error("replay -f nothing*")
+        .contains("no function in the trace matches \"nothing*\""));
+    assert!(trace.error("report -t 9").contains("no task"));
+    assert!(trace.error("replay -m 5").contains("such as 5ms"));
+}
+
+#[test]
+fn report_sorts_and_names_callers_and_callees() {
+    let trace = Trace::new(TWO_TASKS);
+    let order = |options: &str| -> String {
+        let text = trace.text(&format!("report {options}"));
+        text.lines()
+            .skip(2)
+            .filter_map(|line| line.chars().last())
+            .collect()
+    };
+    assert_eq!(
+        ["-n 3", "-s self", "-s calls", "-s name"].map(order),
+        ["adb", "dabc", "bcad", "abcd"]
+    );
+
+    let b = &trace.json("report --json --callers b")["functions"][0];
+    assert_eq!([&b["min_ns"], &b["max_ns"]], [3000, 4000]);
+    assert_eq!(
+        [&b["callers"][0]["name"], &b["callees"][0]["name"]],
+        ["a", "c"]
+    );
+    assert_eq!(
+        [&b["callers"][0]["total_ns"], &b["callees"][0]["total_ns"]],
+        [3000, 3000]
+    );
+    assert!(trace
+        .text("report --callers b")
+        .contains("1   3.000 us   called by a\n"));
+}
+
+#[test]
+fn diff_puts_the_greatest_change_first() {
+    let old = Trace::new("0 same{ 1 } slower{ 11 } gone{ 13 }");
+    let new = Trace::new("0 fresh{ 1 } slower{ 16 } same{ 17 }");
+    let text =
+        String::from_utf8(run(&format!("diff {} {}", old.path(), new.path())).unwrap()).unwrap();
+    let rows: Vec<_> = text
+        .lines()
+        .skip(1)
+        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect();
+    let expected = [
+        "1 1 10.000 us 15.000 us +5.000 us +50.0% slower",
+        "1 - 2.000 us - -2.000 us gone gone",
+        "- 1 - 1.000 us +1.000 us new fresh",
+        "1 1 1.000 us 1.000 us 0 ns +0.0% same",
+    ];
+    assert_eq!(rows, expected);
+    let json = run(&format!("diff --json {} {}", old.path(), new.path())).unwrap();
+    let json: serde_json::Value = serde_json::from_slice(&json).unwrap();
+    assert_eq!(json["functions"][0]["new"]["total_ns"], 15_000);
+}
+
+#[test]
+fn a_closed_pipe_can_be_told_from_other_errors() {
+    struct Closed;
+    impl io::Write for Closed {
+        fn write(&mut self, _: &[u8]) -> io::Result<usize> {
+            Err(io::ErrorKind::BrokenPipe.into())
+        }
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    for trace in [Trace::new("a{ }"), Trace::new(&"a{ } b{ } ".repeat(3000))] {
+        for command in [
+            "replay",
+            "replay --flat",
+            "report",
+            "report --json",
+            "export --format chrome",
+        ] {
+            let error = run_to(&mut Closed, &format!("{command} -i {}", trace.path())).unwrap_err();
+            let kind = error
+                .chain()
+                .find_map(|cause| cause.downcast_ref().map(io::Error::kind));
+            assert_eq!(kind, Some(io::ErrorKind::BrokenPipe), "{command}");
+        }
+    }
+}
+
+#[test]
+fn vmlinux_gives_lines_wherever_the_kernel_lay() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(
+        folder.path().join("k.c"),
+        "void _stext(void) {}\n\nvoid f(void) {}\n",
+    )
+    .unwrap();
+    let flags =
+        "-g -gz -nostdlib -static -falign-functions=64 -Wl,-e,f,--build-id=0xabcd -o vmlinux k.c";
+    assert!(Command::new("cc")
+        .args(flags.split(' '))
+        .current_dir(&folder)
+        .status()
+        .unwrap()
+        .success());
+    let trace = |build_id: &str| {
+        let mut script = Script::new("f{ }");
+        let f: Symbol = script.symbol(Space::KERNEL, "f").clone();
+        let (text_address, build_id) = (Some(f.address - 64), build_id.into());
+        script.notes.push(Note::Object(Object {
+            text_address,
+            build_id,
+            ..Object::default()
+        }));
+        script.trace()
+    };
+    let option = format!("--vmlinux {}/vmlinux", folder.path().display());
+    assert!(trace("abcd").tree(&option).ends_with("/k.c:3 */"));
+    assert!(trace("ef01")
+        .error(&format!("replay {option}"))
+        .contains("another kernel"));
+}
