@@ -53,14 +53,18 @@ impl Timebase {
         }
     }
 
+    /// The time of a counter's value.
+    #[inline(always)]
+    pub fn of_ticks(&self, ticks: u64) -> u64 {
+        let scaled = u128::from(ticks).wrapping_mul(u128::from(self.scale)) >> 32;
+        (scaled as u64).wrapping_add(self.offset)
+    }
+
     /// The time of a reading.
     #[inline]
     pub fn nanoseconds(&self, stamp: Stamp) -> u64 {
         match stamp.as_ticks() {
-            Some(ticks) => {
-                let scaled = u128::from(ticks).wrapping_mul(u128::from(self.scale)) >> 32;
-                (scaled as u64).wrapping_add(self.offset)
-            }
+            Some(ticks) => self.of_ticks(ticks),
             None => stamp.0 & !IN_NANOSECONDS,
         }
     }

@@ -37,6 +37,12 @@ impl Generation {
         self.0 | u64::from(depth)
     }
 
+    /// The number in a word that [`Self::plain`] has made.
+    #[inline(always)]
+    pub fn number_in(self, word: u64) -> Option<u32> {
+        u32::try_from(word ^ self.0).ok()
+    }
+
     /// Reads a task's word. `overruns` is the task's count of them, and `frames` how many frames
     /// it has for all users together.
     #[inline(always)]

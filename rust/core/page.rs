@@ -152,7 +152,7 @@ impl Decoder {
     }
 
     /// The word after the last record decoded.
-    pub(crate) fn offset(&self) -> usize {
+    pub fn offset(&self) -> usize {
         self.offset
     }
 

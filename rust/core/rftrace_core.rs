@@ -6,6 +6,9 @@
 //! [`lane`], the [`timeline`] merges the lanes and pairs the calls, and [`text`] prints them
 //! with names from the function [`table`].
 //!
+//! The tracers that write no event for each call [`follow`] the open calls instead, to build a
+//! [`profile`] or to [`capture`] some trees.
+//!
 //! The crate has no allocator: what must grow comes from the caller's [`storage`].
 
 // Kbuild defines MODULE, and adds `no_std` itself.
@@ -27,13 +30,16 @@
 
 pub mod bitmap;
 mod calls;
+pub mod capture;
 pub mod clock;
 pub mod commands;
+pub mod conditions;
 pub mod context;
 pub mod cpumask;
 pub mod depth;
 pub mod errno;
 pub mod filter;
+pub mod follow;
 pub mod glob;
 pub mod input;
 pub mod lane;
@@ -44,6 +50,7 @@ pub mod overhead;
 pub mod page;
 pub mod pattern;
 pub mod pids;
+pub mod profile;
 pub mod record;
 pub mod ring;
 pub mod site_set;

@@ -196,6 +196,7 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
     }
 
     /// How many blocks the ring holds.
+    #[inline]
     pub fn slots(&self) -> usize {
         self.slots.get() as usize
     }

@@ -7,6 +7,7 @@ mod flat;
 mod graph;
 mod header;
 mod output;
+pub mod profile;
 
 pub use header::{header, stats, Layout};
 pub use output::Output;

@@ -45,8 +45,14 @@ pub fn call_word(call: Call) -> u64 {
 /// The same word, with more `calls` omitted.
 #[inline(always)]
 pub fn with_omitted(word: u64, calls: u64) -> u64 {
-    let room = MAX_OMITTED.wrapping_sub(word >> OMITTED_SHIFT);
+    let room = MAX_OMITTED.wrapping_sub(omitted_in(word).into());
     word.wrapping_add(calls.min(room) << OMITTED_SHIFT)
+}
+
+/// How many calls a cell's first word says are omitted.
+#[inline(always)]
+pub fn omitted_in(word: u64) -> u32 {
+    (word >> OMITTED_SHIFT) as u32
 }
 
 /// The two cells that follow a call's.
@@ -188,7 +194,7 @@ impl<'a> Tree<'a> {
             start: (start.wrapping_sub(root_start) as i64).max(0) as u64,
             duration,
             value: (word & HAS_VALUE != 0).then_some(value),
-            omitted: (word >> OMITTED_SHIFT) as u32,
+            omitted: omitted_in(word),
         })
     }
 }

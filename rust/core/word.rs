@@ -30,15 +30,7 @@ pub(crate) trait Access {
     fn replace(&self, old: u64, new: u64) -> bool;
 
     /// Adds to a counter that only this CPU changes.
-    #[inline]
-    fn increase(&self, amount: u64) {
-        loop {
-            let old = self.get();
-            if self.replace(old, old.wrapping_add(amount)) {
-                return;
-            }
-        }
-    }
+    fn increase(&self, amount: u64);
 }
 
 impl Access for Word {
@@ -87,6 +79,27 @@ impl Access for Word {
             );
         }
         found == old
+    }
+
+    #[cfg(all(target_arch = "x86_64", not(loom)))]
+    #[inline(always)]
+    fn increase(&self, amount: u64) {
+        interruption_point();
+        // SAFETY: As for `replace`.
+        unsafe {
+            core::arch::asm!(
+                "add qword ptr [{word}], {amount}",
+                word = in(reg) self.as_ptr(),
+                amount = in(reg) amount,
+                options(nostack),
+            );
+        }
+    }
+
+    #[cfg(not(all(target_arch = "x86_64", not(loom))))]
+    fn increase(&self, amount: u64) {
+        interruption_point();
+        self.fetch_add(amount, Ordering::AcqRel);
     }
 
     #[cfg(not(all(target_arch = "x86_64", not(loom))))]

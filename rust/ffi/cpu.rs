@@ -33,6 +33,12 @@ pub fn possible() -> impl Iterator<Item = u32> {
     (0..id_limit()).filter(|&cpu| is_possible(cpu))
 }
 
+/// Whether a CPU is plugged in.
+pub fn is_present(cpu: u32) -> bool {
+    // SAFETY: The function takes any number.
+    unsafe { bindings::rftrace_cpu_present(cpu) }
+}
+
 /// Whether a CPU is running.
 pub fn is_online(cpu: u32) -> bool {
     // SAFETY: The function takes any number.

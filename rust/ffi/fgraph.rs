@@ -7,11 +7,18 @@
 //!
 //! C header: `include/linux/ftrace.h`.
 
+mod frame;
+
+pub use frame::{
+    hears_foreign_exits, Entering, Frame, Leaving, TaskWord, HAS_ARGUMENTS, HAS_RETURN_VALUES,
+};
+
 use crate::{
     bindings::{self, fgraph_ops, ftrace_graph_ent, ftrace_graph_ret, ftrace_regs},
+    cpu,
     ftrace::{self, Sites},
-    pinned::{self, Pinned},
-    sched,
+    pinned::{self, Pinned, Task},
+    rcu, sched,
     symbols::Symbols,
 };
 use core::{
@@ -19,132 +26,16 @@ use core::{
     marker::PhantomData,
     mem::ManuallyDrop,
     ptr,
-    sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, Ordering},
+    sync::atomic::{AtomicBool, AtomicI32, Ordering},
 };
-use kernel::{error::to_result, ffi::c_int, prelude::*, types::Opaque};
+use kernel::{
+    error::to_result,
+    ffi::{c_int, c_ulong, c_void},
+    prelude::*,
+    types::Opaque,
+};
 
-/// The word that fgraph keeps for us in the current task. It starts with whatever an earlier user
-/// left there.
-///
-/// # Invariants
-///
-/// The pointer is into the current task's return stack, which only that task and its interrupts use.
-#[derive(Clone, Copy)]
-pub struct TaskWord<'a>(*mut u64, PhantomData<Pinned<'a>>);
-
-impl TaskWord<'_> {
-    /// Its value.
-    #[inline(always)]
-    pub fn get(self) -> u64 {
-        // SAFETY: The pointer is valid by the invariant.
-        unsafe { self.0.read_volatile() }
-    }
-
-    /// Adds a constant, atomically against interrupts.
-    #[inline(always)]
-    pub fn add<const AMOUNT: i32>(self) {
-        // SAFETY: The pointer is valid by the invariant.
-        unsafe { asm!("add qword ptr [{}], {}", in(reg) self.0, const AMOUNT, options(nostack)) };
-    }
-
-    /// Stores `new` if it holds `old`, atomically against interrupts.
-    #[inline(always)]
-    pub fn replace(self, old: u64, new: u64) -> bool {
-        let found: u64;
-        // SAFETY: The pointer is valid by the invariant.
-        unsafe {
-            asm!(
-                "cmpxchg [{}], {}",
-                in(reg) self.0,
-                in(reg) new,
-                inout("rax") old => found,
-                options(nostack),
-            );
-        }
-        found == old
-    }
-}
-
-/// A call on the task's return stack.
-#[derive(Clone, Copy)]
-pub struct Frame {
-    /// The function's fentry site.
-    pub site: u64,
-    /// How many frames lie below it, those of other fgraph users included.
-    pub below: u32,
-}
-
-/// Whether [`Leaving::value`] works on this kernel.
-pub const HAS_RETURN_VALUES: bool = bindings::RFTRACE_HAS_RETURN_VALUES;
-
-const NOTE_BYTES: c_int = 8;
 const NO_REGISTERS: *mut ftrace_regs = ptr::null_mut();
-
-/// Whether [`Handler::exit`] may also hear of frames that only other users asked for. Some kernels
-/// mark every frame as wanted by the user with the first index.
-#[inline(always)]
-pub fn hears_foreign_exits() -> bool {
-    INDEX.load(Ordering::Relaxed) == 0
-}
-
-/// The frame that an entry callback is about.
-///
-/// # Invariants
-///
-/// It exists only during an entry callback.
-pub struct Entering<'a>(PhantomData<Pinned<'a>>);
-
-impl Entering<'_> {
-    /// Keeps a word with the frame. Returns `false` if the return stack has no room for it.
-    #[inline(always)]
-    pub fn note(self, note: u64) -> bool {
-        // SAFETY: The call is bound and not traceable, and this is where it may be made. It returns
-        // null or that many aligned bytes.
-        unsafe {
-            let place =
-                bindings::rftrace_fgraph_reserve_data(INDEX.load(Ordering::Relaxed), NOTE_BYTES);
-            place
-                .cast::<u64>()
-                .as_mut()
-                .map(|place| *place = note)
-                .is_some()
-        }
-    }
-}
-
-/// The frame that a return callback is about.
-///
-/// # Invariants
-///
-/// It holds the arguments of a return callback that is running.
-pub struct Leaving<'a>(
-    *mut ftrace_graph_ret,
-    *mut ftrace_regs,
-    PhantomData<Pinned<'a>>,
-);
-
-impl Leaving<'_> {
-    /// The word that was kept with the frame, by whoever had our index then.
-    #[inline(always)]
-    pub fn note(&self) -> Option<u64> {
-        // SAFETY: The call is bound and not traceable, and this is where it may be made. It returns
-        // null or at least one word.
-        unsafe {
-            let place = bindings::rftrace_fgraph_retrieve_data(
-                INDEX.load(Ordering::Relaxed),
-                ptr::null_mut(),
-            );
-            place.cast::<u64>().as_ref().copied()
-        }
-    }
-
-    /// The register in which functions return their results.
-    #[inline(always)]
-    pub fn value(&self) -> Option<u64> {
-        // SAFETY: The pointers are the callback's, and the function reads the one this kernel fills.
-        HAS_RETURN_VALUES.then(|| unsafe { bindings::rftrace_return_value(self.0, self.1) } as u64)
-    }
-}
 
 /// Hears of entries and returns.
 pub trait Handler: Send + Sync + 'static {
@@ -161,17 +52,62 @@ pub trait Handler: Send + Sync + 'static {
     fn exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame, leaving: Leaving<'_>);
 }
 
+/// Each CPU has a pointer to the one registration's, from when that is complete until it is dropped.
+///
+/// The callbacks' own argument will not do: while another user comes or goes, fgraph can pass that
+/// user's ops to our functions.
+#[repr(C)]
 struct Hook<H> {
     /// Where our [`TaskWord`] lies in a return stack.
     word_offset: usize,
     handler: H,
 }
 
-/// The `Hook<H>` of the one registration, from when it is complete until it is dropped.
-///
-/// The callbacks' own argument will not do: while another user comes or goes, fgraph can pass that
-/// user's ops to our functions.
-static HOOK: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
+impl<H> Hook<H> {
+    fn as_ptr(&self) -> *mut c_void {
+        (&raw const *self).cast_mut().cast()
+    }
+
+    /// # Safety
+    ///
+    /// The result is used as no other type than the registration's `Hook<H>`, or `Hook<()>`.
+    #[inline(always)]
+    unsafe fn here(_: Pinned<'_>) -> Option<&Self> {
+        let hook: *const Self;
+        // SAFETY: The load is of this CPU's pointer. It is null, or whoever takes the hook away
+        // waits for this RCU section before freeing it.
+        unsafe {
+            asm!(
+                "mov {hook}, gs:[rip + {symbol}]",
+                hook = out(reg) hook,
+                symbol = sym bindings::rftrace_hook_symbol,
+                options(readonly, nostack, preserves_flags),
+            );
+            hook.as_ref()
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `task` has a return stack, and runs on this CPU or is about to.
+    #[inline(always)]
+    unsafe fn word<'a>(&self, task: Task<'a>) -> TaskWord<'a> {
+        // INVARIANT: All return stacks have one layout.
+        TaskWord(
+            task.return_stack().wrapping_add(self.word_offset).cast(),
+            PhantomData,
+        )
+    }
+}
+
+/// The word of a task that a switch of this CPU is about, while there is a registration.
+#[inline(always)]
+pub fn task_word<'a>(cpu: Pinned<'a>, task: Task<'a>) -> Option<TaskWord<'a>> {
+    // SAFETY: Every hook starts like this one.
+    let hook = unsafe { Hook::<()>::here(cpu) }.filter(|_| !task.return_stack().is_null())?;
+    // SAFETY: A `Task` is the running one, or one that a tracepoint has passed and is not running.
+    Some(unsafe { hook.word(task) })
+}
 
 /// The index that fgraph has given that registration.
 static INDEX: AtomicI32 = AtomicI32::new(0);
@@ -231,8 +167,56 @@ impl<H: Handler> Registration<H> {
         this.hook.word_offset = (word as usize).wrapping_sub(stack as usize);
         // SAFETY: The ops are valid, and their index does not change while they are registered.
         INDEX.store(unsafe { (*this.ops.get()).idx }, Ordering::Relaxed);
-        HOOK.store((&raw const *this.hook).cast_mut().cast(), Ordering::Release);
+        // SAFETY: The hook is kept until it has been taken away and callbacks have been waited for.
+        unsafe { bindings::rftrace_set_hook(this.hook.as_ptr()) };
         Ok(this)
+    }
+
+    /// Hands the callbacks to another handler without patching anything, or changes nothing.
+    pub fn replace(&mut self, handler: H) -> Result {
+        let word_offset = self.hook.word_offset;
+        let hook = KBox::new(
+            Hook {
+                word_offset,
+                handler,
+            },
+            GFP_KERNEL,
+        )?;
+        // SAFETY: As in `new`.
+        unsafe { bindings::rftrace_set_hook(hook.as_ptr()) };
+        cpu::while_settled(rcu::wait_for_callbacks);
+        self.hook = hook;
+        Ok(())
+    }
+
+    /// The nanoseconds of a [`yardstick`](crate::yardstick) round that `handler` hears instead. The
+    /// task's word then starts as what `word` makes of the number of its frames.
+    pub fn time_stand_in(
+        &self,
+        handler: H,
+        word: impl FnOnce(u32) -> u64,
+        calls: u32,
+    ) -> Result<u64> {
+        let word_offset = self.hook.word_offset;
+        let hook = Hook {
+            word_offset,
+            handler,
+        };
+        // SAFETY: The current task is live.
+        let task = unsafe { Task::from_raw(pinned::current()) };
+        if task.return_stack().is_null() {
+            return Err(ENOMEM);
+        }
+        let value = word(task.frames()) as c_ulong;
+        // SAFETY: The task has a return stack. Only this CPU sees the hook, and only during the call.
+        Ok(unsafe {
+            bindings::rftrace_time_empty_calls(
+                calls,
+                hook.as_ptr(),
+                hook.word(task).0.cast(),
+                value,
+            )
+        })
     }
 
     /// Changes the sites while it runs, or changes nothing. Calls in progress still return to us.
@@ -244,7 +228,8 @@ impl<H: Handler> Registration<H> {
 
 impl<H: Handler> Drop for Registration<H> {
     fn drop(&mut self) {
-        HOOK.store(ptr::null_mut(), Ordering::Release);
+        // SAFETY: Callbacks test for null.
+        unsafe { bindings::rftrace_set_hook(ptr::null_mut()) };
         if self.is_registered {
             // SAFETY: The call is bound, and the ops are registered.
             unsafe { bindings::rftrace_unregister_ftrace_graph(self.ops.get()) };
@@ -271,18 +256,15 @@ impl<H: Handler> Drop for Registration<H> {
 /// The caller is a callback that was registered for `H`, and runs in a task with a return stack.
 #[inline(always)]
 unsafe fn hook_and_word<'a, H>(cpu: Pinned<'a>) -> Option<(&'a H, TaskWord<'a>)> {
-    // SAFETY: By `IS_TAKEN` the hook is for `H`, and `drop` waits for this callback to free it.
-    let hook = unsafe { HOOK.load(Ordering::Acquire).cast::<Hook<H>>().as_ref() }?;
-    // INVARIANT: All return stacks have one layout.
-    let word = cpu.task().return_stack().wrapping_add(hook.word_offset);
-    Some((&hook.handler, TaskWord(word.cast(), PhantomData)))
+    // SAFETY: By `IS_TAKEN` the hook is for `H`, and the caller vouches for the task.
+    unsafe { Hook::<H>::here(cpu).map(|hook| (&hook.handler, hook.word(cpu.task()))) }
 }
 
 /// # Safety
 ///
 /// Called by fgraph for an entry, under its recursion guard, which turns preemption off.
 #[inline(always)]
-unsafe fn on_entry<H: Handler>(entry: *mut ftrace_graph_ent, _: *mut ftrace_regs) -> c_int {
+unsafe fn on_entry<H: Handler>(entry: *mut ftrace_graph_ent, registers: *mut ftrace_regs) -> c_int {
     // SAFETY: The caller says so, and fgraph has just pushed a frame on the task's return stack.
     let (cpu, entry, Some((handler, word))) = (unsafe {
         let cpu = Pinned::assume();
@@ -295,7 +277,7 @@ unsafe fn on_entry<H: Handler>(entry: *mut ftrace_graph_ent, _: *mut ftrace_regs
         below: entry.depth as u32,
     };
     handler
-        .entry(cpu, word, frame, Entering(PhantomData))
+        .entry(cpu, word, frame, Entering(registers, PhantomData))
         .into()
 }
 

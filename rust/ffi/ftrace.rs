@@ -9,7 +9,7 @@ use crate::{
     pinned::{CpuState, Pinned},
     symbols::Symbols,
 };
-use core::mem::ManuallyDrop;
+use core::{marker::PhantomData, mem::ManuallyDrop};
 use kernel::{error::to_result, ffi::c_ulong, prelude::*, types::Opaque};
 
 /// Which functions call back.
@@ -61,21 +61,50 @@ pub(crate) unsafe fn release(ops: *mut bindings::ftrace_ops) -> bool {
     is_released
 }
 
+/// The registers at a function's entry.
+///
+/// # Invariants
+///
+/// The pointer is one that ftrace has passed to an entry callback, which runs for all of `'a`.
+#[derive(Clone, Copy)]
+pub struct Registers<'a>(*mut bindings::ftrace_regs, PhantomData<Pinned<'a>>);
+
+impl Registers<'_> {
+    /// # Safety
+    ///
+    /// The invariant holds.
+    #[inline(always)]
+    pub(crate) unsafe fn new(registers: *mut bindings::ftrace_regs) -> Self {
+        Self(registers, PhantomData)
+    }
+
+    /// Those of the first six arguments.
+    #[inline(always)]
+    pub fn arguments(self) -> [u64; 6] {
+        let mut arguments = [0; 6];
+        // SAFETY: ftrace saves these registers for every callback, and there is room for all six.
+        unsafe { bindings::rftrace_arguments(self.0, arguments.as_mut_ptr()) };
+        arguments
+    }
+}
+
 /// A call of a traced function.
 #[derive(Clone, Copy)]
-pub struct Call {
+pub struct Call<'a> {
     /// Its fentry site.
     pub site: u64,
     /// Its return address, as it was before any graph tracer replaced it.
     pub caller: u64,
     /// The CPU's state when it was called.
     pub state: CpuState,
+    /// What it was called with.
+    pub registers: Registers<'a>,
 }
 
 /// Hears of calls.
 pub trait Handler: Send + Sync + 'static {
     /// There is no recursion guard: a traceable function called from here would call back for ever.
-    fn call(&self, cpu: Pinned<'_>, call: Call);
+    fn call(&self, cpu: Pinned<'_>, call: Call<'_>);
 }
 
 #[repr(C)]
@@ -163,38 +192,36 @@ unsafe extern "C" fn callback<H: Handler>(
 ) {
     // SAFETY: Unregistering waits for this call, and the hook is freed after that.
     let hook = unsafe { &*ops.cast::<Hook<H>>() };
+    // SAFETY: The registers are this call's.
+    let registers = unsafe { Registers::new(registers) };
     if caller == hook.return_to_handler {
-        // SAFETY: The registers are this call's.
-        return unsafe { report_hooked(site, caller, hook, registers) };
+        return report_hooked(site, caller, hook, registers);
     }
-    report(site, caller, hook);
+    report(site, caller, hook, registers);
 }
 
 /// Reports a call whose return address a graph tracer has replaced.
-///
-/// # Safety
-///
-/// `registers` are those that ftrace passed for this call.
 #[cold]
 #[inline(never)]
-unsafe fn report_hooked<H: Handler>(
+fn report_hooked<H: Handler>(
     site: c_ulong,
     caller: c_ulong,
     hook: &Hook<H>,
-    registers: *mut bindings::ftrace_regs,
+    registers: Registers<'_>,
 ) {
     // SAFETY: The hook was made from `Symbols`, so the call is bound. It reads the registers' stack
     // pointer and this task's return stack, in code that is not traceable.
-    let caller = unsafe { bindings::rftrace_true_caller(caller, registers) };
-    report(site, caller, hook);
+    let caller = unsafe { bindings::rftrace_true_caller(caller, registers.0) };
+    report(site, caller, hook, registers);
 }
 
 #[inline(always)]
-fn report<H: Handler>(site: c_ulong, caller: c_ulong, hook: &Hook<H>) {
+fn report<H: Handler>(site: c_ulong, caller: c_ulong, hook: &Hook<H>, registers: Registers<'_>) {
     let call = Call {
         site: site as u64,
         caller: caller as u64,
         state: CpuState::read(),
+        registers,
     };
     Pinned::run(|cpu| hook.handler.call(cpu, call));
 }

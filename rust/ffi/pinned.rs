@@ -144,6 +144,12 @@ impl Task<'_> {
         field!(self.pid) as u32
     }
 
+    /// Whether it is leaving its CPU for the last time.
+    #[inline(always)]
+    pub fn is_dead(self) -> bool {
+        field!(self.__state) == bindings::RFTRACE_TASK_DEAD
+    }
+
     /// How often it has moved to another CPU.
     #[inline(always)]
     pub fn migrations(self) -> u64 {
@@ -173,6 +179,11 @@ impl Task<'_> {
         field!(self.trace_overrun.counter) as u32
     }
 
+    /// How many frames its return stack has.
+    pub(crate) fn frames(self) -> u32 {
+        field!(self.curr_ret_depth).wrapping_add(1) as u32
+    }
+
     #[inline(always)]
     pub(crate) fn return_stack(self) -> *mut u8 {
         field!(self.ret_stack).cast()
@@ -192,6 +203,20 @@ impl Task<'_> {
     }
 }
 
+#[inline(always)]
+fn raw_count() -> u64 {
+    let count;
+    // SAFETY: The load is of this CPU's count, at its width.
+    unsafe {
+        if COUNT_IS_64_BITS {
+            on_preempt_count!("mov {count}, qword", "", count = out(reg) count, options(nostack, preserves_flags));
+        } else {
+            on_preempt_count!("mov {count:e}, dword", "", count = out(reg) count, options(nostack, preserves_flags));
+        }
+    }
+    count
+}
+
 /// The state of interrupts and preemption at one moment.
 #[derive(Clone, Copy)]
 pub struct CpuState {
@@ -203,17 +228,18 @@ impl CpuState {
     /// The state now.
     #[inline(always)]
     pub fn read() -> Self {
-        let (count, flags): (u64, u64);
-        // SAFETY: The loads are of this CPU's count, at its width, and the stack is left as found.
-        unsafe {
-            if COUNT_IS_64_BITS {
-                on_preempt_count!("mov {count}, qword", "", count = out(reg) count, options(nostack, preserves_flags));
-            } else {
-                on_preempt_count!("mov {count:e}, dword", "", count = out(reg) count, options(nostack, preserves_flags));
-            }
-            asm!("pushfq; pop {flags}", flags = out(reg) flags, options(preserves_flags));
-        }
+        let count = raw_count();
+        let flags;
+        // SAFETY: The stack is left as found.
+        unsafe { asm!("pushfq; pop {}", out(reg) flags, options(preserves_flags)) };
         Self { count, flags }
+    }
+
+    /// [`Self::count`] alone.
+    #[inline(always)]
+    pub fn count_now() -> u64 {
+        let (count, flags) = (raw_count(), 0);
+        Self { count, flags }.count()
     }
 
     /// The preemption count, laid out as recent kernels do it:

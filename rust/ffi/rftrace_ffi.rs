@@ -24,6 +24,7 @@ pub mod tasks;
 pub mod tracefs;
 pub mod tracepoints;
 pub mod user;
+pub mod yardstick;
 
 /// What `pr_err!` starts with. `module!` defines this only in its own crate.
 const __LOG_PREFIX: &[u8] = b"rftrace\0";

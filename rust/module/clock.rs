@@ -44,7 +44,29 @@ impl Clock {
     #[inline]
     pub(crate) fn check_against(&self, earlier: Stamp) {
         if earlier.as_ticks().is_some_and(|ticks| clock::tsc() < ticks) {
-            self.distrusts_tsc.store(true, Ordering::Relaxed);
+            self.distrust_tsc();
+        }
+    }
+
+    #[inline]
+    pub(crate) fn distrust_tsc(&self) {
+        self.distrusts_tsc.store(true, Ordering::Relaxed);
+    }
+
+    /// Gives up on the counter if the kernel has.
+    #[inline]
+    pub(crate) fn heed_kernel(&self) {
+        if !self.distrusts_tsc.load(Ordering::Relaxed) && clock::tsc_is_unstable() {
+            self.distrust_tsc();
+        }
+    }
+
+    /// Like [`Self::now`], but goes by what the kernel said at the latest [`Self::heed_kernel`].
+    #[inline(always)]
+    pub(crate) fn quickly_now(&self) -> u64 {
+        match self.distrusts_tsc.load(Ordering::Relaxed) {
+            true => without_tsc(),
+            false => self.timebase.of_ticks(clock::tsc()),
         }
     }
 
@@ -53,4 +75,10 @@ impl Clock {
     pub(crate) fn now(&self) -> u64 {
         self.timebase.nanoseconds(self.stamp())
     }
+}
+
+#[cold]
+#[inline(never)]
+fn without_tsc() -> u64 {
+    clock::global()
 }

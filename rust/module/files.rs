@@ -6,11 +6,14 @@ mod catalog;
 mod draft;
 mod lists;
 mod marker;
+mod notices;
 mod pipe;
+mod profile;
 mod rows;
 mod settings;
 mod trace;
 mod value;
+mod window;
 
 use crate::{
     buffers::{Cpus, Role},
@@ -24,6 +27,7 @@ use draft::ListWriter;
 use kernel::{prelude::*, sync::Arc};
 use marker::MarkerWriter;
 use pipe::{Pipe, RawPipe};
+use profile::{Listing, View};
 use rftrace_core::{
     input::{MAX_LONG_VALUE_BYTES, MAX_VALUE_BYTES},
     text::Output,
@@ -36,6 +40,7 @@ use rftrace_ffi::{
 };
 use trace::Trace;
 use value::ValueWriter;
+use window::Window;
 
 const READ_ONLY: u16 = 0o440;
 const WRITE_ONLY: u16 = 0o220;
@@ -62,6 +67,8 @@ enum Kind {
     /// Each open writes words into a draft.
     List(ListId),
     Trace(Role),
+    /// Truncating the one for all CPUs resets them all.
+    Profile(View),
     Marker,
     Pipe,
     RawPipe,
@@ -71,6 +78,7 @@ enum Kind {
 enum ListId {
     Functions(FunctionList),
     Tasks(TaskList),
+    Conditions,
 }
 
 /// A file, as the catalog describes it.
@@ -99,9 +107,17 @@ impl Node {
             | Kind::Mask(show, _)
             | Kind::Path(show, _) => show(self, &mut text)?,
             Kind::List(list) => lists::show(list, &self.session, &mut text)?,
-            Kind::Trace(_) | Kind::Marker | Kind::Pipe | Kind::RawPipe => return Err(EINVAL),
+            _ => return Err(EINVAL),
         }
         Ok(text)
+    }
+
+    fn is_read_only(&self) -> bool {
+        match self.declaration.kind {
+            Kind::Text(_) | Kind::Pipe | Kind::RawPipe => true,
+            Kind::Profile(_) => self.cpus.0.is_some(),
+            _ => false,
+        }
     }
 
     fn refuse(&self, failure: impl Into<Failure>, text: &[u8]) -> Error {
@@ -135,15 +151,15 @@ fn fill<'a>(
     cpus: Cpus,
 ) -> Result {
     declarations.iter().try_for_each(|declaration| {
-        let mode = match declaration.kind {
-            Kind::Text(_) | Kind::Pipe | Kind::RawPipe => READ_ONLY,
-            Kind::Marker => WRITE_ONLY,
-            _ => READ_WRITE,
-        };
         let node = Node {
             declaration,
             session: session.clone(),
             cpus,
+        };
+        let mode = match declaration.kind {
+            _ if node.is_read_only() => READ_ONLY,
+            Kind::Marker => WRITE_ONLY,
+            _ => READ_WRITE,
         };
         tree.file(directory, declaration.name, mode, node)
     })
@@ -153,8 +169,9 @@ enum Reader {
     None,
     /// The content, made afresh whenever the start is read.
     Shown(Option<Text>),
-    Trace(Trace),
-    Pipe(Pipe),
+    Trace(KBox<Window<Trace>>),
+    Profile(KBox<Window<Listing>>),
+    Pipe(KBox<Pipe>),
     RawPipe(RawPipe),
 }
 
@@ -162,8 +179,14 @@ enum Writer {
     None,
     Ignored,
     Value(ValueWriter),
-    List(ListWriter),
+    List(KBox<ListWriter>),
     Marker(MarkerWriter),
+}
+
+/// Keeps the large kinds of reader out of one frame of the kernel's small stack.
+#[inline(never)]
+fn boxed<T>(make: impl FnOnce() -> Result<T>) -> Result<KBox<T>> {
+    Ok(KBox::new(make()?, GFP_KERNEL)?)
 }
 
 /// An open file.
@@ -182,28 +205,33 @@ impl tracefs::File for Open {
             |store, limit, clears| ValueWriter::new(store, limit, clears).map(Writer::Value);
         let writer = match kind {
             _ if !access.writes => Writer::None,
-            Kind::Text(_) | Kind::Pipe | Kind::RawPipe => return Err(EACCES),
-            Kind::Log(..) | Kind::Trace(Role::Live) => Writer::Ignored,
+            _ if node.is_read_only() => return Err(EACCES),
             Kind::Trace(Role::Snapshot) => value(settings::store_snapshot, MAX_VALUE_BYTES, false)?,
             Kind::Value(_, store) => value(store, MAX_VALUE_BYTES, false)?,
             Kind::Mask(_, store) => value(store, MAX_LONG_VALUE_BYTES, false)?,
             Kind::Path(_, store) => value(store, MAX_LONG_VALUE_BYTES, access.truncates)?,
-            Kind::List(list) => {
-                Writer::List(ListWriter::new(list, &node.session, access.truncates)?)
-            }
+            Kind::List(list) => Writer::List(boxed(|| {
+                ListWriter::new(list, &node.session, access.truncates)
+            })?),
             Kind::Marker => Writer::Marker(MarkerWriter::new()?),
+            _ => Writer::Ignored,
         };
         match kind {
             Kind::Log(_, clear) if access.truncates => clear(node),
-            Kind::Trace(Role::Live) if access.truncates => {
-                node.session.clear(Role::Live, node.cpus)
+            Kind::Trace(Role::Live) if access.truncates => node.session.clear_trace(node.cpus),
+            Kind::Profile(_) if access.truncates && !node.is_read_only() => {
+                let reset = node.session.reset_profile();
+                reset.map_err(|error| node.refuse(error, b""))?;
             }
             _ => {}
         }
         let reader = match kind {
             _ if !access.reads => Reader::None,
-            Kind::Trace(role) => Reader::Trace(Trace::open(node, role)?),
-            Kind::Pipe => Reader::Pipe(Pipe::open(node)?),
+            Kind::Trace(role) => Reader::Trace(boxed(|| Window::new(Trace::open(node, role)?))?),
+            Kind::Profile(view) => {
+                Reader::Profile(boxed(|| Window::new(Listing::open(node, view)?))?)
+            }
+            Kind::Pipe => Reader::Pipe(boxed(|| Pipe::open(node))?),
             Kind::RawPipe => Reader::RawPipe(RawPipe::open(node)?),
             _ => Reader::Shown(None),
         };
@@ -229,6 +257,7 @@ impl tracefs::File for Open {
                 out.put(rest.unwrap_or_default()).map(drop)
             }
             Reader::Trace(trace) => trace.read(position, out),
+            Reader::Profile(listing) => listing.read(position, out),
             Reader::Pipe(pipe) => pipe.read(out),
             Reader::RawPipe(pipe) => pipe.read(out),
         }
@@ -241,7 +270,11 @@ impl tracefs::File for Open {
                 input.skip();
                 Ok(())
             }
-            Writer::Value(writer) => writer.write(&self.node, input),
+            Writer::Value(writer) => {
+                writer.write(&self.node, input)?;
+                self.node.session.review_overhead();
+                Ok(())
+            }
             Writer::List(writer) => writer.write(&self.node, input),
             Writer::Marker(writer) => writer.write(&self.node, input),
         }
@@ -259,7 +292,8 @@ impl tracefs::File for Open {
         match &mut self.writer {
             Writer::List(writer) => writer.commit(&self.node),
             Writer::Value(writer) => writer.close(&self.node),
-            _ => {}
+            _ => return,
         }
+        self.node.session.review_overhead();
     }
 }

@@ -42,6 +42,12 @@ fn finish(builder: Builder<Kernel>, symbols: &Symbols) -> Result<Object> {
     builder.finish(find_site).map_err(enomem)
 }
 
+/// The fentry site of the kernel's own function with exactly this name.
+pub(crate) fn site_of(table: &Table, name: &[u8]) -> Option<u64> {
+    let mut relatives = table.live().next()?.object.relatives(name);
+    relatives.find_map(|(found, function)| (found == name).then_some(function.site))
+}
+
 /// Names from a table. For code outside it, such as BPF programs, they are the kernel's of today.
 pub(crate) struct Names {
     pub(crate) table: Arc<Table>,

@@ -8,22 +8,25 @@
 
 #![deny(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
 
+mod capture;
 mod gate;
 mod snapshot;
 mod tasks;
 mod timing;
 
+pub(crate) use capture::{CaptureAction, CaptureSettings};
 pub(crate) use gate::Reasons;
 pub(crate) use tasks::{Forks, TaskList, TaskLists};
-pub(crate) use timing::{Sleep, Switches};
+pub(crate) use timing::{SharedCost, Sleep, Switches};
 
 use crate::{clock::Clock, storage::Kernel};
-use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
     bitmap::Bitmap,
     clock::Stamp,
     context::Context,
+    depth::Generation,
     record::{self, Task, PREFIX_WORDS},
     ring::{self, Origin},
     site_set::SiteSet,
@@ -65,7 +68,11 @@ pub(crate) struct Recorder {
     pub(crate) sleep: Rcu<Sleep>,
     /// The serial of the commands that act. Two sets are registered while one replaces the other.
     pub(crate) commands: AtomicU64,
+    pub(crate) capture: CaptureSettings,
+    /// What the tracers that follow calls subtract.
+    pub(crate) cost: SharedCost,
     snapshot: snapshot::Turn,
+    generation: AtomicU64,
 }
 
 impl Recorder {
@@ -82,9 +89,20 @@ impl Recorder {
             threshold_ns: AtomicU64::new(0),
             sleep: Rcu::default(),
             commands: AtomicU64::new(0),
+            capture: CaptureSettings::new(),
+            cost: SharedCost::default(),
             snapshot: Default::default(),
+            generation: AtomicU64::new(0),
         };
         Ok(Arc::new(recorder, GFP_KERNEL)?)
+    }
+
+    /// One that no task's word has, also from an earlier load. Callers take turns.
+    pub(crate) fn new_generation(&self) -> Generation {
+        let earlier = self.generation.load(Ordering::Relaxed);
+        let unique = (self.clock.now() / 100_000).max(earlier.wrapping_add(1));
+        self.generation.store(unique, Ordering::Relaxed);
+        Generation::new(unique)
     }
 
     #[inline(always)]
@@ -179,7 +197,7 @@ impl Recorder {
     }
 
     #[inline(always)]
-    fn cpu_number(&self, cpu: Pinned<'_>) -> u16 {
+    pub(crate) fn cpu_number(&self, cpu: Pinned<'_>) -> u16 {
         self.rings.get(cpu).cpu()
     }
 }

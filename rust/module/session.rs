@@ -7,13 +7,17 @@
 //! Every change either happens whole or fails and changes nothing.
 
 mod commands;
+mod following;
 mod function_lists;
 mod modules;
+mod overhead;
 mod settings;
 mod task_lists;
 
+pub(crate) use following::Bound;
 pub(crate) use function_lists::{Filter, FunctionList};
-pub(crate) use settings::Pause;
+pub(crate) use overhead::Overhead;
+pub(crate) use settings::{Pause, NO_RETURN_VALUES};
 pub(crate) use task_lists::{PidDraft, PidList};
 
 use crate::{
@@ -22,9 +26,9 @@ use crate::{
     error_log::ErrorLog,
     failure::Failure,
     functions::{self, Table},
-    recorder::Recorder,
+    recorder::{CaptureAction, Recorder},
     storage::enomem,
-    tracers::{Attachment, Tracer},
+    tracers::{Attachment, Purpose, Tracer},
 };
 use core::ops::DerefMut;
 use kernel::{
@@ -32,7 +36,7 @@ use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
 };
-use rftrace_core::{options::Options, text::Style};
+use rftrace_core::{capture::Counts, options::Options, text::Style};
 use rftrace_ffi::{
     cpu::{self, Settled},
     pinned::Pinned,
@@ -50,19 +54,40 @@ struct Control {
     commands: Option<commands::Armed>,
     tasks: task_lists::State,
     sleep: settings::SleepState,
+    following: following::State,
+}
+
+/// The settings, while they cannot change.
+pub(crate) struct Steady<'a>(&'a Control);
+
+impl Steady<'_> {
+    pub(crate) fn tracer(&self) -> Tracer {
+        self.0.tracer
+    }
+
+    pub(crate) fn capture_counts(&self, cpus: Cpus) -> Counts {
+        let tally = self.0.following.tally();
+        tally.map(|tally| tally.counts(cpus.0)).unwrap_or_default()
+    }
+
+    pub(crate) fn has_conditions(&self) -> bool {
+        self.0.following.has_conditions()
+    }
 }
 
 pub(crate) struct Session {
     control: Locked<Control>,
     buffers: Locked<Buffers>,
-    /// These two change only under `control`.
+    /// These three change only under `control`.
     table: Locked<Arc<Table>>,
     style: Locked<Style>,
+    overhead: Locked<overhead::State>,
     /// How many open files have paused recording.
     pauses: Locked<usize>,
     pub(crate) errors: Locked<ErrorLog>,
     pub(crate) recorder: Arc<Recorder>,
     symbols: Symbols,
+    untraced_round: u64,
 }
 
 impl Session {
@@ -87,10 +112,12 @@ impl Session {
             buffers: KBox::pin_init(new_mutex!(buffers), GFP_KERNEL)?,
             table: KBox::pin_init(new_mutex!(table), GFP_KERNEL)?,
             style: KBox::pin_init(new_mutex!(style), GFP_KERNEL)?,
+            overhead: KBox::pin_init(new_mutex!(overhead::State::default()), GFP_KERNEL)?,
             pauses: KBox::pin_init(new_mutex!(0), GFP_KERNEL)?,
             errors: KBox::pin_init(new_mutex!(errors), GFP_KERNEL)?,
             recorder: Recorder::new(clock, rings)?,
             symbols,
+            untraced_round: overhead::untraced_round(),
         })
     }
 
@@ -121,31 +148,59 @@ impl Session {
         failure.into()
     }
 
-    pub(crate) fn tracer(&self) -> Tracer {
-        self.control.lock().tracer
-    }
-
     /// Runs `look` while the tracer cannot change, so that the live buffers hold its events alone.
-    pub(crate) fn with_tracer<R>(&self, look: impl FnOnce(Tracer) -> R) -> R {
-        let control = self.control.lock();
-        look(control.tracer)
+    pub(crate) fn steadily<R>(&self, look: impl FnOnce(Steady<'_>) -> R) -> R {
+        look(Steady(&self.control.lock()))
     }
 
     /// Switches tracer, and clears the live buffers.
     pub(crate) fn set_tracer(&self, tracer: Tracer) -> Result {
         let mut control = self.control.lock();
         if tracer != control.tracer {
-            // The old one stops only once the new one runs, since starting it again could fail too.
-            control.attachment = self.attach(tracer, control.functions.traced())?;
-            control.tracer = tracer;
+            let sizes = control.following.sizes();
+            self.run(&mut control, tracer, sizes.new_purpose(tracer)?, sizes)?;
             self.style.lock().layout = tracer.layout();
             self.clear(Role::Live, Cpus::ALL);
         }
         Ok(())
     }
 
+    /// Starts `tracer` afresh. The old one stops only then, since starting it again could fail too.
+    fn run(
+        &self,
+        control: &mut Control,
+        tracer: Tracer,
+        purpose: Option<Purpose>,
+        sizes: following::Sizes,
+    ) -> Result {
+        let following = self.new_following(&self.recorder, purpose.clone(), sizes)?;
+        match (&mut control.attachment, control.functions.traced().sites()) {
+            (Some(old @ Attachment::Graph { .. }), _) if tracer.takes_durations() => {
+                old.hand_over(&self.recorder, following)?
+            }
+            (old, Some(sites)) => {
+                *old = tracer.attach(&self.symbols, &self.recorder, following, sites)?
+            }
+            (_, None) => {}
+        }
+        if tracer == Tracer::CallGraph {
+            self.note_new_profile();
+        }
+        control.tracer = tracer;
+        control.following.adopt(purpose);
+        Ok(())
+    }
+
     pub(crate) fn clear(&self, role: Role, cpus: Cpus) {
         self.buffers().clear(role, cpus, &self.recorder);
+    }
+
+    /// Clears the live buffers, and the counts that their header shows.
+    pub(crate) fn clear_trace(&self, cpus: Cpus) {
+        if let Some(tally) = self.control.lock().following.tally() {
+            tally.reset(cpus.0);
+        }
+        self.clear(Role::Live, cpus);
     }
 
     pub(crate) fn resize(&self, cpus: Cpus, size_kb: u64) -> Result {
@@ -171,14 +226,13 @@ impl Session {
         Ok(())
     }
 
-    /// Empties the snapshot, and frees it unless a command needs it.
+    /// Empties the snapshot, and frees it unless a command or `capture_action` needs it.
     pub(crate) fn free_snapshot(&self) -> Result {
         let control = self.control.lock();
+        let commands = control.commands.as_ref();
         self.keep_snapshot(
-            control
-                .commands
-                .as_ref()
-                .is_some_and(commands::Armed::take_snapshots),
+            commands.is_some_and(commands::Armed::take_snapshots)
+                || self.recorder.capture.action() == CaptureAction::Snapshot,
         )?;
         self.clear(Role::Snapshot, Cpus::ALL);
         Ok(())

@@ -115,7 +115,7 @@ int workload_spin(unsigned long us)
 	return 0;
 }
 
-static exact void wl_sleep(unsigned long us)
+exact void wl_sleep(unsigned long us)
 {
 	usleep_range(us, us);
 }

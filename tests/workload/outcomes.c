@@ -61,3 +61,50 @@ int workload_value(unsigned long value)
 {
 	return wl_relay(value) == value ? 0 : -EIO;
 }
+
+static exact void wl_arguments(long a, long b, long c, long d, long e, long f)
+{
+	asm volatile("" : : "r"(a), "r"(b), "r"(c), "r"(d), "r"(e), "r"(f) : "memory");
+}
+
+int workload_arguments(unsigned long first)
+{
+	OPTIMIZER_HIDE_VAR(first);
+	wl_arguments(first, first + 1, first + 2, first + 3, first + 4, first + 5);
+	return 0;
+}
+
+static exact void wl_read(unsigned long us)
+{
+	wl_leaf();
+	if (us)
+		wl_sleep(us);
+	wl_leaf();
+}
+
+/* Of 5,000 reads, an early one sleeps. */
+int workload_reads(unsigned long us)
+{
+	for (int count = 0; count < 5000; count++)
+		wl_read(count == 100 ? us : 0);
+	return 0;
+}
+
+static exact void wl_parent(unsigned long count)
+{
+	while (count--)
+		wl_leaf();
+}
+
+int workload_parent(unsigned long count)
+{
+	wl_parent(count);
+	return 0;
+}
+
+int workload_parents(unsigned long count)
+{
+	while (count--)
+		wl_parent(1000);
+	return 0;
+}

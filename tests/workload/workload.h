@@ -18,6 +18,7 @@ extern atomic_long_t interrupt_counts[CONTEXTS];
 extern atomic_t parked_tasks;
 
 void wl_leaf(void);
+void wl_sleep(unsigned long us);
 void wl_tail(void);
 
 int interrupts_init(void);
@@ -48,7 +49,8 @@ static inline void set_up_timer(struct hrtimer *timer, enum hrtimer_restart (*ru
 #define FOR_EACH_COMMAND(X)								\
 	X(leaves) X(tree) X(recurse) X(tail) X(clone) X(spin) X(sleep) X(park)		\
 	X(release) X(migrate) X(masked) X(interrupt) X(hardirqs) X(softirqs) X(nmis)	\
-	X(calm) X(hog) X(floor) X(wakeup) X(uneven) X(linger) X(value)
+	X(calm) X(hog) X(floor) X(wakeup) X(uneven) X(linger) X(value)		\
+	X(fail) X(mislead) X(arguments) X(reads) X(parent) X(parents)
 
 #define DECLARE_COMMAND(name) int workload_##name(unsigned long argument);
 FOR_EACH_COMMAND(DECLARE_COMMAND)

@@ -77,6 +77,13 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
     /// Appends a record, or counts it as dropped.
     #[inline]
     pub fn append(&self, origin: &impl Origin, record: &[u64]) {
+        self.append_with_payload(origin, record, &[]);
+    }
+
+    /// The same for a record whose last words lie apart.
+    #[inline(always)]
+    pub fn append_with_payload(&self, origin: &impl Origin, record: &[u64], payload: &[Word]) {
+        let words = record.len().wrapping_add(payload.len());
         let events = u32::from(record.first().is_some_and(|&first| record::is_event(first)));
         loop {
             // Read before the head: until a ring opens, another CPU is setting it up.
@@ -91,7 +98,7 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
             } else {
                 SYNC_WORDS
             };
-            let length = record.len().wrapping_add(sync_words);
+            let length = words.wrapping_add(sync_words);
 
             let (new, sync_at) = if old.offset().wrapping_add(length) <= SEALED {
                 let new = old.advance(length, events);
@@ -100,7 +107,7 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
                 }
                 (new, (sync_words > 0).then_some(old.index()))
             } else {
-                let claim = self.claim_next_block(old, policy, record.len());
+                let claim = self.claim_next_block(old, policy, words);
                 let Claim::Slot(slot) = claim else {
                     if self.refuse(old, &claim, events) {
                         return;
@@ -108,7 +115,7 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
                     continue;
                 };
                 let start = Head::new(old.events(), slot, HEADER_WORDS);
-                let new = start.advance(record.len().wrapping_add(SYNC_WORDS), events);
+                let new = start.advance(words.wrapping_add(SYNC_WORDS), events);
                 if !self.start_block(old, new) {
                     continue;
                 }
@@ -118,8 +125,12 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
             if let Some(index) = sync_at {
                 self.write_sync(index, stamp, origin);
             }
-            let index = new.index().wrapping_sub(record.len());
+            let index = new.index().wrapping_sub(words);
             fill(self.words_from(index), record, stamp);
+            let room = self.words_from(index.wrapping_add(record.len()));
+            for (word, value) in room.iter().zip(payload) {
+                word.set(value.get_own());
+            }
             return self.publish(old, new);
         }
     }

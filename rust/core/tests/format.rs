@@ -14,6 +14,7 @@ use rftrace_core::{
     record::{self, Body, Hit, Outcome},
     ring::{Cursor, Policy, Ring},
     table::caller_id,
+    tree::{Part, Tree},
     word::Word,
 };
 use support::{call, task, At, TEXT};
@@ -125,6 +126,27 @@ fn version_1_has_returns_markers_and_stacks() {
     let text = [u64::from_le_bytes(*b"a marker"), u64::from(b'\n')];
     assert_eq!(next(), (Body::Marker(context, 9), &text[..]));
     assert_eq!(next(), (Body::Stack(context), &[TEXT + 9, TEXT + 0x55][..]));
+}
+
+#[test]
+fn version_1_has_arguments_open_calls_and_trees() {
+    let page = pages(include_bytes!("samples/pages-v1-trees.bin"))[0];
+    let mut decoder = Decoder::new(&page).unwrap();
+    let mut next = || {
+        let body = decoder.next(&page).unwrap().unwrap().body;
+        (body, decoder.payload(&page))
+    };
+    let registers = &[1, 2, 3, 4, 5, 6][..];
+    assert_eq!(next(), (Body::Entry(call(2, 1)), registers));
+    let (body, payload) = next();
+    assert!(matches!(body, Body::Function(hit) if hit.function == call(1, 0).function));
+    assert_eq!(payload, registers);
+    assert_eq!(next().0, Body::Open(call(3, 0)));
+    let (body, cells) = next();
+    assert_eq!(body, Body::TreePart(Part { first: 0, total: 2 }));
+    let origin = Tree::new(cells).origin(|_| false).unwrap();
+    assert_eq!(origin.function, call(2, 0).function);
+    assert_eq!((origin.depth, origin.start, origin.duration), (1, 10, 5));
 }
 
 #[test]

@@ -88,6 +88,18 @@ proptest! {
     }
 
     #[test]
+    fn conditions(bytes in text(&["slower_than ", "errno ", "error ", "!", "1", "0.5", "ms ", "ENOENT ", "22 "], 6)) {
+        properties::conditions(&bytes);
+    }
+
+    #[test]
+    fn damaged_trees(damage in prop::collection::vec((80..320_usize, any::<u8>()), 1..12)) {
+        let mut page = include_bytes!("samples/pages-v1-trees.bin").to_vec();
+        damage.into_iter().for_each(|(at, byte)| page[at] = byte);
+        properties::page(&page);
+    }
+
+    #[test]
     fn escaped(bytes in text(&["a", "\n", "\x1b", "\u{85}", "\u{e9}", "\u{2028}"], 16)) {
         properties::escaped(&bytes);
     }

@@ -61,6 +61,15 @@ impl<'a> Output<'a> {
         }
     }
 
+    /// Changes one byte into another in what has been printed from `start` on.
+    pub fn replace_since(&mut self, start: usize, old: u8, new: u8) {
+        let printed = self.buffer.get_mut(start..self.length).unwrap_or_default();
+        printed
+            .iter_mut()
+            .filter(|byte| **byte == old)
+            .for_each(|byte| *byte = new);
+    }
+
     /// Prints text from outside so that it cannot end a line or steer a terminal: control characters
     /// and whatever is not UTF-8 become `\xNN`.
     pub fn escaped(&mut self, text: &[u8]) {

@@ -10,6 +10,16 @@
 
 #include "shim.h"
 
+void rftrace_arguments(struct ftrace_regs *fregs, u64 *arguments)
+{
+	arguments[0] = ftrace_regs_get_argument(fregs, 0);
+	arguments[1] = ftrace_regs_get_argument(fregs, 1);
+	arguments[2] = ftrace_regs_get_argument(fregs, 2);
+	arguments[3] = ftrace_regs_get_argument(fregs, 3);
+	arguments[4] = ftrace_regs_get_argument(fregs, 4);
+	arguments[5] = ftrace_regs_get_argument(fregs, 5);
+}
+
 /* Where the kernel passes no registers, `fregs` is null. */
 unsigned long rftrace_return_value(struct ftrace_graph_ret *exit, struct ftrace_regs *fregs)
 {
@@ -131,6 +141,11 @@ unsigned int rftrace_online_cpu_count(void)
 bool rftrace_cpu_possible(unsigned int cpu)
 {
 	return cpu < nr_cpu_ids && cpu_possible(cpu);
+}
+
+bool rftrace_cpu_present(unsigned int cpu)
+{
+	return cpu < nr_cpu_ids && cpu_present(cpu);
 }
 
 bool rftrace_cpu_online(unsigned int cpu)

@@ -66,6 +66,8 @@ static const unsigned int RFTRACE_OPS_ENABLED = FTRACE_OPS_FL_ENABLED;
 static const size_t RFTRACE_SYMBOL_LENGTH = KSYM_SYMBOL_LEN;
 static const bool RFTRACE_HAS_RETURN_VALUES =
 	IS_ENABLED(CONFIG_FUNCTION_GRAPH_RETVAL) || IS_ENABLED(CONFIG_HAVE_FUNCTION_GRAPH_FREGS);
+static const bool RFTRACE_HAS_GRAPH_ARGUMENTS = IS_ENABLED(CONFIG_HAVE_FUNCTION_GRAPH_FREGS);
+static const unsigned int RFTRACE_TASK_DEAD = TASK_DEAD;
 
 /* unexported.c */
 const char *rftrace_bind_unexported(unsigned long kallsyms_lookup_name_address);
@@ -115,7 +117,14 @@ void rftrace_cgroup_put(struct cgroup *cgroup);
 bool rftrace_current_under_cgroup(struct cgroup *cgroup);
 void rftrace_tracepoint_synchronize(void);
 
+/* yardstick.c */
+extern char rftrace_hook_symbol asm("rftrace_hook");
+void rftrace_set_hook(void *hook);
+u64 rftrace_time_empty_calls(unsigned int calls, void *hook, unsigned long *word,
+			     unsigned long value);
+
 /* helpers.c */
+void rftrace_arguments(struct ftrace_regs *fregs, u64 *arguments);
 unsigned long rftrace_return_value(struct ftrace_graph_ret *exit, struct ftrace_regs *fregs);
 struct module *rftrace_this_module(void);
 struct module *rftrace_next_live_module(struct module *held);
@@ -135,6 +144,7 @@ void *rftrace_per_cpu_ptr(void __percpu *pointer, unsigned int cpu);
 unsigned int rftrace_cpu_id_limit(void);
 unsigned int rftrace_online_cpu_count(void);
 bool rftrace_cpu_possible(unsigned int cpu);
+bool rftrace_cpu_present(unsigned int cpu);
 bool rftrace_cpu_online(unsigned int cpu);
 void rftrace_cpus_read_lock(void);
 void rftrace_cpus_read_unlock(void);

@@ -2,7 +2,7 @@
 
 //! Every file: its name, its behaviour and its line in `README`.
 
-use super::{lists, settings::*, Declaration, Kind, ListId, Node};
+use super::{lists, settings::*, Declaration, Kind, ListId, Node, View};
 use crate::{buffers::Role, recorder::TaskList, session::FunctionList, storage::Text};
 use kernel::prelude::*;
 use rftrace_core::options::Switch;
@@ -33,6 +33,26 @@ const BUFFER_SIZE_KB: Declaration = file(
     "buffer_size_kb",
     Kind::Value(show_buffer_size, store_buffer_size),
     "How many kilobytes of events each CPU holds",
+);
+const CALL_GRAPH: Declaration = file(
+    "call_graph",
+    Kind::Profile(View::Tree),
+    "The call_graph tracer's tree; truncate to reset",
+);
+const FOLDED: Declaration = file(
+    "call_graph_folded",
+    Kind::Profile(View::Folded),
+    "Its stacks with their time on a CPU, for flame graphs",
+);
+const FOLDED_SLEEP: Declaration = file(
+    "call_graph_folded_sleep",
+    Kind::Profile(View::FoldedSleep),
+    "The same with their time off it",
+);
+const FUNCTION_STATS: Declaration = file(
+    "function_stats",
+    Kind::Profile(View::Functions),
+    "Its figures for each function",
 );
 
 pub(super) const TOP: &[Declaration] = &[
@@ -115,7 +135,7 @@ pub(super) const TOP: &[Declaration] = &[
     file(
         "max_graph_depth",
         Kind::Value(show_max_depth, store_max_depth),
-        "How many levels function_graph follows; 0 for all",
+        "How many levels of calls to follow; 0 for all",
     ),
     file(
         "tracing_thresh",
@@ -123,6 +143,40 @@ pub(super) const TOP: &[Declaration] = &[
         "Graph only the returns of calls of this many microseconds",
     ),
     BUFFER_SIZE_KB,
+    CALL_GRAPH,
+    FOLDED,
+    FOLDED_SLEEP,
+    FUNCTION_STATS,
+    file(
+        "call_graph_size_kb",
+        Kind::Value(show_bound, store_bound),
+        "How many kilobytes each CPU's tree has; changing it resets",
+    ),
+    file(
+        "capture_when",
+        Kind::List(ListId::Conditions),
+        "Which calls capture keeps: slower_than 5ms, error, errno ENOENT",
+    ),
+    file(
+        "capture_action",
+        Kind::Value(show_capture_action, store_capture_action),
+        "What it does after keeping one: none, snapshot or traceoff",
+    ),
+    file(
+        "capture_tree_kb",
+        Kind::Value(show_tree_size, store_tree_size),
+        "How many kilobytes one tree may have, at 32 bytes a call",
+    ),
+    file(
+        "capture_stats",
+        Kind::Text(show_capture_stats),
+        "How many calls it has judged, kept, and had no room for",
+    ),
+    file(
+        "in_flight_size_kb",
+        Kind::Value(show_bound, store_bound),
+        "How many kilobytes each CPU has for both tracers' open calls",
+    ),
     file(
         "trace_clock",
         Kind::Value(show_clock, store_clock),
@@ -169,6 +223,10 @@ pub(super) const PER_CPU: &[Declaration] = &[
         "How many events are held, consumed and lost",
     ),
     BUFFER_SIZE_KB,
+    CALL_GRAPH,
+    FOLDED,
+    FOLDED_SLEEP,
+    FUNCTION_STATS,
 ];
 
 /// Scripts look for `accepts: ... glob-matching-pattern` to learn that globs work.

@@ -8,17 +8,18 @@
 use super::{ListId, Node};
 use crate::{
     failure::Failure,
-    session::{Filter, FunctionList, PidDraft, PidList, Session},
+    session::{Filter, FunctionList, PidDraft, PidList, Session, NO_RETURN_VALUES},
     storage::{enomem, List},
     tracers::Commands,
 };
 use kernel::prelude::*;
 use rftrace_core::{
+    conditions::{self, Conditions},
     input::{Refusal, Words, MAX_WORD_BYTES},
     pattern::Pattern,
     storage::List as _,
 };
-use rftrace_ffi::{sched, tasks, user::UserBuffer};
+use rftrace_ffi::{fgraph, sched, tasks, user::UserBuffer};
 
 /// Each glob or command is matched against every function. Plain names are looked up, and have no limit.
 const MAX_GLOBS: usize = 1024;
@@ -34,6 +35,7 @@ enum Draft {
         globs: usize,
     },
     Tasks(PidDraft),
+    Conditions(KBox<conditions::Draft>),
 }
 
 impl Draft {
@@ -59,6 +61,14 @@ impl Draft {
                 let pids = pids.unwrap_or_default();
                 Self::Tasks(PidDraft { list, pids, base })
             }
+            ListId::Conditions => {
+                let conditions = if is_empty {
+                    Conditions::default()
+                } else {
+                    session.conditions()
+                };
+                Self::Conditions(KBox::new(conditions::Draft::new(conditions), GFP_KERNEL)?)
+            }
         })
     }
 
@@ -82,11 +92,16 @@ impl Draft {
                 Ok(commands.insert(current).apply(&pattern, &session.table())?)
             }
             Self::Tasks(draft) => Ok(draft.pids.apply(word, tasks::pid_from_caller)?),
+            Self::Conditions(draft) => {
+                draft.apply(word)?;
+                let is_possible = fgraph::HAS_RETURN_VALUES || !draft.so_far().need_values();
+                is_possible.then_some(()).ok_or(NO_RETURN_VALUES.into())
+            }
         }
     }
 
-    fn commit(self, session: &Session) -> Result {
-        match self {
+    fn commit(self, session: &Session) -> Result<(), Failure> {
+        Ok(match self {
             Self::Functions {
                 list,
                 filter,
@@ -94,7 +109,8 @@ impl Draft {
                 ..
             } => session.set_functions(list, filter, commands),
             Self::Tasks(draft) => session.set_pids(&draft),
-        }
+            Self::Conditions(draft) => session.set_conditions(draft.finish()?),
+        }?)
     }
 }
 
@@ -140,7 +156,7 @@ impl ListWriter {
         };
         let session = &node.session;
         let result = self.words.finish(|word| draft.apply(session, word));
-        if let Err(failure) = result.and_then(|()| Ok(draft.commit(session)?)) {
+        if let Err(failure) = result.and_then(|()| draft.commit(session)) {
             node.refuse(failure, self.words.current());
         }
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! Printing the lists of functions and of tasks.
+//! Printing the lists of functions, tasks and conditions.
 
 use super::{ListId, Node};
 use crate::{
@@ -21,6 +21,11 @@ pub(super) fn show(list: ListId, session: &Session, text: &mut Text) -> Result {
         }
         ListId::Functions(list) => show_functions(list, session, text),
         ListId::Tasks(list) => show_tasks(list, session, text),
+        ListId::Conditions => {
+            let conditions = session.conditions();
+            let mut lines = conditions.lines();
+            lines.try_for_each(|condition| text.line(format_args!("{condition}")))
+        }
     }
 }
 

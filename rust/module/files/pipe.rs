@@ -2,10 +2,7 @@
 
 //! `trace_pipe` and `trace_pipe_raw`: the readers that consume.
 
-use super::{
-    rows::{Rows, BATCH_BYTES},
-    Node,
-};
+use super::{rows::Rows, window::BATCH_BYTES, Node};
 use crate::{
     buffers::Role,
     recorder::Reasons,
@@ -113,11 +110,11 @@ impl Pipe {
     }
 
     pub(super) fn is_readable(&self) -> bool {
-        !self.pending.is_empty() || self.claim.is_readable()
+        !self.pending.is_empty() || self.rows.timeline.is_inside_tree() || self.claim.is_readable()
     }
 
     /// Consumes no more rows than the reader has asked for, so that closing loses at most the rest
-    /// of one.
+    /// of one, or of a tree.
     pub(super) fn read(&mut self, out: &mut UserBuffer) -> Result {
         let (rows, was_monotonic) = (&mut self.rows, &mut self.was_monotonic);
         let wanted = out.remaining().min(BATCH_BYTES);
@@ -134,8 +131,7 @@ impl Pipe {
                     lane.resume(buffer.ring.clone(), buffer.cursor(), now);
                 }
             });
-            rows.names.table = node.session.table();
-            rows.style = node.session.style();
+            rows.refresh(&node.session);
             let result = rows.print(text, wanted, now);
 
             let (lanes, now) = (rows.timeline.lanes().iter(), recorder.now());

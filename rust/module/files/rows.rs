@@ -6,6 +6,7 @@ use super::Node;
 use crate::{
     buffers::Lane,
     functions::Names,
+    session::{Overhead, Session},
     storage::{enomem, Kernel, List, Text},
 };
 use kernel::prelude::*;
@@ -16,9 +17,6 @@ use rftrace_core::{
 };
 use rftrace_ffi::memory::Words;
 
-/// About the most text to make at a time.
-pub(super) const BATCH_BYTES: usize = 32 * 1024;
-
 pub(super) struct Rows {
     pub(super) timeline: Timeline<Kernel, Words>,
     pub(super) names: Names,
@@ -28,16 +26,27 @@ pub(super) struct Rows {
 impl Rows {
     pub(super) fn new(node: &Node, lanes: List<Lane>) -> Result<Self> {
         let has_every_cpu = node.cpus.0.is_none();
-        Ok(Self {
+        let mut this = Self {
             timeline: Timeline::new(lanes, has_every_cpu).map_err(enomem)?,
             names: Names::new(node.session.table())?,
             style: node.session.style(),
-        })
+        };
+        this.refresh(&node.session);
+        Ok(this)
+    }
+
+    /// Takes up the session's present settings and names.
+    pub(super) fn refresh(&mut self, session: &Session) {
+        (self.names.table, self.style) = (session.table(), session.style());
+        self.timeline.folds_repeats = self.style.options.has(Switch::NoRepeats);
+        self.timeline.costs = match session.overhead() {
+            Overhead::Subtracted(costs) => Some(costs),
+            _ => None,
+        };
     }
 
     /// Appends rows up to `horizon` until there are `wanted` bytes. An error loses no row.
     pub(super) fn print(&mut self, text: &mut Text, wanted: usize, horizon: u64) -> Result {
-        self.timeline.folds_repeats = self.style.options.has(Switch::NoRepeats);
         while text.len() < wanted {
             text.reserve(MAX_ROW_BYTES)?;
             let Some(row) = self.timeline.next(horizon).map_err(enomem)? else {

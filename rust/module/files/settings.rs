@@ -6,7 +6,8 @@ use super::Node;
 use crate::{
     buffers::{Cpus, Role, SIZES_KB},
     failure::Failure,
-    recorder::Reasons,
+    recorder::{CaptureAction, CaptureSettings, Reasons},
+    session::Bound,
     storage::Text,
     tracers::Tracer,
 };
@@ -17,6 +18,7 @@ use rftrace_core::{
     input::{number, Refusal},
     options::Switch,
     text,
+    tree::MAX_CELLS,
 };
 use rftrace_ffi::cpu;
 
@@ -43,7 +45,10 @@ pub(super) fn show_available_tracers(_: &Node, text: &mut Text) -> Result {
 }
 
 pub(super) fn show_tracer(node: &Node, text: &mut Text) -> Result {
-    text.line(format_args!("{}", node.session.tracer().name()))
+    text.line(format_args!(
+        "{}",
+        node.session.steadily(|steady| steady.tracer()).name()
+    ))
 }
 
 pub(super) fn store_tracer(node: &Node, value: &[u8]) -> Stored {
@@ -109,6 +114,68 @@ pub(super) fn show_buffer_size(node: &Node, text: &mut Text) -> Result {
 
 pub(super) fn store_buffer_size(node: &Node, value: &[u8]) -> Stored {
     Ok(node.session.resize(node.cpus, number(value, SIZES_KB)?)?)
+}
+
+/// The bound that a file is named after.
+fn bound_of(node: &Node) -> Bound {
+    match node.declaration.name {
+        "call_graph_size_kb" => Bound::CallGraph,
+        _ => Bound::InFlight,
+    }
+}
+
+pub(super) fn show_bound(node: &Node, text: &mut Text) -> Result {
+    text.line(format_args!("{}", node.session.bound(bound_of(node))))
+}
+
+pub(super) fn store_bound(node: &Node, value: &[u8]) -> Stored {
+    let bound = bound_of(node);
+    Ok(node
+        .session
+        .set_bound(bound, number(value, bound.range())? as usize)?)
+}
+
+pub(super) fn show_tree_size(node: &Node, text: &mut Text) -> Result {
+    let cells = node
+        .session
+        .recorder
+        .capture
+        .cell_limit
+        .load(Ordering::Relaxed);
+    text.line(format_args!("{}", cells / CaptureSettings::CELLS_PER_KB))
+}
+
+pub(super) fn store_tree_size(node: &Node, value: &[u8]) -> Stored {
+    let kb = number(
+        value,
+        1..=(MAX_CELLS / CaptureSettings::CELLS_PER_KB).into(),
+    )?;
+    let limit = &node.session.recorder.capture.cell_limit;
+    limit.store(kb as u32 * CaptureSettings::CELLS_PER_KB, Ordering::Relaxed);
+    Ok(())
+}
+
+pub(super) fn show_capture_action(node: &Node, text: &mut Text) -> Result {
+    text.line(format_args!(
+        "{}",
+        node.session.recorder.capture.action().name()
+    ))
+}
+
+pub(super) fn store_capture_action(node: &Node, value: &[u8]) -> Stored {
+    Ok(node
+        .session
+        .set_capture_action(CaptureAction::parse(value)?)?)
+}
+
+pub(super) fn show_capture_stats(node: &Node, text: &mut Text) -> Result {
+    let counts = node
+        .session
+        .steadily(|steady| steady.capture_counts(node.cpus));
+    text.line(format_args!(
+        "calls: {}\nkept: {}\nincomplete: {}\nno room: {}",
+        counts.calls, counts.kept, counts.incomplete, counts.no_room
+    ))
 }
 
 pub(super) fn show_clock(node: &Node, text: &mut Text) -> Result {

@@ -3,34 +3,26 @@
 //! `trace` and `snapshot`: what the buffers held when the file was opened.
 
 use super::{
-    rows::{Rows, BATCH_BYTES},
+    notices::{self, notice},
+    rows::Rows,
+    window::{Source, BATCH_BYTES},
     Node,
 };
 use crate::{
     buffers::{Buffers, Role},
-    session::Pause,
+    recorder::Reasons,
+    session::{Pause, Steady},
     storage::{enomem, List, Text},
     tracers::Tracer,
 };
 use kernel::prelude::*;
 use rftrace_core::{options::Switch, ring::Stats, storage::List as _, text};
-use rftrace_ffi::{cpu, sched, user::UserBuffer};
-
-const NO_STACKS: &str =
-    "# func_stack_trace is waiting for set_ftrace_filter to name functions\n#\n";
-const EMPTY_SNAPSHOT: &str = "# * Snapshot is allocated *\n#\n";
-const NO_SNAPSHOT: &str = "# * Snapshot is freed *\n#\n";
+use rftrace_ffi::cpu;
 
 pub(super) struct Trace {
     _pause: Option<Pause>,
-    notice: &'static str,
+    header: Text,
     rows: Rows,
-    tracer: Tracer,
-    stats: Stats,
-    online_cpus: u32,
-    /// The part of the file that was made last, and its position.
-    window: Text,
-    window_start: u64,
 }
 
 impl Trace {
@@ -47,56 +39,59 @@ impl Trace {
             }
             Ok::<_, Error>((lanes, stats))
         };
-        let (tracer, rows, stats) = session.with_tracer(|tracer| {
+        session.steadily(|steady| {
             let (lanes, stats) = session.buffers().steadily(&session.recorder, freeze)?;
-            Ok::<_, Error>((tracer, Rows::new(node, lanes)?, stats))
-        })?;
-        let notice = match role {
-            Role::Live if session.withholds_stacks() => NO_STACKS,
-            Role::Snapshot if !session.buffers().has_snapshot() => NO_SNAPSHOT,
-            Role::Snapshot if stats.entries == 0 => EMPTY_SNAPSHOT,
-            _ => "",
-        };
-        let mut this = Self {
-            _pause: pause,
-            notice,
-            rows,
-            tracer,
-            stats,
-            online_cpus: cpu::online_count(),
-            window: Text::default(),
-            window_start: 0,
-        };
-        this.rewind()?;
-        Ok(this)
+            let (rows, mut header) = (Rows::new(node, lanes)?, Text::default());
+            let notices = explain(node, role, &steady, &stats)?;
+            let (name, notices) = (steady.tracer().name(), core::str::from_utf8(&notices)?);
+            header.print(|out| {
+                text::header(out, name, notices, &rows.style, &stats, cpu::online_count())
+            })?;
+            Ok(Self {
+                _pause: pause,
+                header,
+                rows,
+            })
+        })
     }
+}
 
-    pub(super) fn read(&mut self, position: u64, out: &mut UserBuffer) -> Result {
-        if position < self.window_start {
-            self.rewind()?;
+fn explain(node: &Node, role: Role, steady: &Steady<'_>, stats: &Stats) -> Result<Text> {
+    let (session, mut text) = (&node.session, Text::default());
+    let withholds_stacks = || {
+        session.style().options.has(Switch::StackTrace)
+            && !session.recorder.gate.get().has(Reasons::STACKS)
+    };
+    let line = match (role, steady.tracer()) {
+        (Role::Snapshot, _) if !session.buffers().has_snapshot() => "* Snapshot is freed *",
+        (Role::Snapshot, _) if stats.entries == 0 => "* Snapshot is allocated *",
+        (Role::Live, Tracer::Function) if withholds_stacks() => {
+            "func_stack_trace is waiting for set_ftrace_filter to name functions"
         }
-        loop {
-            let rest = self.window.get((position - self.window_start) as usize..);
-            if let Some(rest @ [_, ..]) = rest {
-                return out.put(rest).map(drop);
-            }
-            sched::pause()?;
-            self.window_start += self.window.len() as u64;
-            self.window.clear();
-            self.rows.print(&mut self.window, BATCH_BYTES, u64::MAX)?;
-            if self.window.is_empty() {
-                return Ok(());
-            }
-        }
+        (Role::Live, Tracer::CallGraph) => "it writes no events: see call_graph and function_stats",
+        _ => "",
+    };
+    if !line.is_empty() {
+        notice(&mut text, format_args!("{line}"))?;
     }
+    if (role, steady.tracer()) == (Role::Live, Tracer::Capture) {
+        notices::capture(
+            &steady.capture_counts(node.cpus),
+            steady.has_conditions(),
+            &mut text,
+        )?;
+    }
+    notices::overhead(&session.overhead(), &mut text)?;
+    Ok(text)
+}
 
-    /// Only the first call needs memory.
-    fn rewind(&mut self) -> Result {
+impl Source for Trace {
+    fn start(&mut self, text: &mut Text) -> Result {
         self.rows.timeline.rewind();
-        self.window_start = 0;
-        self.window.clear();
-        let (name, style) = (self.tracer.name(), &self.rows.style);
-        self.window
-            .print(|out| text::header(out, name, self.notice, style, &self.stats, self.online_cpus))
+        text.print(|out| out.bytes(&self.header))
+    }
+
+    fn more(&mut self, text: &mut Text) -> Result {
+        self.rows.print(text, BATCH_BYTES, u64::MAX)
     }
 }

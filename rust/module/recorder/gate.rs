@@ -8,7 +8,7 @@ use core::{
 };
 
 /// A set of settings that are in force.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Reasons(u32);
 
 impl Reasons {
@@ -21,21 +21,28 @@ impl Reasons {
     pub(crate) const CGROUP: Self = Self(1 << 6);
     pub(crate) const MONOTONIC: Self = Self(1 << 7);
     pub(crate) const STACK_COMMANDS: Self = Self(1 << 8);
-    const FOR_BOTH: u32 = (1 << 9) - 1;
+    pub(crate) const FOR_BOTH: Self = Self((1 << 9) - 1);
 
     pub(crate) const STACKS: Self = Self(1 << 9);
-    pub(crate) const FOR_FUNCTION: Self = Self(Self::FOR_BOTH | Self::STACKS.0);
+    pub(crate) const ARGUMENTS: Self = Self(1 << 10);
+    pub(crate) const FOR_FUNCTION: Self = Self(Self::FOR_BOTH.0 | (3 << 9));
 
-    pub(crate) const DEPTH_LIMIT: Self = Self(1 << 10);
-    pub(crate) const GRAPH_RULES: Self = Self(1 << 11);
-    pub(crate) const NO_IRQS: Self = Self(1 << 12);
-    pub(crate) const THRESHOLD: Self = Self(1 << 13);
-    pub(crate) const NO_SLEEP: Self = Self(1 << 14);
-    pub(crate) const RETURN_VALUES: Self = Self(1 << 15);
-    pub(crate) const FOR_GRAPH: Self = Self(Self::FOR_BOTH | (0x3f << 10));
+    pub(crate) const DEPTH_LIMIT: Self = Self(1 << 11);
+    pub(crate) const GRAPH_RULES: Self = Self(1 << 12);
+    pub(crate) const NO_IRQS: Self = Self(1 << 13);
+    pub(crate) const THRESHOLD: Self = Self(1 << 14);
+    pub(crate) const NO_SLEEP: Self = Self(1 << 15);
+    pub(crate) const RETURN_VALUES: Self = Self(1 << 16);
+    pub(crate) const GRAPH_ARGUMENTS: Self = Self(1 << 17);
+    pub(crate) const FOR_GRAPH: Self = Self(Self::FOR_BOTH.0 | (0x7f << 11));
 
     /// Concerns neither tracer.
-    pub(crate) const FOLLOW_FORKS: Self = Self(1 << 16);
+    pub(crate) const FOLLOW_FORKS: Self = Self(1 << 18);
+
+    /// Those that change what a recorded call costs in a graph.
+    pub(crate) fn that_cost(self) -> Self {
+        Self(self.0 & Self::FOR_GRAPH.0 & !(Self::OFF.0 | Self::PAUSED.0))
+    }
 
     /// Whether any of `reasons` is in the set.
     #[inline(always)]

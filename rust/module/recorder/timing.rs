@@ -1,16 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! The clock by which the graph tracer times calls itself, for a threshold or to leave out sleep.
+//! What callbacks need to time calls themselves: for a threshold, or to leave out sleep or overhead.
 
 use super::Recorder;
+use core::sync::atomic::{AtomicU32, Ordering};
 use kernel::{prelude::*, sync::Arc};
-use rftrace_core::sleep::SleepClocks;
+use rftrace_core::{overhead::Cost, sleep::SleepClocks};
 use rftrace_ffi::{
     cpu,
     memory::Words,
     pinned::{Pinned, Task},
     tracepoints,
 };
+
+/// A [`Cost`] that can change under callbacks.
+#[derive(Default)]
+pub(crate) struct SharedCost([AtomicU32; 2]);
+
+impl SharedCost {
+    #[inline(always)]
+    pub(crate) fn get(&self) -> Cost {
+        Cost {
+            inside: self.0[0].load(Ordering::Relaxed),
+            outside: self.0[1].load(Ordering::Relaxed),
+        }
+    }
+
+    pub(crate) fn set(&self, cost: Cost) {
+        self.0[0].store(cost.inside, Ordering::Relaxed);
+        self.0[1].store(cost.outside, Ordering::Relaxed);
+    }
+}
 
 /// The tasks' time off their CPUs since `sleep-time` was turned off.
 pub(crate) struct Sleep {

@@ -7,7 +7,7 @@ use crate::{
     functions::Table,
     recorder::{GraphRules, Reasons},
     storage::{enomem, Kernel, List},
-    tracers::{Attachment, Commands, Tracer},
+    tracers::{Attachment, Commands},
 };
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{filter, site_set::SiteSet, storage::List as _};
@@ -70,7 +70,7 @@ impl Selection {
     }
 
     /// `None` if nothing is selected. ftrace cannot be told that, so the tracer is then detached.
-    fn sites(&self) -> Option<Sites<'_>> {
+    pub(super) fn sites(&self) -> Option<Sites<'_>> {
         match self.0.as_deref() {
             None => Some(Sites::All),
             Some([]) => None,
@@ -91,6 +91,10 @@ pub(super) struct State {
 impl State {
     pub(super) fn list(&self, list: FunctionList) -> &Filter {
         &self.lists[list as usize]
+    }
+
+    pub(super) fn has_roots(&self) -> bool {
+        self.roots.0.is_some()
     }
 
     pub(super) fn traced(&self) -> &Selection {
@@ -135,13 +139,11 @@ impl Session {
         self.retarget(control)
     }
 
-    pub(super) fn attach(
-        &self,
-        tracer: Tracer,
-        selection: &Selection,
-    ) -> Result<Option<Attachment>> {
-        let attach = |sites| tracer.attach(&self.symbols, &self.recorder, sites);
-        selection.sites().map_or(Ok(None), attach)
+    /// Attaches the current tracer, which goes on with what it has gathered.
+    fn attach(&self, control: &Control, sites: Sites<'_>) -> Result<Option<Attachment>> {
+        let (tracer, state) = (control.tracer, &control.following);
+        let following = self.new_following(&self.recorder, state.purpose(tracer), state.sizes())?;
+        tracer.attach(&self.symbols, &self.recorder, following, sites)
     }
 
     fn replace_list(
@@ -182,7 +184,8 @@ impl Session {
         if traced.sites() != state.traced.sites() {
             match (&mut control.attachment, traced.sites()) {
                 (Some(attachment), Some(sites)) => attachment.set_sites(sites)?,
-                _ => control.attachment = self.attach(control.tracer, &traced)?,
+                (None, Some(sites)) => control.attachment = self.attach(control, sites)?,
+                (_, None) => control.attachment = None,
             }
         }
         if let Some(rules) = rules {

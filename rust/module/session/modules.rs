@@ -2,7 +2,7 @@
 
 //! Keeping the function table, and all that refers to it, in step with modules.
 
-use super::Session;
+use super::{Control, Session};
 use crate::{functions, storage::enomem};
 use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
@@ -11,21 +11,43 @@ use rftrace_ffi::modules::{Change, Module, Watch};
 impl Session {
     /// Learns of a module that came before the session.
     pub(crate) fn add_loaded_module(&self, module: &Module<'_>) -> Result {
-        let _control = self.control.lock();
-        self.add_code(module, module.text(), 0)
+        self.add_code(&self.control.lock(), module, module.text(), 0)
     }
 
-    /// Adds a part of a module to the table, unless it is there. The caller holds `control`.
-    fn add_code(&self, module: &Module<'_>, range: Range<u64>, since: u64) -> Result {
+    /// Adds a part of a module to the table, unless it is there.
+    fn add_code(
+        &self,
+        control: &Control,
+        module: &Module<'_>,
+        range: Range<u64>,
+        since: u64,
+    ) -> Result {
         let old = self.table();
         if range.is_empty() || old.find(&range).is_some() {
             return Ok(());
         }
         let object = functions::module_object(&self.symbols, module, range)?;
-        let mut table = old.copy_since(self.oldest_event()?).map_err(enomem)?;
+        let in_profile = control
+            .following
+            .profile()
+            .and_then(|profile| profile.oldest_name());
+        let oldest = self.oldest_event()?.min(in_profile.unwrap_or(u64::MAX));
+        let mut table = old.copy_since(oldest).map_err(enomem)?;
         table.load(object, since).map_err(enomem)?;
         *self.table.lock() = Arc::new(table, GFP_KERNEL)?;
         Ok(())
+    }
+
+    fn remove_code(&self, control: &Control, range: &Range<u64>, now: u64) {
+        let table = self.table();
+        if let Some(profile) = control
+            .following
+            .profile()
+            .filter(|_| table.find(range).is_some())
+        {
+            profile.retire(range, now);
+        }
+        table.unload(range, now);
     }
 
     /// A time before every event that is held or is still to come.
@@ -46,16 +68,16 @@ impl Watch for Session {
         let mut control = self.control.lock();
         let now = self.recorder.now();
         if change != Change::Coming {
-            self.table().unload(&module.init_text(), now);
+            self.remove_code(&control, &module.init_text(), now);
         }
         let added = match change {
             Change::Coming => [module.text(), module.init_text()]
                 .into_iter()
-                .try_for_each(|range| self.add_code(module, range, now)),
+                .try_for_each(|range| self.add_code(&control, module, range, now)),
             // It may have been coming when the session began.
-            Change::Live => self.add_code(module, module.text(), 0),
+            Change::Live => self.add_code(&control, module, module.text(), 0),
             Change::Going => {
-                self.table().unload(&module.text(), now);
+                self.remove_code(&control, &module.text(), now);
                 Ok(())
             }
         };

@@ -8,12 +8,14 @@ use crate::{
     failure::Failure,
     recorder::{Reasons, Sleep, Switches},
     storage::enomem,
-    tracers::Tracer,
 };
 use core::sync::atomic::Ordering;
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{input::Refusal, options::Switch, ring::Policy};
 use rftrace_ffi::{cpu, fgraph, rcu, tracepoints::Probe};
+
+pub(crate) const NO_RETURN_VALUES: Refusal =
+    Refusal::Invalid("this kernel passes return values only with CONFIG_FUNCTION_GRAPH_RETVAL");
 
 #[derive(Default)]
 pub(super) struct SleepState {
@@ -35,13 +37,17 @@ impl Session {
             Switch::GraphRetval if fgraph::HAS_RETURN_VALUES => {
                 gate.set(Reasons::RETURN_VALUES, is_on)
             }
-            Switch::GraphRetval => {
-                let reason =
-                    "this kernel passes return values only with CONFIG_FUNCTION_GRAPH_RETVAL";
+            Switch::GraphRetval => return Err(NO_RETURN_VALUES.into()),
+            Switch::Arguments => gate.set(Reasons::ARGUMENTS, is_on),
+            Switch::GraphArguments if fgraph::HAS_ARGUMENTS => {
+                gate.set(Reasons::GRAPH_ARGUMENTS, is_on)
+            }
+            Switch::GraphArguments => {
+                let reason = "this kernel passes no registers to graph tracers; func-args works";
                 return Err(Refusal::Invalid(reason).into());
             }
             Switch::SleepTime => self.count_sleep(&mut control.sleep, is_on)?,
-            // The others concern readers, but for the one that `allow_stacks` looks at.
+            // The others concern readers, or `allow_stacks` or `review_overhead` looks at them.
             _ => {}
         }
         self.style.lock().options = options.with(switch, is_on);
@@ -57,13 +63,6 @@ impl Session {
         self.recorder
             .gate
             .set(Reasons::STACKS, is_wanted && is_filtered);
-    }
-
-    /// Whether `func_stack_trace` would have an effect but for that.
-    pub(crate) fn withholds_stacks(&self) -> bool {
-        self.control.lock().tracer == Tracer::Function
-            && self.style().options.has(Switch::StackTrace)
-            && !self.recorder.gate.get().has(Reasons::STACKS)
     }
 
     fn count_sleep(&self, state: &mut SleepState, counts: bool) -> Result {
@@ -99,8 +98,9 @@ impl Session {
 
     /// Changes the clock, and clears all that was stamped by the old one.
     pub(crate) fn use_monotonic_clock(&self, uses: bool) -> Result {
-        let _control = self.control.lock();
+        let mut control = self.control.lock();
         let table = Arc::new(self.table().without_history().map_err(enomem)?, GFP_KERNEL)?;
+        self.restart_profile(&mut control)?;
         cpu::while_settled(|settled| {
             // Held throughout, so that no reader sees stamps of both.
             let mut buffers = self.buffers();

@@ -28,7 +28,7 @@ pub(crate) struct CommandRunner {
 
 impl Handler for CommandRunner {
     #[inline(always)]
-    fn call(&self, cpu: Pinned<'_>, call: Call) {
+    fn call(&self, cpu: Pinned<'_>, call: Call<'_>) {
         let recorder = &*self.recorder;
         if recorder.commands.load(Ordering::Relaxed) != self.serial || guarded::is_inside(cpu) {
             return;

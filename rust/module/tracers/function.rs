@@ -11,7 +11,7 @@ use rftrace_core::{
     table::{caller_id, function_id},
 };
 use rftrace_ffi::{
-    ftrace::{Call, Handler},
+    ftrace::{Call, Handler, Registers},
     pinned::{CpuState, Pinned},
 };
 
@@ -19,17 +19,18 @@ pub(crate) struct FunctionTracer(pub(super) Arc<Recorder>);
 
 impl Handler for FunctionTracer {
     #[inline(always)]
-    fn call(&self, cpu: Pinned<'_>, call: Call) {
+    fn call(&self, cpu: Pinned<'_>, call: Call<'_>) {
         let (
             recorder,
             Call {
                 site,
                 caller,
                 state,
+                registers,
             },
         ) = (self.0.as_arc_borrow(), call);
         if recorder.gate.get().has(Reasons::FOR_FUNCTION) {
-            return general_call(cpu, site, caller, recorder, state);
+            return general_call(cpu, site, caller, recorder, registers, state);
         }
         let mut event = record::function(hit(cpu, site, caller, state));
         if !recorder.try_record(cpu, &mut event) {
@@ -47,12 +48,20 @@ fn general_call(
     site: u64,
     caller: u64,
     recorder: ArcBorrow<'_, Recorder>,
+    registers: Registers<'_>,
     state: CpuState,
 ) {
     let reasons = recorder.gate.get();
     if recorder.wants_call(reasons, cpu) {
         let hit = hit(cpu, site, caller, state);
-        recorder.record(reasons, cpu, record::function(hit));
+        if reasons.has(Reasons::ARGUMENTS) {
+            recorder.record_slowly(
+                cpu,
+                &record::function_with_arguments(hit, registers.arguments()),
+            );
+        } else {
+            recorder.record(reasons, cpu, record::function(hit));
+        }
         if reasons.has(Reasons::STACKS) {
             recorder.record_stack(cpu, site, hit.context);
         }

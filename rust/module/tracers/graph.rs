@@ -4,9 +4,12 @@
 //!
 //! The depth goes up before an entry is recorded, and down after an exit is. An interrupt in
 //! between then looks too deep, which a reader can correct, and never looks like a sibling.
+//!
+//! fgraph takes one registration of ours, so the other graph tracers are reached through this one.
 
 #![deny(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
 
+use super::Following;
 use crate::recorder::{Reasons, Recorder};
 use core::sync::atomic::Ordering;
 use kernel::sync::Arc;
@@ -22,9 +25,12 @@ use rftrace_ffi::{
     pinned::{CpuState, Pinned},
 };
 
+#[derive(Clone)]
 pub(crate) struct GraphTracer {
     recorder: Arc<Recorder>,
     generation: Generation,
+    /// Takes every call, if there is one. No task's word is then plain.
+    following: Option<Arc<Following>>,
 }
 
 impl Handler for GraphTracer {
@@ -37,7 +43,10 @@ impl Handler for GraphTracer {
         entering: Entering<'_>,
     ) -> bool {
         if !self.is_plain(word, frame.below) {
-            return self.general_entry(cpu, word, frame, entering);
+            return match &self.following {
+                Some(following) => following.entry(cpu, word, frame, entering),
+                None => self.general_entry(cpu, word, frame, entering),
+            };
         }
         word.add::<1>();
         let mut event = record::entry(call(frame, frame.below));
@@ -49,7 +58,10 @@ impl Handler for GraphTracer {
         if !self.is_plain(word, frame.below.wrapping_add(1))
             || cpu.task().return_stack_overruns() != 0
         {
-            return self.general_exit(cpu, word, frame, leaving);
+            return match &self.following {
+                Some(following) => following.exit(cpu, word, frame, leaving),
+                None => self.general_exit(cpu, word, frame, leaving),
+            };
         }
         let mut event = record::exit(call(frame, frame.below));
         if !self.recorder.try_record(cpu, &mut event) {
@@ -60,12 +72,19 @@ impl Handler for GraphTracer {
 }
 
 impl GraphTracer {
-    pub(super) fn new(recorder: Arc<Recorder>) -> Self {
-        // Registrations are a grace period apart, and the time also differs from load to load.
-        let generation = Generation::new(recorder.clock.now() / 100_000);
+    pub(crate) fn new(recorder: Arc<Recorder>, following: Option<Arc<Following>>) -> Self {
         Self {
+            generation: recorder.new_generation(),
             recorder,
-            generation,
+            following,
+        }
+    }
+
+    /// The word that puts a task with so many `frames` on the shortest path that it can take.
+    pub(crate) fn plain_word(&self, frames: u32) -> u64 {
+        match self.following {
+            Some(_) => 0,
+            None => self.generation.plain(frames),
         }
     }
 
@@ -148,7 +167,17 @@ impl GraphTracer {
             }
         }
         if is_recorded && !state.is_muted {
-            recorder.record(reasons, cpu, record::entry(call(frame, depth)));
+            let call = call(frame, depth);
+            match reasons
+                .has(Reasons::GRAPH_ARGUMENTS)
+                .then(|| entering.arguments())
+                .flatten()
+            {
+                Some(arguments) => {
+                    recorder.record_slowly(cpu, &record::entry_with_arguments(call, arguments))
+                }
+                None => recorder.record(reasons, cpu, record::entry(call)),
+            }
         }
         true
     }
@@ -167,7 +196,7 @@ impl GraphTracer {
         }
         let mut inside = outside;
         inside.depth = outside.depth.wrapping_add(1);
-        let is_in_irq = || CpuState::read().count() & Context::HARDIRQ_DEPTH != 0;
+        let is_in_irq = || CpuState::count_now() & Context::HARDIRQ_DEPTH != 0;
 
         if let Some(rules) = self.recorder.graph_rules.get(cpu) {
             inside.is_muted = rules.muted.contains(site);

@@ -7,9 +7,9 @@ use crate::listing::{Function, Instruction, Listing, Target};
 /// Parts of the names of the functions that the kernel calls for each event.
 const CALLBACKS: [&str; 4] = ["ftrace::callback", "::on_entry", "::on_exit", "::on_switch"];
 
-/// The callback for commands changes counts and settings that all CPUs share, so it alone may use
-/// a `lock` prefix. It runs only for the functions that have a command.
-const COMMAND_CALLBACK: &str = "CommandRunner";
+/// Commands and `capture_action` change counts and settings that all CPUs share, so these alone may
+/// use a `lock` prefix. They run only for a function that has a command, or a tree that is kept.
+const ACTIONS: [&str; 2] = ["CommandRunner", "act_on_capture"];
 
 /// The kernel cuts longer names short, and objtool warns of them.
 const MAX_SYMBOL_BYTES: usize = 505;
@@ -100,7 +100,7 @@ fn check_event_path(listing: &Listing, faults: &mut Vec<String>) {
                 faults.push(fault(function, instruction, &what));
             };
             match (instruction.parts(), &instruction.target) {
-                (("lock", _), _) if function.name.contains(COMMAND_CALLBACK) => {}
+                (("lock", _), _) if ACTIONS.iter().any(|name| function.name.contains(name)) => {}
                 (("lock", _), _) => complain("a lock prefix"),
                 (("xchg", operands), _) if operands.contains('[') => complain("a memory xchg"),
                 (("mfence" | "lfence" | "sfence" | "cpuid", _), _) => complain("a fence"),

@@ -28,6 +28,20 @@ pub const TRACERS: [Tracer; 2] = [
     },
 ];
 
+/// Those that write no event for each call. The kernel's `function_graph` is their peer.
+pub const FOLLOWERS: [Tracer; 2] = [
+    Tracer {
+        name: "call_graph",
+        events_per_call: 0,
+        target: 2.5,
+    },
+    Tracer {
+        name: "capture",
+        events_per_call: 0,
+        target: 2.5,
+    },
+];
+
 #[derive(Clone, Copy, Debug)]
 pub enum Contender {
     Ftrace { clock: &'static str },

@@ -9,7 +9,7 @@ mod report;
 
 use anyhow::{ensure, Result};
 use clap::Parser;
-use contender::{Contender, Machine, CONTENDERS, TRACERS};
+use contender::{Contender, Machine, CONTENDERS, FOLLOWERS, TRACERS};
 use measure::{leaf_loop, nanoseconds};
 use report::{Better, Report};
 use rftrace_testkit::{module, pin_to, workload};
@@ -88,13 +88,19 @@ fn each<T>(measure: impl Fn(Contender) -> Result<T>) -> Result<[T; 3]> {
 fn per_call(report: &mut Report, calls: u64) -> Result<()> {
     report.table("One function traced, with the buffer wrapping");
     let untraced = leaf_loop(calls)?;
+    let mut added = [0.0; 3];
     for tracer in TRACERS {
         let results = each(|contender| measure::leaf(contender, tracer, calls))?;
-        let added = results.map(|result| result.cost - untraced);
+        added = results.map(|result| result.cost - untraced);
         ensure!(added.iter().all(|&cost| cost > 0.0), "too noisy: {added:?}");
         report.cost_with_target(tracer, "added per call", added);
         let held = results.map(|result| result.calls_per_megabyte);
         report.row(tracer, "calls held per MB", held, Better::Higher);
+    }
+    let [local, fastest, _] = added;
+    for tracer in FOLLOWERS {
+        let cost = measure::followed_leaf(tracer, calls)? - untraced;
+        report.cost_with_target(tracer, "added per call", [local, fastest, cost]);
     }
 
     workload::run("floor 1")?;

@@ -68,6 +68,25 @@ pub fn leaf(contender: Contender, tracer: Tracer, calls: u64) -> Result<Leaf> {
     })
 }
 
+/// The time of a turn of the same loop in a traced root, which has a thousand calls and is not kept.
+pub fn followed_leaf(tracer: Tracer, calls: u64) -> Result<f64> {
+    let roots = calls / 1000;
+    RFTRACE.set("set_graph_function", "wl_parent")?;
+    RFTRACE.set("capture_when", "slower_than 60s")?;
+    Contender::Rftrace.start(tracer, "wl_parent wl_leaf")?;
+    let time = median(|| workload::run(format!("parents {roots}")))?;
+    let followed = match tracer.name {
+        "capture" => RFTRACE
+            .read("capture_stats")?
+            .starts_with(&format!("calls: {}\n", ROUNDS * roots)),
+        _ => RFTRACE.profile("call_graph")?.calls() == ROUNDS * roots * 1001,
+    };
+    ensure!(followed, "{} did not follow every call", tracer.name);
+    RFTRACE.set("current_tracer", "nop")?;
+    RFTRACE.truncate("set_graph_function")?;
+    Ok(time / (roots * 1000) as f64)
+}
+
 #[derive(Clone, Copy)]
 pub struct WholeKernel {
     /// The time of a round of the mix.

@@ -14,7 +14,12 @@ macro_rules! subjects {
 }
 
 mod access;
+mod arguments;
 mod buffer;
+mod call_graph;
+mod call_graph_limits;
+mod capture;
+mod capture_errors;
 mod churn;
 mod cli_kernel;
 mod cli_user;
@@ -38,6 +43,7 @@ mod loss;
 mod marker;
 mod module_words;
 mod options;
+mod overhead;
 mod pids;
 mod pipe;
 mod raw;
@@ -69,6 +75,12 @@ subjects![
     pids,
     tasks,
     timing,
+    call_graph,
+    call_graph_limits,
+    capture,
+    capture_errors,
+    overhead,
+    arguments,
     snapshot,
     marker,
     options,

@@ -26,7 +26,7 @@ fn main() -> Result<ExitCode> {
     if words.get(1).is_some_and(|word| word == "--plan") {
         let kernel = words.get(2).context("--plan needs a kernel")?;
         // The kernel's name stands in for the program's.
-        plan(kernel, &Arguments::from_iter(&words[2..]))?;
+        plan(kernel, Arguments::from_iter(&words[2..]))?;
         return Ok(ExitCode::SUCCESS);
     }
 
@@ -38,17 +38,23 @@ fn main() -> Result<ExitCode> {
         .find_map(|word| word.strip_prefix(MARKER)?.split_once(','))
         .context("these tests run only in a guest that tests/run has started")?;
     runner::capture_panics();
-    Ok(libtest_mimic::run(&arguments, trials(kernel, boot)).exit_code())
+    let trials = trials(kernel, boot, &arguments.filter.take(), arguments.exact);
+    Ok(libtest_mimic::run(&arguments, trials).exit_code())
 }
 
-fn plan(kernel: &str, arguments: &Arguments) -> Result<()> {
+fn plan(kernel: &str, mut arguments: Arguments) -> Result<()> {
+    let filter = arguments.filter.take();
     ensure!(
         KERNELS.contains(&kernel),
         "{kernel} is not one of {KERNELS:?}"
     );
     let runs = |trial: &Trial| !arguments.is_filtered_out(trial) && !arguments.is_ignored(trial);
     let mut boots = BOOTS.to_vec();
-    boots.retain(|boot| trials(kernel, boot.name).iter().any(runs));
+    boots.retain(|boot| {
+        trials(kernel, boot.name, &filter, arguments.exact)
+            .iter()
+            .any(runs)
+    });
     ensure!(!boots.is_empty(), "no test for {kernel} matches");
     for boot in boots {
         println!("--append {MARKER}{kernel},{} {}", boot.name, boot.options);
@@ -56,8 +62,13 @@ fn plan(kernel: &str, arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-fn trials(kernel: &str, boot: &str) -> Vec<Trial> {
-    let tests = cases::all().into_iter();
+/// `filter` can be several, with commas between.
+fn trials(kernel: &str, boot: &str, filter: &Option<String>, is_exact: bool) -> Vec<Trial> {
+    let is_named = |name: &str| {
+        let mut parts = filter.as_deref().unwrap_or(name).split(',');
+        parts.any(|part| name == part || (!is_exact && name.contains(part)))
+    };
+    let tests = cases::all().into_iter().filter(|test| is_named(test.name));
     tests
         .filter(|test| test.kernels.contains(&kernel) && test.boot.name == boot)
         .map(|test| {

@@ -31,6 +31,12 @@ pub const UNSTABLE_TSC: Boot = Boot {
     options: "--cpus 2 --append tsc=unstable --timeout 240",
     stress: false,
 };
+/// Nanoseconds count instructions there, so durations repeat.
+pub const COUNTED: Boot = Boot {
+    name: "counted",
+    options: "--cpus 1 --icount --timeout 240",
+    stress: false,
+};
 pub const STRESS: Boot = Boot {
     name: "stress",
     options: "--cpus 2 --timeout 14400",
@@ -41,7 +47,14 @@ pub const STRESS_PARALLEL: Boot = Boot {
     options: "--cpus 2 --accel tcg-parallel --append maxcpus=1 --timeout 3600",
     stress: true,
 };
-pub const BOOTS: [Boot; 5] = [SHARED, LATE_CPUS, UNSTABLE_TSC, STRESS, STRESS_PARALLEL];
+pub const BOOTS: [Boot; 6] = [
+    SHARED,
+    LATE_CPUS,
+    UNSTABLE_TSC,
+    COUNTED,
+    STRESS,
+    STRESS_PARALLEL,
+];
 
 #[derive(Clone, Copy)]
 pub struct Test {

@@ -3,10 +3,12 @@
 //! Drives and reads a tracer from user space. Whatever works on rftrace's directory works on the
 //! kernel's own too, so that the two can be compared.
 
+pub mod capture;
 pub mod function;
 pub mod graph;
 pub mod module;
 pub mod nesting;
+pub mod profile;
 pub mod stats;
 pub mod text;
 pub mod tracefs;

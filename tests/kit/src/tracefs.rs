@@ -2,6 +2,8 @@
 
 //! A directory of tracer control files.
 
+use crate::capture::{self, Tree};
+use crate::profile::Profile;
 use crate::stats::Stats;
 use crate::text::Trace;
 use crate::{function, graph};
@@ -74,6 +76,14 @@ impl Tracefs {
 
     pub fn graph_trace(self) -> Result<Trace<graph::Event>> {
         Trace::parse(&self.read("trace")?)
+    }
+
+    pub fn captured(self, name: &str) -> Result<Vec<Tree>> {
+        capture::trees(&self.read(name)?)
+    }
+
+    pub fn profile(self, name: &str) -> Result<Profile> {
+        self.read(name)?.parse()
     }
 
     pub fn cpu_stats(self, cpu: usize) -> Result<Stats> {

@@ -6,6 +6,7 @@
 use super::support::{object, options, printed, style, table, TableNames, TEXT};
 use rftrace_core::{
     commands::Commands,
+    conditions::{Conditions, Draft},
     cpumask::{self, CpuMask},
     filter::Filter,
     glob,
@@ -19,6 +20,7 @@ use rftrace_core::{
     storage::Heap,
     text::{self, Layout},
     timeline::{Row, RowKind},
+    tree::{Step, Tree, Walk},
 };
 use std::collections::BTreeSet;
 
@@ -136,6 +138,44 @@ pub fn pids(bytes: &[u8]) {
     }
 }
 
+/// Conditions that are accepted print as words that mean the same, and `!` takes each away.
+pub fn conditions(bytes: &[u8]) {
+    let parse = |start: Conditions, text: &[u8]| {
+        let mut draft = Draft::new(start);
+        let mut words = text.split(|&byte| byte == b' ').filter(|w| !w.is_empty());
+        words.try_for_each(|word| draft.apply(word))?;
+        draft.finish().cloned()
+    };
+    let Ok(conditions) = parse(Conditions::default(), bytes) else {
+        return;
+    };
+    let text = |sign| -> String {
+        let words = conditions.lines().map(|line| format!("{sign}{line}"));
+        words.collect::<Vec<_>>().join(" ")
+    };
+    let again = parse(Conditions::default(), text("").as_bytes());
+    assert_eq!(again.as_ref(), Ok(&conditions));
+    let none = parse(conditions.clone(), text("!").as_bytes()).unwrap();
+    assert!(none.is_empty() && !none.keep(u64::MAX, Some(u64::MAX)));
+}
+
+/// A walk through any cells ends, and closes all that it opens.
+fn tree(cells: &[u64]) {
+    let (tree, mut walk) = (Tree::new(cells), Walk::<Heap>::new().unwrap());
+    tree.origin(|_| false);
+    walk.start(tree);
+    let mut open = 0_usize;
+    for _ in 0..=cells.len() {
+        match walk.next(tree) {
+            Some(Step::Open(_)) => open += 1,
+            Some(Step::Close(_)) => open -= 1,
+            Some(_) => {}
+            None => return assert_eq!(open, 0),
+        }
+    }
+    panic!("more steps than words");
+}
+
 /// The decoder ends on any page, and each event that it finds prints as one line, or a stack
 /// as one more for each frame.
 pub fn page(bytes: &[u8]) {
@@ -163,7 +203,11 @@ pub fn page(bytes: &[u8]) {
             },
             Body::Stack(context) => RowKind::Stack(context),
             Body::Skipped(calls) => RowKind::Skipped(calls),
-            Body::Unknown { .. } => continue,
+            Body::TreePart(_) => {
+                tree(decoder.payload(&page));
+                continue;
+            }
+            Body::Open(_) | Body::Unknown { .. } => continue,
         };
         let row = Row {
             cpu: decoder.header().cpu,

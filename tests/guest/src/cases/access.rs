@@ -22,11 +22,18 @@ const NOBODY: u32 = 65534;
 fn modes_follow_tracefs() -> Result<()> {
     let mode = |path: std::path::PathBuf| Ok::<_, anyhow::Error>(path.metadata()?.mode());
     for file in control_files()? {
-        let counterpart = match &file[..] {
-            "set_process" | "set_cgroup" => "set_ftrace_pid",
-            // The stock kernel has no such options.
-            "options/funcgraph-retval" | "options/funcgraph-retval-hex" => "options/overwrite",
-            shared => shared,
+        let is_per_cpu = file.starts_with("per_cpu/");
+        let counterpart = match file.rsplit('/').next().unwrap_or(&file) {
+            "function_table" => "available_filter_functions",
+            "capture_stats" => "available_tracers",
+            "call_graph" | "call_graph_folded" | "call_graph_folded_sleep" | "function_stats"
+                if is_per_cpu =>
+            {
+                "available_tracers"
+            }
+            _ if file.starts_with("options/") => "options/overwrite",
+            _ if !FTRACE.path(&file).exists() => "set_ftrace_pid",
+            _ => &file,
         };
         let expected = mode(FTRACE.path(counterpart)).with_context(|| file.clone())?;
         assert_eq!(mode(RFTRACE.path(&file))?, expected, "{file}");

@@ -2,6 +2,7 @@
 
 //! Settings that change under load, under readers and under each other.
 
+use super::call_graph;
 use crate::support::background::{Load, Repeat};
 use crate::support::hammer::hammer;
 use crate::support::settings::{record_everything, DEFAULT_OPTIONS};
@@ -39,9 +40,10 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 }
 
 fn change_something(rng: &mut Rng, text: Text) -> Result<()> {
-    match rng.u8(..4) {
+    match rng.u8(..6) {
         0 => change_a_choice(rng),
         1 if text == Text::Any => change_the_text(rng),
+        2 | 3 if text == Text::Any => change_the_followers(rng),
         _ => change_the_basics(rng),
     }
 }
@@ -96,6 +98,27 @@ fn change_a_choice(rng: &mut Rng) -> Result<()> {
     }
 }
 
+fn change_the_followers(rng: &mut Rng) -> Result<()> {
+    let conditions = [
+        "",
+        "error",
+        "slower_than 0ns",
+        "slower_than 1ms errno EAGAIN",
+    ];
+    match rng.u8(..9) {
+        0..=2 => RFTRACE.set("current_tracer", pick(rng, &["call_graph", "capture"])),
+        3 => RFTRACE.set("capture_when", pick(rng, &conditions)),
+        4 => RFTRACE.set(
+            "capture_action",
+            pick(rng, &["none", "snapshot", "traceoff"]),
+        ),
+        5 => RFTRACE.set("capture_tree_kb", rng.u32(1..=8)),
+        6 => RFTRACE.set("call_graph_size_kb", rng.u32(1..=64)),
+        7 => RFTRACE.set("in_flight_size_kb", rng.u32(4..=64)),
+        _ => RFTRACE.truncate("call_graph"),
+    }
+}
+
 fn change_the_text(rng: &mut Rng) -> Result<()> {
     match rng.u8(..4) {
         0 => change_a_command(rng, "stacktrace"),
@@ -106,7 +129,11 @@ fn change_the_text(rng: &mut Rng) -> Result<()> {
         }
         _ => {
             let option = pick(rng, &DEFAULT_OPTIONS).trim_start_matches("no");
-            RFTRACE.set(&format!("options/{option}"), rng.u8(..2))
+            let errno = errno_of(RFTRACE.set(&format!("options/{option}"), rng.u8(..2)));
+            // 6.12 has no registers for it.
+            let is_lacking = (option, errno) == ("funcgraph-args", Some(Errno::INVAL));
+            ensure!(errno.is_none() || is_lacking, "{option}: {errno:?}");
+            Ok(())
         }
     }
 }
@@ -187,6 +214,9 @@ fn cycle(rng: &mut Rng, text: Text, changes: u32, calls: u64) -> Result<u64> {
     modules::load(&format!(
         "tracer={tracer} filter={filter} buffer_size_kb=16"
     ))?;
+    RFTRACE.set("call_graph_size_kb", 64)?;
+    RFTRACE.set("in_flight_size_kb", 64)?;
+    RFTRACE.set("capture_when", "slower_than 10us")?;
     let readers = start_readers(rng, text)?;
     for _ in 0..changes {
         change_something(rng, text)?;
@@ -201,6 +231,14 @@ fn cycle(rng: &mut Rng, text: Text, changes: u32, calls: u64) -> Result<u64> {
     run(format!("leaves {calls}"))?;
     let stats = RFTRACE.stats()?;
     assert_eq!(stats.seen(), tracer.events(calls), "{stats:?}");
+
+    if text == Text::Any {
+        RFTRACE.set("call_graph_size_kb", 64)?;
+        RFTRACE.set("current_tracer", "call_graph")?;
+        run("tree 1000")?;
+        assert_eq!(call_graph::paths()?, call_graph::tree_paths(1000));
+        RFTRACE.set("current_tracer", pick(rng, &["call_graph", "capture"]))?;
+    }
 
     drop(readers);
     RFTRACE.set("set_ftrace_filter", pick(rng, &FILTERS))?;
@@ -219,7 +257,7 @@ fn start_readers(rng: &mut Rng, layout: Text) -> Result<[Repeat; 2]> {
                 text.starts_with("# tracer: ") && text.ends_with('\n'),
                 "{text}"
             );
-            return Ok(());
+            return RFTRACE.profile("call_graph")?.check_sums();
         }
         let is_graph = text.starts_with("# tracer: function_graph\n");
         let tally = TRACERS[usize::from(is_graph)].tally(&text)?;

@@ -32,7 +32,10 @@ fn each_available_tracer_can_be_chosen() -> Result<()> {
     let available = RFTRACE.read("available_tracers")?;
     let mut tracers: Vec<_> = available.split_whitespace().collect();
     tracers.sort();
-    assert_eq!(tracers, ["function", "function_graph", "nop"]);
+    assert_eq!(
+        tracers,
+        ["call_graph", "capture", "function", "function_graph", "nop"]
+    );
     for tracer in tracers {
         RFTRACE.start(tracer, "wl_leaf")?;
         assert_eq!(RFTRACE.read("current_tracer")?, format!("{tracer}\n"));
@@ -102,6 +105,10 @@ fn bad_values_change_nothing_and_are_logged() -> Result<()> {
         ("max_graph_depth", "1", &["-1", "1.5", too_large]),
         ("buffer_size_kb", "8", &["0", "-4", "4000001", too_large]),
         ("per_cpu/cpu1/buffer_size_kb", "8", &["0", "4000001", "8k"]),
+        ("call_graph_size_kb", "8", &["0", "131073"]),
+        ("in_flight_size_kb", "8", &["3", "1048577"]),
+        ("capture_tree_kb", "8", &["0", too_large]),
+        ("capture_action", "none", &["stop"]),
         ("current_tracer", "nop", &["func", "nop nop", "NOP"]),
     ] {
         for value in bad.iter().chain(&["", "\0\x1b"]) {

@@ -107,6 +107,8 @@ fn a_write_happens_wholly_or_not_at_all() -> Result<()> {
     let injector = Injector::new()?;
     let pid = own_pid().to_string();
     RFTRACE.set("buffer_size_kb", 4)?;
+    RFTRACE.set("call_graph_size_kb", 1)?;
+    RFTRACE.set("in_flight_size_kb", 4)?;
     RFTRACE.start("function", "wl_leaf")?;
     for (file, old, new) in [
         ("set_ftrace_filter", "wl_leaf", "wl_leaf wl_tw*"),
@@ -125,9 +127,15 @@ fn a_write_happens_wholly_or_not_at_all() -> Result<()> {
         ("options/sleep-time", "1", "0"),
         ("buffer_size_kb", "4", "8"),
         ("current_tracer", "function", "function_graph"),
+        ("capture_when", "", "error"),
+        ("current_tracer", "function_graph", "capture"),
+        ("in_flight_size_kb", "4", "8"),
+        ("current_tracer", "capture", "call_graph"),
+        ("call_graph_size_kb", "1", "2"),
+        ("current_tracer", "call_graph", "function_graph"),
         ("current_tracer", "function_graph", "function"),
     ] {
-        let starts_graph = new == "function_graph";
+        let starts_graph = (old, new) == ("function", "function_graph");
         let _first = starts_graph.then(first_graph_user).transpose()?;
         RFTRACE.set(file, new)?;
         let changed = RFTRACE.read(file)?;
@@ -155,8 +163,9 @@ fn a_write_happens_wholly_or_not_at_all() -> Result<()> {
                 assert_eq!(RFTRACE.read(file)?, changed, "{what}");
             }
             RFTRACE.truncate("trace")?;
+            let before = activity()?;
             run("leaves 1")?;
-            assert!(RFTRACE.stats()?.entries > 0, "{what} stopped the tracer");
+            assert_ne!(activity()?, before, "{what} stopped the tracer");
             if outcome.is_none() {
                 break;
             }
@@ -165,6 +174,15 @@ fn a_write_happens_wholly_or_not_at_all() -> Result<()> {
         assert_eq!(read_all(&SETTINGS)?, settings, "after sweeping {file}");
     }
     Ok(())
+}
+
+/// Something that changes with each call, under the current tracer.
+fn activity() -> Result<String> {
+    RFTRACE.read(match RFTRACE.read("current_tracer")?.trim() {
+        "call_graph" => "function_stats",
+        "capture" => "capture_stats",
+        _ => "per_cpu/cpu0/trace",
+    })
 }
 
 fn a_snapshot_is_taken_or_nothing_changes() -> Result<()> {

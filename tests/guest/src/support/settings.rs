@@ -31,10 +31,22 @@ pub const DEFAULT_OPTIONS: [&str; 21] = [
 
 pub const COMMANDS: [&str; 4] = ["traceon", "traceoff", "stacktrace", "snapshot"];
 
+pub const FOLLOWERS_DEFAULTS: [(&str, &str); 4] = [
+    ("call_graph_size_kb", "8192"),
+    ("capture_action", "none"),
+    ("capture_tree_kb", "512"),
+    ("in_flight_size_kb", "2048"),
+];
+
 /// The files that hold a setting.
-pub const SETTINGS: [&str; 18] = [
+pub const SETTINGS: [&str; 23] = [
     "buffer_size_kb",
+    "call_graph_size_kb",
+    "capture_action",
+    "capture_tree_kb",
+    "capture_when",
     "current_tracer",
+    "in_flight_size_kb",
     "max_graph_depth",
     "options/overwrite",
     "per_cpu/cpu1/buffer_size_kb",
@@ -58,13 +70,22 @@ pub fn reset() -> Result<()> {
     // First, or clearing the filter would patch every function.
     RFTRACE.set("current_tracer", "nop")?;
     record_everything()?;
+    for (file, default) in FOLLOWERS_DEFAULTS {
+        RFTRACE.set(file, default)?;
+    }
     RFTRACE.set("snapshot", 0)?;
     if RFTRACE.read("buffer_size_kb")?.trim() != DEFAULT_BUFFER_KB {
         RFTRACE.set("buffer_size_kb", DEFAULT_BUFFER_KB)?;
     }
-    ["set_ftrace_filter", "trace", "error_log"]
-        .into_iter()
-        .try_for_each(|file| RFTRACE.truncate(file))
+    [
+        "set_ftrace_filter",
+        "capture_when",
+        "call_graph",
+        "trace",
+        "error_log",
+    ]
+    .into_iter()
+    .try_for_each(|file| RFTRACE.truncate(file))
 }
 
 /// Resets whatever could hide, add or restyle the events of the filter's functions.

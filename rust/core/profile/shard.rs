@@ -1,0 +1,309 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! One CPU's tree: a hash table of cells, each a cache line, that only this CPU writes.
+//!
+//! ```text
+//!        63   52 51    31 30       2 1 0
+//! node  |  era  | parent | function | 1 |  calls  time  sleep  !min  max  overflow: calls  time
+//! row   |       |  node  |  octave  | 2 |  seven counts of the node's histogram
+//! ```
+//!
+//! A key is written once, by an instruction that no interrupt can split, and cells are never freed.
+//! Calls that find no cell are folded into their parent's overflow. The first cells are the roots of
+//! the [`Level`]s, and the table's own counters.
+
+use super::histogram::{self, Row};
+use crate::{
+    follow::Level,
+    record::FunctionId,
+    word::{Access, Word},
+};
+use core::ops::Deref;
+
+const CELL_WORDS: usize = 8;
+
+/// The least and the greatest length of a shard.
+pub const MIN_SHARD_WORDS: usize = 16 * CELL_WORDS;
+/// An [`Account`] has 24 bits.
+pub const MAX_SHARD_WORDS: usize = 1 << 24;
+
+pub(super) const ERAS: usize = 1 << (64 - ERA_SHIFT);
+
+const TAG_MASK: u64 = 3;
+const TAG_NODE: u64 = 1;
+const TAG_ROW: u64 = 2;
+const TAG_FIXED: u64 = 3;
+const OWNER_SHIFT: u32 = 31;
+const ERA_SHIFT: u32 = 52;
+
+const TIME: u32 = 2;
+const OVERFLOW_TIME: u32 = 7;
+
+const COUNTERS_CELL: u32 = Level::ALL.len() as u32;
+
+/// Bounds the work of a callback.
+const MAX_PROBES: usize = 64;
+
+type Cell = [Word; CELL_WORDS];
+
+/// The index of the word that a call's time goes to: its node's, or an ancestor's overflow.
+#[derive(Clone, Copy)]
+pub(super) struct Account(pub(super) u32);
+
+impl Account {
+    #[inline(always)]
+    pub(super) fn root(level: Level) -> Self {
+        Self::of(level as u32, TIME)
+    }
+
+    #[inline(always)]
+    fn of(cell: u32, word: u32) -> Self {
+        Self(cell.wrapping_mul(CELL_WORDS as u32) | word)
+    }
+
+    #[inline(always)]
+    fn cell(self) -> u32 {
+        (self.0 as usize / CELL_WORDS) as u32
+    }
+
+    #[inline(always)]
+    fn is_overflow(self) -> bool {
+        self.0 & 1 != 0
+    }
+}
+
+/// A node's counters. Times are signed: subtracting the cost of tracing can overshoot.
+#[derive(Clone, Copy)]
+pub(super) struct Counters {
+    pub(super) calls: u64,
+    pub(super) time: i64,
+    pub(super) sleep: u64,
+    /// `u64::MAX` until a call has returned.
+    pub(super) min: u64,
+    pub(super) max: u64,
+    pub(super) overflow: (u64, i64),
+}
+
+/// What a cell holds.
+pub(super) enum Content {
+    Root(Level, Counters),
+    Node {
+        parent: u32,
+        function: FunctionId,
+        era: usize,
+        counters: Counters,
+    },
+    Row {
+        node: u32,
+        octave: u32,
+        counts: Row,
+    },
+}
+
+/// One CPU's tree.
+pub struct Shard<W> {
+    words: W,
+    cells: u32,
+}
+
+impl<W: Deref<Target = [Word]>> Shard<W> {
+    /// Makes an empty tree, unless the zeros in `words` are too few or too many.
+    pub fn new(words: W) -> Option<Self> {
+        (MIN_SHARD_WORDS..=MAX_SHARD_WORDS)
+            .contains(&words.len())
+            .then_some(())?;
+        let cells = (words.len() / CELL_WORDS) as u32;
+        let this = Self { words, cells };
+        (0..=COUNTERS_CELL)
+            .try_for_each(|index| this.cell(index).map(|cell| cell[0].set(TAG_FIXED)))?;
+        Some(this)
+    }
+
+    #[inline(always)]
+    pub(super) fn charge(&self, account: Account, nanoseconds: u64) {
+        if let Some(word) = self.words.get(account.0 as usize) {
+            word.increase(nanoseconds);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn charge_sleep(&self, account: Account, nanoseconds: u64) {
+        if let Some([_, _, _, sleep, ..]) = self.cell(account.cell()) {
+            sleep.increase(nanoseconds);
+        }
+    }
+
+    /// Counts `calls` of `function` from `parent`, and returns their account.
+    #[inline(always)]
+    pub(super) fn child(&self, parent: Account, function: FunctionId, calls: u64) -> Account {
+        let key = key(parent.cell(), function.bits(), TAG_NODE);
+        if let Some((index, cell)) = (!parent.is_overflow()).then(|| self.find(key)).flatten() {
+            cell[1].increase(calls);
+            return Account::of(index, TIME);
+        }
+        if let Some([.., overflow_calls, _]) = self.cell(parent.cell()) {
+            overflow_calls.increase(calls);
+        }
+        Account::of(parent.cell(), OVERFLOW_TIME)
+    }
+
+    /// Notes how long a call took.
+    #[inline(always)]
+    pub(super) fn time_call(&self, account: Account, duration: u64) {
+        let cell = self.cell(account.cell()).filter(|_| !account.is_overflow());
+        let Some([_, _, _, _, inverted_min, max, ..]) = cell else {
+            return;
+        };
+        let duration = (duration as i64).max(0) as u64;
+        for (extreme, value) in [(inverted_min, !duration), (max, duration)] {
+            if value > extreme.get_own() {
+                extreme.set(value);
+            }
+        }
+        let (octave, bucket) = histogram::bucket(duration);
+        match self.find(key(account.cell(), octave << 2, TAG_ROW)) {
+            Some((_, [_, counts @ ..])) => counts.get(bucket).map_or((), |count| count.increase(1)),
+            None => self.count(Counter::Unbucketed, 1),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn count_skipped(&self, calls: u64) {
+        self.count(Counter::Skipped, calls);
+    }
+
+    #[inline(always)]
+    pub(super) fn count_unfollowed(&self, level: Level) {
+        self.count(Counter::Unfollowed, 1);
+        if let Some([.., overflow_calls, _]) = self.cell(level as u32) {
+            overflow_calls.increase(1);
+        }
+    }
+
+    /// Moves the nodes of some functions into `era`, where no call finds them. Those functions do
+    /// not run meanwhile. Returns whether there were any.
+    pub(super) fn retire(&self, era: usize, has_gone: impl Fn(FunctionId) -> bool) -> bool {
+        let mut has_retired = false;
+        for word in self.words.iter().step_by(CELL_WORDS) {
+            let key = word.get();
+            if key & TAG_MASK == TAG_NODE
+                && key >> ERA_SHIFT == 0
+                && has_gone(FunctionId::new(key as u32))
+            {
+                word.set(key | ((era as u64) << ERA_SHIFT));
+                has_retired = true;
+            }
+        }
+        has_retired
+    }
+
+    pub(super) fn cells(&self) -> u32 {
+        self.cells
+    }
+
+    pub(super) fn counter(&self, counter: Counter) -> u64 {
+        self.counter_word(counter).map_or(0, Word::get)
+    }
+
+    /// Reads a cell, on any CPU.
+    pub(super) fn content(&self, index: u32) -> Option<Content> {
+        let [key, rest @ ..] = self.cell(index)?;
+        let key = Some(key.get()).filter(|&key| key != 0)?;
+        let counts: Row = rest.each_ref().map(Word::get);
+        let [calls, time, sleep, inverted_min, max, overflow_calls, overflow_time] = counts;
+        let counters = Counters {
+            calls,
+            time: time as i64,
+            sleep,
+            min: !inverted_min,
+            max,
+            overflow: (overflow_calls, overflow_time as i64),
+        };
+        let owner = (key >> OWNER_SHIFT) as u32 & ((1 << (ERA_SHIFT - OWNER_SHIFT)) - 1);
+        let function = FunctionId::new(key as u32);
+        Some(match key & TAG_MASK {
+            TAG_NODE => Content::Node {
+                parent: owner,
+                function,
+                era: (key >> ERA_SHIFT) as usize,
+                counters,
+            },
+            TAG_ROW => Content::Row {
+                node: owner,
+                octave: function.bits() >> 2,
+                counts,
+            },
+            _ => Content::Root(*Level::ALL.get(index as usize)?, counters),
+        })
+    }
+
+    #[inline(always)]
+    fn cell(&self, index: u32) -> Option<&Cell> {
+        let start = (index as usize).wrapping_mul(CELL_WORDS);
+        self.words
+            .get(start..start.wrapping_add(CELL_WORDS))?
+            .first_chunk()
+    }
+
+    #[inline(always)]
+    fn counter_word(&self, counter: Counter) -> Option<&Word> {
+        self.cell(COUNTERS_CELL)?.get(counter as usize)
+    }
+
+    #[inline(always)]
+    fn count(&self, counter: Counter, amount: u64) {
+        if let Some(word) = self.counter_word(counter) {
+            word.increase(amount);
+        }
+    }
+
+    /// The cell with this key, which is made if there is room.
+    #[inline(always)]
+    fn find(&self, key: u64) -> Option<(u32, &Cell)> {
+        let hash = key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        let mut index = (hash.wrapping_mul(self.cells.into()) >> 32) as u32;
+        let cell = self.cell(index)?;
+        if cell[0].get_own() == key {
+            return Some((index, cell));
+        }
+        index = self.probe(key, index)?;
+        Some((index, self.cell(index)?))
+    }
+
+    #[inline(never)]
+    fn probe(&self, key: u64, mut index: u32) -> Option<u32> {
+        // Nodes stop first, so that those that there are can go on filling their histograms.
+        let eighths = if key & TAG_MASK == TAG_NODE { 5 } else { 7 };
+        for _ in 0..MAX_PROBES {
+            let [place, ..] = self.cell(index)?;
+            if place.get_own() == 0 {
+                if self.counter(Counter::Used) >= u64::from(self.cells / 8).wrapping_mul(eighths) {
+                    return None;
+                }
+                if place.replace(0, key) {
+                    self.count(Counter::Used, 1);
+                }
+            }
+            if place.get_own() == key {
+                return Some(index);
+            }
+            index = Some(index.wrapping_add(1))
+                .filter(|&next| next < self.cells)
+                .unwrap_or(0);
+        }
+        None
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Counter {
+    Used = 1,
+    Skipped,
+    Unfollowed,
+    Unbucketed,
+}
+
+#[inline(always)]
+fn key(owner: u32, what: u32, tag: u64) -> u64 {
+    (u64::from(owner) << OWNER_SHIFT) | u64::from(what) | tag
+}

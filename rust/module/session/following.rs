@@ -1,0 +1,250 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The memory and the settings of `call_graph` and `capture`.
+
+use super::{Control, Session};
+use crate::{
+    functions,
+    recorder::{CaptureAction, Recorder},
+    storage::{enomem, List},
+    tracers::{Following, Profile, Purpose, Tally, Tracer},
+};
+use core::ops::RangeInclusive;
+use kernel::{prelude::*, sync::Arc};
+use rftrace_core::{
+    conditions::Conditions,
+    follow::{Follower, Pool, CHUNK_WORDS},
+    profile::{Shard, MAX_SHARD_WORDS, MIN_SHARD_WORDS},
+    storage::List as _,
+};
+use rftrace_ffi::{
+    cpu,
+    memory::{self, Words},
+};
+
+const WORDS_PER_KB: usize = 1024 / 8;
+
+/// Where a hardware interrupt begins, before the preemption count shows it.
+const INTERRUPT_ENTRY: &[u8] = b"irq_enter_rcu";
+
+/// A bound on memory, in kilobytes for each CPU.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Bound {
+    CallGraph,
+    InFlight,
+}
+
+impl Bound {
+    pub(crate) fn range(self) -> RangeInclusive<u64> {
+        match self {
+            Self::CallGraph => 1..=(MAX_SHARD_WORDS / WORDS_PER_KB) as u64,
+            Self::InFlight => 4..=1 << 20,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Sizes {
+    pub(super) call_graph_kb: usize,
+    pub(super) in_flight_kb: usize,
+}
+
+pub(super) struct State {
+    sizes: Sizes,
+    /// From the latest start of `call_graph`. It can still be read under another tracer.
+    profile: Option<Arc<Profile>>,
+    /// Only under `capture`.
+    tally: Option<Arc<Tally>>,
+    conditions: Option<Arc<Conditions>>,
+}
+
+impl Default for State {
+    fn default() -> Self {
+        Self {
+            sizes: Sizes {
+                call_graph_kb: 8192,
+                in_flight_kb: 2048,
+            },
+            profile: None,
+            tally: None,
+            conditions: None,
+        }
+    }
+}
+
+impl State {
+    pub(super) fn sizes(&self) -> Sizes {
+        self.sizes
+    }
+
+    pub(super) fn profile(&self) -> Option<&Profile> {
+        self.profile.as_deref()
+    }
+
+    pub(super) fn tally(&self) -> Option<&Tally> {
+        self.tally.as_deref()
+    }
+
+    pub(super) fn has_conditions(&self) -> bool {
+        self.conditions.is_some()
+    }
+
+    /// What `tracer` has been filling.
+    pub(super) fn purpose(&self, tracer: Tracer) -> Option<Purpose> {
+        match tracer {
+            Tracer::CallGraph => self.profile.clone().map(Purpose::Profile),
+            Tracer::Capture => self.tally.clone().map(Purpose::Capture),
+            _ => None,
+        }
+    }
+
+    /// Notes what the tracer fills from now on.
+    pub(super) fn adopt(&mut self, purpose: Option<Purpose>) {
+        self.tally = None;
+        match purpose {
+            Some(Purpose::Profile(profile)) => self.profile = Some(profile),
+            Some(Purpose::Capture(tally)) => self.tally = Some(tally),
+            None => {}
+        }
+    }
+}
+
+impl Sizes {
+    /// Something empty for `tracer` to fill, if it follows calls.
+    pub(super) fn new_purpose(self, tracer: Tracer) -> Result<Option<Purpose>> {
+        Ok(match tracer {
+            Tracer::CallGraph => {
+                let lengths = for_each_cpu(self.call_graph_kb * WORDS_PER_KB, MIN_SHARD_WORDS)?;
+                let is_spare = memory::can_spare(lengths.iter().sum::<usize>() * 8);
+                is_spare.then_some(()).ok_or(ENOMEM)?;
+                let mut shards = List::default();
+                for &length in lengths.iter() {
+                    let shard = Shard::new(Words::zeroed(length)?).ok_or(EINVAL)?;
+                    shards.try_push(shard).map_err(enomem)?;
+                }
+                let profile = Profile::new(shards, Words::zeroed(Profile::ERA_WORDS)?);
+                Some(Purpose::Profile(Arc::new(profile, GFP_KERNEL)?))
+            }
+            Tracer::Capture => {
+                let words = Words::zeroed(cpu::id_limit() as usize * Tally::WORDS_PER_CPU)?;
+                Some(Purpose::Capture(Arc::new(Tally::new(words), GFP_KERNEL)?))
+            }
+            _ => None,
+        })
+    }
+}
+
+/// `wanted` for each CPU that is present, and `least` for the many that a machine only lists.
+fn for_each_cpu(wanted: usize, least: usize) -> Result<List<usize>> {
+    let amount = |cpu| if cpu::is_present(cpu) { wanted } else { least };
+    List::try_collect((0..cpu::id_limit()).map(amount)).map_err(enomem)
+}
+
+impl Session {
+    /// A follower that knows of no open call.
+    pub(super) fn new_following(
+        &self,
+        recorder: &Arc<Recorder>,
+        purpose: Option<Purpose>,
+        sizes: Sizes,
+    ) -> Result<Option<Arc<Following>>> {
+        let Some(purpose) = purpose else {
+            return Ok(None);
+        };
+        let chunks = for_each_cpu(sizes.in_flight_kb * WORDS_PER_KB / CHUNK_WORDS, 2)?;
+        let words = Words::zeroed(Pool::<Words>::words_for(&chunks).ok_or(ENOMEM)?)?;
+        recorder.clock.heed_kernel();
+        let following = Following {
+            recorder: recorder.clone(),
+            follower: Follower::new(Pool::new(words, &chunks), recorder.new_generation()),
+            purpose,
+            interrupt_site: functions::site_of(&self.table(), INTERRUPT_ENTRY).unwrap_or(0),
+        };
+        Ok(Some(Arc::new(following, GFP_KERNEL)?))
+    }
+
+    pub(crate) fn bound(&self, bound: Bound) -> usize {
+        let sizes = self.control.lock().following.sizes;
+        match bound {
+            Bound::CallGraph => sizes.call_graph_kb,
+            Bound::InFlight => sizes.in_flight_kb,
+        }
+    }
+
+    pub(crate) fn set_bound(&self, bound: Bound, kb: usize) -> Result {
+        let mut control = self.control.lock();
+        let (tracer, mut sizes) = (control.tracer, control.following.sizes);
+        let purpose = match bound {
+            Bound::CallGraph => {
+                sizes.call_graph_kb = kb;
+                let is_in_use = tracer == Tracer::CallGraph;
+                is_in_use
+                    .then(|| sizes.new_purpose(tracer))
+                    .transpose()?
+                    .flatten()
+            }
+            Bound::InFlight => {
+                sizes.in_flight_kb = kb;
+                control.following.purpose(tracer)
+            }
+        };
+        if purpose.is_some() {
+            self.run(&mut control, tracer, purpose, sizes)?;
+        }
+        control.following.sizes = sizes;
+        Ok(())
+    }
+
+    /// Empties the call graph, and frees it unless its tracer is running.
+    pub(crate) fn reset_profile(&self) -> Result {
+        self.restart_profile(&mut self.control.lock())
+    }
+
+    pub(super) fn restart_profile(&self, control: &mut Control) -> Result {
+        let (tracer, sizes) = (control.tracer, control.following.sizes);
+        if tracer == Tracer::CallGraph {
+            return self.run(control, tracer, sizes.new_purpose(tracer)?, sizes);
+        }
+        control.following.profile = None;
+        self.note_new_profile();
+        Ok(())
+    }
+
+    /// Runs `look` while no module comes or goes.
+    pub(crate) fn with_profile<R>(&self, look: impl FnOnce(Option<&Profile>) -> R) -> R {
+        look(self.control.lock().following.profile())
+    }
+
+    pub(crate) fn conditions(&self) -> Conditions {
+        let control = self.control.lock();
+        control
+            .following
+            .conditions
+            .as_deref()
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn set_conditions(&self, conditions: &Conditions) -> Result {
+        let share = || Arc::new(conditions.clone(), GFP_KERNEL);
+        let conditions = (!conditions.is_empty()).then(share).transpose()?;
+        let mut control = self.control.lock();
+        control.following.conditions = conditions.clone();
+        cpu::while_settled(|settled| {
+            self.recorder
+                .capture
+                .conditions
+                .replace(conditions, settled)
+        });
+        Ok(())
+    }
+
+    pub(crate) fn set_capture_action(&self, action: CaptureAction) -> Result {
+        let _control = self.control.lock();
+        if action == CaptureAction::Snapshot {
+            self.keep_snapshot(true)?;
+        }
+        self.recorder.capture.set_action(action);
+        Ok(())
+    }
+}

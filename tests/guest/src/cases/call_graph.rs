@@ -1,0 +1,219 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The `call_graph` tracer's counts and times.
+
+use crate::support::background::Storm;
+use crate::support::modules::Plugin;
+use crate::support::*;
+use std::process::Command;
+
+tests![
+    each_context_has_its_exact_count,
+    times_nest_and_a_recursion_counts_once,
+    sleep_is_apart_from_running_time,
+    a_migrating_call_lands_in_its_node,
+    interrupts_are_roots_of_their_own,
+    every_filter_applies,
+    children_start_at_their_own_roots_and_end_closed,
+    an_unloaded_module_keeps_its_name,
+];
+
+pub fn start() -> Result<()> {
+    RFTRACE.start("call_graph", FUNCTIONS)
+}
+
+pub fn paths() -> Result<Vec<String>> {
+    let tree = RFTRACE.profile("call_graph")?;
+    tree.check_sums()?;
+    Ok(tree.paths())
+}
+
+pub fn tree_paths(count: u64) -> [String; 6] {
+    [
+        "wl_tree",
+        "wl_tree;wl_branch",
+        "wl_tree;wl_branch;wl_leaf",
+        "wl_tree;wl_branch;wl_twig",
+        "wl_tree;wl_branch;wl_twig;wl_leaf",
+        "wl_tree;wl_leaf",
+    ]
+    .map(|path| format!("{path} {count}"))
+}
+
+/// A folded file's stacks and weights.
+fn folded(file: &str) -> Result<Vec<(String, Duration)>> {
+    let parse = |line: &str| {
+        let (stack, weight) = line.rsplit_once(' ').context("no weight")?;
+        let stack = stack.replace(" [workload]", "");
+        Ok((stack, Duration::from_nanos(weight.parse()?)))
+    };
+    RFTRACE.read(file)?.lines().map(parse).collect()
+}
+
+fn each_context_has_its_exact_count() -> Result<()> {
+    start()?;
+    run("tree 700")?;
+    Task::spawn("other", 1)?.run("tree 300")?;
+    assert_eq!(paths()?, tree_paths(1000));
+    for (cpu, count) in [(0, 700), (1, 300)] {
+        let own = RFTRACE.profile(&format!("per_cpu/cpu{cpu}/call_graph"))?;
+        assert_eq!(own.paths(), tree_paths(count));
+    }
+    let functions = RFTRACE.profile("function_stats")?;
+    assert_eq!(functions.row("wl_leaf")?.calls, 3000);
+    assert_eq!(functions.rows[0].function, "wl_tree");
+    let weights = folded("call_graph_folded")?.into_iter().map(|line| line.1);
+    let root = &functions.rows[0];
+    assert_eq!(weights.sum::<Duration>(), root.total - root.sleep);
+    assert_eq!(RFTRACE.stats()?.seen(), 0, "it writes no events");
+
+    RFTRACE.truncate("function_stats")?;
+    run("tree 2")?;
+    RFTRACE.set("tracing_on", 0)?;
+    run("tree 5")?;
+    RFTRACE.set("current_tracer", "nop")?;
+    assert_eq!(paths()?, tree_paths(2), "it outlasts its tracer");
+    Ok(())
+}
+
+fn times_nest_and_a_recursion_counts_once() -> Result<()> {
+    start()?;
+    let uneven = timed(|| run("uneven"))?;
+    let linger = timed(|| run("linger 5"))?;
+    assert_eq!(paths()?.len(), 3 + 5);
+    let functions = RFTRACE.profile("function_stats")?;
+    let [outer, slow, recursion] = ["wl_outer", "wl_slow", "wl_linger"].map(|f| functions.row(f));
+    let (outer, slow, recursion) = (outer?, slow?, recursion?);
+    assert_between(slow.total, millis(5), outer.total);
+    assert_between(outer.total, slow.total, uneven);
+    assert_eq!(slow.durations, [slow.total; 4]);
+    assert_eq!(recursion.calls, 5);
+    assert_between(recursion.total, millis(5), linger);
+    assert_eq!(recursion.durations[3], recursion.total);
+    assert_between(
+        recursion.durations[0],
+        millis(1),
+        recursion.total - millis(4),
+    );
+    Ok(())
+}
+
+fn sleep_is_apart_from_running_time() -> Result<()> {
+    start()?;
+    let whole = timed(|| run("sleep 50000"))?;
+    let tree = RFTRACE.profile("call_graph")?;
+    tree.check_sums()?;
+    let (outer, inner) = (tree.row("wl_sleeper")?, tree.row("wl_sleep")?);
+    assert_between(inner.total, millis(50), outer.total);
+    assert_between(outer.total, inner.total, whole);
+    assert!(!inner.sleep.is_zero() && inner.sleep <= outer.sleep);
+    let asleep = folded("call_graph_folded_sleep")?;
+    assert!(asleep.contains(&("wl_sleeper;wl_sleep".into(), inner.sleep)));
+
+    RFTRACE.set("options/sleep-time", 0)?;
+    let tree = RFTRACE.profile("call_graph")?;
+    assert_eq!(tree.row("wl_sleep")?.total, inner.own);
+    Ok(())
+}
+
+fn a_migrating_call_lands_in_its_node() -> Result<()> {
+    start()?;
+    for cpu in [1, 0, 1] {
+        run(format!("migrate {cpu}"))?;
+    }
+    assert_eq!(paths()?, ["wl_migrate 3", "wl_migrate;wl_leaf 6"]);
+    let second = RFTRACE.profile("per_cpu/cpu1/call_graph")?;
+    assert_eq!(second.paths(), ["wl_migrate 1", "wl_migrate;wl_leaf 3"]);
+    Ok(())
+}
+
+fn interrupts_are_roots_of_their_own() -> Result<()> {
+    start()?;
+    let before = counters()?.interrupts;
+    (0..3).try_for_each(|kind| run(format!("interrupt {kind}")))?;
+    let storm = Storm::start(300)?;
+    run("tree 20000")?;
+    storm.stop()?;
+    let after = counters()?.interrupts;
+
+    let mut expected = Vec::from(tree_paths(20_000));
+    expected.push("wl_interrupted 3".into());
+    for (index, kind) in ["hardirq", "softirq", "nmi"].into_iter().enumerate() {
+        let count = after[index] - before[index];
+        expected.push(format!("[{kind}] {count}"));
+        expected.push(format!("[{kind}];wl_{kind} {count}"));
+        expected.push(format!("[{kind}];wl_{kind};wl_count {count}"));
+    }
+    expected.sort();
+    assert_eq!(paths()?, expected);
+    Ok(())
+}
+
+fn every_filter_applies() -> Result<()> {
+    let other = Task::spawn("other", 1)?;
+    let (pid, others) = (own_pid().to_string(), other.pid.to_string());
+    let twigs = ["wl_twig 3", "wl_twig;wl_leaf 3"].map(String::from);
+    let all = tree_paths(3);
+    let only = |kept: &[usize]| Vec::from_iter(kept.iter().map(|&index| all[index].clone()));
+    start()?;
+    for (file, value, cleared, expected) in [
+        ("set_graph_function", "wl_twig", "", twigs.to_vec()),
+        ("set_graph_notrace", "wl_branch", "", only(&[0, 5])),
+        ("set_ftrace_notrace", "wl_leaf", "", only(&[0, 1, 3])),
+        ("max_graph_depth", "2", "0", only(&[0, 1, 5])),
+        ("set_ftrace_pid", &pid, "", tree_paths(1).to_vec()),
+        (
+            "set_ftrace_notrace_pid",
+            &others,
+            "",
+            tree_paths(1).to_vec(),
+        ),
+        ("set_process", "1", "", Vec::new()),
+        ("tracing_cpumask", "2", "3", tree_paths(2).to_vec()),
+    ] {
+        RFTRACE.set(file, value)?;
+        RFTRACE.truncate("call_graph")?;
+        run("tree 1")?;
+        other.run("tree 2")?;
+        assert_eq!(paths()?, expected, "{file}");
+        RFTRACE.set(file, cleared)?;
+    }
+    Ok(())
+}
+
+fn children_start_at_their_own_roots_and_end_closed() -> Result<()> {
+    let filter = "kernel_clone schedule_tail __x64_sys_execve __x64_sys_exit_group do_exit \
+        __x64_sys_wait4";
+    RFTRACE.set("options/function-fork", 1)?;
+    RFTRACE.set("set_ftrace_pid", own_pid())?;
+    RFTRACE.start("call_graph", filter)?;
+    for _ in 0..10 {
+        ensure!(Command::new("/bin/sleep").arg("0.01").status()?.success());
+    }
+    let expected = [
+        "__x64_sys_execve 10",
+        "__x64_sys_exit_group 10",
+        "__x64_sys_exit_group;do_exit 10",
+        "__x64_sys_wait4 10",
+        "kernel_clone 10",
+        "schedule_tail 10",
+    ];
+    assert_eq!(paths()?, expected);
+    let functions = RFTRACE.profile("function_stats")?;
+    assert!(!functions.row("do_exit")?.durations[0].is_zero());
+    assert!(!functions.row("__x64_sys_wait4")?.sleep.is_zero());
+    Ok(())
+}
+
+fn an_unloaded_module_keeps_its_name() -> Result<()> {
+    RFTRACE.start(
+        "call_graph",
+        "wl_leaf *_helper:mod:plugin_a *_helper:mod:plugin_b",
+    )?;
+    for (name, calls) in [("plugin_a", 3), ("plugin_b", 5)] {
+        Plugin::load(name)?.call(calls)?;
+    }
+    let expected = ["plugin_helper [plugin_a] 3", "plugin_helper [plugin_b] 5"];
+    assert_eq!(paths()?, expected);
+    Ok(())
+}
