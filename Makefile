@@ -22,7 +22,7 @@ test: ## Run the host's tests, and the guest's on KERNELS (default: stock lts de
 
 test-full: ## Run the tests, those that are slow on the debug kernel, stress and fuzz
 	@$(MAKE) --no-print-directory -j1 test
-	@tests/run debug -- --ignored --skip stress::
+	@tests/run stock debug -- --ignored --skip stress::
 	@$(MAKE) --no-print-directory -j1 stress fuzz
 
 stress: ## Load, unload and trace under load for a long time, with a printed seed

@@ -2,12 +2,30 @@
 
 //! The subcommands of `rftrace`.
 
-use anyhow::Result;
-use std::process::ExitCode;
+use anyhow::{Context, Result};
+use clap::CommandFactory;
+use std::{
+    fs,
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  rftrace record -- ls /tmp                 record the kernel's calls under a command
+  rftrace report                            see where the time went
+  rftrace export --format svg -o ls.svg     draw it as a flame graph
+  rftrace why -- mount /dev/sdb1 /mnt       find where an error comes from
+  rftrace slow 5ms -p 1234                  catch a process's slow system calls
+  rftrace run -- ./program                  trace a program built with gcc -pg
+
+'rftrace COMMAND --help' has more. The module is loaded when it is needed, from the file that
+RFTRACE_KO names, or else by modprobe.";
 
 /// A function and call-graph tracer for Linux
 #[derive(clap::Parser)]
-#[command(name = "rftrace", version)]
+#[command(name = "rftrace", version, after_help = EXAMPLES)]
 pub enum Command {
     #[command(flatten)]
     Kernel(rftrace_kernel::Command),
@@ -15,15 +33,40 @@ pub enum Command {
     User(rftrace_user::Command),
     #[command(flatten)]
     Read(rftrace_read::Command),
+
+    /// Print a shell's script for completing this command
+    #[command(after_help = "Example:\n  source <(rftrace completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+
+    /// Write the manual pages
+    #[command(after_help = "Example:\n  rftrace manual ~/.local/share/man/man1")]
+    Manual {
+        /// Where to put rftrace.1, and a page for each subcommand
+        #[arg(value_hint = clap::ValueHint::DirPath)]
+        folder: PathBuf,
+    },
 }
 
 impl Command {
     /// Does what was asked.
     pub fn run(self) -> Result<ExitCode> {
         match self {
-            Self::Kernel(command) => command.run(),
-            Self::User(command) => command.run(),
-            Self::Read(command) => command.run(),
+            Self::Kernel(command) => return command.run(),
+            Self::User(command) => return command.run(),
+            Self::Read(command) => return command.run(),
+            Self::Completions { shell } => {
+                // The generator would panic on a closed pipe.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "rftrace", &mut script);
+                io::stdout().write_all(&script)?;
+            }
+            Self::Manual { folder } => fs::create_dir_all(&folder)
+                .and_then(|()| clap_mangen::generate_to(Self::command(), &folder))
+                .with_context(|| format!("cannot write the manual in {}", folder.display()))?,
         }
+        Ok(ExitCode::SUCCESS)
     }
 }

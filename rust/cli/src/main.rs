@@ -3,18 +3,15 @@
 //! The `rftrace` command.
 
 use clap::Parser;
-use std::{io, process::ExitCode};
+use rftrace_kernel::{is_closed_pipe, say};
+use std::process::ExitCode;
 
 fn main() -> ExitCode {
     rftrace::Command::parse().run().unwrap_or_else(|error| {
-        if error.chain().any(is_closed_pipe) {
+        if is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
         }
-        eprintln!("rftrace: {error:#}");
+        say(format_args!("{error:#}"));
         ExitCode::FAILURE
     })
-}
-
-fn is_closed_pipe(cause: &(dyn std::error::Error + 'static)) -> bool {
-    cause.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe)
 }

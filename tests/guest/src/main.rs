@@ -72,7 +72,8 @@ fn trials(kernel: &str, boot: &str, filter: &Option<String>, is_exact: bool) -> 
     tests
         .filter(|test| test.kernels.contains(&kernel) && test.boot.name == boot)
         .map(|test| {
-            let is_slow = test.boot.stress || (test.is_slow_on_debug && kernel == "debug");
+            let is_slow =
+                test.is_slow || test.boot.stress || (test.is_slow_on_debug && kernel == "debug");
             Trial::test(test.name, move || runner::run(test)).with_ignored_flag(is_slow)
         })
         .collect()

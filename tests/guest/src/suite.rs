@@ -61,6 +61,7 @@ pub struct Test {
     pub name: &'static str,
     pub body: fn() -> Result<()>,
     pub kernels: &'static [&'static str],
+    pub is_slow: bool,
     pub is_slow_on_debug: bool,
     pub boot: Boot,
     pub starts_loaded: bool,
@@ -72,6 +73,7 @@ impl Test {
             name: path.split_once("cases::").map_or(path, |(_, name)| name),
             body,
             kernels: KERNELS,
+            is_slow: false,
             is_slow_on_debug: false,
             boot: SHARED,
             starts_loaded: true,
@@ -81,6 +83,14 @@ impl Test {
     pub fn only_on(self, kernels: &'static [&'static str]) -> Self {
         assert!(kernels.iter().all(|kernel| KERNELS.contains(kernel)));
         Self { kernels, ..self }
+    }
+
+    /// It is left to `make test-full`.
+    pub fn slow(self) -> Self {
+        Self {
+            is_slow: true,
+            ..self
+        }
     }
 
     /// On the debug kernel it is left to `make test-full`.

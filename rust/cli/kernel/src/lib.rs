@@ -1,28 +1,85 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The subcommands that trace the kernel.
+//! The subcommands that trace the kernel, and [`Recording`], which others can use too.
 
+#![deny(unsafe_code)]
+
+mod btf;
+mod capture;
+mod control;
+mod doctor;
 mod list;
+mod module;
+mod names;
+mod options;
+mod pages;
+mod process;
+mod pump;
+mod record;
+mod recording;
+mod session;
+mod settings;
+mod table;
+mod target;
+mod tasks;
+mod time;
+mod top;
+
+pub use options::{word, Functions, Options, Roots, Setup};
+pub use pages::Totals;
+pub use process::Stop;
+pub use record::{create_trace_file, megabytes};
+pub use recording::Recording;
 
 use anyhow::Result;
-use std::process::ExitCode;
+use std::{
+    fmt,
+    io::{self, Write},
+    process::ExitCode,
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Record the kernel's calls under a command, in some processes or everywhere
+    Record(Box<record::Record>),
+    /// Show the call tree of each system call that fails, and where its error arose
+    Why(Box<capture::Why>),
+    /// Show the call tree of each system call that is slow
+    Slow(Box<capture::Slow>),
+    /// Show the kernel's busiest functions, live
+    Top(Box<top::Top>),
     /// Show the kernel functions that can be traced
-    #[command(after_help = "Example:\n  rftrace list 'vfs_*'")]
-    List {
-        /// Only the names that match
-        #[arg(default_value = "*")]
-        glob: String,
-    },
+    List(list::List),
+    /// Say what this machine lacks for tracing, and how to get it
+    #[command(
+        after_help = "It changes nothing. The exit status is 1 if the kernel cannot be traced.\n\nExample:\n  rftrace doctor"
+    )]
+    Doctor,
 }
 
 impl Command {
     /// Does what was asked.
     pub fn run(self) -> Result<ExitCode> {
         match self {
-            Self::List { glob } => list::run(&glob).map(|()| ExitCode::SUCCESS),
+            Self::Record(record) => record.run(),
+            Self::Why(why) => why.run(),
+            Self::Slow(slow) => slow.run(),
+            Self::Top(top) => top.run(),
+            Self::List(list) => list.run().map(|()| ExitCode::SUCCESS),
+            Self::Doctor => doctor::run(),
         }
     }
+}
+
+/// Prints a message on standard error. Unlike `eprintln!`, it survives that being closed.
+pub fn say(message: fmt::Arguments<'_>) {
+    let _ = writeln!(io::stderr(), "rftrace: {message}");
+}
+
+/// Whether the reader of the output has gone, which is no cause for a message.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let mut causes = error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref::<io::Error>());
+    causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -2,47 +2,86 @@
 
 //! `rftrace list`.
 
+use crate::{control, module};
 use anyhow::{ensure, Context, Result};
 use rftrace_core::glob;
-use std::{
-    fs,
-    io::{self, BufWriter, ErrorKind, Write},
-};
+use std::io::{self, BufWriter, Write};
 
-const FUNCTIONS: &str = "/sys/kernel/tracing/rftrace/available_filter_functions";
-
-pub(crate) fn run(pattern: &str) -> Result<()> {
-    let functions = fs::read_to_string(FUNCTIONS).map_err(|error| {
-        let advice = match error.kind() {
-            ErrorKind::NotFound => "; load the module first: insmod rftrace.ko tracer=nop",
-            ErrorKind::PermissionDenied => "; try as root",
-            _ => "",
-        };
-        anyhow::anyhow!("cannot read {FUNCTIONS}: {error}{advice}")
-    })?;
-    let mut matches = matching(&functions, pattern).peekable();
-    ensure!(
-        matches.peek().is_some(),
-        "no traceable function matches {pattern:?}"
-    );
-
-    let mut out = BufWriter::new(io::stdout().lock());
-    let written = matches.try_for_each(|line| writeln!(out, "{line}"));
-    written
-        .and_then(|()| out.flush())
-        .context("cannot write the list")
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  rftrace list 'vfs_*'
+  rftrace list '*write*:mod:ext4'")]
+pub struct List {
+    /// Only the functions that match: a name, a glob or GLOB:mod:MODULE
+    #[arg(default_value = "*")]
+    glob: String,
 }
 
-/// The lines, each `NAME` or `NAME [MODULE]`, whose name matches.
-fn matching<'a>(functions: &'a str, pattern: &'a str) -> impl Iterator<Item = &'a str> {
-    functions.lines().filter(|line| {
-        let name = line.split_once(' ').map_or(*line, |(name, _)| name);
-        glob::matches(pattern.as_bytes(), name.as_bytes())
-    })
+impl List {
+    pub(crate) fn run(self) -> Result<()> {
+        module::ensure_loaded()?;
+        let functions = control::read("available_filter_functions")?;
+        let lines = matching(&functions, &self.glob);
+        ensure!(
+            !lines.is_empty(),
+            "no traceable function matches {:?}; it may have been inlined, or its module is not loaded",
+            self.glob
+        );
+        let mut out = BufWriter::new(io::stdout().lock());
+        let written = lines.iter().try_for_each(|line| writeln!(out, "{line}"));
+        written
+            .and_then(|()| out.flush())
+            .context("cannot write the list")
+    }
+}
+
+/// The lines, each `NAME` or `NAME [MODULE]`, that match. As in the module's lists, a plain name
+/// that no function has stands for its compiler clones, or else for its system call entry.
+fn matching<'a>(functions: &'a str, word: &str) -> Vec<&'a str> {
+    let is_match = |pattern: &str, text: &str| glob::matches(pattern.as_bytes(), text.as_bytes());
+    let (name, modules) = word
+        .split_once(":mod:")
+        .map_or((word, None), |(name, modules)| (name, Some(modules)));
+    let admits = |module: &str| {
+        modules.is_none_or(|modules| {
+            let pattern = modules.strip_prefix('!').unwrap_or(modules);
+            let is_named = is_match(pattern, module) && pattern.is_empty() == module.is_empty();
+            is_named != modules.starts_with('!')
+        })
+    };
+    let select = |pattern: String| -> Vec<_> {
+        let is_selected = |line: &&str| {
+            let (function, module) = line.split_once(" [").unwrap_or((line, ""));
+            is_match(&pattern, function) && admits(module.trim_end_matches(']'))
+        };
+        functions.lines().filter(is_selected).collect()
+    };
+    let readings = match name {
+        "" => vec!["*".into()],
+        _ if glob::is_pattern(name.as_bytes()) => vec![name.into()],
+        _ => vec![
+            name.into(),
+            format!("{name}.*"),
+            format!("__x64_{name}"),
+            format!("__do_{name}"),
+        ],
+    };
+    readings
+        .into_iter()
+        .map(select)
+        .find(|lines| !lines.is_empty())
+        .unwrap_or_default()
 }
 
 #[test]
-fn the_module_is_shown_but_not_matched() {
-    let found: Vec<_> = matching("vfs_read\nread_super [ext4]\nx [read]\n", "*read*").collect();
-    assert_eq!(found, ["vfs_read", "read_super [ext4]"]);
+fn words_mean_what_they_do_in_a_filter() {
+    let functions = "vfs_read\nread_super [ext4]\nx [read]\nf.isra.0\n__x64_sys_mount\n";
+    let found = |word| matching(functions, word);
+    assert_eq!(found("*read*"), ["vfs_read", "read_super [ext4]"]);
+    assert_eq!(found("*read*:mod:!*"), ["vfs_read"]);
+    assert_eq!(found(":mod:ext?"), ["read_super [ext4]"]);
+    assert_eq!(found("f"), ["f.isra.0"]);
+    assert_eq!(found("sys_mount"), ["__x64_sys_mount"]);
+    assert_eq!(found("read"), [""; 0]);
 }

@@ -1,5 +1,14 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The `rftrace` command.
+//! The `rftrace` command, where it traces the kernel.
 
-tests![];
+mod answers;
+mod record;
+mod session;
+pub mod shell;
+
+const STOCK: &[&str] = &["stock"];
+
+pub fn tests() -> Vec<crate::suite::Test> {
+    [answers::tests(), record::tests(), session::tests()].concat()
+}

@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The choices of what to trace that several subcommands share.
+
+use crate::control;
+use anyhow::{ensure, Context, Result};
+use rftrace_core::pattern::Pattern;
+use std::{fs, time::Duration};
+
+/// Enough for a tenth of a second of the busiest CPU, while the reader is kept waiting.
+const DEFAULT_BUFFER_KB: u64 = 16 * 1024;
+
+/// Which functions to trace.
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Functions")]
+pub struct Functions {
+    /// Trace only these functions: a name, a glob or GLOB:mod:MODULE. Repeat it, or use commas
+    #[arg(short = 'l', long, value_name = "GLOB", value_delimiter = ',', value_parser = word)]
+    pub filter: Vec<String>,
+
+    /// Never trace these functions
+    #[arg(short = 'n', long, value_name = "GLOB", value_delimiter = ',', value_parser = word)]
+    pub notrace: Vec<String>,
+
+    /// Trace neither these functions nor what they call
+    #[arg(short = 'N', long, value_name = "GLOB", value_delimiter = ',', value_parser = word)]
+    pub prune: Vec<String>,
+
+    /// Follow calls only this many levels down
+    #[arg(short = 'D', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub depth: Option<u32>,
+}
+
+impl Functions {
+    /// With `roots`, only those and what they call are traced.
+    pub(crate) fn apply(&self, roots: &[String]) -> Result<()> {
+        // A root that the filter left out would never start a tree.
+        let filter = match self.filter.is_empty() {
+            true => Vec::new(),
+            false => [roots, &self.filter].concat(),
+        };
+        let lists = [
+            ("set_graph_function", roots),
+            ("set_ftrace_filter", &filter),
+            ("set_ftrace_notrace", &self.notrace),
+            ("set_graph_notrace", &self.prune),
+        ];
+        for (file, words) in lists.iter().filter(|(_, words)| !words.is_empty()) {
+            control::write(file, &words.join("\n"))?;
+        }
+        control::write("max_graph_depth", &self.depth.unwrap_or(0).to_string())
+    }
+}
+
+/// The functions that start a tree.
+#[derive(clap::Args, Clone, Default)]
+pub struct Roots {
+    /// Trace only these functions and what they call
+    #[arg(short = 'g', long = "root", value_name = "GLOB", value_delimiter = ',', value_parser = word, help_heading = "Functions")]
+    pub roots: Vec<String>,
+}
+
+/// How to use the module.
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "The module")]
+pub struct Setup {
+    /// Kilobytes of buffer for each CPU [default: 16384, less if memory is short]
+    #[arg(short, long, value_name = "KB", value_parser = clap::value_parser!(u64).range(1..))]
+    pub buffer_size: Option<u64>,
+
+    /// Stop a tracer that is running, discard its trace, and start it again afterwards
+    #[arg(long)]
+    pub force: bool,
+}
+
+impl Setup {
+    pub(crate) fn size_buffers(&self) -> Result<()> {
+        let size = match self.buffer_size {
+            Some(size) => size,
+            None => {
+                let memory =
+                    fs::read_to_string("/proc/meminfo").context("cannot read /proc/meminfo")?;
+                let available = control::field(&memory.replace(" kB", ""), "MemAvailable");
+                let share = available.unwrap_or(u64::MAX) / 8 / control::cpus()?.len() as u64;
+                share.clamp(64, DEFAULT_BUFFER_KB)
+            }
+        };
+        control::write("buffer_size_kb", &size.to_string())
+    }
+}
+
+/// What to record of the kernel.
+#[derive(clap::Args, Clone, Default)]
+#[group(id = "kernel_options")]
+pub struct Options {
+    /// Record return values
+    #[arg(short = 'R', long)]
+    pub retval: bool,
+
+    /// Record arguments and return values
+    #[arg(short = 'A', long)]
+    pub args: bool,
+
+    /// Record only the calls that take this long, such as 100us
+    #[arg(short = 't', long, value_name = "TIME", value_parser = crate::time::duration)]
+    pub threshold: Option<Duration>,
+
+    /// Leave out hardware interrupts
+    #[arg(long)]
+    pub no_irqs: bool,
+
+    #[command(flatten)]
+    pub roots: Roots,
+
+    #[command(flatten)]
+    pub functions: Functions,
+
+    #[command(flatten)]
+    pub setup: Setup,
+}
+
+impl Options {
+    pub(crate) fn apply(&self) -> Result<()> {
+        self.functions.apply(&self.roots.roots)?;
+        let switches = [
+            ("funcgraph-retval", self.retval || self.args),
+            ("funcgraph-args", self.args),
+            ("nofuncgraph-irqs", self.no_irqs),
+        ];
+        for (option, _) in switches.iter().filter(|(_, is_wanted)| *is_wanted) {
+            control::write("trace_options", option)?;
+        }
+        if let Some(threshold) = self.threshold {
+            control::write(
+                "tracing_thresh",
+                &threshold.as_nanos().div_ceil(1000).to_string(),
+            )?;
+        }
+        self.setup.size_buffers()
+    }
+}
+
+/// One word of a function list. A command such as `:traceoff` would outlive the session.
+pub fn word(text: &str) -> Result<String> {
+    let text = text.trim();
+    ensure!(!text.is_empty(), "it names no function");
+    ensure!(
+        !text.contains(char::is_whitespace),
+        "put commas between names, not spaces"
+    );
+    let is_plain = Pattern::parse(text.as_bytes()).is_ok_and(|pattern| pattern.command.is_none());
+    ensure!(is_plain, "only :mod:MODULE can follow a name");
+    Ok(text.into())
+}

@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `rftrace record`.
+
+use crate::{
+    pages::Totals,
+    recording::WRITING,
+    say,
+    target::{Run, Target},
+    Options, Recording,
+};
+use anyhow::{Context, Result};
+use rftrace_file::{Note, Writer};
+use std::{
+    env,
+    fs::{self, File},
+    io::{self, IsTerminal, Write},
+    os::unix::fs::{fchown, OpenOptionsExt},
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
+};
+
+const PROGRESS_PERIOD: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  rftrace record -- ls /tmp                    every kernel call under a command
+  rftrace record -g vfs_read --args -- cat f   only reads, with arguments and results
+  rftrace record -l 'ext4_*' -p 1234 -d 5s     some functions of a running process
+  rftrace record -a -t 1ms -d 10s              the slow calls of the whole machine
+Then: rftrace report, rftrace replay or rftrace export.")]
+pub struct Record {
+    /// The file to write. One that is there is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = "rftrace.data")]
+    output: PathBuf,
+
+    #[command(flatten)]
+    options: Options,
+
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Record {
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        self.target.require()?;
+        self.target.supervise(|run| self.record(run))
+    }
+
+    fn record(&self, run: &mut Run) -> Result<()> {
+        let mut recording = Recording::prepare(&self.options)?;
+        run.select(&recording.session)?;
+        let mut writer = Writer::new(create_trace_file(&self.output)?).context(WRITING)?;
+        let mut description = recording.description(self.target.command_line())?;
+        writer
+            .note(&Note::Recording(description.clone()))
+            .context(WRITING)?;
+
+        run.start(&recording.session)?;
+        run.announce();
+        // A command has the terminal to itself.
+        let shows_progress = !run.has_command() && io::stderr().is_terminal();
+        let mut next_progress = PROGRESS_PERIOD;
+        while run.tick()? {
+            recording.drain(&mut writer)?;
+            if shows_progress && run.elapsed() > next_progress {
+                next_progress = run.elapsed() + PROGRESS_PERIOD;
+                let (seconds, size) = (run.elapsed().as_secs(), megabytes(writer.size()));
+                let _ = write!(
+                    io::stderr(),
+                    "{seconds} s: {}, {size}\x1b[K\r",
+                    Totals::read()?
+                );
+            }
+        }
+        let totals = recording.finish(&mut writer)?;
+        description.exit_status = run.exit_status();
+        writer
+            .note(&Note::Recording(description))
+            .context(WRITING)?;
+        let (_, size) = writer.finish().context(WRITING)?;
+        if shows_progress {
+            let _ = write!(io::stderr(), "\r\x1b[K");
+        }
+        say(format_args!(
+            "{totals}, {} in {}",
+            megabytes(size),
+            self.output.display()
+        ));
+        totals.warn();
+        Ok(())
+    }
+}
+
+/// A file's size, for people.
+pub fn megabytes(bytes: u64) -> String {
+    match bytes {
+        ..1_000_000 => format!("{:.1} kB", bytes as f64 / 1e3),
+        _ => format!("{:.1} MB", bytes as f64 / 1e6),
+    }
+}
+
+/// Creates a file for a trace of the kernel, and keeps an older one as `.old`. A trace shows the
+/// kernel's addresses, so only its owner can read it; under `sudo` that is whoever ran `sudo`.
+pub fn create_trace_file(path: &Path) -> Result<File> {
+    let create = || {
+        let mut options = File::options();
+        options.write(true).mode(0o600);
+        match fs::symlink_metadata(path) {
+            Ok(old) if !old.is_file() => return options.create(true).truncate(true).open(path),
+            Ok(old) if old.len() == 0 => fs::remove_file(path)?,
+            Ok(_) => {
+                let mut kept = path.as_os_str().to_owned();
+                kept.push(".old");
+                fs::rename(path, kept)?;
+            }
+            Err(_) => {}
+        }
+        let file = options.create_new(true).open(path)?;
+        let id = |name| env::var(name).ok()?.parse().ok();
+        // Some file systems have no owners.
+        let _ = fchown(&file, id("SUDO_UID"), id("SUDO_GID"));
+        Ok(file)
+    };
+    create().with_context(|| format!("cannot create {}", path.display()))
+}

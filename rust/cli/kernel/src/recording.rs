@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Recording the kernel's calls into a trace file.
+
+use crate::{
+    control,
+    names::{self, Names},
+    pages::{Pipe, Totals},
+    process,
+    pump::{Batch, Pumps},
+    session::Session,
+    tasks, Options,
+};
+use anyhow::{Context, Result};
+use rftrace_core::{
+    clock::{Stamp, Timebase},
+    page::{Header, PAGE_WORDS},
+};
+use rftrace_file::{Note, Object, Thread, Writer};
+use std::{io::Write, process::Command, sync::Arc, time::SystemTime};
+
+const TRACER: &str = "function_graph";
+
+/// The word of a page that holds the stamp of its first record, which is always a sync record.
+const FIRST_STAMP: usize = 6;
+
+/// The module, set up to record. Dropping it restores every setting.
+pub struct Recording {
+    pumps: Pumps,
+    pub(crate) session: Session,
+    scribe: Scribe,
+    timebase: Option<Timebase>,
+    /// While they are open, the module keeps the names of modules that have gone.
+    _pipes: Arc<[Pipe]>,
+}
+
+impl Recording {
+    /// Loads the module if needed, and patches the kernel. Nothing is recorded yet.
+    pub fn prepare(options: &Options) -> Result<Self> {
+        let (session, pipes) = Session::claim(options.setup.force, Pipe::open_all)?;
+        let timebase = find_timebase(&session, &pipes)?;
+        if timebase.is_none() {
+            control::write("trace_clock", "mono")?;
+        }
+        options.apply()?;
+        let names = Names::load()?;
+        if (options.args || options.retval) && !names.has_types() {
+            crate::say(format_args!(
+                "warning: this kernel has no BTF, so values will have no types"
+            ));
+        }
+        session.start(TRACER)?;
+        let pipes = pipes.into();
+        Ok(Self {
+            pumps: Pumps::start(&pipes)?,
+            session,
+            scribe: Scribe {
+                names,
+                knows_tasks: tasks::shares_ids_with_kernel(),
+                has_begun: false,
+            },
+            timebase,
+            _pipes: pipes,
+        })
+    }
+
+    /// How the pages turn TSC ticks into time. With none, their times are `CLOCK_MONOTONIC`.
+    pub fn timebase(&self) -> Option<Timebase> {
+        self.timebase
+    }
+
+    /// Where, when and how the trace is made. It is the caller's to write.
+    pub fn description(&self, command: Vec<String>) -> Result<rftrace_file::Recording> {
+        let system = rustix::system::uname();
+        Ok(rftrace_file::Recording {
+            host: system.nodename().to_string_lossy().into(),
+            kernel: system.release().to_string_lossy().into(),
+            command,
+            tracer: TRACER.into(),
+            clock: if self.timebase.is_some() {
+                "local"
+            } else {
+                "mono"
+            }
+            .into(),
+            unix_time_ns: SystemTime::UNIX_EPOCH
+                .elapsed()
+                .unwrap_or_default()
+                .as_nanos() as u64,
+            cpus: control::cpus()?.len() as u32,
+            ..Default::default()
+        })
+    }
+
+    /// Starts recording a process, its threads and its future children.
+    pub fn follow(&self, pid: u32) -> Result<()> {
+        self.session.follow(&[pid])?;
+        self.session.resume()
+    }
+
+    /// Arranges that recording starts with `command`'s `execve`. Add no `pre_exec` hook after this.
+    pub fn follow_from_exec(&self, command: &mut Command) -> Result<()> {
+        self.session.follow(&[])?;
+        process::trace_from_exec(command)
+    }
+
+    /// Writes what has arrived, without waiting for more. Call it many times a second.
+    pub fn drain(&mut self, writer: &mut Writer<impl Write>) -> Result<()> {
+        self.pumps
+            .ready()
+            .try_for_each(|batch| self.scribe.write(batch?, writer))
+    }
+
+    /// Stops, writes the rest and restores every setting. The writer is left open.
+    pub fn finish(mut self, writer: &mut Writer<impl Write>) -> Result<Totals> {
+        self.session.pause()?;
+        self.pumps
+            .finish(|batch| self.scribe.write(batch, writer))?;
+        write_objects(self.scribe.names.last_news()?, writer)?;
+        let totals = Totals::read()?;
+        self.session.end()?;
+        Ok(totals)
+    }
+}
+
+/// Only a page tells the timebase, so this makes one.
+fn find_timebase(session: &Session, pipes: &[Pipe]) -> Result<Option<Timebase>> {
+    control::truncate("trace")?;
+    session.resume()?;
+    control::write("trace_marker", "rftrace")?;
+    session.pause()?;
+    let mut pages = [[0; PAGE_WORDS]];
+    for pipe in pipes {
+        if pipe.read(&mut pages)? > 0 {
+            let timebase = Header::decode(&pages[0])?.timebase;
+            return Ok(Stamp(pages[0][FIRST_STAMP]).as_ticks().map(|_| timebase));
+        }
+    }
+    anyhow::bail!("the module does not record; is another program changing its settings?")
+}
+
+/// Writes pages, each after the notes that explain it, so that a file can be cut anywhere.
+struct Scribe {
+    names: Names,
+    knows_tasks: bool,
+    has_begun: bool,
+}
+
+impl Scribe {
+    fn write(&mut self, batch: Batch, writer: &mut Writer<impl Write>) -> Result<()> {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            write_objects(vec![names::kernel_identity()], writer)?;
+        }
+        self.names.meet(batch.functions);
+        write_objects(self.names.news()?, writer)?;
+
+        let tasks = batch.tasks.into_iter().filter(|_| self.knows_tasks);
+        let threads: Vec<_> = tasks
+            .filter_map(|tid| {
+                Some(Thread {
+                    tid,
+                    pid: tasks::process_of(tid)?,
+                    ..Thread::default()
+                })
+            })
+            .collect();
+        if !threads.is_empty() {
+            writer.note(&Note::Threads { threads }).context(WRITING)?;
+        }
+        batch
+            .pages
+            .map_or(Ok(()), |pages| writer.packed(&pages))
+            .context(WRITING)
+    }
+}
+
+pub(crate) const WRITING: &str = "cannot write the trace";
+
+fn write_objects(objects: Vec<Object>, writer: &mut Writer<impl Write>) -> Result<()> {
+    let mut notes = objects.into_iter().map(Note::Object);
+    notes
+        .try_for_each(|note| writer.note(&note))
+        .context(WRITING)
+}

@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Sole use of the module for a while: a [`Session`] starts from the defaults, and leaves every
+//! setting as it found it.
+
+use crate::{control, module, settings::Settings};
+use anyhow::{bail, ensure, Result};
+use rustix::{
+    fs::{flock, FlockOperation},
+    io::Errno,
+};
+use std::fs::{self, File};
+
+/// Holds the module, and keeps other rftrace commands out.
+pub(crate) struct Session {
+    found: Option<Settings>,
+    _lock: File,
+}
+
+impl Session {
+    /// Loads the module if needed. A tracer that runs is stopped only with `force`.
+    /// `open` takes what else may be busy, before anything is changed.
+    pub(crate) fn claim<T>(force: bool, open: impl FnOnce() -> Result<T>) -> Result<(Self, T)> {
+        module::ensure_loaded()?;
+        let is_disabled = fs::read(module::FTRACE_ENABLED).is_ok_and(|text| text.starts_with(b"0"));
+        ensure!(
+            !is_disabled,
+            "function tracing is switched off: sysctl kernel.ftrace_enabled=1"
+        );
+        let lock = File::open(control::path("current_tracer"))
+            .map_err(|error| control::failure(error, "open", "current_tracer"))?;
+        match flock(&lock, FlockOperation::NonBlockingLockExclusive) {
+            Err(Errno::WOULDBLOCK) => {
+                bail!("the tracer is in use by another rftrace command; wait for that to end")
+            }
+            other => other?,
+        }
+        let found = Settings::read()?;
+        check_idle(&found, force)?;
+        let opened = open()?;
+
+        let session = Self {
+            found: Some(found),
+            _lock: lock,
+        };
+        Settings::defaults()?.apply()?;
+        Ok((session, opened))
+    }
+
+    /// Patches the kernel. Nothing is recorded until [`Self::resume`].
+    pub(crate) fn start(&self, tracer: &str) -> Result<()> {
+        let available = control::read("available_tracers")?;
+        ensure!(
+            available.split(' ').any(|name| name == tracer),
+            "the loaded module has no {tracer} tracer; it is older than this command, so reload it"
+        );
+        control::write("current_tracer", tracer)
+    }
+
+    /// Traces only these processes, with their threads and their future children.
+    pub(crate) fn follow(&self, processes: &[u32]) -> Result<()> {
+        control::write("options/function-fork", "1")?;
+        let words: Vec<_> = processes.iter().map(u32::to_string).collect();
+        control::write("set_process", &words.join(" "))
+    }
+
+    /// Keeps the threads that this process has now out of the trace.
+    pub(crate) fn leave_out_self(&self) -> Result<()> {
+        let threads = fs::read_dir("/proc/self/task")?.flatten();
+        let words: Vec<_> = threads
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .collect();
+        control::write("set_ftrace_notrace_pid", &words.join(" "))
+    }
+
+    pub(crate) fn resume(&self) -> Result<()> {
+        control::write("tracing_on", "1")
+    }
+
+    pub(crate) fn pause(&self) -> Result<()> {
+        control::write("tracing_on", "0")
+    }
+
+    /// Like dropping it, but a failure is the caller's to report.
+    pub(crate) fn end(mut self) -> Result<()> {
+        self.restore()
+    }
+
+    fn restore(&mut self) -> Result<()> {
+        let restored = self.found.take().map_or(Ok(()), |found| found.apply());
+        restored.map_err(|error| error.context("cannot restore the module's settings"))
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if let Err(error) = self.restore() {
+            crate::say(format_args!("{error:#}"));
+        }
+    }
+}
+
+fn check_idle(found: &Settings, force: bool) -> Result<()> {
+    let directory = control::DIRECTORY;
+    if let Some(command) = found.first_command() {
+        let action = command.rsplit(':').nth(1).unwrap_or_default();
+        bail!(
+            "the tracer is in use: set_ftrace_filter has the command {command}\n\
+             To remove it: echo '!*:{action}' >> {directory}/set_ftrace_filter"
+        );
+    }
+    let tracer = found.tracer();
+    ensure!(
+        force || tracer == "nop",
+        "the tracer is in use: {tracer} is running\n\
+         Stop it with 'echo nop > {directory}/current_tracer', or add --force.\n\
+         Either discards what it has recorded."
+    );
+    Ok(())
+}

@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `rftrace why`, `slow` and `top`.
+
+use super::{shell::Shell, STOCK};
+use crate::support::{settings::read_all, *};
+
+tests![
+    why_marks_where_a_system_call_failed.only_on(STOCK),
+    why_is_narrowed_and_stops_at_a_count.only_on(STOCK),
+    why_folds_the_whole_kernel_to_the_path_of_the_error
+        .only_on(STOCK)
+        .slow(),
+    slow_keeps_the_one_slow_call_of_thousands.only_on(STOCK),
+    top_counts_every_call.only_on(STOCK),
+];
+
+/// The lines of the output, without durations and module names.
+fn outline(out: &str) -> Vec<String> {
+    let calls = out
+        .lines()
+        .map(|line| line.split_once(" | ").map_or(line, |(_, call)| call));
+    calls.map(|call| call.replace(" [workload]", "")).collect()
+}
+
+fn headings(out: &str) -> Vec<&str> {
+    let headings = out.lines().filter(|line| line.starts_with("# "));
+    headings
+        .filter_map(|line| Some(line.split_once(": ")?.1))
+        .collect()
+}
+
+fn why_marks_where_a_system_call_failed() -> Result<()> {
+    let shell = Shell::new()?;
+    RFTRACE.set("capture_when", "slower_than 1ns")?;
+    RFTRACE.set("capture_action", "traceoff")?;
+    let before = read_all(&SETTINGS)?;
+    let script = "mount --make-private /proc/sys; mount --make-private /missing; exit 3";
+    let filter = "path_mount,user_path_at,filename_lookup";
+    let ended = shell.run(&format!(
+        "rftrace why -b 100 -s mount -l {filter} -- sh -c '{script}'"
+    ))?;
+    assert_eq!(ended.status, Some(3), "{ended:?}");
+    let expected = [
+        "mount failed with EINVAL, from path_mount",
+        "mount failed with ENOENT, from filename_lookup",
+    ];
+    assert_eq!(headings(&ended.out), expected, "{ended:?}");
+    let lines = outline(&ended.out);
+    let origins = Vec::from_iter(lines.iter().filter(|line| line.ends_with("<-- origin")));
+    let expected = [
+        "  path_mount() = -EINVAL; <-- origin",
+        "    filename_lookup() = -ENOENT; <-- origin",
+    ];
+    assert_eq!(origins, expected, "{ended:?}");
+    assert!(
+        ended.err.contains("2 of 2 system calls failed"),
+        "{ended:?}"
+    );
+    assert_eq!(read_all(&SETTINGS)?, before);
+    Ok(())
+}
+
+fn why_is_narrowed_and_stops_at_a_count() -> Result<()> {
+    let shell = Shell::new()?;
+    let script =
+        "for errno in 2 0 22 13 22; do echo fail $errno >/dev/workload; done; exec sleep 1000";
+    let why = "rftrace why -b 100 --errno einval,13 --count 2 -g wl_mount -l 'wl_*'";
+    let out = shell
+        .ok(&format!("{why} -- sh -c '{script}'"))?
+        .out
+        .replace(" [workload]", "");
+    let expected = [
+        "wl_mount failed with EINVAL, from wl_check",
+        "wl_mount failed with EACCES, from wl_check",
+    ];
+    assert_eq!(headings(&out), expected, "{out}");
+    Ok(())
+}
+
+fn why_folds_the_whole_kernel_to_the_path_of_the_error() -> Result<()> {
+    let shell = Shell::new()?;
+    let ended = shell.run("rftrace why -- mount -t tmpfs -o no_such_option none /tmp")?;
+    let tree = ended
+        .out
+        .split("\n\n")
+        .find(|tree| tree.contains("mount failed with EINVAL, from "));
+    let tree = tree.with_context(|| format!("{ended:?}"))?;
+    assert_eq!(tree.matches("<-- origin").count(), 1, "{tree}");
+    assert!(
+        tree.contains("calls inside") && !tree.contains("_raw_spin_lock"),
+        "{tree}"
+    );
+    assert!(tree.contains("vfs_parse_fs_param() {"), "{tree}");
+    Ok(())
+}
+
+fn slow_keeps_the_one_slow_call_of_thousands() -> Result<()> {
+    let shell = Shell::new()?;
+    let command = "sh -c 'echo reads 1100000 >/dev/workload'";
+    let ended = shell.ok(&format!(
+        "rftrace slow 1s -b 100 -g wl_read -l 'wl_*' -- {command}"
+    ))?;
+    let lines = outline(&ended.out);
+    // The module has no BTF, so its functions' values are whatever the register held.
+    let names = lines[1..]
+        .iter()
+        .filter_map(|line| Some(line.split_once('(')?.0));
+    assert_eq!(
+        Vec::from_iter(names),
+        ["wl_read", "  wl_leaf", "  wl_sleep", "  wl_leaf"],
+        "{ended:?}"
+    );
+    assert!(
+        ended
+            .err
+            .contains("1 of 5000 calls took longer than 1.000 s"),
+        "{ended:?}"
+    );
+    Ok(())
+}
+
+fn top_counts_every_call() -> Result<()> {
+    let shell = Shell::new()?;
+    let before = read_all(&SETTINGS)?;
+    // The second must not add to the first.
+    for _ in 0..2 {
+        let out = shell.ok("rftrace top -l 'wl_*' -s calls -i 1h --rows 2 -- sh -c 'echo tree 7 >/dev/workload'")?.out;
+        assert!(out.starts_with("42 calls of 4 functions"), "{out}");
+        let rows = out
+            .lines()
+            .skip(2)
+            .map(|line| Vec::from_iter(line.split_whitespace()));
+        let rows = rows.filter_map(|words| Some(format!("{} {}", words.get(12)?, words[6])));
+        assert_eq!(Vec::from_iter(rows), ["wl_leaf 21", "wl_branch 7"], "{out}");
+    }
+    assert_eq!(read_all(&SETTINGS)?, before);
+    Ok(())
+}

@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What `rftrace record` puts in its file.
+
+use super::{shell::Shell, STOCK};
+use crate::support::{background::Repeat, *};
+use std::fs;
+
+tests![
+    a_command_and_its_children_are_recorded_and_nobody_else,
+    a_running_process_is_followed_with_its_threads.only_on(STOCK),
+    a_cgroup_is_followed.only_on(STOCK),
+    the_recorder_leaves_itself_out_of_the_whole_machine.only_on(STOCK),
+    modules_that_came_and_went_keep_their_names.only_on(STOCK),
+    values_are_typed_from_btf.only_on(STOCK),
+    losses_are_counted_and_told.only_on(STOCK),
+    a_fork_and_exec_loop_loses_nothing_at_the_defaults
+        .only_on(STOCK)
+        .slow(),
+];
+
+fn a_command_and_its_children_are_recorded_and_nobody_else() -> Result<()> {
+    let shell = Shell::new()?;
+    let stranger = Repeat::on(1, || run("leaves 1").map(|()| sleep(millis(20))));
+    let script = "echo tree 2 >/dev/workload; (echo leaves 5 >/dev/workload); echo said; exit 7";
+    let ended = shell.run(&format!("rftrace record -l 'wl_*' -- sh -c '{script}'"))?;
+    drop(stranger);
+    assert_eq!(
+        (ended.status, &*ended.out),
+        (Some(7), "said\n"),
+        "{ended:?}"
+    );
+    assert!(
+        ended.err.starts_with("rftrace: 34 events, 0 lost, "),
+        "{ended:?}"
+    );
+    assert_eq!(
+        shell.calls()?,
+        ["wl_branch 2", "wl_leaf 11", "wl_tree 2", "wl_twig 2"]
+    );
+    Ok(())
+}
+
+fn a_running_process_is_followed_with_its_threads() -> Result<()> {
+    let shell = Shell::new()?;
+    let old_thread = Task::spawn("old", 1)?;
+    let tracing = shell.start(&format!(
+        "record -l 'wl_*' -g wl_twig -p {}",
+        std::process::id()
+    ))?;
+    old_thread.run("tree 1")?;
+    Task::spawn("new", 0)?.run("tree 2")?;
+    assert_eq!(tracing.interrupt()?.status, Some(0));
+    assert_eq!(shell.calls()?, ["wl_leaf 3", "wl_twig 3"]);
+    shell.refused(
+        &format!("rftrace record -p {}", old_thread.pid),
+        1,
+        "is a thread",
+    )
+}
+
+fn a_cgroup_is_followed() -> Result<()> {
+    let shell = Shell::new()?;
+    let group = "/sys/fs/cgroup/recorded";
+    fs::create_dir(group)?;
+    let script = format!("echo leaves 100 >/dev/workload; echo $$ >{group}/cgroup.procs; echo leaves 3 >/dev/workload");
+    let ended = shell.ok(&format!(
+        "rftrace record -l wl_leaf --cgroup {group} -- sh -c '{script}'"
+    ));
+    fs::remove_dir(group)?;
+    ended?;
+    assert_eq!(shell.calls()?, ["wl_leaf 3"]);
+    Ok(())
+}
+
+fn the_recorder_leaves_itself_out_of_the_whole_machine() -> Result<()> {
+    let shell = Shell::new()?;
+    // Its threads read and sleep all the while, and nobody else does.
+    shell.ok("rftrace record -l sys_clock_nanosleep,sys_ppoll,sys_sync -a -- sync")?;
+    assert_eq!(shell.calls()?, ["__do_sys_sync 1"]);
+    Ok(())
+}
+
+fn modules_that_came_and_went_keep_their_names() -> Result<()> {
+    let shell = Shell::new()?;
+    // The pause lets the recorder consume the first module's events before the second comes.
+    let visit = |name, calls| {
+        format!("insmod /data/{name}.ko; echo {calls} >/sys/module/{name}/parameters/call; rmmod {name}; sleep 0.1;")
+    };
+    let script = visit("plugin_a", 3) + &visit("plugin_b", 5);
+    shell.ok(&format!(
+        "rftrace record -l ':mod:plugin_a,:mod:plugin_b' -- sh -c '{script}'"
+    ))?;
+    let expected = [
+        "plugin_helper [plugin_a] 3",
+        "plugin_helper [plugin_b] 5",
+        "plugin_init [plugin_a] 1",
+        "plugin_init [plugin_b] 1",
+    ];
+    assert_eq!(shell.calls()?, expected);
+    Ok(())
+}
+
+fn values_are_typed_from_btf() -> Result<()> {
+    let shell = Shell::new()?;
+    shell.ok("rftrace record --args -l ksys_write,kfree -g ksys_write -- sh -c 'echo leaves 1 >/dev/workload'")?;
+    let replay = shell.ok("rftrace replay")?.out;
+    assert!(
+        replay.contains("ksys_write(fd=1, buf=0x") && replay.contains("count=9)"),
+        "{replay}"
+    );
+    assert!(replay.contains("= 9"), "{replay}");
+    Ok(())
+}
+
+fn losses_are_counted_and_told() -> Result<()> {
+    let shell = Shell::new()?;
+    let ended =
+        shell.ok("rftrace record -b 8 -l wl_leaf -- sh -c 'echo leaves 100000 >/dev/workload'")?;
+    let numbers: Vec<u64> = ended
+        .err
+        .split(' ')
+        .filter_map(|word| word.parse().ok())
+        .collect();
+    let (events, lost) = (numbers[0], numbers[1]);
+    assert!(
+        lost > 0 && events + lost == 200_000 && ended.err.contains("raise --buffer-size"),
+        "{ended:?}"
+    );
+    assert!(shell.report()?.contains(&format!("\"lost\": {lost},")));
+    Ok(())
+}
+
+/// It records more than the buffers hold, so the recorder has to keep up.
+fn a_fork_and_exec_loop_loses_nothing_at_the_defaults() -> Result<()> {
+    const ROUNDS: u64 = 120;
+    let shell = Shell::new()?;
+    let ended = shell.ok(&format!(
+        "rftrace record -- sh -c 'i=0; while [ $((i += 1)) -le {ROUNDS} ]; do /bin/true; done'"
+    ))?;
+    let events: u64 = ended.err.split(' ').nth(1).context("no summary")?.parse()?;
+    assert!(
+        events * 8 > 16 << 20 && ended.err.contains(" 0 lost"),
+        "{ended:?}"
+    );
+    let calls = shell.calls()?;
+    assert!(calls.iter().all(|row| !row.starts_with("0x")), "{calls:?}");
+    // One more for the shell.
+    let execs = calls
+        .iter()
+        .find(|row| row.starts_with("__x64_sys_execve "));
+    assert_eq!(execs, Some(&format!("__x64_sys_execve {}", ROUNDS + 1)));
+    Ok(())
+}
