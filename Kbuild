@@ -15,7 +15,7 @@ endif
 
 rftrace-y := rust/module/rftrace_module.o rust/core/rftrace_core.o rust/ffi/rftrace_ffi.o
 rftrace-y += $(addprefix rust/ffi/shim/,files.o guarded.o helpers.o parameters.o tasks.o unexported.o \
-	yardstick.o)
+	worker.o yardstick.o)
 
 # Callbacks call the shim, so it must not be traceable. Rust never is.
 ccflags-remove-y += $(CC_FLAGS_FTRACE)

@@ -169,19 +169,38 @@ impl<C: Keeper, W: Deref<Target = [Word]>> Sink<C> for Capture<'_, W> {
     }
 
     #[inline(always)]
-    fn leave(&self, scene: &C, strand: Strand<'_>, frame: Frame<'_>, time: u64, returned: bool) {
-        let (index, (earlier_cells, parent)) = (strand.get(CURRENT), frame.held());
-        strand.set(CURRENT, parent);
-        let Some([word, start, duration, result]) = self.cell(index) else {
-            return;
-        };
-        let elapsed = (time.wrapping_sub(start.get_own()) as i64).max(0) as u64;
-        let value = scene.value().filter(|_| returned);
-        duration.set(elapsed);
-        result.set(value.unwrap_or(0));
-        if value.is_some() {
-            word.set(word.get_own() | HAS_VALUE);
+    fn has_room(&self, strand: Strand<'_>) -> bool {
+        strand.get(TAIL) as usize % CHUNK_WORDS != 0 && strand.get(CELLS) < strand.get(LIMIT)
+    }
+
+    #[inline(always)]
+    fn enter_quickly(&self, scene: &C, strand: Strand<'_>, frame: Frame<'_>, call: Call) {
+        frame.name(call, 0);
+        frame.hold_large(strand.get(CURRENT));
+        let index = strand.get(TAIL);
+        strand.set(CURRENT, index);
+        strand.set(TAIL, index.wrapping_add(CELL_WORDS as u64));
+        strand.set(CELLS, strand.get(CELLS).wrapping_add(1));
+        if let Some([word, start, ..]) = self.cell(index) {
+            let depth = strand.depth().wrapping_sub(1);
+            word.set(tree::call_word(Call { depth, ..call }));
+            start.set(strand.quick_time(scene, scene.cost_outside()));
         }
+        strand.set_idle();
+    }
+
+    #[inline(always)]
+    fn leave_quickly(&self, scene: &C, strand: Strand<'_>, frame: Frame<'_>) {
+        let time = strand.quick_time(scene, scene.cost_inside());
+        self.complete(strand, frame, time, scene.value());
+        strand.set_idle();
+    }
+
+    #[inline(always)]
+    fn leave(&self, scene: &C, strand: Strand<'_>, frame: Frame<'_>, time: u64, returned: bool) {
+        let (index, (earlier_cells, _)) = (strand.get(CURRENT), frame.held());
+        let value = scene.value().filter(|_| returned);
+        let elapsed = self.complete(strand, frame, time, value);
         if frame.is_root() && returned && scene.is_recording() {
             self.tally.count(scene.cpu(), Counter::Calls);
             if scene.wants(elapsed, value) {
@@ -222,6 +241,23 @@ impl<W: Deref<Target = [Word]>> Capture<'_, W> {
         let start = index as u32 as usize;
         let words = self.pool.words().get(start..start.wrapping_add(CELL_WORDS));
         words?.first_chunk()
+    }
+
+    /// Fills in the rest of the innermost call's cell. Returns its duration.
+    #[inline(always)]
+    fn complete(&self, strand: Strand<'_>, frame: Frame<'_>, time: u64, value: Option<u64>) -> u64 {
+        let index = strand.get(CURRENT);
+        strand.set(CURRENT, frame.held().1);
+        let Some([word, start, duration, result]) = self.cell(index) else {
+            return 0;
+        };
+        let elapsed = (time.wrapping_sub(start.get_own()) as i64).max(0) as u64;
+        duration.set(elapsed);
+        result.set(value.unwrap_or(0));
+        if value.is_some() {
+            word.set(word.get_own() | HAS_VALUE);
+        }
+        elapsed
     }
 
     /// A new cell at the chain's end, and its index.

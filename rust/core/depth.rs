@@ -7,8 +7,8 @@
 //! generation.
 //!
 //! ```text
-//!  63        40 39               16       15      14        8     7     6     0
-//! | generation | overruns reported | root in IRQ | root level | muted  | depth |
+//!  63        40 39     35 34               16       15      14        8     7     6     0
+//! | generation | earlier | overruns reported | root in IRQ | root level | muted  | depth |
 //! ```
 
 use crate::record::MAX_DEPTH;
@@ -17,8 +17,15 @@ const MUTED: u64 = 1 << 7;
 const ROOT_SHIFT: u32 = 8;
 const ROOT_IN_IRQ: u64 = 1 << 15;
 const OVERRUNS_SHIFT: u32 = 16;
-const OVERRUNS_MASK: u32 = 0xff_ffff;
+const OVERRUNS_MASK: u32 = 0x7_ffff;
+const EARLIER_SHIFT: u32 = 35;
 const GENERATION_SHIFT: u32 = 40;
+
+/// The most calls from before the trace that a task is shown to be in.
+pub const MAX_EARLIER: usize = 30;
+
+/// In [`TaskState::earlier`]: nobody has looked.
+pub const UNKNOWN_EARLIER: u32 = 0x1f;
 
 /// Marks the words of one registration of the tracer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +44,12 @@ impl Generation {
         self.0 | u64::from(depth)
     }
 
+    /// Whether `word` is [`Self::plain`] for this depth.
+    #[inline(always)]
+    pub fn is_plain(self, word: u64, depth: u32) -> bool {
+        word.wrapping_sub(depth.into()) == self.0
+    }
+
     /// The number in a word that [`Self::plain`] has made.
     #[inline(always)]
     pub fn number_in(self, word: u64) -> Option<u32> {
@@ -49,6 +62,7 @@ impl Generation {
     pub fn unpack(self, word: u64, overruns: u32, frames: u32) -> TaskState {
         if (word ^ self.0) >> GENERATION_SHIFT != 0 {
             return TaskState {
+                earlier: UNKNOWN_EARLIER,
                 overruns_reported: overruns,
                 ..TaskState::default()
             };
@@ -58,6 +72,7 @@ impl Generation {
             is_muted: word & MUTED != 0,
             root_level: (word >> ROOT_SHIFT) as u32 & MAX_DEPTH,
             root_is_in_irq: word & ROOT_IN_IRQ != 0,
+            earlier: (word >> EARLIER_SHIFT) as u32 & UNKNOWN_EARLIER,
             overruns_reported: (word >> OVERRUNS_SHIFT) as u32 & OVERRUNS_MASK,
         };
         // While another user registers, fgraph can pop a frame without telling us.
@@ -75,6 +90,7 @@ impl Generation {
             | flag(MUTED, state.is_muted)
             | (u64::from(state.root_level & MAX_DEPTH) << ROOT_SHIFT)
             | flag(ROOT_IN_IRQ, state.root_is_in_irq)
+            | (u64::from(state.earlier & UNKNOWN_EARLIER) << EARLIER_SHIFT)
             | (u64::from(state.overruns_reported & OVERRUNS_MASK) << OVERRUNS_SHIFT)
     }
 }
@@ -90,10 +106,24 @@ pub struct TaskState {
     pub root_level: u32,
     /// That call was made by a hardware interrupt.
     pub root_is_in_irq: bool,
+    /// How many calls from before the trace enclose them all, or [`UNKNOWN_EARLIER`].
+    pub earlier: u32,
     overruns_reported: u32,
 }
 
 impl TaskState {
+    /// How many calls from before the trace are known.
+    #[inline(always)]
+    pub fn base(&self) -> u32 {
+        self.earlier % UNKNOWN_EARLIER
+    }
+
+    /// The depth to record for a call with `depth` of its open calls around it.
+    #[inline(always)]
+    pub fn shown(&self, depth: u32) -> u32 {
+        depth.wrapping_add(self.base()).min(MAX_DEPTH)
+    }
+
     /// Returns how many of the task's `overruns` are new, and notes them as reported.
     #[inline(always)]
     pub fn report(&mut self, overruns: u32) -> u32 {

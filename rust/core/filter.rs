@@ -3,6 +3,7 @@
 //! A set of functions, as one of the function lists holds it.
 
 use crate::{
+    glob,
     input::Refusal,
     object::Function,
     pattern::Pattern,
@@ -13,7 +14,10 @@ use crate::{
 /// The most patterns of one list that can wait for their modules.
 pub const MAX_WAITING: usize = 1024;
 
-/// The selected functions of one object, a bit for each symbol.
+const SELECTED: u64 = 1;
+const NAMED: u64 = 2;
+
+/// The selected functions of one object, with those two bits for each symbol.
 struct Part<S: Storage> {
     serial: u64,
     bits: S::List<u64>,
@@ -21,14 +25,22 @@ struct Part<S: Storage> {
 
 impl<S: Storage> Part<S> {
     fn contains(&self, index: usize) -> bool {
-        let word = self.bits.get(index / 64);
-        word.is_some_and(|word| (word >> (index % 64)) & 1 == 1)
+        self.get(index) & SELECTED != 0
     }
 
-    fn set(&mut self, index: usize, is_selected: bool) {
-        if let Some(word) = self.bits.get_mut(index / 64) {
-            let shift = index % 64;
-            *word = *word & !(1 << shift) | (u64::from(is_selected) << shift);
+    fn get(&self, index: usize) -> u64 {
+        let word = self.bits.get(index / 32);
+        word.map_or(0, |word| (word >> (index % 32).wrapping_mul(2)) & 3)
+    }
+
+    /// Adds to a function's bits, or with none clears them.
+    fn set(&mut self, index: usize, bits: u64) {
+        if let Some(word) = self.bits.get_mut(index / 32) {
+            let shift = (index % 32).wrapping_mul(2);
+            *word = match bits {
+                0 => *word & !(3 << shift),
+                _ => *word | (bits << shift),
+            };
         }
     }
 }
@@ -56,7 +68,9 @@ impl<S: Storage> Filter<S> {
     /// What a pattern matches now, whether or not it starts with `!`.
     pub(crate) fn matching(pattern: &Pattern<'_>, table: &Table<S>) -> Result<Self, Refusal> {
         let mut filter = Self::default();
-        pattern.for_each_match(table, |loaded, function| filter.set(loaded, function, true))?;
+        pattern.for_each_match(table, |loaded, function| {
+            filter.set(loaded, function, SELECTED)
+        })?;
         Ok(filter)
     }
 
@@ -84,6 +98,12 @@ impl<S: Storage> Filter<S> {
     /// Whether it has the function at `index` of the object with this serial.
     pub fn contains(&self, serial: u64, index: usize) -> bool {
         self.part(serial).is_some_and(|part| part.contains(index))
+    }
+
+    /// Whether it has that function by its own name, and not only through a glob.
+    pub fn names_exactly(&self, serial: u64, index: usize) -> bool {
+        self.part(serial)
+            .is_some_and(|part| part.get(index) & NAMED != 0)
     }
 
     /// The functions that have been named and are in memory, in the order of the table.
@@ -121,9 +141,12 @@ impl<S: Storage> Filter<S> {
         if pattern.awaits_module(table) {
             return self.change_waiting(pattern);
         }
-        pattern.for_each_match(table, |loaded, function| {
-            self.set(loaded, function, !pattern.removes)
-        })
+        let bits = match (pattern.removes, glob::is_pattern(pattern.name)) {
+            (true, _) => 0,
+            (false, true) => SELECTED,
+            (false, false) => SELECTED | NAMED,
+        };
+        pattern.for_each_match(table, |loaded, function| self.set(loaded, function, bits))
     }
 
     /// Applies, once, the words whose modules have come. `report` hears of those that fail.
@@ -185,17 +208,17 @@ impl<S: Storage> Filter<S> {
         &mut self,
         loaded: &Loaded<S>,
         function: &Function<'_>,
-        is_selected: bool,
+        bits: u64,
     ) -> Result<(), NoMemory> {
-        if is_selected && self.part(loaded.serial).is_none() {
+        if bits != 0 && self.part(loaded.serial).is_none() {
             self.parts.try_push(Part {
                 serial: loaded.serial,
-                bits: List::try_filled(0, loaded.object.symbol_count().div_ceil(64))?,
+                bits: List::try_filled(0, loaded.object.symbol_count().div_ceil(32))?,
             })?;
             self.is_clear = false;
         }
         if let Some(part) = self.parts.iter_mut().find(|p| p.serial == loaded.serial) {
-            part.set(function.index, is_selected);
+            part.set(function.index, bits);
         }
         Ok(())
     }

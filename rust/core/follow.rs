@@ -8,6 +8,7 @@
 //! ever share a strand, and only the time that is excluded from one needs an atomic instruction.
 
 mod pool;
+mod quick;
 mod strand;
 
 pub use pool::{Pool, CHUNK_WORDS};
@@ -18,7 +19,7 @@ pub(crate) use strand::Field;
 use crate::{
     context::Context,
     depth::Generation,
-    overhead::{Cost, FRACTION_BITS},
+    overhead::FRACTION_BITS,
     record::{Arguments, Call, FunctionId},
     word::{Access, Word},
 };
@@ -41,8 +42,11 @@ pub trait Scene {
     /// The clock has run backwards; use another from now on.
     fn distrust_clock(&self);
 
-    /// What to subtract for each call.
-    fn cost(&self) -> Cost;
+    /// What to subtract at each return: [`Cost::inside`](crate::overhead::Cost).
+    fn cost_inside(&self) -> u32;
+
+    /// What to subtract at each entry.
+    fn cost_outside(&self) -> u32;
 
     /// Whether this CPU records anything now.
     fn is_recording(&self) -> bool;
@@ -74,8 +78,10 @@ impl Level {
     /// All of them.
     pub const ALL: [Self; 4] = [Self::Task, Self::Softirq, Self::Hardirq, Self::Nmi];
 
+    /// That of a preemption count, as in [`Context::count`].
     #[inline(always)]
-    fn of(interrupts: u64) -> Self {
+    pub fn of(count: u64) -> Self {
+        let interrupts = count & INTERRUPTS;
         match interrupts {
             0 => Self::Task,
             Context::SOFTIRQ => Self::Softirq,
@@ -119,7 +125,7 @@ pub enum Admission {
     Muted,
     /// Follow it.
     Followed,
-    /// Follow it, as a root.
+    /// Follow it, as a root. An outermost call that is followed is one.
     Root,
 }
 
@@ -140,6 +146,22 @@ pub trait Sink<C: Scene> {
         is_root: bool,
         time: u64,
     ) -> Option<(u32, u64)>;
+
+    /// Whether [`Self::enter_quickly`] can take another call.
+    #[inline(always)]
+    fn has_room(&self, _: Strand<'_>) -> bool {
+        true
+    }
+
+    /// A call begins that is no root. The strand counts it already. This fills in its frame, reads
+    /// the clock, and leaves the strand idle.
+    fn enter_quickly(&self, scene: &C, strand: Strand<'_>, frame: Frame<'_>, call: Call);
+
+    /// The same for such a call's return.
+    fn leave_quickly(&self, scene: &C, strand: Strand<'_>, frame: Frame<'_>);
+
+    /// The strand lies inside a call that began before the trace.
+    fn inherit(&self, _: &C, _: Strand<'_>, _: FunctionId) {}
 
     /// The strand's innermost call ends. If it has not `returned`, that happened earlier and unseen.
     fn leave(&self, scene: &C, strand: Strand<'_>, frame: Frame<'_>, time: u64, returned: bool);
@@ -209,7 +231,7 @@ impl<W: Deref<Target = [Word]>> Follower<W> {
                     return false;
                 }
                 strand.set(Field::Busy, 1);
-                let time = strand.time(scene, scene.cost().outside);
+                let time = strand.time(scene, scene.cost_outside());
                 let is_followed = Self::push((scene, sink), strand, arrival.call, admission, time);
                 strand.set(Field::Busy, 0);
                 return is_followed;
@@ -225,7 +247,48 @@ impl<W: Deref<Target = [Word]>> Follower<W> {
             interrupts: outer.is_some(),
         });
         admission != Admission::Refused
-            && self.begin((scene, sink), word, arrival.call, interrupts, admission)
+            && self.begin(
+                (scene, sink),
+                word,
+                (arrival.call, &[]),
+                interrupts,
+                admission,
+            )
+    }
+
+    /// Whether the task that owns `word` may be inside calls that began before the trace.
+    #[inline(always)]
+    pub fn is_stranger(&self, word: &Word) -> bool {
+        self.generation.number_in(word.get_own()).is_none()
+    }
+
+    /// Notes whether a task is a stranger, unless it has a strand.
+    #[inline(always)]
+    pub fn set_stranger(&self, word: &Word, is_stranger: bool) {
+        if self.idle_or_busy(word).is_none() {
+            word.set(if is_stranger {
+                0
+            } else {
+                self.generation.plain(u32::MAX)
+            });
+        }
+    }
+
+    /// Hears of a stranger's outermost call, inside the `earlier` ones.
+    #[inline(always)]
+    pub fn enter_inside<C: Scene>(
+        &self,
+        (scene, sink): (&C, &impl Sink<C>),
+        word: &Word,
+        (call, earlier): (Call, &[FunctionId]),
+        admission: Admission,
+    ) -> bool {
+        let admission = match admission {
+            Admission::Followed => Admission::Root,
+            other => other,
+        };
+        admission != Admission::Refused
+            && self.begin((scene, sink), word, (call, earlier), 0, admission)
     }
 
     /// Hears of a return, which may also be one that it did not ask for.
@@ -295,7 +358,7 @@ impl<W: Deref<Target = [Word]>> Follower<W> {
         &self,
         (scene, sink): (&C, &K),
         word: &Word,
-        call: Call,
+        (call, earlier): (Call, &[FunctionId]),
         interrupts: u64,
         admission: Admission,
     ) -> bool {
@@ -313,6 +376,14 @@ impl<W: Deref<Target = [Word]>> Follower<W> {
         strand.set(Field::Latest, time);
         strand.set(Field::Began, time);
         sink.begin(scene, strand, level, time);
+        for &function in earlier {
+            if let Some(frame) = strand.next_frame() {
+                sink.inherit(scene, strand, function);
+                frame.fill(Call { function, depth: 0 }, Admission::Followed, (0, 0));
+                strand.add(Field::Depth, 1);
+                strand.add(Field::Base, 1);
+            }
+        }
         if !Self::push((scene, sink), strand, call, admission, time) {
             word.set(outer);
             self.release((scene, sink), strand);
@@ -361,7 +432,7 @@ impl<W: Deref<Target = [Word]>> Follower<W> {
         returned: bool,
     ) {
         strand.set(Field::Busy, 1);
-        let time = strand.time(scene, scene.cost().inside);
+        let time = strand.time(scene, scene.cost_inside());
         if scene.overruns() != strand.get(Field::Overruns) as u32 {
             self.report_overruns((scene, sink), strand, top);
         }
@@ -370,7 +441,7 @@ impl<W: Deref<Target = [Word]>> Follower<W> {
         }
         let depth = strand.depth().wrapping_sub(1);
         strand.set(Field::Depth, depth.into());
-        if depth > 0 {
+        if depth > strand.base() {
             return strand.set(Field::Busy, 0);
         }
         let outer = strand.get(Field::Outer);
@@ -379,7 +450,7 @@ impl<W: Deref<Target = [Word]>> Follower<W> {
             let taken = strand
                 .get(Field::Latest)
                 .wrapping_sub(strand.get(Field::Began));
-            outer.exclude((taken << FRACTION_BITS).wrapping_add(scene.cost().outside.into()));
+            outer.exclude((taken << FRACTION_BITS).wrapping_add(scene.cost_outside().into()));
         }
         self.release((scene, sink), strand);
     }

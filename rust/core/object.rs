@@ -160,6 +160,29 @@ impl<S: Storage> Object<S> {
 
     /// The symbol that holds `address`.
     pub fn locate(&self, address: u64) -> Option<Name<'_>> {
+        self.name_in(self.symbol_around(address)?.0, address)
+    }
+
+    /// The same, given the symbol's index.
+    #[inline]
+    pub(crate) fn name_in(&self, index: usize, address: u64) -> Option<Name<'_>> {
+        let symbol = self.symbols.get(index)?;
+        let start = self.address(symbol);
+        Some(Name {
+            symbol: self.name(symbol),
+            module: &self.module,
+            offset: address.wrapping_sub(start) as u32,
+            size: symbol.size,
+        })
+    }
+
+    /// The traceable function that holds `address`.
+    pub fn function_around(&self, address: u64) -> Option<Function<'_>> {
+        self.function(self.symbol_around(address)?.0)
+    }
+
+    /// Its index and its start.
+    pub(crate) fn symbol_around(&self, address: u64) -> Option<(usize, u64)> {
         if !self.range.contains(&address) {
             return None;
         }
@@ -167,14 +190,7 @@ impl<S: Storage> Object<S> {
         let after = self
             .symbols
             .partition_point(|symbol| u64::from(symbol.offset) <= offset);
-        let (index, start) = self.first_alias(after.checked_sub(1)?);
-        let symbol = self.symbols.get(index)?;
-        Some(Name {
-            symbol: self.name(symbol),
-            module: &self.module,
-            offset: address.wrapping_sub(start) as u32,
-            size: symbol.size,
-        })
+        Some(self.first_alias(after.checked_sub(1)?))
     }
 
     /// Whether any symbol has this name, traceable or not. It looks at them all.

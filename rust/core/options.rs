@@ -51,6 +51,7 @@ switches! {
     GraphAbstime "funcgraph-abstime" false "Show the time on every line"
     GraphIrqs "funcgraph-irqs" true "Record calls made by hardware interrupts"
     GraphTail "funcgraph-tail" false "Name every closing brace"
+    GraphEarlier "funcgraph-earlier" false "Record and show the calls that began before the trace"
     GraphArguments "funcgraph-args" false "Record and show the argument registers in call graphs"
     GraphRetval "funcgraph-retval" false "Record and show return values"
     GraphRetvalHex "funcgraph-retval-hex" false "Show errors in hexadecimal too"

@@ -8,7 +8,6 @@
 
 mod graph;
 mod histogram;
-mod index;
 mod shard;
 
 pub use graph::{Figures, Graph, Label, Line, Losses};
@@ -16,7 +15,7 @@ pub use shard::{Shard, MAX_SHARD_WORDS, MIN_SHARD_WORDS};
 
 use crate::{
     follow::{Field, Frame, Level, Scene, Sink, Strand},
-    record::FunctionId,
+    record::{Call, FunctionId},
     storage::Storage,
     table::function_address,
     word::{Access, Word},
@@ -90,16 +89,31 @@ impl<S: Storage, W: Deref<Target = [Word]>> Profile<S, W> {
         account
     }
 
+    #[inline(always)]
+    fn settle_in(strand: Strand<'_>, account: Account) {
+        strand.set(ACCOUNT, account.0.into());
+        strand.set_idle();
+    }
+
+    #[inline(never)]
+    fn enter_new(shard: &Shard<W>, strand: Strand<'_>, function: FunctionId) {
+        let parent = Account(strand.get(ACCOUNT) as u32);
+        Self::settle_in(strand, shard.child(parent, function, 1));
+    }
+
     /// Finds a migrated task's open calls in its new CPU's tree.
     #[cold]
     #[inline(never)]
     fn move_home(shard: &Shard<W>, strand: Strand<'_>) {
         let level = Level::ALL.get(strand.get(LEVEL) as usize);
         let mut account = Account::root(level.copied().unwrap_or(Level::Task));
-        for frame in (0..strand.depth()).filter_map(|depth| strand.frame(depth)) {
-            if !frame.is_muted() {
+        for depth in 0..strand.depth() {
+            if let Some(frame) = strand.frame(depth).filter(|frame| !frame.is_muted()) {
                 frame.hold_small(account.0);
-                account = shard.child(account, frame.call().function, 0);
+                account = match depth < strand.base() {
+                    true => shard.earlier_child(account, frame.call().function),
+                    false => shard.child(account, frame.call().function, 0),
+                };
             }
         }
         strand.set(ACCOUNT, account.0.into());
@@ -110,7 +124,7 @@ impl<S: Storage, W: Deref<Target = [Word]>> Profile<S, W> {
     #[inline(never)]
     fn close_for_good(shard: &Shard<W>, strand: Strand<'_>, time: u64) {
         let mut account = Account(strand.get(ACCOUNT) as u32);
-        for frame in (0..strand.depth())
+        for frame in (strand.base()..strand.depth())
             .rev()
             .filter_map(|depth| strand.frame(depth))
         {
@@ -147,6 +161,46 @@ impl<C: Scene, S: Storage, W: Deref<Target = [Word]>> Sink<C> for Profile<S, W> 
         let parent = Self::charge(shard, scene, strand, time);
         strand.set(ACCOUNT, shard.child(parent, function, 1).0.into());
         Some((parent.0, time))
+    }
+
+    #[inline(always)]
+    fn enter_quickly(&self, scene: &C, strand: Strand<'_>, frame: Frame<'_>, call: Call) {
+        frame.name(call, strand.get(ACCOUNT) as u32);
+        let time = strand.quick_time(scene, scene.cost_outside());
+        frame.hold_large(time);
+        let own = time.wrapping_sub(strand.get(CHARGED));
+        strand.set(CHARGED, time);
+        let Some(shard) = self.shards.get(strand.get(HOME) as usize) else {
+            return;
+        };
+        let parent = Account(strand.get(ACCOUNT) as u32);
+        shard.charge(parent, own);
+        match shard.known_child(parent, call.function) {
+            Some(child) => Self::settle_in(strand, child),
+            None => Self::enter_new(shard, strand, call.function),
+        }
+    }
+
+    #[inline(always)]
+    fn leave_quickly(&self, scene: &C, strand: Strand<'_>, frame: Frame<'_>) {
+        let time = strand.quick_time(scene, scene.cost_inside());
+        let own = time.wrapping_sub(strand.get(CHARGED));
+        strand.set(CHARGED, time);
+        let (account, (parent, start)) = (Account(strand.get(ACCOUNT) as u32), frame.held());
+        let Some(shard) = self.shards.get(strand.get(HOME) as usize) else {
+            return;
+        };
+        Self::settle_in(strand, Account(parent));
+        shard.charge(account, own);
+        shard.time_call(account, time.wrapping_sub(start));
+    }
+
+    #[inline(always)]
+    fn inherit(&self, scene: &C, strand: Strand<'_>, function: FunctionId) {
+        if let Some(shard) = self.shard(scene) {
+            let parent = Account(strand.get(ACCOUNT) as u32);
+            strand.set(ACCOUNT, shard.earlier_child(parent, function).0.into());
+        }
     }
 
     #[inline(always)]

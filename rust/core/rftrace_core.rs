@@ -41,6 +41,8 @@ pub mod errno;
 pub mod filter;
 pub mod follow;
 pub mod glob;
+pub mod heat;
+mod index;
 pub mod input;
 pub mod lane;
 pub mod nearest;
@@ -58,6 +60,7 @@ pub mod sleep;
 pub mod storage;
 pub mod table;
 pub mod text;
+pub mod tiers;
 pub mod timeline;
 pub mod tree;
 #[allow(unsafe_code)]

@@ -129,7 +129,6 @@ pub struct Ring<W> {
     /// The end of what readers may see.
     commit: Word,
     synced_stamp: Word,
-    synced_pid: Word,
     synced_digest: Word,
     words: W,
 
@@ -167,7 +166,6 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
             head: Word::new(head.0),
             commit: Word::new(head.0),
             synced_stamp: Word::default(),
-            synced_pid: Word::default(),
             synced_digest: Word::default(),
             words,
             claimed: Word::default(),

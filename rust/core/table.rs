@@ -145,6 +145,12 @@ impl<S: Storage> Table<S> {
         })
     }
 
+    /// The traceable function that holds `address` now.
+    pub fn function_around(&self, address: u64) -> Option<(&Loaded<S>, Function<'_>)> {
+        self.live()
+            .find_map(|loaded| Some((loaded, loaded.object.function_around(address)?)))
+    }
+
     /// The object that is at `range` now.
     pub fn find(&self, range: &Range<u64>) -> Option<&Loaded<S>> {
         self.live().find(|loaded| loaded.object.range() == range)
@@ -167,5 +173,33 @@ impl<S: Storage> Table<S> {
                 && (loaded.since..=loaded.until.get()).contains(&time)
         })?;
         loaded.object.locate(address)
+    }
+}
+
+/// Saves a reader the search for addresses that it has named before. It serves copies of one table.
+pub struct Recent<S: Storage>(S::List<(u32, u32)>);
+
+impl<S: Storage> Recent<S> {
+    const BITS: u32 = 13;
+
+    /// One that remembers nothing yet.
+    pub fn new() -> Result<Self, NoMemory> {
+        List::try_filled((0, 0), 1 << Self::BITS).map(Self)
+    }
+
+    /// [`Table::name`]. Only the first object, the kernel's, is remembered: it never leaves.
+    #[inline]
+    pub fn name<'a>(&mut self, table: &'a Table<S>, address: u64, time: u64) -> Option<Name<'a>> {
+        let kernel = &table.objects.first()?.object;
+        if !kernel.range().contains(&address) {
+            return table.name(address, time);
+        }
+        let key = address as u32;
+        let place = key.wrapping_mul(0x9e37_79b9) >> (32 - Self::BITS);
+        let entry = self.0.get_mut(place as usize)?;
+        if entry.0 != key {
+            *entry = (key, kernel.symbol_around(address)?.0 as u32);
+        }
+        kernel.name_in(entry.1 as usize, address)
     }
 }

@@ -8,6 +8,7 @@ mod graph;
 mod header;
 mod output;
 pub mod profile;
+pub mod tiers;
 
 pub use header::{header, stats, Layout};
 pub use output::Output;
@@ -80,6 +81,7 @@ pub fn row(
             }
         },
         RowKind::Open(call) => graph::Line::start(out, row, style, None).open(call, payload, names),
+        RowKind::Earlier(call) => graph::Line::start(out, row, style, None).earlier(call, names),
         RowKind::Leaf(call, outcome) => {
             let line = graph::Line::start(out, row, style, outcome.duration);
             line.leaf(call, payload, graph::Value::of(&outcome, style), names);
@@ -102,6 +104,17 @@ pub fn row(
             capture::step(out, row, style, (step, is_origin), payload, names)
         }
         RowKind::Fragment => _ = writeln!(out, "CPU:{cpu} [LOST THE BEGINNING OF A TREE]"),
+    }
+}
+
+/// Nanoseconds, printed as seconds with six decimals. It takes a width.
+pub struct Seconds(pub u64);
+
+impl core::fmt::Display for Seconds {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        let (microseconds, width) = (self.0 / 1000, f.width().unwrap_or(0).saturating_sub(7));
+        let (whole, fraction) = (microseconds / 1_000_000, microseconds % 1_000_000);
+        write!(f, "{whole:width$}.{fraction:06}")
     }
 }
 

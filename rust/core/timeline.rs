@@ -46,6 +46,8 @@ pub enum RowKind {
     Repeated(Hit, u64, u64),
     /// A call began.
     Open(Call),
+    /// A call had begun before the trace. Nothing shows its return.
+    Earlier(Call),
     /// A call began and returned, with nothing in between.
     Leaf(Call, Outcome),
     /// A call returned.
@@ -240,7 +242,12 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
                 Body::Stack(context) => RowKind::Stack(context),
                 Body::Skipped(calls) => RowKind::Skipped(calls),
                 Body::TreePart(part) => return self.take_part(index, cpu, event, part),
-                Body::Open(_) | Body::Unknown { .. } => {
+                Body::Open(call) => {
+                    self.stack_of(event, cpu)?
+                        .enter(call, event.time, u64::MAX)?;
+                    RowKind::Earlier(call)
+                }
+                Body::Unknown { .. } => {
                     self.take(index);
                     return Ok(None);
                 }

@@ -110,6 +110,14 @@ impl Access for Word {
     }
 }
 
+/// A relaxed load that the compiler can fold into the instruction that uses it.
+#[inline(always)]
+pub fn peek(flags: &core::sync::atomic::AtomicU32) -> u32 {
+    // SAFETY: The pointer comes from a reference to an atomic, so it is valid and aligned. This is
+    // the kernel's READ_ONCE: one load, which a store cannot tear.
+    unsafe { flags.as_ptr().read_volatile() }
+}
+
 #[cfg(test)]
 use crate::ring::tests::interruption_point;
 

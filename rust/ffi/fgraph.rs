@@ -26,7 +26,7 @@ use core::{
     marker::PhantomData,
     mem::ManuallyDrop,
     ptr,
-    sync::atomic::{AtomicBool, AtomicI32, Ordering},
+    sync::atomic::{AtomicBool, AtomicI32, AtomicUsize, Ordering},
 };
 use kernel::{
     error::to_result,
@@ -37,16 +37,36 @@ use kernel::{
 
 const NO_REGISTERS: *mut ftrace_regs = ptr::null_mut();
 
+/// Whether to hear of a call's return, in the form that fgraph takes, so that an entry callback can
+/// end in a jump.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Hooked(c_int);
+
+impl Hooked {
+    /// Makes one.
+    #[inline(always)]
+    pub fn new(is_hooked: bool) -> Self {
+        Self(is_hooked.into())
+    }
+
+    /// Reads it.
+    #[inline(always)]
+    pub fn get(self) -> bool {
+        self.0 != 0
+    }
+}
+
 /// Hears of entries and returns.
 pub trait Handler: Send + Sync + 'static {
-    /// Returns whether to hear of this call's return.
+    /// Hears of an entry.
     fn entry(
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
         frame: Frame,
         entering: Entering<'_>,
-    ) -> bool;
+    ) -> Hooked;
 
     /// The call may also be one that an earlier registration asked for, even of an earlier load.
     fn exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame, leaving: Leaving<'_>);
@@ -56,12 +76,8 @@ pub trait Handler: Send + Sync + 'static {
 ///
 /// The callbacks' own argument will not do: while another user comes or goes, fgraph can pass that
 /// user's ops to our functions.
-#[repr(C)]
-struct Hook<H> {
-    /// Where our [`TaskWord`] lies in a return stack.
-    word_offset: usize,
-    handler: H,
-}
+#[repr(transparent)]
+struct Hook<H>(H);
 
 impl<H> Hook<H> {
     fn as_ptr(&self) -> *mut c_void {
@@ -86,27 +102,29 @@ impl<H> Hook<H> {
             hook.as_ref()
         }
     }
+}
 
-    /// # Safety
-    ///
-    /// `task` has a return stack, and runs on this CPU or is about to.
-    #[inline(always)]
-    unsafe fn word<'a>(&self, task: Task<'a>) -> TaskWord<'a> {
-        // INVARIANT: All return stacks have one layout.
-        TaskWord(
-            task.return_stack().wrapping_add(self.word_offset).cast(),
-            PhantomData,
-        )
-    }
+/// Where the registration's [`TaskWord`] lies in a return stack. It is set before the hook is.
+static WORD_OFFSET: AtomicUsize = AtomicUsize::new(0);
+
+/// # Safety
+///
+/// The registration is complete. `task` has a return stack, and runs on this CPU or is about to.
+#[inline(always)]
+unsafe fn word_of(task: Task<'_>) -> TaskWord<'_> {
+    // SAFETY: A static is valid. It changes only while there is no hook, and so no caller.
+    let offset = unsafe { WORD_OFFSET.as_ptr().read() };
+    // INVARIANT: All return stacks have one layout.
+    TaskWord(task.return_stack().wrapping_add(offset).cast(), PhantomData)
 }
 
 /// The word of a task that a switch of this CPU is about, while there is a registration.
 #[inline(always)]
 pub fn task_word<'a>(cpu: Pinned<'a>, task: Task<'a>) -> Option<TaskWord<'a>> {
-    // SAFETY: Every hook starts like this one.
-    let hook = unsafe { Hook::<()>::here(cpu) }.filter(|_| !task.return_stack().is_null())?;
+    // SAFETY: Nothing is read from it.
+    unsafe { Hook::<()>::here(cpu) }.filter(|_| !task.return_stack().is_null())?;
     // SAFETY: A `Task` is the running one, or one that a tracepoint has passed and is not running.
-    Some(unsafe { hook.word(task) })
+    Some(unsafe { word_of(task) })
 }
 
 /// The index that fgraph has given that registration.
@@ -138,11 +156,7 @@ impl<H: Handler> Registration<H> {
             ..Default::default()
         });
         let ops = KBox::new(ops, GFP_KERNEL)?;
-        let hook = Hook {
-            word_offset: 0,
-            handler,
-        };
-        let hook = KBox::new(hook, GFP_KERNEL)?;
+        let hook = KBox::new(Hook(handler), GFP_KERNEL)?;
         if IS_TAKEN.swap(true, Ordering::Acquire) {
             return Err(EBUSY);
         }
@@ -164,7 +178,10 @@ impl<H: Handler> Registration<H> {
         }
         // SAFETY: The call is bound, the ops are registered, and this task has a return stack.
         let word = unsafe { bindings::rftrace_fgraph_get_task_var(this.ops.get()) };
-        this.hook.word_offset = (word as usize).wrapping_sub(stack as usize);
+        WORD_OFFSET.store(
+            (word as usize).wrapping_sub(stack as usize),
+            Ordering::Release,
+        );
         // SAFETY: The ops are valid, and their index does not change while they are registered.
         INDEX.store(unsafe { (*this.ops.get()).idx }, Ordering::Relaxed);
         // SAFETY: The hook is kept until it has been taken away and callbacks have been waited for.
@@ -174,14 +191,7 @@ impl<H: Handler> Registration<H> {
 
     /// Hands the callbacks to another handler without patching anything, or changes nothing.
     pub fn replace(&mut self, handler: H) -> Result {
-        let word_offset = self.hook.word_offset;
-        let hook = KBox::new(
-            Hook {
-                word_offset,
-                handler,
-            },
-            GFP_KERNEL,
-        )?;
+        let hook = KBox::new(Hook(handler), GFP_KERNEL)?;
         // SAFETY: As in `new`.
         unsafe { bindings::rftrace_set_hook(hook.as_ptr()) };
         cpu::while_settled(rcu::wait_for_callbacks);
@@ -197,11 +207,7 @@ impl<H: Handler> Registration<H> {
         word: impl FnOnce(u32) -> u64,
         calls: u32,
     ) -> Result<u64> {
-        let word_offset = self.hook.word_offset;
-        let hook = Hook {
-            word_offset,
-            handler,
-        };
+        let hook = Hook(handler);
         // SAFETY: The current task is live.
         let task = unsafe { Task::from_raw(pinned::current()) };
         if task.return_stack().is_null() {
@@ -210,12 +216,7 @@ impl<H: Handler> Registration<H> {
         let value = word(task.frames()) as c_ulong;
         // SAFETY: The task has a return stack. Only this CPU sees the hook, and only during the call.
         Ok(unsafe {
-            bindings::rftrace_time_empty_calls(
-                calls,
-                hook.as_ptr(),
-                hook.word(task).0.cast(),
-                value,
-            )
+            bindings::rftrace_time_empty_calls(calls, hook.as_ptr(), word_of(task).0.cast(), value)
         })
     }
 
@@ -257,7 +258,7 @@ impl<H: Handler> Drop for Registration<H> {
 #[inline(always)]
 unsafe fn hook_and_word<'a, H>(cpu: Pinned<'a>) -> Option<(&'a H, TaskWord<'a>)> {
     // SAFETY: By `IS_TAKEN` the hook is for `H`, and the caller vouches for the task.
-    unsafe { Hook::<H>::here(cpu).map(|hook| (&hook.handler, hook.word(cpu.task()))) }
+    unsafe { Hook::<H>::here(cpu).map(|hook| (&hook.0, word_of(cpu.task()))) }
 }
 
 /// # Safety
@@ -278,7 +279,7 @@ unsafe fn on_entry<H: Handler>(entry: *mut ftrace_graph_ent, registers: *mut ftr
     };
     handler
         .entry(cpu, word, frame, Entering(registers, PhantomData))
-        .into()
+        .0
 }
 
 /// # Safety
@@ -286,16 +287,22 @@ unsafe fn on_entry<H: Handler>(entry: *mut ftrace_graph_ent, registers: *mut ftr
 /// Called by fgraph for a return. Older kernels do that with preemption on.
 #[inline(always)]
 unsafe fn on_exit<H: Handler>(event: *mut ftrace_graph_ret, registers: *mut ftrace_regs) {
-    Pinned::run(|cpu| {
+    let report = |cpu: Pinned<'_>| {
         // SAFETY: The caller says so, and the frame is still on the task's return stack.
         if let (exit, Some((handler, word))) = unsafe { (event.read(), hook_and_word::<H>(cpu)) } {
             let frame = Frame {
                 site: exit.func as u64,
                 below: exit.depth as u32,
             };
-            handler.exit(cpu, word, frame, Leaving(event, registers, PhantomData));
+            // SAFETY: The caller says so.
+            handler.exit(cpu, word, frame, unsafe { Leaving::new(event, registers) });
         }
-    });
+    };
+    match bindings::RFTRACE_RETURNS_ARE_GUARDED {
+        // SAFETY: The kernel's guard has turned preemption off.
+        true => report(unsafe { Pinned::assume() }),
+        false => Pinned::run(report),
+    }
 }
 
 /// The type of a callback. Newer kernels pass the registers too; the headers' type picks the impl.

@@ -15,6 +15,7 @@ kernel::static_assert!(COUNT_IS_64_BITS || RESCHED_BIT == 31);
 kernel::static_assert!(bindings::RFTRACE_PREEMPT_MASK == 0xff);
 kernel::static_assert!(bindings::RFTRACE_SOFTIRQ_MASK == 0xff00);
 kernel::static_assert!(offset_of!(task_struct, comm) % 8 == 0);
+kernel::static_assert!(offset_of!(task_struct, tgid) == offset_of!(task_struct, pid) + 4);
 
 /// Runs one instruction on this CPU's preemption count.
 macro_rules! on_preempt_count {
@@ -142,6 +143,19 @@ impl Task<'_> {
     #[inline(always)]
     pub fn pid(self) -> u32 {
         field!(self.pid) as u32
+    }
+
+    /// [`Self::pid`], with [`Self::tgid`] in the upper half.
+    #[inline(always)]
+    pub fn ids(self) -> u64 {
+        // SAFETY: The task is live, and the two are adjacent, as asserted above. Only its own
+        // `execve` changes them while it runs.
+        unsafe {
+            self.0
+                .byte_add(offset_of!(task_struct, pid))
+                .cast::<u64>()
+                .read_unaligned()
+        }
     }
 
     /// Whether it is leaving its CPU for the last time.

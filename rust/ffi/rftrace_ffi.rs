@@ -3,7 +3,7 @@
 //! Every call that rftrace makes into the kernel's C, behind safe types that own what they register.
 //!
 //! Differences between kernels end here. They are told apart by what the headers offer, not by
-//! version numbers.
+//! version numbers, wherever a header shows the difference.
 
 mod bindings;
 
@@ -24,6 +24,7 @@ pub mod tasks;
 pub mod tracefs;
 pub mod tracepoints;
 pub mod user;
+pub mod worker;
 pub mod yardstick;
 
 /// What `pr_err!` starts with. `module!` defines this only in its own crate.

@@ -64,10 +64,22 @@ impl Clock {
     /// Like [`Self::now`], but goes by what the kernel said at the latest [`Self::heed_kernel`].
     #[inline(always)]
     pub(crate) fn quickly_now(&self) -> u64 {
-        match self.distrusts_tsc.load(Ordering::Relaxed) {
-            true => without_tsc(),
-            false => self.timebase.of_ticks(clock::tsc()),
+        match self.trusts_tsc() {
+            true => self.by_tsc(),
+            false => without_tsc(),
         }
+    }
+
+    /// Whether [`Self::quickly_now`] reads the counter.
+    #[inline(always)]
+    pub(crate) fn trusts_tsc(&self) -> bool {
+        !self.distrusts_tsc.load(Ordering::Relaxed)
+    }
+
+    /// The time by the counter.
+    #[inline(always)]
+    pub(crate) fn by_tsc(&self) -> u64 {
+        self.timebase.of_ticks(clock::tsc())
     }
 
     /// The time in nanoseconds.

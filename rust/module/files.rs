@@ -11,6 +11,7 @@ mod pipe;
 mod profile;
 mod rows;
 mod settings;
+mod tiers;
 mod trace;
 mod value;
 mod window;

@@ -7,7 +7,8 @@ use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
     object::{self, Builder, Name, MAX_SITE_OFFSET},
-    table, text,
+    table::{self, Recent},
+    text,
 };
 use rftrace_ffi::{
     modules::Module,
@@ -52,39 +53,47 @@ pub(crate) fn site_of(table: &Table, name: &[u8]) -> Option<u64> {
 pub(crate) struct Names {
     pub(crate) table: Arc<Table>,
     buffer: KBox<SymbolBuffer>,
+    recent: Recent<Kernel>,
 }
 
 impl Names {
     pub(crate) fn new(table: Arc<Table>) -> Result<Self> {
         let buffer = KBox::new([0; core::mem::size_of::<SymbolBuffer>()], GFP_KERNEL)?;
-        Ok(Self { table, buffer })
+        let recent = Recent::new().map_err(enomem)?;
+        Ok(Self {
+            table,
+            buffer,
+            recent,
+        })
     }
 }
 
 impl text::Names for Names {
     fn name(&mut self, address: u64, time: u64) -> Name<'_> {
-        self.table.name(address, time).unwrap_or_else(|| {
-            // A module that is there now came later, and the table has forgotten the one before.
-            let is_reused = self
-                .table
-                .live()
-                .any(|loaded| loaded.object.range().contains(&address));
-            let description = match is_reused {
-                true => symbols::number(address, &mut self.buffer),
-                false => symbols::describe(address, &mut self.buffer),
-            };
-            let mut parts = description.split(|byte| b"+/ []".contains(byte));
-            let symbol = parts.next().unwrap_or_default();
-            let mut number = || {
-                let digits = core::str::from_utf8(parts.next()?.strip_prefix(b"0x")?).ok()?;
-                u32::from_str_radix(digits, 16).ok()
-            };
-            Name {
-                symbol,
-                offset: number().unwrap_or(0),
-                size: number().unwrap_or(0),
-                module: parts.nth(1).unwrap_or_default(),
-            }
-        })
+        self.recent
+            .name(&self.table, address, time)
+            .unwrap_or_else(|| {
+                // A module that is there now came later, and the table has forgotten the one before.
+                let is_reused = self
+                    .table
+                    .live()
+                    .any(|loaded| loaded.object.range().contains(&address));
+                let description = match is_reused {
+                    true => symbols::number(address, &mut self.buffer),
+                    false => symbols::describe(address, &mut self.buffer),
+                };
+                let mut parts = description.split(|byte| b"+/ []".contains(byte));
+                let symbol = parts.next().unwrap_or_default();
+                let mut number = || {
+                    let digits = core::str::from_utf8(parts.next()?.strip_prefix(b"0x")?).ok()?;
+                    u32::from_str_radix(digits, 16).ok()
+                };
+                Name {
+                    symbol,
+                    offset: number().unwrap_or(0),
+                    size: number().unwrap_or(0),
+                    module: parts.nth(1).unwrap_or_default(),
+                }
+            })
     }
 }

@@ -9,12 +9,14 @@
 #![deny(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
 
 mod capture;
+mod earlier;
 mod gate;
 mod snapshot;
 mod tasks;
 mod timing;
 
 pub(crate) use capture::{CaptureAction, CaptureSettings};
+pub(crate) use earlier::Traced;
 pub(crate) use gate::Reasons;
 pub(crate) use tasks::{Forks, TaskList, TaskLists};
 pub(crate) use timing::{SharedCost, Sleep, Switches};
@@ -27,6 +29,7 @@ use rftrace_core::{
     clock::Stamp,
     context::Context,
     depth::Generation,
+    heat,
     record::{self, Task, PREFIX_WORDS},
     ring::{self, Origin},
     site_set::SiteSet,
@@ -46,6 +49,7 @@ const MAX_STACK_FRAMES: usize = 96;
 /// The length of the call at an fentry site.
 const SITE_BYTES: u64 = 5;
 
+pub(crate) type Heat = heat::Heat<Words>;
 pub(crate) type Ring = ring::Ring<Words>;
 
 /// The sites of `set_graph_function`, unless it is clear, and of `set_graph_notrace`.
@@ -63,6 +67,9 @@ pub(crate) struct Recorder {
     pub(crate) task_lists: Rcu<TaskLists>,
     pub(crate) cgroup: Rcu<Cgroup>,
     pub(crate) graph_rules: Rcu<GraphRules>,
+    /// Only while calls from before the trace are looked for.
+    pub(crate) traced: Rcu<Traced>,
+    pub(crate) heat: Rcu<Heat>,
     pub(crate) max_depth: AtomicU32,
     pub(crate) threshold_ns: AtomicU64,
     pub(crate) sleep: Rcu<Sleep>,
@@ -85,6 +92,8 @@ impl Recorder {
             task_lists: Rcu::default(),
             cgroup: Rcu::default(),
             graph_rules: Rcu::default(),
+            traced: Rcu::default(),
+            heat: Rcu::default(),
             max_depth: AtomicU32::new(0),
             threshold_ns: AtomicU64::new(0),
             sleep: Rcu::default(),
@@ -123,7 +132,8 @@ impl Recorder {
     pub(crate) fn wants_call(&self, reasons: Reasons, cpu: Pinned<'_>) -> bool {
         let is_listed = |lists: &TaskLists| lists.select(reasons, cpu.task());
         let is_in_cgroup = |cgroup: &Cgroup| cgroup.has_running_task(cpu);
-        let uses_guard = Reasons::MONOTONIC | Reasons::STACKS | Reasons::STACK_COMMANDS;
+        let uses_guard =
+            Reasons::MONOTONIC | Reasons::STACKS | Reasons::STACK_COMMANDS | Reasons::EARLIER;
         self.task_lists.get(cpu).is_none_or(is_listed)
             && self.is_recording(reasons, cpu)
             && self.cgroup.get(cpu).is_none_or(is_in_cgroup)
@@ -163,6 +173,33 @@ impl Recorder {
     pub(crate) fn record_skipped(&self, cpu: Pinned<'_>, calls: u32) {
         self.rings.get(cpu).count_skipped(calls.into());
         self.record_slowly(cpu, &record::skipped(calls.into()));
+    }
+
+    /// Records a marker, unless this CPU is not recording or `space` is too short for it.
+    pub(crate) fn mark(&self, text: &[u8], space: &mut [u64]) -> bool {
+        let length = text.len().div_ceil(8).saturating_add(PREFIX_WORDS);
+        let Some(record) = space.get_mut(..length) else {
+            return false;
+        };
+        let payload = record.iter_mut().skip(PREFIX_WORDS);
+        for (word, value) in payload.zip(record::marker_payload(text)) {
+            *word = value;
+        }
+        let (state, mut is_recorded) = (CpuState::read(), false);
+        Pinned::run(|cpu| {
+            is_recorded = self.is_recording(self.gate.get(), cpu);
+            if let (true, Some(prefix)) = (is_recorded, record.first_chunk_mut()) {
+                *prefix = record::marker_prefix(context(cpu, state), text.len() as u16);
+                self.record_slowly(cpu, record);
+            }
+        });
+        is_recorded
+    }
+
+    /// This CPU's counters for `hot_action`.
+    #[inline(always)]
+    pub(crate) fn counters<'a>(&'a self, cpu: Pinned<'a>) -> Option<heat::Counters<'a>> {
+        self.heat.get(cpu)?.of(self.cpu_number(cpu))
     }
 
     /// Records the stack, from the function whose fentry site is calling back.
@@ -225,15 +262,14 @@ impl<C: Fn() -> Stamp> Origin for Here<'_, C> {
         (self.1)()
     }
 
-    #[inline(always)]
-    fn pid(&self) -> u32 {
-        self.0.task().pid()
-    }
-
+    /// Two tasks of one name differ by a multiple of 2^31 or so, which no count of migrations makes up.
     #[inline(always)]
     fn digest(&self) -> u64 {
         let task = self.0.task();
-        task.migrations().wrapping_add(task.name::<0>()) ^ task.name::<1>()
+        let ids = task.ids().wrapping_mul(0x7f4a_7c15);
+        ids.wrapping_add(task.migrations())
+            .wrapping_add(task.name::<0>())
+            ^ task.name::<1>()
     }
 
     #[inline(always)]

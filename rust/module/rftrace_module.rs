@@ -34,8 +34,18 @@ module! {
 /// Each of these holds the session, which ends when the last has gone.
 struct Rftrace {
     _files: Tree<files::Open>,
+    _worker: Dismissal,
     _modules: modules::Notifier<Session>,
     _cpus: Hotplug<Session>,
+}
+
+/// Stops the session's worker, once no file can start another.
+struct Dismissal(Arc<Session>);
+
+impl Drop for Dismissal {
+    fn drop(&mut self) {
+        self.0.stop_worker();
+    }
 }
 
 impl kernel::Module for Rftrace {
@@ -50,10 +60,12 @@ impl kernel::Module for Rftrace {
         let modules = modules::Notifier::register(session.clone())?;
         modules::for_each_live(|module| session.add_loaded_module(module))?;
 
+        let worker = Dismissal(session.clone());
         let files = files::create(&symbols, &session)?;
         parameters.start(&session)?;
         Ok(Self {
             _files: files,
+            _worker: worker,
             _modules: modules,
             _cpus: cpus,
         })

@@ -2,7 +2,7 @@
 
 //! One tracing session: its settings, and keeping the kernel in step with them.
 //!
-//! Locks are taken in this order: `control`, CPU hotplug, `buffers`, then any one of the others.
+//! Locks are taken in this order: `worker`, `control`, CPU hotplug, `buffers`, then any one of the others.
 //! `control` is held while the kernel is patched, which is slow; streaming readers do without it.
 //! Every change either happens whole or fails and changes nothing.
 
@@ -13,12 +13,14 @@ mod modules;
 mod overhead;
 mod settings;
 mod task_lists;
+mod tiers;
 
 pub(crate) use following::Bound;
 pub(crate) use function_lists::{Filter, FunctionList};
 pub(crate) use overhead::Overhead;
 pub(crate) use settings::{Pause, NO_RETURN_VALUES};
 pub(crate) use task_lists::{PidDraft, PidList};
+pub(crate) use tiers::History;
 
 use crate::{
     buffers::{Buffers, Cpus, Role},
@@ -28,7 +30,7 @@ use crate::{
     functions::{self, Table},
     recorder::{CaptureAction, Recorder},
     storage::enomem,
-    tracers::{Attachment, Purpose, Tracer},
+    tracers::{Attachment, Profile, Purpose, Tracer},
 };
 use core::ops::DerefMut;
 use kernel::{
@@ -42,6 +44,7 @@ use rftrace_ffi::{
     pinned::Pinned,
     sched,
     symbols::Symbols,
+    worker::Worker,
 };
 
 type Locked<T> = Pin<KBox<Mutex<T>>>;
@@ -55,6 +58,7 @@ struct Control {
     tasks: task_lists::State,
     sleep: settings::SleepState,
     following: following::State,
+    tiers: tiers::State,
 }
 
 /// The settings, while they cannot change.
@@ -70,12 +74,23 @@ impl Steady<'_> {
         tally.map(|tally| tally.counts(cpus.0)).unwrap_or_default()
     }
 
+    pub(crate) fn tiers(&self) -> Option<&Arc<History>> {
+        self.0.tiers.history()
+    }
+
+    /// The call graph, and the tiers that applied while it grew.
+    pub(crate) fn profile(&self) -> (Option<&Profile>, Option<&Arc<History>>) {
+        (self.0.following.profile(), self.0.following.tiers.as_ref())
+    }
+
     pub(crate) fn has_conditions(&self) -> bool {
         self.0.following.has_conditions()
     }
 }
 
 pub(crate) struct Session {
+    /// Only while `hot_action` is not `off`.
+    worker: Locked<Option<Worker<Session>>>,
     control: Locked<Control>,
     buffers: Locked<Buffers>,
     /// These three change only under `control`.
@@ -108,6 +123,7 @@ impl Session {
             options: Options::default(),
         };
         Ok(Self {
+            worker: KBox::pin_init(new_mutex!(None), GFP_KERNEL)?,
             control: KBox::pin_init(new_mutex!(Control::default()), GFP_KERNEL)?,
             buffers: KBox::pin_init(new_mutex!(buffers), GFP_KERNEL)?,
             table: KBox::pin_init(new_mutex!(table), GFP_KERNEL)?,
@@ -158,7 +174,19 @@ impl Session {
         let mut control = self.control.lock();
         if tracer != control.tracer {
             let sizes = control.following.sizes();
-            self.run(&mut control, tracer, sizes.new_purpose(tracer)?, sizes)?;
+            let purpose = sizes.new_purpose(tracer)?;
+            let options = self.style().options;
+            self.look_for_earlier_calls(&mut control, tracer, options)?;
+            if let Err(error) = self.run(&mut control, tracer, purpose, sizes) {
+                let old = control.tracer;
+                // At worst the old tracer misses them.
+                let _ = self.look_for_earlier_calls(&mut control, old, options);
+                return Err(error);
+            }
+            self.attach_counter(&mut control);
+            if tracer != Tracer::Nop {
+                control.tiers.drop_past();
+            }
             self.style.lock().layout = tracer.layout();
             self.clear(Role::Live, Cpus::ALL);
         }
@@ -183,11 +211,11 @@ impl Session {
             }
             (_, None) => {}
         }
-        if tracer == Tracer::CallGraph {
-            self.note_new_profile();
-        }
         control.tracer = tracer;
-        control.following.adopt(purpose);
+        if control.following.adopt(purpose) {
+            self.note_new_profile();
+            self.share_history(control);
+        }
         Ok(())
     }
 

@@ -68,9 +68,13 @@ pub(crate) struct Text {
 
 impl Text {
     /// Makes room for the next [`Self::print`] to append this much, and not to fail.
+    #[inline]
     pub(crate) fn reserve(&mut self, bytes: usize) -> Result {
-        let missing = (self.length + bytes).saturating_sub(self.buffer.len());
-        Ok(self.buffer.0.extend_with(missing, 0, GFP_KERNEL)?)
+        match (self.length + bytes).checked_sub(self.buffer.len()) {
+            None => Ok(()),
+            // In steps, or each row would lengthen it by its own few bytes.
+            Some(missing) => Ok(self.buffer.0.extend_with(missing + 4096, 0, GFP_KERNEL)?),
+        }
     }
 
     /// Appends up to [`MAX_LINE_BYTES`], or what has been reserved.

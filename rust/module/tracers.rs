@@ -3,11 +3,13 @@
 //! The choice of tracers, and attaching one to the kernel.
 
 mod commands;
+mod counter;
 mod following;
 mod function;
 mod graph;
 
 pub(crate) use commands::{CommandRunner, Commands};
+pub(crate) use counter::Counter;
 pub(crate) use following::{Following, Profile, Purpose, Tally};
 pub(crate) use graph::GraphTracer;
 

@@ -67,6 +67,13 @@ int workload_tree(unsigned long count)
 	return 0;
 }
 
+/* Trees that nothing interrupts. */
+int workload_shielded(unsigned long count)
+{
+	guard(irq)();
+	return workload_tree(min(count, 1000UL));
+}
+
 static exact void wl_recurse(unsigned long depth)
 {
 	if (depth > 1)

@@ -82,11 +82,15 @@ static exact void wl_read(unsigned long us)
 	wl_leaf();
 }
 
-/* Of 5,000 reads, an early one sleeps. */
+/* Of 5,000 reads, the first hundred are not interrupted and the next one sleeps. */
 int workload_reads(unsigned long us)
 {
-	for (int count = 0; count < 5000; count++)
-		wl_read(count == 100 ? us : 0);
+	scoped_guard(irq)
+		for (int count = 0; count < 100; count++)
+			wl_read(0);
+	wl_read(us);
+	for (int count = 101; count < 5000; count++)
+		wl_read(0);
 	return 0;
 }
 

@@ -17,7 +17,7 @@ use crate::{
     word::{Access, Word},
 };
 
-const HEADER_WORDS: usize = 16;
+const HEADER_WORDS: usize = 18;
 const MAX_FRAMES: usize = (CHUNK_WORDS - HEADER_WORDS) / 2;
 
 const MUTED: u64 = 1;
@@ -35,6 +35,8 @@ pub(crate) enum Field {
     /// The bits of the preemption count that tell which interrupts it runs in.
     Interrupts,
     Depth,
+    /// How many of the frames began before the trace, and so never end.
+    Base,
     /// The time that its clock leaves out, with a [`crate::overhead::Cost`]'s fraction.
     Excluded,
     /// The task's overruns that have been reported, or belong to the time before.
@@ -77,6 +79,7 @@ impl<'a> Strand<'a> {
         self.set(Field::Busy, 1);
         self.set(Field::Interrupts, interrupts);
         self.set(Field::Depth, 0);
+        self.set(Field::Base, 0);
         self.set(Field::Excluded, 0);
         self.set(Field::Overruns, overruns.into());
     }
@@ -111,6 +114,11 @@ impl<'a> Strand<'a> {
     }
 
     #[inline(always)]
+    pub(crate) fn base(self) -> u32 {
+        self.get(Field::Base) as u32
+    }
+
+    #[inline(always)]
     pub(super) fn exclude(self, fractions: u64) {
         self.add(Field::Excluded, fractions);
     }
@@ -130,6 +138,34 @@ impl<'a> Strand<'a> {
                 return now.wrapping_sub(excluded >> FRACTION_BITS);
             }
         }
+    }
+
+    /// The same, but a clock that has run backwards stands still until [`Self::time`] notices.
+    #[inline(always)]
+    pub(crate) fn quick_time(self, scene: &impl Scene, cost: u32) -> u64 {
+        self.exclude(cost.into());
+        loop {
+            let (excluded, now) = (self.get(Field::Excluded), scene.now());
+            if self.get(Field::Excluded) == excluded {
+                let now = now.max(self.get(Field::Latest));
+                self.set(Field::Latest, now);
+                return now.wrapping_sub(excluded >> FRACTION_BITS);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_idle(self) {
+        self.set(Field::Busy, 0);
+    }
+
+    /// The innermost of `depth` open calls, and the place for another.
+    #[inline(always)]
+    pub(super) fn top_and_next(self, depth: u32) -> Option<(Frame<'a>, Frame<'a>)> {
+        let top = Some(depth.wrapping_sub(1)).filter(|&top| (top as usize) < MAX_FRAMES - 1)?;
+        let index = (top as usize).wrapping_mul(2).wrapping_add(HEADER_WORDS);
+        let (top, rest) = self.chunk.get(index..)?.split_first_chunk()?;
+        Some((Frame(top), Frame(rest.first_chunk()?)))
     }
 
     /// The open call that has `depth` others around it.
@@ -180,6 +216,17 @@ impl Frame<'_> {
         self.0[1].set(large);
     }
 
+    /// Fills the first word of one that is neither muted nor a root.
+    #[inline(always)]
+    pub(crate) fn name(self, call: Call, small: u32) {
+        self.0[0].set((u64::from(small) << SMALL_SHIFT) | call.encode(0));
+    }
+
+    #[inline(always)]
+    pub(crate) fn hold_large(self, large: u64) {
+        self.0[1].set(large);
+    }
+
     /// Its function, and how many frames the task's return stack has below it.
     #[inline(always)]
     pub(crate) fn call(self) -> Call {
@@ -189,6 +236,19 @@ impl Frame<'_> {
     #[inline(always)]
     pub(super) fn is(self, call: Call) -> bool {
         self.0[0].get_own() & CALL == call.encode(0)
+    }
+
+    /// Whether it is that call, and neither muted nor a root.
+    #[inline(always)]
+    pub(super) fn is_plainly(self, call: Call) -> bool {
+        (self.0[0].get_own() ^ call.encode(0)) << (CALL | MUTED | ROOT).leading_zeros() == 0
+    }
+
+    /// Whether `call` lies right on it in the return stack, and it is not muted.
+    #[inline(always)]
+    pub(super) fn is_just_below(self, call: Call) -> bool {
+        let word = self.0[0].get_own();
+        word & MUTED == 0 && Call::decode(word).depth.wrapping_add(1) == call.depth
     }
 
     #[inline(always)]

@@ -4,12 +4,12 @@
 
 use super::{
     histogram::{self, Row, OCTAVES},
-    index::Indexed,
     shard::{Content, Counter, Counters, Shard},
     Profile,
 };
 use crate::{
     follow::Level,
+    index::Indexed,
     record::{FunctionId, DEPTHS},
     storage::{sort_by_key, List, NoMemory, Storage},
     word::{Access, Word},
@@ -25,6 +25,8 @@ pub enum Label {
     Root(Level),
     /// A function, and a time at which it had its name, unless it still has.
     Function(FunctionId, Option<u64>),
+    /// The same, for calls that began before the trace.
+    Earlier(FunctionId, Option<u64>),
     /// The calls that found no room.
     Overflow,
 }
@@ -34,6 +36,7 @@ impl Label {
         match self {
             Self::Root(level) => (1, level as u64),
             Self::Overflow => (2, 0),
+            Self::Earlier(function, time) => (function.bits(), time.unwrap_or(u64::MAX)),
             Self::Function(function, time) => (function.bits() | 3, time.unwrap_or(u64::MAX)),
         }
     }
@@ -266,6 +269,7 @@ impl<S: Storage> Graph<S> {
                         parent,
                         function,
                         era,
+                        is_earlier,
                         ..
                     } => {
                         let Some(node) = known(places, parent) else {
@@ -273,7 +277,10 @@ impl<S: Storage> Graph<S> {
                             continue;
                         };
                         let time = profile.eras.get(era).filter(|_| era > 0).map(Word::get);
-                        (Label::Function(function, time), node)
+                        match is_earlier {
+                            true => (Label::Earlier(function, time), node),
+                            false => (Label::Function(function, time), node),
+                        }
                     }
                     Content::Row { .. } => return Err(NoMemory),
                 };

@@ -12,11 +12,10 @@ pub(super) type Row = [u64; BUCKETS];
 /// A duration's power of two, and its bucket there.
 #[inline(always)]
 pub(super) fn bucket(duration: u64) -> (u32, usize) {
-    let duration = duration.max(1);
-    let zeros = duration.leading_zeros();
-    let fraction = (duration << zeros >> 31) as u32;
+    let octave = (duration | 1).ilog2();
+    let fraction = (duration.rotate_right(octave) >> 32) as u32;
     let bucket = u64::from(fraction).wrapping_mul(BUCKETS as u64) >> 32;
-    (zeros ^ 63, bucket as usize)
+    (octave, bucket as usize)
 }
 
 /// The duration that `percent` of those in `rows`, a row for each octave, do not exceed.

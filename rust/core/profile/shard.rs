@@ -30,6 +30,8 @@ pub const MAX_SHARD_WORDS: usize = 1 << 24;
 pub(super) const ERAS: usize = 1 << (64 - ERA_SHIFT);
 
 const TAG_MASK: u64 = 3;
+/// A node for calls that began before the trace.
+const TAG_EARLIER: u64 = 0;
 const TAG_NODE: u64 = 1;
 const TAG_ROW: u64 = 2;
 const TAG_FIXED: u64 = 3;
@@ -91,6 +93,7 @@ pub(super) enum Content {
         parent: u32,
         function: FunctionId,
         era: usize,
+        is_earlier: bool,
         counters: Counters,
     },
     Row {
@@ -136,7 +139,18 @@ impl<W: Deref<Target = [Word]>> Shard<W> {
     /// Counts `calls` of `function` from `parent`, and returns their account.
     #[inline(always)]
     pub(super) fn child(&self, parent: Account, function: FunctionId, calls: u64) -> Account {
-        let key = key(parent.cell(), function.bits(), TAG_NODE);
+        self.tagged_child(parent, function, calls, TAG_NODE)
+    }
+
+    /// The account of a call of `function` from `parent` that began before the trace.
+    #[inline(always)]
+    pub(super) fn earlier_child(&self, parent: Account, function: FunctionId) -> Account {
+        self.tagged_child(parent, function, 0, TAG_EARLIER)
+    }
+
+    #[inline(always)]
+    fn tagged_child(&self, parent: Account, function: FunctionId, calls: u64, tag: u64) -> Account {
+        let key = key(parent.cell(), function.bits(), tag);
         if let Some((index, cell)) = (!parent.is_overflow()).then(|| self.find(key)).flatten() {
             cell[1].increase(calls);
             return Account::of(index, TIME);
@@ -150,21 +164,46 @@ impl<W: Deref<Target = [Word]>> Shard<W> {
     /// Notes how long a call took.
     #[inline(always)]
     pub(super) fn time_call(&self, account: Account, duration: u64) {
-        let cell = self.cell(account.cell()).filter(|_| !account.is_overflow());
-        let Some([_, _, _, _, inverted_min, max, ..]) = cell else {
+        if account.is_overflow() {
+            return;
+        }
+        let Some([_, _, _, _, inverted_min, max, ..]) = self.cell(account.cell()) else {
             return;
         };
         let duration = (duration as i64).max(0) as u64;
-        for (extreme, value) in [(inverted_min, !duration), (max, duration)] {
-            if value > extreme.get_own() {
-                extreme.set(value);
-            }
-        }
+        widen(inverted_min, max, duration);
         let (octave, bucket) = histogram::bucket(duration);
-        match self.find(key(account.cell(), octave << 2, TAG_ROW)) {
+        let key = key(account.cell(), octave << 2, TAG_ROW);
+        match self.at_home(key) {
+            Some((_, [_, counts @ ..])) => counts.get(bucket).map_or((), |count| count.increase(1)),
+            None => self.count_in_row(key, bucket),
+        }
+    }
+
+    #[inline(never)]
+    fn count_in_row(&self, key: u64, bucket: usize) {
+        match self.find(key) {
             Some((_, [_, counts @ ..])) => counts.get(bucket).map_or((), |count| count.increase(1)),
             None => self.count(Counter::Unbucketed, 1),
         }
+    }
+
+    /// Counts one call like [`Self::child`], if its node is where the search begins.
+    #[inline(always)]
+    pub(super) fn known_child(&self, parent: Account, function: FunctionId) -> Option<Account> {
+        if parent.is_overflow() {
+            return None;
+        }
+        let (index, cell) = self.at_home(key(parent.cell(), function.bits(), TAG_NODE))?;
+        cell[1].increase(1);
+        Some(Account::of(index, TIME))
+    }
+
+    #[inline(always)]
+    fn at_home(&self, key: u64) -> Option<(u32, &Cell)> {
+        let index = home(key, self.cells);
+        let cell = self.cell(index)?;
+        (cell[0].get_own() == key).then_some((index, cell))
     }
 
     #[inline(always)]
@@ -186,7 +225,8 @@ impl<W: Deref<Target = [Word]>> Shard<W> {
         let mut has_retired = false;
         for word in self.words.iter().step_by(CELL_WORDS) {
             let key = word.get();
-            if key & TAG_MASK == TAG_NODE
+            if key != 0
+                && key & TAG_MASK <= TAG_NODE
                 && key >> ERA_SHIFT == 0
                 && has_gone(FunctionId::new(key as u32))
             {
@@ -222,7 +262,8 @@ impl<W: Deref<Target = [Word]>> Shard<W> {
         let owner = (key >> OWNER_SHIFT) as u32 & ((1 << (ERA_SHIFT - OWNER_SHIFT)) - 1);
         let function = FunctionId::new(key as u32);
         Some(match key & TAG_MASK {
-            TAG_NODE => Content::Node {
+            tag @ (TAG_NODE | TAG_EARLIER) => Content::Node {
+                is_earlier: tag == TAG_EARLIER,
                 parent: owner,
                 function,
                 era: (key >> ERA_SHIFT) as usize,
@@ -260,20 +301,14 @@ impl<W: Deref<Target = [Word]>> Shard<W> {
     /// The cell with this key, which is made if there is room.
     #[inline(always)]
     fn find(&self, key: u64) -> Option<(u32, &Cell)> {
-        let hash = key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-        let mut index = (hash.wrapping_mul(self.cells.into()) >> 32) as u32;
-        let cell = self.cell(index)?;
-        if cell[0].get_own() == key {
-            return Some((index, cell));
-        }
-        index = self.probe(key, index)?;
+        let index = self.probe(key, home(key, self.cells))?;
         Some((index, self.cell(index)?))
     }
 
     #[inline(never)]
     fn probe(&self, key: u64, mut index: u32) -> Option<u32> {
         // Nodes stop first, so that those that there are can go on filling their histograms.
-        let eighths = if key & TAG_MASK == TAG_NODE { 5 } else { 7 };
+        let eighths = if key & TAG_MASK <= TAG_NODE { 5 } else { 7 };
         for _ in 0..MAX_PROBES {
             let [place, ..] = self.cell(index)?;
             if place.get_own() == 0 {
@@ -301,6 +336,23 @@ pub(super) enum Counter {
     Skipped,
     Unfollowed,
     Unbucketed,
+}
+
+/// Where the search for a key begins.
+#[inline(always)]
+fn home(key: u64, cells: u32) -> u32 {
+    let hash = key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+    (hash.wrapping_mul(cells.into()) >> 32) as u32
+}
+
+#[inline(always)]
+fn widen(inverted_min: &Word, max: &Word, duration: u64) {
+    if !duration > inverted_min.get_own() {
+        inverted_min.set(!duration);
+    }
+    if duration > max.get_own() {
+        max.set(duration);
+    }
 }
 
 #[inline(always)]

@@ -83,17 +83,13 @@ impl Origin for Writer<'_> {
         Stamp::ticks(now)
     }
 
-    fn pid(&self) -> u32 {
-        self.0.pid.get()
-    }
-
     fn digest(&self) -> u64 {
-        0
+        self.0.pid.get().into()
     }
 
     fn task(&self) -> Task {
         Task {
-            pid: self.pid(),
+            pid: self.0.pid.get(),
             ..Task::default()
         }
     }

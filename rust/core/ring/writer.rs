@@ -20,10 +20,7 @@ pub trait Origin {
     /// Reads the clock.
     fn stamp(&self) -> Stamp;
 
-    /// The running task's [`Task::pid`].
-    fn pid(&self) -> u32;
-
-    /// A number that changes when anything else in the running task's description does.
+    /// A number that changes when anything in the running task's description does.
     fn digest(&self) -> u64;
 
     /// Describes the running task.
@@ -155,7 +152,6 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
     #[inline(always)]
     fn is_synced_task(&self, origin: &impl Origin) -> bool {
         origin.digest() == self.synced_digest.get_own()
-            && u64::from(origin.pid()) == self.synced_pid.get_own()
     }
 
     /// A nested writer that sees the old values, or whose newer ones we overwrite, causes one sync
@@ -166,7 +162,6 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
         let (digest, task) = (origin.digest(), origin.task());
         fill(self.words_from(index), &record::sync(stamp, &task), stamp);
         self.synced_stamp.set(stamp.0);
-        self.synced_pid.set(task.pid.into());
         self.synced_digest.set(digest);
     }
 

@@ -45,8 +45,11 @@ impl Scene for Moment {
     fn distrust_clock(&self) {
         panic!("this clock never runs backwards");
     }
-    fn cost(&self) -> Cost {
-        self.cost.get()
+    fn cost_inside(&self) -> u32 {
+        self.cost.get().inside
+    }
+    fn cost_outside(&self) -> u32 {
+        self.cost.get().outside
     }
     fn is_recording(&self) -> bool {
         true
@@ -139,11 +142,14 @@ impl<'a, K: Sink<Moment>> Task<'a, K> {
             Place::Outermost { .. } => Admission::Root,
         };
         let both = (&self.at, self.sink);
-        let is_hooked = self.follower.enter(both, &self.word, arrival, admit);
+        let is_hooked = self
+            .follower
+            .try_enter(both, &self.word, (call, arrival.count))
+            || self.follower.enter(both, &self.word, arrival, admit);
         self.frames.set(call.depth + u32::from(is_hooked));
         self.at.value.set(body());
         self.frames.set(call.depth);
-        if is_hooked {
+        if is_hooked && !self.follower.try_leave(both, &self.word, call) {
             self.follower.leave(both, &self.word, call);
         }
         self.at.value.get()

@@ -11,7 +11,7 @@
 
 use super::{
     graph::{Line, Value},
-    name_with_module, task_name, Names, Output, Style,
+    name_with_module, task_name, Names, Output, Seconds, Style,
 };
 use crate::{
     record::Call,
@@ -35,10 +35,8 @@ pub(super) fn heading(
     };
     out.bytes(b"# capture ");
     out.bytes(task_name(&row.task, usize::MAX, &mut [0; 64]));
-    let microseconds = row.time / 1000;
-    let (whole, fraction) = (microseconds / 1_000_000, microseconds % 1_000_000);
     // An `Output` never fails.
-    let _ = write!(out, "-{} at {whole}.{fraction:06}: ", row.task.pid);
+    let _ = write!(out, "-{} at {}: ", row.task.pid, Seconds(row.time));
     function(out, root);
     let plural = if calls == 1 { "" } else { "s" };
     let _ = write!(out, " took {} ns in {calls} call{plural}", root.duration);

@@ -109,6 +109,11 @@ impl<'a, 'b> Line<'a, 'b> {
         self.out.bytes(b") {\n");
     }
 
+    pub(super) fn earlier(mut self, call: Call, names: &mut impl Names) {
+        self.call(call, &[], names);
+        self.out.bytes(b") { /* begun before the trace */\n");
+    }
+
     pub(super) fn leaf(
         mut self,
         call: Call,

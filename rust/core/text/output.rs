@@ -72,10 +72,17 @@ impl<'a> Output<'a> {
 
     /// Prints text from outside so that it cannot end a line or steer a terminal: control characters
     /// and whatever is not UTF-8 become `\xNN`.
+    #[inline]
     pub fn escaped(&mut self, text: &[u8]) {
-        if text.iter().all(|byte| (b' '..=b'~').contains(byte)) {
-            return self.bytes(text);
+        match is_printable(text) {
+            true => self.bytes(text),
+            false => self.escape(text),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn escape(&mut self, text: &[u8]) {
         for chunk in text.utf8_chunks() {
             for character in chunk.valid().chars() {
                 let mut buffer = [0; 4];
@@ -131,6 +138,21 @@ impl fmt::Write for Output<'_> {
         self.bytes(text.as_bytes());
         Ok(())
     }
+}
+
+/// Whether all of it is ASCII from space to `~`. It looks at eight bytes at a time.
+#[inline]
+fn is_printable(text: &[u8]) -> bool {
+    const ONES: u64 = u64::MAX / 0xff;
+    let is_good = |bytes: &[u8; 8]| {
+        let word = u64::from_le_bytes(*bytes);
+        (word | word.wrapping_sub(0x20 * ONES) | word.wrapping_add(ONES)) & (0x80 * ONES) == 0
+    };
+    let Some(last) = text.last_chunk() else {
+        return text.iter().all(|byte| (b' '..=b'~').contains(byte));
+    };
+    let mut words = text.chunks_exact(8).filter_map(<[u8]>::first_chunk);
+    is_good(last) && words.all(is_good)
 }
 
 /// The digit for the low four bits.

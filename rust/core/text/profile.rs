@@ -2,11 +2,13 @@
 
 //! The `call_graph` tracer's files.
 
-use super::{name_with_module, Names, Output};
+use super::{name_with_module, tiers, Names, Output};
 use crate::{
     follow::Level,
     profile::{Label, Line, Losses},
+    storage::Storage,
     table::function_address,
+    tiers::History,
 };
 use core::fmt::Write;
 
@@ -54,13 +56,22 @@ pub fn titles(out: &mut Output<'_>, losses: &Losses) {
     out.bytes(b" function\n");
 }
 
+/// How labels become text.
+pub struct Labels<'a, S: Storage, N> {
+    /// When the functions that are still in memory had their names.
+    pub now: u64,
+    /// Those names.
+    pub names: &'a mut N,
+    /// Why some functions' figures are partial.
+    pub tiers: Option<&'a History<S>>,
+}
+
 /// Prints a line of `call_graph` or `function_stats`.
-pub fn line(
+pub fn line<S: Storage>(
     out: &mut Output<'_>,
     line: &Line,
     counts_sleep: bool,
-    now: u64,
-    names: &mut impl Names,
+    labels: &mut Labels<'_, S, impl Names>,
 ) {
     let (figures, [min, median, high, max]) = (&line.figures, line.figures.durations);
     let total = figures.total(counts_sleep);
@@ -79,16 +90,21 @@ pub fn line(
         out.byte(b' ');
     }
     out.repeat(b' ', (line.depth as usize).saturating_mul(2) | 1);
-    label(out, line.label, now, names);
+    label(out, line.label, labels);
     out.byte(b'\n');
 }
 
 /// Prints a line for a flame graph: the labels from the outermost in, and a weight.
-pub fn folded(out: &mut Output<'_>, path: &[Label], weight: u64, now: u64, names: &mut impl Names) {
+pub fn folded<S: Storage>(
+    out: &mut Output<'_>,
+    path: &[Label],
+    weight: u64,
+    labels: &mut Labels<'_, S, impl Names>,
+) {
     for (index, &frame) in path.iter().enumerate() {
         out.repeat(b';', index.min(1));
         let start = out.written();
-        label(out, frame, now, names);
+        label(out, frame, labels);
         out.replace_since(start, b';', b':');
     }
     out.byte(b' ');
@@ -96,11 +112,17 @@ pub fn folded(out: &mut Output<'_>, path: &[Label], weight: u64, now: u64, names
     out.byte(b'\n');
 }
 
-fn label(out: &mut Output<'_>, label: Label, now: u64, names: &mut impl Names) {
+fn label<S: Storage>(out: &mut Output<'_>, label: Label, labels: &mut Labels<'_, S, impl Names>) {
     out.bytes(match label {
-        Label::Function(function, time) => {
-            let name = names.name(function_address(function), time.unwrap_or(now));
-            return name_with_module(out, name.symbol, name.module);
+        Label::Function(function, time) | Label::Earlier(function, time) => {
+            let time = time.unwrap_or(labels.now);
+            let name = labels.names.name(function_address(function), time);
+            name_with_module(out, name.symbol, name.module);
+            return match (label, labels.tiers) {
+                (Label::Earlier(..), _) => out.bytes(b" (begun before the trace)"),
+                (_, Some(history)) => tiers::remark(out, history, function),
+                (_, None) => {}
+            };
         }
         Label::Overflow => b"[overflow]",
         Label::Root(Level::Task) => b"[task]",

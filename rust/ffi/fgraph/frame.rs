@@ -130,15 +130,22 @@ impl Entering<'_> {
 ///
 /// # Invariants
 ///
-/// It holds the arguments of a return callback that is running.
+/// It holds that argument of a running return callback in which this kernel passes the value.
 #[derive(Clone, Copy)]
-pub struct Leaving<'a>(
-    pub(super) *mut ftrace_graph_ret,
-    pub(super) *mut ftrace_regs,
-    pub(super) PhantomData<Pinned<'a>>,
-);
+pub struct Leaving<'a>(*const u8, PhantomData<Pinned<'a>>);
 
 impl Leaving<'_> {
+    /// # Safety
+    ///
+    /// These are the arguments of a return callback, which runs for as long as the result is used.
+    #[inline(always)]
+    pub(super) unsafe fn new(event: *mut ftrace_graph_ret, registers: *mut ftrace_regs) -> Self {
+        match bindings::RFTRACE_VALUE_IS_IN_EVENT {
+            true => Self(event.cast(), PhantomData),
+            false => Self(registers.cast(), PhantomData),
+        }
+    }
+
     /// The word that was kept with the frame, by whoever had our index then.
     #[inline(always)]
     pub fn note(&self) -> Option<u64> {
@@ -156,7 +163,8 @@ impl Leaving<'_> {
     /// The register in which functions return their results.
     #[inline(always)]
     pub fn value(&self) -> Option<u64> {
-        // SAFETY: The pointers are the callback's, and the function reads the one this kernel fills.
-        HAS_RETURN_VALUES.then(|| unsafe { bindings::rftrace_return_value(self.0, self.1) } as u64)
+        let place = self.0.wrapping_add(bindings::RFTRACE_VALUE_OFFSET);
+        // SAFETY: By the invariant the kernel has put it there, in a struct that may be packed.
+        HAS_RETURN_VALUES.then(|| unsafe { place.cast::<u64>().read_unaligned() })
     }
 }

@@ -21,17 +21,6 @@ void rftrace_arguments(struct ftrace_regs *fregs, u64 *arguments)
 }
 
 /* Where the kernel passes no registers, `fregs` is null. */
-unsigned long rftrace_return_value(struct ftrace_graph_ret *exit, struct ftrace_regs *fregs)
-{
-#if defined(CONFIG_FUNCTION_GRAPH_RETVAL)
-	return exit->retval;
-#elif defined(CONFIG_HAVE_FUNCTION_GRAPH_FREGS)
-	return ftrace_regs_get_return_value(fregs);
-#else
-	return 0;
-#endif
-}
-
 struct module *rftrace_this_module(void)
 {
 	return THIS_MODULE;

@@ -19,6 +19,7 @@
 #include <linux/sched.h>
 #include <linux/trace_clock.h>
 #include <linux/tracepoint.h>
+#include <linux/version.h>
 #include <asm/tsc.h>
 
 #if !defined(CONFIG_X86_64) || !defined(CONFIG_SMP)
@@ -64,9 +65,23 @@ static const unsigned int RFTRACE_POLL_READABLE = EPOLLIN | EPOLLRDNORM;
 static const unsigned int RFTRACE_POLL_WRITABLE = EPOLLOUT | EPOLLWRNORM;
 static const unsigned int RFTRACE_OPS_ENABLED = FTRACE_OPS_FL_ENABLED;
 static const size_t RFTRACE_SYMBOL_LENGTH = KSYM_SYMBOL_LEN;
+/* Late 6.12 has CONFIG_HAVE_FUNCTION_GRAPH_FREGS, and still passes none to callbacks. */
+#define GRAPH_PASSES_REGISTERS (IS_ENABLED(CONFIG_HAVE_FUNCTION_GRAPH_FREGS) && \
+	!__same_type(trace_func_graph_ret_t, void (*)(struct ftrace_graph_ret *, struct fgraph_ops *)))
 static const bool RFTRACE_HAS_RETURN_VALUES =
-	IS_ENABLED(CONFIG_FUNCTION_GRAPH_RETVAL) || IS_ENABLED(CONFIG_HAVE_FUNCTION_GRAPH_FREGS);
-static const bool RFTRACE_HAS_GRAPH_ARGUMENTS = IS_ENABLED(CONFIG_HAVE_FUNCTION_GRAPH_FREGS);
+	IS_ENABLED(CONFIG_FUNCTION_GRAPH_RETVAL) || GRAPH_PASSES_REGISTERS;
+/* Where a return callback finds the value: in its event, or else in its registers. */
+static const bool RFTRACE_VALUE_IS_IN_EVENT = IS_ENABLED(CONFIG_FUNCTION_GRAPH_RETVAL);
+#ifdef CONFIG_FUNCTION_GRAPH_RETVAL
+static const size_t RFTRACE_VALUE_OFFSET = offsetof(struct ftrace_graph_ret, retval);
+#elif defined(CONFIG_HAVE_FUNCTION_GRAPH_FREGS)
+static const size_t RFTRACE_VALUE_OFFSET = offsetof(struct __arch_ftrace_regs, regs.ax);
+#else
+static const size_t RFTRACE_VALUE_OFFSET = 0;
+#endif
+static const bool RFTRACE_HAS_GRAPH_ARGUMENTS = GRAPH_PASSES_REGISTERS;
+/* No header shows it: a recursion guard, which turns preemption off, surrounds return callbacks. */
+static const bool RFTRACE_RETURNS_ARE_GUARDED = LINUX_VERSION_CODE >= KERNEL_VERSION(7, 3, 0);
 static const unsigned int RFTRACE_TASK_DEAD = TASK_DEAD;
 
 /* unexported.c */
@@ -117,6 +132,11 @@ void rftrace_cgroup_put(struct cgroup *cgroup);
 bool rftrace_current_under_cgroup(struct cgroup *cgroup);
 void rftrace_tracepoint_synchronize(void);
 
+/* worker.c */
+struct task_struct *rftrace_worker_start(int (*run)(void *), void *data, int *error);
+void rftrace_worker_stop(struct task_struct *task);
+bool rftrace_worker_rest(unsigned int milliseconds);
+
 /* yardstick.c */
 extern char rftrace_hook_symbol asm("rftrace_hook");
 void rftrace_set_hook(void *hook);
@@ -125,7 +145,6 @@ u64 rftrace_time_empty_calls(unsigned int calls, void *hook, unsigned long *word
 
 /* helpers.c */
 void rftrace_arguments(struct ftrace_regs *fregs, u64 *arguments);
-unsigned long rftrace_return_value(struct ftrace_graph_ret *exit, struct ftrace_regs *fregs);
 struct module *rftrace_this_module(void);
 struct module *rftrace_next_live_module(struct module *held);
 void rftrace_preempt_schedule(void);

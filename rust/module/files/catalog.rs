@@ -2,7 +2,7 @@
 
 //! Every file: its name, its behaviour and its line in `README`.
 
-use super::{lists, settings::*, Declaration, Kind, ListId, Node, View};
+use super::{lists, settings::*, tiers, Declaration, Kind, ListId, Node, View};
 use crate::{buffers::Role, recorder::TaskList, session::FunctionList, storage::Text};
 use kernel::prelude::*;
 use rftrace_core::options::Switch;
@@ -176,6 +176,26 @@ pub(super) const TOP: &[Declaration] = &[
         "in_flight_size_kb",
         Kind::Value(show_bound, store_bound),
         "How many kilobytes each CPU has for both tracers' open calls",
+    ),
+    file(
+        "hot_action",
+        Kind::Value(tiers::show_action, tiers::store_action),
+        "off; mute hot, short functions; or promote hot ones from counting to tracing",
+    ),
+    file(
+        "hot_threshold",
+        Kind::Value(tiers::show_threshold, tiers::store_threshold),
+        "How many calls make a function hot",
+    ),
+    file(
+        "hot_shorter_than_ns",
+        Kind::Value(tiers::show_shorter_than, tiers::store_shorter_than),
+        "The mean duration below which a hot function is muted",
+    ),
+    file(
+        "hot_functions",
+        Kind::Text(tiers::show_functions),
+        "The functions that have changed tier, when, and their counts",
     ),
     file(
         "trace_clock",

@@ -3,20 +3,10 @@
 //! `trace_marker`: each write is an event.
 
 use super::Node;
-use crate::{
-    recorder::context,
-    storage::{enomem, List},
-};
+use crate::storage::{enomem, List};
 use kernel::prelude::*;
-use rftrace_core::{
-    record::{self, PREFIX_WORDS},
-    ring::MAX_RECORD_WORDS,
-    storage::List as _,
-};
-use rftrace_ffi::{
-    pinned::{CpuState, Pinned},
-    user::UserBuffer,
-};
+use rftrace_core::{record::PREFIX_WORDS, ring::MAX_RECORD_WORDS, storage::List as _};
+use rftrace_ffi::user::UserBuffer;
 
 /// A longer write is cut short, and says how much it took.
 const MAX_BYTES: usize = (MAX_RECORD_WORDS - PREFIX_WORDS) * 8;
@@ -39,20 +29,7 @@ impl MarkerWriter {
     /// whether or not anyone is tracing, so that is not logged.
     pub(super) fn write(&mut self, node: &Node, input: &mut UserBuffer) -> Result {
         let text = input.take(&mut self.text)?;
-        let record = &mut self.record[..PREFIX_WORDS + text.len().div_ceil(8)];
-        let payload = record[PREFIX_WORDS..].iter_mut();
-        for (word, value) in payload.zip(record::marker_payload(text)) {
-            *word = value;
-        }
-        let (recorder, state, mut result) = (&node.session.recorder, CpuState::read(), Err(EBADF));
-        Pinned::run(|cpu| {
-            if recorder.is_recording(recorder.gate.get(), cpu) {
-                let prefix = record::marker_prefix(context(cpu, state), text.len() as u16);
-                record[..PREFIX_WORDS].copy_from_slice(&prefix);
-                recorder.record_slowly(cpu, record);
-                result = Ok(());
-            }
-        });
-        result
+        let is_recorded = node.session.recorder.mark(text, &mut self.record);
+        is_recorded.then_some(()).ok_or(EBADF)
     }
 }

@@ -3,16 +3,16 @@
 //! The `call_graph` tracer's files: its figures as they were when the file was opened.
 
 use super::{
-    notices,
+    notices, tiers,
     window::{Source, BATCH_BYTES},
     Node,
 };
 use crate::{
     functions::Names,
-    session::Overhead,
+    session::{History, Overhead},
     storage::{enomem, Kernel, List, Text},
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
     options::Switch,
     profile::{Graph, Label, Line, Losses},
@@ -41,19 +41,26 @@ pub(super) struct Listing {
     counts_sleep: bool,
     losses: Losses,
     overhead: Overhead,
+    tiers: Option<Arc<History>>,
     has_run: bool,
 }
 
 impl Listing {
     pub(super) fn open(node: &Node, view: View) -> Result<Self> {
         let (session, mut graph) = (&node.session, Graph::<Kernel>::default());
-        let (table, opened, has_run) = session.with_profile(|profile| {
+        let (table, opened, has_run, tiers) = session.steadily(|steady| {
+            let (profile, tiers) = steady.profile();
             let cpus = cpu::possible().filter(|&cpu| node.cpus.0.is_none_or(|only| only == cpu));
             for (profile, cpu) in profile.iter().cycle().zip(cpus) {
                 graph.add(profile, cpu).map_err(enomem)?;
                 sched::pause()?;
             }
-            Ok::<_, Error>((session.table(), session.recorder.now(), profile.is_some()))
+            Ok::<_, Error>((
+                session.table(),
+                session.recorder.now(),
+                profile.is_some(),
+                tiers.cloned(),
+            ))
         })?;
         let counts_sleep = session.style().options.has(Switch::SleepTime);
         let lines = match view {
@@ -70,6 +77,7 @@ impl Listing {
             counts_sleep,
             losses: graph.losses(),
             overhead: session.profile_overhead(),
+            tiers,
             has_run,
         })
     }
@@ -88,6 +96,9 @@ impl Source for Listing {
             ))?;
         }
         notices::overhead(&self.overhead, text)?;
+        if let Some(history) = &self.tiers {
+            tiers::notice(history, &mut self.names, text)?;
+        }
         text.print(|out| profile::titles(out, &self.losses))
     }
 
@@ -100,16 +111,20 @@ impl Source for Listing {
             text.reserve(MAX_ROW_BYTES)?;
             let path = self.path.get_mut(..=line.depth as usize).ok_or(E2BIG)?;
             path[line.depth as usize] = line.label;
-            let (now, names) = (self.opened, &mut self.names);
+            let labels = &mut profile::Labels {
+                now: self.opened,
+                names: &mut self.names,
+                tiers: self.tiers.as_deref(),
+            };
             text.print(|out| match (self.view, line.figures) {
                 (View::Tree | View::Functions, _) => {
-                    profile::line(out, line, self.counts_sleep, now, names)
+                    profile::line(out, line, self.counts_sleep, labels)
                 }
                 (View::Folded, figures) if figures.own > 0 => {
-                    profile::folded(out, path, figures.own, now, names)
+                    profile::folded(out, path, figures.own, labels)
                 }
                 (View::FoldedSleep, figures) if figures.own_sleep > 0 => {
-                    profile::folded(out, path, figures.own_sleep, now, names)
+                    profile::folded(out, path, figures.own_sleep, labels)
                 }
                 _ => {}
             })?;

@@ -5,11 +5,13 @@
 use super::{
     notices::{self, notice},
     rows::Rows,
+    tiers,
     window::{Source, BATCH_BYTES},
     Node,
 };
 use crate::{
     buffers::{Buffers, Role},
+    functions::Names,
     recorder::Reasons,
     session::{Pause, Steady},
     storage::{enomem, List, Text},
@@ -44,6 +46,7 @@ impl Trace {
             let (rows, mut header) = (Rows::new(node, lanes)?, Text::default());
             let notices = explain(node, role, &steady, &stats)?;
             let (name, notices) = (steady.tracer().name(), core::str::from_utf8(&notices)?);
+            header.reserve(notices.len() + text::MAX_LINE_BYTES)?;
             header.print(|out| {
                 text::header(out, name, notices, &rows.style, &stats, cpu::online_count())
             })?;
@@ -82,12 +85,16 @@ fn explain(node: &Node, role: Role, steady: &Steady<'_>, stats: &Stats) -> Resul
         )?;
     }
     notices::overhead(&session.overhead(), &mut text)?;
+    if let Some(history) = steady.tiers() {
+        tiers::notice(history, &mut Names::new(session.table())?, &mut text)?;
+    }
     Ok(text)
 }
 
 impl Source for Trace {
     fn start(&mut self, text: &mut Text) -> Result {
         self.rows.timeline.rewind();
+        text.reserve(self.header.len())?;
         text.print(|out| out.bytes(&self.header))
     }
 

@@ -6,6 +6,7 @@ use core::{
     ops::BitOr,
     sync::atomic::{AtomicU32, Ordering},
 };
+use rftrace_core::word;
 
 /// A set of settings that are in force.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,14 +35,21 @@ impl Reasons {
     pub(crate) const NO_SLEEP: Self = Self(1 << 15);
     pub(crate) const RETURN_VALUES: Self = Self(1 << 16);
     pub(crate) const GRAPH_ARGUMENTS: Self = Self(1 << 17);
-    pub(crate) const FOR_GRAPH: Self = Self(Self::FOR_BOTH.0 | (0x7f << 11));
+    pub(crate) const FOR_GENERAL_GRAPH: Self = Self(Self::FOR_BOTH.0 | (0x7f << 11));
 
-    /// Concerns neither tracer.
-    pub(crate) const FOLLOW_FORKS: Self = Self(1 << 18);
+    pub(crate) const HEAT: Self = Self(1 << 18);
+    pub(crate) const FOR_GRAPH: Self = Self(Self::FOR_GENERAL_GRAPH.0 | Self::HEAT.0);
+
+    /// These send no call off the short path.
+    pub(crate) const FOLLOW_FORKS: Self = Self(1 << 19);
+    pub(crate) const EARLIER: Self = Self(1 << 20);
+    /// Of the graph's rules, `set_graph_notrace` has members.
+    pub(crate) const GRAPH_NOTRACE: Self = Self(1 << 21);
 
     /// Those that change what a recorded call costs in a graph.
     pub(crate) fn that_cost(self) -> Self {
-        Self(self.0 & Self::FOR_GRAPH.0 & !(Self::OFF.0 | Self::PAUSED.0))
+        let all = Self::FOR_GRAPH.0 | Self::GRAPH_NOTRACE.0 | Self::EARLIER.0;
+        Self(self.0 & all & !(Self::OFF.0 | Self::PAUSED.0))
     }
 
     /// Whether any of `reasons` is in the set.
@@ -68,6 +76,12 @@ impl Gate {
     #[inline(always)]
     pub(crate) fn get(&self) -> Reasons {
         Reasons(self.0.load(Ordering::Acquire))
+    }
+
+    /// Whether any of `reasons` applies, in one instruction. It orders nothing.
+    #[inline(always)]
+    pub(crate) fn has(&self, reasons: Reasons) -> bool {
+        word::peek(&self.0) & reasons.0 != 0
     }
 
     #[inline(always)]

@@ -85,6 +85,19 @@ impl TaskLists {
     }
 }
 
+impl Recorder {
+    /// Whether `set_ftrace_pid` alone chooses tasks, and leaves out this one. It is the first test
+    /// of a call, since most of a machine's calls then end here.
+    #[inline(always)]
+    pub(crate) fn is_unlisted(&self, cpu: Pinned<'_>) -> bool {
+        let lacks =
+            |lists: &TaskLists| !lists.0.contains(TaskList::Threads.listed(cpu.task().pid()));
+        self.gate.has(Reasons::THREADS)
+            && self.task_lists.get(cpu).is_some_and(lacks)
+            && !self.gate.has(Reasons::PROCESSES)
+    }
+}
+
 /// Decides the lists for each new task.
 pub(crate) struct Forks(pub(crate) Arc<Recorder>);
 

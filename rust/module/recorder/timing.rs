@@ -19,11 +19,13 @@ pub(crate) struct SharedCost([AtomicU32; 2]);
 
 impl SharedCost {
     #[inline(always)]
-    pub(crate) fn get(&self) -> Cost {
-        Cost {
-            inside: self.0[0].load(Ordering::Relaxed),
-            outside: self.0[1].load(Ordering::Relaxed),
-        }
+    pub(crate) fn inside(&self) -> u32 {
+        self.0[0].load(Ordering::Relaxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn outside(&self) -> u32 {
+        self.0[1].load(Ordering::Relaxed)
     }
 
     pub(crate) fn set(&self, cost: Cost) {

@@ -2,7 +2,7 @@
 
 //! The memory and the settings of `call_graph` and `capture`.
 
-use super::{Control, Session};
+use super::{Control, History, Session};
 use crate::{
     functions,
     recorder::{CaptureAction, Recorder},
@@ -53,6 +53,8 @@ pub(super) struct State {
     sizes: Sizes,
     /// From the latest start of `call_graph`. It can still be read under another tracer.
     profile: Option<Arc<Profile>>,
+    /// Those that applied while it grew.
+    pub(super) tiers: Option<Arc<History>>,
     /// Only under `capture`.
     tally: Option<Arc<Tally>>,
     conditions: Option<Arc<Conditions>>,
@@ -66,6 +68,7 @@ impl Default for State {
                 in_flight_kb: 2048,
             },
             profile: None,
+            tiers: None,
             tally: None,
             conditions: None,
         }
@@ -98,14 +101,18 @@ impl State {
         }
     }
 
-    /// Notes what the tracer fills from now on.
-    pub(super) fn adopt(&mut self, purpose: Option<Purpose>) {
+    /// Notes what the tracer fills from now on. Returns whether that is a new call graph.
+    pub(super) fn adopt(&mut self, purpose: Option<Purpose>) -> bool {
         self.tally = None;
         match purpose {
-            Some(Purpose::Profile(profile)) => self.profile = Some(profile),
+            Some(Purpose::Profile(profile)) => {
+                let old = self.profile.replace(profile.clone());
+                return !old.is_some_and(|old| Arc::ptr_eq(&old, &profile));
+            }
             Some(Purpose::Capture(tally)) => self.tally = Some(tally),
             None => {}
         }
+        false
     }
 }
 
@@ -205,14 +212,9 @@ impl Session {
         if tracer == Tracer::CallGraph {
             return self.run(control, tracer, sizes.new_purpose(tracer)?, sizes);
         }
-        control.following.profile = None;
+        (control.following.profile, control.following.tiers) = (None, None);
         self.note_new_profile();
         Ok(())
-    }
-
-    /// Runs `look` while no module comes or goes.
-    pub(crate) fn with_profile<R>(&self, look: impl FnOnce(Option<&Profile>) -> R) -> R {
-        look(self.control.lock().following.profile())
     }
 
     pub(crate) fn conditions(&self) -> Conditions {

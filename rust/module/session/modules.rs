@@ -31,22 +31,24 @@ impl Session {
             .following
             .profile()
             .and_then(|profile| profile.oldest_name());
-        let oldest = self.oldest_event()?.min(in_profile.unwrap_or(u64::MAX));
+        let in_tiers = control.tiers.history().map(|history| history.began);
+        let oldest =
+            Iterator::chain(in_profile.into_iter(), in_tiers).fold(self.oldest_event()?, u64::min);
         let mut table = old.copy_since(oldest).map_err(enomem)?;
         table.load(object, since).map_err(enomem)?;
         *self.table.lock() = Arc::new(table, GFP_KERNEL)?;
         Ok(())
     }
 
-    fn remove_code(&self, control: &Control, range: &Range<u64>, now: u64) {
+    fn remove_code(&self, control: &mut Control, range: &Range<u64>, now: u64) {
         let table = self.table();
-        if let Some(profile) = control
-            .following
-            .profile()
-            .filter(|_| table.find(range).is_some())
-        {
+        if table.find(range).is_none() {
+            return;
+        }
+        if let Some(profile) = control.following.profile() {
             profile.retire(range, now);
         }
+        control.tiers.retire(range, now);
         table.unload(range, now);
     }
 
@@ -68,7 +70,7 @@ impl Watch for Session {
         let mut control = self.control.lock();
         let now = self.recorder.now();
         if change != Change::Coming {
-            self.remove_code(&control, &module.init_text(), now);
+            self.remove_code(&mut control, &module.init_text(), now);
         }
         let added = match change {
             Change::Coming => [module.text(), module.init_text()]
@@ -77,7 +79,7 @@ impl Watch for Session {
             // It may have been coming when the session began.
             Change::Live => self.add_code(&control, module, module.text(), 0),
             Change::Going => {
-                self.remove_code(&control, &module.text(), now);
+                self.remove_code(&mut control, &module.text(), now);
                 Ok(())
             }
         };

@@ -219,6 +219,10 @@ impl Twin {
             .has(Reasons::NO_SLEEP)
             .then(|| Sleep::new(0))
             .transpose()?;
+        let heat = reasons
+            .has(Reasons::HEAT)
+            .then(super::tiers::new_heat)
+            .transpose()?;
         let share_rules = || {
             let roots = control.functions.has_roots().then(|| SiteSet::new(&[root]));
             let rules = GraphRules {
@@ -236,6 +240,7 @@ impl Twin {
             recorder.task_lists.replace(lists, settled);
             recorder.cgroup.replace(cgroup, settled);
             recorder.sleep.replace(sleep, settled);
+            recorder.heat.replace(heat, settled);
             recorder.graph_rules.replace(rules, settled);
             recorder
                 .capture

@@ -46,6 +46,10 @@ impl Session {
                 let reason = "this kernel passes no registers to graph tracers; func-args works";
                 return Err(Refusal::Invalid(reason).into());
             }
+            Switch::GraphEarlier => {
+                let tracer = control.tracer;
+                self.look_for_earlier_calls(&mut control, tracer, options.with(switch, is_on))?
+            }
             Switch::SleepTime => self.count_sleep(&mut control.sleep, is_on)?,
             // The others concern readers, or `allow_stacks` or `review_overhead` looks at them.
             _ => {}

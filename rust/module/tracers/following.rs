@@ -4,23 +4,26 @@
 
 #![deny(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
 
+mod moment;
+mod quick;
+
 use crate::{
     recorder::{Reasons, Recorder},
     storage::Kernel,
 };
-use core::sync::atomic::{AtomicU64, Ordering};
+use core::sync::atomic::Ordering;
 use kernel::sync::Arc;
+use moment::Moment;
 use rftrace_core::{
-    capture::{self, Capture, Keeper},
-    follow::{Admission, Arrival, Follower, Level, Place, Scene},
-    overhead::Cost,
+    capture::{self, Capture},
+    follow::{Admission, Arrival, Follower, Level, Place},
     profile,
-    record::{Arguments, Call},
+    record::Call,
     table::function_id,
-    tree::Part,
 };
 use rftrace_ffi::{
-    fgraph::{self, Entering, Frame, Leaving, TaskWord},
+    fgraph::{self, Entering, Frame, Hooked, Leaving, TaskWord},
+    guarded,
     memory::Words,
     pinned::{CpuState, Pinned, Task},
     tracepoints,
@@ -63,7 +66,19 @@ macro_rules! with_sink {
 
 impl Following {
     #[inline(never)]
-    pub(super) fn entry(
+    fn general_entry(
+        &self,
+        cpu: Pinned<'_>,
+        word: TaskWord<'_>,
+        frame: Frame,
+        entering: Entering<'_>,
+    ) -> Hooked {
+        Hooked::new(self.follow(cpu, word, frame, entering))
+    }
+
+    /// Returns whether to hear of the call's return.
+    #[inline(always)]
+    fn follow(
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
@@ -72,12 +87,18 @@ impl Following {
     ) -> bool {
         let reasons = self.recorder.gate.get();
         if reasons.has(Reasons::FOR_BOTH) && !self.recorder.wants_call(reasons, cpu) {
+            if reasons.has(Reasons::OFF | Reasons::PAUSED) {
+                self.follower.set_stranger(word.as_atomic(), true);
+            }
             return false;
         }
-        let moment = Moment {
-            entering: Some(entering),
-            ..self.moment(cpu, reasons, true)
-        };
+        if self.follower.is_stranger(word.as_atomic()) {
+            if let Some(is_hooked) = self.meet(cpu, word, frame) {
+                return is_hooked;
+            }
+        }
+        let mut moment = Moment::<false>::new(&self.recorder, cpu);
+        moment.entering = Some(entering);
         let arrival = Arrival {
             call: call(frame),
             count: CpuState::count_now(),
@@ -90,19 +111,47 @@ impl Following {
         })
     }
 
+    /// Deals with the entry if the task is inside calls that began before the trace.
+    #[cold]
     #[inline(never)]
-    pub(super) fn exit(
+    fn meet(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) -> Option<bool> {
+        let (word, reasons) = (word.as_atomic(), self.recorder.gate.get());
+        let Purpose::Profile(profile) = &self.purpose else {
+            self.follower.set_stranger(word, false);
+            return None;
+        };
+        if guarded::is_inside(cpu) {
+            return Some(false);
+        }
+        if Level::of(CpuState::count_now()) != Level::Task || frame.site == self.interrupt_site {
+            return None;
+        }
+        let earlier = self.recorder.earlier_calls(cpu, frame.site);
+        let functions = earlier.functions();
+        if earlier.is_muted {
+            return Some(false);
+        }
+        if functions.is_empty() {
+            self.follower.set_stranger(word, false);
+            return None;
+        }
+        let place = Place::Inside(functions.len() as u32);
+        let admission = self.admit(reasons, cpu, frame.site, place);
+        let both = (&Moment::<false>::new(&self.recorder, cpu), &**profile);
+        let calls = (call(frame), functions);
+        Some(self.follower.enter_inside(both, word, calls, admission))
+    }
+
+    #[inline(never)]
+    fn general_exit(
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
         frame: Frame,
         leaving: Leaving<'_>,
     ) {
-        let reasons = self.recorder.gate.get();
-        let moment = Moment {
-            leaving: Some(leaving),
-            ..self.moment(cpu, reasons, self.recorder.is_recording(reasons, cpu))
-        };
+        let mut moment = self.moment(cpu);
+        moment.leaving = Some(leaving);
         with_sink!(self, |sink| {
             self.follower
                 .leave((&moment, sink), word.as_atomic(), call(frame))
@@ -110,16 +159,10 @@ impl Following {
     }
 
     #[inline(always)]
-    fn moment<'a>(&'a self, cpu: Pinned<'a>, reasons: Reasons, is_recording: bool) -> Moment<'a> {
-        Moment {
-            recorder: &self.recorder,
-            cpu,
-            number: self.recorder.cpu_number(cpu),
-            reasons,
-            is_recording,
-            entering: None,
-            leaving: None,
-        }
+    fn moment<'a>(&'a self, cpu: Pinned<'a>) -> Moment<'a, false> {
+        let mut moment = Moment::new(&self.recorder, cpu);
+        moment.is_recording = self.recorder.is_recording(self.recorder.gate.get(), cpu);
+        moment
     }
 
     #[inline(always)]
@@ -177,7 +220,7 @@ impl tracepoints::Handler for Following {
     fn handle(&self, cpu: Pinned<'_>, from: Task<'_>, to: Task<'_>) {
         let reasons = self.recorder.gate.get();
         self.recorder.clock.heed_kernel();
-        let moment = self.moment(cpu, reasons, self.recorder.is_recording(reasons, cpu));
+        let moment = self.moment(cpu);
         let word = |task| fgraph::task_word(cpu, task).map(TaskWord::as_atomic);
         let (from, to) = ((word(from), from.is_dead()), word(to));
         let counts_sleep = !reasons.has(Reasons::NO_SLEEP);
@@ -193,87 +236,5 @@ fn call(frame: Frame) -> Call {
     Call {
         function: function_id(frame.site),
         depth: frame.below,
-    }
-}
-
-/// One callback.
-#[derive(Clone, Copy)]
-struct Moment<'a> {
-    recorder: &'a Recorder,
-    cpu: Pinned<'a>,
-    number: u16,
-    reasons: Reasons,
-    is_recording: bool,
-    entering: Option<Entering<'a>>,
-    leaving: Option<Leaving<'a>>,
-}
-
-impl Scene for Moment<'_> {
-    #[inline(always)]
-    fn cpu(&self) -> u16 {
-        self.number
-    }
-
-    #[inline(always)]
-    fn now(&self) -> u64 {
-        self.recorder.clock.quickly_now()
-    }
-
-    #[inline(always)]
-    fn distrust_clock(&self) {
-        self.recorder.clock.distrust_tsc();
-    }
-
-    #[inline(always)]
-    fn cost(&self) -> Cost {
-        self.recorder.cost.get()
-    }
-
-    #[inline(always)]
-    fn is_recording(&self) -> bool {
-        self.is_recording
-    }
-
-    #[inline(always)]
-    fn overruns(&self) -> u32 {
-        self.cpu.task().return_stack_overruns()
-    }
-
-    #[inline(always)]
-    fn arguments(&self) -> Option<Arguments> {
-        let entering = self
-            .entering
-            .filter(|_| self.reasons.has(Reasons::GRAPH_ARGUMENTS));
-        entering?.arguments()
-    }
-
-    #[inline(always)]
-    fn value(&self) -> Option<u64> {
-        self.leaving?.value()
-    }
-}
-
-impl Keeper for Moment<'_> {
-    #[inline(always)]
-    fn cell_limit(&self) -> u32 {
-        let in_ring = capture::cells_in_ring(self.recorder.rings.get(self.cpu).slots());
-        let setting = self.recorder.capture.cell_limit.load(Ordering::Relaxed);
-        in_ring.min(setting as usize) as u32
-    }
-
-    #[inline(always)]
-    fn wants(&self, duration: u64, value: Option<u64>) -> bool {
-        let conditions = self.recorder.capture.conditions.get(self.cpu);
-        conditions.is_some_and(|conditions| conditions.keep(duration, value))
-    }
-
-    #[inline(always)]
-    fn store(&self, part: Part, cells: &[AtomicU64]) {
-        self.recorder.record_tree_part(self.cpu, part, cells);
-    }
-
-    #[inline(always)]
-    fn has_kept(&self) {
-        self.recorder.act_on_capture(self.cpu);
     }
 }

@@ -29,8 +29,11 @@ impl Handler for FunctionTracer {
                 registers,
             },
         ) = (self.0.as_arc_borrow(), call);
-        if recorder.gate.get().has(Reasons::FOR_FUNCTION) {
-            return general_call(cpu, site, caller, recorder, registers, state);
+        if recorder.gate.has(Reasons::FOR_FUNCTION) {
+            if !recorder.is_unlisted(cpu) {
+                general_call(cpu, site, caller, recorder, registers, state);
+            }
+            return;
         }
         let mut event = record::function(hit(cpu, site, caller, state));
         if !recorder.try_record(cpu, &mut event) {

@@ -15,13 +15,14 @@ use core::sync::atomic::Ordering;
 use kernel::sync::Arc;
 use rftrace_core::{
     context::Context,
-    depth::{Generation, TaskState},
+    depth::{Generation, TaskState, UNKNOWN_EARLIER},
+    follow::Level,
     record::{self, Call, Outcome},
     sleep::Start,
     table::function_id,
 };
 use rftrace_ffi::{
-    fgraph::{self, Entering, Frame, Handler, Leaving, TaskWord},
+    fgraph::{self, Entering, Frame, Handler, Hooked, Leaving, TaskWord},
     pinned::{CpuState, Pinned},
 };
 
@@ -41,33 +42,27 @@ impl Handler for GraphTracer {
         word: TaskWord<'_>,
         frame: Frame,
         entering: Entering<'_>,
-    ) -> bool {
-        if !self.is_plain(word, frame.below) {
-            return match &self.following {
-                Some(following) => following.entry(cpu, word, frame, entering),
-                None => self.general_entry(cpu, word, frame, entering),
-            };
+    ) -> Hooked {
+        let gate = &self.recorder.gate;
+        match !gate.has(Reasons::FOR_GRAPH) && self.is_plain(word, frame.below) {
+            true => self.plain_entry(cpu, word, frame),
+            false if !gate.has(Reasons::HEAT | Reasons::THREADS) => {
+                self.other_entry(cpu, word, frame, entering)
+            }
+            false if self.recorder.is_unlisted(cpu) => Hooked::new(false),
+            false if gate.has(Reasons::HEAT) => self.heated_entry(cpu, word, frame, entering),
+            false => self.other_entry(cpu, word, frame, entering),
         }
-        word.add::<1>();
-        let mut event = record::entry(call(frame, frame.below));
-        self.recorder.try_record(cpu, &mut event) || self.slow_entry(cpu, event[0])
     }
 
     #[inline(always)]
     fn exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame, leaving: Leaving<'_>) {
-        if !self.is_plain(word, frame.below.wrapping_add(1))
-            || cpu.task().return_stack_overruns() != 0
-        {
-            return match &self.following {
-                Some(following) => following.exit(cpu, word, frame, leaving),
-                None => self.general_exit(cpu, word, frame, leaving),
-            };
+        let gate = &self.recorder.gate;
+        match !gate.has(Reasons::FOR_GRAPH) && self.ends_plainly(cpu, word, frame) {
+            true => self.plain_exit(cpu, word, frame),
+            false if gate.has(Reasons::HEAT) => self.heated_exit(cpu, word, frame, leaving),
+            false => self.other_exit(cpu, word, frame, leaving),
         }
-        let mut event = record::exit(call(frame, frame.below));
-        if !self.recorder.try_record(cpu, &mut event) {
-            return self.slow_exit(cpu, word, event[0]);
-        }
-        word.add::<-1>();
     }
 }
 
@@ -88,18 +83,99 @@ impl GraphTracer {
         }
     }
 
-    /// Whether no setting applies, and all of the task's `frames` are ours.
+    /// Whether all of the task's `frames` are ours, and there is nothing else to know of it.
     #[inline(always)]
     fn is_plain(&self, word: TaskWord<'_>, frames: u32) -> bool {
-        !self.recorder.gate.get().has(Reasons::FOR_GRAPH)
-            && word.get() == self.generation.plain(frames)
+        self.generation.is_plain(word.get(), frames)
+    }
+
+    #[inline(always)]
+    fn ends_plainly(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) -> bool {
+        self.is_plain(word, frame.below.wrapping_add(1)) && cpu.task().return_stack_overruns() == 0
+    }
+
+    #[inline(always)]
+    fn plain_entry(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) -> Hooked {
+        word.add::<1>();
+        let mut event = record::entry(call(frame, frame.below));
+        match self.recorder.try_record(cpu, &mut event) {
+            true => Hooked::new(true),
+            false => self.slow_entry(cpu, event[0]),
+        }
+    }
+
+    #[inline(always)]
+    fn plain_exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) {
+        let mut event = record::exit(call(frame, frame.below));
+        if !self.recorder.try_record(cpu, &mut event) {
+            return self.slow_exit(cpu, word, event[0]);
+        }
+        word.add::<-1>();
+    }
+
+    #[inline(always)]
+    fn other_entry(
+        &self,
+        cpu: Pinned<'_>,
+        word: TaskWord<'_>,
+        frame: Frame,
+        entering: Entering<'_>,
+    ) -> Hooked {
+        match &self.following {
+            Some(following) => following.entry(cpu, word, frame, entering),
+            None => self.general_entry(cpu, word, frame, entering),
+        }
+    }
+
+    #[inline(always)]
+    fn other_exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame, leaving: Leaving<'_>) {
+        match &self.following {
+            Some(following) => following.exit(cpu, word, frame, leaving),
+            None => self.general_exit(cpu, word, frame, leaving),
+        }
+    }
+
+    /// Also times the call, for `hot_action=mute`.
+    #[inline(never)]
+    fn heated_entry(
+        &self,
+        cpu: Pinned<'_>,
+        word: TaskWord<'_>,
+        frame: Frame,
+        entering: Entering<'_>,
+    ) -> Hooked {
+        let recorder = &*self.recorder;
+        let is_general = recorder.gate.get().has(Reasons::FOR_GENERAL_GRAPH);
+        let hooked = match !is_general && self.is_plain(word, frame.below) {
+            true => self.plain_entry(cpu, word, frame),
+            false => self.other_entry(cpu, word, frame, entering),
+        };
+        if let Some(counters) = recorder.counters(cpu).filter(|_| hooked.get()) {
+            let (call, level) = (call(frame, frame.below), Level::of(CpuState::count_now()));
+            counters.begin(call, cpu.task().pid(), level, recorder.clock.quickly_now());
+        }
+        hooked
+    }
+
+    #[inline(never)]
+    fn heated_exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame, leaving: Leaving<'_>) {
+        let recorder = &*self.recorder;
+        if let Some(counters) = recorder.counters(cpu) {
+            let now = recorder.clock.quickly_now();
+            counters.end(call(frame, frame.below), cpu.task().pid(), now);
+        }
+        let is_general = recorder.gate.get().has(Reasons::FOR_GENERAL_GRAPH);
+        match !is_general && self.ends_plainly(cpu, word, frame) {
+            true => self.plain_exit(cpu, word, frame),
+            false => self.other_exit(cpu, word, frame, leaving),
+        }
     }
 
     #[cold]
     #[inline(never)]
-    fn slow_entry(&self, cpu: Pinned<'_>, event: u64) -> bool {
+    fn slow_entry(&self, cpu: Pinned<'_>, event: u64) -> Hooked {
         self.recorder.record_slowly(cpu, &[event]);
-        true
+        Hooked::new(true)
     }
 
     #[cold]
@@ -123,6 +199,9 @@ impl GraphTracer {
             let old = word.get();
             let overruns = cpu.task().return_stack_overruns();
             let mut state = self.generation.unpack(old, overruns, frames);
+            if state.depth == 0 && !self.recorder.gate.get().has(Reasons::EARLIER) {
+                state.earlier = 0;
+            }
             let skipped = state.report(overruns);
             let result = change(&mut state);
             let new = self.generation.pack(state);
@@ -142,9 +221,27 @@ impl GraphTracer {
         word: TaskWord<'_>,
         frame: Frame,
         entering: Entering<'_>,
+    ) -> Hooked {
+        Hooked::new(self.record_entry(cpu, word, frame, entering))
+    }
+
+    /// Returns whether to hear of the call's return.
+    #[inline(always)]
+    fn record_entry(
+        &self,
+        cpu: Pinned<'_>,
+        word: TaskWord<'_>,
+        frame: Frame,
+        entering: Entering<'_>,
     ) -> bool {
         let (recorder, reasons) = (&*self.recorder, self.recorder.gate.get());
         if !recorder.wants_call(reasons, cpu) {
+            if reasons.has(Reasons::EARLIER) && reasons.has(Reasons::OFF | Reasons::PAUSED) {
+                self.miss_call(cpu, word, frame);
+            }
+            return false;
+        }
+        if reasons.has(Reasons::EARLIER) && !self.recover(reasons, cpu, word, frame) {
             return false;
         }
         let admit = |state: &mut TaskState| {
@@ -167,7 +264,7 @@ impl GraphTracer {
             }
         }
         if is_recorded && !state.is_muted {
-            let call = call(frame, depth);
+            let call = call(frame, state.shown(depth));
             match reasons
                 .has(Reasons::GRAPH_ARGUMENTS)
                 .then(|| entering.arguments())
@@ -177,6 +274,40 @@ impl GraphTracer {
                     recorder.record_slowly(cpu, &record::entry_with_arguments(call, arguments))
                 }
                 None => recorder.record(reasons, cpu, record::entry(call)),
+            }
+        }
+        true
+    }
+
+    /// Notes that the task is entering a call that may still run when recording begins.
+    #[inline(never)]
+    fn miss_call(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) {
+        self.update(cpu, word, frame.below, |state| {
+            if state.depth == 0 {
+                state.earlier = UNKNOWN_EARLIER;
+            }
+        });
+    }
+
+    /// Before a task's outermost call, records the calls from before the trace that it is in, unless
+    /// that has been done. Returns `false` if one of them hides the call.
+    #[inline(never)]
+    fn recover(&self, reasons: Reasons, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) -> bool {
+        let state = self.update(cpu, word, frame.below, |state| *state);
+        if state.depth > 0 || state.earlier == 0 || Level::of(CpuState::count_now()) != Level::Task
+        {
+            return true;
+        }
+        let earlier = self.recorder.earlier_calls(cpu, frame.site);
+        if earlier.is_muted {
+            return false;
+        }
+        let count = earlier.functions().len() as u32;
+        self.update(cpu, word, frame.below, |state| state.earlier = count);
+        if count > state.base() && !reasons.has(Reasons::THRESHOLD) {
+            for (depth, &function) in (0..count).zip(earlier.functions()) {
+                let open = record::open(Call { function, depth });
+                self.recorder.record_slowly(cpu, &open);
             }
         }
         true
@@ -202,15 +333,16 @@ impl GraphTracer {
             inside.is_muted = rules.muted.contains(site);
             match &rules.roots {
                 _ if inside.is_muted => return Some(inside),
-                Some(roots) if outside.root_level == 0 && !roots.contains(site) => return None,
-                Some(_) if outside.root_level == 0 => {
+                _ if outside.root_level > 0 || outside.base() > 0 => {}
+                Some(roots) if !roots.contains(site) => return None,
+                Some(_) => {
                     (inside.root_level, inside.root_is_in_irq) = (inside.depth, is_in_irq());
                 }
-                _ => {}
+                None => {}
             }
         }
-        let is_too_deep =
-            (1..inside.depth).contains(&self.recorder.max_depth.load(Ordering::Relaxed));
+        let limit = self.recorder.max_depth.load(Ordering::Relaxed);
+        let is_too_deep = (1..inside.shown(inside.depth)).contains(&limit);
         let is_unwanted_irq =
             reasons.has(Reasons::NO_IRQS) && !inside.root_is_in_irq && is_in_irq();
         (!is_too_deep && !is_unwanted_irq).then_some(inside)
@@ -235,7 +367,7 @@ impl GraphTracer {
         }
         let reasons = self.recorder.gate.get();
         if !state.is_muted && self.recorder.is_recording(reasons, cpu) {
-            self.record_exit(reasons, cpu, call(frame, depth), &leaving);
+            self.record_exit(reasons, cpu, call(frame, state.shown(depth)), &leaving);
         }
         self.update(cpu, word, frames, |state| state.return_to(depth));
     }

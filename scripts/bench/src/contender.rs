@@ -19,12 +19,12 @@ pub const TRACERS: [Tracer; 2] = [
     Tracer {
         name: "function",
         events_per_call: 1,
-        target: 5.0,
+        target: 6.0,
     },
     Tracer {
         name: "function_graph",
         events_per_call: 2,
-        target: 3.5,
+        target: 4.0,
     },
 ];
 
@@ -33,12 +33,12 @@ pub const FOLLOWERS: [Tracer; 2] = [
     Tracer {
         name: "call_graph",
         events_per_call: 0,
-        target: 2.5,
+        target: 3.0,
     },
     Tracer {
         name: "capture",
         events_per_call: 0,
-        target: 2.5,
+        target: 3.0,
     },
 ];
 

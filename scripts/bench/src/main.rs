@@ -6,16 +6,20 @@ mod contender;
 mod measure;
 mod mix;
 mod report;
+mod scale;
 
 use anyhow::{ensure, Result};
 use clap::Parser;
-use contender::{Contender, Machine, CONTENDERS, FOLLOWERS, TRACERS};
+use contender::{Contender, Machine, Tracer, CONTENDERS, FOLLOWERS, TRACERS};
 use measure::{leaf_loop, nanoseconds};
 use report::{Better, Report};
 use rftrace_testkit::{module, pin_to, workload};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
+
+const LINE_RATIO: f64 = 5.0;
+const MUTED_SLOWDOWN: f64 = 2.5;
 
 /// Work that boot has left for later would be counted too.
 const SETTLING: Duration = Duration::from_secs(3);
@@ -51,6 +55,10 @@ struct Options {
     /// Leave out the slow measurements, which trace the whole kernel
     #[arg(long)]
     per_call_only: bool,
+
+    /// Only compare the cost per call before and after bringing the other CPUs online
+    #[arg(long)]
+    cpus_only: bool,
 }
 
 fn main() -> Result<ExitCode> {
@@ -61,8 +69,15 @@ fn main() -> Result<ExitCode> {
 
     let mut report = Report::begin(options.instructions);
     let idle_load = nanoseconds(|| module::load(&options.rftrace, "tracer=nop"))?;
-    per_call(&mut report, options.calls)?;
+    if options.cpus_only {
+        scale::more_cpus(&mut report, options.calls)?;
+        return Ok(report.end());
+    }
+    let untraced = leaf_loop(options.calls)?;
+    let costs = per_call(&mut report, options.calls, untraced)?;
+    scale::unlisted_task(&mut report, options.calls, untraced)?;
     if !options.per_call_only {
+        scale::large_cases(&mut report, options.calls, untraced, &costs)?;
         whole_kernel(&mut report)?;
     }
     report.section("Writing set_ftrace_filter, with no tracer running");
@@ -85,15 +100,16 @@ fn each<T>(measure: impl Fn(Contender) -> Result<T>) -> Result<[T; 3]> {
     Ok([measure(local)?, measure(fastest)?, measure(rftrace)?])
 }
 
-fn per_call(report: &mut Report, calls: u64) -> Result<()> {
+/// Returns what each of [`TRACERS`] adds in rftrace.
+fn per_call(report: &mut Report, calls: u64, untraced: f64) -> Result<Vec<f64>> {
     report.table("One function traced, with the buffer wrapping");
-    let untraced = leaf_loop(calls)?;
-    let mut added = [0.0; 3];
+    let (mut added, mut own) = ([0.0; 3], Vec::new());
     for tracer in TRACERS {
         let results = each(|contender| measure::leaf(contender, tracer, calls))?;
         added = results.map(|result| result.cost - untraced);
         ensure!(added.iter().all(|&cost| cost > 0.0), "too noisy: {added:?}");
         report.cost_with_target(tracer, "added per call", added);
+        own.push(added[2]);
         let held = results.map(|result| result.calls_per_megabyte);
         report.row(tracer, "calls held per MB", held, Better::Higher);
     }
@@ -103,12 +119,16 @@ fn per_call(report: &mut Report, calls: u64) -> Result<()> {
         report.cost_with_target(tracer, "added per call", [local, fastest, cost]);
     }
 
-    workload::run("floor 1")?;
-    let floor = leaf_loop(calls)? - untraced;
-    workload::run("floor 0")?;
-    report.single("an empty entry callback adds", floor);
+    for (floor, what) in [
+        (1, "an empty entry callback adds"),
+        (2, "empty graph callbacks add"),
+    ] {
+        workload::run(format!("floor {floor}"))?;
+        report.single(what, leaf_loop(calls)? - untraced);
+        workload::run("floor 0")?;
+    }
     report.single("the untraced loop, subtracted", untraced);
-    Ok(())
+    Ok(own)
 }
 
 fn whole_kernel(report: &mut Report) -> Result<()> {
@@ -122,7 +142,16 @@ fn whole_kernel(report: &mut Report) -> Result<()> {
         let events = results.map(|result| result.events_per_mix);
         report.row(tracer, "events per round", events, Better::Neither);
         let line = results.map(|result| result.line);
-        report.row(tracer, "per line of trace", line, Better::Lower);
+        let target = LINE_RATIO;
+        report.cost_with_target(Tracer { target, ..tracer }, "per line of trace", line);
     }
+
+    report.section("The same under function_graph with hot_action=mute, once that has settled");
+    let [_, graph] = TRACERS;
+    let muted = measure::muted_kernel(graph)?;
+    report.at_most("slowdown, times", muted.mix / untraced, MUTED_SLOWDOWN);
+    report.single("events per round", muted.events_per_mix);
+    report.single("functions muted", muted.functions as f64);
+    report.single("rounds until it had settled", muted.warm_up_rounds.into());
     Ok(())
 }

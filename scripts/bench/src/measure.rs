@@ -128,6 +128,59 @@ pub fn whole_kernel(contender: Contender, tracer: Tracer) -> Result<WholeKernel>
     })
 }
 
+/// What the mix is like once `hot_action=mute` has settled.
+pub struct Muted {
+    pub mix: f64,
+    pub events_per_mix: f64,
+    pub functions: usize,
+    pub warm_up_rounds: u32,
+}
+
+/// These must still be in the trace.
+const MAIN_STEPS: [&str; 7] = [
+    "__x64_sys_getppid",
+    "vfs_statx",
+    "filename_lookup",
+    "handle_mm_fault",
+    "kernel_clone",
+    "copy_process",
+    "do_exit",
+];
+
+pub fn muted_kernel(tracer: Tracer) -> Result<Muted> {
+    const QUIET_ROUNDS: u32 = 20;
+    RFTRACE.set("hot_action", "mute")?;
+    Contender::Rftrace.start(tracer, "")?;
+    let (mut functions, mut warm_up_rounds, mut quiet) = (0, 0, 0);
+    while quiet < QUIET_ROUNDS {
+        ensure!(warm_up_rounds < 2000, "muting does not settle");
+        mix::run()?;
+        let muted = count_lines(RFTRACE.open("hot_functions")?)? as usize - 1;
+        quiet = if muted == functions { quiet + 1 } else { 0 };
+        (functions, warm_up_rounds) = (muted, warm_up_rounds + 1);
+    }
+    let before = RFTRACE.cpu_stats(0)?;
+    let mix = median(mix::run)?;
+    let after = RFTRACE.cpu_stats(0)?;
+
+    RFTRACE.truncate("trace")?;
+    mix::run()?;
+    RFTRACE.set("tracing_on", 0)?;
+    RFTRACE.set("set_ftrace_filter", "wl_leaf")?;
+    let text = RFTRACE.read("trace")?;
+    for step in MAIN_STEPS {
+        ensure!(text.contains(&format!(" {step}(")), "{step} has gone");
+    }
+    RFTRACE.set("current_tracer", "nop")?;
+    RFTRACE.set("hot_action", "off")?;
+    Ok(Muted {
+        mix,
+        events_per_mix: (after.seen() - before.seen()) as f64 / ROUNDS as f64,
+        functions,
+        warm_up_rounds,
+    })
+}
+
 /// The times to select 5,000 functions by their names, and some by one glob.
 pub fn filter_writes() -> Result<(f64, f64)> {
     const NAMES: usize = 5000;

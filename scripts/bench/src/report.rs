@@ -62,12 +62,22 @@ impl Report {
         let mut line = row(tracer, what, costs, Better::Lower);
         if self.instructions {
             let [_, baseline, rftrace] = costs;
-            let met = baseline / rftrace >= tracer.target;
-            self.missed |= !met;
-            let verdict = if met { "met" } else { "MISSED" };
-            line += &format!("  target {}x: {verdict}", tracer.target);
+            line += &self.verdict(baseline / rftrace >= tracer.target, tracer.target);
         }
         println!("{line}");
+    }
+
+    pub fn at_most(&mut self, what: &str, ratio: f64, target: f64) {
+        let mut line = format!("  {what:LABEL$}{ratio:COLUMN$.2}");
+        if self.instructions {
+            line += &self.verdict(ratio <= target, target);
+        }
+        println!("{line}");
+    }
+
+    fn verdict(&mut self, met: bool, target: f64) -> String {
+        self.missed |= !met;
+        format!("  target {target}x: {}", if met { "met" } else { "MISSED" })
     }
 
     pub fn single(&self, what: &str, cost: f64) {

@@ -27,9 +27,11 @@ mod clock;
 mod coexistence;
 mod commands;
 mod controls;
+mod cost;
 mod cpus;
 mod differential;
 mod differential_settings;
+mod earlier;
 mod faults;
 mod filter;
 mod function;
@@ -53,6 +55,7 @@ mod selftests;
 mod snapshot;
 mod stress;
 mod tasks;
+mod tiers;
 mod timing;
 mod whole_kernel;
 
@@ -81,6 +84,9 @@ subjects![
     capture_errors,
     overhead,
     arguments,
+    earlier,
+    tiers,
+    cost,
     snapshot,
     marker,
     options,

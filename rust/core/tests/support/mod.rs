@@ -66,12 +66,9 @@ impl Origin for At {
         self.0
     }
 
-    fn pid(&self) -> u32 {
-        self.1.pid
-    }
-
     fn digest(&self) -> u64 {
-        (u64::from(self.1.migrations) + self.1.name[0]) ^ self.1.name[1]
+        let numbers = (u64::from(self.1.pid) << 32) | u64::from(self.1.migrations);
+        numbers.wrapping_add(self.1.name[0]) ^ self.1.name[1]
     }
 
     fn task(&self) -> Task {

@@ -65,9 +65,8 @@ fn it_is_read_and_reset_while_calls_run() -> Result<()> {
     RFTRACE.truncate("call_graph")?;
     sleeper.release()?;
     run("tree 3")?;
-    assert_eq!(
-        paths()?,
-        [&["wl_leaf 1".into()], &tree_paths(3)[..]].concat()
-    );
+    let parker = "wl_parker (begun before the trace)";
+    let recovered = [format!("{parker} 0"), format!("{parker};wl_leaf 1")];
+    assert_eq!(paths()?, [&recovered[..], &tree_paths(3)].concat());
     Ok(())
 }

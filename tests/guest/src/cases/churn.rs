@@ -105,7 +105,8 @@ fn change_the_followers(rng: &mut Rng) -> Result<()> {
         "slower_than 0ns",
         "slower_than 1ms errno EAGAIN",
     ];
-    match rng.u8(..9) {
+    match rng.u8(..12) {
+        9.. => RFTRACE.set("hot_action", pick(rng, &["off", "mute", "mute", "promote"])),
         0..=2 => RFTRACE.set("current_tracer", pick(rng, &["call_graph", "capture"])),
         3 => RFTRACE.set("capture_when", pick(rng, &conditions)),
         4 => RFTRACE.set(
@@ -115,7 +116,7 @@ fn change_the_followers(rng: &mut Rng) -> Result<()> {
         5 => RFTRACE.set("capture_tree_kb", rng.u32(1..=8)),
         6 => RFTRACE.set("call_graph_size_kb", rng.u32(1..=64)),
         7 => RFTRACE.set("in_flight_size_kb", rng.u32(4..=64)),
-        _ => RFTRACE.truncate("call_graph"),
+        8 => RFTRACE.truncate("call_graph"),
     }
 }
 
@@ -217,6 +218,8 @@ fn cycle(rng: &mut Rng, text: Text, changes: u32, calls: u64) -> Result<u64> {
     RFTRACE.set("call_graph_size_kb", 64)?;
     RFTRACE.set("in_flight_size_kb", 64)?;
     RFTRACE.set("capture_when", "slower_than 10us")?;
+    RFTRACE.set("hot_threshold", 50)?;
+    RFTRACE.set("hot_shorter_than_ns", 20_000)?;
     let readers = start_readers(rng, text)?;
     for _ in 0..changes {
         change_something(rng, text)?;

@@ -109,6 +109,8 @@ fn bad_values_change_nothing_and_are_logged() -> Result<()> {
         ("in_flight_size_kb", "8", &["3", "1048577"]),
         ("capture_tree_kb", "8", &["0", too_large]),
         ("capture_action", "none", &["stop"]),
+        ("hot_action", "off", &["on"]),
+        ("hot_threshold", "1", &["0"]),
         ("current_tracer", "nop", &["func", "nop nop", "NOP"]),
     ] {
         for value in bad.iter().chain(&["", "\0\x1b"]) {

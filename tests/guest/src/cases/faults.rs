@@ -127,6 +127,7 @@ fn a_write_happens_wholly_or_not_at_all() -> Result<()> {
         ("options/sleep-time", "1", "0"),
         ("buffer_size_kb", "4", "8"),
         ("current_tracer", "function", "function_graph"),
+        ("options/funcgraph-earlier", "0", "1"),
         ("capture_when", "", "error"),
         ("current_tracer", "function_graph", "capture"),
         ("in_flight_size_kb", "4", "8"),
@@ -134,15 +135,16 @@ fn a_write_happens_wholly_or_not_at_all() -> Result<()> {
         ("call_graph_size_kb", "1", "2"),
         ("current_tracer", "call_graph", "function_graph"),
         ("current_tracer", "function_graph", "function"),
+        ("hot_action", "off", "mute"),
     ] {
         let starts_graph = (old, new) == ("function", "function_graph");
         let _first = starts_graph.then(first_graph_user).transpose()?;
         RFTRACE.set(file, new)?;
         let changed = RFTRACE.read(file)?;
         let (settings, mut refusals) = (read_all(&SETTINGS)?, 0);
-        // Each of the sleep clocks' 8,000 pages is a chance to fail, so those are sampled.
+        // Each page of the sleep clocks and of the counters is a chance to fail, so those are sampled.
         let next = |&nth: &u32| match file {
-            "options/sleep-time" if nth >= 8 => Some(4 * nth),
+            "options/sleep-time" | "hot_action" if nth >= 8 => Some(4 * nth),
             _ => Some(nth + 1),
         };
         for nth in std::iter::successors(Some(1), next) {

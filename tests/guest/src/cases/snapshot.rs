@@ -2,6 +2,7 @@
 
 //! `snapshot`.
 
+use crate::support::background::Repeat;
 use crate::support::lines::bodies;
 use crate::support::*;
 
@@ -10,6 +11,7 @@ tests![
     a_snapshot_is_cleared_and_freed,
     a_snapshot_outlasts_a_buffer_that_wraps,
     snapshots_under_a_writer_lose_no_event,
+    a_spent_command_swallows_no_snapshot_by_hand,
 ];
 
 const FILE: &str = "snapshot";
@@ -86,5 +88,19 @@ fn snapshots_under_a_writer_lose_no_event() -> Result<()> {
     }
     task::join(writer)?;
     assert_eq!(taken + take()?, 200 * 50);
+    Ok(())
+}
+
+fn a_spent_command_swallows_no_snapshot_by_hand() -> Result<()> {
+    RFTRACE.set("buffer_size_kb", 4)?;
+    RFTRACE.start("function", "wl_spin wl_tree:snapshot:0")?;
+    let caller = Repeat::on(1, || run("tree 100"));
+    for _ in 0..10 {
+        RFTRACE.truncate("trace")?;
+        run("spin 1")?;
+        RFTRACE.set(FILE, 1)?;
+        assert_eq!(bodies(FILE)?, ["wl_spin <-workload_spin"]);
+    }
+    drop(caller);
     Ok(())
 }

@@ -11,6 +11,7 @@ tests![
     a_threshold_changes_while_a_task_is_inside_a_call,
     sleep_time_can_be_left_out,
     the_mono_clock_is_that_of_user_programs,
+    no_call_is_timed_across_a_change_of_clock,
     bad_values_are_refused,
 ];
 
@@ -160,6 +161,22 @@ fn the_mono_clock_is_that_of_user_programs() -> Result<()> {
     RFTRACE.start("function_graph", "wl_spin")?;
     let whole = timed(|| run("spin 2000"))?;
     assert_between(calls()?[0].duration, millis(2), whole);
+    Ok(())
+}
+
+fn no_call_is_timed_across_a_change_of_clock() -> Result<()> {
+    let mut sleeper = Task::spawn("sleeper", 0)?;
+    RFTRACE.start("function_graph", "wl_park")?;
+    let reader = pipe::open_nonblocking("trace_pipe")?;
+    sleeper.park()?;
+    assert!(pipe::drain(&reader)?.ends_with("wl_park [workload]() {\n"));
+    RFTRACE.set("trace_clock", "mono")?;
+    sleeper.release()?;
+    let brace = pipe::drain(&reader)?;
+    assert!(
+        brace.contains("} /* wl_park") && !brace.contains(" us "),
+        "{brace}"
+    );
     Ok(())
 }
 

@@ -48,8 +48,44 @@ fn a_plain_insmod_graphs_everything() -> Result<()> {
     assert_eq!(trace.count("wl_tree [workload]"), 1);
     assert!(trace.count("wl_nmi [workload]") > 0 && trace.count("vfs_write") >= 3);
     nesting::check_tail(&trace)?;
+    follow_everything()?;
     modules::unload()?;
     modules::assert_nothing_left()
+}
+
+/// Changing between the graph tracers patches nothing.
+fn follow_everything() -> Result<()> {
+    let work = || -> Result<()> {
+        let storm = Storm::start(5000)?;
+        ensure!(std::process::Command::new("true").status()?.success());
+        run("tree 1")?;
+        run("fail 22")?;
+        run("interrupt 2")?;
+        storm.stop()?;
+        RFTRACE.set("tracing_on", 0)
+    };
+    RFTRACE.set("current_tracer", "call_graph")?;
+    RFTRACE.set("tracing_on", 1)?;
+    work()?;
+    let functions = RFTRACE.profile("function_stats")?;
+    assert_eq!(functions.row("wl_leaf")?.calls, 3);
+    assert!(functions.row("wl_nmi")?.calls > 0);
+    let folded = RFTRACE.read("per_cpu/cpu0/call_graph_folded")?;
+    let stack = folded.lines().find(|line| line.contains(";wl_tree"));
+    assert!(
+        stack.is_some_and(|stack| stack.contains(";vfs_write;")),
+        "{stack:?}"
+    );
+
+    RFTRACE.set("set_graph_function", "wl_mount")?;
+    RFTRACE.set("capture_when", "error")?;
+    RFTRACE.set("current_tracer", "capture")?;
+    RFTRACE.set("tracing_on", 1)?;
+    work()?;
+    assert!(super::capture::only_tree("trace")?
+        .heading
+        .ends_with("from wl_check"));
+    Ok(())
 }
 
 fn the_function_tracer_takes_everything() -> Result<()> {

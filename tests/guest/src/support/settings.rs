@@ -5,7 +5,7 @@
 use super::{Result, DEFAULT_BUFFER_KB, RFTRACE};
 
 /// As `trace_options` lists them after a load.
-pub const DEFAULT_OPTIONS: [&str; 21] = [
+pub const DEFAULT_OPTIONS: [&str; 22] = [
     "print-parent",
     "nosym-offset",
     "overwrite",
@@ -22,6 +22,7 @@ pub const DEFAULT_OPTIONS: [&str; 21] = [
     "nofuncgraph-abstime",
     "funcgraph-irqs",
     "nofuncgraph-tail",
+    "nofuncgraph-earlier",
     "nofuncgraph-args",
     "nofuncgraph-retval",
     "nofuncgraph-retval-hex",
@@ -31,21 +32,26 @@ pub const DEFAULT_OPTIONS: [&str; 21] = [
 
 pub const COMMANDS: [&str; 4] = ["traceon", "traceoff", "stacktrace", "snapshot"];
 
-pub const FOLLOWERS_DEFAULTS: [(&str, &str); 4] = [
+const DEFAULT_VALUES: [(&str, &str); 6] = [
     ("call_graph_size_kb", "8192"),
     ("capture_action", "none"),
     ("capture_tree_kb", "512"),
+    ("hot_shorter_than_ns", "1000"),
+    ("hot_threshold", "1000"),
     ("in_flight_size_kb", "2048"),
 ];
 
 /// The files that hold a setting.
-pub const SETTINGS: [&str; 23] = [
+pub const SETTINGS: [&str; 26] = [
     "buffer_size_kb",
     "call_graph_size_kb",
     "capture_action",
     "capture_tree_kb",
     "capture_when",
     "current_tracer",
+    "hot_action",
+    "hot_shorter_than_ns",
+    "hot_threshold",
     "in_flight_size_kb",
     "max_graph_depth",
     "options/overwrite",
@@ -70,7 +76,7 @@ pub fn reset() -> Result<()> {
     // First, or clearing the filter would patch every function.
     RFTRACE.set("current_tracer", "nop")?;
     record_everything()?;
-    for (file, default) in FOLLOWERS_DEFAULTS {
+    for (file, default) in DEFAULT_VALUES {
         RFTRACE.set(file, default)?;
     }
     RFTRACE.set("snapshot", 0)?;
@@ -91,6 +97,7 @@ pub fn reset() -> Result<()> {
 /// Resets whatever could hide, add or restyle the events of the filter's functions.
 pub fn record_everything() -> Result<()> {
     remove_commands()?;
+    RFTRACE.set("hot_action", "off")?;
     let lists = SETTINGS.iter().filter(|file| file.starts_with("set_"));
     for list in lists.filter(|&&list| list != "set_ftrace_filter") {
         RFTRACE.truncate(list)?;

@@ -7,7 +7,7 @@ use core::ops::{Deref, DerefMut};
 
 const EMPTY: u32 = u32::MAX;
 
-pub(super) struct Indexed<S: Storage, T: 'static> {
+pub(crate) struct Indexed<S: Storage, T: 'static> {
     items: S::List<T>,
     keys: S::List<u128>,
     /// A hash table of positions, at most half full.
@@ -26,7 +26,7 @@ impl<S: Storage, T> Default for Indexed<S, T> {
 
 impl<S: Storage, T> Indexed<S, T> {
     /// The position of the item with this key, which is made if there is none.
-    pub(super) fn position(
+    pub(crate) fn position(
         &mut self,
         key: (u64, u64),
         make: impl FnOnce() -> T,

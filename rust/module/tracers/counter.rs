@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The count-only tier of `hot_action=promote`.
+
+#![deny(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
+
+use crate::recorder::{Reasons, Recorder};
+use kernel::sync::Arc;
+use rftrace_core::table::function_id;
+use rftrace_ffi::{
+    ftrace::{Call, Handler},
+    pinned::Pinned,
+};
+
+pub(crate) struct Counter(pub(crate) Arc<Recorder>);
+
+impl Handler for Counter {
+    #[inline(always)]
+    fn call(&self, cpu: Pinned<'_>, call: Call<'_>) {
+        let (recorder, reasons) = (&*self.0, self.0.gate.get());
+        if reasons.has(Reasons::FOR_BOTH) && !recorder.wants_call(reasons, cpu) {
+            return;
+        }
+        if let Some(counters) = recorder.counters(cpu) {
+            counters.count(function_id(call.site));
+        }
+    }
+}

@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `hot_action`. Whether a call is short depends on the machine, so muting is tested where
+//! nanoseconds count instructions, on calls that nothing interrupts.
+
+use super::call_graph;
+use crate::suite::COUNTED;
+use crate::support::modules::Plugin;
+use crate::support::*;
+
+const QUICK: &[&str] = &["stock", "lts"];
+
+tests![
+    hot_short_functions_are_muted_until_off
+        .in_boot(COUNTED)
+        .only_on(QUICK),
+    roots_named_slow_and_long_functions_are_not
+        .in_boot(COUNTED)
+        .only_on(QUICK),
+    a_call_in_flight_is_still_closed
+        .in_boot(COUNTED)
+        .only_on(QUICK),
+    a_muted_functions_time_is_its_callers
+        .in_boot(COUNTED)
+        .only_on(QUICK),
+    hot_functions_are_promoted_from_counting,
+    a_tier_leaves_with_its_module,
+    unloading_stops_the_worker,
+];
+
+/// `TIER CALLS FUNCTION` for each change that is in force, sorted.
+fn changes() -> Result<Vec<String>> {
+    let text = RFTRACE.read("hot_functions")?;
+    let rows = text
+        .lines()
+        .skip(1)
+        .map(|line| Vec::from_iter(line.split_whitespace()));
+    let current = rows.filter(|row| row[1] == "-");
+    let mut changes = Vec::from_iter(current.map(|row| [row[2], row[3], row[5]].join(" ")));
+    changes.sort();
+    Ok(changes)
+}
+
+fn await_changes(expected: &[&str]) -> Result<()> {
+    wait_until(
+        "the tiers change",
+        || Ok(changes()?.len() >= expected.len()),
+    )?;
+    assert_eq!(changes()?, expected);
+    Ok(())
+}
+
+fn start(action: &str, tracer: &str, filter: &str) -> Result<()> {
+    RFTRACE.set("hot_threshold", 100)?;
+    RFTRACE.set("hot_shorter_than_ns", 20_000)?;
+    RFTRACE.set("hot_action", action)?;
+    RFTRACE.start(tracer, filter)
+}
+
+/// The call graph's paths, with `T` for each time.
+fn paths() -> Result<Vec<String>> {
+    let is_time = |word: &str| {
+        word.split_once('.')
+            .is_some_and(|s| s.0.parse::<u64>().is_ok())
+    };
+    let hide = |word: &str| match is_time(word) {
+        true => "T".to_owned() + word.trim_start_matches(|c: char| c != ')'),
+        false => word.into(),
+    };
+    let path = |path: String| Vec::from_iter(path.split(' ').map(hide)).join(" ");
+    Ok(call_graph::paths()?.into_iter().map(path).collect())
+}
+
+fn hot_short_functions_are_muted_until_off() -> Result<()> {
+    start("mute", "function_graph", FUNCTIONS)?;
+    let (filter, patched) = (
+        RFTRACE.read("set_ftrace_filter")?,
+        FTRACE.lines("enabled_functions")?,
+    );
+    run("shielded 34")?;
+    await_changes(&["muted 102 wl_leaf"])?;
+    let text = RFTRACE.read("trace")?;
+    assert!(text.contains("# hot_action=mute from ") && text.contains(": wl_leaf [workload]\n"));
+    assert!(text.contains("/* rftrace: muted wl_leaf [workload] */"));
+    assert_eq!(FTRACE.lines("enabled_functions")?.len(), patched.len() - 1);
+    assert_eq!(RFTRACE.read("set_ftrace_filter")?, filter);
+    let without = [
+        "wl_tree() {",
+        "  wl_branch() {",
+        "    wl_twig();",
+        "  }",
+        "}",
+    ];
+    assert_eq!(lines::traced("tree 1")?, without);
+
+    RFTRACE.set("hot_action", "off")?;
+    assert_eq!(lines::traced("tree 1")?, TREE);
+    assert!(changes()?.is_empty() && RFTRACE.read("trace")?.contains(" until "));
+    Ok(())
+}
+
+fn roots_named_slow_and_long_functions_are_not() -> Result<()> {
+    RFTRACE.set("set_graph_function", "wl_tree wl_parent")?;
+    start("mute", "function_graph", "wl_* wl_twig")?;
+    run("shielded 100")?;
+    await_changes(&["muted 100 wl_branch", "muted 300 wl_leaf"])?;
+    RFTRACE.append("set_ftrace_filter", "wl_leaf")?;
+    assert_eq!(changes()?, ["muted 100 wl_branch"]);
+
+    RFTRACE.set("hot_action", "off")?;
+    RFTRACE.truncate("set_graph_function")?;
+    for (first, others) in [(60, 0), (30, 30)] {
+        start("mute", "function_graph", "wl_spi[n] wl_lea[f]")?;
+        run(format!("spin {first}"))?;
+        (0..200).try_for_each(|_| run(format!("spin {others}")))?;
+        run("shielded 34")?;
+        await_changes(&["muted 102 wl_leaf"])?;
+        RFTRACE.set("hot_action", "off")?;
+    }
+    Ok(())
+}
+
+fn a_call_in_flight_is_still_closed() -> Result<()> {
+    start("mute", "function_graph", "wl_rea[d] wl_sleep")?;
+    run("reads 1000000")?;
+    assert_eq!(changes()?, ["muted 100 wl_read"]);
+    let lines = lines::bodies("trace")?;
+    let calls = Vec::from_iter(lines.iter().filter(|line| line.contains(['(', '}'])));
+    let last = [
+        "wl_read() {",
+        "  wl_sleep() {",
+        "  } /* wl_sleep */",
+        "} /* wl_read */",
+    ];
+    let brace = |line: &str| line.split(" /*").next().map(String::from);
+    assert_eq!(calls.len(), 104);
+    assert!(
+        calls[100..]
+            .iter()
+            .map(|line| brace(line))
+            .eq(last.map(brace)),
+        "{calls:?}"
+    );
+    Ok(())
+}
+
+fn a_muted_functions_time_is_its_callers() -> Result<()> {
+    start("mute", "call_graph", "wl_twig wl_lea[f]")?;
+    run("shielded 34")?;
+    await_changes(&["muted 102 wl_leaf"])?;
+    let before = RFTRACE.profile("call_graph")?.row("wl_twig")?.clone();
+    run("shielded 6")?;
+    let expected = [
+        "wl_leaf (muted at T) 68",
+        "wl_twig 40",
+        "wl_twig;wl_leaf (muted at T) 34",
+    ];
+    assert_eq!(paths()?, expected);
+    let after = RFTRACE.profile("call_graph")?.row("wl_twig")?.clone();
+    assert_eq!(after.own - before.own, after.total - before.total);
+    assert!(RFTRACE.read("call_graph_folded")?.contains(" (muted at "));
+
+    RFTRACE.set("hot_action", "off")?;
+    assert_eq!(paths()?, expected, "the counts are still partial");
+    RFTRACE.truncate("call_graph")?;
+    run("leaves 1")?;
+    assert_eq!(paths()?, ["wl_leaf 1"]);
+    Ok(())
+}
+
+fn hot_functions_are_promoted_from_counting() -> Result<()> {
+    let mut sleeper = Task::spawn("sleeper", 1)?;
+    start("promote", "call_graph", FUNCTIONS)?;
+    sleeper.park()?;
+    run("tree 33")?;
+    assert!(paths()?.is_empty());
+    sleeper.release()?;
+    await_changes(&["promoted 100 wl_leaf"])?;
+    run("tree 2")?;
+    assert_eq!(paths()?, ["wl_leaf (promoted at T) 6"]);
+
+    RFTRACE.set("hot_action", "off")?;
+    run("recurse 1")?;
+    let expected = [
+        "wl_leaf (promoted at T) 6",
+        "wl_recurse (partial before T) 1",
+    ];
+    assert_eq!(paths()?, expected);
+    RFTRACE.set("current_tracer", "nop")?;
+    assert_eq!(FTRACE.read("enabled_functions")?, "");
+    Ok(())
+}
+
+fn a_tier_leaves_with_its_module() -> Result<()> {
+    start(
+        "promote",
+        "function",
+        "wl_leaf *_helper:mod:plugin_a *_helper:mod:plugin_b",
+    )?;
+    let first = Plugin::load("plugin_a")?;
+    first.call(100)?;
+    await_changes(&["promoted 100 plugin_helper"])?;
+    drop(first);
+    assert!(changes()?.is_empty());
+    assert!(RFTRACE.read("hot_functions")?.ends_with(" [plugin_a]\n"));
+    RFTRACE.truncate("trace")?;
+    Plugin::load("plugin_b")?.call(5)?;
+    assert_eq!(RFTRACE.stats()?.seen(), 0);
+    Ok(())
+}
+
+fn unloading_stops_the_worker() -> Result<()> {
+    start("promote", "function_graph", FUNCTIONS)?;
+    run("tree 100")?;
+    modules::unload()?;
+    modules::assert_nothing_left()
+}
