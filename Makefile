@@ -22,6 +22,7 @@ test: ## Run the host's tests, and the guest's on KERNELS (default: stock lts de
 
 test-full: ## Run the tests, those that are slow on the debug kernel, stress and fuzz
 	@$(MAKE) --no-print-directory -j1 test
+	@CARGO_TARGET_DIR=$(CURDIR)/build/cargo scripts/in-toolchain cargo test -p rftrace --test user -- --ignored
 	@tests/run stock debug -- --ignored --skip stress::
 	@$(MAKE) --no-print-directory -j1 stress fuzz
 

@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Builds the runtime's libraries for the command to embed.
+//!
+//! It runs rustc itself. The runtime goes into other people's programs, so it must come out the same
+//! whatever the command's profile and flags: optimised, without `std`, and without AVX.
+
+use std::{
+    env,
+    ffi::OsString,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+const TARGET: &str = "x86_64-unknown-linux-gnu";
+
+/// What both libraries offer.
+const EXPORTED: [&str; 12] = [
+    "mcount",
+    "_mcount",
+    "__fentry__",
+    "__cyg_profile_func_enter",
+    "__cyg_profile_func_exit",
+    "__monstartup",
+    "monstartup",
+    "moncontrol",
+    "_mcleanup",
+    "backtrace",
+    "vfork",
+    "rftrace_trace_replacement",
+];
+
+/// What only the preloaded one stands in for.
+const INTERPOSED: [&str; 9] = [
+    "longjmp",
+    "_longjmp",
+    "siglongjmp",
+    "__longjmp_chk",
+    "makecontext",
+    "setcontext",
+    "swapcontext",
+    "dlclose",
+    "_Unwind_Backtrace",
+];
+
+fn main() {
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets it"));
+    let rust = Path::new(&env::var_os("CARGO_MANIFEST_DIR").expect("Cargo sets it")).join("../..");
+    for source in ["core", "mcount"] {
+        println!("cargo::rerun-if-changed=../../{source}");
+    }
+
+    let rustc = |name: &str, root: &str| {
+        let mut rustc = Command::new(tool("RUSTC", "rustc"));
+        rustc.current_dir(&rust).arg(root);
+        rustc.args(["--crate-name", name, "--target", TARGET, "--edition=2021"]);
+        rustc.args(["-Copt-level=3", "-Cpanic=abort", "-Ccodegen-units=1"]);
+        rustc.args(["-Crelocation-model=pic", "-Cforce-unwind-tables=yes"]);
+        rustc.args(["--cap-lints=allow", "--out-dir"]).arg(&out);
+        rustc
+    };
+    run(rustc("rftrace_core", "core/rftrace_core.rs").arg("--crate-type=rlib"));
+    run(rustc("rftrace_session", "mcount/session/src/lib.rs").arg("--crate-type=rlib"));
+    // Link-time optimisation leaves one object, whose Rust symbols cannot clash with a program's.
+    run(rustc("rftrace_mcount", "mcount/src/lib.rs")
+        .args(["--crate-type=staticlib", "--emit=obj", "-Clto=fat"])
+        .args(["--extern=rftrace_core", "--extern=rftrace_session", "-L"])
+        .arg(&out));
+
+    run(rustc("rftrace_osr", "mcount/osr/src/lib.rs").args(["--crate-type=lib", "--emit=obj"]));
+
+    let object = "rftrace_mcount.o";
+    for archive in [
+        ["librftrace.a", object],
+        ["librftrace_osr.a", "rftrace_osr.o"],
+    ] {
+        let mut ar = Command::new(tool("AR", "ar"));
+        run(ar.current_dir(&out).arg("rcsD").args(archive));
+    }
+
+    let names = [&EXPORTED[..], &INTERPOSED].concat().join("; ");
+    fs::write(
+        out.join("exports"),
+        format!("{{ global: {names}; local: *; }};\n"),
+    )
+    .expect("cannot write to OUT_DIR");
+    let aliases = INTERPOSED.map(|name| format!("-Wl,--defsym={name}=rftrace_preload_{name}"));
+    run(Command::new(tool("RUSTC_LINKER", "cc"))
+        .current_dir(&out)
+        .args(["-shared", "-nostartfiles", "-o", "librftrace.so", object])
+        .arg("-Wl,--version-script=exports,-init=rftrace_preload_init,--gc-sections")
+        .arg("-Wl,-Bsymbolic,-z,now,-z,defs,-z,nodelete,-z,noexecstack,--strip-debug")
+        .args(aliases)
+        .args(["-Wl,--as-needed", "-ldl", "-lpthread"]));
+}
+
+fn tool(variable: &str, default: &str) -> OsString {
+    env::var_os(variable).unwrap_or_else(|| default.into())
+}
+
+fn run(command: &mut Command) {
+    let status = command.status();
+    let status = status.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    assert!(status.success(), "{command:?} failed");
+}

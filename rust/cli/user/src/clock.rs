@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Turns the program's TSC readings into time.
+
+use rftrace_core::clock::{Stamp, Timebase};
+use rustix::time::{clock_gettime, ClockId};
+use std::{cell::OnceCell, fs, thread, time::Duration};
+
+/// Two readings this far apart give the rate to a few parts in 100,000.
+const CALIBRATION_NS: u64 = 3_000_000;
+
+/// The rate is measured while the program starts, against `CLOCK_MONOTONIC`.
+pub struct Clock {
+    first: Reading,
+    timebase: OnceCell<Timebase>,
+}
+
+#[derive(Clone, Copy)]
+struct Reading {
+    ticks: u64,
+    nanoseconds: u64,
+}
+
+#[allow(unsafe_code)]
+fn ticks() -> u64 {
+    // SAFETY: every x86-64 CPU has the instruction.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+/// The best of several, since any one may be interrupted.
+fn read() -> Reading {
+    let attempts = [(); 8].map(|()| {
+        let (before, time, after) = (ticks(), clock_gettime(ClockId::Monotonic), ticks());
+        let nanoseconds = time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64;
+        let spread = after.wrapping_sub(before);
+        (spread, before.wrapping_add(spread / 2), nanoseconds)
+    });
+    let (_, ticks, nanoseconds) = attempts.into_iter().fold(attempts[0], Ord::min);
+    Reading { ticks, nanoseconds }
+}
+
+impl Clock {
+    /// With the kernel's timebase, both traces have the very same clock.
+    pub fn new(given: Option<Timebase>) -> Self {
+        Self {
+            first: read(),
+            timebase: given.map_or_else(OnceCell::new, OnceCell::from),
+        }
+    }
+
+    pub fn timebase(&self) -> Timebase {
+        *self.timebase.get_or_init(|| {
+            let due = self.first.nanoseconds + CALIBRATION_NS;
+            thread::sleep(Duration::from_nanos(due.saturating_sub(read().nanoseconds)));
+            let now = read();
+            let elapsed = u128::from(now.nanoseconds - self.first.nanoseconds);
+            let ticks = now.ticks.saturating_sub(self.first.ticks).max(1);
+            let scale = ((elapsed << 32) / u128::from(ticks)) as u64;
+            let unshifted = Timebase { scale, offset: 0 }.nanoseconds(Stamp::ticks(now.ticks));
+            let offset = now.nanoseconds.wrapping_sub(unshifted);
+            Timebase { scale, offset }
+        })
+    }
+
+    pub fn now(&self) -> u64 {
+        let stamp = Stamp::ticks(ticks());
+        self.timebase().nanoseconds(stamp)
+    }
+}
+
+/// Whether the kernel has found that the TSC drifts, stops, or differs between CPUs.
+pub fn is_tsc_unstable() -> bool {
+    let path = "/sys/devices/system/clocksource/clocksource0/available_clocksource";
+    fs::read_to_string(path).is_ok_and(|sources| !sources.contains("tsc"))
+}

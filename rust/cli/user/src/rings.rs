@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Empties the threads' rings, and frees those whose threads have gone.
+
+use crate::{clock::Clock, output::Output, shared::Shared, signals};
+use anyhow::Result;
+use rftrace_core::page::{Header, Page};
+use rftrace_file::{Note, Thread};
+use rftrace_session::Ring;
+use std::{fs, os::unix::fs::MetadataExt, sync::atomic::Ordering::*};
+
+/// How hard to look for rings that have ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sweep {
+    /// Only those that were handed back.
+    Released,
+    /// Also those whose threads died without a word.
+    Dead,
+    /// All of them, since the run is over.
+    All,
+}
+
+pub struct Rings<'a> {
+    shared: &'a Shared,
+    clock: &'a Clock,
+    /// For each ring, the serial number of the last writer whose thread has been noted.
+    noted: Vec<u32>,
+    pid_namespace: Option<u64>,
+    /// Calls that a signal handler had made when its thread died inside the runtime.
+    pub lost_calls: u64,
+}
+
+impl<'a> Rings<'a> {
+    pub fn new(shared: &'a Shared, clock: &'a Clock) -> Self {
+        Self {
+            shared,
+            clock,
+            noted: vec![0; shared.session().rings.len()],
+            pid_namespace: fs::metadata("/proc/self/ns/pid").ok().map(|it| it.ino()),
+            lost_calls: 0,
+        }
+    }
+
+    pub fn drain(&mut self, output: &mut Output, sweep: Sweep) -> Result<()> {
+        let session = self.shared.session();
+        let count = session.ring_count.load(Acquire) as usize;
+        let mut threads = Vec::new();
+        for (index, ring) in session.rings.iter().enumerate().take(count) {
+            let owner = ring.owner.load(Acquire);
+            if owner == Ring::FREE || owner == Ring::CLAIMED {
+                continue;
+            }
+            let serial = owner as u32;
+            if std::mem::replace(&mut self.noted[index], serial) != serial {
+                threads.push(Thread {
+                    tid: ring.tid.load(Relaxed),
+                    pid: ring.pid.load(Relaxed),
+                    ..Thread::default()
+                });
+            }
+            let has_left = owner & Ring::DONE != 0 || (sweep == Sweep::Dead && self.is_dead(ring));
+            // Twice is once around the ring, after which the others have their turn.
+            for _ in 0..2 {
+                self.shared.take_pages(index, |pages| {
+                    pages.iter_mut().try_for_each(|page| self.date(page))?;
+                    output.pages(serial, pages)
+                })?;
+            }
+            if has_left || sweep == Sweep::All {
+                let mut page = self.shared.copy_next_page(index);
+                self.date(&mut page)?;
+                output.last_page(serial, page)?;
+                self.lost_calls += u64::from(ring.backlog.load(Relaxed));
+            }
+            if has_left {
+                ring.owner.store(Ring::FREE, Release);
+            }
+        }
+        match threads.is_empty() {
+            true => Ok(()),
+            false => output.note(&Note::Threads { threads }),
+        }
+    }
+
+    fn is_dead(&self, ring: &Ring) -> bool {
+        self.pid_namespace == Some(ring.pid_namespace.load(Relaxed))
+            && signals::is_gone(ring.pid.load(Relaxed), ring.tid.load(Relaxed))
+    }
+
+    fn date(&self, page: &mut Page) -> Result<()> {
+        let timebase = self.clock.timebase();
+        let header = Header::decode(page)?;
+        Header { timebase, ..header }.write(page);
+        Ok(())
+    }
+}

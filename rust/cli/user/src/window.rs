@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The flight recorder: a stream's last pages, and the calls that were open when those began.
+
+use crate::output::decode;
+use anyhow::Result;
+use rftrace_core::{
+    page::Page,
+    record::{self, Body, Call, Task},
+};
+use rftrace_file::PageBuilder;
+use std::collections::{BTreeMap, VecDeque};
+
+#[derive(Default)]
+pub struct Window {
+    pages: VecDeque<Page>,
+    /// By task id.
+    open: BTreeMap<u32, (Task, Vec<Call>)>,
+    dropped_events: u64,
+    last_dropped_at: u64,
+}
+
+impl Window {
+    /// Keeps one page more than `limit`, since the last is only partly filled.
+    pub fn add(&mut self, pages: &[Page], limit: usize) -> Result<()> {
+        for page in pages {
+            self.pages.push_back(*page);
+            if self.pages.len() > limit + 1 {
+                self.drop_oldest()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn drop_oldest(&mut self) -> Result<()> {
+        decode(&self.pages[0], |event, _| {
+            let (task, open) = self.open.entry(event.task.pid).or_default();
+            *task = event.task;
+            if let Body::Entry(call) | Body::Open(call) = event.body {
+                open.push(call);
+            } else if let Some((call, _)) = event.body.as_return() {
+                let index = open.iter().rposition(|&open| open == call);
+                open.truncate(index.unwrap_or(open.len()));
+            }
+            self.dropped_events += u64::from(event.body.is_event());
+            self.last_dropped_at = event.time;
+        })?;
+        self.pages.pop_front();
+        Ok(())
+    }
+
+    pub fn into_bytes(mut self) -> Vec<u8> {
+        let mut start = PageBuilder::default();
+        if self.dropped_events > 0 {
+            start.lose(self.dropped_events);
+        }
+        for (task, open) in self.open.into_values() {
+            for call in open {
+                start.push(self.last_dropped_at, task, &record::open(call));
+            }
+        }
+        let mut bytes = start.take_all();
+        bytes.extend_from_slice(bytemuck::cast_slice(self.pages.make_contiguous()));
+        bytes
+    }
+}

@@ -1,0 +1,286 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The memory that traced programs share with their recorder: a [`Session`], and from
+//! [`RINGS_OFFSET`] on the pages of each [`Ring`]. It is sparse, and all zeros is a valid state.
+//!
+//! Programs carry the static library from one release to the next. So the layout is fixed, and a
+//! recorder that needs another must go on offering this one under [`VARIABLE`].
+
+#![no_std]
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+use core::{
+    ffi::CStr,
+    sync::atomic::{AtomicU32, AtomicU64, AtomicU8, Ordering::*},
+};
+
+/// The environment variable that holds the memory's path.
+pub const VARIABLE: &CStr = c"RFTRACE_SESSION";
+/// The first word. Its last byte is the layout's version.
+pub const MAGIC: u64 = u64::from_le_bytes(*b"RFTUSER1");
+/// Where the first ring's pages start.
+pub const RINGS_OFFSET: usize = size_of::<Session>();
+
+/// How many threads can be traced at once.
+pub const MAX_RINGS: usize = 4096;
+/// How many files of code a run can name.
+pub const MAX_OBJECTS: usize = 4096;
+/// How many sites all processes together can have.
+pub const MAX_SITES: usize = 1 << 22;
+/// How many [`Boundary`]s all objects together can have.
+pub const MAX_BOUNDARIES: usize = 1 << 20;
+/// The longest path of an object, with its final zero.
+pub const PATH_BYTES: usize = 4096;
+
+/// The site that stands for the runtime's own work. Those up to it are never handed out.
+pub const OWN_WORK: u32 = 1;
+/// Contexts made by `makecontext` are tasks with ids above this, which no thread has.
+pub const FIRST_CONTEXT: u32 = 1 << 22;
+
+/// One run's settings, tables and rings.
+#[repr(C, align(4096))]
+pub struct Session {
+    /// [`MAGIC`].
+    pub magic: AtomicU64,
+    /// A robust `pthread_mutex_t` that the recorder holds, so that the kernel tells of its death.
+    pub recorder: [AtomicU32; 16],
+    /// The pages in each ring, a power of two.
+    pub ring_pages: AtomicU32,
+    /// Calls with this many traced calls around them are left out.
+    pub max_depth: AtomicU32,
+    /// If set, only a [`Verdict::Root`] starts a tree.
+    pub has_roots: AtomicU32,
+    /// If set, the kernel is traced too, and the runtime records its own work as [`OWN_WORK`].
+    pub marks_own_work: AtomicU32,
+    /// Set until recording starts, if that is not at once.
+    pub is_dormant: AtomicU32,
+    /// Rises after [`Site::is_muted`] has been set for some sites.
+    pub mutings: AtomicU32,
+    /// A futex that rises when the recorder has something to do.
+    pub bell: AtomicU32,
+    /// Set by a thread that found no free ring.
+    pub lacks_rings: AtomicU32,
+    /// The last number given to a process, a ring's owner or a context.
+    pub serial: AtomicU32,
+    /// How many rings have ever been used.
+    pub ring_count: AtomicU32,
+    /// How many objects have been handed out.
+    pub object_count: AtomicU32,
+    /// How many sites have been handed out.
+    pub site_count: AtomicU32,
+    /// For each [`Shortage`], the calls that it left untraced.
+    pub skipped: [AtomicU64; Shortage::ALL.len()],
+    /// The rings' states.
+    pub rings: [Ring; MAX_RINGS],
+    /// The files of code.
+    pub objects: [Object; MAX_OBJECTS],
+    /// The objects' [`Boundary`]s.
+    pub boundaries: [AtomicU64; MAX_BOUNDARIES],
+    /// A record's function id is four times an index into this.
+    pub sites: [Site; MAX_SITES],
+}
+
+impl Session {
+    /// Whether the recorder is still there.
+    pub fn is_open(&self) -> bool {
+        const FUTEX_TID_MASK: u32 = 0x3fff_ffff;
+        self.recorder[0].load(Relaxed) & FUTEX_TID_MASK != 0
+    }
+
+    /// A number above 0 that nothing else in the run has.
+    pub fn next_serial(&self) -> u32 {
+        self.serial.fetch_add(1, Relaxed).wrapping_add(1)
+    }
+
+    /// Counts a call that goes untraced.
+    pub fn skip(&self, shortage: Shortage) {
+        self.skipped[shortage as usize].fetch_add(1, Relaxed);
+    }
+}
+
+/// Why a call could not be traced.
+#[derive(Clone, Copy, Debug)]
+pub enum Shortage {
+    /// Its thread has no ring.
+    Rings,
+    /// A table of sites is full.
+    Sites,
+    /// The system refused memory, or to make it executable.
+    Memory,
+    /// Too many calls were made by a signal handler that had interrupted the runtime.
+    Backlog,
+    /// The CPU keeps its own copy of each return address, so none can be replaced.
+    Hardware,
+}
+
+impl Shortage {
+    /// In the order of [`Session::skipped`].
+    pub const ALL: [Self; 5] = [
+        Self::Rings,
+        Self::Sites,
+        Self::Memory,
+        Self::Backlog,
+        Self::Hardware,
+    ];
+}
+
+/// The state of one thread's pages. Page `head` is being written, and always ends in a zero word.
+/// Those from `tail` up to it are complete. Both count on for ever, modulo 2^32.
+#[repr(C, align(128))]
+pub struct Ring {
+    /// [`Self::FREE`], [`Self::CLAIMED`], [`Self::DONE`], or the serial number of its writer.
+    pub owner: AtomicU64,
+    /// The inode of the namespace that `pid` and `tid` are from.
+    pub pid_namespace: AtomicU64,
+    /// The writer's process.
+    pub pid: AtomicU32,
+    /// The writer.
+    pub tid: AtomicU32,
+    /// Raised by the writer.
+    pub head: AtomicU32,
+    /// Raised by the recorder; a futex.
+    pub tail: AtomicU32,
+    /// Set while the writer waits for `tail`.
+    pub is_waiting: AtomicU32,
+    /// Calls that the writer has put off recording. They are lost if it dies now.
+    pub backlog: AtomicU32,
+}
+
+impl Ring {
+    /// Nobody's.
+    pub const FREE: u64 = 0;
+    /// A writer is setting it up.
+    pub const CLAIMED: u64 = 1 << 32;
+    /// A bit beside the serial number: the writer has left.
+    pub const DONE: u64 = 1 << 33;
+}
+
+/// A file of code. The runtime describes it and waits until the recorder has read it.
+#[repr(C)]
+pub struct Object {
+    /// 0, [`Self::ASKED`] or [`Self::ANSWERED`]; a futex.
+    pub state: AtomicU32,
+    /// The process that asked.
+    pub pid: AtomicU32,
+    /// The file's inode.
+    pub inode: AtomicU64,
+    /// When it was last written, in nanoseconds.
+    pub modified: AtomicU64,
+    /// Where its boundaries start in [`Session::boundaries`].
+    pub first_boundary: AtomicU32,
+    /// How many it has.
+    pub boundary_count: AtomicU32,
+    /// Its path, up to a zero.
+    pub path: [AtomicU8; PATH_BYTES],
+}
+
+impl Object {
+    /// The runtime has filled in its part.
+    pub const ASKED: u32 = 1;
+    /// The recorder has filled in the boundaries.
+    pub const ANSWERED: u32 = 2;
+
+    /// The bytes of the path.
+    pub fn path(&self) -> impl Iterator<Item = u8> + '_ {
+        let bytes = self.path.iter().map(|byte| byte.load(Relaxed));
+        bytes.take_while(|&byte| byte != 0)
+    }
+}
+
+/// What the filters say of a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Verdict {
+    /// It is traced, if it is inside a root or there are none.
+    Traced,
+    /// It is not traced, though what it calls may be.
+    Ignored,
+    /// It is traced, and so is what it calls.
+    Root,
+}
+
+impl Verdict {
+    /// The one that `bits` was cast from.
+    pub fn from_bits(bits: u8) -> Self {
+        match bits {
+            1 => Self::Ignored,
+            2 => Self::Root,
+            _ => Self::Traced,
+        }
+    }
+}
+
+/// All that the options say of a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rule {
+    /// Whether it is traced.
+    pub verdict: Verdict,
+    /// Whether a call of it starts the recording.
+    pub is_trigger: bool,
+}
+
+/// The offset in a file from which a rule holds, up to the next boundary.
+#[derive(Clone, Copy)]
+pub struct Boundary(pub u64);
+
+impl Boundary {
+    /// Packs the two.
+    pub fn new(offset: u64, rule: Rule) -> Self {
+        Self((offset << 3) | (u64::from(rule.is_trigger) << 2) | rule.verdict as u64)
+    }
+
+    /// Where it lies.
+    pub fn offset(self) -> u64 {
+        self.0 >> 3
+    }
+
+    /// What holds from there.
+    pub fn rule(self) -> Rule {
+        Rule {
+            verdict: Verdict::from_bits(self.0 as u8 & 3),
+            is_trigger: self.0 & 4 != 0,
+        }
+    }
+}
+
+/// An offset in an object, or an address that is in none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place(pub u64);
+
+impl Place {
+    const OFFSET_BITS: u32 = 48;
+    const OFFSET_MASK: u64 = (1 << Self::OFFSET_BITS) - 1;
+
+    /// Packs an index into [`Session::objects`] and an offset.
+    pub fn new(object: Option<usize>, offset: u64) -> Self {
+        let object = object.map_or(0, |index| index as u64 + 1);
+        Self((object << Self::OFFSET_BITS) | (offset & Self::OFFSET_MASK))
+    }
+
+    /// The object's index.
+    pub fn object(self) -> Option<usize> {
+        ((self.0 >> Self::OFFSET_BITS) as usize).checked_sub(1)
+    }
+
+    /// The offset or the address.
+    pub fn offset(self) -> u64 {
+        self.0 & Self::OFFSET_MASK
+    }
+}
+
+/// A function as called from one place. Each address is a [`Place`].
+#[repr(C)]
+pub struct Site {
+    /// In the function, near its start. Written last, and never zero.
+    pub function: AtomicU64,
+    /// The return address.
+    pub caller: AtomicU64,
+    /// After a tail call, a place in the function that made it; otherwise zero.
+    pub tail_caller: AtomicU64,
+    /// With `-finstrument-functions`, the return address of the hook, which lies in another
+    /// function if this one was inlined; otherwise zero.
+    pub hook: AtomicU64,
+    /// Set by the recorder once it wants no more of these calls.
+    pub is_muted: AtomicU32,
+}

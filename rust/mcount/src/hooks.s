@@ -1,0 +1,278 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+#
+# The hooks' short paths. They do what `Tracker::open` and `Tracker::close` do when nothing is
+# unusual, with the stores in the same order, and change no register but the flags.
+#
+# rsi: the slot of the return address    r8: the Thread    rdi: the Edge    rcx: the top Frame
+
+.macro rftrace_function name
+    .globl \name
+    .type \name, @function
+\name:
+.endm
+
+.macro rftrace_push registers:vararg
+    .irp register, \registers
+    push \register
+    .cfi_adjust_cfa_offset 8
+    .endr
+.endm
+
+.macro rftrace_pop registers:vararg
+    .irp register, \registers
+    pop \register
+    .cfi_adjust_cfa_offset -8
+    .endr
+.endm
+
+# Takes the tracker, with the time in rdx. Goes to `refuse` without it, or to `release` with it.
+.macro rftrace_hold refuse, release
+    mov rax, [r8 + {HOLDER}]
+    or rax, [r8 + {DEFERRED}]
+    jnz \refuse
+    rdtsc
+    mov [r8 + {HOLDER}], rsi
+    shl rdx, 32
+    or rdx, rax
+    mov rax, [rip + {epoch}]
+    cmp rax, [r8 + {GATE}]
+    jne \release
+    cmp rdx, [r8 + {LATEST}]
+    jb \release
+    mov rax, rdx
+    sub rax, [r8 + {SYNCED}]
+    cmp rax, {TIME_SPAN}
+    jae \release
+    mov rax, [r8 + {CURSOR}]
+    cmp rax, [r8 + {LIMIT}]
+    jae \release
+    mov rcx, [r8 + {TOP}]
+.endm
+
+# Looks up the edge of a plain call. Goes to `collision`, which is `rftrace_find_next`, or on.
+.macro rftrace_find compare, collision
+    mov rdx, [rsp + 48]
+    mov rcx, [rsi]
+    lea eax, [rdx + 8 * rcx]
+    imul eax, eax, {HASH_FACTOR}
+    shr eax, {HASH_SHIFT}
+    lea rdi, [rip + {buckets}]
+    mov eax, [rdi + 4 * rax]
+\compare:
+    lea rdi, [rip + rftrace_edges]
+    add rdi, rax
+    cmp rdx, [rdi + {CALLEE}]
+    jne \collision
+    cmp rcx, [rdi + {CALLER}]
+    jne \collision
+    cmp dword ptr [rdi + {VIA}], 0
+    jne \collision
+.endm
+
+.macro rftrace_find_next compare
+    mov eax, [rdi + {NEXT}]
+    test eax, eax
+    jnz \compare
+    jmp .Lcall_slowly
+.endm
+
+# Writes the record in rdx, makes rcx the top frame, and lets go of the tracker.
+.macro rftrace_commit
+    mov rax, [r8 + {CURSOR}]
+    mov qword ptr [rax + 8], 0
+    mov [rax], rdx
+    mov [r8 + {TOP}], rcx
+    add rax, 8
+    mov [r8 + {CURSOR}], rax
+    mov qword ptr [r8 + {HOLDER}], 0
+.endm
+
+.macro rftrace_leave
+    rftrace_pop r8, rdx, rcx, rax, rdi, rsi
+    ret
+    # Not .cfi_restore_state, after which LLVM's assembler gets later adjustments wrong.
+    .cfi_def_cfa_offset 56
+.endm
+
+.pushsection .text.rftrace_hooks, "ax", @progbits
+
+# -pg calls this after the prologue.
+.balign 64
+rftrace_function mcount
+rftrace_function _mcount
+    .cfi_startproc
+    endbr64
+    rftrace_push rsi
+    lea rsi, [rbp + 8]
+.Lcall:
+    rftrace_push rdi, rax, rcx, rdx, r8
+    mov rax, [rip + rftrace_thread@gottpoff]
+    # A library's ifunc resolver can get here before the loader has relocated this one.
+    test rax, rax
+    jz .Lcall_done
+    mov r8, fs:[rax]
+    cmp r8, {DORMANT}
+    jbe .Lcall_untraced
+
+    rftrace_find .Lcompare, .Lnext
+    cmp byte ptr [rdi + {VERDICT}], {IGNORED}
+    je .Lcall_done
+    cmp byte ptr [rdi + {IS_REALIGNED}], 0
+    jne .Lcall_slowly
+
+    rftrace_hold .Lcall_slowly, .Lcall_release
+    cmp rsi, [rcx + {POSITION}]
+    jae .Lcall_release
+    cmp rcx, [r8 + {LAST}]
+    jae .Lcall_release
+    mov [r8 + {LATEST}], rdx
+    shl rdx, {TIME_SHIFT}
+    mov rax, [rcx + {EXIT}]
+    add rcx, {FRAME}
+    mov [rcx + {POSITION}], rsi
+    mov [rcx + {EDGE}], rdi
+    shr rax, {DEPTH_SHIFT}
+    inc eax
+    and eax, {MAX_DEPTH}
+    shl rax, {DEPTH_SHIFT}
+    add rdx, rax
+    mov esi, [rdi + {ID}]
+    # The tags of an exit and of an entry.
+    lea rax, [rax + rsi + 3]
+    lea rdx, [rdx + rsi + 2]
+    mov [rcx + {EXIT}], rax
+    mov rsi, [rcx + {POSITION}]
+    sub rdi, {STUB_DISTANCE}
+    mov [rsi], rdi
+    rftrace_commit
+    cmp qword ptr [r8 + {DEFERRED}], 0
+    jne .Lcatch_up
+.Lcall_done:
+    rftrace_leave
+
+.Lnext:
+    rftrace_find_next .Lcompare
+.Lcall_untraced:
+    cmp r8, {OFF}
+    je .Lcall_done
+    cmp r8, {DORMANT}
+    jne .Lcall_slowly
+    mov rax, [rip + {session}]
+    cmp dword ptr [rax + {IS_DORMANT}], 0
+    je .Lcall_slowly
+    rftrace_find .Ldormant_compare, .Ldormant_next
+    cmp byte ptr [rdi + {IS_TRIGGER}], 0
+    jne .Lcall_slowly
+    jmp .Lcall_done
+.Ldormant_next:
+    rftrace_find_next .Ldormant_compare
+.Lcall_release:
+    mov qword ptr [r8 + {HOLDER}], 0
+.Lcall_slowly:
+    lea rdi, [rsp + 48]
+    lea rax, [rip + {called}]
+    jmp .Lgeneral
+.Lcatch_up:
+    lea rax, [rip + {catch_up}]
+
+# Calls rax with the other registers saved. Code without AVX leaves the upper halves alone.
+.Lgeneral:
+    rftrace_push r9, r10, r11, rbx
+    .cfi_rel_offset rbx, 0
+    mov rbx, rsp
+    .cfi_def_cfa_register rbx
+    sub rsp, 256
+    and rsp, -16
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    movaps [rsp + 16 * \n], xmm\n
+    .endr
+    call rax
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    movaps xmm\n, [rsp + 16 * \n]
+    .endr
+    mov rsp, rbx
+    .cfi_def_cfa_register rsp
+    rftrace_pop rbx
+    .cfi_restore rbx
+    rftrace_pop r11, r10, r9
+    rftrace_leave
+    .cfi_endproc
+.size mcount, . - mcount
+
+# -pg -mfentry calls this before the prologue.
+.balign 16
+rftrace_function __fentry__
+    .cfi_startproc
+    endbr64
+    rftrace_push rsi
+    lea rsi, [rsp + 16]
+    jmp .Lcall
+    .cfi_endproc
+.size __fentry__, . - __fentry__
+
+# A stub calls this, and so puts a return address in the very slot that led to it.
+.balign 64
+.hidden rftrace_return
+rftrace_function rftrace_return
+    .cfi_startproc
+    rftrace_push rsi
+    lea rsi, [rsp + 8]
+    rftrace_push rdi, rax, rcx, rdx, r8
+    mov rax, [rip + rftrace_thread@gottpoff]
+    mov r8, fs:[rax]
+    cmp r8, {DORMANT}
+    jbe .Lreturn_done
+
+    rftrace_hold .Lreturn_slowly, .Lreturn_release
+    cmp rsi, [rcx + {POSITION}]
+    jne .Lreturn_release
+    mov rdi, [rcx + {EXIT}]
+    sub rcx, {FRAME}
+    # A tail call, or the outermost call.
+    cmp rsi, [rcx + {POSITION}]
+    jae .Lreturn_release
+    mov [r8 + {LATEST}], rdx
+    shl rdx, {TIME_SHIFT}
+    or rdx, rdi
+    rftrace_commit
+    cmp qword ptr [r8 + {DEFERRED}], 0
+    jne .Lcatch_up
+.Lreturn_done:
+    rftrace_leave
+
+.Lreturn_release:
+    mov qword ptr [r8 + {HOLDER}], 0
+.Lreturn_slowly:
+    lea rax, [rip + {returned}]
+    jmp .Lgeneral
+    .cfi_endproc
+.size rftrace_return, . - rftrace_return
+
+# -finstrument-functions makes ordinary calls.
+.macro rftrace_explicit name, target
+rftrace_function \name
+    .cfi_startproc
+    endbr64
+    mov rax, [rip + rftrace_thread@gottpoff]
+    mov rdx, rsp
+    test rax, rax
+    jnz \target
+    ret
+    .cfi_endproc
+.size \name, . - \name
+.endm
+
+rftrace_explicit __cyg_profile_func_enter, {began}
+rftrace_explicit __cyg_profile_func_exit, {ended}
+
+# These would start the profiling timer and write gmon.out.
+rftrace_function __monstartup
+rftrace_function monstartup
+rftrace_function moncontrol
+rftrace_function _mcleanup
+    .cfi_startproc
+    endbr64
+    ret
+    .cfi_endproc
+
+.popsection

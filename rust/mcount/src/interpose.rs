@@ -1,0 +1,236 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Stands in for the library functions that the trace must know of, and for those that would show
+//! the stubs to the program.
+//!
+//! Most need the dynamic loader to find the real one. They are called `rftrace_preload_NAME` here,
+//! and get their names when the preloaded library is linked.
+
+use crate::{edges::Edge, process, thread, tracker::Step};
+use core::{
+    arch::{asm, global_asm},
+    ffi::{c_char, c_int, c_void, CStr},
+    mem, ptr,
+    sync::atomic::{AtomicPtr, Ordering::Relaxed},
+};
+
+const RTLD_NEXT: *mut c_void = -1_isize as *mut c_void;
+
+extern "C" {
+    fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
+    fn __errno_location() -> *mut c_int;
+}
+
+/// The definition that comes after the runtime's.
+pub struct Real {
+    name: &'static CStr,
+    address: AtomicPtr<c_void>,
+}
+
+impl Real {
+    pub const fn new(name: &'static CStr) -> Self {
+        let address = AtomicPtr::new(ptr::null_mut());
+        Self { name, address }
+    }
+
+    fn get(&self) -> *mut c_void {
+        if self.address.load(Relaxed).is_null() {
+            // SAFETY: the name ends in a zero.
+            let address = unsafe { dlsym(RTLD_NEXT, self.name.as_ptr()) };
+            self.address.store(address, Relaxed);
+        }
+        self.address.load(Relaxed)
+    }
+
+    /// Also looks in a library that the program lacks, or that another has loaded for itself alone.
+    pub fn get_or_load(&self, library: &CStr) -> Option<*mut c_void> {
+        const RTLD_LAZY: c_int = 1;
+        type Dlopen = unsafe extern "C" fn(*const c_char, c_int) -> *mut c_void;
+        // A reference to it would make the linker warn about each static program.
+        static DLOPEN: Real = Real::new(c"dlopen");
+        if self.get().is_null() && !DLOPEN.get().is_null() {
+            // SAFETY: that is its type, both names end in a zero, and the handle is checked.
+            unsafe {
+                let dlopen = mem::transmute::<*mut c_void, Dlopen>(DLOPEN.get());
+                let library = dlopen(library.as_ptr(), RTLD_LAZY);
+                if !library.is_null() {
+                    (self.address).store(dlsym(library, self.name.as_ptr()), Relaxed);
+                }
+            }
+        }
+        Some(self.address.load(Relaxed)).filter(|address| !address.is_null())
+    }
+}
+
+/// Defines functions that show their first two arguments to an observer, and then jump to the real
+/// one. They leave no frame, since a saved context may be resumed more than once.
+macro_rules! observed {
+    ($($name:literal $c_name:literal $real:ident $observer:ident;)*) => {
+        $(
+            static $real: Real = Real::new($c_name);
+            global_asm!(
+                concat!(".pushsection .text.rftrace_preload_", $name, ", \"ax\", @progbits"),
+                concat!(".globl rftrace_preload_", $name),
+                concat!(".type rftrace_preload_", $name, ", @function"),
+                concat!("rftrace_preload_", $name, ":"),
+                ".cfi_startproc",
+                "endbr64",
+                ".irp register, rdi, rsi, rdx, rcx, r8, r9, rax",
+                "push \\register",
+                ".cfi_adjust_cfa_offset 8",
+                ".endr",
+                "call {observer}",
+                "lea rdi, [rip + {real}]",
+                "call {resolve}",
+                "mov r11, rax",
+                ".irp register, rax, r9, r8, rcx, rdx, rsi, rdi",
+                "pop \\register",
+                ".cfi_adjust_cfa_offset -8",
+                ".endr",
+                "jmp r11",
+                ".cfi_endproc",
+                ".popsection",
+                observer = sym $observer,
+                real = sym $real,
+                resolve = sym resolve,
+            );
+        )*
+
+        /// The preloaded library's initialiser. `dlsym` must not wait for a signal handler.
+        #[no_mangle]
+        extern "C" fn rftrace_preload_init() {
+            $($real.get();)*
+            DLCLOSE.get();
+        }
+    };
+}
+
+observed! {
+    "longjmp" c"longjmp" LONGJMP jumping;
+    "_longjmp" c"_longjmp" BARE_LONGJMP jumping;
+    "siglongjmp" c"siglongjmp" SIGLONGJMP jumping;
+    "__longjmp_chk" c"__longjmp_chk" CHECKED_LONGJMP jumping;
+    "makecontext" c"makecontext" MAKECONTEXT making_context;
+    "setcontext" c"setcontext" SETCONTEXT setting_context;
+    "swapcontext" c"swapcontext" SWAPCONTEXT swapping_context;
+}
+
+extern "C" fn resolve(real: &Real) -> *mut c_void {
+    real.get()
+}
+
+/// Takes the start of a `jmp_buf`, in which glibc scrambles the stack pointer.
+extern "C" fn jumping(buffer: &[usize; 8]) {
+    let guard: usize;
+    // SAFETY: the thread's control block has the pointer guard there.
+    unsafe { asm!("mov {}, qword ptr fs:[0x30]", out(reg) guard, options(nostack, readonly)) };
+    if let Some(thread) = thread::existing() {
+        thread.record(Step::Jump, buffer[6].rotate_right(17) ^ guard);
+    }
+}
+
+/// The start of a `ucontext_t`.
+#[repr(C)]
+struct UserContext {
+    _flags_and_link: [usize; 2],
+    stack_start: usize,
+    _stack_flags: usize,
+    stack_bytes: usize,
+    _registers: [usize; 15],
+    stack_pointer: usize,
+    instruction: usize,
+}
+
+extern "C" fn making_context(context: &UserContext) {
+    let stack = context.stack_start..context.stack_start.saturating_add(context.stack_bytes);
+    if let Some(session) = process::session().filter(|_| !thread::is_off()) {
+        process::exclusive(|tables| tables.contexts.add(stack, session.next_serial()));
+    }
+}
+
+extern "C" fn setting_context(target: &UserContext) {
+    if crate::contexts::EXIST.load(Relaxed) && thread::existing().is_none() {
+        thread::start();
+    }
+    if let Some(thread) = thread::existing() {
+        // A function that saved the context by a tail call has yet to return.
+        let pending = Edge::of_stub(target.instruction).map_or(0, |_| size_of::<usize>());
+        thread.record(Step::Jump, target.stack_pointer - pending);
+    }
+}
+
+extern "C" fn swapping_context(_saved: usize, target: &UserContext) {
+    if let Some(thread) = thread::existing() {
+        thread.suspend_holder();
+    }
+    setting_context(target);
+}
+
+static DLCLOSE: Real = Real::new(c"dlclose");
+
+/// # Safety
+///
+/// As for `dlclose`.
+#[no_mangle]
+unsafe extern "C" fn rftrace_preload_dlclose(handle: *mut c_void) -> c_int {
+    type Dlclose = unsafe extern "C" fn(*mut c_void) -> c_int;
+    // SAFETY: the C library has the function, with this type.
+    let result = unsafe { mem::transmute::<*mut c_void, Dlclose>(DLCLOSE.get())(handle) };
+    if process::session().is_some() && !thread::is_off() {
+        process::exclusive(|tables| tables.objects.prune(|code| tables.edges.forget(code)));
+    }
+    result
+}
+
+extern "C" fn before_vfork() -> usize {
+    thread::lend()
+}
+
+extern "C" fn after_vfork(result: c_int, own: usize) -> c_int {
+    thread::take_back(own);
+    if result < 0 {
+        // SAFETY: the C library returns this thread's `errno`.
+        unsafe { *__errno_location() = -result };
+    }
+    result.max(-1)
+}
+
+// These two need no loader, so the static library has them too.
+global_asm!(
+    ".pushsection .text.rftrace_stand_ins, \"ax\", @progbits",
+    ".weak backtrace, vfork",
+    ".type backtrace, @function",
+    ".type vfork, @function",
+    "backtrace:",
+    ".cfi_startproc",
+    "endbr64",
+    "jmp {backtrace}",
+    ".cfi_endproc",
+    "vfork:",
+    ".cfi_startproc",
+    "endbr64",
+    "push rax",
+    ".cfi_adjust_cfa_offset 8",
+    "call {before}",
+    "mov rsi, rax",
+    "pop rax",
+    ".cfi_adjust_cfa_offset -8",
+    // The child overwrites the stack, so what the parent needs stays in registers.
+    "pop rdi",
+    ".cfi_adjust_cfa_offset -8",
+    ".cfi_register rip, rdi",
+    "mov eax, 58",
+    "syscall",
+    "push rdi",
+    ".cfi_adjust_cfa_offset 8",
+    ".cfi_offset rip, -8",
+    "mov edi, eax",
+    "test eax, eax",
+    "jnz {after}",
+    "ret",
+    ".cfi_endproc",
+    ".popsection",
+    backtrace = sym crate::backtrace::backtrace,
+    before = sym before_vfork,
+    after = sym after_vfork,
+);

@@ -1,0 +1,6 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// A library whose one function is called NAME.
+int NAME(void)
+{
+	return 1;
+}

@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// Signal handlers that make calls.
+#include "scenario.h"
+#include <setjmp.h>
+#include <signal.h>
+#include <sys/time.h>
+
+#define STACK_BYTES (1 << 16)
+#define TICKS 500
+
+static sigjmp_buf landing;
+static volatile int is_escaping, ticks;
+
+TRACED void handler(int signal)
+{
+	leaf();
+	if (is_escaping)
+		siglongjmp(landing, signal);
+	WORK();
+}
+
+UNTRACED static void install(int signal, void (*function)(int), char *stack)
+{
+	struct sigaction action = { .sa_handler = function, .sa_flags = stack ? SA_ONSTACK : 0 };
+
+	if (stack)
+		CHECK(!sigaltstack(&(stack_t){ .ss_sp = stack, .ss_size = STACK_BYTES }, NULL));
+	CHECK(!sigaction(signal, &action, NULL));
+}
+
+TRACED void raiser(void) { raise(SIGUSR1); leaf(); WORK(); }
+
+TRACED void on_stack(char *stack)
+{
+	install(SIGUSR1, handler, stack);
+	is_escaping = 0;
+	raiser();
+	is_escaping = 1;
+	if (!sigsetjmp(landing, 1))
+		raiser();
+	leaf();
+	WORK();
+}
+
+TRACED void handlers(void)
+{
+	static char below[STACK_BYTES];
+	char above[STACK_BYTES];
+
+	on_stack(NULL);
+	on_stack(below);
+	on_stack(above);
+	WORK();
+}
+
+TRACED void tock(void) { WORK(); }
+
+TRACED void tick(int signal)
+{
+	if (++ticks == TICKS)
+		sigaction(SIGALRM, &(struct sigaction){ .sa_handler = SIG_IGN }, NULL);
+	tock();
+	if (is_escaping)
+		siglongjmp(landing, signal);
+	WORK();
+}
+
+TRACED void busy(void) { leaf(); WORK(); }
+
+// Nearly every signal arrives inside the runtime.
+UNTRACED static void weather(char *stack)
+{
+	install(SIGALRM, tick, stack);
+	ticks = 0;
+	if (!sigsetjmp(landing, 1))
+		setitimer(ITIMER_REAL, &(struct itimerval){ { 0, 50 }, { 0, 50 } }, NULL);
+	while (ticks < TICKS)
+		busy();
+	setitimer(ITIMER_REAL, &(struct itimerval){ 0 }, NULL);
+}
+
+TRACED void storm(void)
+{
+	char above[STACK_BYTES];
+
+	for (is_escaping = 0; is_escaping < 2; is_escaping++) {
+		weather(NULL);
+		weather(above);
+	}
+	WORK();
+}
+
+UNTRACED int main(int argc, char **argv)
+{
+	SCENARIO(handlers);
+	SCENARIO(storm);
+	return 2;
+}
