@@ -12,6 +12,14 @@ TRACED int h(int x) { WORK(); return x * 3; }
 TRACED int g(int x) { return h(x + 1); }
 TRACED void tail(void) { printf("%d\n", g(4)); leaf(); WORK(); }
 
+// The runtime takes another path once it knows a call site.
+TRACED void tails(void)
+{
+	for (volatile int i = 0; i < 1000; i++)
+		tail();
+	WORK();
+}
+
 TRACED int is_odd(int n);
 TRACED int is_even(int n) { WORK(); return n ? is_odd(n - 1) : 1; }
 TRACED int is_odd(int n) { WORK(); return n ? is_even(n - 1) : 0; }
@@ -117,6 +125,7 @@ TRACED void untouched(void)
 UNTRACED int main(int argc, char **argv)
 {
 	SCENARIO(tail);
+	SCENARIO(tails);
 	SCENARIO(mutual);
 	SCENARIO(deep);
 	SCENARIO(jump);

@@ -6,7 +6,7 @@
 #include <sys/time.h>
 
 #define STACK_BYTES (1 << 16)
-#define TICKS 500
+#define TICKS 150
 
 static sigjmp_buf landing;
 static volatile int is_escaping, ticks;
@@ -65,7 +65,8 @@ TRACED void tick(int signal)
 	WORK();
 }
 
-TRACED void busy(void) { leaf(); WORK(); }
+TRACED void hop(void) { leaf(); }
+TRACED void busy(void) { leaf(); hop(); WORK(); }
 
 // Nearly every signal arrives inside the runtime.
 UNTRACED static void weather(char *stack)

@@ -49,15 +49,20 @@
     mov rcx, [r8 + {TOP}]
 .endm
 
+# Turns the sum in eax into the offset of its chain's first edge.
+.macro rftrace_bucket
+    imul eax, eax, {HASH_FACTOR}
+    shr eax, {HASH_SHIFT}
+    lea rdi, [rip + {buckets}]
+    mov eax, [rdi + 4 * rax]
+.endm
+
 # Looks up the edge of a plain call. Goes to `collision`, which is `rftrace_find_next`, or on.
 .macro rftrace_find compare, collision
     mov rdx, [rsp + 48]
     mov rcx, [rsi]
     lea eax, [rdx + 8 * rcx]
-    imul eax, eax, {HASH_FACTOR}
-    shr eax, {HASH_SHIFT}
-    lea rdi, [rip + {buckets}]
-    mov eax, [rdi + 4 * rax]
+    rftrace_bucket
 \compare:
     lea rdi, [rip + rftrace_edges]
     add rdi, rax
@@ -69,11 +74,28 @@
     jne \collision
 .endm
 
-.macro rftrace_find_next compare
+.macro rftrace_find_next compare, missing=.Lcall_slowly
     mov eax, [rdi + {NEXT}]
     test eax, eax
     jnz \compare
-    jmp .Lcall_slowly
+    jmp \missing
+.endm
+
+# Takes the tracker for the edge in rdi, unless that is not traced or not simple.
+.macro rftrace_admit
+    cmp byte ptr [rdi + {VERDICT}], {IGNORED}
+    je .Lcall_done
+    cmp byte ptr [rdi + {IS_REALIGNED}], 0
+    jne .Lcall_slowly
+    rftrace_hold .Lcall_slowly, .Lcall_release
+.endm
+
+# Closes the call whose exit is in rdi.
+.macro rftrace_close
+    mov [r8 + {LATEST}], rdx
+    shl rdx, {TIME_SHIFT}
+    or rdx, rdi
+    rftrace_commit
 .endm
 
 # Writes the record in rdx, makes rcx the top frame, and lets go of the tracker.
@@ -115,14 +137,10 @@ rftrace_function _mcount
     jbe .Lcall_untraced
 
     rftrace_find .Lcompare, .Lnext
-    cmp byte ptr [rdi + {VERDICT}], {IGNORED}
-    je .Lcall_done
-    cmp byte ptr [rdi + {IS_REALIGNED}], 0
-    jne .Lcall_slowly
-
-    rftrace_hold .Lcall_slowly, .Lcall_release
+    rftrace_admit
     cmp rsi, [rcx + {POSITION}]
     jae .Lcall_release
+.Lopen:
     cmp rcx, [r8 + {LAST}]
     jae .Lcall_release
     mov [r8 + {LATEST}], rdx
@@ -151,7 +169,41 @@ rftrace_function _mcount
     rftrace_leave
 
 .Lnext:
-    rftrace_find_next .Lcompare
+    rftrace_find_next .Lcompare, .Ltail
+
+# After a tail call the return address is a stub, whose edge goes into rcx.
+.Ltail:
+    lea rax, [rip + rftrace_edges]
+    add rcx, {STUB_DISTANCE}
+    mov rdi, rcx
+    sub rdi, rax
+    cmp rdi, {STUB_DISTANCE}
+    jae .Lcall_slowly
+    mov eax, [rcx + {CALLER}]
+    lea eax, [rdx + 8 * rax]
+    add eax, [rcx + {CALLEE}]
+    rftrace_bucket
+.Ltail_compare:
+    lea rdi, [rip + rftrace_edges]
+    add rdi, rax
+    cmp rdx, [rdi + {CALLEE}]
+    jne .Ltail_next
+    mov rax, [rcx + {CALLER}]
+    cmp rax, [rdi + {CALLER}]
+    jne .Ltail_next
+    mov eax, [rcx + {CALLEE}]
+    cmp eax, [rdi + {VIA}]
+    jne .Ltail_next
+    rftrace_admit
+    # Only the first of a row, since the general path limits those.
+    cmp rsi, [rcx + {POSITION}]
+    jne .Lcall_release
+    cmp rsi, [rcx + {POSITION} - {FRAME}]
+    jne .Lopen
+    jmp .Lcall_release
+.Ltail_next:
+    rftrace_find_next .Ltail_compare
+
 .Lcall_untraced:
     cmp r8, {OFF}
     je .Lcall_done
@@ -223,23 +275,25 @@ rftrace_function rftrace_return
     cmp r8, {DORMANT}
     jbe .Lreturn_done
 
+.Lreturn_again:
     rftrace_hold .Lreturn_slowly, .Lreturn_release
     cmp rsi, [rcx + {POSITION}]
     jne .Lreturn_release
     mov rdi, [rcx + {EXIT}]
     sub rcx, {FRAME}
-    # A tail call, or the outermost call.
     cmp rsi, [rcx + {POSITION}]
-    jae .Lreturn_release
-    mov [r8 + {LATEST}], rdx
-    shl rdx, {TIME_SHIFT}
-    or rdx, rdi
-    rftrace_commit
+    jae .Lreturn_further
+    rftrace_close
     cmp qword ptr [r8 + {DEFERRED}], 0
     jne .Lcatch_up
 .Lreturn_done:
     rftrace_leave
 
+# The outermost call, or else a tail call, whose maker returns with it.
+.Lreturn_further:
+    ja .Lreturn_release
+    rftrace_close
+    jmp .Lreturn_again
 .Lreturn_release:
     mov qword ptr [r8 + {HOLDER}], 0
 .Lreturn_slowly:

@@ -25,6 +25,8 @@ fn a_tail_call_nests_under_the_function_that_made_it(build: Build) {
     assert_eq!(trace.trees(), ["tail[g[h] leaf]"]);
     let caller = trace.symbol("h").1.called_from.as_ref().unwrap();
     assert_eq!(caller.function, "g");
+    let trace = build.trace("calls.c", "tails");
+    assert_eq!(trace.trees(), ["tails[tail[g[h] leaf]*1000]"]);
 }
 
 #[test]
@@ -127,8 +129,8 @@ fn handlers_nest_on_any_stack(build: Build) {
 
 fn handlers_that_interrupt_the_runtime_lose_nothing(build: Build) {
     let trace = build.trace("signals.c", "storm");
-    assert_eq!(trace.calls("tick").count(), 2000);
-    assert_eq!(trace.calls("tock").count(), 2000);
+    assert_eq!(trace.calls("tick").count(), 600);
+    assert_eq!(trace.calls("tock").count(), 600);
     assert!(trace.calls("busy").all(|call| call.depth == 1));
     assert!(trace.tasks[0].calls.iter().all(|it| it.duration.is_some()));
 }

@@ -284,3 +284,24 @@ pub struct Site {
     /// Set by the recorder once it wants no more of these calls.
     pub is_muted: AtomicU32,
 }
+
+/// A program that was linked with an earlier release must still find everything in its place.
+#[test]
+fn the_layout_is_that_of_its_version() {
+    use core::mem::offset_of;
+    let words = [
+        offset_of!(Session, ring_pages),
+        offset_of!(Session, is_dormant),
+        offset_of!(Session, bell),
+        offset_of!(Session, site_count),
+        offset_of!(Session, skipped),
+        offset_of!(Session, rings),
+    ];
+    assert_eq!(MAGIC.to_le_bytes()[7], b'1');
+    assert_eq!(words, [72, 88, 96, 116, 120, 256]);
+    assert_eq!(
+        [size_of::<Ring>(), size_of::<Object>(), size_of::<Site>()],
+        [128, 4128, 40]
+    );
+    assert_eq!(RINGS_OFFSET, 193_597_440);
+}
