@@ -48,9 +48,9 @@ impl fmt::Display for Refusal {
             Self::NotInRange(low, high) => write!(f, "not a whole number from {low} to {high}"),
             Self::NotListedIn(file) => write!(f, "not one of those in {file}"),
             Self::NoMatch => f.write_str("no traceable function matches; it may have been inlined"),
-            Self::Untraceable => {
-                f.write_str("no traceable function matches; this one is notrace, or is not C")
-            }
+            Self::Untraceable => f.write_str(
+                "no traceable function matches; this one is notrace, or Rust without #[traced]",
+            ),
             Self::Invalid(reason) => f.write_str(reason),
             Self::NoMemory => f.write_str("not enough free memory"),
         }

@@ -2,7 +2,10 @@
 
 //! The symbols of one stretch of code: the kernel's text, or a module's text or init text.
 
-use crate::storage::{sort_by_key, List, NoMemory, Storage};
+use crate::{
+    demangle::{rust_path, PathBuffer},
+    storage::{sort_by_key, List, NoMemory, Storage},
+};
 use core::ops::Range;
 
 /// How far into a function its fentry site can lie: past an `endbr64`.
@@ -29,7 +32,7 @@ struct Symbol {
 pub struct Function<'a> {
     /// Its place among the object's symbols, which are sorted by address.
     pub index: usize,
-    /// The name that the kernel prints for its address.
+    /// The name that the kernel prints for its address, or its path if it is in Rust.
     pub name: &'a [u8],
     /// The address of its fentry site.
     pub site: u64,
@@ -60,25 +63,30 @@ pub struct Object<S: Storage> {
 }
 
 /// Collects an [`Object`]'s symbols.
-pub struct Builder<S: Storage>(Object<S>);
+pub struct Builder<S: Storage> {
+    object: Object<S>,
+    path: PathBuffer,
+}
 
 impl<S: Storage> Builder<S> {
     /// For the code in `range`. `module` is empty for the kernel itself.
     pub fn new(module: &[u8], range: Range<u64>) -> Result<Self, NoMemory> {
-        Ok(Self(Object {
+        let object = Object {
             module: List::try_collect(module.iter().copied())?,
             range,
             symbols: Default::default(),
             names: Default::default(),
             buckets: Default::default(),
             traceable: Default::default(),
-        }))
+        };
+        let path = [0; size_of::<PathBuffer>()];
+        Ok(Self { object, path })
     }
 
     /// Adds a symbol, unless it lies elsewhere or is only a label. Of several at one address, the
-    /// first added names it.
+    /// first added names it. A Rust symbol goes by its path.
     pub fn add(&mut self, name: &[u8], address: u64) -> Result<(), NoMemory> {
-        let object = &mut self.0;
+        let object = &mut self.object;
         let starts_with = |prefixes: [&[u8]; 2]| prefixes.iter().any(|p| name.starts_with(p));
         if name.is_empty() || starts_with([b".L", b"$"]) || !object.range.contains(&address) {
             return Ok(());
@@ -87,7 +95,7 @@ impl<S: Storage> Builder<S> {
         let name = if starts_with([b"__pfx_", b"__cfi_"]) {
             b""
         } else {
-            name
+            rust_path(name, &mut self.path).unwrap_or(name)
         };
         let symbol = Symbol {
             offset: u32::try_from(address.wrapping_sub(object.range.start)).or(Err(NoMemory))?,
@@ -103,7 +111,7 @@ impl<S: Storage> Builder<S> {
 
     /// `find_site` returns the fentry site within [`MAX_SITE_OFFSET`] of an address, if any.
     pub fn finish(self, find_site: impl Fn(u64) -> Option<u64>) -> Result<Object<S>, NoMemory> {
-        let mut object = self.0;
+        let mut object = self.object;
         sort_by_key(&mut object.symbols, |s| (s.offset, s.name_start));
         let mut next = (
             object.range.end.saturating_sub(object.range.start) as u32,

@@ -50,7 +50,7 @@ impl Action {
 }
 
 /// `[!]NAME`, then perhaps `:mod:[!]MODULE` or `:COMMAND[:COUNT]`. `NAME` may be a glob, or a line
-/// number of `available_filter_functions`.
+/// number of `available_filter_functions`. A `::` in it is part of a Rust path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pattern<'a> {
     /// Whether it starts with `!`.
@@ -67,10 +67,13 @@ impl<'a> Pattern<'a> {
     /// Parses a word.
     pub fn parse(word: &'a [u8]) -> Result<Self, Refusal> {
         let rest = word.strip_prefix(b"!");
-        let mut fields = rest.unwrap_or(word).splitn(3, |&byte| byte == b':');
+        let (name, fields) = split_name(rest.unwrap_or(word));
+        let mut fields = fields
+            .into_iter()
+            .flat_map(|it| it.splitn(2, |&byte| byte == b':'));
         let mut pattern = Self {
             removes: rest.is_some(),
-            name: fields.next().unwrap_or(word),
+            name,
             module: None,
             command: None,
         };
@@ -197,6 +200,22 @@ impl Reading<'_> {
         };
         let mut matches = object.relatives(name).filter(|(found, _)| is_match(found));
         matches.try_for_each(|(_, function)| visit(&function))
+    }
+}
+
+/// Splits a word at its first colon that is not one of a pair.
+fn split_name(word: &[u8]) -> (&[u8], Option<&[u8]>) {
+    let mut rest = word;
+    loop {
+        rest = match rest {
+            [] => return (word, None),
+            [b':', b':', after @ ..] => after,
+            [b':', after @ ..] => {
+                let name = word.strip_suffix(rest).unwrap_or_default();
+                return (name, Some(after));
+            }
+            [_, after @ ..] => after,
+        };
     }
 }
 

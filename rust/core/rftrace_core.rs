@@ -36,6 +36,7 @@ pub mod commands;
 pub mod conditions;
 pub mod context;
 pub mod cpumask;
+pub mod demangle;
 pub mod depth;
 pub mod errno;
 pub mod filter;

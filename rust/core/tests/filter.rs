@@ -90,6 +90,28 @@ fn words_select_what_they_name() {
 }
 
 #[test]
+fn a_rust_path_is_no_command() {
+    let symbols = ["_RNvC1a3mod", "_RNvNtC1a7traceon1f", "_RNvC1b1f.site"];
+    let table = table([object("m", MODULES, &symbols)]);
+    for (word, expected) in [
+        ("a::mod", "m:a::mod"),
+        ("a::mod:mod:m", "m:a::mod"),
+        ("*::f", "m:a::traceon::f m:b::f"),
+        ("a::* !a::traceon::*", "m:a::mod"),
+    ] {
+        let mut filter = Filter::default();
+        apply(&mut filter, &table, &[word.as_bytes()]).unwrap();
+        assert_eq!(members(&filter, &table), expected, "{word}");
+    }
+    let pattern = Pattern::parse(b"b::f:traceoff:2").unwrap();
+    let (action, count) = pattern.command.unwrap();
+    assert_eq!(
+        (pattern.name, action.name(), count),
+        (&b"b::f"[..], "traceoff", Some(2))
+    );
+}
+
+#[test]
 fn words_that_match_nothing_are_refused() {
     for word in ["vfs", "switc?", "sys_m*", "only_a:mod:b", "!x", "!", "a:b"] {
         let result = select(&[b"vfs_read ", word.as_bytes()]);
