@@ -4,6 +4,8 @@
 //!
 //! A page is a copy of one block of a ring. `trace_pipe_raw` delivers pages as little-endian words.
 
+mod calls;
+
 use crate::{
     clock::{Stamp, Timebase},
     record::{self, Body, Decoded, Task},

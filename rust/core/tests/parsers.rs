@@ -73,8 +73,13 @@ proptest! {
     }
 
     #[test]
-    fn filter(bytes in text(&["a", "b", "*", "?", "!", ":", ":mod:", "sys_", ".", "1", ":traceon"], 5)) {
+    fn filter(bytes in text(&["a", "b", "*", "?", "!", ":", "::", ":mod:", "sys_", ".", "1", ":traceon"], 5)) {
         properties::filter(&bytes);
+    }
+
+    #[test]
+    fn demangle(bytes in text(&["Nv", "NC", "C1a", "1b", "0", "I", "E", "M", "X", "Y", "B_", "B1_", "R", "T", "D", "F", "h", "L_"], 12)) {
+        properties::demangle(&bytes);
     }
 
     #[test]

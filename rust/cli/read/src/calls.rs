@@ -69,6 +69,25 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
+    #[inline(always)]
+    pub(crate) fn new(named: Named, start: u64, depth: u32, (sight, level): (Sight, u32)) -> Self {
+        Self {
+            named,
+            start,
+            level,
+            tag: 0,
+            is_outermost: false,
+            is_inherited: false,
+            is_rootless: false,
+            is_origin: false,
+            sight,
+            depth,
+            children: 0,
+            children_sleep: 0,
+            own_sleep: 0,
+        }
+    }
+
     /// Whether a return at `depth` from this function, or from an unnamed one, is its own.
     #[inline(always)]
     pub(crate) fn is(&self, depth: u32, named: Option<Named>) -> bool {
@@ -178,6 +197,8 @@ pub(crate) trait Visitor {
     fn muted(&mut self, _time: u64, _text: &str) {}
     /// The task has no more events.
     fn task_ended(&mut self, _: Scene) {}
+    /// The trace has no more events.
+    fn finish(&mut self) {}
     /// Called now and then. An error ends the reading.
     fn check(&mut self) -> io::Result<()> {
         Ok(())

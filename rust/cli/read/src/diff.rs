@@ -110,8 +110,11 @@ impl Diff {
                     old: None,
                     new: None,
                 });
-                *(if is_new { &mut row.new } else { &mut row.old }) =
-                    Some(Figures::new(sums, summary.names.function(function)));
+                *(if is_new { &mut row.new } else { &mut row.old }) = Some(Figures::new(
+                    sums,
+                    profile.durations(function),
+                    summary.names.function(function),
+                ));
             }
         }
         let mut functions: Vec<_> = rows.into_values().collect();

@@ -2,6 +2,8 @@
 
 //! Percentiles of durations in bounded memory.
 
+use std::collections::BTreeMap;
+
 /// Each power of two has this many buckets, so a bucket's middle is within 1/64 of its values.
 const STEPS: u64 = 32;
 
@@ -9,7 +11,10 @@ const STEPS: u64 = 32;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Histogram {
     first: usize,
-    counts: Vec<u64>,
+    /// Short, so that those of thousands of functions fit in the CPU's cache.
+    counts: Vec<u16>,
+    /// How often a bucket's count has wrapped.
+    wraps: BTreeMap<usize, u64>,
     least: u64,
     greatest: u64,
 }
@@ -20,10 +25,14 @@ impl Histogram {
         let shift = (value | STEPS).ilog2() - STEPS.ilog2();
         let bucket = (u64::from(shift) * STEPS + (value >> shift)) as usize;
         match self.counts.get_mut(bucket.wrapping_sub(self.first)) {
-            Some(count) => *count += 1,
-            None => self.widen(bucket, value),
+            Some(count) if *count < u16::MAX => *count += 1,
+            _ => self.make_room(bucket, value),
         }
-        (self.least, self.greatest) = (self.least.min(value), self.greatest.max(value));
+        if value < self.least {
+            self.least = value;
+        } else if value > self.greatest {
+            self.greatest = value;
+        }
     }
 
     pub(crate) fn least(&self) -> Option<u64> {
@@ -36,9 +45,15 @@ impl Histogram {
 
     /// The value that `percent` of the values do not exceed.
     pub(crate) fn percentile(&self, percent: u64) -> Option<u64> {
-        let rank = (self.counts.iter().sum::<u64>() * percent).div_ceil(100);
+        let count = self.whole_counts().sum::<u64>();
+        let rank = (count * percent).div_ceil(100);
+        if rank == count {
+            return self.greatest();
+        } else if rank == 1 {
+            return self.least();
+        }
         let mut seen = 0;
-        let index = self.counts.iter().position(|count| {
+        let index = self.whole_counts().position(|count| {
             seen += count;
             seen >= rank
         })?;
@@ -48,8 +63,19 @@ impl Histogram {
         Some(middle.clamp(self.least, self.greatest))
     }
 
+    fn whole_counts(&self) -> impl Iterator<Item = u64> + '_ {
+        let wraps = |bucket| {
+            self.wraps
+                .get(&bucket)
+                .map_or(0, |wraps| wraps << u16::BITS)
+        };
+        let counts = (self.first..).zip(&self.counts);
+        counts.map(move |(bucket, &count)| wraps(bucket) + u64::from(count))
+    }
+
+    /// Counts a value whose bucket is full, or not there yet.
     #[cold]
-    fn widen(&mut self, bucket: usize, value: u64) {
+    fn make_room(&mut self, bucket: usize, value: u64) {
         if self.counts.is_empty() {
             (self.first, self.least) = (bucket, value);
         }
@@ -58,7 +84,11 @@ impl Histogram {
         self.first -= below;
         self.counts
             .resize(self.counts.len().max(bucket - self.first + 1), 0);
-        self.counts[bucket - self.first] += 1;
+        let count = &mut self.counts[bucket - self.first];
+        *count = count.wrapping_add(1);
+        if *count == 0 {
+            *self.wraps.entry(bucket).or_default() += 1;
+        }
     }
 }
 
@@ -76,5 +106,18 @@ fn percentiles_are_within_two_percent() {
             assert!(histogram.percentile(percent).unwrap().abs_diff(exact) <= exact / 50);
         }
     }
-    assert_eq!(Histogram::default().percentile(50), None);
+    let mut many = Histogram::default();
+    (0..200_000).for_each(|index| many.add([1, 2, 2, 3][index % 4]));
+    assert_eq!(
+        [25, 26, 75, 76].map(|it| many.percentile(it).unwrap()),
+        [1, 2, 2, 3]
+    );
+
+    let mut few = Histogram::default();
+    assert_eq!(few.percentile(50), None);
+    [1000, 9000].into_iter().for_each(|value| few.add(value));
+    assert_eq!(
+        [50, 90].map(|it| few.percentile(it)),
+        [Some(1000), Some(9000)]
+    );
 }

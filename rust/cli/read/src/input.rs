@@ -90,6 +90,7 @@ impl Input {
     pub(crate) fn read(&self, visitor: &mut impl Visitor, shows_progress: bool) -> Result<Summary> {
         let mut selection = Selection::new(&self.filters);
         let summary = self.read_selected(visitor, &mut selection, shows_progress);
+        visitor.finish();
         // The visitor's trouble is not the input's.
         visitor.check().context("cannot write the output")?;
         let summary = summary.with_context(|| format!("cannot read {}", self.input.display()))?;
@@ -121,6 +122,7 @@ impl Input {
             selection,
             visitor,
             tasks: 0,
+            selected_tasks: 0,
         };
         match &head[..length] {
             [] => bail!("it is empty"),
@@ -133,7 +135,7 @@ impl Input {
             }
             _ => text::read(&file, &mut pairer, &mut summary, &progress)?,
         }
-        (summary.start, summary.tasks) = (pairer.selection.start, pairer.tasks);
+        (summary.start, summary.tasks) = (pairer.selection.start, pairer.selected_tasks);
         Ok(Summary { names, ..summary })
     }
 

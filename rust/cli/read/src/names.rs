@@ -3,10 +3,15 @@
 //! From the ids in records to functions. Ids become *sites*, of which a function can have many: one
 //! for each time that its module was loaded, or for each place that calls it.
 
+mod recent;
+
+pub(crate) use recent::Era;
+
 use crate::{
     muting::{Mutings, Span},
     show::escaped,
 };
+use rftrace_core::demangle::{rust_path, PathBuffer};
 use rftrace_file::{CallSite, Object, Signature, Source, Space, Symbol};
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, ops::Range, rc::Rc};
@@ -77,6 +82,18 @@ pub(crate) struct Named {
     pub(crate) site: u32,
     pub(crate) function: u32,
     pub(crate) role: Role,
+    /// The id in its record.
+    pub(crate) id: u32,
+}
+
+impl Named {
+    /// Its id is one that no record has.
+    const NONE: Self = Self {
+        site: 0,
+        function: 0,
+        role: Role::Plain,
+        id: 1,
+    };
 }
 
 /// The functions seen so far, numbered from 0, and the symbols to find more in.
@@ -88,6 +105,7 @@ pub(crate) struct Names {
     objects: BTreeMap<(Space, u64, String), Object>,
     /// When objects came and went, in order. Between two of these an address keeps its name.
     changes: Vec<u64>,
+    recent: recent::Recent,
     by_address: FxHashMap<(Space, u64), (Named, Range<u64>)>,
     by_identity: FxHashMap<Identity, u32>,
     by_text: FxHashMap<String, Named>,
@@ -113,6 +131,7 @@ impl Names {
 
     pub(crate) fn sort(&mut self) {
         self.changes.sort_unstable();
+        self.changes.dedup();
         for object in self.objects.values_mut() {
             object.symbols.sort_by_key(|symbol| symbol.address);
         }
@@ -226,6 +245,11 @@ impl Names {
             ..
         } = symbol;
         let is_user = space != Space::KERNEL;
+        // Callers in a file, and all in ftrace's text, are named as the kernel names them.
+        let name = match rust_path(name.as_bytes(), &mut [0; size_of::<PathBuffer>()]) {
+            Some(path) if !is_user => String::from_utf8_lossy(path).into(),
+            _ => name,
+        };
         let role = if is_user {
             Role::Plain
         } else {
@@ -256,6 +280,7 @@ impl Names {
             site: self.sites.len() as u32 - 1,
             function,
             role,
+            ..Named::NONE
         }
     }
 }

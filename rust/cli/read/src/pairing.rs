@@ -4,9 +4,11 @@
 //!
 //! A task has one stack: its user calls, and above them its kernel calls.
 
+mod plain;
 mod stack;
 mod whole;
 
+pub(crate) use plain::Plain;
 pub(crate) use stack::Stack;
 pub(crate) use whole::Whole;
 
@@ -19,8 +21,6 @@ use rftrace_core::record::Outcome;
 
 /// How far down the stack to look for a user call that returns out of turn.
 const MAX_SEARCH: usize = 128;
-/// Stands for the depth of a kernel call that began before the trace. Any entry or exit ends it.
-const INHERITED: u32 = u32::MAX;
 
 /// The beginning of a call.
 #[derive(Clone, Copy)]
@@ -35,7 +35,9 @@ pub(crate) struct Pairer<'a, V> {
     pub(crate) names: &'a mut Names,
     pub(crate) selection: &'a mut Selection,
     pub(crate) visitor: &'a mut V,
+    /// How many tasks there have been, and how many of those that have ended were selected.
     pub(crate) tasks: u64,
+    pub(crate) selected_tasks: u64,
 }
 
 impl<V: Visitor> Pairer<'_, V> {
@@ -60,8 +62,7 @@ impl<V: Visitor> Pairer<'_, V> {
         stack.is_selected = self.selection.has_task(&stack.task);
     }
 
-    #[inline(always)]
-    pub(crate) fn enter_kernel(&mut self, stack: &mut Stack, entry: Entry) {
+    pub(crate) fn enter_kernel(&mut self, stack: &mut Stack, entry: Entry, is_inherited: bool) {
         let mut floor = 0;
         if stack
             .kernel_top()
@@ -74,40 +75,12 @@ impl<V: Visitor> Pairer<'_, V> {
         }
         stack.advance(entry.time);
         self.push(stack, entry, |frame| {
-            frame.is_rootless = floor > 0;
+            (frame.is_rootless, frame.is_inherited) = (floor > 0, is_inherited);
             frame.level += floor;
         });
     }
 
-    /// Takes one of the calls that enclose the kernel's next entry but began before the trace. They
-    /// come in order, from `index` 0 for the outermost. Those that the previous run had too go on.
-    pub(crate) fn inherit_kernel(
-        &mut self,
-        stack: &mut Stack,
-        named: Named,
-        time: u64,
-        index: u32,
-    ) {
-        let vouched = stack.vouched.filter(|_| index > 0).unwrap_or(0);
-        let position = (stack.user_frames + vouched).min(stack.frames.len());
-        let is_known = |frame: &Frame| frame.is(INHERITED, Some(named));
-        if !stack.frames.get(position).is_some_and(is_known) {
-            self.close_above(stack, position, Fate::Lost);
-            stack.advance(time);
-            let entry = Entry {
-                named,
-                time,
-                depth: INHERITED,
-                arguments: Arguments::Registers(&[]),
-            };
-            heed_role(stack, named.role);
-            self.push(stack, entry, |frame| frame.is_inherited = true);
-        }
-        stack.vouched = Some(vouched + 1);
-    }
-
     /// `named` is missing if ftrace printed a bare brace.
-    #[inline(always)]
     pub(crate) fn leave_kernel(
         &mut self,
         stack: &mut Stack,
@@ -126,7 +99,6 @@ impl<V: Visitor> Pairer<'_, V> {
         self.pop(stack, fate(outcome), outcome);
     }
 
-    #[inline(always)]
     pub(crate) fn enter_user(&mut self, stack: &mut Stack, entry: Entry, is_inherited: bool) {
         if stack.kernel_top().is_some() {
             self.close_kernel(stack, Fate::Lost);
@@ -136,7 +108,6 @@ impl<V: Visitor> Pairer<'_, V> {
         stack.user_frames += 1;
     }
 
-    #[inline(always)]
     pub(crate) fn leave_user(
         &mut self,
         stack: &mut Stack,
@@ -162,7 +133,7 @@ impl<V: Visitor> Pairer<'_, V> {
     pub(crate) fn close_kernel(&mut self, stack: &mut Stack, fate: Fate) {
         self.close_above(stack, stack.user_frames, fate);
         self.play_waiting(stack);
-        (stack.floor, stack.vouched) = (None, None);
+        stack.floor = None;
     }
 
     /// Ends all calls at the task's latest event.
@@ -182,6 +153,7 @@ impl<V: Visitor> Pairer<'_, V> {
 
     pub(crate) fn end_task(&mut self, mut stack: Stack, fate: Fate) {
         self.close_all(&mut stack, fate);
+        self.selected_tasks += u64::from(stack.is_selected);
         self.visitor.task_ended(Scene {
             task: &stack.task,
             names: self.names,
@@ -212,10 +184,7 @@ impl<V: Visitor> Pairer<'_, V> {
 
     /// Prepares for a kernel call at `depth`. Returns how many unknown calls directly enclose it.
     fn make_room(&mut self, stack: &mut Stack, depth: u32) -> u32 {
-        match stack.vouched.take() {
-            Some(vouched) => self.close_above(stack, stack.user_frames + vouched, Fate::Lost),
-            None => self.close_from(stack, depth),
-        }
+        self.close_from(stack, depth);
         if stack.kernel_top().is_some() {
             return 0;
         }
@@ -241,7 +210,6 @@ impl<V: Visitor> Pairer<'_, V> {
         }
     }
 
-    #[inline(always)]
     fn judge(&mut self, stack: &Stack, function: Option<u32>, time: u64) -> (Sight, u32) {
         let parent = stack.frames.last();
         if self.selection.is_everything {
@@ -252,7 +220,6 @@ impl<V: Visitor> Pairer<'_, V> {
             .judge(self.names, function, parent, is_wanted)
     }
 
-    #[inline(always)]
     fn push(&mut self, stack: &mut Stack, entry: Entry, adjust: impl FnOnce(&mut Frame)) {
         let Entry {
             named,
@@ -261,21 +228,7 @@ impl<V: Visitor> Pairer<'_, V> {
             ..
         } = entry;
         let (sight, level) = self.judge(stack, Some(named.function), stack.now);
-        let mut frame = Frame {
-            named,
-            start: stack.now,
-            level,
-            tag: 0,
-            is_outermost: false,
-            is_inherited: false,
-            is_rootless: false,
-            is_origin: false,
-            sight,
-            depth,
-            children: 0,
-            children_sleep: 0,
-            own_sleep: 0,
-        };
+        let mut frame = Frame::new(named, stack.now, depth, (sight, level));
         adjust(&mut frame);
         if !self.selection.is_everything {
             (frame.level, frame.is_rootless) = (level, false);
@@ -297,7 +250,6 @@ impl<V: Visitor> Pairer<'_, V> {
         stack.frames.push(frame);
     }
 
-    #[inline(always)]
     fn pop(&mut self, stack: &mut Stack, fate: Fate, outcome: Outcome) {
         let Some((frame, below)) = stack.frames.split_last_mut() else {
             return;

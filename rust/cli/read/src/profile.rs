@@ -8,6 +8,8 @@ use crate::{
 };
 use rustc_hash::FxHashMap;
 
+const MAX_UNCOUNTED: usize = 1024;
+
 /// One function's sums, in nanoseconds. A recursion's time counts once, at its outermost call.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Sums {
@@ -17,8 +19,6 @@ pub(crate) struct Sums {
     pub(crate) sleep: u64,
     /// How many of the calls have no known end.
     pub(crate) incomplete: u64,
-    /// Of the others.
-    pub(crate) durations: Histogram,
 }
 
 /// The calls from one function to another.
@@ -32,6 +32,10 @@ pub(crate) struct Edge {
 #[derive(Default)]
 pub(crate) struct Profile {
     functions: Vec<Sums>,
+    /// Of each function's complete calls.
+    durations: Vec<Histogram>,
+    /// Functions and durations. Counted many at a time, their misses in the CPU's cache overlap.
+    uncounted: Vec<(u32, u64)>,
     /// By caller and callee. Kept only if it is there from the start.
     pub(crate) edges: Option<FxHashMap<(u32, u32), Edge>>,
     /// The time in outermost calls.
@@ -55,6 +59,11 @@ impl Profile {
             .filter(|(_, sums)| sums.calls > 0 || sums.total > 0)
     }
 
+    /// Of the complete calls of one of those functions.
+    pub(crate) fn durations(&self, function: u32) -> &Histogram {
+        &self.durations[function as usize]
+    }
+
     /// Each caller, callee and their edge, the weightiest first.
     pub(crate) fn sorted_edges(&self) -> Vec<(u32, u32, Edge)> {
         let edges = self.edges.iter().flatten();
@@ -68,19 +77,36 @@ impl Profile {
     #[inline(always)]
     fn sums(&mut self, function: u32) -> &mut Sums {
         if function as usize >= self.functions.len() {
-            self.functions
-                .resize_with(function as usize + 1, Sums::default);
+            self.grow(function);
         }
         &mut self.functions[function as usize]
+    }
+
+    #[cold]
+    fn grow(&mut self, function: u32) {
+        (self.functions).resize_with(function as usize + 1, Sums::default);
+        (self.durations).resize_with(function as usize + 1, Histogram::default);
+    }
+
+    #[inline(never)]
+    fn count_durations(&mut self) {
+        for (function, duration) in self.uncounted.drain(..) {
+            self.durations[function as usize].add(duration);
+        }
     }
 
     #[inline(always)]
     fn add_edge(&mut self, pair: (u32, u32), calls: u64, total: u64) {
         if let Some(edges) = &mut self.edges {
-            let edge = edges.entry(pair).or_default();
-            (edge.calls, edge.total) = (edge.calls + calls, edge.total.saturating_add(total));
+            add_edge(edges, pair, calls, total);
         }
     }
+}
+
+#[inline(never)]
+fn add_edge(edges: &mut FxHashMap<(u32, u32), Edge>, pair: (u32, u32), calls: u64, total: u64) {
+    let edge = edges.entry(pair).or_default();
+    (edge.calls, edge.total) = (edge.calls + calls, edge.total.saturating_add(total));
 }
 
 impl Visitor for Profile {
@@ -98,7 +124,10 @@ impl Visitor for Profile {
         sums.sleep = sums.sleep.saturating_add(sleep);
         sums.own = sums.own.saturating_add(ending.own);
         if ending.fate.is_complete() && !frame.is_inherited {
-            sums.durations.add(ending.duration);
+            self.uncounted.push((frame.named.function, ending.duration));
+            if self.uncounted.len() == MAX_UNCOUNTED {
+                self.count_durations();
+            }
         } else {
             sums.incomplete += calls;
         }
@@ -108,6 +137,10 @@ impl Visitor for Profile {
             }
             None => self.total = self.total.saturating_add(ending.duration),
         }
+    }
+
+    fn finish(&mut self) {
+        self.count_durations();
     }
 
     fn remark(&mut self, _: Scene, _: u64, _: u32, remark: Remark) {

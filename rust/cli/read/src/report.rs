@@ -3,6 +3,7 @@
 //! `rftrace report`. The names of the serialised fields are an interface.
 
 use crate::{
+    histogram::Histogram,
     input::{Input, Summary},
     muting::{self, Muting},
     names::{Function, Names},
@@ -123,18 +124,18 @@ impl Figures {
         self.muted_since_ns.is_some()
     }
 
-    pub(crate) fn new(sums: &Sums, function: &Function) -> Self {
+    pub(crate) fn new(sums: &Sums, durations: &Histogram, function: &Function) -> Self {
         Self {
             muted_since_ns: function.muted.map(|span| span.since_ns),
             calls: sums.calls,
             total_ns: sums.total,
             self_ns: sums.own,
             sleep_ns: sums.sleep,
-            min_ns: sums.durations.least(),
-            p50_ns: sums.durations.percentile(50),
-            p90_ns: sums.durations.percentile(90),
-            p99_ns: sums.durations.percentile(99),
-            max_ns: sums.durations.greatest(),
+            min_ns: durations.least(),
+            p50_ns: durations.percentile(50),
+            p90_ns: durations.percentile(90),
+            p99_ns: durations.percentile(99),
+            max_ns: durations.greatest(),
             incomplete: sums.incomplete,
         }
     }
@@ -251,7 +252,7 @@ impl Report {
             .filter(|(function, _)| is_wanted(*function))
             .map(|(function, sums)| Row {
                 name: Name::new(names, labels, function),
-                figures: Figures::new(sums, names.function(function)),
+                figures: Figures::new(sums, profile.durations(function), names.function(function)),
                 callers: neighbours(&|caller, callee| (callee == function).then_some(caller)),
                 callees: neighbours(&|caller, callee| (caller == function).then_some(callee)),
             })

@@ -8,6 +8,7 @@ use rftrace_core::{
     commands::Commands,
     conditions::{Conditions, Draft},
     cpumask::{self, CpuMask},
+    demangle::rust_path,
     filter::Filter,
     glob,
     input::{self, Refusal, Words},
@@ -113,6 +114,14 @@ pub fn filter(word: &[u8]) {
     assert!(nearest(word, &table).is_sorted_by_key(Option::is_none));
 }
 
+/// The path of a symbol is a word that stands for itself in a filter.
+pub fn demangle(bytes: &[u8]) {
+    if let Some(path) = rust_path(&[b"_R", bytes].concat(), &mut [0; 256]) {
+        assert_eq!(Pattern::parse(path).unwrap().name, path);
+        assert!(!glob::is_pattern(path) && path.iter().all(u8::is_ascii_graphic));
+    }
+}
+
 /// A mask that is accepted prints as one that means the same.
 pub fn cpumask(bytes: &[u8]) {
     let Ok(mask) = CpuMask::parse(bytes, 70) else {
@@ -188,6 +197,13 @@ pub fn page(bytes: &[u8]) {
     };
     let table = table([object("", TEXT, &["a"])]);
     for _ in 0..PAGE_WORDS {
+        let (mut fast, mut slow) = (decoder, decoder);
+        fast.each_call(&page, u64::MAX, |time, body| {
+            let event = slow.next(&page).unwrap().unwrap();
+            assert_eq!((event.time, event.body), (time, body));
+            true
+        });
+        assert_eq!(fast.offset(), slow.offset());
         let Ok(Some(event)) = decoder.next(&page) else {
             return;
         };

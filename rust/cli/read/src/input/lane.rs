@@ -4,7 +4,10 @@
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use rftrace_core::page::{Decoder, Event, Page};
+use rftrace_core::{
+    page::{Decoder, Event, Page},
+    record::Body,
+};
 use rftrace_file::{Extent, Reader, Space, Stream, Unpacker};
 use std::fs::File;
 
@@ -80,6 +83,14 @@ impl<'a> Lane<'a> {
             }
         }
         self.turn_page(supply)
+    }
+
+    /// Goes past the calls that follow in the page; see [`Decoder::each_call`].
+    #[inline(always)]
+    pub(super) fn each_call(&mut self, until: u64, take: impl FnMut(u64, Body) -> bool) {
+        if let Some(decoder) = &mut self.decoder {
+            decoder.each_call(&self.pages[self.page], until, take);
+        }
     }
 
     #[inline(never)]

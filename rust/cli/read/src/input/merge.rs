@@ -19,8 +19,8 @@ use std::{
     mem,
 };
 
-/// The most events between two questions to the visitor whether it can go on.
-const MAX_RUN: u32 = 1 << 14;
+/// The most steps, each up to a page long, between two questions to the visitor whether it can go on.
+const MAX_RUN: u32 = 256;
 
 pub(super) fn read<V: Visitor>(
     reader: &Reader<File>,
@@ -82,9 +82,10 @@ pub(super) fn read<V: Visitor>(
         let limit = limit.min(next_muting);
         let mut run = 0;
         lane.head = loop {
-            records.take(lane, &event, stack, pairer)?;
+            let latest = records.take(lane, &event, limit, stack, pairer)?;
             run += 1;
-            match lane.next(event.time, &mut supply)? {
+            summary.end = summary.end.max(latest);
+            match lane.next(latest, &mut supply)? {
                 Some(next)
                     if next.task == task
                         && next.time <= limit
@@ -96,7 +97,6 @@ pub(super) fn read<V: Visitor>(
                 other => break other,
             }
         };
-        summary.end = summary.end.max(event.time);
         match lane.head {
             Some(next) => queue.push(Reverse((next.time, index))),
             None => report_loss(lane, pairer, summary),

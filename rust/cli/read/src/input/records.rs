@@ -5,19 +5,20 @@
 use super::lane::Lane;
 use crate::{
     calls::{Arguments, Remark, Visitor},
-    names::{Named, Names},
-    pairing::{Entry, Pairer, Stack, Whole},
+    names::{Era, Names},
+    pairing::{Entry, Pairer, Plain, Stack, Whole},
 };
 use anyhow::{anyhow, ensure, Result};
 use rftrace_core::{
     page::Event,
     record::{Body, Call, FunctionId, Outcome},
     storage::Heap,
-    table::{caller_address, function_address},
+    table::caller_address,
     tree::{Added, Assembler, Tree},
 };
 use rftrace_file::{Space, Stream, Type};
 use rustc_hash::FxHashMap;
+use std::ops::RangeInclusive;
 
 /// The most calls that a task may have open.
 const MAX_DEPTH: usize = 1 << 24;
@@ -33,45 +34,37 @@ impl Records {
         self.trees.remove(&stream);
     }
 
-    /// Handles the event that `lane` decoded last.
-    #[inline(always)]
+    /// Handles the event that `lane` decoded last, and then the plain calls that follow it in its
+    /// page up to the time `until`. Returns the time of the last.
     pub(super) fn take(
         &mut self,
-        lane: &Lane,
+        lane: &mut Lane,
         event: &Event,
+        until: u64,
         stack: &mut Stack,
         pairer: &mut Pairer<impl Visitor>,
-    ) -> Result<()> {
-        let (space, time) = (lane.stream.space, event.time);
-        let (Call { function, depth }, outcome) = match event.body {
-            Body::Entry(Call { function, depth }) => {
-                let named = name(pairer.names, space, function, time);
-                let entry = Entry {
-                    named,
-                    time,
-                    depth,
-                    arguments: Arguments::Registers(lane.payload()),
-                };
-                match space {
-                    Space::KERNEL => pairer.enter_kernel(stack, entry),
-                    _ => pairer.enter_user(stack, entry, false),
-                }
-                ensure!(
-                    stack.depth() <= MAX_DEPTH,
-                    "calls are nested over {MAX_DEPTH} deep"
-                );
-                return Ok(());
-            }
-            Body::Exit(call) => (call, Outcome::default()),
-            Body::Return(call, outcome) => (call, outcome),
-            body => return self.take_rare(lane, time, body, stack, pairer),
-        };
-        let named = name(pairer.names, space, function, time);
-        match space {
-            Space::KERNEL => pairer.leave_kernel(stack, Some(named), (time, depth), outcome),
-            _ => pairer.leave_user(stack, named, time, outcome),
+    ) -> Result<u64> {
+        let (era, last) = pairer.names.era(lane.stream.space, event.time);
+        if !take_call(era, event.time, event.body, lane.payload(), stack, pairer) {
+            self.take_rare(lane, event.time, event.body, stack, pairer)?;
         }
-        Ok(())
+        let (until, mut latest) = (until.min(last), event.time);
+        let (names, visitor) = (&mut *pairer.names, &mut *pairer.visitor);
+        if !pairer.selection.is_everything {
+            lane.each_call(until, |time, body| {
+                latest = time;
+                take_call(era, time, body, &[], stack, pairer)
+            });
+        } else if era.space == Space::KERNEL {
+            latest = take_plain::<false>(lane, era, latest..=until, stack, names, visitor);
+        } else {
+            latest = take_plain::<true>(lane, era, latest..=until, stack, names, visitor);
+        }
+        ensure!(
+            stack.depth() <= MAX_DEPTH,
+            "calls are nested over {MAX_DEPTH} deep"
+        );
+        Ok(latest)
     }
 
     #[inline(never)]
@@ -90,7 +83,7 @@ impl Records {
         match body {
             Body::Function(hit) => {
                 let remark = Remark::Hit {
-                    callee: name(pairer.names, space, hit.function, time),
+                    callee: pairer.names.of_id(space, hit.function, time),
                     caller: caller_address(hit.caller).map(|it| caller(pairer.names, it)),
                     arguments: Arguments::Registers(payload),
                 };
@@ -120,19 +113,18 @@ impl Records {
                     pairer.play(stack, &calls);
                 }
             }
-            Body::Open(Call { function, depth }) if space == Space::KERNEL => {
-                let named = name(pairer.names, space, function, time);
-                pairer.inherit_kernel(stack, named, time, depth);
-            }
             Body::Open(Call { function, depth }) => {
-                let named = name(pairer.names, space, function, time);
+                let named = pairer.names.of_id(space, function, time);
                 let entry = Entry {
                     named,
                     time,
                     depth,
                     arguments: Arguments::Registers(&[]),
                 };
-                pairer.enter_user(stack, entry, true);
+                match space {
+                    Space::KERNEL => pairer.enter_kernel(stack, entry, true),
+                    _ => pairer.enter_user(stack, entry, true),
+                }
             }
             _ => {}
         }
@@ -140,13 +132,77 @@ impl Records {
     }
 }
 
-#[inline(always)]
-fn name(names: &mut Names, space: Space, id: FunctionId, time: u64) -> Named {
-    let address = match space {
-        Space::KERNEL => function_address(id),
-        _ => id.bits().into(),
+/// Handles an entry or a return. Gives `false` for any other event.
+#[inline(never)]
+fn take_call(
+    era: Era,
+    time: u64,
+    body: Body,
+    registers: &[u64],
+    stack: &mut Stack,
+    pairer: &mut Pairer<impl Visitor>,
+) -> bool {
+    let (call, outcome) = match body {
+        Body::Entry(Call { function, depth }) => {
+            let entry = Entry {
+                named: pairer.names.in_era(era, function, time),
+                time,
+                depth,
+                arguments: Arguments::Registers(registers),
+            };
+            match era.space {
+                Space::KERNEL => pairer.enter_kernel(stack, entry, false),
+                _ => pairer.enter_user(stack, entry, false),
+            }
+            return true;
+        }
+        Body::Exit(call) => (call, Outcome::default()),
+        Body::Return(call, outcome) => (call, outcome),
+        _ => return false,
     };
-    names.at(space, address, time)
+    let named = pairer.names.in_era(era, call.function, time);
+    match era.space {
+        Space::KERNEL => pairer.leave_kernel(stack, Some(named), (time, call.depth), outcome),
+        _ => pairer.leave_user(stack, named, time, outcome),
+    }
+    true
+}
+
+/// Takes events in `times` by the short path. Returns the time of the last, or else their start.
+/// As separate parameters, the references tell the compiler that they do not overlap.
+#[inline(never)]
+fn take_plain<const IS_USER: bool>(
+    lane: &mut Lane,
+    era: Era,
+    times: RangeInclusive<u64>,
+    stack: &mut Stack,
+    names: &mut Names,
+    visitor: &mut impl Visitor,
+) -> u64 {
+    let (mut latest, until) = times.into_inner();
+    let mut plain = Plain::<_, IS_USER> {
+        era,
+        stack,
+        names,
+        visitor,
+    };
+    lane.each_call(
+        until,
+        #[inline(always)]
+        |time, body| {
+            let is_taken = match body {
+                Body::Entry(call) => plain.enter(time, call),
+                Body::Exit(call) => plain.leave(time, call, Outcome::default()),
+                Body::Return(call, outcome) => plain.leave(time, call, outcome),
+                _ => false,
+            };
+            if is_taken {
+                latest = time;
+            }
+            is_taken
+        },
+    );
+    latest
 }
 
 /// The calls of a tree that was written at `time`.
@@ -156,7 +212,7 @@ fn whole_calls(tree: Tree, names: &mut Names, space: Space, time: u64) -> Vec<Wh
     let mut calls = Vec::new();
     for call in tree.calls() {
         let start = start.saturating_add(call.start);
-        let named = name(names, space, call.function, start);
+        let named = names.of_id(space, call.function, start);
         if names
             .site(named.site)
             .signature

@@ -227,6 +227,7 @@ impl<V: Visitor> Importer<'_, '_, V> {
                         depth,
                         arguments,
                     },
+                    false,
                 );
                 if let Body::Leaf { value, .. } = body {
                     pairer.leave_kernel(
@@ -240,7 +241,12 @@ impl<V: Visitor> Importer<'_, '_, V> {
             Body::Close { name, value } => {
                 let named = name.map(|name| pairer.names.of_text(name));
                 let (end, outcome) = match stack.start_at(depth, named) {
-                    Some(start) => (after(start), outcome(value)),
+                    // A duration can include an interrupt that is printed before its call. That
+                    // must not push the task's clock ahead of the text's.
+                    Some(start) => {
+                        let latest = columns.time.map_or(u64::MAX, |it| it.saturating_add(999));
+                        (after(start).map(|end| end.min(latest)), outcome(value))
+                    }
                     // What it called is partly missing, so its own time cannot be told.
                     None if self.survey.has_entries => (
                         None,

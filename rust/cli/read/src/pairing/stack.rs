@@ -20,8 +20,6 @@ pub(crate) struct Stack {
     pub(super) user_frames: usize,
     /// How many unknown kernel calls enclose the known ones.
     pub(super) floor: Option<u32>,
-    /// How many frames the latest run of `Open` records has vouched for, until the entry after it.
-    pub(super) vouched: Option<usize>,
     /// A bit for each function that has a shown call open.
     pub(super) active: Vec<u64>,
     pub(super) waiting: Vec<Whole>,
@@ -36,12 +34,10 @@ impl Stack {
         self.user_frames > 0
     }
 
+    /// Whether none of its open calls can return. What `do_exit` calls on its way does.
     pub(crate) fn is_exiting(&self) -> bool {
-        self.is_dying
-            || self
-                .frames
-                .iter()
-                .any(|frame| frame.named.role == Role::Exits)
+        let top = self.frames.last();
+        self.is_dying || top.is_some_and(|frame| frame.named.role == Role::Exits)
     }
 
     /// When the open call at `depth` began, unless it is of another function than `named`.

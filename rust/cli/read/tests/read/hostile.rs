@@ -3,23 +3,36 @@
 //! Bad input gives an answer or an error, never a panic.
 
 use crate::{
-    exports::{awkward, FORMATS},
+    exports::awkward,
+    properties::{self, COMMANDS},
     script::{run, Script, Trace},
 };
-use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
+use proptest::{
+    collection::vec,
+    prelude::*,
+    sample::{select, Index},
+    test_runner::RngSeed,
+};
 use rftrace_core::record;
 
-fn read_in_every_way(trace: &Trace) {
-    let exports = FORMATS.map(|format| format!("export --format {format}"));
-    let others = [
-        "replay --time",
-        "replay -m 1us -D 3",
-        "replay --flat",
-        "report -c *",
-    ];
-    for command in exports.iter().map(String::as_str).chain(others) {
-        let _ = trace.run(command);
+fn read_in_every_way(bytes: &[u8]) {
+    COMMANDS.iter().for_each(|it| properties::check(it, bytes));
+}
+
+/// A reader that selects every call takes a shorter path than one that hides some.
+fn compare_paths(trace: &Trace) {
+    for command in ["report --json", "export --format chrome"] {
+        let read = |options| trace.run(&format!("{command}{options}")).ok();
+        assert!(read("") == read(" --hide nothing"), "{command}");
     }
+}
+
+#[test]
+fn the_checksums_are_as_specified() {
+    let file = awkward().bytes();
+    let mut damaged = file.clone();
+    damaged[32..40].fill(0);
+    assert_eq!(properties::resealed(damaged), file);
 }
 
 #[test]
@@ -111,12 +124,35 @@ proptest! {
             script.add(words);
             script.record(&record);
         }
-        read_in_every_way(&script.trace());
+        let bytes = script.bytes();
+        read_in_every_way(&bytes);
+        compare_paths(&Trace::of(bytes));
+    }
+
+    #[test]
+    fn any_calls(
+        words in vec(select(vec!["f{", "g{ }=1", "f{ schedule{ 2 } }", "[ g{ ] }~1", "f{ [ } ]", "user", "kernel", "@8", "@7", "+", "-", "f{ f{ 3 } 4 }!"]), 0..60),
+    ) {
+        let mut script = Script::new("");
+        for (step, words) in (1..).zip(words) {
+            let later = |word: &str| word.parse().map_or(word.into(), |time: u64| (step * 9 + time).to_string());
+            script.add(&Vec::from_iter(["0"].into_iter().chain(words.split(' ')).map(later)).join(" "));
+        }
+        compare_paths(&script.trace());
     }
 
     #[test]
     fn any_text(pieces in vec(select(&PIECES[..]), 0..200)) {
-        read_in_every_way(&Trace::of(pieces.concat()));
+        read_in_every_way(pieces.concat().as_bytes());
+    }
+
+    #[test]
+    fn any_bytes(noise in vec(any::<u8>(), 1..400), place in any::<Index>()) {
+        properties::text(&noise);
+        properties::file(&[&include_bytes!("../samples/notes.jsonl")[..], &noise].concat());
+        let mut file = awkward().bytes();
+        *place.get_mut(&mut file[16..]) = noise[0];
+        properties::file(&file);
     }
 
     /// Whatever is lost, each call shown as whole has the duration that it really had.
@@ -134,7 +170,9 @@ proptest! {
             };
             script.add(&format!("{time} @{} cpu{cpu} {} {word} )", task + 1, if luck == 0 { "(" } else { "" }));
         }
-        let json = script.trace().json("export --format chrome");
+        let trace = script.trace();
+        compare_paths(&trace);
+        let json = trace.json("export --format chrome");
         let mut open = [Vec::new(), Vec::new(), Vec::new()];
         for event in json["traceEvents"].as_array().unwrap() {
             let (stack, time) = (&mut open[event["tid"].as_u64().unwrap() as usize], event["ts"].as_f64().unwrap() as u64);

@@ -7,6 +7,7 @@ mod hostile;
 mod muting;
 mod options;
 mod pairing;
+mod properties;
 mod script;
 mod text;
 mod trees;

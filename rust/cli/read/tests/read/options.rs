@@ -2,7 +2,10 @@
 
 //! The options and the layout of `replay`, `report` and `diff`.
 
-use crate::script::{run, run_to, Script, Trace};
+use crate::{
+    properties::run_to,
+    script::{run, Script, Trace},
+};
 use rftrace_file::{Note, Object, Space, Symbol, Thread};
 use std::{fs, io, process::Command};
 
@@ -84,6 +87,8 @@ fn filters_choose_calls() {
         assert_eq!(trace.folded(options), expected, "{options}");
     }
     assert_eq!(trace.tree("-m 4us"), "a() {\n  d();\n} /* a */\nb();");
+    let tasks = ["", " -t 8"].map(|it| trace.json(&format!("report --json{it}"))["tasks"].clone());
+    assert_eq!(tasks, [2, 1]);
     assert_eq!(trace.tree("-f c"), "c();\nc();");
     assert!(trace
         .error("replay -f nothing*")

@@ -99,6 +99,12 @@ fn calls_that_never_return_end_with_their_task() {
 }
 
 #[test]
+fn a_call_on_the_way_out_is_only_unfinished() {
+    let trace = Trace::new("0 do_exit{ 1 exit_mm{ 2 put{ 3 }");
+    assert_eq!(trace.row("exit_mm")["incomplete"], 1);
+}
+
+#[test]
 fn a_reused_id_inherits_no_calls() {
     assert_eq!(
         Trace::new("0 a{ 1 b{ 2 } exec 50 c{ 51 }").folded(""),
@@ -179,12 +185,11 @@ fn inherited_and_unwound_calls_are_marked() {
 #[test]
 fn kernel_calls_start_at_the_root_that_was_already_running() {
     let trace = Trace::new(
-        "1 sys{{ read{{ wait{{ wake{ 2 } 3 sys{{ read{{ copy{ 4 x{ 5 } } \
-         6 sys{{ close{{ put{ 7 } 9 next{ 10 }",
+        "1 sys{{ read{{ wait{{ wake{ 2 } [ } ] 3 copy{ 4 x{ 5 } } [ } ] 6 put{ 7 } [ } ] 9 next{ 10 }",
     );
     assert_eq!(
         trace.folded(""),
-        "next 1, sys 1, sys;close;put 1, sys;read 1, sys;read;copy 1, sys;read;copy;x 1, \
+        "next 1, sys 1, sys;put 1, sys;read 1, sys;read;copy 1, sys;read;copy;x 1, \
          sys;read;wait;wake 1"
     );
     assert_eq!(trace.sums("sys"), [0, 6, 1, 0]);
@@ -196,7 +201,7 @@ fn kernel_calls_start_at_the_root_that_was_already_running() {
         let marks = String::from_utf8_lossy(&bytes)
             .matches("began earlier")
             .count();
-        assert_eq!(marks, 4, "{format}");
+        assert_eq!(marks, 3, "{format}");
     }
 }
 

@@ -13,7 +13,7 @@
 //! | `(`, `)` and `[`, `]` | The events between are lost; are left out without a count |
 //! | `+`, `-` | Depths are one too deep; right again |
 
-use clap::Parser;
+use crate::properties::run_to;
 use rftrace_core::{
     record::{self, Call, CallerId, FunctionId, Hit, Outcome, Task},
     table::function_address,
@@ -39,8 +39,6 @@ pub struct Script {
     cpu: u32,
     space: Space,
     excess_depth: u32,
-    /// How many kernel calls the words just before said had begun earlier.
-    inherited: u32,
     /// Set while events are left out: whether they count as lost.
     dropping: Option<bool>,
 }
@@ -132,7 +130,6 @@ impl Script {
 
     fn word(&mut self, word: &str) {
         let after = |prefix| word.strip_prefix(prefix)?.parse::<i64>().ok();
-        let inherited = std::mem::take(&mut self.inherited);
         match word {
             "user" => self.space = USER,
             "kernel" => self.space = Space::KERNEL,
@@ -160,17 +157,10 @@ impl Script {
             _ if word.ends_with('{') => {
                 let function = self.id(word.trim_end_matches('{'));
                 match (self.call(function), word.ends_with("{{")) {
-                    (call, true) if self.space == USER => self.record(&record::open(call)),
-                    (_, true) => {
-                        let depth = inherited;
-                        self.record(&record::open(Call { function, depth }));
-                        self.inherited = depth + 1;
-                    }
+                    (call, true) => self.record(&record::open(call)),
                     (call, false) => self.record(&record::entry(call)),
                 }
-                if self.space == USER || !word.ends_with("{{") {
-                    self.stack().push(function);
-                }
+                self.stack().push(function);
             }
             _ => match word.split_once('<') {
                 Some((callee, caller)) => {
@@ -206,18 +196,6 @@ impl Script {
             depth: self.stack().len() as u32 + self.excess_depth,
         }
     }
-}
-
-#[derive(Parser)]
-enum Command {
-    #[command(flatten)]
-    Read(rftrace_read::Command),
-}
-
-pub fn run_to(out: &mut dyn Write, words: &str) -> anyhow::Result<()> {
-    let Command::Read(command) =
-        Command::try_parse_from(["rftrace"].into_iter().chain(words.split(' ')))?;
-    command.write(Some(out))
 }
 
 pub fn run(words: &str) -> anyhow::Result<Vec<u8>> {

@@ -110,8 +110,43 @@ CPU:0 [LOST 40 EVENTS]
 }
 
 #[test]
+fn a_log_of_the_kernels_own_is_read_whole() {
+    let text = include_str!("../samples/ftrace.txt");
+    let trace = Trace::of(text);
+    assert_eq!(
+        trace.json("report --json")["calls"],
+        text.matches("()").count()
+    );
+    assert_eq!(trace.sums("ksys_read"), [2, 226_398, 36, 225_900]);
+}
+
+#[test]
+fn an_interrupt_that_is_counted_twice_delays_nothing() {
+    let trace = Trace::of(
+        " 1.000000 |  0) ! 500.000 us  |  irq();
+ 1.000500 |  0)               |  a() {
+ 1.000510 |  0) ! 510.000 us  |  }
+ 1.000520 |  0)   1.000 us    |  b();
+",
+    );
+    assert!(trace.text("replay --flat -f b").contains("1.000520000"));
+}
+
+#[test]
 fn a_log_with_a_threshold_has_only_returns() {
     let trace =
         Trace::of(" 0) # 5000.000 us |    } /* slow */\n 0) # 5010.000 us |  } /* outer */\n");
     assert_eq!(trace.folded(""), "outer 10, outer;slow 5000");
+}
+
+#[test]
+fn rust_functions_go_by_their_paths() {
+    let trace = Trace::of(
+        " 0)               |  numbers::add [tally]() {
+ 0)   1.000 us    |    _RINvNtNtNvCs1_7numbers5count8___traced4site5enteryEB8_.site [tally]();
+ 0)   3.000 us    |  }
+",
+    );
+    assert_eq!(trace.folded("-f *::count"), "numbers::count [tally] 1");
+    assert_eq!(trace.sums("numbers::add"), [1, 3, 2, 0]);
 }

@@ -52,7 +52,7 @@ pub(super) enum Line<'a> {
         cpu: u32,
         events: u64,
     },
-    /// A header, a rule or the arrow of an interrupt.
+    /// A header, a rule, a count of overruns or the arrow of an interrupt.
     Decoration,
 }
 
@@ -64,6 +64,7 @@ pub(super) fn parse(line: &str) -> Option<Line<'_>> {
     let is_decoration = line.trim_start().starts_with('#')
         || line.trim_start().bytes().all(|byte| byte == b'-')
         || line.contains("==========")
+        || line.trim_start().starts_with("(Overruns: ")
         || line.starts_with("cpus=");
     is_decoration.then_some(Line::Decoration)
 }
