@@ -22,6 +22,7 @@ mod capture;
 mod capture_errors;
 mod churn;
 mod cli_kernel;
+mod cli_read;
 mod cli_user;
 mod clock;
 mod coexistence;
@@ -51,6 +52,7 @@ mod pipe;
 mod raw;
 mod readers;
 mod recursion;
+mod rust;
 mod selftests;
 mod snapshot;
 mod stress;
@@ -99,7 +101,9 @@ subjects![
     loading,
     whole_kernel,
     recursion,
+    rust,
     cli_kernel,
+    cli_read,
     cli_user,
     selftests,
     stress,
