@@ -24,6 +24,7 @@ test-full: ## Run the tests, those that are slow on the debug kernel, stress and
 	@$(MAKE) --no-print-directory -j1 test
 	@CARGO_TARGET_DIR=$(CURDIR)/build/cargo scripts/in-toolchain cargo test -p rftrace --test user -- --ignored
 	@tests/run stock debug -- --ignored --skip stress::
+	@tests/outside-readers
 	@$(MAKE) --no-print-directory -j1 stress fuzz
 
 stress: ## Load, unload and trace under load for a long time, with a printed seed
