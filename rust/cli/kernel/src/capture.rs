@@ -34,7 +34,7 @@ const RENAMED: [(&str, &str); 6] = [
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-The origin is a good guess: from the system call, follow the last call that returned the same error.
+The origin is a good guess: from the system call, it follows the last call that returned the same error.
 
 Examples:
   rftrace why -- mount /dev/sdb1 /mnt

@@ -48,6 +48,40 @@ pub struct Style {
     pub marks_origin: bool,
 }
 
+/// Where the root's error seems to have arisen. Types tell two kinds of call that only pass an
+/// error on: a `void` one, and a leaf that takes a pointer and repeats the `ERR_PTR` of the call
+/// before it, as `link_path_walk` does.
+pub fn origin<'a>(
+    tree: &Tree,
+    symbol: &dyn Fn(FunctionId) -> Option<&'a Symbol>,
+) -> Option<Captured> {
+    let signature = |id| symbol(id)?.signature.as_ref();
+    let returns = |id, kind| signature(id).is_some_and(|it| it.result == kind);
+    let takes_pointer = |id| {
+        signature(id).is_some_and(|it| it.parameters.iter().any(|it| it.kind == Type::Pointer))
+    };
+    let errno = tree.root()?.errno();
+
+    // The latest call at each depth, down to the current one's.
+    let (mut latest, mut relays) = (Vec::<Captured>::new(), Vec::new());
+    let mut calls = tree.calls().peekable();
+    while let Some(call) = calls.next() {
+        let place = latest.partition_point(|it| it.depth < call.depth);
+        let before = latest
+            .get(place)
+            .filter(|it| it.depth == call.depth && it.errno() == errno);
+        let is_leaf = calls.peek().is_none_or(|next| next.depth <= call.depth);
+        let repeats = is_leaf && call.errno() == errno && takes_pointer(call.function);
+        if repeats && before.is_some_and(|it| returns(it.function, Type::Pointer)) {
+            relays.push(call.function);
+        }
+        latest.truncate(place);
+        latest.push(call);
+    }
+    let origin = tree.origin(|id| returns(id, Type::Void) || relays.contains(&id));
+    origin.filter(|it| !returns(it.function, Type::Void))
+}
+
 /// Prints `tree`, with the names and types that `symbol` gives.
 pub fn print<'a>(
     out: &mut dyn Write,
@@ -56,10 +90,7 @@ pub fn print<'a>(
     style: Style,
 ) -> io::Result<()> {
     let signature = |id| symbol(id).and_then(|symbol| symbol.signature.as_ref());
-    let is_void = |id| signature(id).is_some_and(|signature| signature.result == Type::Void);
-    let origin = tree
-        .origin(is_void)
-        .filter(|it| style.marks_origin && !is_void(it.function));
+    let origin = origin(tree, symbol).filter(|_| style.marks_origin);
     let value = |call: &Captured| values::result(call.value?, signature(call.function));
     let line = |call: &Captured| {
         let address = || format!("{:#x}", function_address(call.function));

@@ -126,7 +126,7 @@ impl Describer {
                 let error = errno
                     .name()
                     .map_or_else(|| format!("error {}", errno.number()), String::from);
-                match tree.origin(|function| self.result_of(function) == Some(&Type::Void)) {
+                match tree::origin(&tree, &|function| self.symbols.get(function)) {
                     Some(origin) => format!(
                         "failed with {error}, from {}",
                         self.name_of(origin.function)

@@ -8,7 +8,7 @@ use rftrace_core::{
     tree::{self, Part, Tree, CELL_WORDS, HAS_VALUE},
 };
 use rftrace_file::{Parameter, Signature, Space, Type};
-use rftrace_read::tree::{print, Style};
+use rftrace_read::tree::{origin, print, Style};
 
 /// A mount that fails: each call's name, depth, start, duration and value.
 const CALLS: [(&str, u32, u64, u64, i64); 9] = [
@@ -114,4 +114,41 @@ fn a_file_of_trees_reads_like_any_other() {
         .tree("")
         .contains("check() = -EINVAL; <-- origin\n    release();"));
     assert!(trace.text("replay --flat").contains("0.000981000"));
+}
+
+#[test]
+fn a_leaf_that_is_handed_an_error_pointer_is_not_the_origin() {
+    let origin_after = |result| {
+        let (mut script, mut cells) = (Script::new("1000"), Vec::new());
+        for (name, depth) in [("lookup", 0), ("step", 1), ("put", 2), ("walk", 1)] {
+            let function = script.id(name);
+            let value = if name == "put" { 0 } else { -2_i64 as u64 };
+            cells.extend([
+                tree::call_word(Call { function, depth }) | HAS_VALUE,
+                0,
+                1,
+                value,
+            ]);
+        }
+        let parameters = vec![Parameter {
+            name: "name".into(),
+            kind: Type::Pointer,
+        }];
+        script.symbol(Space::KERNEL, "step").signature = Some(Signature {
+            parameters: Vec::new(),
+            result,
+        });
+        script.symbol(Space::KERNEL, "walk").signature = Some(Signature {
+            parameters,
+            result: Type::Signed { bits: 32 },
+        });
+        let symbol = |id| {
+            let mut symbols = script.symbols.values();
+            symbols.find(|it| record::FunctionId::new(it.address as u32) == id)
+        };
+        let found = origin(&Tree::new(&cells), &symbol).unwrap();
+        symbol(found.function).unwrap().name.clone()
+    };
+    assert_eq!(origin_after(Type::Pointer), "step");
+    assert_eq!(origin_after(Type::Signed { bits: 32 }), "walk");
 }
