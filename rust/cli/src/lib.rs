@@ -30,9 +30,9 @@ pub enum Command {
     #[command(flatten)]
     Kernel(rftrace_kernel::Command),
     #[command(flatten)]
-    User(rftrace_user::Command),
+    User(Box<rftrace_user::Command>),
     #[command(flatten)]
-    Read(rftrace_read::Command),
+    Read(Box<rftrace_read::Command>),
 
     /// Print a shell's script for completing this command
     #[command(after_help = "Example:\n  source <(rftrace completions bash)")]

@@ -22,6 +22,7 @@ mod settings;
 mod table;
 mod target;
 mod tasks;
+mod tiers;
 mod time;
 mod top;
 
@@ -30,6 +31,7 @@ pub use pages::Totals;
 pub use process::Stop;
 pub use record::{create_trace_file, megabytes};
 pub use recording::Recording;
+pub use tiers::Tiers;
 
 use anyhow::Result;
 use std::{

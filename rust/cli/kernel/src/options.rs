@@ -2,7 +2,7 @@
 
 //! The choices of what to trace that several subcommands share.
 
-use crate::control;
+use crate::{control, Tiers};
 use anyhow::{ensure, Context, Result};
 use rftrace_core::pattern::Pattern;
 use std::{fs, time::Duration};
@@ -116,6 +116,9 @@ pub struct Options {
     pub functions: Functions,
 
     #[command(flatten)]
+    pub tiers: Tiers,
+
+    #[command(flatten)]
     pub setup: Setup,
 }
 
@@ -136,7 +139,8 @@ impl Options {
                 &threshold.as_nanos().div_ceil(1000).to_string(),
             )?;
         }
-        self.setup.size_buffers()
+        self.setup.size_buffers()?;
+        self.tiers.apply()
     }
 }
 

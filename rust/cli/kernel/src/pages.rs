@@ -56,6 +56,8 @@ pub struct Totals {
     pub lost: u64,
     /// Calls that were too deep for a task's return stack.
     pub skipped: u64,
+    /// Functions that were muted or promoted.
+    pub retiered: u64,
 }
 
 impl Totals {

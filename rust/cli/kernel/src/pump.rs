@@ -187,7 +187,9 @@ impl Census {
             if task.replace(pid) != Some(pid) && self.tasks.insert(pid) {
                 news.tasks.push(pid);
             }
-            if let Body::Entry(call) | Body::Exit(call) | Body::Return(call, _) = event.body {
+            if let Body::Entry(call) | Body::Open(call) | Body::Exit(call) | Body::Return(call, _) =
+                event.body
+            {
                 let id = call.function.bits();
                 // Functions are aligned to 16 bytes.
                 let recent = &mut self.recent[(id >> 4) as usize % RECENT_FUNCTIONS];

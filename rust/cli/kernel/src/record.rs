@@ -3,6 +3,7 @@
 //! `rftrace record`.
 
 use crate::{
+    control,
     pages::Totals,
     recording::WRITING,
     say,
@@ -30,6 +31,7 @@ Examples:
   rftrace record -g vfs_read --args -- cat f   only reads, with arguments and results
   rftrace record -l 'ext4_*' -p 1234 -d 5s     some functions of a running process
   rftrace record -a -t 1ms -d 10s              the slow calls of the whole machine
+  rftrace record --mute -- make                without the hot, tiny functions, once found
 Then: rftrace report, rftrace replay or rftrace export.")]
 pub struct Record {
     /// The file to write. One that is there is kept as FILE.old
@@ -51,6 +53,7 @@ impl Record {
 
     fn record(&self, run: &mut Run) -> Result<()> {
         let mut recording = Recording::prepare(&self.options)?;
+        control::write("options/funcgraph-earlier", "1")?;
         run.select(&recording.session)?;
         let mut writer = Writer::new(create_trace_file(&self.output)?).context(WRITING)?;
         let mut description = recording.description(self.target.command_line())?;
@@ -89,6 +92,14 @@ impl Record {
             megabytes(size),
             self.output.display()
         ));
+        let (tiers, count) = (&self.options.tiers, totals.retiered);
+        if tiers.mute {
+            say(format_args!("functions muted: {count}"));
+        } else if tiers.promote {
+            say(format_args!(
+                "functions promoted: {count}; no others are in the trace"
+            ));
+        }
         totals.warn();
         Ok(())
     }

@@ -9,7 +9,9 @@ use crate::{
     process,
     pump::{Batch, Pumps},
     session::Session,
-    tasks, Options,
+    tasks,
+    tiers::Changes,
+    Options,
 };
 use anyhow::{Context, Result};
 use rftrace_core::{
@@ -58,6 +60,7 @@ impl Recording {
                 names,
                 knows_tasks: tasks::shares_ids_with_kernel(),
                 has_begun: false,
+                changes: options.tiers.is_on().then(Changes::default),
             },
             timebase,
             _pipes: pipes,
@@ -106,18 +109,26 @@ impl Recording {
 
     /// Writes what has arrived, without waiting for more. Call it many times a second.
     pub fn drain(&mut self, writer: &mut Writer<impl Write>) -> Result<()> {
-        self.pumps
-            .ready()
-            .try_for_each(|batch| self.scribe.write(batch?, writer))
+        let batches = self.pumps.ready().collect::<Result<Vec<_>>>()?;
+        if batches.iter().any(|batch| batch.pages.is_some()) {
+            self.scribe.write_changes(writer)?;
+        }
+        batches
+            .into_iter()
+            .try_for_each(|batch| self.scribe.write(batch, writer))
     }
 
     /// Stops, writes the rest and restores every setting. The writer is left open.
     pub fn finish(mut self, writer: &mut Writer<impl Write>) -> Result<Totals> {
         self.session.pause()?;
+        self.scribe.write_changes(writer)?;
         self.pumps
             .finish(|batch| self.scribe.write(batch, writer))?;
         write_objects(self.scribe.names.last_news()?, writer)?;
-        let totals = Totals::read()?;
+        let totals = Totals {
+            retiered: self.scribe.changes.as_ref().map_or(0, Changes::count),
+            ..Totals::read()?
+        };
         self.session.end()?;
         Ok(totals)
     }
@@ -144,9 +155,22 @@ struct Scribe {
     names: Names,
     knows_tasks: bool,
     has_begun: bool,
+    /// Only while functions can change tier.
+    changes: Option<Changes>,
 }
 
 impl Scribe {
+    fn write_changes(&mut self, writer: &mut Writer<impl Write>) -> Result<()> {
+        let functions = self
+            .changes
+            .as_mut()
+            .map_or(Ok(Vec::new()), Changes::news)?;
+        if !functions.is_empty() {
+            writer.note(&Note::Muted { functions }).context(WRITING)?;
+        }
+        Ok(())
+    }
+
     fn write(&mut self, batch: Batch, writer: &mut Writer<impl Write>) -> Result<()> {
         if !std::mem::replace(&mut self.has_begun, true) {
             write_objects(vec![names::kernel_identity()], writer)?;

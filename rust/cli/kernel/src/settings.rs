@@ -15,13 +15,16 @@ const FUNCTION_LISTS: [&str; 4] = [
 const TASK_LISTS: [&str; 3] = ["set_ftrace_pid", "set_ftrace_notrace_pid", "set_process"];
 
 /// The other files, with their defaults.
-const VALUES: [(&str, &str); 6] = [
+const VALUES: [(&str, &str); 9] = [
     ("set_cgroup", ""),
     ("capture_when", ""),
     ("capture_action", "none"),
     ("max_graph_depth", "0"),
     ("tracing_thresh", "0"),
     ("trace_clock", "local"),
+    ("hot_threshold", "1000"),
+    ("hot_shorter_than_ns", "1000"),
+    ("hot_action", "off"),
 ];
 
 /// Files, each with the text that sets it.

@@ -9,7 +9,7 @@ use crate::{
     control,
     session::Session,
     target::{Run, Target},
-    Functions, Roots,
+    Functions, Roots, Tiers,
 };
 use anyhow::Result;
 use clap::ValueEnum;
@@ -59,6 +59,9 @@ pub struct Top {
     functions: Functions,
 
     #[command(flatten)]
+    tiers: Tiers,
+
+    #[command(flatten)]
     target: Target,
 }
 
@@ -70,6 +73,7 @@ impl Top {
     fn watch(&self, run: &mut Run) -> Result<()> {
         let (session, ()) = Session::claim(self.force, || Ok(()))?;
         self.functions.apply(&self.roots.roots)?;
+        self.tiers.apply()?;
         session.start("call_graph")?;
         run.select(&session)?;
         run.start(&session)?;

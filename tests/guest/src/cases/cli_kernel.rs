@@ -6,9 +6,16 @@ mod answers;
 mod record;
 mod session;
 pub mod shell;
+mod tiers;
 
 const STOCK: &[&str] = &["stock"];
 
 pub fn tests() -> Vec<crate::suite::Test> {
-    [answers::tests(), record::tests(), session::tests()].concat()
+    [
+        answers::tests(),
+        record::tests(),
+        session::tests(),
+        tiers::tests(),
+    ]
+    .concat()
 }

@@ -41,6 +41,8 @@ impl Column {
 
 struct Row {
     name: String,
+    /// Why its figures are partial, such as ` (muted at 1.5)`, or nothing.
+    remark: String,
     /// In the order of [`Column`].
     values: [u64; 7],
 }
@@ -48,6 +50,8 @@ struct Row {
 #[derive(Default)]
 pub(super) struct Table {
     rows: Vec<Row>,
+    /// What the module says the figures lack.
+    notices: Vec<String>,
     elapsed: Duration,
 }
 
@@ -72,7 +76,19 @@ impl Table {
             let calls = news.remove(&row.name).unwrap_or(0);
             row.values[Column::Rate as usize] = (calls as f64 / seconds).round() as u64;
         }
-        *self = Self { rows, elapsed };
+        let is_notice = |line: &&str| {
+            line.starts_with("# hot_action=")
+                || line.starts_with('#') && line.contains(" by a full ")
+        };
+        let notices = text
+            .lines()
+            .filter(is_notice)
+            .map(|line| line.trim_end_matches("; see hot_functions").into());
+        *self = Self {
+            rows,
+            notices: notices.collect(),
+            elapsed,
+        };
         Ok(())
     }
 
@@ -84,8 +100,13 @@ impl Table {
             .iter()
             .map(|row| row.values[Column::Calls as usize])
             .sum();
+        let at_least = if self.notices.is_empty() {
+            ""
+        } else {
+            "at least "
+        };
         let summary = format!(
-            "{calls} calls of {} functions in {:.1} s",
+            "{at_least}{calls} calls of {} functions in {:.1} s",
             rows.len(),
             self.elapsed.as_secs_f64()
         );
@@ -97,15 +118,18 @@ impl Table {
             .map(|column| [if column == sort { "*" } else { "" }, column.title()].concat());
         let rows = rows.into_iter().take(limit).map(|row| {
             let cells = Column::SHOWN.map(|column| match (column, row.values[column as usize]) {
+                (Column::Calls, count) if !row.remark.is_empty() => format!(">={count}"),
                 (Column::Calls | Column::Rate, count) => count.to_string(),
                 (_, nanoseconds) => show::Duration(nanoseconds).to_string(),
             });
-            line(cells, &row.name)
+            line(cells, &[&*row.name, &row.remark].concat())
         });
-        [summary, line(titles, "FUNCTION")]
-            .into_iter()
-            .chain(rows)
-            .collect()
+        let heading = [
+            vec![summary],
+            self.notices.clone(),
+            vec![line(titles, "FUNCTION")],
+        ];
+        heading.into_iter().flatten().chain(rows).collect()
     }
 }
 
@@ -119,9 +143,15 @@ fn parse(line: &str) -> Option<Row> {
         .collect::<Result<_, _>>()
         .ok()?;
     let [calls, total, own, sleep, _min, _p50, p99, max] = numbers.try_into().ok()?;
-    let name = words.collect::<Vec<_>>().join(" ");
+    let mut name = words.collect::<Vec<_>>().join(" ");
+    let remark = name.split_off(
+        name.rfind(" (")
+            .filter(|_| name.ends_with(')'))
+            .unwrap_or(name.len()),
+    );
     Some(Row {
         name,
+        remark,
         values: [own, total, sleep, calls, 0, p99, max],
     })
 }
@@ -147,4 +177,25 @@ fn rates_are_of_the_last_interval_and_any_column_sorts() {
     assert_eq!(first(Column::Own), "50 0 3 ns 4 ns helper [ext4]");
     assert_eq!(first(Column::Rate), "40 15 3 ns 4 ns vfs_read");
     assert!(table.update("1 2 vfs_read", Duration::ZERO).is_err());
+}
+
+#[test]
+fn a_partial_count_says_so_and_keeps_its_rate() {
+    let mut table = Table::default();
+    table
+        .update("900 9 9 0 1 2 3 4 kfree", Duration::from_secs(1))
+        .unwrap();
+    let notice = "# calls skipped by a full return stack: 3";
+    let text = format!("{notice}\n1000 9 9 0 1 2 3 4 kfree (muted at 1.500000)");
+    table.update(&text, Duration::from_secs(2)).unwrap();
+    let lines = table.lines(Column::Own, 1);
+    assert_eq!(
+        lines[..2],
+        ["at least 1000 calls of 1 functions in 2.0 s", notice]
+    );
+    let words = Vec::from_iter(lines[3].split_whitespace().skip(6));
+    assert_eq!(
+        words.join(" "),
+        ">=1000 100 3 ns 4 ns kfree (muted at 1.500000)"
+    );
 }

@@ -4,6 +4,9 @@
 
 use super::{shell::Shell, STOCK};
 use crate::support::{settings::read_all, *};
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::{fd::AsRawFd, unix::fs::OpenOptionsExt};
 
 tests![
     why_marks_where_a_system_call_failed.only_on(STOCK),
@@ -13,6 +16,7 @@ tests![
         .slow(),
     slow_keeps_the_one_slow_call_of_thousands.only_on(STOCK),
     top_counts_every_call.only_on(STOCK),
+    top_obeys_keys_and_gives_the_terminal_back.only_on(STOCK),
 ];
 
 /// The lines of the output, without durations and module names.
@@ -80,7 +84,8 @@ fn why_is_narrowed_and_stops_at_a_count() -> Result<()> {
 
 fn why_folds_the_whole_kernel_to_the_path_of_the_error() -> Result<()> {
     let shell = Shell::new()?;
-    let ended = shell.run("rftrace why -- mount -t tmpfs -o no_such_option none /tmp")?;
+    let ended = shell
+        .run("rftrace why -- sh -c 'cat /missing; mount -t tmpfs -o no_such_option none /tmp'")?;
     let tree = ended
         .out
         .split("\n\n")
@@ -92,6 +97,13 @@ fn why_folds_the_whole_kernel_to_the_path_of_the_error() -> Result<()> {
         "{tree}"
     );
     assert!(tree.contains("vfs_parse_fs_param() {"), "{tree}");
+    // `link_path_walk` returns it too, but only because it is given it.
+    assert!(
+        ended
+            .out
+            .contains("openat failed with ENOENT, from step_into"),
+        "{ended:?}"
+    );
     Ok(())
 }
 
@@ -135,5 +147,39 @@ fn top_counts_every_call() -> Result<()> {
         assert_eq!(Vec::from_iter(rows), ["wl_leaf 21", "wl_branch 7"], "{out}");
     }
     assert_eq!(read_all(&SETTINGS)?, before);
+    Ok(())
+}
+
+fn top_obeys_keys_and_gives_the_terminal_back() -> Result<()> {
+    let shell = Shell::new()?;
+    let flags = libc::O_NOCTTY | libc::O_NONBLOCK;
+    let mut terminal = File::options()
+        .read(true)
+        .write(true)
+        .custom_flags(flags)
+        .open("/dev/ptmx")?;
+    let (descriptor, mut number) = (terminal.as_raw_fd(), 0_u32);
+    // SAFETY: the descriptor is open, and the request stores one `u32`.
+    let failure = unsafe {
+        libc::unlockpt(descriptor) | libc::ioctl(descriptor, libc::TIOCGPTN, &raw mut number)
+    };
+    assert_eq!(failure, 0);
+    let device = format!("/dev/pts/{number}");
+    let modes = || Ok::<_, anyhow::Error>(shell.ok(&format!("stty -g <{device}"))?.out);
+    let before = modes()?;
+
+    let tracing = shell.start(&format!("top -l 'wl_*' -i 50ms <{device} >{device}"))?;
+    run("leaves 5")?;
+    let mut screen = Vec::new();
+    for (keys, shown) in [("", "5 calls of 1 "), ("c", "*CALLS"), ("q", "\x1b[?1049l")] {
+        terminal.write_all(keys.as_bytes())?;
+        wait_until(shown, || {
+            // It never reaches an end.
+            let _ = terminal.read_to_end(&mut screen);
+            Ok(String::from_utf8_lossy(&screen).contains(shown))
+        })?;
+    }
+    assert_eq!(tracing.wait()?.status, Some(0));
+    assert_eq!(modes()?, before);
     Ok(())
 }

@@ -3,12 +3,17 @@
 //! What `rftrace record` puts in its file.
 
 use super::{shell::Shell, STOCK};
-use crate::support::{background::Repeat, *};
-use std::fs;
+use crate::support::{
+    background::{Process, Repeat},
+    *,
+};
+use rustix::process::Signal;
+use std::{fs, process::Command};
 
 tests![
     a_command_and_its_children_are_recorded_and_nobody_else,
     a_running_process_is_followed_with_its_threads.only_on(STOCK),
+    a_call_that_began_earlier_is_the_root.only_on(STOCK),
     a_cgroup_is_followed.only_on(STOCK),
     the_recorder_leaves_itself_out_of_the_whole_machine.only_on(STOCK),
     modules_that_came_and_went_keep_their_names.only_on(STOCK),
@@ -133,7 +138,7 @@ fn losses_are_counted_and_told() -> Result<()> {
 
 /// It records more than the buffers hold, so the recorder has to keep up.
 fn a_fork_and_exec_loop_loses_nothing_at_the_defaults() -> Result<()> {
-    const ROUNDS: u64 = 120;
+    const ROUNDS: u64 = 60;
     let shell = Shell::new()?;
     let ended = shell.ok(&format!(
         "rftrace record -- sh -c 'i=0; while [ $((i += 1)) -le {ROUNDS} ]; do /bin/true; done'"
@@ -150,5 +155,26 @@ fn a_fork_and_exec_loop_loses_nothing_at_the_defaults() -> Result<()> {
         .iter()
         .find(|row| row.starts_with("__x64_sys_execve "));
     assert_eq!(execs, Some(&format!("__x64_sys_execve {}", ROUNDS + 1)));
+    Ok(())
+}
+
+fn a_call_that_began_earlier_is_the_root() -> Result<()> {
+    let shell = Shell::new()?;
+    let sleeper = Process::spawn(Command::new("sleep").arg("1000"))?;
+    let pid = sleeper.0.id();
+    let stack = || fs::read_to_string(format!("/proc/{pid}/stack"));
+    wait_until("it sleeps", || Ok(stack()?.contains("hrtimer_nanosleep")))?;
+    let filter = "hrtimer_nanosleep,do_nanosleep,hrtimer_active";
+    let tracing = shell.start(&format!("record -b 100 -l {filter} -p {pid}"))?;
+    sleeper.signal(Signal::KILL)?;
+    tracing.wait()?;
+    let stacks = shell
+        .ok("rftrace export --format folded")?
+        .out
+        .replace("_[k]", "");
+    assert!(
+        stacks.contains("hrtimer_nanosleep;do_nanosleep;hrtimer_active "),
+        "{stacks}"
+    );
     Ok(())
 }

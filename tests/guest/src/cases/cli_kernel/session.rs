@@ -14,7 +14,8 @@ tests![
     a_killed_recorder_leaves_a_file_that_opens.only_on(STOCK),
     the_module_is_loaded_idle_when_needed
         .only_on(STOCK)
-        .unloaded(),
+        .unloaded()
+        .slow(),
 ];
 
 fn settings_come_back_after_success_error_and_interrupt() -> Result<()> {
@@ -31,6 +32,8 @@ fn settings_come_back_after_success_error_and_interrupt() -> Result<()> {
         ("tracing_thresh", "1000000"),
         ("tracing_cpumask", "2"),
         ("trace_clock", "mono"),
+        ("hot_threshold", "1"),
+        ("hot_action", "promote"),
         ("trace_options", "nooverwrite"),
         ("per_cpu/cpu1/buffer_size_kb", "64"),
     ];
