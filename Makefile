@@ -4,8 +4,9 @@
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
 KERNELS ?= stock lts debug
+PREFIX ?= /usr/local
 
-.PHONY: all run module test test-full stress fuzz bench lint clean help
+.PHONY: all run module install uninstall deb test test-full stress fuzz bench lint clean help
 
 all: ## Build the module for the default guest, and build/bin/rftrace
 	@scripts/build-module stock .
@@ -17,14 +18,25 @@ run: ## Boot a guest, load the module and show a call graph
 module: ## Build rftrace.ko here for the kernel in KDIR (default: the running one)
 	@scripts/module "$(KDIR)" $(MAKEOVERRIDES)
 
+install: ## Install the command, the docs and a DKMS tree in DESTDIR and PREFIX (default: /usr/local)
+	@scripts/package/install "$(DESTDIR)$(PREFIX)/"
+	@[ -n "$(DESTDIR)" ] || echo "rftrace: to build the module, see $(PREFIX)/share/doc/rftrace/Documentation/installing.md"
+
+uninstall: ## Remove what install has put there
+	@scripts/package/install --undo "$(DESTDIR)$(PREFIX)/"
+
+deb: ## Make a Debian package of the same, in build/
+	@scripts/package/deb
+
 test: ## Run the host's tests, and the guest's on KERNELS (default: stock lts debug)
 	@scripts/test $(KERNELS)
 
-test-full: ## Run the tests, those that are slow on the debug kernel, stress and fuzz
+test-full: ## Run the tests, the slow ones too, then stress and fuzz
 	@$(MAKE) --no-print-directory -j1 test
 	@CARGO_TARGET_DIR=$(CURDIR)/build/cargo scripts/in-toolchain cargo test -p rftrace --test user -- --ignored
 	@tests/run stock debug -- --ignored --skip stress::
 	@tests/outside-readers
+	@tests/package
 	@$(MAKE) --no-print-directory -j1 stress fuzz
 
 stress: ## Load, unload and trace under load for a long time, with a printed seed
@@ -46,4 +58,4 @@ clean: ## Remove what was built here; the cached toolchain and kernels stay
 		-o -name '*_generated.rs' \) -delete
 
 help: ## List these commands
-	@sed -n 's/^\([a-z-]*\):.*## /make \1\t/p' Makefile | expand -t 16
+	@sed -n 's/^\([a-z-]*\):.*## /make \1\t/p' Makefile | expand -t 17
