@@ -70,3 +70,14 @@ impl Command {
         Ok(ExitCode::SUCCESS)
     }
 }
+
+#[test]
+fn every_subcommand_is_consistent_and_has_an_example() {
+    Command::command().debug_assert();
+    for command in Command::command().get_subcommands() {
+        let help = command.clone().render_long_help().to_string();
+        let (_, examples) = help.split_once("Example").unwrap_or_default();
+        let example = format!("rftrace {}", command.get_name());
+        assert!(examples.contains(&example), "{help}");
+    }
+}
