@@ -6,7 +6,7 @@ KDIR ?= /lib/modules/$(shell uname -r)/build
 KERNELS ?= stock lts debug
 PREFIX ?= /usr/local
 
-.PHONY: all run module install uninstall deb test test-full stress fuzz bench lint clean help
+.PHONY: all run module install uninstall deb test test-full stress fuzz bench lint rust-analyzer clean help
 
 all: ## Build the module for the default guest, and build/bin/rftrace
 	@scripts/build-module stock .
@@ -50,6 +50,9 @@ bench: ## Measure rftrace beside the kernel's tracers
 
 lint: ## Check formatting, clippy, shell scripts, layering, machine code and licences
 	@scripts/lint
+
+rust-analyzer: ## Write rust-project.json, for editing the module
+	@scripts/rust-analyzer
 
 clean: ## Remove what was built here; the cached toolchain and kernels stay
 	rm -rf build target

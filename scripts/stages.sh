@@ -20,6 +20,26 @@ stage() {
 	passed=$((passed + good)) failed=$((failed + bad))
 }
 
+# in_background NAME COMMAND...: keeps its output for await_background. An emulated guest uses one core.
+in_background() {
+	say "starting the $1 in the background"
+	shift
+	background_log=$(mktemp)
+	trap 'rm -f "$background_log"' EXIT
+	"$@" >"$background_log" 2>&1 &
+	background=$!
+}
+
+await_background() {
+	wait "$background" || background_status=$?
+}
+
+# Prints what the background command has printed, and ends with its status.
+replay_background() {
+	cat "$background_log"
+	return "${background_status:-0}"
+}
+
 total() {
 	echo "$passed passed, $failed failed"
 	[ "$failed" = 0 ]

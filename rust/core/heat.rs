@@ -3,13 +3,13 @@
 //! Each CPU's counts of calls and their time, for finding hot functions.
 //!
 //! ```text
-//! header | time of interrupts | is full |
+//! header | time of interrupts | is full | latest switch |
 //! slot   | pid, level, depth and function | start |      one for each depth
 //! cell   | function | calls | time | has been slow |     a hash table
 //! ```
 //!
-//! The slots belong to the CPU, not to a task, which makes them cheap. A call that finds its slot
-//! taken has lost its CPU meanwhile, and counts as slow.
+//! The slots belong to the CPU, not to a task, which makes them cheap. So a call is timed only from
+//! its task's latest switch on, and what came before is judged at that switch.
 
 use crate::{
     follow::Level,
@@ -23,6 +23,7 @@ pub const SLOW_NS: u64 = 50_000;
 
 const STOLEN: usize = 0;
 const IS_FULL: usize = 1;
+const SWITCHED: usize = 2;
 const SLOTS: usize = 8;
 const CELLS: usize = SLOTS + 2 * DEPTHS;
 const CELL_BITS: u32 = 14;
@@ -82,11 +83,29 @@ impl<'a> Counters<'a> {
 
     /// Notes that a call of the task `pid` begins.
     #[inline(always)]
-    pub fn begin(self, call: Call, pid: u32, level: Level, now: u64) {
+    pub fn begin(self, call: Call, pid: u32, level: Level, clock: impl FnOnce() -> u64) {
         if let Some([tag, start]) = self.slot(call.depth) {
             tag.set(owner(pid, level) | call.encode(0));
-            start.set(now.wrapping_sub(self.0[STOLEN].get_own()));
+            // In this order an interrupt in between cannot make the call look longer.
+            let stolen = self.0[STOLEN].get_own();
+            start.set(clock().wrapping_sub(stolen));
         }
+    }
+
+    /// Notes that a task leaves the CPU with so many `frames`. To sleep is slow; to be preempted is not.
+    #[inline(always)]
+    pub fn switch(self, pid: u32, frames: u32, sleeps: bool, now: u64) {
+        let now = now.wrapping_sub(self.0[STOLEN].get_own());
+        for [tag, start] in (0..frames).map_while(|depth| self.slot(depth)) {
+            let is_slow = sleeps || now.wrapping_sub(start.get_own()) as i64 > SLOW_NS as i64;
+            if is_slow && tag.get_own() >> PID_SHIFT == u64::from(pid) && tag.get_own() != 0 {
+                let cell = self.cell(Call::decode(tag.get_own()).function);
+                cell.into_iter()
+                    .for_each(|[.., has_been_slow]| has_been_slow.set(1));
+            }
+            tag.set(0);
+        }
+        self.0[SWITCHED].set(now);
     }
 
     /// Counts a call that ends.
@@ -96,7 +115,7 @@ impl<'a> Counters<'a> {
         if let Some([_, calls, time, has_been_slow]) = self.cell(call.function) {
             calls.increase(1);
             match duration {
-                Some(duration @ ..=SLOW_NS) => time.increase(duration),
+                ..=SLOW_NS => time.increase(duration),
                 _ => has_been_slow.set(1),
             }
         }
@@ -131,14 +150,19 @@ impl<'a> Counters<'a> {
     }
 
     #[inline(always)]
-    fn duration(self, call: Call, pid: u32, now: u64) -> Option<u64> {
-        let [tag, start] = self.slot(call.depth)?;
-        let tag = tag.get_own();
-        let levels = tag & (3 << LEVEL_SHIFT);
-        (tag ^ levels == owner(pid, Level::Task) | call.encode(0)).then_some(())?;
+    fn duration(self, call: Call, pid: u32, now: u64) -> u64 {
         let stolen = &self.0[STOLEN];
         let now = now.wrapping_sub(stolen.get_own());
-        let duration = (now.wrapping_sub(start.get_own()) as i64).max(0) as u64;
+        let since = |start: &Word| (now.wrapping_sub(start.get_own()) as i64).max(0) as u64;
+        let (tag, start) = match self.slot(call.depth) {
+            Some([tag, start]) => (tag.get_own(), start),
+            None => return 0,
+        };
+        let levels = tag & (3 << LEVEL_SHIFT);
+        if tag ^ levels != owner(pid, Level::Task) | call.encode(0) {
+            return since(&self.0[SWITCHED]);
+        }
+        let duration = since(start);
         let has_same_owner = |[outer, _]: &[Word; 2]| (outer.get_own() ^ tag) >> LEVEL_SHIFT == 0;
         if levels != 0
             && !self
@@ -147,7 +171,7 @@ impl<'a> Counters<'a> {
         {
             stolen.increase(duration);
         }
-        Some(duration)
+        duration
     }
 
     #[inline(always)]

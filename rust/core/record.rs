@@ -268,6 +268,13 @@ pub fn open(call: Call) -> [u64; 2] {
     [long_header(KIND_OPEN, 2, false), call.encode(TAG_ENTRY)]
 }
 
+/// [`entry`] or [`exit`], for a depth that is known to be at most [`MAX_DEPTH`].
+#[inline(always)]
+pub fn shallow<const IS_ENTRY: bool>(call: Call) -> [u64; 1] {
+    let tag = if IS_ENTRY { TAG_ENTRY } else { TAG_EXIT };
+    [(u64::from(call.depth) << DEPTH_SHIFT) | u64::from(call.function.0) | tag]
+}
+
 /// Encodes [`Body::Exit`].
 #[inline(always)]
 pub fn exit(call: Call) -> [u64; 1] {

@@ -64,12 +64,12 @@ pub trait Handler: Send + Sync + 'static {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        frame: Frame,
         entering: Entering<'_>,
+        frame: Frame,
     ) -> Hooked;
 
     /// The call may also be one that an earlier registration asked for, even of an earlier load.
-    fn exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame, leaving: Leaving<'_>);
+    fn exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, leaving: Leaving<'_>, frame: Frame);
 }
 
 /// Each CPU has a pointer to the one registration's, from when that is complete until it is dropped.
@@ -278,7 +278,7 @@ unsafe fn on_entry<H: Handler>(entry: *mut ftrace_graph_ent, registers: *mut ftr
         below: entry.depth as u32,
     };
     handler
-        .entry(cpu, word, frame, Entering(registers, PhantomData))
+        .entry(cpu, word, Entering(registers, PhantomData), frame)
         .0
 }
 
@@ -295,7 +295,7 @@ unsafe fn on_exit<H: Handler>(event: *mut ftrace_graph_ret, registers: *mut ftra
                 below: exit.depth as u32,
             };
             // SAFETY: The caller says so.
-            handler.exit(cpu, word, frame, unsafe { Leaving::new(event, registers) });
+            handler.exit(cpu, word, unsafe { Leaving::new(event, registers) }, frame);
         }
     };
     match bindings::RFTRACE_RETURNS_ARE_GUARDED {

@@ -164,6 +164,12 @@ impl Task<'_> {
         field!(self.__state) == bindings::RFTRACE_TASK_DEAD
     }
 
+    /// Whether it wants a CPU, so that to lose one is to be preempted.
+    #[inline(always)]
+    pub fn is_runnable(self) -> bool {
+        field!(self.__state) == 0
+    }
+
     /// How often it has moved to another CPU.
     #[inline(always)]
     pub fn migrations(self) -> u64 {
@@ -194,7 +200,8 @@ impl Task<'_> {
     }
 
     /// How many frames its return stack has.
-    pub(crate) fn frames(self) -> u32 {
+    #[inline(always)]
+    pub fn frames(self) -> u32 {
         field!(self.curr_ret_depth).wrapping_add(1) as u32
     }
 

@@ -9,7 +9,7 @@ mod function;
 mod graph;
 
 pub(crate) use commands::{CommandRunner, Commands};
-pub(crate) use counter::Counter;
+pub(crate) use counter::{Counter, Departures};
 pub(crate) use following::{Following, Profile, Purpose, Tally};
 pub(crate) use graph::GraphTracer;
 

@@ -149,7 +149,14 @@ fn hardware(options: &Options) -> Vec<String> {
     if options.icount {
         line += " -icount shift=0,sleep=off -rtc clock=vm";
     }
-    line.split(' ').map(String::from).collect()
+    let mut words: Vec<_> = line.split(' ').map(String::from).collect();
+    if let Some(socket) = &options.gdb {
+        // QEMU reads a doubled comma as part of the value.
+        let path = socket.replace(',', ",,");
+        let device = format!("socket,id=gdb,server=on,wait=off,path={path}");
+        words.extend(["-chardev", &device, "-gdb", "chardev:gdb"].map(String::from));
+    }
+    words
 }
 
 fn kernel_arguments(options: &Options) -> String {
@@ -161,6 +168,9 @@ fn kernel_arguments(options: &Options) -> String {
         // Emulated CPUs read one host counter, but qemu64 does not advertise a constant TSC, so the
         // kernel would distrust it on more than one CPU. A later tsc=unstable still wins.
         line += " tsc=reliable";
+    }
+    if options.gdb.is_some() {
+        line += " nokaslr";
     }
     if options.is_interactive() {
         // The kernel hands what it does not know to init, as its environment.
@@ -199,6 +209,12 @@ mod tests {
         assert!(hardware_for("--icount").contains("-icount shift=0,sleep=off"));
         assert!(hardware_for("--accel tcg-parallel").contains("thread=multi"));
         assert!(hardware_for("--accel kvm").contains("-accel kvm -cpu host"));
+    }
+
+    #[test]
+    fn a_debugger_gets_a_socket_and_fixed_addresses() {
+        assert!(hardware_for("--gdb a,b").ends_with("path=a,,b -gdb chardev:gdb"));
+        assert!(kernel_arguments(&Options::from_words("--gdb a")).contains(" nokaslr"));
     }
 
     #[test]

@@ -61,6 +61,10 @@ pub struct Options {
     #[arg(long, value_name = "KERNEL ARGS")]
     pub append: Vec<String>,
 
+    /// Let gdb attach at this Unix socket; there is then no time limit, and no KASLR
+    #[arg(long, value_name = "SOCKET")]
+    pub gdb: Option<String>,
+
     /// A shell command; without one, an interactive shell
     #[arg(last = true)]
     pub command: Vec<String>,
@@ -118,7 +122,8 @@ impl Options {
     }
 
     pub fn time_limit(&self) -> Option<Duration> {
-        let default = (!self.is_interactive()).then_some(DEFAULT_TIMEOUT_SECONDS);
+        let is_attended = self.is_interactive() || self.gdb.is_some();
+        let default = (!is_attended).then_some(DEFAULT_TIMEOUT_SECONDS);
         let seconds = self.timeout.or(default)?;
         Some(Duration::from_secs(seconds.into()))
     }
@@ -136,9 +141,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_shell_runs_without_a_time_limit() {
+    fn only_a_shell_or_a_debugger_runs_without_a_time_limit() {
         let seconds = |words| Options::from_words(words).time_limit().map(|t| t.as_secs());
         assert_eq!(seconds(""), None);
+        assert_eq!(seconds("--gdb socket -- true"), None);
         assert_eq!(seconds("-- true"), Some(600));
         assert_eq!(seconds("--timeout 7"), Some(7));
     }

@@ -87,10 +87,15 @@ fn a_stage_that_fails_or_runs_nothing_fails_the_total() {
         ("true", 1, "3 passed, 1 failed"),
         (&format!("eval \"{good}; false\""), 1, "6 passed, 1 failed"),
     ] {
-        let code = format!(". scripts/stages.sh; stage a {second}; stage b {good}; total");
-        let finished = bash(&code, &tree(&[]));
-        finished.expect(status, "");
-        assert_eq!(finished.stdout.lines().last(), Some(total));
+        let direct = format!("stage a {second}");
+        let beside =
+            format!("in_background a {second}; await_background; stage a replay_background");
+        for first in [direct, beside] {
+            let code = format!(". scripts/stages.sh; {first}; stage b {good}; total");
+            let finished = bash(&code, &tree(&[]));
+            finished.expect(status, "");
+            assert_eq!(finished.stdout.lines().last(), Some(total));
+        }
     }
 }
 

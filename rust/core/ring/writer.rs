@@ -241,10 +241,10 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
     /// it. If an earlier one is unfinished, that is left to its writer, which we interrupted.
     #[inline(always)]
     fn publish(&self, old: Head, new: Head) {
-        if self.commit.get_own() == old.0 {
+        if old.0 == self.commit.get_own() {
             // Pairs with the load in `end`.
             self.commit.set(new.0);
-            if self.head.get_own() != new.0 {
+            if new.0 != self.head.get_own() {
                 self.publish_nested();
             }
         }

@@ -43,7 +43,8 @@ impl Recorder {
             count: 0,
             is_muted: false,
         };
-        let Some(traced) = self.traced.get(cpu) else {
+        // An idle task also runs where RCU, which the unwinder needs, does not watch its CPU.
+        let Some(traced) = self.traced.get(cpu).filter(|_| cpu.task().pid() != 0) else {
             return earlier;
         };
         let mut addresses = [0; MAX_STACK_FRAMES];

@@ -43,6 +43,8 @@ impl Reasons {
     /// These send no call off the short path.
     pub(crate) const FOLLOW_FORKS: Self = Self(1 << 19);
     pub(crate) const EARLIER: Self = Self(1 << 20);
+    /// `set_ftrace_pid` chooses tasks, and `set_process` adds none.
+    pub(crate) const ONLY_THREADS: Self = Self(1 << 22);
     /// Of the graph's rules, `set_graph_notrace` has members.
     pub(crate) const GRAPH_NOTRACE: Self = Self(1 << 21);
 

@@ -92,9 +92,7 @@ impl Recorder {
     pub(crate) fn is_unlisted(&self, cpu: Pinned<'_>) -> bool {
         let lacks =
             |lists: &TaskLists| !lists.0.contains(TaskList::Threads.listed(cpu.task().pid()));
-        self.gate.has(Reasons::THREADS)
-            && self.task_lists.get(cpu).is_some_and(lacks)
-            && !self.gate.has(Reasons::PROCESSES)
+        self.gate.has(Reasons::ONLY_THREADS) && self.task_lists.get(cpu).is_some_and(lacks)
     }
 }
 

@@ -22,7 +22,8 @@ use rftrace_core::{
 };
 use rftrace_ffi::{cpu, ftrace::Sites};
 
-const SYSTEM_CALL: &[u8] = b"__x64_sys_";
+/// A system call without arguments goes by the second name.
+const SYSTEM_CALLS: [&[u8]; 2] = [b"__x64_sys_", b"__do_sys_"];
 
 pub(crate) type Filter = filter::Filter<Kernel>;
 
@@ -151,7 +152,10 @@ impl State {
     fn pins(&self, serial: u64, function: &Function<'_>, action: Action) -> bool {
         let [traced, _, roots, muted] = &self.lists;
         let is_never_muted = || {
-            traced.names_exactly(serial, function.index) || function.name.starts_with(SYSTEM_CALL)
+            traced.names_exactly(serial, function.index)
+                || SYSTEM_CALLS
+                    .iter()
+                    .any(|prefix| function.name.starts_with(prefix))
         };
         // The graph's own lists act only on what is traced.
         roots.contains(serial, function.index)

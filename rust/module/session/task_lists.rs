@@ -63,16 +63,16 @@ impl Session {
         let added = new.iter().filter(|pid| was_in_base(pid) != Some(true));
         added.for_each(|&pid| lists.set(list, pid, true));
         recorder.gate.set(list.reason(), !draft.pids.is_clear());
+        let has = |list: TaskList| recorder.gate.has(list.reason());
+        let is_only_threads = has(TaskList::Threads) && !has(TaskList::Processes);
+        recorder.gate.set(Reasons::ONLY_THREADS, is_only_threads);
         let removed = lists
             .pids(list)
             .filter(|pid| was_in_base(pid) != Some(false));
         let removed = removed.filter(|pid| new.binary_search(pid).is_err());
         removed.for_each(|pid| lists.set(list, pid, false));
 
-        if !TaskList::ALL
-            .iter()
-            .any(|list| recorder.gate.get().has(list.reason()))
-        {
+        if !TaskList::ALL.into_iter().any(has) {
             cpu::while_settled(|settled| recorder.task_lists.replace(None, settled));
             control.tasks.lists = None;
         }

@@ -8,7 +8,7 @@ use crate::{
     functions::Names,
     recorder::{Heat, Reasons},
     storage::{enomem, Kernel, List, Text},
-    tracers::{Counter, Tracer},
+    tracers::{Counter, Departures, Tracer},
 };
 use core::{mem, ops::Range};
 use kernel::{prelude::*, sync::Arc};
@@ -23,6 +23,7 @@ use rftrace_ffi::{
     cpu,
     ftrace::Registration,
     memory::Words,
+    tracepoints::Probe,
     worker::{Job, Worker},
 };
 
@@ -40,6 +41,7 @@ pub(super) struct State {
     /// Only while there is an action.
     watch: Option<(Arc<Heat>, Judge<Kernel>)>,
     counter: Option<Registration<Counter>>,
+    departures: Option<Probe<Departures>>,
 }
 
 impl Default for State {
@@ -47,11 +49,12 @@ impl Default for State {
         Self {
             limits: Limits {
                 threshold: 1000,
-                shorter_than: 1000,
+                shorter_than: 2000,
             },
             history: None,
             watch: None,
             counter: None,
+            departures: None,
         }
     }
 }
@@ -125,12 +128,15 @@ impl Session {
             history = Some(Arc::new(new, GFP_KERNEL)?);
             watch = Some((new_heat()?, Judge::default()));
         }
+        let probe = || Probe::on_switch(Arc::new(Departures(self.recorder.clone()), GFP_KERNEL)?);
+        let departures = (action == Action::Mute).then(probe).transpose()?;
         let old_history = mem::replace(&mut control.tiers.history, history);
         let old_watch = mem::replace(&mut control.tiers.watch, watch);
         if let Err(error) = self.retarget(control) {
             (control.tiers.history, control.tiers.watch) = (old_history, old_watch);
             return Err(error);
         }
+        control.tiers.departures = departures;
         let heat = control.tiers.watch.as_ref().map(|(heat, _)| heat.clone());
         self.recorder.gate.set(Reasons::HEAT, false);
         cpu::while_settled(|settled| self.recorder.heat.replace(heat, settled));

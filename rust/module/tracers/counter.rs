@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! The count-only tier of `hot_action=promote`.
+//! The callbacks that `hot_action` needs beside a tracer's.
 
 #![deny(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
 
@@ -9,9 +9,11 @@ use kernel::sync::Arc;
 use rftrace_core::table::function_id;
 use rftrace_ffi::{
     ftrace::{Call, Handler},
-    pinned::Pinned,
+    pinned::{Pinned, Task},
+    tracepoints,
 };
 
+/// The count-only tier of `promote`.
 pub(crate) struct Counter(pub(crate) Arc<Recorder>);
 
 impl Handler for Counter {
@@ -23,6 +25,18 @@ impl Handler for Counter {
         }
         if let Some(counters) = recorder.counters(cpu) {
             counters.count(function_id(call.site));
+        }
+    }
+}
+
+/// Tells `mute` which calls sleep, and which are only preempted.
+pub(crate) struct Departures(pub(crate) Arc<Recorder>);
+
+impl tracepoints::Handler for Departures {
+    fn handle(&self, cpu: Pinned<'_>, from: Task<'_>, _: Task<'_>) {
+        if let Some(counters) = self.0.counters(cpu) {
+            let now = self.0.clock.quickly_now();
+            counters.switch(from.pid(), from.frames(), !from.is_runnable(), now);
         }
     }
 }

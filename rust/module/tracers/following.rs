@@ -70,10 +70,10 @@ impl Following {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        frame: Frame,
         entering: Entering<'_>,
+        frame: Frame,
     ) -> Hooked {
-        Hooked::new(self.follow(cpu, word, frame, entering))
+        Hooked::new(self.follow(cpu, word, entering, frame))
     }
 
     /// Returns whether to hear of the call's return.
@@ -82,8 +82,8 @@ impl Following {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        frame: Frame,
         entering: Entering<'_>,
+        frame: Frame,
     ) -> bool {
         let reasons = self.recorder.gate.get();
         if reasons.has(Reasons::FOR_BOTH) && !self.recorder.wants_call(reasons, cpu) {
@@ -147,8 +147,8 @@ impl Following {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        frame: Frame,
         leaving: Leaving<'_>,
+        frame: Frame,
     ) {
         let mut moment = self.moment(cpu);
         moment.leaving = Some(leaving);

@@ -40,28 +40,26 @@ impl Handler for GraphTracer {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        frame: Frame,
         entering: Entering<'_>,
+        frame: Frame,
     ) -> Hooked {
         let gate = &self.recorder.gate;
         match !gate.has(Reasons::FOR_GRAPH) && self.is_plain(word, frame.below) {
             true => self.plain_entry(cpu, word, frame),
-            false if !gate.has(Reasons::HEAT | Reasons::THREADS) => {
-                self.other_entry(cpu, word, frame, entering)
+            false if gate.has(Reasons::HEAT | Reasons::ONLY_THREADS) => {
+                self.screened_entry(cpu, word, entering, frame)
             }
-            false if self.recorder.is_unlisted(cpu) => Hooked::new(false),
-            false if gate.has(Reasons::HEAT) => self.heated_entry(cpu, word, frame, entering),
-            false => self.other_entry(cpu, word, frame, entering),
+            false => self.other_entry(cpu, word, entering, frame),
         }
     }
 
     #[inline(always)]
-    fn exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame, leaving: Leaving<'_>) {
+    fn exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, leaving: Leaving<'_>, frame: Frame) {
         let gate = &self.recorder.gate;
         match !gate.has(Reasons::FOR_GRAPH) && self.ends_plainly(cpu, word, frame) {
             true => self.plain_exit(cpu, word, frame),
-            false if gate.has(Reasons::HEAT) => self.heated_exit(cpu, word, frame, leaving),
-            false => self.other_exit(cpu, word, frame, leaving),
+            false if gate.has(Reasons::HEAT) => self.heated_exit(cpu, word, leaving, frame),
+            false => self.other_exit(cpu, word, leaving, frame),
         }
     }
 }
@@ -91,13 +89,15 @@ impl GraphTracer {
 
     #[inline(always)]
     fn ends_plainly(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) -> bool {
-        self.is_plain(word, frame.below.wrapping_add(1)) && cpu.task().return_stack_overruns() == 0
+        self.generation
+            .is_plain(word.get().wrapping_sub(1), frame.below)
+            && cpu.task().return_stack_overruns() == 0
     }
 
     #[inline(always)]
     fn plain_entry(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) -> Hooked {
         word.add::<1>();
-        let mut event = record::entry(call(frame, frame.below));
+        let mut event = record::shallow::<true>(call(frame, frame.below));
         match self.recorder.try_record(cpu, &mut event) {
             true => Hooked::new(true),
             false => self.slow_entry(cpu, event[0]),
@@ -106,7 +106,7 @@ impl GraphTracer {
 
     #[inline(always)]
     fn plain_exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) {
-        let mut event = record::exit(call(frame, frame.below));
+        let mut event = record::shallow::<false>(call(frame, frame.below));
         if !self.recorder.try_record(cpu, &mut event) {
             return self.slow_exit(cpu, word, event[0]);
         }
@@ -118,20 +118,37 @@ impl GraphTracer {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        frame: Frame,
         entering: Entering<'_>,
+        frame: Frame,
     ) -> Hooked {
         match &self.following {
-            Some(following) => following.entry(cpu, word, frame, entering),
-            None => self.general_entry(cpu, word, frame, entering),
+            Some(following) => following.entry(cpu, word, entering, frame),
+            None => self.general_entry(cpu, word, entering, frame),
         }
     }
 
     #[inline(always)]
-    fn other_exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame, leaving: Leaving<'_>) {
+    fn other_exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, leaving: Leaving<'_>, frame: Frame) {
         match &self.following {
-            Some(following) => following.exit(cpu, word, frame, leaving),
-            None => self.general_exit(cpu, word, frame, leaving),
+            Some(following) => following.exit(cpu, word, leaving, frame),
+            None => self.general_exit(cpu, word, leaving, frame),
+        }
+    }
+
+    #[inline(never)]
+    fn screened_entry(
+        &self,
+        cpu: Pinned<'_>,
+        word: TaskWord<'_>,
+        entering: Entering<'_>,
+        frame: Frame,
+    ) -> Hooked {
+        match self.recorder.is_unlisted(cpu) {
+            true => Hooked::new(false),
+            false if self.recorder.gate.has(Reasons::HEAT) => {
+                self.heated_entry(cpu, word, entering, frame)
+            }
+            false => self.other_entry(cpu, word, entering, frame),
         }
     }
 
@@ -141,24 +158,26 @@ impl GraphTracer {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        frame: Frame,
         entering: Entering<'_>,
+        frame: Frame,
     ) -> Hooked {
         let recorder = &*self.recorder;
         let is_general = recorder.gate.get().has(Reasons::FOR_GENERAL_GRAPH);
         let hooked = match !is_general && self.is_plain(word, frame.below) {
             true => self.plain_entry(cpu, word, frame),
-            false => self.other_entry(cpu, word, frame, entering),
+            false => self.other_entry(cpu, word, entering, frame),
         };
         if let Some(counters) = recorder.counters(cpu).filter(|_| hooked.get()) {
             let (call, level) = (call(frame, frame.below), Level::of(CpuState::count_now()));
-            counters.begin(call, cpu.task().pid(), level, recorder.clock.quickly_now());
+            counters.begin(call, cpu.task().pid(), level, || {
+                recorder.clock.quickly_now()
+            });
         }
         hooked
     }
 
     #[inline(never)]
-    fn heated_exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame, leaving: Leaving<'_>) {
+    fn heated_exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, leaving: Leaving<'_>, frame: Frame) {
         let recorder = &*self.recorder;
         if let Some(counters) = recorder.counters(cpu) {
             let now = recorder.clock.quickly_now();
@@ -167,7 +186,7 @@ impl GraphTracer {
         let is_general = recorder.gate.get().has(Reasons::FOR_GENERAL_GRAPH);
         match !is_general && self.ends_plainly(cpu, word, frame) {
             true => self.plain_exit(cpu, word, frame),
-            false => self.other_exit(cpu, word, frame, leaving),
+            false => self.other_exit(cpu, word, leaving, frame),
         }
     }
 
@@ -219,10 +238,10 @@ impl GraphTracer {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        frame: Frame,
         entering: Entering<'_>,
+        frame: Frame,
     ) -> Hooked {
-        Hooked::new(self.record_entry(cpu, word, frame, entering))
+        Hooked::new(self.record_entry(cpu, word, entering, frame))
     }
 
     /// Returns whether to hear of the call's return.
@@ -231,8 +250,8 @@ impl GraphTracer {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        frame: Frame,
         entering: Entering<'_>,
+        frame: Frame,
     ) -> bool {
         let (recorder, reasons) = (&*self.recorder, self.recorder.gate.get());
         if !recorder.wants_call(reasons, cpu) {
@@ -353,8 +372,8 @@ impl GraphTracer {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        frame: Frame,
         leaving: Leaving<'_>,
+        frame: Frame,
     ) {
         let frames = frame.below.wrapping_add(1);
         let state = self.update(cpu, word, frames, |state| *state);

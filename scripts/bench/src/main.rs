@@ -6,6 +6,7 @@ mod contender;
 mod measure;
 mod mix;
 mod report;
+mod ring;
 mod scale;
 
 use anyhow::{ensure, Result};
@@ -59,10 +60,21 @@ struct Options {
     /// Only compare the cost per call before and after bringing the other CPUs online
     #[arg(long)]
     cpus_only: bool,
+
+    /// Only measure the whole kernel under hot_action=mute
+    #[arg(long)]
+    mute_only: bool,
+
+    /// Only time the ring buffer in this process; that needs no root and no module
+    #[arg(long)]
+    ring_only: bool,
 }
 
 fn main() -> Result<ExitCode> {
     let options = Options::parse();
+    if options.ring_only {
+        return ring::run().map(|()| ExitCode::SUCCESS);
+    }
     pin_to(0)?;
     let _machine = Machine::claim(&options.workload)?;
     std::thread::sleep(SETTLING);
@@ -71,6 +83,11 @@ fn main() -> Result<ExitCode> {
     let idle_load = nanoseconds(|| module::load(&options.rftrace, "tracer=nop"))?;
     if options.cpus_only {
         scale::more_cpus(&mut report, options.calls)?;
+        return Ok(report.end());
+    }
+    if options.mute_only {
+        mix::warm_up()?;
+        muted_kernel(&mut report, measure::median(mix::run)?)?;
         return Ok(report.end());
     }
     let untraced = leaf_loop(options.calls)?;
@@ -145,8 +162,12 @@ fn whole_kernel(report: &mut Report) -> Result<()> {
         let target = LINE_RATIO;
         report.cost_with_target(Tracer { target, ..tracer }, "per line of trace", line);
     }
+    muted_kernel(report, untraced)
+}
 
-    report.section("The same under function_graph with hot_action=mute, once that has settled");
+fn muted_kernel(report: &mut Report, untraced: f64) -> Result<()> {
+    report
+        .section("Every function under function_graph and hot_action=mute, once that has settled");
     let [_, graph] = TRACERS;
     let muted = measure::muted_kernel(graph)?;
     report.at_most("slowdown, times", muted.mix / untraced, MUTED_SLOWDOWN);

@@ -138,7 +138,7 @@ pub struct Muted {
 
 /// These must still be in the trace.
 const MAIN_STEPS: [&str; 7] = [
-    "__x64_sys_getppid",
+    "__x64_sys_newfstatat",
     "vfs_statx",
     "filename_lookup",
     "handle_mm_fault",

@@ -17,12 +17,12 @@ impl Following {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        frame: Frame,
         entering: Entering<'_>,
+        frame: Frame,
     ) -> Hooked {
         match &self.purpose {
-            Purpose::Profile(profile) => self.enter_profile(cpu, word, frame, entering, profile),
-            Purpose::Capture(tally) => self.enter_capture(cpu, word, frame, entering, tally),
+            Purpose::Profile(profile) => self.enter_profile(cpu, word, entering, frame, profile),
+            Purpose::Capture(tally) => self.enter_capture(cpu, word, entering, frame, tally),
         }
     }
 
@@ -31,12 +31,12 @@ impl Following {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        frame: Frame,
         leaving: Leaving<'_>,
+        frame: Frame,
     ) {
         match &self.purpose {
-            Purpose::Profile(profile) => self.leave_profile(cpu, word, frame, leaving, profile),
-            Purpose::Capture(tally) => self.leave_capture(cpu, word, frame, leaving, tally),
+            Purpose::Profile(profile) => self.leave_profile(cpu, word, leaving, frame, profile),
+            Purpose::Capture(tally) => self.leave_capture(cpu, word, leaving, frame, tally),
         }
     }
 
@@ -45,13 +45,13 @@ impl Following {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        frame: Frame,
         entering: Entering<'_>,
+        frame: Frame,
         profile: &Profile,
     ) -> Hooked {
         match self.try_enter(cpu, word, frame, profile) {
             true => Hooked::new(true),
-            false => self.general_entry(cpu, word, frame, entering),
+            false => self.general_entry(cpu, word, entering, frame),
         }
     }
 
@@ -60,8 +60,8 @@ impl Following {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        frame: Frame,
         entering: Entering<'_>,
+        frame: Frame,
         tally: &Tally,
     ) -> Hooked {
         let rules = self.recorder.graph_rules.get(cpu);
@@ -69,7 +69,7 @@ impl Following {
         let is_root = roots.is_some_and(|roots| roots.contains(frame.site));
         match !is_root && self.try_enter(cpu, word, frame, &self.sink(tally)) {
             true => Hooked::new(true),
-            false => self.general_entry(cpu, word, frame, entering),
+            false => self.general_entry(cpu, word, entering, frame),
         }
     }
 
@@ -78,12 +78,12 @@ impl Following {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        frame: Frame,
         leaving: Leaving<'_>,
+        frame: Frame,
         profile: &Profile,
     ) {
-        if !self.try_leave(cpu, word, frame, leaving, profile) {
-            self.general_exit(cpu, word, frame, leaving);
+        if !self.try_leave(cpu, word, leaving, frame, profile) {
+            self.general_exit(cpu, word, leaving, frame);
         }
     }
 
@@ -92,12 +92,12 @@ impl Following {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        frame: Frame,
         leaving: Leaving<'_>,
+        frame: Frame,
         tally: &Tally,
     ) {
-        if !self.try_leave(cpu, word, frame, leaving, &self.sink(tally)) {
-            self.general_exit(cpu, word, frame, leaving);
+        if !self.try_leave(cpu, word, leaving, frame, &self.sink(tally)) {
+            self.general_exit(cpu, word, leaving, frame);
         }
     }
 
@@ -136,8 +136,8 @@ impl Following {
         &'a self,
         cpu: Pinned<'a>,
         word: TaskWord<'_>,
-        frame: Frame,
         leaving: Leaving<'a>,
+        frame: Frame,
         sink: &impl Sink<Moment<'a, true>>,
     ) -> bool {
         let recorder = &*self.recorder;

@@ -9,6 +9,7 @@ use crate::support::*;
 tests![
     a_plain_insmod_graphs_everything.unloaded(),
     the_function_tracer_takes_everything.slow_on_debug(),
+    a_call_graph_of_everything_survives_hotplug_and_muting.slow(),
 ];
 
 /// Survives load, interrupts and hotplug, then stops with a tree and an NMI among the last events.
@@ -85,6 +86,24 @@ fn follow_everything() -> Result<()> {
     assert!(super::capture::only_tree("trace")?
         .heading
         .ends_with("from wl_check"));
+    Ok(())
+}
+
+fn a_call_graph_of_everything_survives_hotplug_and_muting() -> Result<()> {
+    RFTRACE.set("hot_action", "mute")?;
+    RFTRACE.set("current_tracer", "call_graph")?;
+    drop(Knob::cpu_online(1, false)?);
+    let (load, storm) = (Load::start()?, Storm::start(5000)?);
+    wait_until("functions are muted", || {
+        Ok(RFTRACE.lines("hot_functions")?.len() > 1)
+    })?;
+    run("tree 1")?;
+    storm.stop()?;
+    load.stop()?;
+    RFTRACE.set("current_tracer", "nop")?;
+    let functions = RFTRACE.profile("function_stats")?;
+    assert_eq!(functions.row("wl_leaf")?.calls, 3);
+    assert!(functions.header.contains("muted at"));
     Ok(())
 }
 

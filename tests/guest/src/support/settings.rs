@@ -36,7 +36,7 @@ const DEFAULT_VALUES: [(&str, &str); 6] = [
     ("call_graph_size_kb", "8192"),
     ("capture_action", "none"),
     ("capture_tree_kb", "512"),
-    ("hot_shorter_than_ns", "1000"),
+    ("hot_shorter_than_ns", "2000"),
     ("hot_threshold", "1000"),
     ("in_flight_size_kb", "2048"),
 ];

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The ring alone, on this machine's own CPU.
+
+use crate::measure::median;
+use anyhow::{ensure, Context, Result};
+use rftrace_core::clock::{Stamp, Timebase};
+use rftrace_core::page::PAGE_WORDS;
+use rftrace_core::record::{self, Call, FunctionId, Task};
+use rftrace_core::ring::{Cursor, Origin, Policy, Ring};
+use rftrace_core::word::Word;
+use std::hint::black_box;
+
+const EVENTS: u32 = 10_000_000;
+/// The module's default.
+const PAGES: usize = 1408 / 4;
+
+struct OneTask;
+
+impl Origin for OneTask {
+    fn stamp(&self) -> Stamp {
+        // SAFETY: Every x86-64 CPU has the instruction.
+        Stamp::ticks(unsafe { std::arch::x86_64::_rdtsc() })
+    }
+
+    fn digest(&self) -> u64 {
+        black_box(1)
+    }
+
+    fn task(&self) -> Task {
+        Task::default()
+    }
+}
+
+pub fn run() -> Result<()> {
+    let words = Vec::from_iter((0..PAGES * PAGE_WORDS).map(|_| Word::new(0)));
+    let ring = Ring::new(words, 0, Timebase::default()).context("making a ring")?;
+    ring.set_policy(Policy::Overwrite);
+    let function = FunctionId::new(4);
+    let appending = median(|| {
+        for _ in 0..EVENTS {
+            let mut event = record::entry(black_box(Call { function, depth: 0 }));
+            if !ring.try_append(&OneTask, &mut event) {
+                ring.append(&OneTask, &event);
+            }
+        }
+        Ok(())
+    })?;
+    let reading = median(|| {
+        (0..EVENTS).for_each(|_| _ = black_box(OneTask.stamp()));
+        Ok(())
+    })?;
+    ensure!(
+        Cursor::default().is_behind(&ring.end()),
+        "nothing was recorded"
+    );
+    let [appending, reading] = [appending, reading].map(|time| time / f64::from(EVENTS));
+    println!(
+        "The ring on this machine: {appending:.1} ns per event; rdtsc alone takes {reading:.1}"
+    );
+    Ok(())
+}
