@@ -278,9 +278,11 @@ impl<S: Storage> Object<S> {
         let Some([earlier @ .., symbol]) = self.symbols.get(..=index) else {
             return (index, self.range.end);
         };
-        let is_alias = |other: &&Symbol| other.offset == symbol.offset;
-        let aliases = earlier.iter().rev().take_while(is_alias).count();
-        (index.wrapping_sub(aliases), self.address(symbol))
+        let before = earlier
+            .iter()
+            .rposition(|other| other.offset != symbol.offset);
+        let first = before.map_or(0, |before| before.wrapping_add(1));
+        (first, self.address(symbol))
     }
 
     fn bucket(&self, name: &[u8]) -> usize {

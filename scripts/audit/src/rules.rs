@@ -15,7 +15,7 @@ const ACTIONS: [&str; 2] = ["CommandRunner", "act_on_capture"];
 const MAX_SYMBOL_BYTES: usize = 505;
 
 /// All that a callback may reach outside the module. A panic is not here.
-const ALLOWED: [&str; 12] = [
+const ALLOWED: [&str; 13] = [
     // A `ret`.
     "__x86_return_thunk",
     // The clock for an unstable TSC, which has no fentry sites.
@@ -29,6 +29,7 @@ const ALLOWED: [&str; 12] = [
     "rftrace_guarded_monotonic_ns",
     "rftrace_guarded_stack_trace",
     // Assembly, with no site.
+    "memcpy",
     "memset",
     // The stack protector of the C around it, which only a corrupt stack reaches.
     "__stack_chk_fail",
