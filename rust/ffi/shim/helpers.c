@@ -67,12 +67,12 @@ bool rftrace_sleep_interruptible(unsigned int milliseconds)
 	return !signal_pending(current);
 }
 
+/* set_current_state() has a static key, and the kernel warns if it has no memory to link one. */
 void rftrace_sleep_forever(void)
 {
-	for (;;) {
-		set_current_state(TASK_IDLE | TASK_FREEZABLE);
-		schedule();
-	}
+	DECLARE_COMPLETION_ONSTACK(never);
+
+	wait_for_completion_state(&never, TASK_IDLE | TASK_FREEZABLE);
 }
 
 void rftrace_synchronize_rcu(void)

@@ -119,6 +119,7 @@ fn with_bad_pointer(call: libc::c_long, file: &File, size: usize) -> io::Result<
 fn a_bad_pointer_gives_efault_and_loses_nothing() -> Result<()> {
     Tracer::Function.start()?;
     RFTRACE.set("set_ftrace_pid", own_pid())?;
+    RFTRACE.set("capture_when", "error")?;
     run("tree 1")?;
     let before = state()?;
     for name in SETTINGS {

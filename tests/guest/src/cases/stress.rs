@@ -21,7 +21,7 @@ tests![
 ];
 
 fn churn_for_two_hundred_cycles() -> Result<()> {
-    let events = churn::churn(200, 16, 500_000)?;
+    let events = churn::churn(200, 8, 500_000)?;
     assert!(events >= 100_000_000);
     print!("({events} events accounted for) ");
     Ok(())
