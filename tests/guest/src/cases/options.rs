@@ -27,6 +27,10 @@ fn both_ways_of_setting_an_option_agree() -> Result<()> {
     assert_eq!(files, DEFAULT_OPTIONS.len());
     for (index, default) in DEFAULT_OPTIONS.into_iter().enumerate() {
         let name = default.trim_start_matches("no");
+        // Not every kernel takes it; `arguments` tests both kinds.
+        if name == "funcgraph-args" {
+            continue;
+        }
         let (file, is_on) = (format!("options/{name}"), name == default);
         let opposite = format!("{}{name}", if is_on { "no" } else { "" });
         let mut expected = DEFAULT_OPTIONS;

@@ -17,13 +17,14 @@ tests![
     roots_named_slow_and_long_functions_are_not
         .in_boot(COUNTED)
         .only_on(QUICK),
-    a_call_in_flight_is_still_closed
+    a_call_that_is_asleep_protects_its_function
         .in_boot(COUNTED)
         .only_on(QUICK),
     a_muted_functions_time_is_its_callers
         .in_boot(COUNTED)
         .only_on(QUICK),
     hot_functions_are_promoted_from_counting,
+    calls_in_flight_stay_balanced,
     a_tier_leaves_with_its_module,
     unloading_stops_the_worker,
 ];
@@ -120,27 +121,31 @@ fn roots_named_slow_and_long_functions_are_not() -> Result<()> {
     Ok(())
 }
 
-fn a_call_in_flight_is_still_closed() -> Result<()> {
-    start("mute", "function_graph", "wl_rea[d] wl_sleep")?;
+/// The worker looks several times while the hundred-and-first read sleeps.
+fn a_call_that_is_asleep_protects_its_function() -> Result<()> {
+    start("mute", "function_graph", "wl_rea[d] wl_lea[f]")?;
     run("reads 1000000")?;
-    assert_eq!(changes()?, ["muted 100 wl_read"]);
-    let lines = lines::bodies("trace")?;
-    let calls = Vec::from_iter(lines.iter().filter(|line| line.contains(['(', '}'])));
-    let last = [
-        "wl_read() {",
-        "  wl_sleep() {",
-        "  } /* wl_sleep */",
-        "} /* wl_read */",
-    ];
-    let brace = |line: &str| line.split(" /*").next().map(String::from);
-    assert_eq!(calls.len(), 104);
-    assert!(
-        calls[100..]
-            .iter()
-            .map(|line| brace(line))
-            .eq(last.map(brace)),
-        "{calls:?}"
-    );
+    assert_eq!(changes()?, ["muted 201 wl_leaf"]);
+    Ok(())
+}
+
+fn calls_in_flight_stay_balanced() -> Result<()> {
+    let mut sleeper = Task::spawn("sleeper", 1)?;
+    start("promote", "function_graph", "wl_park")?;
+    RFTRACE.set("hot_threshold", 1)?;
+    sleeper.park()?;
+    await_changes(&["promoted 1 wl_park"])?;
+    sleeper.release()?;
+    assert_eq!(RFTRACE.stats()?.seen(), 1, "the marker alone");
+
+    // A root is traced from the start, and only counted once it is none.
+    RFTRACE.set("hot_action", "off")?;
+    RFTRACE.set("set_graph_function", "wl_park")?;
+    start("promote", "function_graph", "wl_park wl_twig")?;
+    sleeper.park()?;
+    RFTRACE.set("set_graph_function", "wl_twig")?;
+    sleeper.release()?;
+    assert_eq!(lines::bodies("trace")?, ["wl_park();"]);
     Ok(())
 }
 
