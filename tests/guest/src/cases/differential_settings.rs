@@ -12,7 +12,8 @@ tests![
     return_values.only_on(&["debug"]),
     repeats,
     stacks_of_every_call,
-    stack_commands,
+    // With frame pointers, as on debug, the kernel's own stacks lack the traced function.
+    stack_commands.only_on(&["stock", "lts"]),
     on_and_off_commands,
     notrace,
     graph_roots,
