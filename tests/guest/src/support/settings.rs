@@ -32,9 +32,8 @@ pub const DEFAULT_OPTIONS: [&str; 22] = [
 
 pub const COMMANDS: [&str; 4] = ["traceon", "traceoff", "stacktrace", "snapshot"];
 
-const DEFAULT_VALUES: [(&str, &str); 6] = [
+const DEFAULT_VALUES: [(&str, &str); 5] = [
     ("call_graph_size_kb", "8192"),
-    ("capture_action", "none"),
     ("capture_tree_kb", "512"),
     ("hot_shorter_than_ns", "2000"),
     ("hot_threshold", "1000"),
@@ -98,6 +97,7 @@ pub fn reset() -> Result<()> {
 pub fn record_everything() -> Result<()> {
     remove_commands()?;
     RFTRACE.set("hot_action", "off")?;
+    RFTRACE.set("capture_action", "none")?;
     let lists = SETTINGS.iter().filter(|file| file.starts_with("set_"));
     for list in lists.filter(|&&list| list != "set_ftrace_filter") {
         RFTRACE.truncate(list)?;
