@@ -195,9 +195,15 @@ impl<S: Storage> Object<S> {
             return None;
         }
         let offset = address.wrapping_sub(self.range.start);
-        let after = self
-            .symbols
-            .partition_point(|symbol| u64::from(symbol.offset) <= offset);
+        // Callbacks come here, and the standard searches can panic on overflow.
+        let (mut after, mut end) = (0, self.symbols.len());
+        while after < end {
+            let middle = after.wrapping_add(end) / 2;
+            match u64::from(self.symbols.get(middle)?.offset) <= offset {
+                true => after = middle.wrapping_add(1),
+                false => end = middle,
+            }
+        }
         Some(self.first_alias(after.checked_sub(1)?))
     }
 
@@ -278,10 +284,10 @@ impl<S: Storage> Object<S> {
         let Some([earlier @ .., symbol]) = self.symbols.get(..=index) else {
             return (index, self.range.end);
         };
-        let before = earlier
-            .iter()
-            .rposition(|other| other.offset != symbol.offset);
-        let first = before.map_or(0, |before| before.wrapping_add(1));
+        let (mut first, is_alias) = (index, |other: &Symbol| other.offset == symbol.offset);
+        while earlier.get(first.wrapping_sub(1)).is_some_and(is_alias) {
+            first = first.wrapping_sub(1);
+        }
         (first, self.address(symbol))
     }
 
