@@ -16,7 +16,7 @@ use core::ops::RangeInclusive;
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
     page::PAGE_BYTES,
-    ring::{self, Policy},
+    ring::{self, Policy, Stats},
     storage::List as _,
 };
 use rftrace_ffi::{
@@ -127,6 +127,22 @@ impl Buffers {
         };
         self.chosen(cpus)
             .map(move |cpu| &mut cpu.sides[side as usize])
+    }
+
+    /// Readers of what the CPUs' buffers hold now, and their joint account.
+    pub(crate) fn freeze(
+        &mut self,
+        role: Role,
+        cpus: Cpus,
+        recorder: &Recorder,
+    ) -> Result<(List<Lane>, Stats)> {
+        let (mut lanes, mut stats) = (List::default(), Stats::default());
+        for buffer in self.of(role, cpus) {
+            let (lane, own) = buffer.freeze(recorder)?;
+            lanes.try_push(lane).map_err(enomem)?;
+            stats = stats.plus(&own);
+        }
+        Ok((lanes, stats))
     }
 
     fn chosen(&mut self, cpus: Cpus) -> impl Iterator<Item = &mut Cpu> {

@@ -23,13 +23,13 @@ pub(crate) use task_lists::{PidDraft, PidList};
 pub(crate) use tiers::History;
 
 use crate::{
-    buffers::{Buffers, Cpus, Role},
+    buffers::{Buffers, Cpus, Lane, Role},
     clock::Clock,
     error_log::ErrorLog,
     failure::Failure,
     functions::{self, Table},
     recorder::{CaptureAction, Recorder},
-    storage::enomem,
+    storage::{enomem, List},
     tracers::{Attachment, Profile, Purpose, Tracer},
 };
 use core::ops::DerefMut;
@@ -38,11 +38,11 @@ use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
 };
-use rftrace_core::{capture::Counts, options::Options, text::Style};
+use rftrace_core::{capture::Counts, options::Options, ring::Stats, text::Style};
 use rftrace_ffi::{
     cpu::{self, Settled},
     pinned::Pinned,
-    sched,
+    rcu, sched,
     symbols::Symbols,
     worker::Worker,
 };
@@ -229,6 +229,22 @@ impl Session {
             tally.reset(cpus.0);
         }
         self.clear(Role::Live, cpus);
+    }
+
+    /// Readers of what some buffers hold now, and their joint account.
+    pub(crate) fn freeze(&self, role: Role, cpus: Cpus) -> Result<(List<Lane>, Stats)> {
+        let recorder = &*self.recorder;
+        let freeze = |buffers: &mut Buffers| buffers.freeze(role, cpus, recorder);
+        if role == Role::Live {
+            return self.buffers().steadily(recorder, freeze);
+        }
+        cpu::while_settled(|settled| {
+            self.buffers().steadily(recorder, |buffers| {
+                // One that found its ring before the snapshot still adds its event to that.
+                rcu::wait_for_callbacks(settled);
+                freeze(buffers)
+            })
+        })
     }
 
     pub(crate) fn resize(&self, cpus: Cpus, size_kb: u64) -> Result {

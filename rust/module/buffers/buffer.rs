@@ -71,7 +71,7 @@ impl Buffer {
 
     /// A reader of what the ring holds now, which writers cannot disturb, and its account. If there
     /// is little memory for a copy it reads the ring itself, and shows what they overwrite as gaps.
-    pub(crate) fn freeze(&self, recorder: &Recorder) -> Result<(Lane, Stats)> {
+    pub(super) fn freeze(&self, recorder: &Recorder) -> Result<(Lane, Stats)> {
         let cursor = self.consumer.cursor();
         let mut frozen = (self.ring.clone(), recorder.now());
         for attempt in 0..COPY_ATTEMPTS {

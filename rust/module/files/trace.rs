@@ -10,15 +10,15 @@ use super::{
     Node,
 };
 use crate::{
-    buffers::{Buffers, Role},
+    buffers::Role,
     functions::Names,
     recorder::Reasons,
     session::{Pause, Steady},
-    storage::{enomem, List, Text},
+    storage::Text,
     tracers::Tracer,
 };
 use kernel::prelude::*;
-use rftrace_core::{options::Switch, ring::Stats, storage::List as _, text};
+use rftrace_core::{options::Switch, ring::Stats, text};
 use rftrace_ffi::cpu;
 
 pub(super) struct Trace {
@@ -32,17 +32,8 @@ impl Trace {
         let session = &node.session;
         let pauses = role == Role::Live && session.style().options.has(Switch::PauseOnTrace);
         let pause = pauses.then(|| Pause::new(session));
-        let freeze = |buffers: &mut Buffers| {
-            let (mut lanes, mut stats) = (List::default(), Stats::default());
-            for buffer in buffers.of(role, node.cpus) {
-                let (lane, own) = buffer.freeze(&session.recorder)?;
-                lanes.try_push(lane).map_err(enomem)?;
-                stats = stats.plus(&own);
-            }
-            Ok::<_, Error>((lanes, stats))
-        };
         session.steadily(|steady| {
-            let (lanes, stats) = session.buffers().steadily(&session.recorder, freeze)?;
+            let (lanes, stats) = session.freeze(role, node.cpus)?;
             let (rows, mut header) = (Rows::new(node, lanes)?, Text::default());
             let notices = explain(node, role, &steady, &stats)?;
             let (name, notices) = (steady.tracer().name(), core::str::from_utf8(&notices)?);

@@ -5,12 +5,15 @@
 use crate::support::background::Repeat;
 use crate::support::lines::bodies;
 use crate::support::*;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::Arc;
 
 tests![
     a_snapshot_takes_the_events_of_every_cpu,
     a_snapshot_is_cleared_and_freed,
     a_snapshot_outlasts_a_buffer_that_wraps,
     snapshots_under_a_writer_lose_no_event,
+    a_snapshot_during_an_open_is_not_mixed_with_the_one_before,
     a_spent_command_swallows_no_snapshot_by_hand,
 ];
 
@@ -72,22 +75,41 @@ fn a_snapshot_outlasts_a_buffer_that_wraps() -> Result<()> {
     Ok(())
 }
 
+/// The writer never rests, so that most snapshots find it in the middle of an event.
 fn snapshots_under_a_writer_lose_no_event() -> Result<()> {
+    RFTRACE.set("buffer_size_kb", 4)?;
     Tracer::Function.start()?;
-    let writer = std::thread::spawn(|| {
-        pin_to(1)?;
-        (0..200).try_for_each(|_| run("leaves 50").map(|()| sleep(millis(1))))
-    });
     let take = || -> Result<u64> {
         RFTRACE.set(FILE, 1)?;
-        Ok(Tracer::Function.tally(&RFTRACE.read(FILE)?)?.shown)
+        let tally = Tracer::Function.tally(&RFTRACE.read(FILE)?)?;
+        Ok(tally.shown + tally.header.overwritten)
     };
-    let mut taken = 0;
-    while !writer.is_finished() {
+    let mut taken = take()?;
+    let calls = Arc::new(AtomicU64::new(0));
+    let made = calls.clone();
+    let writer = Repeat::on(1, move || {
+        made.fetch_add(10_000, Relaxed);
+        run("leaves 10000")
+    });
+    wait_until("the writer runs", || Ok(calls.load(Relaxed) > 0))?;
+    for _ in 0..20 {
         taken += take()?;
     }
-    task::join(writer)?;
-    assert_eq!(taken + take()?, 200 * 50);
+    drop(writer);
+    assert_eq!(taken + take()?, calls.load(Relaxed));
+    Ok(())
+}
+
+/// The open itself sets off the command, when it allocates the copy of the first CPU's buffer.
+fn a_snapshot_during_an_open_is_not_mixed_with_the_one_before() -> Result<()> {
+    let far = Task::spawn("far", 1)?;
+    let on_both_cpus = |command| run(command).and_then(|()| far.run(command));
+    Tracer::Function.start()?;
+    on_both_cpus("tree 1")?;
+    RFTRACE.set(FILE, 1)?;
+    on_both_cpus("leaves 1")?;
+    RFTRACE.append("set_ftrace_filter", "__vmalloc_noprof:snapshot:1")?;
+    assert_eq!(bodies(FILE)?, ["wl_leaf <-workload_leaves"; 2]);
     Ok(())
 }
 
