@@ -79,7 +79,7 @@ fn compare(tracer: Tracer, text: fn(Tracefs) -> Result<Vec<String>>) -> Result<(
 
     tracer.start()?;
     cast.play()?;
-    assert_same(&text(RFTRACE)?, &expected);
+    scene::assert_same_as_kernels(&text(RFTRACE)?, expected);
     Ok(())
 }
 

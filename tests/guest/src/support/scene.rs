@@ -67,7 +67,7 @@ impl Scene<'_> {
             expected[0].iter().any(|line| line.contains("wl_")),
             "the kernel shows only {expected:#?}"
         );
-        assert_same(&seen.concat(), &expected.concat());
+        assert_same_as_kernels(&seen.concat(), expected.concat());
         Ok(())
     }
 
@@ -103,6 +103,25 @@ impl Scene<'_> {
             .map(|options| text(options))
             .collect()
     }
+}
+
+/// The kernel keeps a task's name only if it gets a lock at the first try. Where it shows `<...>`
+/// instead, the line is compared without the names.
+#[track_caller]
+pub fn assert_same_as_kernels(seen: &[String], mut kernels: Vec<String>) {
+    fn nameless(line: &str) -> impl Iterator<Item = &str> {
+        line.split_whitespace()
+            .map(|word| match word.rsplit_once('-') {
+                Some((_, pid)) if pid.parse::<u32>().is_ok() => pid,
+                _ => word,
+            })
+    }
+    for (line, ours) in kernels.iter_mut().zip(seen) {
+        if line.contains("<...>-") && nameless(line).eq(nameless(ours)) {
+            line.clone_from(ours);
+        }
+    }
+    assert_same(seen, &kernels);
 }
 
 fn invert(tracefs: Tracefs, option: &str) -> Result<Knob> {
