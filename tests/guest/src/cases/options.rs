@@ -189,11 +189,15 @@ fn each_filtered_call_can_have_a_stack() -> Result<()> {
     RFTRACE.set(FILE, "nofunc_stack_trace")?;
     assert_eq!(traced("tree 1")?, [expected[0], expected[5]]);
 
-    // A stack for every call in the kernel would bring it to a halt. Leaving out all but one
-    // function keeps the filter clear, and spares patching them all.
+    // A stack for every call in the kernel would bring it to a halt. Leaving out all but two
+    // functions keeps the filter clear, and spares patching them all. The write that clears it
+    // calls one of them itself, as soon as that is patched.
     RFTRACE.set(FILE, "func_stack_trace")?;
-    RFTRACE.set("set_ftrace_notrace", "* !wl_twig")?;
+    RFTRACE.set("set_ftrace_notrace", "* !wl_twig !kfree")?;
     RFTRACE.truncate("set_ftrace_filter")?;
+    RFTRACE.append("set_ftrace_notrace", "kfree")?;
+    let text = RFTRACE.read("trace")?;
+    assert!(text.contains(": kfree <-") && !text.contains("<stack trace>"));
     assert_eq!(traced("tree 1")?, [expected[5]]);
     assert!(waits()?);
     Ok(())

@@ -5,7 +5,7 @@
 use crate::support::*;
 use rustix::process::{waitpid, Pid, WaitOptions};
 use std::fs::{self, File};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::process::{self, Command};
 
 tests![
@@ -15,6 +15,7 @@ tests![
     a_cgroup_selects_its_tasks_and_those_below.slow_on_debug(),
     ids_are_those_of_the_writers_namespace,
     a_reused_pid_is_not_traced.slow_on_debug(),
+    nor_is_one_that_io_uring_reuses.only_on(&["stock"]),
     nothing_is_traced_after_the_last_task_exits.slow_on_debug(),
     bad_ids_are_refused,
     the_cpumask_selects_cpus,
@@ -257,6 +258,27 @@ fn a_reused_pid_is_not_traced() -> Result<()> {
         }
         RFTRACE.truncate(file)?;
     }
+    Ok(())
+}
+
+/// The scheduler's tracepoint for forks does not see io_uring's threads.
+fn nor_is_one_that_io_uring_reuses() -> Result<()> {
+    const POLLING_THREAD: u32 = 1 << 1;
+    let pid = unused_pid()?;
+    RFTRACE.set(THREADS, pid)?;
+    call_leaf_as(pid)?;
+    let _next = system::Knob::set("/proc/sys/kernel/ns_last_pid", &(pid - 1).to_string())?;
+    // `struct io_uring_params`, whose third field is the flags.
+    let mut parameters = [0u32; 30];
+    parameters[2] = POLLING_THREAD;
+    // SAFETY: The call writes only to the parameters, and returns a new descriptor or -1.
+    let _ring = unsafe {
+        let ring = libc::syscall(libc::SYS_io_uring_setup, 1, &raw mut parameters);
+        ensure!(ring >= 0, "{}", std::io::Error::last_os_error());
+        OwnedFd::from_raw_fd(ring as i32)
+    };
+    assert!(fs::exists(format!("/proc/self/task/{pid}"))?);
+    assert_eq!(RFTRACE.read(THREADS)?, NO_TASKS);
     Ok(())
 }
 
