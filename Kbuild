@@ -20,14 +20,19 @@ rftrace-y += $(addprefix rust/ffi/shim/,files.o guarded.o helpers.o parameters.o
 # Callbacks call the shim, so it must not be traceable. Rust never is.
 ccflags-remove-y += $(CC_FLAGS_FTRACE)
 
+# As the kernel's C is built. Otherwise each callback pads its frame for an alignment that it never gets.
+rustflags-y += -Zllvm-module-flag=override-stack-alignment:u32:8:error
+
 rftrace_out := $(abspath $(obj))/rust
 rftrace_core_metadata := $(rftrace_out)/core/librftrace_core.rmeta
 rftrace_ffi_metadata := $(rftrace_out)/ffi/librftrace_ffi.rmeta
 
 RUSTFLAGS_rust/core/rftrace_core.o += --emit=metadata=$(rftrace_core_metadata)
-RUSTFLAGS_rust/ffi/rftrace_ffi.o += --emit=metadata=$(rftrace_ffi_metadata)
+RUSTFLAGS_rust/ffi/rftrace_ffi.o += --emit=metadata=$(rftrace_ffi_metadata) \
+	--extern rftrace_core=$(rftrace_core_metadata)
 RUSTFLAGS_rust/module/rftrace_module.o += --extern rftrace_core=$(rftrace_core_metadata) \
 	--extern rftrace_ffi=$(rftrace_ffi_metadata)
+$(obj)/rust/ffi/rftrace_ffi.o: $(obj)/rust/core/rftrace_core.o
 $(obj)/rust/module/rftrace_module.o: $(obj)/rust/core/rftrace_core.o $(obj)/rust/ffi/rftrace_ffi.o
 
 # bindgen parses with libclang whatever built the kernel, so it gets only the flags that decide what

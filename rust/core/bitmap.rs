@@ -24,15 +24,16 @@ impl<W: Deref<Target = [Word]>> Bitmap<W> {
         word.is_some_and(|word| (word.get() >> (number % 64)) & 1 == 1)
     }
 
-    /// Adds or removes a number, from any CPU.
+    /// Adds or removes a number, from any CPU. Returns whether that changed the set.
     #[inline]
-    pub fn set(&self, number: u32, is_member: bool) {
+    pub fn set(&self, number: u32, is_member: bool) -> bool {
         let bit = 1 << (number % 64);
-        match self.0.get(number as usize / 64) {
+        let old = match self.0.get(number as usize / 64) {
             Some(word) if is_member => word.fetch_or(bit, Ordering::Release),
             Some(word) => word.fetch_and(!bit, Ordering::Release),
-            None => 0,
+            None => return false,
         };
+        (old & bit != 0) != is_member
     }
 
     /// The members in a range, in rising order.

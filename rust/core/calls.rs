@@ -7,7 +7,7 @@
 //! lost, recorded depths only identify frames, and the depth shown comes from the frames below.
 
 use crate::{
-    record::{Call, Task},
+    record::Call,
     storage::{List, NoMemory, Storage},
 };
 
@@ -53,8 +53,9 @@ impl<S: Storage> Stack<S> {
         (self.open, self.floor) = (0, None);
     }
 
-    fn top(&self) -> Option<Frame> {
-        self.frames.get(self.open.checked_sub(1)?).copied()
+    #[inline(always)]
+    fn top(&self) -> Option<&Frame> {
+        self.frames.get(self.open.wrapping_sub(1))
     }
 
     /// The depth at which a call would be shown now, if that is known.
@@ -65,16 +66,18 @@ impl<S: Storage> Stack<S> {
 
     /// Closes the frames at `depth` and deeper, and returns the outermost of them. Any others
     /// returned while tracing was off.
-    fn close_from(&mut self, depth: u32) -> Option<Frame> {
-        let mut closed = None;
-        while let Some(top) = self.top().filter(|top| top.recorded.depth >= depth) {
-            self.open = self.open.saturating_sub(1);
-            closed = Some(top);
+    #[inline(always)]
+    fn close_from(&mut self, depth: u32) -> Option<&Frame> {
+        let was_open = self.open;
+        while self.top().is_some_and(|top| top.recorded.depth >= depth) {
+            self.open = self.open.wrapping_sub(1);
         }
-        closed
+        self.frames.get(self.open).filter(|_| self.open < was_open)
     }
 
-    pub(crate) fn enter(&mut self, call: Call, start: u64, serial: u64) -> Result<Frame, NoMemory> {
+    /// Returns the depth to show the call at.
+    #[inline(always)]
+    pub(crate) fn enter(&mut self, call: Call, start: u64, serial: u64) -> Result<u32, NoMemory> {
         self.close_from(call.depth);
         let frame = Frame {
             recorded: call,
@@ -87,14 +90,15 @@ impl<S: Storage> Stack<S> {
             Some(unused) => *unused = frame,
             None => self.frames.try_push(frame)?,
         }
-        self.open = self.open.saturating_add(1);
-        Ok(frame)
+        self.open = self.open.wrapping_add(1);
+        Ok(frame.shown_depth)
     }
 
     /// Returns the call's frame, if its entry is known.
+    #[inline(always)]
     pub(crate) fn leave(&mut self, call: Call) -> Option<Frame> {
         let frame = self.close_from(call.depth);
-        let frame = frame.filter(|frame| frame.recorded == call);
+        let frame = frame.filter(|frame| frame.recorded == call).copied();
         if self.open == 0 {
             self.floor = Some(frame.map_or(call.depth, |frame| frame.shown_depth));
         }
@@ -102,35 +106,53 @@ impl<S: Storage> Stack<S> {
     }
 }
 
-/// The stacks of all tasks, sorted by key.
-pub(crate) struct Calls<S: Storage>(S::List<Stack<S>>);
+/// The stacks of all tasks.
+pub(crate) struct Calls<S: Storage> {
+    /// Sorted by key.
+    stacks: S::List<Stack<S>>,
+    /// Where the latest was found, and so the next one most likely is.
+    latest: usize,
+}
 
 impl<S: Storage> Calls<S> {
     pub(crate) fn new() -> Self {
-        Self(Default::default())
+        Self {
+            stacks: Default::default(),
+            latest: 0,
+        }
     }
 
     /// The stack of a task that is running on `cpu`.
-    pub(crate) fn stack(&mut self, task: &Task, cpu: u16) -> Result<&mut Stack<S>, NoMemory> {
+    #[inline(always)]
+    pub(crate) fn stack(&mut self, pid: u32, cpu: u16) -> Result<&mut Stack<S>, NoMemory> {
         // Idle tasks share a pid, and never migrate.
-        let key = match task.pid {
+        let key = match pid {
             0 => u64::from(cpu),
             pid => u64::from(pid) << 16,
         };
-        let index = match self.0.binary_search_by_key(&key, |stack| stack.key) {
-            Ok(index) => index,
-            Err(_) => self.insert(key)?,
-        };
-        self.0.get_mut(index).ok_or(NoMemory)
+        if self
+            .stacks
+            .get(self.latest)
+            .is_none_or(|stack| stack.key != key)
+        {
+            self.latest = self.find(key)?;
+        }
+        self.stacks.get_mut(self.latest).ok_or(NoMemory)
+    }
+
+    #[inline(never)]
+    fn find(&mut self, key: u64) -> Result<usize, NoMemory> {
+        let found = self.stacks.binary_search_by_key(&key, |stack| stack.key);
+        found.or_else(|_| self.insert(key))
     }
 
     #[cold]
     fn insert(&mut self, key: u64) -> Result<usize, NoMemory> {
-        if self.0.len() >= MAX_TASKS {
+        if self.stacks.len() >= MAX_TASKS {
             self.forget_older_half()?;
         }
-        let index = self.0.partition_point(|stack| stack.key < key);
-        self.0.try_push(Stack {
+        let index = self.stacks.partition_point(|stack| stack.key < key);
+        self.stacks.try_push(Stack {
             key,
             last_seen: None,
             overhead: 0,
@@ -139,8 +161,8 @@ impl<S: Storage> Calls<S> {
             floor: None,
         })?;
         // Pids mostly rise, so this mostly moves nothing.
-        for later in (index..self.0.len().saturating_sub(1)).rev() {
-            self.0.swap(later, later.saturating_add(1));
+        for later in (index..self.stacks.len().saturating_sub(1)).rev() {
+            self.stacks.swap(later, later.saturating_add(1));
         }
         Ok(index)
     }
@@ -151,21 +173,21 @@ impl<S: Storage> Calls<S> {
             let time = stack.last_seen.map(|seen| seen.time);
             (stack.open > 0, time, stack.key)
         };
-        let mut worths = S::List::try_collect(self.0.iter().map(worth))?;
+        let mut worths = S::List::try_collect(self.stacks.iter().map(worth))?;
         crate::storage::sort_by_key(&mut worths, |&worth| worth);
         let median = worths.get(worths.len() / 2).copied();
 
         let mut kept = S::List::default();
         kept.try_reserve(MAX_TASKS)?;
         let worthy = self
-            .0
+            .stacks
             .iter_mut()
             .filter(|stack| Some(worth(stack)) >= median);
         kept.try_extend(worthy.map(|stack| Stack {
             frames: core::mem::take(&mut stack.frames),
             ..*stack
         }))?;
-        self.0 = kept;
+        self.stacks = kept;
         Ok(())
     }
 }

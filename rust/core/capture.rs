@@ -8,9 +8,8 @@ use crate::{
     record::{Call, FunctionId, PREFIX_WORDS},
     ring::MAX_RECORD_WORDS,
     tree::{self, Part, CELL_WORDS, HAS_VALUE},
-    word::{Access, Word},
+    word::{Access, Steady, Word},
 };
-use core::ops::Deref;
 
 /// A chunk's cells become one record, and two of those fit a block of the ring.
 const CHUNK_CELLS: usize = (MAX_RECORD_WORDS / 2 - PREFIX_WORDS) / CELL_WORDS;
@@ -71,7 +70,7 @@ enum Counter {
 /// Each CPU's [`Counts`], followed by what they were at the last reset.
 pub struct Tally<W>(W);
 
-impl<W: Deref<Target = [Word]>> Tally<W> {
+impl<W: Steady> Tally<W> {
     /// How many words each CPU takes.
     pub const WORDS_PER_CPU: usize = 8;
 
@@ -133,7 +132,7 @@ pub struct Capture<'a, W> {
     pub tally: &'a Tally<W>,
 }
 
-impl<C: Keeper, W: Deref<Target = [Word]>> Sink<C> for Capture<'_, W> {
+impl<C: Keeper, W: Steady> Sink<C> for Capture<'_, W> {
     const EXCLUDES_INTERRUPTS: bool = false;
 
     #[inline(always)]
@@ -235,7 +234,7 @@ impl<C: Keeper, W: Deref<Target = [Word]>> Sink<C> for Capture<'_, W> {
     }
 }
 
-impl<W: Deref<Target = [Word]>> Capture<'_, W> {
+impl<W: Steady> Capture<'_, W> {
     #[inline(always)]
     fn cell(&self, index: u64) -> Option<&[Word; CELL_WORDS]> {
         let start = index as u32 as usize;

@@ -2,6 +2,7 @@
 
 //! Timestamps as writers take them, and their conversion to nanoseconds at read time.
 
+use crate::record::TIME_SPAN;
 use core::num::NonZeroU32;
 
 /// A clock reading: counter ticks, or nanoseconds if the top bit is set.
@@ -24,6 +25,15 @@ impl Stamp {
     #[inline]
     pub fn nanoseconds(nanoseconds: u64) -> Self {
         Self(nanoseconds | IN_NANOSECONDS)
+    }
+
+    /// Two readings of one kind with the same window are less than [`TIME_SPAN`] apart, or else
+    /// years.
+    #[inline(always)]
+    pub(crate) fn window(self) -> u32 {
+        // By halves, as `rdtsc` gives them, it takes one instruction.
+        const BITS: u32 = TIME_SPAN.ilog2();
+        (((self.0 >> 32) as u32) << (32 - BITS)) | (self.0 as u32 >> BITS)
     }
 
     /// The counter's value, if this is one.

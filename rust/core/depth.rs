@@ -50,10 +50,10 @@ impl Generation {
         word.wrapping_sub(depth.into()) == self.0
     }
 
-    /// The number in a word that [`Self::plain`] has made.
+    /// The number in a word that [`Self::plain`] has made. For any other it is above `u32::MAX`.
     #[inline(always)]
-    pub fn number_in(self, word: u64) -> Option<u32> {
-        u32::try_from(word ^ self.0).ok()
+    pub fn unmark(self, word: u64) -> u64 {
+        word ^ self.0
     }
 
     /// Reads a task's word. `overruns` is the task's count of them, and `frames` how many frames

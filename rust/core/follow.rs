@@ -9,9 +9,11 @@
 
 mod pool;
 mod quick;
+mod roles;
 mod strand;
 
 pub use pool::{Pool, CHUNK_WORDS};
+pub use roles::{Scene, Sink};
 pub use strand::{Frame, Strand};
 
 pub(crate) use strand::Field;
@@ -20,46 +22,15 @@ use crate::{
     context::Context,
     depth::Generation,
     overhead::FRACTION_BITS,
-    record::{Arguments, Call, FunctionId},
-    word::{Access, Word},
+    record::{Call, FunctionId},
+    word::{Access, Steady, Word},
 };
-use core::ops::Deref;
 
 const INTERRUPTS: u64 = Context::SOFTIRQ | Context::HARDIRQ_DEPTH | Context::NMI_DEPTH;
 const ONE_HARDIRQ: u64 = 1 << Context::HARDIRQ_DEPTH.trailing_zeros();
 
 /// CPUs' counters may differ by this many nanoseconds before one is taken to have been reset.
 const PLAUSIBLE_SKEW: i64 = 1_000_000;
-
-/// What a callback knows.
-pub trait Scene {
-    /// The CPU that it runs on.
-    fn cpu(&self) -> u16;
-
-    /// Reads the clock, in nanoseconds.
-    fn now(&self) -> u64;
-
-    /// The clock has run backwards; use another from now on.
-    fn distrust_clock(&self);
-
-    /// What to subtract at each return: [`Cost::inside`](crate::overhead::Cost).
-    fn cost_inside(&self) -> u32;
-
-    /// What to subtract at each entry.
-    fn cost_outside(&self) -> u32;
-
-    /// Whether this CPU records anything now.
-    fn is_recording(&self) -> bool;
-
-    /// How many of the task's calls have found its return stack full.
-    fn overruns(&self) -> u32;
-
-    /// At an entry, the call's arguments if they are wanted.
-    fn arguments(&self) -> Option<Arguments>;
-
-    /// At a return, the call's result if it is known.
-    fn value(&self) -> Option<u64>;
-}
 
 /// What a strand is running in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,8 +67,6 @@ impl Level {
 pub struct Arrival {
     /// The function, and how many frames the task's return stack has below it, for all its users.
     pub call: Call,
-    /// The preemption count, as in [`Context::count`].
-    pub count: u64,
     /// The function is where interrupts begin, before the count shows them.
     pub opens_interrupt: bool,
 }
@@ -129,66 +98,13 @@ pub enum Admission {
     Root,
 }
 
-/// What is made of the calls. Times are by the strand's own clock, which leaves out what is excluded.
-pub trait Sink<C: Scene> {
-    /// Whether an interrupt's time is taken out of the calls that it interrupts.
-    const EXCLUDES_INTERRUPTS: bool;
-
-    /// A strand begins.
-    fn begin(&self, scene: &C, strand: Strand<'_>, level: Level, time: u64);
-
-    /// A call begins. Returns what its frame is to hold, unless it cannot be followed.
-    fn enter(
-        &self,
-        scene: &C,
-        strand: Strand<'_>,
-        function: FunctionId,
-        is_root: bool,
-        time: u64,
-    ) -> Option<(u32, u64)>;
-
-    /// Whether [`Self::enter_quickly`] can take another call.
-    #[inline(always)]
-    fn has_room(&self, _: Strand<'_>) -> bool {
-        true
-    }
-
-    /// A call begins that is no root. The strand counts it already. This fills in its frame, reads
-    /// the clock, and leaves the strand idle.
-    fn enter_quickly(&self, scene: &C, strand: Strand<'_>, frame: Frame<'_>, call: Call);
-
-    /// The same for such a call's return.
-    fn leave_quickly(&self, scene: &C, strand: Strand<'_>, frame: Frame<'_>);
-
-    /// The strand lies inside a call that began before the trace.
-    fn inherit(&self, _: &C, _: Strand<'_>, _: FunctionId) {}
-
-    /// The strand's innermost call ends. If it has not `returned`, that happened earlier and unseen.
-    fn leave(&self, scene: &C, strand: Strand<'_>, frame: Frame<'_>, time: u64, returned: bool);
-
-    /// A strand ends.
-    fn end(&self, scene: &C, strand: Strand<'_>);
-
-    /// Calls were too deep to follow.
-    fn skip(&self, scene: &C, strand: Strand<'_>, calls: u64);
-
-    /// There was no room for the strand that a call would have begun.
-    fn miss(&self, scene: &C, level: Level);
-
-    /// The task leaves its CPU, perhaps for good.
-    fn pause(&self, _: &C, _: Strand<'_>, _time: u64, _is_dead: bool) {}
-
-    /// The task is given a CPU again.
-    fn resume(&self, _: &C, _: Strand<'_>, _time: u64, _slept: u64) {}
-}
-
 /// The strands of all tasks. Its methods run on one CPU at a time for each task, with preemption off.
 pub struct Follower<W> {
     pool: Pool<W>,
     generation: Generation,
 }
 
-impl<W: Deref<Target = [Word]>> Follower<W> {
+impl<W: Steady> Follower<W> {
     /// No task's word has `generation` yet.
     pub fn new(pool: Pool<W>, generation: Generation) -> Self {
         Self { pool, generation }
@@ -214,7 +130,7 @@ impl<W: Deref<Target = [Word]>> Follower<W> {
             self.close_down_to((scene, sink), word, arrival.call.depth, None);
             outer = self.idle_or_busy(word);
         }
-        let mut interrupts = arrival.count & INTERRUPTS;
+        let mut interrupts = scene.count() & INTERRUPTS;
         match outer {
             Some(strand) if strand.is_busy() => {
                 // Only an interrupt gets here, even if the count does not show it.
@@ -259,7 +175,7 @@ impl<W: Deref<Target = [Word]>> Follower<W> {
     /// Whether the task that owns `word` may be inside calls that began before the trace.
     #[inline(always)]
     pub fn is_stranger(&self, word: &Word) -> bool {
-        self.generation.number_in(word.get_own()).is_none()
+        self.generation.unmark(word.get_own()) > u32::MAX.into()
     }
 
     /// Notes whether a task is a stranger, unless it has a strand.
@@ -338,8 +254,8 @@ impl<W: Deref<Target = [Word]>> Follower<W> {
 
     #[inline(always)]
     fn strand(&self, word: u64) -> Option<Strand<'_>> {
-        let handle = self.generation.number_in(word)?;
-        Some(Strand::new(handle, self.pool.chunk(handle)?))
+        let handle = self.generation.unmark(word);
+        Some(Strand::new(handle as u32, self.pool.chunk(handle)?))
     }
 
     #[inline(always)]
@@ -417,6 +333,7 @@ impl<W: Deref<Target = [Word]>> Follower<W> {
         };
         if let Some(held) = held {
             frame.fill(call, admission, held);
+            strand.expect((admission != Admission::Muted).then_some(call));
             strand.set(Field::Depth, u64::from(strand.depth()).wrapping_add(1));
         }
         held.is_some()
@@ -442,6 +359,7 @@ impl<W: Deref<Target = [Word]>> Follower<W> {
         let depth = strand.depth().wrapping_sub(1);
         strand.set(Field::Depth, depth.into());
         if depth > strand.base() {
+            strand.expect(Some(top.call()));
             return strand.set(Field::Busy, 0);
         }
         let outer = strand.get(Field::Outer);

@@ -118,34 +118,37 @@ impl<S: Storage, W: Deref<Target = [Word]>> Lane<S, W> {
     }
 
     /// The next item.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self) -> Option<&Item> {
         if self.next.is_none() {
-            self.next = self.scan();
+            self.scan();
         }
         self.next.as_ref()
     }
 
     /// Moves past the item that [`Self::peek`] returned.
-    #[inline]
-    pub fn take(&mut self) -> Option<Item> {
-        let item = self.next.take()?;
-        self.taken = self.scanned;
+    #[inline(always)]
+    pub fn take(&mut self) {
+        let Some(item) = &self.next else {
+            return;
+        };
         self.latest_time = item.time();
         self.whole_since = match item {
             Item::Lost { .. } => u64::MAX,
             Item::Event(_) => self.whole_since.min(self.latest_time),
         };
-        Some(item)
+        (self.taken, self.next) = (self.scanned, None);
     }
 
     /// The payload of the item that [`Self::peek`] returned last.
+    #[inline(always)]
     pub(crate) fn payload(&self) -> Option<&[u64]> {
         Some(self.open.as_ref()?.0.payload(self.page.first_chunk()?))
     }
 
     /// Whether all that this CPU saw from `start` to `now` has been taken or is about to be. The
     /// lane must have been peeked, and its next item must not be earlier than `now`.
+    #[inline(always)]
     pub(crate) fn is_whole(&self, start: u64, now: u64) -> bool {
         self.whole_since <= start
             && match self.next {
@@ -155,7 +158,19 @@ impl<S: Storage, W: Deref<Target = [Word]>> Lane<S, W> {
             }
     }
 
-    fn scan(&mut self) -> Option<Item> {
+    #[inline(never)]
+    fn scan(&mut self) {
+        if let (Some((decoder, _)), Some(page)) = (&mut self.open, self.page.first_chunk()) {
+            let next = &mut self.next;
+            if decoder.next_short(page, |event| *next = Some(Item::Event(event))) {
+                return self.scanned.pass(decoder, true);
+            }
+        }
+        self.next = self.scan_far();
+    }
+
+    #[inline(never)]
+    fn scan_far(&mut self) -> Option<Item> {
         let page: &mut Page = self.page.first_chunk_mut()?;
         loop {
             if let Some((decoder, end)) = &mut self.open {

@@ -148,8 +148,11 @@ impl Decoder {
     }
 
     /// The payload of the record that was decoded last; see [`Body`].
-    #[inline]
+    #[inline(always)]
     pub fn payload<'a>(&self, page: &'a Page) -> &'a [u64] {
+        if self.offset.wrapping_sub(self.start) <= record::PREFIX_WORDS {
+            return &[];
+        }
         record::payload(page.get(self.start..self.offset).unwrap_or_default())
     }
 

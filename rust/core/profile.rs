@@ -18,9 +18,9 @@ use crate::{
     record::{Call, FunctionId},
     storage::Storage,
     table::function_address,
-    word::{Access, Word},
+    word::{Access, Steady, Word},
 };
-use core::ops::{Deref, Range};
+use core::ops::Range;
 use shard::{Account, ERAS};
 
 /// The innermost call's [`Account`], when it was last charged, and in which CPU's tree it lies.
@@ -36,7 +36,7 @@ pub struct Profile<S: Storage, W: 'static> {
     eras: W,
 }
 
-impl<S: Storage, W: Deref<Target = [Word]>> Profile<S, W> {
+impl<S: Storage, W: Steady> Profile<S, W> {
     /// The length of `eras`.
     pub const ERA_WORDS: usize = ERAS;
 
@@ -130,14 +130,14 @@ impl<S: Storage, W: Deref<Target = [Word]>> Profile<S, W> {
         {
             if !frame.is_muted() {
                 let (parent, start) = frame.held();
-                shard.time_call(account, time.wrapping_sub(start));
+                shard.end_call(account, 0, time.wrapping_sub(start));
                 account = Account(parent);
             }
         }
     }
 }
 
-impl<C: Scene, S: Storage, W: Deref<Target = [Word]>> Sink<C> for Profile<S, W> {
+impl<C: Scene, S: Storage, W: Steady> Sink<C> for Profile<S, W> {
     const EXCLUDES_INTERRUPTS: bool = true;
 
     #[inline(always)]
@@ -191,8 +191,7 @@ impl<C: Scene, S: Storage, W: Deref<Target = [Word]>> Sink<C> for Profile<S, W> 
             return;
         };
         Self::settle_in(strand, Account(parent));
-        shard.charge(account, own);
-        shard.time_call(account, time.wrapping_sub(start));
+        shard.end_call(account, own, time.wrapping_sub(start));
     }
 
     #[inline(always)]
@@ -211,7 +210,7 @@ impl<C: Scene, S: Storage, W: Deref<Target = [Word]>> Sink<C> for Profile<S, W> 
         let (account, (parent, start)) = (Self::charge(shard, scene, strand, time), frame.held());
         strand.set(ACCOUNT, parent.into());
         if returned && scene.is_recording() {
-            shard.time_call(account, time.wrapping_sub(start));
+            shard.end_call(account, 0, time.wrapping_sub(start));
         }
     }
 

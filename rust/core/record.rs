@@ -14,6 +14,13 @@
 //!
 //! `time` is the low bits of a [`Stamp`]; the latest sync record supplies the rest, and the task.
 
+mod decode;
+mod encode;
+
+pub use encode::*;
+
+pub(crate) use decode::*;
+
 use crate::{clock::Stamp, context::Context, tree::Part};
 
 const TAG_MASK: u64 = 3;
@@ -145,9 +152,17 @@ pub struct Call {
 impl Call {
     #[inline(always)]
     pub(crate) fn encode(self, tag: u64) -> u64 {
-        (u64::from(self.depth & MAX_DEPTH) << DEPTH_SHIFT) | u64::from(self.function.0) | tag
+        let depth = self.depth & MAX_DEPTH;
+        Self { depth, ..self }.encode_shallow(tag)
     }
 
+    /// For a depth that is known to be at most [`MAX_DEPTH`], as any in a kernel's return stack is.
+    #[inline(always)]
+    pub(crate) fn encode_shallow(self, tag: u64) -> u64 {
+        (u64::from(self.depth) << DEPTH_SHIFT) | u64::from(self.function.0) | tag
+    }
+
+    #[inline(always)]
     pub(crate) fn decode(word: u64) -> Self {
         Self {
             function: FunctionId::new(word as u32),
@@ -227,284 +242,4 @@ impl Body {
             _ => None,
         }
     }
-}
-
-/// Encodes [`Body::Function`].
-#[inline(always)]
-pub fn function(hit: Hit) -> [u64; 2] {
-    let first = Call {
-        function: hit.function,
-        depth: hit.context.flags,
-    };
-    [
-        first.encode(TAG_FUNCTION),
-        with_count(hit.context.count, hit.caller.0),
-    ]
-}
-
-/// Encodes [`Body::Entry`].
-#[inline(always)]
-pub fn entry(call: Call) -> [u64; 1] {
-    [call.encode(TAG_ENTRY)]
-}
-
-/// Encodes [`Body::Function`] with a payload.
-#[inline(always)]
-pub fn function_with_arguments(hit: Hit, [a, b, c, d, e, f]: Arguments) -> [u64; 9] {
-    let (header, [first, second]) = (long_header(KIND_FUNCTION_ARGUMENTS, 9, true), function(hit));
-    [header, first, second, a, b, c, d, e, f]
-}
-
-/// Encodes [`Body::Entry`] with a payload.
-#[inline(always)]
-pub fn entry_with_arguments(call: Call, [a, b, c, d, e, f]: Arguments) -> [u64; 8] {
-    let (header, [first]) = (long_header(KIND_ENTRY_ARGUMENTS, 8, true), entry(call));
-    [header, first, a, b, c, d, e, f]
-}
-
-/// Encodes [`Body::Open`].
-#[inline]
-pub fn open(call: Call) -> [u64; 2] {
-    [long_header(KIND_OPEN, 2, false), call.encode(TAG_ENTRY)]
-}
-
-/// [`entry`] or [`exit`], for a depth that is known to be at most [`MAX_DEPTH`].
-#[inline(always)]
-pub fn shallow<const IS_ENTRY: bool>(call: Call) -> [u64; 1] {
-    let tag = if IS_ENTRY { TAG_ENTRY } else { TAG_EXIT };
-    [(u64::from(call.depth) << DEPTH_SHIFT) | u64::from(call.function.0) | tag]
-}
-
-/// Encodes [`Body::Exit`].
-#[inline(always)]
-pub fn exit(call: Call) -> [u64; 1] {
-    [call.encode(TAG_EXIT)]
-}
-
-/// Encodes [`Body::Return`] in `buffer`.
-#[inline(always)]
-pub fn returned(call: Call, outcome: Outcome, buffer: &mut [u64; 4]) -> &[u64] {
-    let (flags, length, third, fourth) = match (outcome.value, outcome.duration) {
-        (Some(value), Some(duration)) => {
-            (RETURN_HAS_VALUE | RETURN_HAS_DURATION, 4, value, duration)
-        }
-        (Some(value), None) => (RETURN_HAS_VALUE, 3, value, 0),
-        (None, Some(duration)) => (RETURN_HAS_DURATION, 3, duration, 0),
-        (None, None) => (0, 2, 0, 0),
-    };
-    let unwound = if outcome.is_unwound {
-        RETURN_IS_UNWOUND
-    } else {
-        0
-    };
-    let header = long_header(KIND_RETURN, length, true) | flags | unwound;
-    *buffer = [header, call.encode(TAG_EXIT), third, fourth];
-    buffer.get(..length.into()).unwrap_or_default()
-}
-
-/// The payload of a [`Body::Marker`].
-pub fn marker_payload(text: &[u8]) -> impl Iterator<Item = u64> + '_ {
-    let pack = |word: u64, &byte: &u8| (word << 8) | u64::from(byte);
-    text.chunks(8).map(move |bytes| bytes.iter().rfold(0, pack))
-}
-
-/// The start of a [`Body::Marker`] of `length` bytes.
-#[inline]
-pub fn marker_prefix(context: Context, length: u16) -> [u64; PREFIX_WORDS] {
-    let length = length & MARKER_LENGTH_MASK;
-    let [header, context] = prefix(KIND_MARKER, context, length.div_ceil(8));
-    [header | (u64::from(length) << MARKER_LENGTH_SHIFT), context]
-}
-
-/// The start of a [`Body::Stack`] of `frames` addresses.
-#[inline(always)]
-pub fn stack_prefix(context: Context, frames: u16) -> [u64; PREFIX_WORDS] {
-    prefix(KIND_STACK, context, frames)
-}
-
-/// The start of a [`Body::TreePart`] whose cells take `payload_words`.
-#[inline(always)]
-pub fn tree_part_prefix(part: Part, payload_words: u16) -> [u64; PREFIX_WORDS] {
-    let words = payload_words.wrapping_add(PREFIX_WORDS as u16);
-    [
-        long_header(KIND_TREE_PART, words, true),
-        (u64::from(part.total) << 32) | u64::from(part.first),
-    ]
-}
-
-#[inline(always)]
-fn prefix(kind: u8, context: Context, payload_words: u16) -> [u64; PREFIX_WORDS] {
-    let words = payload_words.wrapping_add(PREFIX_WORDS as u16);
-    [
-        long_header(kind, words, true),
-        with_count(context.count, context.flags),
-    ]
-}
-
-/// A preemption count leaves 31 bits of its word free.
-#[inline(always)]
-fn with_count(count: u64, low: u32) -> u64 {
-    count.rotate_left(32) | u64::from(low)
-}
-
-fn context_of(word: u64, flags: u32) -> Context {
-    Context {
-        count: (word & !u64::from(CALLER_MASK)).rotate_right(32),
-        flags: flags & MAX_DEPTH,
-    }
-}
-
-/// Encodes [`Body::Skipped`].
-#[inline]
-pub fn skipped(calls: u64) -> [u64; 2] {
-    [long_header(KIND_SKIPPED, 2, false), calls]
-}
-
-/// The first word of a long record that is `words` long, this one included.
-#[inline]
-pub fn long_header(kind: u8, words: u16, is_event: bool) -> u64 {
-    let event = if is_event { LONG_IS_EVENT } else { 0 };
-    event
-        | (u64::from(words) << LENGTH_SHIFT)
-        | (u64::from(kind & KIND_MASK) << KIND_SHIFT)
-        | TAG_LONG
-}
-
-/// Encodes a sync record: the records after it are `task`'s, and not before `stamp`.
-#[inline]
-pub fn sync(stamp: Stamp, task: &Task) -> [u64; SYNC_WORDS] {
-    let [head, tail] = task.name;
-    [
-        long_header(KIND_SYNC, SYNC_WORDS as u16, false),
-        stamp.0,
-        (u64::from(task.migrations) << 32) | u64::from(task.pid),
-        head,
-        tail,
-    ]
-}
-
-/// Fills in the time of a record's first word.
-#[inline(always)]
-pub fn stamped(first: u64, stamp: Stamp) -> u64 {
-    first | (stamp.0 << TIME_SHIFT)
-}
-
-#[inline]
-pub(crate) fn unstamped(first: u64) -> u64 {
-    first & ((1 << TIME_SHIFT) - 1)
-}
-
-#[inline]
-pub(crate) fn is_event(first: u64) -> bool {
-    first & TAG_MASK != TAG_LONG || first & LONG_IS_EVENT != 0
-}
-
-/// The length in words of the record that starts with `first`.
-pub(crate) fn length(first: u64) -> usize {
-    match first & TAG_MASK {
-        TAG_LONG => usize::from((first >> LENGTH_SHIFT) as u16),
-        TAG_FUNCTION => 2,
-        _ => 1,
-    }
-}
-
-/// The full stamp of the record that starts with `first`.
-pub(crate) fn stamp(first: u64, synced: Stamp) -> Stamp {
-    let elapsed = (first >> TIME_SHIFT).wrapping_sub(synced.0) % TIME_SPAN;
-    Stamp(synced.0.wrapping_add(elapsed))
-}
-
-/// The payload of one whole record.
-#[inline]
-pub(crate) fn payload(words: &[u64]) -> &[u64] {
-    let payload = match words.first().map(|&first| (first & TAG_MASK, kind(first))) {
-        Some((TAG_LONG, KIND_ENTRY_ARGUMENTS)) => words.get(2..8),
-        Some((TAG_LONG, KIND_FUNCTION_ARGUMENTS)) => words.get(3..9),
-        _ => words.get(PREFIX_WORDS..),
-    };
-    payload.unwrap_or_default()
-}
-
-#[inline(always)]
-fn kind(first: u64) -> u8 {
-    (first >> KIND_SHIFT) as u8 & KIND_MASK
-}
-
-#[inline(always)]
-fn hit(first: u64, second: u64) -> Hit {
-    let call = Call::decode(first);
-    Hit {
-        function: call.function,
-        caller: CallerId::new(second as u32),
-        context: context_of(second, call.depth),
-    }
-}
-
-pub(crate) enum Decoded {
-    Sync(Stamp, Task),
-    Body(Body),
-}
-
-/// Decodes one whole record. A later version may lengthen a long record, but not shorten it.
-#[inline]
-pub(crate) fn decode(words: &[u64]) -> Option<Decoded> {
-    let (&first, rest) = words.split_first()?;
-    let kind = kind(first);
-    let body = match (first & TAG_MASK, kind) {
-        (TAG_ENTRY, _) => Body::Entry(Call::decode(first)),
-        (TAG_EXIT, _) => Body::Exit(Call::decode(first)),
-        (TAG_FUNCTION, _) => Body::Function(hit(first, *rest.first()?)),
-        (_, KIND_SYNC) => {
-            let &[stamp, ids, head, tail] = rest.first_chunk()?;
-            let task = Task {
-                pid: ids as u32,
-                migrations: (ids >> 32) as u32,
-                name: [head, tail],
-            };
-            return Some(Decoded::Sync(Stamp(stamp), task));
-        }
-        (_, KIND_OPEN) => Body::Open(Call::decode(*rest.first()?)),
-        (_, KIND_SKIPPED) => Body::Skipped(*rest.first()?),
-        (_, KIND_RETURN) => {
-            let mut rest = rest.iter().copied();
-            let call = Call::decode(rest.next()?);
-            let mut field = |flag: u64| match first & flag {
-                0 => Some(None),
-                _ => rest.next().map(Some),
-            };
-            let (value, duration) = (field(RETURN_HAS_VALUE)?, field(RETURN_HAS_DURATION)?);
-            let is_unwound = first & RETURN_IS_UNWOUND != 0;
-            Body::Return(
-                call,
-                Outcome {
-                    value,
-                    duration,
-                    is_unwound,
-                },
-            )
-        }
-        (_, KIND_MARKER) => {
-            let length = (first >> MARKER_LENGTH_SHIFT) as u16 & MARKER_LENGTH_MASK;
-            let &word = rest.get(..=length.div_ceil(8).into())?.first()?;
-            Body::Marker(context_of(word, word as u32), length)
-        }
-        (_, KIND_STACK) => Body::Stack(rest.first().map(|&word| context_of(word, word as u32))?),
-        (_, KIND_ENTRY_ARGUMENTS) => {
-            let &[call, _, _, _, _, _, _] = rest.first_chunk()?;
-            Body::Entry(Call::decode(call))
-        }
-        (_, KIND_FUNCTION_ARGUMENTS) => {
-            let &[first, second, _, _, _, _, _, _] = rest.first_chunk()?;
-            Body::Function(hit(first, second))
-        }
-        (_, KIND_TREE_PART) => Body::TreePart(rest.first().map(|&word| Part {
-            first: word as u32,
-            total: (word >> 32) as u32,
-        })?),
-        _ => Body::Unknown {
-            kind,
-            is_event: is_event(first),
-        },
-    };
-    Some(Decoded::Body(body))
 }

@@ -8,22 +8,25 @@
 //! no writer had claimed its slot.
 
 mod copy;
+mod head;
 mod reader;
 mod restart;
 #[cfg(test)]
 pub(crate) mod tests;
 mod writer;
 
+pub use head::MAX_SLOTS;
 pub use reader::{Consumer, Cursor, End, Stats};
 pub use writer::Origin;
 
 use crate::{
     clock::Timebase,
-    page::{HEADER_WORDS, PAGE_BYTES, PAGE_WORDS},
+    page::{HEADER_WORDS, PAGE_WORDS},
     record::SYNC_WORDS,
     word::{Access, Word},
 };
-use core::{num::NonZeroU64, ops::Deref};
+use core::{num::NonZeroU64, ops::Deref, sync::atomic::AtomicU32};
+use head::Head;
 
 /// The offset of a block's last word. It is kept for an end mark, so a head there admits nothing.
 const SEALED: usize = PAGE_WORDS - 1;
@@ -33,9 +36,6 @@ pub const MAX_RECORD_WORDS: usize = SEALED - HEADER_WORDS - SYNC_WORDS;
 
 /// One slot to read while another is written.
 pub const MIN_SLOTS: usize = 2;
-
-/// Keeps two laps' events below 2^31, so that the head's 32-bit count can always be extended.
-pub const MAX_SLOTS: usize = (1 << 32) / PAGE_BYTES;
 
 /// How many slots it takes to always hold the latest `bytes` of one task's events.
 pub fn slots_for(bytes: usize) -> usize {
@@ -74,50 +74,11 @@ struct MissedCounters {
     skipped: Word,
 }
 
-/// A place in the ring, and a count of the events before it, in one word.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Head(u64);
-
-impl Head {
-    #[inline]
-    fn new(events: u32, slot: usize, offset: usize) -> Self {
-        let index = slot.wrapping_mul(PAGE_WORDS).wrapping_add(offset);
-        Self((u64::from(events) << 32) | index as u64)
-    }
-
-    #[inline(always)]
-    fn index(self) -> usize {
-        self.0 as u32 as usize
-    }
-
-    #[inline]
-    fn slot(self) -> usize {
-        self.index() / PAGE_WORDS
-    }
-
-    #[inline(always)]
-    fn offset(self) -> usize {
-        self.index() % PAGE_WORDS
-    }
-
-    #[inline]
-    fn events(self) -> u32 {
-        (self.0 >> 32) as u32
-    }
-
-    #[inline(always)]
-    fn advance(self, words: usize, events: u32) -> Self {
-        Self(
-            self.0
-                .wrapping_add((u64::from(events) << 32) | words as u64),
-        )
-    }
-}
-
 /// A ring in the memory `W`.
 ///
 /// # Invariants
 ///
+/// - `head` is in one of the `slots`, and `words` has room for them all.
 /// - Everything before `commit` is written, and `commit` is less than a lap behind `claimed`.
 /// - `claimed` is the head's block or the next one.
 /// - `synced_*` describe the latest sync record or an earlier one.
@@ -128,10 +89,13 @@ pub struct Ring<W> {
     head: Word,
     /// The end of what readers may see.
     commit: Word,
-    synced_stamp: Word,
+    /// The [`Stamp::window`](crate::clock::Stamp::window) of `synced_stamp`.
+    synced_window: AtomicU32,
+    /// Inverted unless `synced_stamp` is the counter's, so that [`Self::try_append`] declines.
     synced_digest: Word,
     words: W,
 
+    synced_stamp: Word,
     /// The newest block that may be being written. What its slot held is gone.
     claimed: Word,
     /// The full count of events at some time in the last two laps.
@@ -166,6 +130,7 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
             head: Word::new(head.0),
             commit: Word::new(head.0),
             synced_stamp: Word::default(),
+            synced_window: AtomicU32::default(),
             synced_digest: Word::default(),
             words,
             claimed: Word::default(),

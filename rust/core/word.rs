@@ -6,6 +6,12 @@
 //! A read-modify-write in one instruction is therefore enough, and needs no `lock` prefix. These
 //! are `core`'s atomics because the kernel's call traceable C helpers.
 
+mod memory;
+
+pub use memory::Steady;
+
+pub(crate) use memory::Runs;
+
 use core::sync::atomic::Ordering;
 
 #[cfg(not(loom))]
@@ -17,13 +23,15 @@ use loom::sync::atomic::AtomicU64;
 pub type Word = AtomicU64;
 
 /// Access to a [`Word`]. Every load acquires and every store releases, which is free on x86.
-pub(crate) trait Access {
+pub trait Access {
+    /// Loads it.
     fn get(&self) -> u64;
 
     /// Loads a word that only this CPU stores to. Unlike [`Self::get`], the compiler can fold it into
     /// the instruction that uses it.
     fn get_own(&self) -> u64;
 
+    /// Stores to it.
     fn set(&self, value: u64);
 
     /// Stores `new` if the word holds `old`. Atomic only against this CPU's interrupts and NMIs.
@@ -31,6 +39,9 @@ pub(crate) trait Access {
 
     /// Adds to a counter that only this CPU changes.
     fn increase(&self, amount: u64);
+
+    /// Adds one to it.
+    fn increment(&self);
 }
 
 impl Access for Word {
@@ -96,6 +107,19 @@ impl Access for Word {
         }
     }
 
+    #[cfg(all(target_arch = "x86_64", not(loom)))]
+    #[inline(always)]
+    fn increment(&self) {
+        interruption_point();
+        // SAFETY: As for `replace`.
+        unsafe { core::arch::asm!("inc qword ptr [{}]", in(reg) self.as_ptr(), options(nostack)) };
+    }
+
+    #[cfg(not(all(target_arch = "x86_64", not(loom))))]
+    fn increment(&self) {
+        self.increase(1);
+    }
+
     #[cfg(not(all(target_arch = "x86_64", not(loom))))]
     fn increase(&self, amount: u64) {
         interruption_point();
@@ -110,12 +134,41 @@ impl Access for Word {
     }
 }
 
+/// [`Access::increase`] for one of some words, whose place is then part of the instruction.
+#[inline(always)]
+pub(crate) fn increase_at<const INDEX: usize, const N: usize>(words: &[Word; N], amount: u64) {
+    const { assert!(INDEX < N) };
+    #[cfg(all(target_arch = "x86_64", not(loom)))]
+    // SAFETY: The word is in bounds, and the rest is as for `replace`.
+    unsafe {
+        interruption_point();
+        core::arch::asm!(
+            "add qword ptr [{words} + {index} * 8], {amount}",
+            words = in(reg) words.as_ptr(),
+            index = const INDEX,
+            amount = in(reg) amount,
+            options(nostack),
+        );
+    }
+    #[cfg(not(all(target_arch = "x86_64", not(loom))))]
+    if let Some(word) = words.get(INDEX) {
+        word.increase(amount);
+    }
+}
+
 /// A relaxed load that the compiler can fold into the instruction that uses it.
 #[inline(always)]
 pub fn peek(flags: &core::sync::atomic::AtomicU32) -> u32 {
     // SAFETY: The pointer comes from a reference to an atomic, so it is valid and aligned. This is
     // the kernel's READ_ONCE: one load, which a store cannot tear.
     unsafe { flags.as_ptr().read_volatile() }
+}
+
+/// The same for a byte.
+#[inline(always)]
+pub fn peek_byte(byte: &core::sync::atomic::AtomicU8) -> u8 {
+    // SAFETY: As in `peek`.
+    unsafe { byte.as_ptr().read_volatile() }
 }
 
 #[cfg(test)]

@@ -10,11 +10,11 @@ use core::{arch::asm, num::NonZeroU32};
 /// Reads this CPU's cycle counter.
 #[inline(always)]
 pub fn tsc() -> u64 {
-    let (low, high): (u64, u64);
-    // SAFETY: `rdtsc` only writes these two registers, and clears their upper halves. It is not
-    // marked `nomem`, so that the compiler keeps it in order with the loads around it.
-    unsafe { asm!("rdtsc", out("rax") low, out("rdx") high, options(nostack, preserves_flags)) };
-    (high << 32) | low
+    let (low, high): (u32, u32);
+    // SAFETY: `rdtsc` only writes these two registers. It is not marked `nomem`, so that the
+    // compiler keeps it in order with the loads around it.
+    unsafe { asm!("rdtsc", out("eax") low, out("edx") high, options(nostack, preserves_flags)) };
+    (u64::from(high) << 32) | u64::from(low)
 }
 
 /// The counter's rate, if the kernel knows it.

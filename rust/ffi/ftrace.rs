@@ -4,11 +4,7 @@
 //!
 //! C header: `include/linux/ftrace.h`.
 
-use crate::{
-    bindings,
-    pinned::{CpuState, Pinned},
-    symbols::Symbols,
-};
+use crate::{bindings, symbols::Symbols};
 use core::{marker::PhantomData, mem::ManuallyDrop};
 use kernel::{error::to_result, ffi::c_ulong, prelude::*, types::Opaque};
 
@@ -67,7 +63,7 @@ pub(crate) unsafe fn release(ops: *mut bindings::ftrace_ops) -> bool {
 ///
 /// The pointer is one that ftrace has passed to an entry callback, which runs for all of `'a`.
 #[derive(Clone, Copy)]
-pub struct Registers<'a>(*mut bindings::ftrace_regs, PhantomData<Pinned<'a>>);
+pub struct Registers<'a>(*mut bindings::ftrace_regs, PhantomData<&'a ()>);
 
 impl Registers<'_> {
     /// # Safety
@@ -93,18 +89,17 @@ impl Registers<'_> {
 pub struct Call<'a> {
     /// Its fentry site.
     pub site: u64,
-    /// Its return address, as it was before any graph tracer replaced it.
+    /// Its return address, as it was before any graph tracer replaced it; zero if that is lost.
     pub caller: u64,
-    /// The CPU's state when it was called.
-    pub state: CpuState,
     /// What it was called with.
     pub registers: Registers<'a>,
 }
 
 /// Hears of calls.
 pub trait Handler: Send + Sync + 'static {
-    /// There is no recursion guard: a traceable function called from here would call back for ever.
-    fn call(&self, cpu: Pinned<'_>, call: Call<'_>);
+    /// Preemption may be on, and otherwise the rules of [`Pinned`](crate::pinned::Pinned) hold. There
+    /// is no recursion guard: a traceable function called from here would call back for ever.
+    fn call(&self, call: Call<'_>);
 }
 
 #[repr(C)]
@@ -184,6 +179,7 @@ impl<H: Handler> Drop for Registration<H> {
 /// # Safety
 ///
 /// Called by ftrace, with the `ops` that start a `Hook<H>`.
+#[inline(never)]
 unsafe extern "C" fn callback<H: Handler>(
     site: c_ulong,
     caller: c_ulong,
@@ -192,36 +188,41 @@ unsafe extern "C" fn callback<H: Handler>(
 ) {
     // SAFETY: Unregistering waits for this call, and the hook is freed after that.
     let hook = unsafe { &*ops.cast::<Hook<H>>() };
-    // SAFETY: The registers are this call's.
-    let registers = unsafe { Registers::new(registers) };
     if caller == hook.return_to_handler {
-        return report_hooked(site, caller, hook, registers);
+        // SAFETY: The arguments are ftrace's.
+        return unsafe { unhook_caller::<H>(site, caller, ops, registers) };
     }
-    report(site, caller, hook, registers);
+    hook.handler.call(Call {
+        site: site as u64,
+        caller: caller as u64,
+        // SAFETY: The registers are this call's.
+        registers: unsafe { Registers::new(registers) },
+    });
 }
 
-/// Reports a call whose return address a graph tracer has replaced.
+/// Deals with a call whose return address a graph tracer has replaced.
+///
+/// # Safety
+///
+/// As for [`callback`].
 #[cold]
 #[inline(never)]
-fn report_hooked<H: Handler>(
+unsafe fn unhook_caller<H: Handler>(
     site: c_ulong,
-    caller: c_ulong,
-    hook: &Hook<H>,
-    registers: Registers<'_>,
+    hooked: c_ulong,
+    ops: *mut bindings::ftrace_ops,
+    registers: *mut bindings::ftrace_regs,
 ) {
     // SAFETY: The hook was made from `Symbols`, so the call is bound. It reads the registers' stack
     // pointer and this task's return stack, in code that is not traceable.
-    let caller = unsafe { bindings::rftrace_true_caller(caller, registers.0) };
-    report(site, caller, hook, registers);
-}
-
-#[inline(always)]
-fn report<H: Handler>(site: c_ulong, caller: c_ulong, hook: &Hook<H>, registers: Registers<'_>) {
-    let call = Call {
-        site: site as u64,
-        caller: caller as u64,
-        state: CpuState::read(),
-        registers,
-    };
-    Pinned::run(|cpu| hook.handler.call(cpu, call));
+    let caller = unsafe { bindings::rftrace_true_caller(hooked, registers) };
+    // SAFETY: The other arguments are ftrace's. With another caller it does not come here again.
+    unsafe {
+        callback::<H>(
+            site,
+            if caller == hooked { 0 } else { caller },
+            ops,
+            registers,
+        )
+    }
 }

@@ -3,8 +3,13 @@
 //! Large allocations, whose size a user chooses.
 
 use crate::bindings;
-use core::{ops::Deref, ptr::NonNull, sync::atomic::AtomicU64};
+use core::{
+    ops::Deref,
+    ptr::NonNull,
+    sync::atomic::{AtomicU64, AtomicU8},
+};
 use kernel::{page::PAGE_SIZE, prelude::*};
+use rftrace_core::word::Steady;
 
 /// Whether `bytes` can be had without squeezing the rest of the system: an eighth of the available
 /// memory must remain.
@@ -59,9 +64,36 @@ impl Deref for Words {
     }
 }
 
+// SAFETY: The slice is fixed when it is allocated.
+unsafe impl Steady for Words {}
+
 impl Drop for Words {
     fn drop(&mut self) {
         // SAFETY: The allocation is ours, and is not used again.
         unsafe { bindings::rftrace_free_pages(self.0.as_ptr().cast()) };
+    }
+}
+
+/// Like [`Words`], but bytes, and so many that the compiler can see an index to be in bounds.
+///
+/// # Invariants
+///
+/// The words take at least `N` bytes, and are never used as words.
+pub struct Bytes<const N: usize>(Words);
+
+impl<const N: usize> Bytes<N> {
+    /// Allocates them.
+    pub fn zeroed() -> Result<Self> {
+        Words::zeroed(N.div_ceil(8)).map(Self)
+    }
+}
+
+impl<const N: usize> Deref for Bytes<N> {
+    type Target = [AtomicU8; N];
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        // SAFETY: By the invariant there are that many, and all accesses to them have one size.
+        unsafe { self.0 .0.cast().as_ref() }
     }
 }

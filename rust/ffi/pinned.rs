@@ -77,12 +77,26 @@ impl<'a> Pinned<'a> {
         }
     }
 
+    /// Like [`Self::run`], and tells `work` the CPU's state from before.
+    #[inline(always)]
+    pub fn run_with_state(work: impl FnOnce(Pinned<'_>, CpuState)) {
+        let state = CpuState::read();
+        Self::run(|cpu| work(cpu, state));
+    }
+
     /// The task that is running, or that an interrupt has stopped.
     #[inline(always)]
     pub fn task(self) -> Task<'a> {
         // INVARIANT: A task outlives its own code.
         Task(current(), PhantomData)
     }
+}
+
+/// The running task's thread id. It needs no [`Pinned`].
+#[inline(always)]
+pub fn current_pid() -> u32 {
+    // INVARIANT: A task outlives its own code.
+    Task(current(), PhantomData).ids() as u32
 }
 
 #[inline(always)]
@@ -248,7 +262,7 @@ pub struct CpuState {
 impl CpuState {
     /// The state now.
     #[inline(always)]
-    pub fn read() -> Self {
+    fn read() -> Self {
         let count = raw_count();
         let flags;
         // SAFETY: The stack is left as found.

@@ -20,7 +20,7 @@ pub fn pause() -> Result {
 
 /// Waits until no task, not even a preempted one, is still in code that it was in before and that
 /// does not sleep.
-pub(crate) fn wait_for_tasks() {
+pub fn wait_for_tasks() {
     // SAFETY: The function has no preconditions but that it may sleep.
     unsafe { bindings::rftrace_synchronize_rcu_tasks() }
 }

@@ -2,14 +2,17 @@
 
 //! The `local` clock: the cycle counter while it can be trusted, then the kernel's own.
 
-use core::sync::atomic::{AtomicBool, Ordering};
-use rftrace_core::clock::{Stamp, Timebase};
+use core::sync::atomic::{AtomicU8, Ordering};
+use rftrace_core::{
+    clock::{Stamp, Timebase},
+    word,
+};
 use rftrace_ffi::clock;
 
 /// Its times line up with those of ftrace's default clock.
 pub(crate) struct Clock {
     timebase: Timebase,
-    distrusts_tsc: AtomicBool,
+    distrusts_tsc: AtomicU8,
 }
 
 impl Clock {
@@ -23,17 +26,18 @@ impl Clock {
         });
         Self {
             timebase: timebase.unwrap_or_default(),
-            distrusts_tsc: AtomicBool::new(timebase.is_none()),
+            distrusts_tsc: AtomicU8::new(timebase.is_none().into()),
         }
     }
 
+    #[inline(always)]
     pub(crate) fn timebase(&self) -> Timebase {
         self.timebase
     }
 
     #[inline]
     pub(crate) fn stamp(&self) -> Stamp {
-        if self.distrusts_tsc.load(Ordering::Relaxed) || clock::tsc_is_unstable() {
+        if !self.trusts_tsc() || clock::tsc_is_unstable() {
             return Stamp::nanoseconds(clock::global());
         }
         Stamp::ticks(clock::tsc())
@@ -50,13 +54,13 @@ impl Clock {
 
     #[inline]
     pub(crate) fn distrust_tsc(&self) {
-        self.distrusts_tsc.store(true, Ordering::Relaxed);
+        self.distrusts_tsc.store(1, Ordering::Relaxed);
     }
 
     /// Gives up on the counter if the kernel has.
     #[inline]
     pub(crate) fn heed_kernel(&self) {
-        if !self.distrusts_tsc.load(Ordering::Relaxed) && clock::tsc_is_unstable() {
+        if self.trusts_tsc() && clock::tsc_is_unstable() {
             self.distrust_tsc();
         }
     }
@@ -65,7 +69,7 @@ impl Clock {
     #[inline(always)]
     pub(crate) fn quickly_now(&self) -> u64 {
         match self.trusts_tsc() {
-            true => self.by_tsc(),
+            true => self.timebase.of_ticks(clock::tsc()),
             false => without_tsc(),
         }
     }
@@ -73,13 +77,7 @@ impl Clock {
     /// Whether [`Self::quickly_now`] reads the counter.
     #[inline(always)]
     pub(crate) fn trusts_tsc(&self) -> bool {
-        !self.distrusts_tsc.load(Ordering::Relaxed)
-    }
-
-    /// The time by the counter.
-    #[inline(always)]
-    pub(crate) fn by_tsc(&self) -> u64 {
-        self.timebase.of_ticks(clock::tsc())
+        word::peek_byte(&self.distrusts_tsc) == 0
     }
 
     /// The time in nanoseconds.

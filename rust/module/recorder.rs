@@ -11,6 +11,7 @@
 mod capture;
 mod earlier;
 mod gate;
+mod sieve;
 mod snapshot;
 mod tasks;
 mod timing;
@@ -18,6 +19,7 @@ mod timing;
 pub(crate) use capture::{CaptureAction, CaptureSettings};
 pub(crate) use earlier::Traced;
 pub(crate) use gate::Reasons;
+pub(crate) use sieve::Sieve;
 pub(crate) use tasks::{Forks, TaskList, TaskLists};
 pub(crate) use timing::{SharedCost, Sleep, Switches};
 
@@ -64,6 +66,7 @@ pub(crate) struct Recorder {
     pub(crate) rings: PerCpuPair<Ring>,
     pub(crate) clock: Clock,
     pub(crate) masked_cpus: Bitmap<Words>,
+    pub(crate) sieve: Sieve,
     pub(crate) task_lists: Rcu<TaskLists>,
     pub(crate) cgroup: Rcu<Cgroup>,
     pub(crate) graph_rules: Rcu<GraphRules>,
@@ -89,6 +92,7 @@ impl Recorder {
             rings,
             clock,
             masked_cpus: Bitmap::new(Words::zeroed(cpu::id_limit().div_ceil(64) as usize)?),
+            sieve: Sieve::new()?,
             task_lists: Rcu::default(),
             cgroup: Rcu::default(),
             graph_rules: Rcu::default(),
@@ -130,13 +134,10 @@ impl Recorder {
     /// Whether a call that begins here and now is wanted.
     #[inline(always)]
     pub(crate) fn wants_call(&self, reasons: Reasons, cpu: Pinned<'_>) -> bool {
-        let is_listed = |lists: &TaskLists| lists.select(reasons, cpu.task());
-        let is_in_cgroup = |cgroup: &Cgroup| cgroup.has_running_task(cpu);
         let uses_guard =
             Reasons::MONOTONIC | Reasons::STACKS | Reasons::STACK_COMMANDS | Reasons::EARLIER;
-        self.task_lists.get(cpu).is_none_or(is_listed)
+        self.wants_task(reasons, cpu)
             && self.is_recording(reasons, cpu)
-            && self.cgroup.get(cpu).is_none_or(is_in_cgroup)
             && !(reasons.has(uses_guard) && guarded::is_inside(cpu))
     }
 
@@ -185,8 +186,8 @@ impl Recorder {
         for (word, value) in payload.zip(record::marker_payload(text)) {
             *word = value;
         }
-        let (state, mut is_recorded) = (CpuState::read(), false);
-        Pinned::run(|cpu| {
+        let mut is_recorded = false;
+        Pinned::run_with_state(|cpu, state| {
             is_recorded = self.is_recording(self.gate.get(), cpu);
             if let (true, Some(prefix)) = (is_recorded, record.first_chunk_mut()) {
                 *prefix = record::marker_prefix(context(cpu, state), text.len() as u16);

@@ -6,8 +6,7 @@
 //! marks the chunk and rings the owner's bell, both with plain stores, and the owner collects what is
 //! marked once its own list is empty.
 
-use crate::word::{Access, Word};
-use core::ops::Deref;
+use crate::word::{Access, Runs, Steady, Word};
 
 /// The length of a chunk.
 pub const CHUNK_WORDS: usize = 256;
@@ -34,9 +33,9 @@ struct Shelf<'a> {
 }
 
 /// A chunk's handle is the index of its first word, which is never zero.
-pub struct Pool<W>(W);
+pub struct Pool<W>(Runs<W, CHUNK_WORDS>);
 
-impl<W: Deref<Target = [Word]>> Pool<W> {
+impl<W: Steady> Pool<W> {
     /// How many words it takes to give each CPU, in order, so many chunks; `None` if too many.
     pub fn words_for(chunks: &[usize]) -> Option<usize> {
         let add = |sum: usize, &chunks: &usize| sum.checked_add(chunks.checked_mul(CHUNK_WORDS)?);
@@ -46,7 +45,7 @@ impl<W: Deref<Target = [Word]>> Pool<W> {
 
     /// `words` are zeros, as many as [`Self::words_for`] says.
     pub fn new(words: W, chunks: &[usize]) -> Self {
-        let (this, mut next) = (Self(words), Self::first_chunk(chunks) as u32);
+        let (this, mut next) = (Self(Runs::new(words)), Self::first_chunk(chunks) as u32);
         for (cpu, &count) in (0..=u16::MAX).zip(chunks) {
             let start = next;
             next = next.saturating_add(count.saturating_mul(CHUNK_WORDS) as u32);
@@ -77,11 +76,8 @@ impl<W: Deref<Target = [Word]>> Pool<W> {
     }
 
     #[inline(always)]
-    pub(crate) fn chunk(&self, handle: u32) -> Option<&Chunk> {
-        let start = handle as usize;
-        self.0
-            .get(start..start.wrapping_add(CHUNK_WORDS))?
-            .first_chunk()
+    pub(crate) fn chunk(&self, handle: impl Into<u64>) -> Option<&Chunk> {
+        self.0.at(handle.into())
     }
 
     /// Takes one of the running CPU's chunks.

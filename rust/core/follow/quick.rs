@@ -6,31 +6,29 @@
 //! tests come first: keeping the arguments for a late retreat would cost more than the work itself.
 
 use super::{Field, Follower, Scene, Sink, INTERRUPTS};
-use crate::{record::Call, word::Word};
-use core::ops::Deref;
+use crate::{
+    record::Call,
+    word::{Steady, Word},
+};
 
-impl<W: Deref<Target = [Word]>> Follower<W> {
-    /// For an entry that the filters admit, and that is no root. `count` is the preemption count.
+impl<W: Steady> Follower<W> {
+    /// For an entry that the filters admit, and that is no root.
     #[inline(always)]
     pub fn try_enter<C: Scene>(
         &self,
         (scene, sink): (&C, &impl Sink<C>),
         word: &Word,
-        (call, count): (Call, u64),
+        call: Call,
     ) -> bool {
         let Some(strand) = self.idle(word) else {
             return false;
         };
-        if count & INTERRUPTS != strand.get(Field::Interrupts) || !sink.has_room(strand) {
-            return false;
-        }
-        let depth = strand.depth();
-        let frames = strand.top_and_next(depth);
-        let Some((_, frame)) = frames.filter(|(top, _)| top.is_just_below(call)) else {
+        let place = strand.frame_for(call, || scene.count() & INTERRUPTS);
+        let Some((depth, frame)) = place.filter(|_| sink.has_room(strand)) else {
             return false;
         };
         strand.set(Field::Busy, 1);
-        strand.set(Field::Depth, depth.wrapping_add(1).into());
+        strand.set(Field::Depth, depth.wrapping_add(1));
         sink.enter_quickly(scene, strand, frame, call);
         true
     }
@@ -46,12 +44,12 @@ impl<W: Deref<Target = [Word]>> Follower<W> {
         let Some(strand) = self.idle(word).filter(|_| scene.overruns() == 0) else {
             return false;
         };
-        let depth = strand.depth().wrapping_sub(1);
-        let Some(top) = strand.frame(depth).filter(|top| top.is_plainly(call)) else {
+        let depth = strand.get(Field::Depth).wrapping_sub(1);
+        let Some(top) = strand.frame_at(depth).filter(|top| top.is_plainly(call)) else {
             return false;
         };
         strand.set(Field::Busy, 1);
-        strand.set(Field::Depth, depth.into());
+        strand.set(Field::Depth, depth);
         sink.leave_quickly(scene, strand, top);
         true
     }

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     overhead::FRACTION_BITS,
     record::Call,
-    word::{Access, Word},
+    word::{self, Access, Word},
 };
 
 const HEADER_WORDS: usize = 18;
@@ -35,6 +35,8 @@ pub(crate) enum Field {
     /// The bits of the preemption count that tell which interrupts it runs in.
     Interrupts,
     Depth,
+    /// See [`Strand::expect`].
+    Expected,
     /// How many of the frames began before the trace, and so never end.
     Base,
     /// The time that its clock leaves out, with a [`crate::overhead::Cost`]'s fraction.
@@ -120,7 +122,7 @@ impl<'a> Strand<'a> {
 
     #[inline(always)]
     pub(super) fn exclude(self, fractions: u64) {
-        self.add(Field::Excluded, fractions);
+        word::increase_at::<{ Field::Excluded as usize }, CHUNK_WORDS>(self.chunk, fractions);
     }
 
     /// Reads its clock, after excluding `cost`.
@@ -145,9 +147,9 @@ impl<'a> Strand<'a> {
     pub(crate) fn quick_time(self, scene: &impl Scene, cost: u32) -> u64 {
         self.exclude(cost.into());
         loop {
-            let (excluded, now) = (self.get(Field::Excluded), scene.now());
-            if self.get(Field::Excluded) == excluded {
-                let now = now.max(self.get(Field::Latest));
+            let (excluded, reading) = (self.get(Field::Excluded), scene.read_clock());
+            if excluded == self.get(Field::Excluded) {
+                let now = scene.nanoseconds(reading).max(self.get(Field::Latest));
                 self.set(Field::Latest, now);
                 return now.wrapping_sub(excluded >> FRACTION_BITS);
             }
@@ -159,18 +161,34 @@ impl<'a> Strand<'a> {
         self.set(Field::Busy, 0);
     }
 
-    /// The innermost of `depth` open calls, and the place for another.
+    /// Notes that `call` may lie at the present depth, and so any call that lies as much higher or
+    /// lower in both stacks: no frame has been dropped under that. With `None`, no call may.
     #[inline(always)]
-    pub(super) fn top_and_next(self, depth: u32) -> Option<(Frame<'a>, Frame<'a>)> {
-        let top = Some(depth.wrapping_sub(1)).filter(|&top| (top as usize) < MAX_FRAMES - 1)?;
-        let index = (top as usize).wrapping_mul(2).wrapping_add(HEADER_WORDS);
-        let (top, rest) = self.chunk.get(index..)?.split_first_chunk()?;
-        Some((Frame(top), Frame(rest.first_chunk()?)))
+    pub(super) fn expect(self, call: Option<Call>) {
+        let place = |call| place(self.get(Field::Interrupts), call, self.depth().into());
+        self.set(Field::Expected, call.map_or(u64::MAX / 2, place));
+    }
+
+    /// The frame for `call`, if that is expected.
+    #[inline(always)]
+    pub(super) fn frame_for(
+        self,
+        call: Call,
+        interrupts: impl FnOnce() -> u64,
+    ) -> Option<(u64, Frame<'a>)> {
+        let depth = self.get(Field::Depth);
+        let frame = self.frame_at(depth)?;
+        (place(interrupts(), call, depth) == self.get(Field::Expected)).then_some((depth, frame))
     }
 
     /// The open call that has `depth` others around it.
     #[inline(always)]
     pub(crate) fn frame(self, depth: u32) -> Option<Frame<'a>> {
+        self.frame_at(depth.into())
+    }
+
+    #[inline(always)]
+    pub(super) fn frame_at(self, depth: u64) -> Option<Frame<'a>> {
         let depth = Some(depth as usize).filter(|&depth| depth < MAX_FRAMES)?;
         let index = depth.wrapping_mul(2).wrapping_add(HEADER_WORDS);
         self.chunk.get(index..)?.first_chunk().map(Frame)
@@ -191,6 +209,14 @@ impl<'a> Strand<'a> {
     pub(super) fn has_outlived(self, below: u32) -> bool {
         !self.is_busy() && self.top().is_some_and(|top| top.call().depth >= below)
     }
+}
+
+/// The two depths differ by less than the lowest bit of `interrupts`.
+#[inline(always)]
+fn place(interrupts: u64, call: Call, depth: u64) -> u64 {
+    interrupts
+        .wrapping_add(call.depth.into())
+        .wrapping_sub(depth)
 }
 
 #[cold]
@@ -219,7 +245,7 @@ impl Frame<'_> {
     /// Fills the first word of one that is neither muted nor a root.
     #[inline(always)]
     pub(crate) fn name(self, call: Call, small: u32) {
-        self.0[0].set((u64::from(small) << SMALL_SHIFT) | call.encode(0));
+        self.0[0].set((u64::from(small) << SMALL_SHIFT) | call.encode_shallow(0));
     }
 
     #[inline(always)]
@@ -241,14 +267,7 @@ impl Frame<'_> {
     /// Whether it is that call, and neither muted nor a root.
     #[inline(always)]
     pub(super) fn is_plainly(self, call: Call) -> bool {
-        (self.0[0].get_own() ^ call.encode(0)) << (CALL | MUTED | ROOT).leading_zeros() == 0
-    }
-
-    /// Whether `call` lies right on it in the return stack, and it is not muted.
-    #[inline(always)]
-    pub(super) fn is_just_below(self, call: Call) -> bool {
-        let word = self.0[0].get_own();
-        word & MUTED == 0 && Call::decode(word).depth.wrapping_add(1) == call.depth
+        (call.encode_shallow(0) ^ self.0[0].get_own()) << (CALL | MUTED | ROOT).leading_zeros() == 0
     }
 
     #[inline(always)]

@@ -1,11 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A short way through the entries and returns that make up most of a call graph's pages.
+//! Short ways through the calls that make up most of a page.
 
-use super::{Decoder, Page};
+use super::{Decoder, Event, Page};
 use crate::record::{self, Body, Call, Decoded};
 
 impl Decoder {
+    /// Hands `take` what [`Self::next`] would give, if that is a short record. Returns whether it is.
+    #[inline(always)]
+    pub(crate) fn next_short(&mut self, page: &Page, take: impl FnOnce(Event)) -> bool {
+        let at = self.offset;
+        let (Some((synced, task)), Some(&[first, second])) =
+            (self.synced, page.get(at..).and_then(<[u64]>::first_chunk))
+        else {
+            return false;
+        };
+        let short = record::decode_short(first, second);
+        let Some(body) = short.filter(|_| at >= self.header.start.into()) else {
+            return false;
+        };
+        (self.start, self.offset) = (at, at.wrapping_add(record::length(first)));
+        let time = self
+            .header
+            .timebase
+            .nanoseconds(record::stamp(first, synced));
+        take(Event { time, task, body });
+        true
+    }
+
     /// Hands `take` the time and the body of each event that [`Self::next`] would give, as long as
     /// it is a return or an entry without arguments, and not after `until`. They all belong to the
     /// task of the event before them. One for which `take` gives `false` is left for `next`.

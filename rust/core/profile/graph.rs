@@ -12,9 +12,9 @@ use crate::{
     index::Indexed,
     record::{FunctionId, DEPTHS},
     storage::{sort_by_key, List, NoMemory, Storage},
-    word::{Access, Word},
+    word::{Access, Steady, Word},
 };
-use core::{cmp::Reverse, ops::Deref};
+use core::cmp::Reverse;
 
 const NONE: u32 = u32::MAX;
 
@@ -127,11 +127,7 @@ impl<S: Storage> Default for Graph<S> {
 
 impl<S: Storage> Graph<S> {
     /// Adds what one CPU has counted so far.
-    pub fn add<W: Deref<Target = [Word]>>(
-        &mut self,
-        profile: &Profile<S, W>,
-        cpu: u32,
-    ) -> Result<(), NoMemory> {
+    pub fn add<W: Steady>(&mut self, profile: &Profile<S, W>, cpu: u32) -> Result<(), NoMemory> {
         let Some(shard) = profile.shards.get(cpu as usize) else {
             return Ok(());
         };
@@ -243,7 +239,7 @@ impl<S: Storage> Graph<S> {
     }
 
     /// The node for a shard's cell. `places` remembers those that are known.
-    fn place<W: Deref<Target = [Word]>>(
+    fn place<W: Steady>(
         &mut self,
         profile: &Profile<S, W>,
         shard: &Shard<W>,

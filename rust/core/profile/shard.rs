@@ -16,9 +16,8 @@ use super::histogram::{self, Row};
 use crate::{
     follow::Level,
     record::FunctionId,
-    word::{Access, Word},
+    word::{self, Access, Runs, Steady, Word},
 };
-use core::ops::Deref;
 
 const CELL_WORDS: usize = 8;
 
@@ -105,17 +104,18 @@ pub(super) enum Content {
 
 /// One CPU's tree.
 pub struct Shard<W> {
-    words: W,
+    words: Runs<W, CELL_WORDS>,
     cells: u32,
 }
 
-impl<W: Deref<Target = [Word]>> Shard<W> {
+impl<W: Steady> Shard<W> {
     /// Makes an empty tree, unless the zeros in `words` are too few or too many.
     pub fn new(words: W) -> Option<Self> {
         (MIN_SHARD_WORDS..=MAX_SHARD_WORDS)
             .contains(&words.len())
             .then_some(())?;
         let cells = (words.len() / CELL_WORDS) as u32;
+        let words = Runs::new(words);
         let this = Self { words, cells };
         (0..=COUNTERS_CELL)
             .try_for_each(|index| this.cell(index).map(|cell| cell[0].set(TAG_FIXED)))?;
@@ -150,7 +150,7 @@ impl<W: Deref<Target = [Word]>> Shard<W> {
 
     #[inline(always)]
     fn tagged_child(&self, parent: Account, function: FunctionId, calls: u64, tag: u64) -> Account {
-        let key = key(parent.cell(), function.bits(), tag);
+        let key = key(parent, function.bits(), tag);
         if let Some((index, cell)) = (!parent.is_overflow()).then(|| self.find(key)).flatten() {
             cell[1].increase(calls);
             return Account::of(index, TIME);
@@ -161,29 +161,36 @@ impl<W: Deref<Target = [Word]>> Shard<W> {
         Account::of(parent.cell(), OVERFLOW_TIME)
     }
 
-    /// Notes how long a call took.
+    /// Charges the last of a call's own time, and notes how long it took.
     #[inline(always)]
-    pub(super) fn time_call(&self, account: Account, duration: u64) {
+    pub(super) fn end_call(&self, account: Account, own: u64, duration: u64) {
         if account.is_overflow() {
-            return;
+            return self.charge(account, own);
         }
-        let Some([_, _, _, _, inverted_min, max, ..]) = self.cell(account.cell()) else {
+        let cell = self
+            .words
+            .at(u64::from(account.0).wrapping_sub(TIME.into()));
+        let Some(cell @ [_, _, _, _, inverted_min, max, ..]) = cell else {
             return;
         };
+        word::increase_at::<{ TIME as usize }, CELL_WORDS>(cell, own);
         let duration = (duration as i64).max(0) as u64;
         widen(inverted_min, max, duration);
         let (octave, bucket) = histogram::bucket(duration);
-        let key = key(account.cell(), octave << 2, TAG_ROW);
-        match self.at_home(key) {
-            Some((_, [_, counts @ ..])) => counts.get(bucket).map_or((), |count| count.increase(1)),
-            None => self.count_in_row(key, bucket),
+        let (key, home) = row(account, octave);
+        match self.words.at(home).filter(|cell| key == cell[0].get_own()) {
+            Some([_, counts @ ..]) => counts.get(bucket).map_or((), Word::increment),
+            None => self.count_in_row(account, octave, bucket),
         }
     }
 
     #[inline(never)]
-    fn count_in_row(&self, key: u64, bucket: usize) {
-        match self.find(key) {
-            Some((_, [_, counts @ ..])) => counts.get(bucket).map_or((), |count| count.increase(1)),
+    fn count_in_row(&self, account: Account, octave: u32, bucket: usize) {
+        let (key, home) = row(account, octave);
+        let home = ((home as usize / CELL_WORDS) as u32).checked_rem(self.cells);
+        let index = home.and_then(|home| self.probe(key, home));
+        match index.and_then(|index| self.cell(index)) {
+            Some([_, counts @ ..]) => counts.get(bucket).map_or((), Word::increment),
             None => self.count(Counter::Unbucketed, 1),
         }
     }
@@ -194,16 +201,11 @@ impl<W: Deref<Target = [Word]>> Shard<W> {
         if parent.is_overflow() {
             return None;
         }
-        let (index, cell) = self.at_home(key(parent.cell(), function.bits(), TAG_NODE))?;
-        cell[1].increase(1);
-        Some(Account::of(index, TIME))
-    }
-
-    #[inline(always)]
-    fn at_home(&self, key: u64) -> Option<(u32, &Cell)> {
+        let key = key(parent, function.bits(), TAG_NODE);
         let index = home(key, self.cells);
-        let cell = self.cell(index)?;
-        (cell[0].get_own() == key).then_some((index, cell))
+        let [_, calls, ..] = self.cell(index).filter(|cell| key == cell[0].get_own())?;
+        calls.increment();
+        Some(Account::of(index, TIME))
     }
 
     #[inline(always)]
@@ -280,10 +282,8 @@ impl<W: Deref<Target = [Word]>> Shard<W> {
 
     #[inline(always)]
     fn cell(&self, index: u32) -> Option<&Cell> {
-        let start = (index as usize).wrapping_mul(CELL_WORDS);
         self.words
-            .get(start..start.wrapping_add(CELL_WORDS))?
-            .first_chunk()
+            .at(u64::from(index).wrapping_mul(CELL_WORDS as u64))
     }
 
     #[inline(always)]
@@ -338,7 +338,21 @@ pub(super) enum Counter {
     Unbucketed,
 }
 
-/// Where the search for a key begins.
+/// The key of a node's row, and the word at which the search for it begins, modulo the table's
+/// length. Nodes are scattered already, so this needs no hash.
+#[inline(always)]
+fn row(node: Account, octave: u32) -> (u64, u64) {
+    const STRIDE: u64 = 37 * CELL_WORDS as u64;
+    let distance = u64::from(octave)
+        .wrapping_mul(STRIDE)
+        .wrapping_add(STRIDE.wrapping_sub(TIME.into()));
+    (
+        key(node, octave << 2, TAG_ROW),
+        distance.wrapping_add(node.0.into()),
+    )
+}
+
+/// Where the search for a node begins.
 #[inline(always)]
 fn home(key: u64, cells: u32) -> u32 {
     let hash = key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
@@ -355,7 +369,10 @@ fn widen(inverted_min: &Word, max: &Word, duration: u64) {
     }
 }
 
+/// `owner` is a node's own account, and so a fixed way into its cell.
 #[inline(always)]
-fn key(owner: u32, what: u32, tag: u64) -> u64 {
-    (u64::from(owner) << OWNER_SHIFT) | u64::from(what) | tag
+fn key(owner: Account, what: u32, tag: u64) -> u64 {
+    const SHIFT: u32 = OWNER_SHIFT - CELL_WORDS.ilog2();
+    let rest = u64::from(what).wrapping_add(tag.wrapping_sub(u64::from(TIME) << SHIFT));
+    (u64::from(owner.0) << SHIFT).wrapping_add(rest)
 }

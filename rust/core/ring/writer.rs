@@ -11,9 +11,9 @@ use crate::{
     clock::Stamp,
     page::{Header, HEADER_WORDS},
     record::{self, Task, SYNC_WORDS, TIME_SPAN},
-    word::{Access, Word},
+    word::{self, Access, Steady, Word},
 };
-use core::ops::Deref;
+use core::{ops::Deref, sync::atomic::Ordering};
 
 /// Tells a writer when and for whom it writes.
 pub trait Origin {
@@ -34,32 +34,28 @@ enum Claim {
     Lapped,
 }
 
-impl<W: Deref<Target = [Word]>> Ring<W> {
+impl<W: Steady> Ring<W> {
     /// Appends an event if it needs neither a sync record nor a new block, and nothing interrupts.
     /// Otherwise returns `false`, and the caller passes `event` to [`Self::append`]. It may have been
     /// given a time by then: keeping the original would cost a register.
+    ///
+    /// `origin` must read the cycle counter.
     #[inline(always)]
     #[must_use]
     pub fn try_append<const N: usize>(&self, origin: &impl Origin, event: &mut [u64; N]) -> bool {
-        let old = Head(self.head.get());
-        if !self.is_synced_task(origin) {
-            return false;
-        }
-        let Some(room) = self.words.get(old.index()..old.index().wrapping_add(N)) else {
+        let Some((old, new, room)) = self
+            .room::<N>()
+            .filter(|_| origin.digest() == self.synced_digest.get_own())
+        else {
             return false;
         };
         // Read between the snapshot and the reservation, so that stamps rise in ring order.
         let stamp = origin.stamp();
-        if !self.is_synced_time(stamp) {
+        if !self.is_synced_window(stamp) {
             return false;
         }
         if let Some(first) = event.first_mut() {
             *first = record::stamped(*first, stamp);
-        }
-        let new = old.advance(N, 1);
-        let leaves_block = new.offset() < N;
-        if leaves_block {
-            return false;
         }
         if !self.head.replace(old.0, new.0) {
             return false;
@@ -67,10 +63,18 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
         for (word, &mut value) in room.iter().zip(event) {
             word.set(value);
         }
-        self.publish(old, new);
+        // As `publish` does, but without a second `cmpxchg` unless something has interrupted.
+        if old.0 == self.commit.get_own() {
+            self.commit.set(new.0);
+            if new.0 != self.head.get_own() {
+                self.publish_all();
+            }
+        }
         true
     }
+}
 
+impl<W: Deref<Target = [Word]>> Ring<W> {
     /// Appends a record, or counts it as dropped.
     #[inline]
     pub fn append(&self, origin: &impl Origin, record: &[u64]) {
@@ -90,7 +94,7 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
             }
             let old = Head(self.head.get());
             let stamp = origin.stamp();
-            let sync_words = if self.is_synced_task(origin) && self.is_synced_time(stamp) {
+            let sync_words = if self.is_synced(origin, stamp) {
                 0
             } else {
                 SYNC_WORDS
@@ -111,7 +115,7 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
                     }
                     continue;
                 };
-                let start = Head::new(old.events(), slot, HEADER_WORDS);
+                let start = old.moved_to(slot, HEADER_WORDS);
                 let new = start.advance(words.wrapping_add(SYNC_WORDS), events);
                 if !self.start_block(old, new) {
                     continue;
@@ -128,7 +132,7 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
             for (word, value) in room.iter().zip(payload) {
                 word.set(value.get_own());
             }
-            return self.publish(old, new);
+            return self.publish(old);
         }
     }
 
@@ -145,13 +149,15 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
     }
 
     #[inline(always)]
-    fn is_synced_time(&self, stamp: Stamp) -> bool {
-        stamp.0.wrapping_sub(self.synced_stamp.get_own()) < TIME_SPAN
+    fn is_synced(&self, origin: &impl Origin, stamp: Stamp) -> bool {
+        digest(origin, stamp) == self.synced_digest.get_own()
+            && stamp.0.wrapping_sub(self.synced_stamp.get_own()) < TIME_SPAN
+            && self.is_synced_window(stamp)
     }
 
     #[inline(always)]
-    fn is_synced_task(&self, origin: &impl Origin) -> bool {
-        origin.digest() == self.synced_digest.get_own()
+    fn is_synced_window(&self, stamp: Stamp) -> bool {
+        stamp.window() == word::peek(&self.synced_window)
     }
 
     /// A nested writer that sees the old values, or whose newer ones we overwrite, causes one sync
@@ -159,8 +165,9 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
     #[inline]
     fn write_sync(&self, index: usize, stamp: Stamp, origin: &impl Origin) {
         // In this order, a rename in between is caught by the next event.
-        let (digest, task) = (origin.digest(), origin.task());
+        let (digest, task) = (digest(origin, stamp), origin.task());
         fill(self.words_from(index), &record::sync(stamp, &task), stamp);
+        self.synced_window.store(stamp.window(), Ordering::Release);
         self.synced_stamp.set(stamp.0);
         self.synced_digest.set(digest);
     }
@@ -222,13 +229,13 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
     /// The block is sealed, so that no shorter record slips in: gaps lie only between blocks.
     #[inline]
     fn refuse(&self, old: Head, claim: &Claim, events: u32) -> bool {
-        let sealed = Head::new(old.events(), old.slot(), SEALED);
+        let sealed = old.moved_to(old.slot(), SEALED);
         if matches!(claim, Claim::Interrupted) || !self.head.replace(old.0, sealed.0) {
             return false;
         }
         if sealed != old {
             self.end_block(old);
-            self.publish(old, sealed);
+            self.publish(old);
         }
         self.missed.dropped.increase(events.into());
         if matches!(claim, Claim::Lapped) {
@@ -237,21 +244,18 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
         true
     }
 
-    /// Shows readers the reservation from `old` to `new`, and those of the writers that interrupted
-    /// it. If an earlier one is unfinished, that is left to its writer, which we interrupted.
+    /// Shows readers the reservation from `old` on, and those of the writers that interrupted it. If
+    /// an earlier one is unfinished, that is left to its writer, which we interrupted.
     #[inline(always)]
-    fn publish(&self, old: Head, new: Head) {
+    fn publish(&self, old: Head) {
         if old.0 == self.commit.get_own() {
-            // Pairs with the load in `end`.
-            self.commit.set(new.0);
-            if new.0 != self.head.get_own() {
-                self.publish_nested();
-            }
+            self.publish_all();
         }
     }
 
+    /// Each store to the commit pairs with the load in `end`.
     #[inline(always)]
-    fn publish_nested(&self) {
+    fn publish_all(&self) {
         loop {
             let (commit, head) = (self.commit.get(), self.head.get());
             if commit == head {
@@ -259,6 +263,14 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
             }
             self.commit.replace(commit, head);
         }
+    }
+}
+
+#[inline(always)]
+fn digest(origin: &impl Origin, stamp: Stamp) -> u64 {
+    match stamp.as_ticks() {
+        Some(_) => origin.digest(),
+        None => !origin.digest(),
     }
 }
 

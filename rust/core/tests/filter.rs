@@ -207,8 +207,8 @@ fn a_bitmap_lists_the_members_of_a_range() {
     let map = Bitmap::new((0..100).map(|_| Word::new(0)).collect::<Vec<_>>());
     [0, 1, 63, 64, 700, 6399, 6400]
         .into_iter()
-        .for_each(|number| map.set(number, true));
-    map.set(1, false);
+        .for_each(|number| assert_eq!(map.set(number, true), number < 6400));
+    assert!(map.set(1, false) && !map.set(1, false) && !map.set(0, true));
     assert_eq!(
         map.members(0..9999).collect::<Vec<_>>(),
         [0, 63, 64, 700, 6399]

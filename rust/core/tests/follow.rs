@@ -39,8 +39,14 @@ impl Scene for Moment {
     fn cpu(&self) -> u16 {
         self.cpu.get()
     }
-    fn now(&self) -> u64 {
+    fn count(&self) -> u64 {
+        self.count.get()
+    }
+    fn read_clock(&self) -> u64 {
         self.now.get()
+    }
+    fn nanoseconds(&self, reading: u64) -> u64 {
+        reading
     }
     fn distrust_clock(&self) {
         panic!("this clock never runs backwards");
@@ -134,7 +140,6 @@ impl<'a, K: Sink<Moment>> Task<'a, K> {
         let call = call(function, self.frames.get());
         let arrival = Arrival {
             call,
-            count: self.at.count.get(),
             opens_interrupt: false,
         };
         let admit = |place| match place {
@@ -142,9 +147,7 @@ impl<'a, K: Sink<Moment>> Task<'a, K> {
             Place::Outermost { .. } => Admission::Root,
         };
         let both = (&self.at, self.sink);
-        let is_hooked = self
-            .follower
-            .try_enter(both, &self.word, (call, arrival.count))
+        let is_hooked = self.follower.try_enter(both, &self.word, call)
             || self.follower.enter(both, &self.word, arrival, admit);
         self.frames.set(call.depth + u32::from(is_hooked));
         self.at.value.set(body());

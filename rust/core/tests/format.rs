@@ -171,7 +171,13 @@ fn a_ring_writes_version_1() {
     }
     let mut page = [!0; PAGE_WORDS];
     assert!(Cursor::default().take_page(&ring, &ring.end(), &mut page));
-    assert_eq!(page, version_1()[0]);
+    // The second event's stamp has other high bits. The sample does without a sync record there, as
+    // the format allows, and a ring writes one.
+    let (mut expected, (stamp, second)) = (version_1()[0].to_vec(), first_page()[1]);
+    let mut sync = record::sync(stamp, &second.task);
+    sync[0] = record::stamped(sync[0], stamp);
+    expected.splice(12..12, sync);
+    assert_eq!(page, expected[..PAGE_WORDS]);
 }
 
 #[test]

@@ -14,7 +14,7 @@ use rftrace_core::{
     timeline::{RowKind, Timeline},
 };
 use std::{collections::HashMap, sync::Arc};
-use support::{call, object, ring, rows, table, task, timeline, At, TestRing, TEXT};
+use support::{call, next_row, object, ring, rows, table, task, timeline, At, TestRing, TEXT};
 
 const OUTER: u32 = 0;
 const INNER: u32 = 1;
@@ -340,8 +340,8 @@ fn a_live_reader_holds_back_what_is_past_its_horizon() {
     let mut machine = Machine::new(2, Policy::Drop);
     machine.leave((1, 7, 900), OUTER, 0);
     let mut timeline = timeline(&machine.rings, true);
-    assert_eq!(timeline.next(899), Ok(None));
-    assert_eq!(timeline.next(900).unwrap().unwrap().time, 900);
+    assert_eq!(next_row(&mut timeline, 899), None);
+    assert_eq!(next_row(&mut timeline, 900).unwrap().time, 900);
 }
 
 proptest! {

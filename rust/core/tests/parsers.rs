@@ -105,6 +105,15 @@ proptest! {
     }
 
     #[test]
+    fn numbers(bits in any::<u64>(), digits in 0..20_u32, width in 0..12_usize) {
+        let power = 10_u64.pow(digits);
+        for number in [bits % power, power - 1, power] {
+            let text = support::printed(|out| b" 0".iter().for_each(|&fill| out.number(number, width, fill)));
+            assert_eq!(text, format!("{number:width$}{number:0width$}"));
+        }
+    }
+
+    #[test]
     fn escaped(bytes in text(&["a", "\n", "\x1b", "\u{85}", "\u{e9}", "\u{2028}"], 16)) {
         properties::escaped(&bytes);
     }

@@ -6,9 +6,7 @@
 //!              cat-112     [001] d..1.    12.345678: mutex_unlock <-pipe_read
 //! ```
 
-use super::{
-    arguments, marker_text, module_suffix, output::digits, task_name, Names, Output, Style,
-};
+use super::{arguments, marker_text, module_suffix, task_name, Names, Output, Style};
 use crate::{
     context::Context,
     object::Name,
@@ -41,9 +39,9 @@ impl<'a, 'b> Line<'a, 'b> {
         out.repeat(b' ', NAME_WIDTH.saturating_sub(name.len()));
         out.bytes(name);
         out.byte(b'-');
-        let pid = u64::from(row.task.pid);
-        out.number(pid, 0, b' ');
-        out.repeat(b' ', PID_WIDTH.saturating_sub(digits(pid)));
+        let end = out.written().saturating_add(PID_WIDTH);
+        out.number(row.task.pid.into(), 0, b' ');
+        out.repeat(b' ', end.saturating_sub(out.written()));
 
         out.bytes(b" [");
         out.number(row.cpu.into(), 3, b'0');

@@ -204,7 +204,10 @@ impl<'a, 'b> Line<'a, 'b> {
 
 fn cpu(out: &mut Output<'_>, row: &Row, style: &Style) {
     out.byte(b' ');
-    out.number(row.cpu.into(), digits(style.last_cpu.into()), b' ');
+    match (u8::try_from(row.cpu), style.last_cpu) {
+        (Ok(cpu @ ..10), ..10) => out.byte(b'0' | cpu),
+        _ => out.number(row.cpu.into(), digits(style.last_cpu.into()), b' '),
+    }
     out.bytes(b") ");
 }
 
@@ -232,7 +235,7 @@ fn duration(out: &mut Output<'_>, nanoseconds: u64, is_marked: bool) {
     let start = out.written();
     let (whole, fraction) = (nanoseconds / 1000, nanoseconds % 1000);
     out.number(whole, 0, b' ');
-    let decimals = match DURATION_DIGITS.saturating_sub(digits(whole)) {
+    let decimals = match DURATION_DIGITS.saturating_sub(out.written().wrapping_sub(start)) {
         0 => None,
         1 => Some((fraction / 100, 1)),
         2 => Some((fraction / 10, 2)),

@@ -4,6 +4,13 @@
 
 use core::fmt;
 
+/// A one in every byte.
+const ONES: u64 = u64::MAX / 0xff;
+const ZEROS: u64 = b'0' as u64 * ONES;
+
+/// The least number with more digits than a word has bytes.
+const WORD_LIMIT: u64 = 100_000_000;
+
 /// Text in the caller's buffer. What does not fit is left out.
 pub struct Output<'a> {
     buffer: &'a mut [u8],
@@ -19,11 +26,6 @@ impl<'a> Output<'a> {
     /// How many bytes have been printed.
     pub fn written(&self) -> usize {
         self.length
-    }
-
-    /// How many more bytes fit.
-    pub fn room(&self) -> usize {
-        self.buffer.len().saturating_sub(self.length)
     }
 
     /// The text.
@@ -53,12 +55,34 @@ impl<'a> Output<'a> {
         }
     }
 
+    /// Prints the `length` low bytes of `word`, eight at the most. One store is cheaper than a call
+    /// of `memcpy`, and what it leaves beyond the text's end does no harm.
+    #[inline(always)]
+    fn word(&mut self, word: u64, length: usize) {
+        let room = self.buffer.get_mut(self.length..);
+        match room.and_then(<[u8]>::first_chunk_mut) {
+            Some(room) => {
+                (*room, self.length) = (word.to_le_bytes(), self.length.wrapping_add(length))
+            }
+            None => self.last_word(word, length),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn last_word(&mut self, word: u64, length: usize) {
+        self.bytes(word.to_le_bytes().get(..length).unwrap_or_default());
+    }
+
     /// Prints `count` copies of a byte.
     #[inline]
-    pub fn repeat(&mut self, byte: u8, count: usize) {
-        if let Some(room) = self.extend(count) {
-            room.fill(byte);
+    pub fn repeat(&mut self, byte: u8, mut count: usize) {
+        let word = ONES.wrapping_mul(byte.into());
+        while count > 8 {
+            self.word(word, 8);
+            count = count.wrapping_sub(8);
         }
+        self.word(word, count);
     }
 
     /// Changes one byte into another in what has been printed from `start` on.
@@ -103,8 +127,24 @@ impl<'a> Output<'a> {
     }
 
     /// Prints a number, with `fill` before it up to `width`.
-    #[inline]
+    #[inline(always)]
     pub fn number(&mut self, number: u64, width: usize, fill: u8) {
+        if number >= WORD_LIMIT || width > 8 {
+            return self.long_number(number, width, fill);
+        }
+        let digits = eight_digits(number);
+        let zero_bits = (digits | (1 << 56)).trailing_zeros() & !7;
+        let filling = ONES.wrapping_mul((fill ^ b'0').into()) & !(u64::MAX << zero_bits);
+        let length = width.max(8_usize.wrapping_sub(zero_bits as usize / 8));
+        let text = (digits | ZEROS) ^ filling;
+        self.word(
+            text.wrapping_shr((length as u32).wrapping_mul(8).wrapping_neg()),
+            length,
+        );
+    }
+
+    #[inline(never)]
+    fn long_number(&mut self, number: u64, width: usize, fill: u8) {
         let digits = digits(number);
         self.repeat(fill, width.saturating_sub(digits));
         let mut rest = number;
@@ -143,7 +183,6 @@ impl fmt::Write for Output<'_> {
 /// Whether all of it is ASCII from space to `~`. It looks at eight bytes at a time.
 #[inline]
 fn is_printable(text: &[u8]) -> bool {
-    const ONES: u64 = u64::MAX / 0xff;
     let is_good = |bytes: &[u8; 8]| {
         let word = u64::from_le_bytes(*bytes);
         (word | word.wrapping_sub(0x20 * ONES) | word.wrapping_add(ONES)) & (0x80 * ONES) == 0
@@ -153,6 +192,20 @@ fn is_printable(text: &[u8]) -> bool {
     };
     let mut words = text.chunks_exact(8).filter_map(<[u8]>::first_chunk);
     is_good(last) && words.all(is_good)
+}
+
+/// The digits of a number below [`WORD_LIMIT`], one in each byte, the first in the lowest. It is
+/// split into two, four and eight parts. Each product divides all the parts at once.
+#[inline(always)]
+fn eight_digits(number: u64) -> u64 {
+    let split = |parts: u64, high: u64, divisor: u64, bits: u32| {
+        high | (parts.wrapping_sub(high.wrapping_mul(divisor)) << bits)
+    };
+    let halves = split(number, u64::from(number as u32 / 10_000), 10_000, 32);
+    let hundreds = (halves.wrapping_mul(10_486) >> 20) & 0x0000_007f_0000_007f;
+    let pairs = split(halves, hundreds, 100, 16);
+    let tens = (pairs.wrapping_mul(103) >> 10) & 0x000f_000f_000f_000f;
+    split(pairs, tens, 10, 8)
 }
 
 /// The digit for the low four bits.

@@ -47,23 +47,6 @@ impl<'a> TaskWord<'a> {
         // SAFETY: The pointer is valid by the invariant.
         unsafe { asm!("add qword ptr [{}], {}", in(reg) self.0, const AMOUNT, options(nostack)) };
     }
-
-    /// Stores `new` if it holds `old`, atomically against interrupts.
-    #[inline(always)]
-    pub fn replace(self, old: u64, new: u64) -> bool {
-        let found: u64;
-        // SAFETY: The pointer is valid by the invariant.
-        unsafe {
-            asm!(
-                "cmpxchg [{}], {}",
-                in(reg) self.0,
-                in(reg) new,
-                inout("rax") old => found,
-                options(nostack),
-            );
-        }
-        found == old
-    }
 }
 
 /// A call on the task's return stack.

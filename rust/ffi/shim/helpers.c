@@ -20,7 +20,6 @@ void rftrace_arguments(struct ftrace_regs *fregs, u64 *arguments)
 	arguments[5] = ftrace_regs_get_argument(fregs, 5);
 }
 
-/* Where the kernel passes no registers, `fregs` is null. */
 struct module *rftrace_this_module(void)
 {
 	return THIS_MODULE;

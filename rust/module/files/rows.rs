@@ -49,18 +49,11 @@ impl Rows {
     pub(super) fn print(&mut self, text: &mut Text, wanted: usize, horizon: u64) -> Result {
         while text.len() < wanted {
             text.reserve(MAX_ROW_BYTES)?;
-            let Some(row) = self.timeline.next(horizon).map_err(enomem)? else {
+            if !self.timeline.advance(horizon).map_err(enomem)? {
                 break;
-            };
-            text.print(|out| {
-                text::row(
-                    out,
-                    &row,
-                    self.timeline.payload(&row),
-                    &self.style,
-                    &mut self.names,
-                )
-            })?;
+            }
+            let (row, payload) = (self.timeline.row(), self.timeline.payload());
+            text.print(|out| text::row(out, row, payload, &self.style, &mut self.names))?;
         }
         Ok(())
     }

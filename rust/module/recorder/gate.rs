@@ -20,6 +20,7 @@ impl Reasons {
     pub(crate) const EXCLUDED_THREADS: Self = Self(1 << 4);
     pub(crate) const PROCESSES: Self = Self(1 << 5);
     pub(crate) const CGROUP: Self = Self(1 << 6);
+    pub(crate) const TASK_FILTERS: Self = Self(0xf << 3);
     pub(crate) const MONOTONIC: Self = Self(1 << 7);
     pub(crate) const STACK_COMMANDS: Self = Self(1 << 8);
     pub(crate) const FOR_BOTH: Self = Self((1 << 9) - 1);
@@ -35,23 +36,25 @@ impl Reasons {
     pub(crate) const NO_SLEEP: Self = Self(1 << 15);
     pub(crate) const RETURN_VALUES: Self = Self(1 << 16);
     pub(crate) const GRAPH_ARGUMENTS: Self = Self(1 << 17);
-    pub(crate) const FOR_GENERAL_GRAPH: Self = Self(Self::FOR_BOTH.0 | (0x7f << 11));
-
     pub(crate) const HEAT: Self = Self(1 << 18);
-    pub(crate) const FOR_GRAPH: Self = Self(Self::FOR_GENERAL_GRAPH.0 | Self::HEAT.0);
+    pub(crate) const FOR_GRAPH: Self = Self(Self::FOR_BOTH.0 | (0xff << 11));
 
-    /// These send no call off the short path.
-    pub(crate) const FOLLOW_FORKS: Self = Self(1 << 19);
-    pub(crate) const EARLIER: Self = Self(1 << 20);
-    /// `set_ftrace_pid` chooses tasks, and `set_process` adds none.
-    pub(crate) const ONLY_THREADS: Self = Self(1 << 22);
     /// Of the graph's rules, `set_graph_notrace` has members.
-    pub(crate) const GRAPH_NOTRACE: Self = Self(1 << 21);
+    pub(crate) const GRAPH_NOTRACE: Self = Self(1 << 19);
+
+    /// These send no call off a short path.
+    pub(crate) const FOLLOW_FORKS: Self = Self(1 << 20);
+    pub(crate) const EARLIER: Self = Self(1 << 21);
 
     /// Those that change what a recorded call costs in a graph.
     pub(crate) fn that_cost(self) -> Self {
         let all = Self::FOR_GRAPH.0 | Self::GRAPH_NOTRACE.0 | Self::EARLIER.0;
         Self(self.0 & all & !(Self::OFF.0 | Self::PAUSED.0))
+    }
+
+    #[inline(always)]
+    pub(crate) fn without(self, reasons: Self) -> Self {
+        Self(self.0 & !reasons.0)
     }
 
     /// Whether any of `reasons` is in the set.

@@ -2,13 +2,14 @@
 
 //! The task lists, as callbacks test them and as forks change them.
 
-use super::{Reasons, Recorder};
+use super::{Reasons, Recorder, Sieve};
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{bitmap::Bitmap, pids::PID_LIMIT};
 use rftrace_ffi::{
     memory::Words,
     pinned::{Pinned, Task},
-    tasks, tracepoints,
+    tasks::{self, Cgroup},
+    tracepoints,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +57,7 @@ impl TaskLists {
     }
 
     #[inline(always)]
-    pub(super) fn select(&self, reasons: Reasons, task: Task<'_>) -> bool {
+    fn select(&self, reasons: Reasons, task: Task<'_>) -> bool {
         let has =
             |list: TaskList, pid| reasons.has(list.reason()) && self.0.contains(list.listed(pid));
         let is_chosen = !reasons.has(Reasons::THREADS | Reasons::PROCESSES)
@@ -75,24 +76,31 @@ impl TaskLists {
         !self.0.contains(list.awaited(pid)) && !tasks::exists(pid)
     }
 
-    pub(crate) fn set(&self, list: TaskList, pid: u32, is_listed: bool) {
+    /// `sieve` is that of the recorder that has these lists, or is to.
+    pub(crate) fn set(&self, list: TaskList, pid: u32, is_listed: bool, sieve: &Sieve) {
         // In this order, a task that is born meanwhile is not missed.
         self.0.set(list.awaited(pid), is_listed);
-        self.0.set(list.listed(pid), is_listed);
+        self.set_listed(list, pid, is_listed, sieve);
         if is_listed && tasks::exists(pid) {
             self.0.set(list.awaited(pid), false);
+        }
+    }
+
+    fn set_listed(&self, list: TaskList, pid: u32, is_listed: bool, sieve: &Sieve) {
+        if self.0.set(list.listed(pid), is_listed) && list == TaskList::Threads {
+            sieve.note(pid, is_listed);
         }
     }
 }
 
 impl Recorder {
-    /// Whether `set_ftrace_pid` alone chooses tasks, and leaves out this one. It is the first test
-    /// of a call, since most of a machine's calls then end here.
+    /// Whether the task filters choose the running task.
     #[inline(always)]
-    pub(crate) fn is_unlisted(&self, cpu: Pinned<'_>) -> bool {
-        let lacks =
-            |lists: &TaskLists| !lists.0.contains(TaskList::Threads.listed(cpu.task().pid()));
-        self.gate.has(Reasons::ONLY_THREADS) && self.task_lists.get(cpu).is_some_and(lacks)
+    pub(crate) fn wants_task(&self, reasons: Reasons, cpu: Pinned<'_>) -> bool {
+        let is_listed = |lists: &TaskLists| lists.select(reasons, cpu.task());
+        let is_in_cgroup = |cgroup: &Cgroup| cgroup.has_running_task(cpu);
+        self.task_lists.get(cpu).is_none_or(is_listed)
+            && self.cgroup.get(cpu).is_none_or(is_in_cgroup)
     }
 }
 
@@ -101,7 +109,7 @@ pub(crate) struct Forks(pub(crate) Arc<Recorder>);
 
 impl tracepoints::Handler for Forks {
     fn handle(&self, cpu: Pinned<'_>, parent: Task<'_>, child: Task<'_>) {
-        let Some(TaskLists(bits)) = self.0.task_lists.get(cpu) else {
+        let Some(lists @ TaskLists(bits)) = self.0.task_lists.get(cpu) else {
             return;
         };
         let (follows, pid) = (self.0.gate.get().has(Reasons::FOLLOW_FORKS), child.pid());
@@ -115,7 +123,7 @@ impl tracepoints::Handler for Forks {
             if bits.contains(list.awaited(pid)) {
                 bits.set(list.awaited(pid), false);
             } else if bits.contains(list.listed(pid)) != (follows && inherits) {
-                bits.set(list.listed(pid), follows && inherits);
+                lists.set_listed(list, pid, follows && inherits, &self.0.sieve);
             }
         }
     }

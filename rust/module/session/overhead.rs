@@ -207,8 +207,8 @@ impl Twin {
         if let Some(lists) = &lists {
             let mut ids = (0, 0);
             Pinned::run(|cpu| ids = (cpu.task().pid(), cpu.task().tgid()));
-            lists.set(TaskList::Threads, ids.0, true);
-            lists.set(TaskList::Processes, ids.1, true);
+            lists.set(TaskList::Threads, ids.0, true, &recorder.sieve);
+            lists.set(TaskList::Processes, ids.1, true, &recorder.sieve);
         }
         let share_cgroup = || Ok::<_, Error>(Arc::new(Cgroup::find(b"/")?, GFP_KERNEL)?);
         let cgroup = reasons
@@ -299,8 +299,8 @@ impl Twin {
                 .map_err(enomem)?;
         }
         let (mut timeline, mut sum) = (Timeline::<Kernel, _>::new(lanes, true).map_err(enomem)?, 0);
-        while let Some(row) = timeline.next(u64::MAX).map_err(enomem)? {
-            sum += match row.kind {
+        while timeline.advance(u64::MAX).map_err(enomem)? {
+            sum += match timeline.row().kind {
                 RowKind::Leaf(_, outcome) => outcome.duration.unwrap_or(0),
                 RowKind::Captured(Step::Leaf(call), _) => call.duration,
                 _ => 0,

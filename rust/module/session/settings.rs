@@ -8,11 +8,12 @@ use crate::{
     failure::Failure,
     recorder::{Reasons, Sleep, Switches},
     storage::enomem,
+    tracers::Tracer,
 };
 use core::sync::atomic::Ordering;
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{input::Refusal, options::Switch, ring::Policy};
-use rftrace_ffi::{cpu, fgraph, rcu, tracepoints::Probe};
+use rftrace_ffi::{cpu, fgraph, rcu, sched, tracepoints::Probe};
 
 pub(crate) const NO_RETURN_VALUES: Refusal =
     Refusal::Invalid("this kernel passes return values only with CONFIG_FUNCTION_GRAPH_RETVAL");
@@ -110,6 +111,10 @@ impl Session {
             let mut buffers = self.buffers();
             self.recorder.gate.set(Reasons::MONOTONIC, uses);
             rcu::wait_for_callbacks(settled);
+            if uses && control.tracer == Tracer::Function {
+                // Its callback can be preempted between the gate and the counter.
+                sched::wait_for_tasks();
+            }
             buffers.clear(Role::Live, Cpus::ALL, &self.recorder);
             buffers.clear(Role::Snapshot, Cpus::ALL, &self.recorder);
             *self.table.lock() = table;

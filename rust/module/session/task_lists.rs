@@ -61,20 +61,24 @@ impl Session {
         let base = draft.base.as_ref().map(PidList::members);
         let was_in_base = |pid: &u32| base.map(|base| base.binary_search(pid).is_ok());
         let added = new.iter().filter(|pid| was_in_base(pid) != Some(true));
-        added.for_each(|&pid| lists.set(list, pid, true));
-        recorder.gate.set(list.reason(), !draft.pids.is_clear());
+        added.for_each(|&pid| lists.set(list, pid, true, &recorder.sieve));
         let has = |list: TaskList| recorder.gate.has(list.reason());
-        let is_only_threads = has(TaskList::Threads) && !has(TaskList::Processes);
-        recorder.gate.set(Reasons::ONLY_THREADS, is_only_threads);
+        let can_sieve = || has(TaskList::Threads) && !has(TaskList::Processes);
+        let could_sieve = can_sieve();
+        recorder.gate.set(list.reason(), !draft.pids.is_clear());
+        if can_sieve() != could_sieve {
+            recorder.sieve.turn(could_sieve);
+        }
         let removed = lists
             .pids(list)
             .filter(|pid| was_in_base(pid) != Some(false));
         let removed = removed.filter(|pid| new.binary_search(pid).is_err());
-        removed.for_each(|pid| lists.set(list, pid, false));
+        removed.for_each(|pid| lists.set(list, pid, false, &recorder.sieve));
 
         if !TaskList::ALL.into_iter().any(has) {
             cpu::while_settled(|settled| recorder.task_lists.replace(None, settled));
             control.tasks.lists = None;
+            recorder.sieve.reset();
         }
         Ok(())
     }
@@ -115,7 +119,7 @@ impl Session {
 
     pub(crate) fn set_cpus(&self, mask: &CpuMask<'_>) {
         let _control = self.control.lock();
-        cpu::possible().for_each(|cpu| self.recorder.masked_cpus.set(cpu, !mask.contains(cpu)));
+        cpu::possible().for_each(|cpu| _ = self.recorder.masked_cpus.set(cpu, !mask.contains(cpu)));
         let masks_any = cpu::possible().any(|cpu| !mask.contains(cpu));
         self.recorder.gate.set(Reasons::CPU_MASK, masks_any);
     }

@@ -15,7 +15,7 @@ use rftrace_core::{commands, pattern::Action};
 use rftrace_ffi::{
     ftrace::{Call, Handler},
     guarded,
-    pinned::Pinned,
+    pinned::{CpuState, Pinned},
 };
 
 pub(crate) type Commands = commands::Commands<Kernel>;
@@ -28,13 +28,20 @@ pub(crate) struct CommandRunner {
 
 impl Handler for CommandRunner {
     #[inline(always)]
-    fn call(&self, cpu: Pinned<'_>, call: Call<'_>) {
+    fn call(&self, call: Call<'_>) {
+        Pinned::run_with_state(|cpu, state| self.run(cpu, call.site, state));
+    }
+}
+
+impl CommandRunner {
+    #[inline(always)]
+    fn run(&self, cpu: Pinned<'_>, site: u64, state: CpuState) {
         let recorder = &*self.recorder;
         if recorder.commands.load(Ordering::Relaxed) != self.serial || guarded::is_inside(cpu) {
             return;
         }
         // As in ftrace, a count goes down only when the command has an effect.
-        for command in self.commands.at(call.site) {
+        for command in self.commands.at(site) {
             match command.action {
                 Action::TraceOn | Action::TraceOff => {
                     let turns_off = command.action == Action::TraceOff;
@@ -44,7 +51,7 @@ impl Handler for CommandRunner {
                 }
                 Action::StackTrace => {
                     if recorder.is_recording(recorder.gate.get(), cpu) && command.take_turn() {
-                        recorder.record_stack(cpu, call.site, context(cpu, call.state));
+                        recorder.record_stack(cpu, site, context(cpu, state));
                     }
                 }
                 Action::Snapshot if command.remaining() == Some(0) => {}

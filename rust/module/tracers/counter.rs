@@ -18,14 +18,16 @@ pub(crate) struct Counter(pub(crate) Arc<Recorder>);
 
 impl Handler for Counter {
     #[inline(always)]
-    fn call(&self, cpu: Pinned<'_>, call: Call<'_>) {
-        let (recorder, reasons) = (&*self.0, self.0.gate.get());
-        if reasons.has(Reasons::FOR_BOTH) && !recorder.wants_call(reasons, cpu) {
-            return;
-        }
-        if let Some(counters) = recorder.counters(cpu) {
-            counters.count(function_id(call.site));
-        }
+    fn call(&self, call: Call<'_>) {
+        Pinned::run(|cpu| {
+            let (recorder, reasons) = (&*self.0, self.0.gate.get());
+            if reasons.has(Reasons::FOR_BOTH) && !recorder.wants_call(reasons, cpu) {
+                return;
+            }
+            if let Some(counters) = recorder.counters(cpu) {
+                counters.count(function_id(call.site));
+            }
+        });
     }
 }
 

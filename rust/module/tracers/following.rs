@@ -56,8 +56,7 @@ macro_rules! with_sink {
                 $body
             }
             Purpose::Capture(tally) => {
-                let pool = $this.follower.pool();
-                let $sink = &Capture { pool, tally };
+                let $sink = &$this.capture(tally);
                 $body
             }
         }
@@ -66,7 +65,7 @@ macro_rules! with_sink {
 
 impl Following {
     #[inline(never)]
-    fn general_entry(
+    pub(super) fn general_entry(
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
@@ -101,7 +100,6 @@ impl Following {
         moment.entering = Some(entering);
         let arrival = Arrival {
             call: call(frame),
-            count: CpuState::count_now(),
             opens_interrupt: frame.site == self.interrupt_site,
         };
         let admit = |place| self.admit(reasons, cpu, frame.site, place);
@@ -143,7 +141,7 @@ impl Following {
     }
 
     #[inline(never)]
-    fn general_exit(
+    pub(super) fn general_exit(
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
@@ -156,6 +154,12 @@ impl Following {
             self.follower
                 .leave((&moment, sink), word.as_atomic(), call(frame))
         });
+    }
+
+    #[inline(always)]
+    fn capture<'a>(&'a self, tally: &'a Tally) -> Capture<'a, Words> {
+        let pool = self.follower.pool();
+        Capture { pool, tally }
     }
 
     #[inline(always)]

@@ -19,27 +19,21 @@ pub(crate) struct FunctionTracer(pub(super) Arc<Recorder>);
 
 impl Handler for FunctionTracer {
     #[inline(always)]
-    fn call(&self, cpu: Pinned<'_>, call: Call<'_>) {
-        let (
-            recorder,
-            Call {
-                site,
-                caller,
-                state,
-                registers,
-            },
-        ) = (self.0.as_arc_borrow(), call);
+    fn call(&self, call: Call<'_>) {
+        let recorder = self.0.as_arc_borrow();
         if recorder.gate.has(Reasons::FOR_FUNCTION) {
-            if !recorder.is_unlisted(cpu) {
-                general_call(cpu, site, caller, recorder, registers, state);
+            if !recorder.sieve.rules_out_running_task() {
+                general_call(call.site, call.caller, recorder, call.registers);
             }
             return;
         }
-        let mut event = record::function(hit(cpu, site, caller, state));
-        if !recorder.try_record(cpu, &mut event) {
-            let [first, second] = event;
-            record_slowly(cpu, first, second, recorder);
-        }
+        Pinned::run_with_state(|cpu, state| {
+            let mut event = record::function(hit(cpu, call.site, call.caller, state));
+            if !recorder.try_record(cpu, &mut event) {
+                let [first, second] = event;
+                record_slowly(cpu, first, second, recorder);
+            }
+        });
     }
 }
 
@@ -47,28 +41,27 @@ impl Handler for FunctionTracer {
 
 #[inline(never)]
 fn general_call(
-    cpu: Pinned<'_>,
     site: u64,
     caller: u64,
     recorder: ArcBorrow<'_, Recorder>,
     registers: Registers<'_>,
-    state: CpuState,
 ) {
-    let reasons = recorder.gate.get();
-    if recorder.wants_call(reasons, cpu) {
+    Pinned::run_with_state(|cpu, state| {
+        let reasons = recorder.gate.get();
+        if !recorder.wants_call(reasons, cpu) {
+            return;
+        }
         let hit = hit(cpu, site, caller, state);
         if reasons.has(Reasons::ARGUMENTS) {
-            recorder.record_slowly(
-                cpu,
-                &record::function_with_arguments(hit, registers.arguments()),
-            );
+            let record = record::function_with_arguments(hit, registers.arguments());
+            recorder.record_slowly(cpu, &record);
         } else {
             recorder.record(reasons, cpu, record::function(hit));
         }
         if reasons.has(Reasons::STACKS) {
             recorder.record_stack(cpu, site, hit.context);
         }
-    }
+    });
 }
 
 #[cold]

@@ -1,28 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! The `function_graph` tracer: an event at each entry and each return. Readers pair them.
+//! The callbacks of the graph tracers, which send each call down the shortest path that it can take.
 //!
-//! The depth goes up before an entry is recorded, and down after an exit is. An interrupt in
-//! between then looks too deep, which a reader can correct, and never looks like a sibling.
-//!
-//! fgraph takes one registration of ours, so the other graph tracers are reached through this one.
+//! `function_graph` writes an event at each entry and each return, and readers pair them. fgraph
+//! takes one registration of ours, so the tracers that follow calls are reached through here too.
 
 #![deny(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
 
+mod general;
+mod plain;
+
 use super::Following;
 use crate::recorder::{Reasons, Recorder};
-use core::sync::atomic::Ordering;
 use kernel::sync::Arc;
-use rftrace_core::{
-    context::Context,
-    depth::{Generation, TaskState, UNKNOWN_EARLIER},
-    follow::Level,
-    record::{self, Call, Outcome},
-    sleep::Start,
-    table::function_id,
-};
+use rftrace_core::{depth::Generation, follow::Level, record::Call, table::function_id};
 use rftrace_ffi::{
-    fgraph::{self, Entering, Frame, Handler, Hooked, Leaving, TaskWord},
+    fgraph::{Entering, Frame, Handler, Hooked, Leaving, TaskWord},
     pinned::{CpuState, Pinned},
 };
 
@@ -30,8 +23,35 @@ use rftrace_ffi::{
 pub(crate) struct GraphTracer {
     recorder: Arc<Recorder>,
     generation: Generation,
-    /// Takes every call, if there is one. No task's word is then plain.
+    /// Takes every call, if there is one.
     following: Option<Arc<Following>>,
+    hindrances: Hindrances,
+}
+
+/// The settings that keep a call off its tracer's short path.
+#[derive(Clone, Copy)]
+struct Hindrances {
+    entry: Reasons,
+    exit: Reasons,
+}
+
+impl Hindrances {
+    fn new(follows: bool) -> Self {
+        match follows {
+            false => Self {
+                entry: Reasons::FOR_GRAPH,
+                exit: Reasons::FOR_GRAPH.without(Reasons::TASK_FILTERS),
+            },
+            true => Self {
+                entry: Reasons::FOR_BOTH
+                    | Reasons::GRAPH_NOTRACE
+                    | Reasons::DEPTH_LIMIT
+                    | Reasons::GRAPH_ARGUMENTS
+                    | Reasons::HEAT,
+                exit: Reasons::OFF | Reasons::PAUSED | Reasons::CPU_MASK | Reasons::HEAT,
+            },
+        }
+    }
 }
 
 impl Handler for GraphTracer {
@@ -43,23 +63,18 @@ impl Handler for GraphTracer {
         entering: Entering<'_>,
         frame: Frame,
     ) -> Hooked {
-        let gate = &self.recorder.gate;
-        match !gate.has(Reasons::FOR_GRAPH) && self.is_plain(word, frame.below) {
-            true => self.plain_entry(cpu, word, frame),
-            false if gate.has(Reasons::HEAT | Reasons::ONLY_THREADS) => {
-                self.screened_entry(cpu, word, entering, frame)
-            }
-            false => self.other_entry(cpu, word, entering, frame),
+        match self.recorder.gate.has(self.hindrances.entry) {
+            false => self.short_entry(cpu, word, entering, frame),
+            true if self.recorder.sieve.rules_out_running_task() => Hooked::new(false),
+            true => self.hindered_entry(cpu, word, entering, frame),
         }
     }
 
     #[inline(always)]
     fn exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, leaving: Leaving<'_>, frame: Frame) {
-        let gate = &self.recorder.gate;
-        match !gate.has(Reasons::FOR_GRAPH) && self.ends_plainly(cpu, word, frame) {
-            true => self.plain_exit(cpu, word, frame),
-            false if gate.has(Reasons::HEAT) => self.heated_exit(cpu, word, leaving, frame),
-            false => self.other_exit(cpu, word, leaving, frame),
+        match self.recorder.gate.has(self.hindrances.exit) {
+            false => self.short_exit(cpu, word, leaving, frame),
+            true => self.hindered_exit(cpu, word, leaving, frame),
         }
     }
 }
@@ -69,6 +84,7 @@ impl GraphTracer {
         Self {
             generation: recorder.new_generation(),
             recorder,
+            hindrances: Hindrances::new(following.is_some()),
             following,
         }
     }
@@ -81,40 +97,8 @@ impl GraphTracer {
         }
     }
 
-    /// Whether all of the task's `frames` are ours, and there is nothing else to know of it.
     #[inline(always)]
-    fn is_plain(&self, word: TaskWord<'_>, frames: u32) -> bool {
-        self.generation.is_plain(word.get(), frames)
-    }
-
-    #[inline(always)]
-    fn ends_plainly(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) -> bool {
-        self.generation
-            .is_plain(word.get().wrapping_sub(1), frame.below)
-            && cpu.task().return_stack_overruns() == 0
-    }
-
-    #[inline(always)]
-    fn plain_entry(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) -> Hooked {
-        word.add::<1>();
-        let mut event = record::shallow::<true>(call(frame, frame.below));
-        match self.recorder.try_record(cpu, &mut event) {
-            true => Hooked::new(true),
-            false => self.slow_entry(cpu, event[0]),
-        }
-    }
-
-    #[inline(always)]
-    fn plain_exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) {
-        let mut event = record::shallow::<false>(call(frame, frame.below));
-        if !self.recorder.try_record(cpu, &mut event) {
-            return self.slow_exit(cpu, word, event[0]);
-        }
-        word.add::<-1>();
-    }
-
-    #[inline(always)]
-    fn other_entry(
+    fn short_entry(
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
@@ -122,52 +106,43 @@ impl GraphTracer {
         frame: Frame,
     ) -> Hooked {
         match &self.following {
-            Some(following) => following.entry(cpu, word, entering, frame),
+            Some(following) => following.quick_entry(cpu, word, entering, frame),
+            None if self.begins_plainly(word, frame) => self.plain_entry(cpu, word, frame),
             None => self.general_entry(cpu, word, entering, frame),
         }
     }
 
     #[inline(always)]
-    fn other_exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, leaving: Leaving<'_>, frame: Frame) {
+    fn short_exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, leaving: Leaving<'_>, frame: Frame) {
         match &self.following {
-            Some(following) => following.exit(cpu, word, leaving, frame),
+            Some(following) => following.quick_exit(cpu, word, leaving, frame),
+            None if self.ends_plainly(cpu, word, frame) => self.plain_exit(cpu, word, frame),
             None => self.general_exit(cpu, word, leaving, frame),
         }
     }
 
+    /// Applies the task filters and times the call for `hot_action=mute`, neither of which keeps it
+    /// from a short path.
     #[inline(never)]
-    fn screened_entry(
+    fn hindered_entry(
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
         entering: Entering<'_>,
         frame: Frame,
     ) -> Hooked {
-        match self.recorder.is_unlisted(cpu) {
-            true => Hooked::new(false),
-            false if self.recorder.gate.has(Reasons::HEAT) => {
-                self.heated_entry(cpu, word, entering, frame)
-            }
-            false => self.other_entry(cpu, word, entering, frame),
+        let (recorder, reasons) = (&*self.recorder, self.recorder.gate.get());
+        if reasons.has(Reasons::TASK_FILTERS) && !recorder.wants_task(reasons, cpu) {
+            return Hooked::new(false);
         }
-    }
-
-    /// Also times the call, for `hot_action=mute`.
-    #[inline(never)]
-    fn heated_entry(
-        &self,
-        cpu: Pinned<'_>,
-        word: TaskWord<'_>,
-        entering: Entering<'_>,
-        frame: Frame,
-    ) -> Hooked {
-        let recorder = &*self.recorder;
-        let is_general = recorder.gate.get().has(Reasons::FOR_GENERAL_GRAPH);
-        let hooked = match !is_general && self.is_plain(word, frame.below) {
-            true => self.plain_entry(cpu, word, frame),
-            false => self.other_entry(cpu, word, entering, frame),
+        let others = reasons.without(Reasons::TASK_FILTERS | Reasons::HEAT);
+        let hooked = match &self.following {
+            _ if !others.has(self.hindrances.entry) => self.short_entry(cpu, word, entering, frame),
+            Some(following) => following.general_entry(cpu, word, entering, frame),
+            None => self.general_entry(cpu, word, entering, frame),
         };
-        if let Some(counters) = recorder.counters(cpu).filter(|_| hooked.get()) {
+        let is_timed = hooked.get() && reasons.has(Reasons::HEAT);
+        if let Some(counters) = is_timed.then(|| recorder.counters(cpu)).flatten() {
             let (call, level) = (call(frame, frame.below), Level::of(CpuState::count_now()));
             counters.begin(call, cpu.task().pid(), level, || {
                 recorder.clock.quickly_now()
@@ -177,251 +152,26 @@ impl GraphTracer {
     }
 
     #[inline(never)]
-    fn heated_exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, leaving: Leaving<'_>, frame: Frame) {
-        let recorder = &*self.recorder;
-        if let Some(counters) = recorder.counters(cpu) {
-            let now = recorder.clock.quickly_now();
-            counters.end(call(frame, frame.below), cpu.task().pid(), now);
-        }
-        let is_general = recorder.gate.get().has(Reasons::FOR_GENERAL_GRAPH);
-        match !is_general && self.ends_plainly(cpu, word, frame) {
-            true => self.plain_exit(cpu, word, frame),
-            false => self.other_exit(cpu, word, leaving, frame),
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn slow_entry(&self, cpu: Pinned<'_>, event: u64) -> Hooked {
-        self.recorder.record_slowly(cpu, &[event]);
-        Hooked::new(true)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn slow_exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, event: u64) {
-        self.recorder.record_slowly(cpu, &[event]);
-        word.add::<-1>();
-    }
-
-    /// Has `change` edit the task's state, in which it has `frames` for all users. Reports the calls
-    /// that its return stack has had no room for since last time.
-    #[inline(always)]
-    fn update<R>(
-        &self,
-        cpu: Pinned<'_>,
-        word: TaskWord<'_>,
-        frames: u32,
-        change: impl Fn(&mut TaskState) -> R,
-    ) -> R {
-        loop {
-            let old = word.get();
-            let overruns = cpu.task().return_stack_overruns();
-            let mut state = self.generation.unpack(old, overruns, frames);
-            if state.depth == 0 && !self.recorder.gate.get().has(Reasons::EARLIER) {
-                state.earlier = 0;
-            }
-            let skipped = state.report(overruns);
-            let result = change(&mut state);
-            let new = self.generation.pack(state);
-            if new == old || word.replace(old, new) {
-                if skipped > 0 && self.recorder.wants_call(self.recorder.gate.get(), cpu) {
-                    self.recorder.record_skipped(cpu, skipped);
-                }
-                return result;
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn general_entry(
-        &self,
-        cpu: Pinned<'_>,
-        word: TaskWord<'_>,
-        entering: Entering<'_>,
-        frame: Frame,
-    ) -> Hooked {
-        Hooked::new(self.record_entry(cpu, word, entering, frame))
-    }
-
-    /// Returns whether to hear of the call's return.
-    #[inline(always)]
-    fn record_entry(
-        &self,
-        cpu: Pinned<'_>,
-        word: TaskWord<'_>,
-        entering: Entering<'_>,
-        frame: Frame,
-    ) -> bool {
-        let (recorder, reasons) = (&*self.recorder, self.recorder.gate.get());
-        if !recorder.wants_call(reasons, cpu) {
-            if reasons.has(Reasons::EARLIER) && reasons.has(Reasons::OFF | Reasons::PAUSED) {
-                self.miss_call(cpu, word, frame);
-            }
-            return false;
-        }
-        if reasons.has(Reasons::EARLIER) && !self.recover(reasons, cpu, word, frame) {
-            return false;
-        }
-        let admit = |state: &mut TaskState| {
-            self.admit(reasons, cpu, frame.site, *state)
-                .inspect(|new| *state = *new)
-        };
-        let Some(state) = self.update(cpu, word, frame.below, admit) else {
-            return false;
-        };
-        let depth = state.depth.wrapping_sub(1);
-        let is_recorded = !reasons.has(Reasons::THRESHOLD);
-        if reasons.has(Reasons::THRESHOLD | Reasons::NO_SLEEP) || needs_proof(&state, frame) {
-            let (time, epoch) = recorder.task_time(cpu);
-            if !entering.note(Start::new(time, epoch, is_recorded).0) {
-                self.update(cpu, word, frame.below.wrapping_add(1), |state| {
-                    state.return_to(depth)
-                });
-                recorder.record_skipped(cpu, 1);
-                return false;
-            }
-        }
-        if is_recorded && !state.is_muted {
-            let call = call(frame, state.shown(depth));
-            match reasons
-                .has(Reasons::GRAPH_ARGUMENTS)
-                .then(|| entering.arguments())
-                .flatten()
-            {
-                Some(arguments) => {
-                    recorder.record_slowly(cpu, &record::entry_with_arguments(call, arguments))
-                }
-                None => recorder.record(reasons, cpu, record::entry(call)),
-            }
-        }
-        true
-    }
-
-    /// Notes that the task is entering a call that may still run when recording begins.
-    #[inline(never)]
-    fn miss_call(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) {
-        self.update(cpu, word, frame.below, |state| {
-            if state.depth == 0 {
-                state.earlier = UNKNOWN_EARLIER;
-            }
-        });
-    }
-
-    /// Before a task's outermost call, records the calls from before the trace that it is in, unless
-    /// that has been done. Returns `false` if one of them hides the call.
-    #[inline(never)]
-    fn recover(&self, reasons: Reasons, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) -> bool {
-        let state = self.update(cpu, word, frame.below, |state| *state);
-        if state.depth > 0 || state.earlier == 0 || Level::of(CpuState::count_now()) != Level::Task
-        {
-            return true;
-        }
-        let earlier = self.recorder.earlier_calls(cpu, frame.site);
-        if earlier.is_muted {
-            return false;
-        }
-        let count = earlier.functions().len() as u32;
-        self.update(cpu, word, frame.below, |state| state.earlier = count);
-        if count > state.base() && !reasons.has(Reasons::THRESHOLD) {
-            for (depth, &function) in (0..count).zip(earlier.functions()) {
-                let open = record::open(Call { function, depth });
-                self.recorder.record_slowly(cpu, &open);
-            }
-        }
-        true
-    }
-
-    /// The task's state inside a call at `site`, if that call is to return to us.
-    #[inline(always)]
-    fn admit(
-        &self,
-        reasons: Reasons,
-        cpu: Pinned<'_>,
-        site: u64,
-        outside: TaskState,
-    ) -> Option<TaskState> {
-        if outside.is_muted {
-            return None;
-        }
-        let mut inside = outside;
-        inside.depth = outside.depth.wrapping_add(1);
-        let is_in_irq = || CpuState::count_now() & Context::HARDIRQ_DEPTH != 0;
-
-        if let Some(rules) = self.recorder.graph_rules.get(cpu) {
-            inside.is_muted = rules.muted.contains(site);
-            match &rules.roots {
-                _ if inside.is_muted => return Some(inside),
-                _ if outside.root_level > 0 || outside.base() > 0 => {}
-                Some(roots) if !roots.contains(site) => return None,
-                Some(_) => {
-                    (inside.root_level, inside.root_is_in_irq) = (inside.depth, is_in_irq());
-                }
-                None => {}
-            }
-        }
-        let limit = self.recorder.max_depth.load(Ordering::Relaxed);
-        let is_too_deep = (1..inside.shown(inside.depth)).contains(&limit);
-        let is_unwanted_irq =
-            reasons.has(Reasons::NO_IRQS) && !inside.root_is_in_irq && is_in_irq();
-        (!is_too_deep && !is_unwanted_irq).then_some(inside)
-    }
-
-    #[inline(never)]
-    fn general_exit(
+    fn hindered_exit(
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
         leaving: Leaving<'_>,
         frame: Frame,
     ) {
-        let frames = frame.below.wrapping_add(1);
-        let state = self.update(cpu, word, frames, |state| *state);
-        // Frames from an earlier registration lie below all of this one's.
-        let Some(depth) = state.depth.checked_sub(1) else {
-            return;
-        };
-        if needs_proof(&state, frame) && leaving.note().is_none() {
-            return;
+        let (recorder, reasons) = (&*self.recorder, self.recorder.gate.get());
+        let is_timed = reasons.has(Reasons::HEAT);
+        if let Some(counters) = is_timed.then(|| recorder.counters(cpu)).flatten() {
+            let now = recorder.clock.quickly_now();
+            counters.end(call(frame, frame.below), cpu.task().pid(), now);
         }
-        let reasons = self.recorder.gate.get();
-        if !state.is_muted && self.recorder.is_recording(reasons, cpu) {
-            self.record_exit(reasons, cpu, call(frame, state.shown(depth)), &leaving);
-        }
-        self.update(cpu, word, frames, |state| state.return_to(depth));
-    }
-
-    #[inline(always)]
-    fn record_exit(&self, reasons: Reasons, cpu: Pinned<'_>, call: Call, leaving: &Leaving<'_>) {
-        let (recorder, mut outcome) = (&*self.recorder, Outcome::default());
-        let is_timed = reasons.has(Reasons::THRESHOLD | Reasons::NO_SLEEP);
-        if let Some(start) = is_timed.then(|| leaving.note()).flatten().map(Start) {
-            let (time, epoch) = recorder.task_time(cpu);
-            outcome.duration = start.elapsed(time, epoch);
-            let threshold = recorder.threshold_ns.load(Ordering::Relaxed);
-            if !start.is_recorded() && outcome.duration.is_none_or(|duration| duration < threshold)
-            {
-                return;
-            }
-        }
-        if reasons.has(Reasons::RETURN_VALUES) {
-            outcome.value = leaving.value();
-        }
-        match outcome {
-            Outcome {
-                value: None,
-                duration: None,
-                ..
-            } => recorder.record(reasons, cpu, record::exit(call)),
-            _ => recorder.record_slowly(cpu, record::returned(call, outcome, &mut [0; 4])),
+        let others = reasons.without(Reasons::HEAT);
+        match &self.following {
+            _ if !others.has(self.hindrances.exit) => self.short_exit(cpu, word, leaving, frame),
+            Some(following) => following.general_exit(cpu, word, leaving, frame),
+            None => self.general_exit(cpu, word, leaving, frame),
         }
     }
-}
-
-/// Whether only a note can show that the top frame is ours, given the task's state inside it.
-#[inline(always)]
-fn needs_proof(inside: &TaskState, frame: Frame) -> bool {
-    fgraph::hears_foreign_exits() && inside.depth <= frame.below
 }
 
 #[inline(always)]

@@ -113,7 +113,11 @@ pub fn timeline(rings: &[Arc<TestRing>], has_every_cpu: bool) -> Timeline<Heap, 
 }
 
 pub fn rows(timeline: &mut Timeline<Heap, Vec<Word>>) -> Vec<Row> {
-    std::iter::from_fn(|| timeline.next(u64::MAX).unwrap()).collect()
+    std::iter::from_fn(|| next_row(timeline, u64::MAX)).collect()
+}
+
+pub fn next_row(timeline: &mut Timeline<Heap, Vec<Word>>, horizon: u64) -> Option<Row> {
+    timeline.advance(horizon).unwrap().then(|| *timeline.row())
 }
 
 pub struct TableNames<'a>(pub &'a Table<Heap>);
@@ -147,9 +151,9 @@ pub fn style(layout: Layout, options: Options) -> Style {
 pub fn text(rings: &[Arc<TestRing>], table: &Table<Heap>, style: Style) -> String {
     let (mut timeline, mut text) = (timeline(rings, true), String::new());
     timeline.folds_repeats = style.options.has(Switch::NoRepeats);
-    while let Some(row) = timeline.next(u64::MAX).unwrap() {
+    while let Some(row) = next_row(&mut timeline, u64::MAX) {
         let names = &mut TableNames(table);
-        text += &printed(|out| text::row(out, &row, timeline.payload(&row), &style, names));
+        text += &printed(|out| text::row(out, &row, timeline.payload(), &style, names));
     }
     text
 }

@@ -11,8 +11,9 @@ use rftrace_core::{
     tree::Part,
 };
 use rftrace_ffi::{
+    clock,
     fgraph::{Entering, Leaving},
-    pinned::Pinned,
+    pinned::{CpuState, Pinned},
 };
 
 /// One callback. A `QUICK` one has found that the TSC can be trusted.
@@ -45,10 +46,23 @@ impl<const QUICK: bool> Scene for Moment<'_, QUICK> {
     }
 
     #[inline(always)]
-    fn now(&self) -> u64 {
+    fn count(&self) -> u64 {
+        CpuState::count_now()
+    }
+
+    #[inline(always)]
+    fn read_clock(&self) -> u64 {
         match QUICK {
-            true => self.recorder.clock.by_tsc(),
+            true => clock::tsc(),
             false => self.recorder.clock.quickly_now(),
+        }
+    }
+
+    #[inline(always)]
+    fn nanoseconds(&self, reading: u64) -> u64 {
+        match QUICK {
+            true => self.recorder.clock.timebase().of_ticks(reading),
+            false => reading,
         }
     }
 

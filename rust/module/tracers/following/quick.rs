@@ -3,17 +3,16 @@
 //! The followers' short paths, one for each tracer and event. Each falls back on the general one.
 
 use super::{call, Following, Moment, Profile, Purpose, Tally};
-use crate::recorder::Reasons;
-use rftrace_core::{capture::Capture, follow::Sink};
+use kernel::sync::ArcBorrow;
+use rftrace_core::follow::Sink;
 use rftrace_ffi::{
     fgraph::{Entering, Frame, Hooked, Leaving, TaskWord},
-    memory::Words,
-    pinned::{CpuState, Pinned},
+    pinned::Pinned,
 };
 
 impl Following {
     #[inline(always)]
-    pub(in crate::tracers) fn entry(
+    pub(in crate::tracers) fn quick_entry(
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
@@ -21,13 +20,15 @@ impl Following {
         frame: Frame,
     ) -> Hooked {
         match &self.purpose {
-            Purpose::Profile(profile) => self.enter_profile(cpu, word, entering, frame, profile),
+            Purpose::Profile(profile) => {
+                self.enter_profile(cpu, word, entering, frame, profile.as_arc_borrow())
+            }
             Purpose::Capture(tally) => self.enter_capture(cpu, word, entering, frame, tally),
         }
     }
 
     #[inline(always)]
-    pub(in crate::tracers) fn exit(
+    pub(in crate::tracers) fn quick_exit(
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
@@ -35,7 +36,9 @@ impl Following {
         frame: Frame,
     ) {
         match &self.purpose {
-            Purpose::Profile(profile) => self.leave_profile(cpu, word, leaving, frame, profile),
+            Purpose::Profile(profile) => {
+                self.leave_profile(cpu, word, leaving, frame, profile.as_arc_borrow())
+            }
             Purpose::Capture(tally) => self.leave_capture(cpu, word, leaving, frame, tally),
         }
     }
@@ -47,9 +50,9 @@ impl Following {
         word: TaskWord<'_>,
         entering: Entering<'_>,
         frame: Frame,
-        profile: &Profile,
+        profile: ArcBorrow<'_, Profile>,
     ) -> Hooked {
-        match self.try_enter(cpu, word, frame, profile) {
+        match self.try_enter(cpu, word, frame, &*profile) {
             true => Hooked::new(true),
             false => self.general_entry(cpu, word, entering, frame),
         }
@@ -67,7 +70,7 @@ impl Following {
         let rules = self.recorder.graph_rules.get(cpu);
         let roots = rules.and_then(|rules| rules.roots.as_ref());
         let is_root = roots.is_some_and(|roots| roots.contains(frame.site));
-        match !is_root && self.try_enter(cpu, word, frame, &self.sink(tally)) {
+        match !is_root && self.try_enter(cpu, word, frame, &self.capture(tally)) {
             true => Hooked::new(true),
             false => self.general_entry(cpu, word, entering, frame),
         }
@@ -80,9 +83,9 @@ impl Following {
         word: TaskWord<'_>,
         leaving: Leaving<'_>,
         frame: Frame,
-        profile: &Profile,
+        profile: ArcBorrow<'_, Profile>,
     ) {
-        if !self.try_leave(cpu, word, leaving, frame, profile) {
+        if !self.try_leave(cpu, word, leaving, frame, &*profile) {
             self.general_exit(cpu, word, leaving, frame);
         }
     }
@@ -96,15 +99,9 @@ impl Following {
         frame: Frame,
         tally: &Tally,
     ) {
-        if !self.try_leave(cpu, word, leaving, frame, &self.sink(tally)) {
+        if !self.try_leave(cpu, word, leaving, frame, &self.capture(tally)) {
             self.general_exit(cpu, word, leaving, frame);
         }
-    }
-
-    #[inline(always)]
-    fn sink<'a>(&'a self, tally: &'a Tally) -> Capture<'a, Words> {
-        let pool = self.follower.pool();
-        Capture { pool, tally }
     }
 
     #[inline(always)]
@@ -116,19 +113,11 @@ impl Following {
         sink: &impl Sink<Moment<'a, true>>,
     ) -> bool {
         let recorder = &*self.recorder;
-        let hindrances = Reasons::FOR_BOTH
-            | Reasons::GRAPH_NOTRACE
-            | Reasons::DEPTH_LIMIT
-            | Reasons::GRAPH_ARGUMENTS;
-        if recorder.gate.has(hindrances)
-            || !recorder.clock.trusts_tsc()
-            || frame.site == self.interrupt_site
-        {
+        if !recorder.clock.trusts_tsc() || frame.site == self.interrupt_site {
             return false;
         }
-        let arrival = (call(frame), CpuState::count_now());
         let both = (&Moment::new(recorder, cpu), sink);
-        self.follower.try_enter(both, word.as_atomic(), arrival)
+        self.follower.try_enter(both, word.as_atomic(), call(frame))
     }
 
     #[inline(always)]
@@ -141,8 +130,7 @@ impl Following {
         sink: &impl Sink<Moment<'a, true>>,
     ) -> bool {
         let recorder = &*self.recorder;
-        let hindrances = Reasons::OFF | Reasons::PAUSED | Reasons::CPU_MASK;
-        if recorder.gate.has(hindrances) || !recorder.clock.trusts_tsc() {
+        if !recorder.clock.trusts_tsc() {
             return false;
         }
         let mut moment = Moment::new(recorder, cpu);

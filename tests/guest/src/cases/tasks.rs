@@ -15,6 +15,7 @@ tests![
     a_cgroup_selects_its_tasks_and_those_below.slow_on_debug(),
     ids_are_those_of_the_writers_namespace,
     a_reused_pid_is_not_traced.slow_on_debug(),
+    pids_with_the_same_low_bits_are_told_apart.slow_on_debug(),
     nor_is_one_that_io_uring_reuses.only_on(&["stock"]),
     nothing_is_traced_after_the_last_task_exits.slow_on_debug(),
     bad_ids_are_refused,
@@ -257,6 +258,21 @@ fn a_reused_pid_is_not_traced() -> Result<()> {
             assert_eq!(calls_in(tracer, || call_leaf_as(pid))?, expected, "{file}");
         }
         RFTRACE.truncate(file)?;
+    }
+    Ok(())
+}
+
+/// The first test of a call goes by a pid's low 16 bits.
+fn pids_with_the_same_low_bits_are_told_apart() -> Result<()> {
+    let _limit = system::Knob::set("/proc/sys/kernel/pid_max", "4194304")?;
+    let low = unused_pid()?;
+    let [kept, removed, never] = [1, 2, 3].map(|high| low + (high << 16));
+    for tracer in TRACERS {
+        tracer.start()?;
+        RFTRACE.set(THREADS, format!("{kept} {removed}"))?;
+        RFTRACE.append(THREADS, format!("!{removed}"))?;
+        let traced = |pid| calls_in(tracer, || call_leaf_as(pid));
+        assert_eq!([traced(removed)?, traced(never)?, traced(kept)?], [0, 0, 1]);
     }
     Ok(())
 }

@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The rows of entries and exits. Each method is about the task, the CPU and the time that the row
+//! has been given, and takes the events that it uses.
+
+use super::{RowKind, Timeline};
+use crate::{
+    calls::{Frame, Sighting, Stack},
+    lane::{Item, Lane},
+    overhead::FRACTION_BITS,
+    record::{Call, Outcome, Task, DEPTHS},
+    storage::{List, NoMemory, Storage},
+    word::Word,
+};
+use core::ops::Deref;
+
+impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
+    #[inline]
+    pub(super) fn enter(&mut self, call: Call) -> Result<(), NoMemory> {
+        self.entries = self.entries.wrapping_add(1);
+        let (serial, time) = (self.entries, self.row.time);
+        self.make_room_for_openings()?;
+        let depth = self.stack_at(time)?.enter(call, time, serial)?;
+        self.replace_opening(depth, serial);
+        self.take();
+
+        let shown = Call { depth, ..call };
+        self.row.kind = RowKind::Open(shown);
+        if let Some((end, mut outcome)) = self.return_of(call) {
+            self.close(end, call, &mut outcome)?;
+            outcome.duration = outcome.duration.or(Some(end.saturating_sub(time)));
+            self.row.kind = RowKind::Leaf(shown, outcome);
+            self.take();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn leave(&mut self, call: Call, mut outcome: Outcome) -> Result<(), NoMemory> {
+        let frame = self.close(self.row.time, call, &mut outcome)?;
+        let depth = frame.map_or(call.depth, |frame| frame.shown_depth);
+        let opening = self.replace_opening(depth, 0);
+        self.row.kind = RowKind::Close {
+            call: Call { depth, ..call },
+            outcome,
+            is_far: frame.is_none_or(|frame| opening != Some(frame.serial)),
+        };
+        self.take();
+        Ok(())
+    }
+
+    /// The time and the outcome of the lane's next event, if that ends `call`.
+    #[inline(always)]
+    fn return_of(&mut self, call: Call) -> Option<(u64, Outcome)> {
+        let Item::Event(next) = self.lanes.get_mut(self.lane)?.peek()? else {
+            return None;
+        };
+        let (returned, outcome) = next.body.as_return()?;
+        let stay = |task: &Task| (task.pid, task.migrations);
+        (returned == call && stay(&next.task) == stay(&self.row.task))
+            .then_some((next.time, outcome))
+    }
+
+    /// Returns the call's frame if that is known, and gives its outcome a duration. The writer's goes
+    /// first: it may leave out sleep.
+    #[inline(always)]
+    fn close(
+        &mut self,
+        time: u64,
+        call: Call,
+        outcome: &mut Outcome,
+    ) -> Result<Option<Frame>, NoMemory> {
+        let cost = self.costs.as_ref().map(|costs| costs.at(time));
+        let stack = self.stack_at(time)?;
+        let frame = stack.leave(call);
+        let since_entry = frame.map(|frame| time.saturating_sub(frame.start));
+        outcome.duration = outcome.duration.or(since_entry);
+        if let Some(cost) = cost {
+            let earlier = frame.map_or(stack.overhead, |frame| frame.earlier_overhead);
+            let of_children = stack.overhead.wrapping_sub(earlier);
+            let overhead = of_children.wrapping_add(cost.inside.into()) >> FRACTION_BITS;
+            outcome.duration = outcome.duration.map(|time| time.saturating_sub(overhead));
+            stack.overhead = stack.overhead.wrapping_add(cost.whole());
+        }
+        Ok(frame)
+    }
+
+    fn make_room_for_openings(&mut self) -> Result<(), NoMemory> {
+        if let Some(shown) = self.shown.get_mut(self.lane) {
+            if shown.openings.is_empty() {
+                shown.openings = List::try_filled(0, DEPTHS)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn replace_opening(&mut self, depth: u32, serial: u64) -> Option<u64> {
+        let openings = &mut self.shown.get_mut(self.lane)?.openings;
+        Some(core::mem::replace(
+            openings.get_mut(depth as usize)?,
+            serial,
+        ))
+    }
+
+    /// The task's stack, emptied if some of its events may have been lost since it was last seen: a
+    /// later exit could belong to a later call.
+    #[inline(always)]
+    pub(super) fn stack_at(&mut self, time: u64) -> Result<&mut Stack<S>, NoMemory> {
+        let (cpu, migrations) = (self.row.cpu, self.row.task.migrations);
+        let stack = self.calls.stack(self.row.task.pid, cpu)?;
+        let now = Sighting {
+            time,
+            cpu,
+            migrations,
+        };
+        if let Some(before) = stack.last_seen.replace(now) {
+            let is_whole = |lane: &Lane<S, W>| lane.is_whole(before.time, time);
+            let nothing_lost = match (before.cpu, before.migrations) == (cpu, migrations) {
+                true => self.lanes.get(self.lane).is_some_and(is_whole),
+                false => is_whole_journey(&self.lanes, self.has_every_cpu, before, now),
+            };
+            if !nothing_lost {
+                stack.forget();
+            }
+        }
+        Ok(stack)
+    }
+}
+
+/// Whether nothing has been lost on any CPU that a task may have run on between two sightings.
+#[cold]
+fn is_whole_journey<S: Storage, W: Deref<Target = [Word]>>(
+    lanes: &[Lane<S, W>],
+    has_every_cpu: bool,
+    before: Sighting,
+    now: Sighting,
+) -> bool {
+    let is_whole = |lane: &Lane<S, W>| lane.is_whole(before.time, now.time);
+    let cpu_is_whole = |cpu: u16| {
+        let index = lanes.binary_search_by_key(&cpu, Lane::cpu);
+        index.is_ok_and(|index| lanes.get(index).is_some_and(is_whole))
+    };
+    match now.migrations.wrapping_sub(before.migrations) {
+        0 | 1 => cpu_is_whole(now.cpu) && cpu_is_whole(before.cpu),
+        Task::ORIGIN_STEP.. => false,
+        _ => has_every_cpu && lanes.iter().all(is_whole),
+    }
+}
