@@ -77,6 +77,12 @@ impl<S: Storage, W: Steady> Profile<S, W> {
         self.shards.get(usize::from(scene.cpu()))
     }
 
+    #[inline(always)]
+    fn home_of(&self, strand: Strand<'_>) -> Option<&Shard<W>> {
+        let cpu = strand.get(HOME) as usize;
+        self.shards.get(cpu)
+    }
+
     /// Charges the time up to `time`, and returns the account that it went to.
     #[inline(always)]
     fn charge(shard: &Shard<W>, scene: &impl Scene, strand: Strand<'_>, time: u64) -> Account {
@@ -96,9 +102,12 @@ impl<S: Storage, W: Steady> Profile<S, W> {
     }
 
     #[inline(never)]
-    fn enter_new(shard: &Shard<W>, strand: Strand<'_>, function: FunctionId) {
+    fn enter_new(shard: &Shard<W>, strand: Strand<'_>) {
         let parent = Account(strand.get(ACCOUNT) as u32);
-        Self::settle_in(strand, shard.child(parent, function, 1));
+        let child = strand
+            .top()
+            .map(|top| shard.child(parent, top.call().function, 1));
+        Self::settle_in(strand, child.unwrap_or(parent));
     }
 
     /// Finds a migrated task's open calls in its new CPU's tree.
@@ -170,14 +179,14 @@ impl<C: Scene, S: Storage, W: Steady> Sink<C> for Profile<S, W> {
         frame.hold_large(time);
         let own = time.wrapping_sub(strand.get(CHARGED));
         strand.set(CHARGED, time);
-        let Some(shard) = self.shards.get(strand.get(HOME) as usize) else {
+        let Some(shard) = self.home_of(strand) else {
             return;
         };
         let parent = Account(strand.get(ACCOUNT) as u32);
         shard.charge(parent, own);
         match shard.known_child(parent, call.function) {
             Some(child) => Self::settle_in(strand, child),
-            None => Self::enter_new(shard, strand, call.function),
+            None => Self::enter_new(shard, strand),
         }
     }
 
@@ -187,7 +196,7 @@ impl<C: Scene, S: Storage, W: Steady> Sink<C> for Profile<S, W> {
         let own = time.wrapping_sub(strand.get(CHARGED));
         strand.set(CHARGED, time);
         let (account, (parent, start)) = (Account(strand.get(ACCOUNT) as u32), frame.held());
-        let Some(shard) = self.shards.get(strand.get(HOME) as usize) else {
+        let Some(shard) = self.home_of(strand) else {
             return;
         };
         Self::settle_in(strand, Account(parent));

@@ -7,7 +7,6 @@ mod buffer;
 pub(crate) use buffer::{Buffer, Lane};
 
 use crate::{
-    clock::Clock,
     recorder::{Recorder, Ring},
     storage::{enomem, List},
 };
@@ -15,6 +14,7 @@ use buffer::new_ring;
 use core::ops::RangeInclusive;
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
+    clock::Timebase,
     page::PAGE_BYTES,
     ring::{self, Policy, Stats},
     storage::List as _,
@@ -68,7 +68,7 @@ pub(crate) struct Buffers {
 
 impl Buffers {
     /// Makes the buffers, and the rings' handles for callbacks.
-    pub(crate) fn new(size_kb: u64, clock: &Clock) -> Result<(Self, PerCpuPair<Ring>)> {
+    pub(crate) fn new(size_kb: u64, timebase: Timebase) -> Result<(Self, PerCpuPair<Ring>)> {
         let mut this = Self {
             cpus: List::default(),
             live: Side::First,
@@ -78,8 +78,8 @@ impl Buffers {
         check_memory(slots(size_kb, true) * cpu::online_count() as usize)?;
         let rings = PerCpuPair::new(|number| {
             let has_been_online = cpu::is_online(number);
-            let live = new_ring(number, slots(size_kb, has_been_online), clock)?;
-            let rings = [live, new_ring(number, slots(size_kb, false), clock)?];
+            let live = new_ring(number, slots(size_kb, has_been_online), timebase)?;
+            let rings = [live, new_ring(number, slots(size_kb, false), timebase)?];
             let cpu = Cpu {
                 number,
                 sides: rings.clone().map(Buffer::new),
@@ -243,7 +243,7 @@ impl Buffers {
         recorder.without_snapshots(|| {
             self.catch_up(recorder);
             let result = self
-                .new_rings(&size_kb, has_snapshot, &recorder.clock)
+                .new_rings(&size_kb, has_snapshot, recorder.timebase)
                 .and_then(|rings| {
                     self.install(&rings, recorder, settled)?;
                     self.cpus
@@ -261,7 +261,7 @@ impl Buffers {
         &self,
         size_kb: impl Fn(&Cpu) -> u64,
         has_snapshot: bool,
-        clock: &Clock,
+        timebase: Timebase,
     ) -> Result<List<(Side, u32, Arc<Ring>)>> {
         let changes = || {
             let sides = self
@@ -279,7 +279,7 @@ impl Buffers {
         let mut rings = List::default();
         for (side, cpu, slots) in changes() {
             rings
-                .try_push((side, cpu, new_ring(cpu, slots, clock)?))
+                .try_push((side, cpu, new_ring(cpu, slots, timebase)?))
                 .map_err(enomem)?;
         }
         Ok(rings)

@@ -2,41 +2,30 @@
 
 //! The `local` clock: the cycle counter while it can be trusted, then the kernel's own.
 
-use core::sync::atomic::{AtomicU8, Ordering};
-use rftrace_core::{
-    clock::{Stamp, Timebase},
-    word,
-};
+use crate::recorder::{Gate, Reasons};
+use rftrace_core::clock::{Stamp, Timebase};
 use rftrace_ffi::clock;
 
-/// Its times line up with those of ftrace's default clock.
-pub(crate) struct Clock {
-    timebase: Timebase,
-    distrusts_tsc: AtomicU8,
+/// Makes the counter's times line up with those of ftrace's default clock, if its rate is known.
+pub(crate) fn calibrate() -> Option<Timebase> {
+    let khz = clock::tsc_khz()?;
+    // An interrupt between the readings would shift every time, so take the closest pair.
+    let readings = (0..8).map(|_| (clock::tsc(), clock::local(), clock::tsc()));
+    let (before, nanoseconds, after) =
+        readings.min_by_key(|(before, _, after)| after.wrapping_sub(*before))?;
+    Some(Timebase::new(khz, before / 2 + after / 2, nanoseconds))
 }
 
-impl Clock {
-    pub(crate) fn new() -> Self {
-        let timebase = clock::tsc_khz().map(|khz| {
-            // An interrupt between the readings would shift every time, so take the closest pair.
-            let readings = (0..8).map(|_| (clock::tsc(), clock::local(), clock::tsc()));
-            let closest = readings.min_by_key(|(before, _, after)| after.wrapping_sub(*before));
-            let (before, nanoseconds, after) = closest.unwrap_or_default();
-            Timebase::new(khz, before / 2 + after / 2, nanoseconds)
-        });
-        Self {
-            timebase: timebase.unwrap_or_default(),
-            distrusts_tsc: AtomicU8::new(timebase.is_none().into()),
-        }
-    }
+/// A recorder's clock. Its gate says whether the counter can be trusted.
+#[derive(Clone, Copy)]
+pub(crate) struct Clock<'a> {
+    pub(crate) timebase: &'a Timebase,
+    pub(crate) gate: &'a Gate,
+}
 
-    #[inline(always)]
-    pub(crate) fn timebase(&self) -> Timebase {
-        self.timebase
-    }
-
+impl Clock<'_> {
     #[inline]
-    pub(crate) fn stamp(&self) -> Stamp {
+    pub(crate) fn stamp(self) -> Stamp {
         if !self.trusts_tsc() || clock::tsc_is_unstable() {
             return Stamp::nanoseconds(clock::global());
         }
@@ -46,20 +35,21 @@ impl Clock {
     /// Gives up on the counter if it is now behind an `earlier` reading on this CPU, as after a
     /// suspend that has reset it.
     #[inline]
-    pub(crate) fn check_against(&self, earlier: Stamp) {
+    pub(crate) fn check_against(self, earlier: Stamp) {
         if earlier.as_ticks().is_some_and(|ticks| clock::tsc() < ticks) {
             self.distrust_tsc();
         }
     }
 
-    #[inline]
-    pub(crate) fn distrust_tsc(&self) {
-        self.distrusts_tsc.store(1, Ordering::Relaxed);
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn distrust_tsc(self) {
+        self.gate.set(Reasons::NO_TSC, true);
     }
 
     /// Gives up on the counter if the kernel has.
     #[inline]
-    pub(crate) fn heed_kernel(&self) {
+    pub(crate) fn heed_kernel(self) {
         if self.trusts_tsc() && clock::tsc_is_unstable() {
             self.distrust_tsc();
         }
@@ -67,22 +57,21 @@ impl Clock {
 
     /// Like [`Self::now`], but goes by what the kernel said at the latest [`Self::heed_kernel`].
     #[inline(always)]
-    pub(crate) fn quickly_now(&self) -> u64 {
+    pub(crate) fn quickly_now(self) -> u64 {
         match self.trusts_tsc() {
             true => self.timebase.of_ticks(clock::tsc()),
             false => without_tsc(),
         }
     }
 
-    /// Whether [`Self::quickly_now`] reads the counter.
     #[inline(always)]
-    pub(crate) fn trusts_tsc(&self) -> bool {
-        word::peek_byte(&self.distrusts_tsc) == 0
+    fn trusts_tsc(self) -> bool {
+        !self.gate.has(Reasons::NO_TSC)
     }
 
     /// The time in nanoseconds.
     #[inline]
-    pub(crate) fn now(&self) -> u64 {
+    pub(crate) fn now(self) -> u64 {
         self.timebase.nanoseconds(self.stamp())
     }
 }

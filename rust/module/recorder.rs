@@ -18,17 +18,21 @@ mod timing;
 
 pub(crate) use capture::{CaptureAction, CaptureSettings};
 pub(crate) use earlier::Traced;
-pub(crate) use gate::Reasons;
+pub(crate) use gate::{Gate, Reasons};
 pub(crate) use sieve::Sieve;
 pub(crate) use tasks::{Forks, TaskList, TaskLists};
 pub(crate) use timing::{SharedCost, Sleep, Switches};
 
-use crate::{clock::Clock, storage::Kernel};
+use crate::{
+    buffers::Buffers,
+    clock::{self, Clock},
+    storage::Kernel,
+};
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
     bitmap::Bitmap,
-    clock::Stamp,
+    clock::{Stamp, Timebase},
     context::Context,
     depth::Generation,
     heat,
@@ -62,9 +66,9 @@ pub(crate) struct GraphRules {
 
 /// Written only when a setting changes, so every CPU can keep it in its cache.
 pub(crate) struct Recorder {
-    pub(crate) gate: gate::Gate,
+    pub(crate) gate: Gate,
     pub(crate) rings: PerCpuPair<Ring>,
-    pub(crate) clock: Clock,
+    pub(crate) timebase: Timebase,
     pub(crate) masked_cpus: Bitmap<Words>,
     pub(crate) sieve: Sieve,
     pub(crate) task_lists: Rcu<TaskLists>,
@@ -86,11 +90,14 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    pub(crate) fn new(clock: Clock, rings: PerCpuPair<Ring>) -> Result<Arc<Self>> {
+    /// A recorder, and the buffers that it writes to.
+    pub(crate) fn new(buffer_size_kb: u64) -> Result<(Arc<Self>, Buffers)> {
+        let timebase = clock::calibrate();
+        let (buffers, rings) = Buffers::new(buffer_size_kb, timebase.unwrap_or_default())?;
         let recorder = Self {
             gate: Default::default(),
             rings,
-            clock,
+            timebase: timebase.unwrap_or_default(),
             masked_cpus: Bitmap::new(Words::zeroed(cpu::id_limit().div_ceil(64) as usize)?),
             sieve: Sieve::new()?,
             task_lists: Rcu::default(),
@@ -107,13 +114,22 @@ impl Recorder {
             snapshot: Default::default(),
             generation: AtomicU64::new(0),
         };
-        Ok(Arc::new(recorder, GFP_KERNEL)?)
+        recorder.gate.set(Reasons::NO_TSC, timebase.is_none());
+        Ok((Arc::new(recorder, GFP_KERNEL)?, buffers))
+    }
+
+    #[inline(always)]
+    pub(crate) fn clock(&self) -> Clock<'_> {
+        Clock {
+            timebase: &self.timebase,
+            gate: &self.gate,
+        }
     }
 
     /// One that no task's word has, also from an earlier load. Callers take turns.
     pub(crate) fn new_generation(&self) -> Generation {
         let earlier = self.generation.load(Ordering::Relaxed);
-        let unique = (self.clock.now() / 100_000).max(earlier.wrapping_add(1));
+        let unique = (self.clock().now() / 100_000).max(earlier.wrapping_add(1));
         self.generation.store(unique, Ordering::Relaxed);
         Generation::new(unique)
     }
@@ -164,7 +180,7 @@ impl Recorder {
     #[inline(never)]
     pub(crate) fn record_slowly(&self, cpu: Pinned<'_>, record: &[u64]) {
         let ring = self.rings.get(cpu);
-        self.clock.check_against(ring.synced_stamp());
+        self.clock().check_against(ring.synced_stamp());
         ring.append(&Here(cpu, || self.stamp()), record);
     }
 
@@ -223,14 +239,14 @@ impl Recorder {
 
     /// The time in nanoseconds, by the clock that events have.
     pub(crate) fn now(&self) -> u64 {
-        self.clock.timebase().nanoseconds(self.stamp())
+        self.timebase.nanoseconds(self.stamp())
     }
 
     #[inline(always)]
     fn stamp(&self) -> Stamp {
         match self.gate.get().has(Reasons::MONOTONIC) {
             true => Stamp::nanoseconds(guarded::monotonic()),
-            false => self.clock.stamp(),
+            false => self.clock().stamp(),
         }
     }
 

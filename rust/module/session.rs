@@ -24,7 +24,6 @@ pub(crate) use tiers::History;
 
 use crate::{
     buffers::{Buffers, Cpus, Lane, Role},
-    clock::Clock,
     error_log::ErrorLog,
     failure::Failure,
     functions::{self, Table},
@@ -108,8 +107,7 @@ pub(crate) struct Session {
 impl Session {
     /// An idle session that knows the kernel's own functions.
     pub(crate) fn new(symbols: Symbols, buffer_size_kb: u64) -> Result<Self> {
-        let clock = Clock::new();
-        let (buffers, rings) = Buffers::new(buffer_size_kb, &clock).inspect_err(|_| {
+        let (recorder, buffers) = Recorder::new(buffer_size_kb).inspect_err(|_| {
             pr_err!("not enough free memory for buffer_size_kb={buffer_size_kb}\n");
         })?;
         let mut table = Table::default();
@@ -131,7 +129,7 @@ impl Session {
             overhead: KBox::pin_init(new_mutex!(overhead::State::default()), GFP_KERNEL)?,
             pauses: KBox::pin_init(new_mutex!(0), GFP_KERNEL)?,
             errors: KBox::pin_init(new_mutex!(errors), GFP_KERNEL)?,
-            recorder: Recorder::new(clock, rings)?,
+            recorder,
             symbols,
             untraced_round: overhead::untraced_round(),
         })
@@ -154,7 +152,7 @@ impl Session {
     /// Notes in `error_log` that `file` has refused `text`, and returns the error for the writer.
     pub(crate) fn refuse(&self, file: &'static str, failure: Failure, text: &[u8]) -> Error {
         let entry = ErrorLog::entry(
-            self.recorder.clock.now(),
+            self.recorder.clock().now(),
             file,
             failure,
             text,

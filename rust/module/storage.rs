@@ -68,13 +68,19 @@ pub(crate) struct Text {
 
 impl Text {
     /// Makes room for the next [`Self::print`] to append this much, and not to fail.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reserve(&mut self, bytes: usize) -> Result {
         match (self.length + bytes).checked_sub(self.buffer.len()) {
             None => Ok(()),
-            // In steps, or each row would lengthen it by its own few bytes.
-            Some(missing) => Ok(self.buffer.0.extend_with(missing + 4096, 0, GFP_KERNEL)?),
+            Some(missing) => self.grow(missing),
         }
+    }
+
+    /// In steps, or each row would lengthen it by its own few bytes.
+    #[cold]
+    #[inline(never)]
+    fn grow(&mut self, missing: usize) -> Result {
+        Ok(self.buffer.0.extend_with(missing + 4096, 0, GFP_KERNEL)?)
     }
 
     /// Appends up to [`MAX_LINE_BYTES`], or what has been reserved.

@@ -149,8 +149,11 @@ impl<'a> Strand<'a> {
         loop {
             let (excluded, reading) = (self.get(Field::Excluded), scene.read_clock());
             if excluded == self.get(Field::Excluded) {
-                let now = scene.nanoseconds(reading).max(self.get(Field::Latest));
-                self.set(Field::Latest, now);
+                let mut now = scene.nanoseconds(reading);
+                match now < self.get(Field::Latest) {
+                    true => now = self.get(Field::Latest),
+                    false => self.set(Field::Latest, now),
+                }
                 return now.wrapping_sub(excluded >> FRACTION_BITS);
             }
         }
@@ -195,7 +198,7 @@ impl<'a> Strand<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn top(self) -> Option<Frame<'a>> {
+    pub(crate) fn top(self) -> Option<Frame<'a>> {
         self.frame(self.depth().wrapping_sub(1))
     }
 

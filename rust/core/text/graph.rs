@@ -202,12 +202,18 @@ impl<'a, 'b> Line<'a, 'b> {
     }
 }
 
+#[inline(always)]
 fn cpu(out: &mut Output<'_>, row: &Row, style: &Style) {
-    out.byte(b' ');
     match (u8::try_from(row.cpu), style.last_cpu) {
-        (Ok(cpu @ ..10), ..10) => out.byte(b'0' | cpu),
-        _ => out.number(row.cpu.into(), digits(style.last_cpu.into()), b' '),
+        (Ok(cpu @ ..10), ..10) => out.bytes(&[b' ', b'0' | cpu, b')', b' ']),
+        _ => wide_cpu(out, row, style),
     }
+}
+
+#[inline(never)]
+fn wide_cpu(out: &mut Output<'_>, row: &Row, style: &Style) {
+    out.byte(b' ');
+    out.number(row.cpu.into(), digits(style.last_cpu.into()), b' ');
     out.bytes(b") ");
 }
 

@@ -3,12 +3,12 @@
 //! One ring as its readers see it.
 
 use crate::{
-    clock::Clock,
     recorder::{Recorder, Ring},
     storage::{enomem, Kernel},
 };
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
+    clock::Timebase,
     lane,
     page::{PAGE_BYTES, PAGE_WORDS},
     ring::{Consumer, Cursor, Stats},
@@ -80,7 +80,7 @@ impl Buffer {
             let slots = ((in_use + in_use / 8 + 8) << attempt).min(self.ring.slots());
             // Any number of readers can each hold one.
             let copy = memory::leaves_plenty(slots * PAGE_BYTES)
-                .then(|| new_ring(self.ring.cpu().into(), slots, &recorder.clock));
+                .then(|| new_ring(self.ring.cpu().into(), slots, recorder.timebase));
             let Some(Ok(copy)) = copy else {
                 break;
             };
@@ -96,8 +96,8 @@ impl Buffer {
     }
 }
 
-pub(super) fn new_ring(cpu: u32, slots: usize, clock: &Clock) -> Result<Arc<Ring>> {
+pub(super) fn new_ring(cpu: u32, slots: usize, timebase: Timebase) -> Result<Arc<Ring>> {
     let words = Words::zeroed(slots * PAGE_WORDS)?;
-    let ring = Ring::new(words, cpu.try_into()?, clock.timebase()).ok_or(EINVAL)?;
+    let ring = Ring::new(words, cpu.try_into()?, timebase).ok_or(EINVAL)?;
     Ok(Arc::new(ring, GFP_KERNEL)?)
 }

@@ -71,7 +71,7 @@ impl Recorder {
             self.rings.get(cpu),
             record::tree_part_prefix(part, cells.len() as u16),
         );
-        self.clock.check_against(ring.synced_stamp());
+        self.clock().check_against(ring.synced_stamp());
         ring.append_with_payload(&Here(cpu, || self.stamp()), &prefix, cells);
     }
 

@@ -42,6 +42,9 @@ impl Reasons {
     /// Of the graph's rules, `set_graph_notrace` has members.
     pub(crate) const GRAPH_NOTRACE: Self = Self(1 << 19);
 
+    /// The cycle counter cannot be trusted. Rings notice that by themselves.
+    pub(crate) const NO_TSC: Self = Self(1 << 22);
+
     /// These send no call off a short path.
     pub(crate) const FOLLOW_FORKS: Self = Self(1 << 20);
     pub(crate) const EARLIER: Self = Self(1 << 21);

@@ -57,7 +57,7 @@ impl Recorder {
     #[inline(always)]
     pub(crate) fn task_time(&self, cpu: Pinned<'_>) -> (u64, u16) {
         let (pid, number) = (cpu.task().pid(), self.cpu_number(cpu));
-        let now = self.clock.now();
+        let now = self.clock().now();
         self.sleep.get(cpu).map_or((now, 0), |sleep| {
             // Each pid has a clock of its own, and `execve` can change a thread's pid.
             let epoch = sleep.serial.wrapping_mul(97).wrapping_add(pid) % 511;
@@ -76,7 +76,7 @@ impl tracepoints::Handler for Switches {
     fn handle(&self, cpu: Pinned<'_>, from: Task<'_>, to: Task<'_>) {
         let Self(recorder) = self;
         if let Some(sleep) = recorder.sleep.get(cpu) {
-            let (number, now) = (recorder.cpu_number(cpu), recorder.clock.now());
+            let (number, now) = (recorder.cpu_number(cpu), recorder.clock().now());
             sleep.clocks.switch(number, from.pid(), to.pid(), now);
         }
     }

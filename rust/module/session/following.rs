@@ -160,7 +160,7 @@ impl Session {
         };
         let chunks = for_each_cpu(sizes.in_flight_kb * WORDS_PER_KB / CHUNK_WORDS, 2)?;
         let words = Words::zeroed(Pool::<Words>::words_for(&chunks).ok_or(ENOMEM)?)?;
-        recorder.clock.heed_kernel();
+        recorder.clock().heed_kernel();
         let following = Following {
             recorder: recorder.clone(),
             follower: Follower::new(Pool::new(words, &chunks), recorder.new_generation()),

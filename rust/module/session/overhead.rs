@@ -8,7 +8,6 @@
 use super::{following::Sizes, Control, Session};
 use crate::{
     buffers::{Buffers, Cpus, Role},
-    clock::Clock,
     failure::Failure,
     functions,
     recorder::{GraphRules, Reasons, Recorder, Sleep, TaskList, TaskLists},
@@ -189,9 +188,7 @@ struct Twin {
 impl Twin {
     /// Has filters of the same kinds as the session's, which all let the running task's calls pass.
     fn new(session: &Session, control: &Control, reasons: Reasons, root: u64) -> Result<Self> {
-        let clock = Clock::new();
-        let (buffers, rings) = Buffers::new(TWIN_BUFFER_KB, &clock)?;
-        let recorder = Recorder::new(clock, rings)?;
+        let (recorder, buffers) = Recorder::new(TWIN_BUFFER_KB)?;
         recorder.gate.set(reasons, true);
         recorder.max_depth.store(
             if reasons.has(Reasons::DEPTH_LIMIT) {

@@ -260,14 +260,14 @@ impl Session {
 
 impl Job for Session {
     fn work(&self) -> u32 {
-        let start = self.recorder.clock.now();
+        let start = self.recorder.clock().now();
         match self.change_tiers() {
             Ok(true) => self.review_overhead(),
             Ok(false) => {}
             Err(error) => _ = self.refuse("hot_action", error.into(), b""),
         }
         // Patching is slow, and holds up every other writer.
-        let taken_ms = self.recorder.clock.now().saturating_sub(start) / 1_000_000;
+        let taken_ms = self.recorder.clock().now().saturating_sub(start) / 1_000_000;
         REST_MS + taken_ms.min(2000) as u32
     }
 }

@@ -37,7 +37,7 @@ pub(crate) struct Departures(pub(crate) Arc<Recorder>);
 impl tracepoints::Handler for Departures {
     fn handle(&self, cpu: Pinned<'_>, from: Task<'_>, _: Task<'_>) {
         if let Some(counters) = self.0.counters(cpu) {
-            let now = self.0.clock.quickly_now();
+            let now = self.0.clock().quickly_now();
             counters.switch(from.pid(), from.frames(), !from.is_runnable(), now);
         }
     }

@@ -69,7 +69,7 @@ impl Following {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        entering: Entering<'_>,
+        entering: Option<Entering<'_>>,
         frame: Frame,
     ) -> Hooked {
         Hooked::new(self.follow(cpu, word, entering, frame))
@@ -81,7 +81,7 @@ impl Following {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        entering: Entering<'_>,
+        entering: Option<Entering<'_>>,
         frame: Frame,
     ) -> bool {
         let reasons = self.recorder.gate.get();
@@ -97,7 +97,7 @@ impl Following {
             }
         }
         let mut moment = Moment::<false>::new(&self.recorder, cpu);
-        moment.entering = Some(entering);
+        moment.entering = entering;
         let arrival = Arrival {
             call: call(frame),
             opens_interrupt: frame.site == self.interrupt_site,
@@ -145,11 +145,11 @@ impl Following {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        leaving: Leaving<'_>,
+        leaving: Option<Leaving<'_>>,
         frame: Frame,
     ) {
         let mut moment = self.moment(cpu);
-        moment.leaving = Some(leaving);
+        moment.leaving = leaving;
         with_sink!(self, |sink| {
             self.follower
                 .leave((&moment, sink), word.as_atomic(), call(frame))
@@ -223,7 +223,7 @@ impl Following {
 impl tracepoints::Handler for Following {
     fn handle(&self, cpu: Pinned<'_>, from: Task<'_>, to: Task<'_>) {
         let reasons = self.recorder.gate.get();
-        self.recorder.clock.heed_kernel();
+        self.recorder.clock().heed_kernel();
         let moment = self.moment(cpu);
         let word = |task| fgraph::task_word(cpu, task).map(TaskWord::as_atomic);
         let (from, to) = ((word(from), from.is_dead()), word(to));

@@ -47,8 +47,13 @@ impl Hindrances {
                     | Reasons::GRAPH_NOTRACE
                     | Reasons::DEPTH_LIMIT
                     | Reasons::GRAPH_ARGUMENTS
+                    | Reasons::NO_TSC
                     | Reasons::HEAT,
-                exit: Reasons::OFF | Reasons::PAUSED | Reasons::CPU_MASK | Reasons::HEAT,
+                exit: Reasons::OFF
+                    | Reasons::PAUSED
+                    | Reasons::CPU_MASK
+                    | Reasons::NO_TSC
+                    | Reasons::HEAT,
             },
         }
     }
@@ -106,7 +111,7 @@ impl GraphTracer {
         frame: Frame,
     ) -> Hooked {
         match &self.following {
-            Some(following) => following.quick_entry(cpu, word, entering, frame),
+            Some(following) => following.quick_entry(cpu, word, frame),
             None if self.begins_plainly(word, frame) => self.plain_entry(cpu, word, frame),
             None => self.general_entry(cpu, word, entering, frame),
         }
@@ -138,14 +143,14 @@ impl GraphTracer {
         let others = reasons.without(Reasons::TASK_FILTERS | Reasons::HEAT);
         let hooked = match &self.following {
             _ if !others.has(self.hindrances.entry) => self.short_entry(cpu, word, entering, frame),
-            Some(following) => following.general_entry(cpu, word, entering, frame),
+            Some(following) => following.general_entry(cpu, word, Some(entering), frame),
             None => self.general_entry(cpu, word, entering, frame),
         };
         let is_timed = hooked.get() && reasons.has(Reasons::HEAT);
         if let Some(counters) = is_timed.then(|| recorder.counters(cpu)).flatten() {
             let (call, level) = (call(frame, frame.below), Level::of(CpuState::count_now()));
             counters.begin(call, cpu.task().pid(), level, || {
-                recorder.clock.quickly_now()
+                recorder.clock().quickly_now()
             });
         }
         hooked
@@ -162,13 +167,13 @@ impl GraphTracer {
         let (recorder, reasons) = (&*self.recorder, self.recorder.gate.get());
         let is_timed = reasons.has(Reasons::HEAT);
         if let Some(counters) = is_timed.then(|| recorder.counters(cpu)).flatten() {
-            let now = recorder.clock.quickly_now();
+            let now = recorder.clock().quickly_now();
             counters.end(call(frame, frame.below), cpu.task().pid(), now);
         }
         let others = reasons.without(Reasons::HEAT);
         match &self.following {
             _ if !others.has(self.hindrances.exit) => self.short_exit(cpu, word, leaving, frame),
-            Some(following) => following.general_exit(cpu, word, leaving, frame),
+            Some(following) => following.general_exit(cpu, word, Some(leaving), frame),
             None => self.general_exit(cpu, word, leaving, frame),
         }
     }

@@ -7,9 +7,9 @@ use crate::listing::{Function, Instruction, Listing, Target};
 /// Parts of the names of the functions that the kernel calls for each event.
 const CALLBACKS: [&str; 4] = ["ftrace::callback", "::on_entry", "::on_exit", "::on_switch"];
 
-/// Commands and `capture_action` change counts and settings that all CPUs share, so these alone may
-/// use a `lock` prefix. They run only for a function that has a command, or a tree that is kept.
-const ACTIONS: [&str; 2] = ["CommandRunner", "act_on_capture"];
+/// These change what all CPUs share, so they alone may use a `lock` prefix. They run only for a
+/// function that has a command, for a tree that is kept, and when the TSC is given up.
+const ACTIONS: [&str; 3] = ["CommandRunner", "act_on_capture", "distrust_tsc"];
 
 /// The kernel cuts longer names short, and objtool warns of them.
 const MAX_SYMBOL_BYTES: usize = 505;

@@ -54,21 +54,21 @@ impl<const QUICK: bool> Scene for Moment<'_, QUICK> {
     fn read_clock(&self) -> u64 {
         match QUICK {
             true => clock::tsc(),
-            false => self.recorder.clock.quickly_now(),
+            false => self.recorder.clock().quickly_now(),
         }
     }
 
     #[inline(always)]
     fn nanoseconds(&self, reading: u64) -> u64 {
         match QUICK {
-            true => self.recorder.clock.timebase().of_ticks(reading),
+            true => self.recorder.timebase.of_ticks(reading),
             false => reading,
         }
     }
 
     #[inline(always)]
     fn distrust_clock(&self) {
-        self.recorder.clock.distrust_tsc();
+        self.recorder.clock().distrust_tsc();
     }
 
     #[inline(always)]

@@ -6,24 +6,24 @@ use super::{call, Following, Moment, Profile, Purpose, Tally};
 use kernel::sync::ArcBorrow;
 use rftrace_core::follow::Sink;
 use rftrace_ffi::{
-    fgraph::{Entering, Frame, Hooked, Leaving, TaskWord},
+    fgraph::{Frame, Hooked, Leaving, TaskWord},
     pinned::Pinned,
 };
 
 impl Following {
+    /// Not while arguments are recorded. Without them, all that a retreat needs stays in registers.
     #[inline(always)]
     pub(in crate::tracers) fn quick_entry(
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        entering: Entering<'_>,
         frame: Frame,
     ) -> Hooked {
         match &self.purpose {
             Purpose::Profile(profile) => {
-                self.enter_profile(cpu, word, entering, frame, profile.as_arc_borrow())
+                self.enter_profile(cpu, word, profile.as_arc_borrow(), frame)
             }
-            Purpose::Capture(tally) => self.enter_capture(cpu, word, entering, frame, tally),
+            Purpose::Capture(tally) => self.enter_capture(cpu, word, tally.as_arc_borrow(), frame),
         }
     }
 
@@ -37,7 +37,7 @@ impl Following {
     ) {
         match &self.purpose {
             Purpose::Profile(profile) => {
-                self.leave_profile(cpu, word, leaving, frame, profile.as_arc_borrow())
+                self.leave_profile(cpu, word, profile.as_arc_borrow(), frame)
             }
             Purpose::Capture(tally) => self.leave_capture(cpu, word, leaving, frame, tally),
         }
@@ -48,13 +48,12 @@ impl Following {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        entering: Entering<'_>,
-        frame: Frame,
         profile: ArcBorrow<'_, Profile>,
+        frame: Frame,
     ) -> Hooked {
         match self.try_enter(cpu, word, frame, &*profile) {
             true => Hooked::new(true),
-            false => self.general_entry(cpu, word, entering, frame),
+            false => self.general_entry(cpu, word, None, frame),
         }
     }
 
@@ -63,16 +62,15 @@ impl Following {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        entering: Entering<'_>,
+        tally: ArcBorrow<'_, Tally>,
         frame: Frame,
-        tally: &Tally,
     ) -> Hooked {
         let rules = self.recorder.graph_rules.get(cpu);
         let roots = rules.and_then(|rules| rules.roots.as_ref());
         let is_root = roots.is_some_and(|roots| roots.contains(frame.site));
-        match !is_root && self.try_enter(cpu, word, frame, &self.capture(tally)) {
+        match !is_root && self.try_enter(cpu, word, frame, &self.capture(&tally)) {
             true => Hooked::new(true),
-            false => self.general_entry(cpu, word, entering, frame),
+            false => self.general_entry(cpu, word, None, frame),
         }
     }
 
@@ -81,12 +79,11 @@ impl Following {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        leaving: Leaving<'_>,
-        frame: Frame,
         profile: ArcBorrow<'_, Profile>,
+        frame: Frame,
     ) {
-        if !self.try_leave(cpu, word, leaving, frame, &*profile) {
-            self.general_exit(cpu, word, leaving, frame);
+        if !self.try_leave(cpu, word, None, frame, &*profile) {
+            self.general_exit(cpu, word, None, frame);
         }
     }
 
@@ -99,8 +96,8 @@ impl Following {
         frame: Frame,
         tally: &Tally,
     ) {
-        if !self.try_leave(cpu, word, leaving, frame, &self.capture(tally)) {
-            self.general_exit(cpu, word, leaving, frame);
+        if !self.try_leave(cpu, word, Some(leaving), frame, &self.capture(tally)) {
+            self.general_exit(cpu, word, Some(leaving), frame);
         }
     }
 
@@ -113,7 +110,7 @@ impl Following {
         sink: &impl Sink<Moment<'a, true>>,
     ) -> bool {
         let recorder = &*self.recorder;
-        if !recorder.clock.trusts_tsc() || frame.site == self.interrupt_site {
+        if frame.site == self.interrupt_site {
             return false;
         }
         let both = (&Moment::new(recorder, cpu), sink);
@@ -125,16 +122,13 @@ impl Following {
         &'a self,
         cpu: Pinned<'a>,
         word: TaskWord<'_>,
-        leaving: Leaving<'a>,
+        leaving: Option<Leaving<'a>>,
         frame: Frame,
         sink: &impl Sink<Moment<'a, true>>,
     ) -> bool {
         let recorder = &*self.recorder;
-        if !recorder.clock.trusts_tsc() {
-            return false;
-        }
         let mut moment = Moment::new(recorder, cpu);
-        moment.leaving = Some(leaving);
+        moment.leaving = leaving;
         self.follower
             .try_leave((&moment, sink), word.as_atomic(), call(frame))
     }
