@@ -23,7 +23,7 @@ const VALUES: [(&str, &str); 9] = [
     ("tracing_thresh", "0"),
     ("trace_clock", "local"),
     ("hot_threshold", "1000"),
-    ("hot_shorter_than_ns", "1000"),
+    ("hot_shorter_than_ns", "2000"),
     ("hot_action", "off"),
 ];
 

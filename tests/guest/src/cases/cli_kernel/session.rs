@@ -9,6 +9,7 @@ use std::fs;
 
 tests![
     settings_come_back_after_success_error_and_interrupt,
+    the_commands_defaults_are_the_modules.only_on(STOCK),
     a_session_in_use_is_left_alone.only_on(STOCK),
     time_or_a_signal_ends_the_command.only_on(STOCK),
     a_killed_recorder_leaves_a_file_that_opens.only_on(STOCK),
@@ -93,6 +94,15 @@ fn a_session_in_use_is_left_alone() -> Result<()> {
     shell.ok(&record.replace("-b", "--force -b"))?;
     assert_eq!(read_all(&SETTINGS)?, settings);
     Ok(())
+}
+
+fn the_commands_defaults_are_the_modules() -> Result<()> {
+    let shell = Shell::new()?;
+    let limits = || read_all(&["hot_threshold", "hot_shorter_than_ns"]);
+    let before = limits()?;
+    let tracing = shell.start("record -b 100 -l wl_leaf -a")?;
+    assert_eq!(limits()?, before);
+    tracing.interrupt().map(drop)
 }
 
 fn time_or_a_signal_ends_the_command() -> Result<()> {
