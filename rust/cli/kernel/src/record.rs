@@ -10,7 +10,7 @@ use crate::{
     target::{Run, Target},
     Options, Recording,
 };
-use anyhow::{Context, Result};
+use anyhow::{anyhow, Context, Result};
 use rftrace_file::{Note, Writer};
 use std::{
     env,
@@ -48,7 +48,11 @@ pub struct Record {
 impl Record {
     pub(crate) fn run(self) -> Result<ExitCode> {
         self.target.require()?;
-        self.target.supervise(|run| self.record(run))
+        self.target.supervise(|run| match self.record(run) {
+            // A trace that was not written is a failure, unlike text that was not read.
+            Err(error) if crate::is_closed_pipe(&error) => Err(anyhow!("{error:#}")),
+            other => other,
+        })
     }
 
     fn record(&self, run: &mut Run) -> Result<()> {
@@ -117,10 +121,10 @@ pub fn megabytes(bytes: u64) -> String {
 /// kernel's addresses, so only its owner can read it; under `sudo` that is whoever ran `sudo`.
 pub fn create_trace_file(path: &Path) -> Result<File> {
     let create = || {
-        let mut options = File::options();
-        options.write(true).mode(0o600);
+        if let Some(file) = rftrace_read::open_in_place(path) {
+            return file;
+        }
         match fs::symlink_metadata(path) {
-            Ok(old) if !old.is_file() => return options.create(true).truncate(true).open(path),
             Ok(old) if old.len() == 0 => fs::remove_file(path)?,
             Ok(_) => {
                 let mut kept = path.as_os_str().to_owned();
@@ -129,11 +133,43 @@ pub fn create_trace_file(path: &Path) -> Result<File> {
             }
             Err(_) => {}
         }
-        let file = options.create_new(true).open(path)?;
+        let file = File::options()
+            .write(true)
+            .mode(0o600)
+            .create_new(true)
+            .open(path)?;
         let id = |name| env::var(name).ok()?.parse().ok();
         // Some file systems have no owners.
         let _ = fchown(&file, id("SUDO_UID"), id("SUDO_GID"));
         Ok(file)
     };
     create().with_context(|| format!("cannot create {}", path.display()))
+}
+
+#[test]
+fn only_devices_and_open_files_are_written_in_place() {
+    use std::os::{fd::AsRawFd, unix::fs::symlink};
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name| folder.path().join(name);
+    let text = |name| fs::read_to_string(path(name)).unwrap();
+    fs::write(path("target"), "old").unwrap();
+    let open = File::open(path("target")).unwrap();
+    let write_through = |name, target: &str| {
+        symlink(target, path(name)).unwrap();
+        let mut file = create_trace_file(&path(name)).unwrap();
+        file.write_all(b"new").unwrap();
+        path(name).is_symlink()
+    };
+    assert!(!write_through("link", "target"));
+    assert_eq!(
+        ["link", "link.old", "target"].map(text),
+        ["new", "old", "old"]
+    );
+    assert!(write_through("device", "/dev/null"));
+    assert!(write_through(
+        "open",
+        &format!("/dev/fd/{}", open.as_raw_fd())
+    ));
+    assert_eq!(text("target"), "oldnew");
 }

@@ -77,14 +77,11 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 impl Export {
     pub(crate) fn write(&self, out: Option<&mut dyn Write>) -> Result<()> {
         let format = self.format()?;
-        let summary = match (
-            self.output.as_deref().filter(|it| *it != Path::new("-")),
-            out,
-        ) {
+        let is_named = |path: &&Path| !["-", "/dev/stdout"].map(Path::new).contains(path);
+        let summary = match (self.output.as_deref().filter(is_named), out) {
             (Some(path), _) => {
-                let identity = |path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
                 ensure!(
-                    identity(path).is_none() || identity(path) != identity(&self.input.input),
+                    !self.is_input(path),
                     "{} is the input; choose another output",
                     path.display()
                 );
@@ -103,6 +100,18 @@ impl Export {
         };
         summary.warn(&self.input.input);
         Ok(())
+    }
+
+    fn is_input(&self, path: &Path) -> bool {
+        let input = match &*self.input.input {
+            input if input == Path::new("-") => Path::new("/dev/stdin"),
+            input => input,
+        };
+        let identity = |path| {
+            let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+            Some((file.dev(), file.ino()))
+        };
+        identity(path).is_some() && identity(path) == identity(input)
     }
 
     fn format(&self) -> Result<Format> {

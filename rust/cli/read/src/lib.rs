@@ -27,6 +27,7 @@ pub mod tree;
 mod values;
 
 pub use backtrace::print_backtraces;
+pub use output::open_in_place;
 
 use anyhow::Result;
 use std::{io::Write, process::ExitCode};

@@ -3,12 +3,13 @@
 //! Where readers write: a terminal's pager, a file that is replaced only when it is whole, and a
 //! spool for what must come out in another order than it is made.
 
-use anyhow::{Context, Result};
+use anyhow::{anyhow, Context, Result};
 use std::{
     collections::BTreeMap,
     env,
     fs::{self, File, Permissions},
     io::{self, BufWriter, IsTerminal, Write},
+    iter,
     os::unix::fs::{FileExt, PermissionsExt},
     path::Path,
     process::{Child, Command, Stdio},
@@ -16,6 +17,8 @@ use std::{
 
 const BUFFER_BYTES: usize = 1 << 16;
 const SPOOL_BYTES: usize = 16 << 20;
+/// As many symbolic links as the kernel follows.
+const MAX_LINKS: usize = 40;
 
 /// A buffered writer that keeps its first error for later, since a visitor has no way to return one.
 pub(crate) struct Sink<'a> {
@@ -115,16 +118,36 @@ fn is_capable_terminal() -> bool {
     io::stdout().is_terminal() && env::var_os("TERM").is_none_or(|name| name != "dumb")
 }
 
+/// Opens an output that must not be renamed: a device, a FIFO, or a name such as `/dev/stdout` for
+/// a file that is open already. Gives `None` for any other.
+pub fn open_in_place(path: &Path) -> Option<io::Result<File>> {
+    let is_special = fs::metadata(path).is_ok_and(|it| !it.is_file());
+    (is_special || is_descriptor(path))
+        .then(|| File::options().write(true).append(!is_special).open(path))
+}
+
+fn is_descriptor(path: &Path) -> bool {
+    let links = iter::successors(Some(path.to_owned()), |link| {
+        Some(link.parent()?.join(fs::read_link(link).ok()?))
+    });
+    links.take(MAX_LINKS).any(|mut folder| {
+        folder.pop();
+        let folder = fs::canonicalize(&folder).unwrap_or(folder);
+        folder.starts_with("/proc") && folder.ends_with("fd")
+    })
+}
+
 /// Has `write` fill the file at `path`. If that fails, an old file stays as it was.
 pub(crate) fn replace<T>(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> Result<T>,
 ) -> Result<T> {
     let trouble = || format!("cannot write {}", path.display());
-    let old = fs::metadata(path).ok();
-    if old.as_ref().is_some_and(|old| !old.is_file()) {
-        return write(&mut File::create(path).with_context(trouble)?);
+    if let Some(file) = open_in_place(path) {
+        // Only the words are kept, because a closed pipe is a failure here, unlike on standard output.
+        return write(&mut file.with_context(trouble)?).map_err(|error| anyhow!("{error:#}"));
     }
+    let old = fs::metadata(path).ok();
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
     let mut draft = tempfile::Builder::new()
         .prefix(".rftrace")

@@ -2,9 +2,9 @@
 
 //! The exports of `samples/awkward.data`. `tests/outside-readers` gives them to more of their readers.
 
-use crate::script::{Script, Trace, USER};
+use crate::script::{run, Script, Trace, USER};
 use rftrace_file::{Note, Recording, Space};
-use std::{fs, process::Command};
+use std::{env, fs, io, os::fd::AsRawFd, process::Command, thread};
 
 pub const FORMATS: [&str; 7] = [
     "perfetto",
@@ -194,4 +194,50 @@ fn a_failed_export_loses_nothing() {
     assert!(trace
         .error("export --format dot -o /dev/full")
         .contains("No space"));
+}
+
+#[test]
+fn a_file_that_is_open_already_is_added_to() {
+    let (log, trace) = (Trace::of("before\n"), Trace::new("0 a{ 1 }"));
+    let open = fs::File::open(log.path()).unwrap();
+    trace.text(&format!(
+        "export --format folded -o /dev/fd/{}",
+        open.as_raw_fd()
+    ));
+    assert_eq!(fs::read_to_string(log.path()).unwrap(), "before\na 1000\n");
+    assert_eq!(trace.folded("-o /dev/stdout"), "a 1");
+}
+
+#[test]
+fn a_fifo_whose_reader_leaves_is_a_failure() {
+    let folder = tempfile::tempdir().unwrap();
+    let fifo = folder.path().join("fifo.json");
+    assert!(Command::new("mkfifo")
+        .arg(&fifo)
+        .status()
+        .unwrap()
+        .success());
+    let command = format!("export -o {}", fifo.display());
+    thread::spawn(|| drop(fs::File::open(fifo)));
+    let error = Trace::new(&"a{ } ".repeat(20_000))
+        .run(&command)
+        .unwrap_err();
+    assert!(error.to_string().contains("Broken pipe"));
+    assert!(!error.chain().any(|cause| cause.is::<io::Error>()));
+}
+
+#[test]
+fn the_file_on_standard_input_is_not_replaced() {
+    if let Ok(path) = env::var("INPUT_OF_TEST") {
+        let error = run(&format!("export --format folded -i - -o {path}")).unwrap_err();
+        return assert!(error.to_string().contains("is the input"));
+    }
+    // Only another process can have another standard input.
+    let trace = Trace::new("a{ }");
+    let output = Command::new(env::current_exe().unwrap())
+        .arg("the_file_on_standard_input")
+        .env("INPUT_OF_TEST", trace.path())
+        .stdin(fs::File::open(trace.path()).unwrap())
+        .output();
+    assert!(String::from_utf8_lossy(&output.unwrap().stdout).contains("ok. 1 passed"));
 }

@@ -117,6 +117,9 @@ fn time_or_a_signal_ends_the_command() -> Result<()> {
         1,
         "No space left",
     )?;
+    let record = "rftrace record -b 100 -l wl_leaf -o /proc/self/fd/3 -- sleep 1 3>&1";
+    let unread = format!("({record}; echo status $? >&2) | true");
+    shell.refused(&unread, 0, "status 1")?;
     assert_eq!(read_all(&SETTINGS)?, before);
     Ok(())
 }
