@@ -73,18 +73,24 @@ struct Table<'a> {
 }
 
 impl Diff {
-    pub(crate) fn write(&self, out: Option<&mut dyn Write>) -> Result<()> {
+    pub(crate) fn write(&self, out: Option<&mut dyn Write>) -> Result<Vec<String>> {
         ensure!(
             self.old != self.new || self.old.as_os_str() != "-",
             "only one trace can be standard input"
         );
         let read = |path| -> Result<(Profile, Summary, Vec<String>)> {
             let mut profile = Profile::default();
-            let summary = Input::new(path, self.filters.clone()).read(&mut profile, true)?;
+            let summary =
+                Input::new(path, self.filters.clone()).read_unchecked(&mut profile, true)?;
             let labels = summary.names.distinct_labels();
             Ok((profile, summary, labels))
         };
-        let traces = [read(&self.old)?, read(&self.new)?];
+        let mut traces = [read(&self.old)?, read(&self.new)?];
+        // What is in only one of the traces is a difference, not a mistake.
+        let [(_, old, _), (_, new, _)] = &mut traces;
+        new.unmatched.retain(|word| old.unmatched.contains(word));
+        old.unmatched.clear();
+        new.check()?;
 
         // A new build moves lines and may move files, so names are matched as far as they are unique.
         let mut rows = BTreeMap::new();
@@ -135,9 +141,7 @@ impl Diff {
         report::print(out, &self.terminal, self.json.then_some(&table), |out| {
             self.print(&table, out)
         })?;
-        old.warn(&self.old);
-        new.warn(&self.new);
-        Ok(())
+        Ok([old.warnings(&self.old), new.warnings(&self.new)].concat())
     }
 
     fn print(&self, table: &Table, out: &mut dyn Write) -> io::Result<()> {

@@ -75,7 +75,7 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Export {
-    pub(crate) fn write(&self, out: Option<&mut dyn Write>) -> Result<()> {
+    pub(crate) fn write(&self, out: Option<&mut dyn Write>) -> Result<Vec<String>> {
         let format = self.format()?;
         let is_named = |path: &&Path| !["-", "/dev/stdout"].map(Path::new).contains(path);
         let summary = match (self.output.as_deref().filter(is_named), out) {
@@ -98,8 +98,7 @@ impl Export {
                 self.convert(format, &mut io::stdout().lock())?
             }
         };
-        summary.warn(&self.input.input);
-        Ok(())
+        Ok(summary.warnings(&self.input.input))
     }
 
     fn is_input(&self, path: &Path) -> bool {

@@ -13,7 +13,7 @@ use crate::{
     calls::Visitor,
     names::Names,
     pairing::Pairer,
-    selection::{Filters, Selection},
+    selection::{Filters, Selection, Unmatched},
     show::counted,
 };
 use anyhow::{bail, Context, Result};
@@ -56,24 +56,34 @@ pub(crate) struct Summary {
     pub(crate) start: u64,
     pub(crate) end: u64,
     pub(crate) tasks: u64,
+    /// The warning about lines of text that were passed over.
+    pub(crate) unread: Option<String>,
+    pub(crate) unmatched: Vec<Unmatched>,
 }
 
 impl Summary {
-    /// Says on standard error what the trace lacks.
-    pub(crate) fn warn(&self, path: &Path) {
+    /// Fails if a task or a function that was asked for is not in the trace.
+    pub(crate) fn check(&self) -> Result<()> {
+        match self.unmatched.iter().find(|word| word.is_error()) {
+            Some(word) => bail!("{word}"),
+            None => Ok(()),
+        }
+    }
+
+    /// What the trace lacks.
+    pub(crate) fn warnings(&self, path: &Path) -> Vec<String> {
+        let (path, mut warnings) = (path.display(), Vec::from_iter(self.unread.clone()));
         if self.is_cut_short {
-            eprintln!(
-                "rftrace: warning: {} is cut short; this is what it has",
-                path.display()
-            );
+            warnings.push(format!("{path} is cut short; this is what it has"));
         }
         if self.lost > 0 {
-            eprintln!(
-                "rftrace: warning: {} lost {}; calls around the gaps are missing or incomplete",
-                path.display(),
+            warnings.push(format!(
+                "{path} lost {}; calls around the gaps are missing or incomplete",
                 counted(self.lost, "event"),
-            );
+            ));
         }
+        warnings.extend(self.unmatched.iter().map(Unmatched::to_string));
+        warnings
     }
 }
 
@@ -88,14 +98,23 @@ impl Input {
 
     /// Hands the chosen calls to `visitor`.
     pub(crate) fn read(&self, visitor: &mut impl Visitor, shows_progress: bool) -> Result<Summary> {
+        let summary = self.read_unchecked(visitor, shows_progress)?;
+        summary.check()?;
+        Ok(summary)
+    }
+
+    /// The same, even if what was asked for is not in the trace.
+    pub(crate) fn read_unchecked(
+        &self,
+        visitor: &mut impl Visitor,
+        shows_progress: bool,
+    ) -> Result<Summary> {
         let mut selection = Selection::new(&self.filters);
         let summary = self.read_selected(visitor, &mut selection, shows_progress);
         visitor.finish();
         // The visitor's trouble is not the input's.
         visitor.check().context("cannot write the output")?;
-        let summary = summary.with_context(|| format!("cannot read {}", self.input.display()))?;
-        selection.check(&summary.names)?;
-        Ok(summary)
+        summary.with_context(|| format!("cannot read {}", self.input.display()))
     }
 
     fn read_selected(
@@ -136,6 +155,7 @@ impl Input {
             _ => text::read(&file, &mut pairer, &mut summary, &progress)?,
         }
         (summary.start, summary.tasks) = (pairer.selection.start, pairer.selected_tasks);
+        summary.unmatched = selection.unmatched(&names);
         Ok(Summary { names, ..summary })
     }
 

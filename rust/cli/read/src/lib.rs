@@ -30,7 +30,10 @@ pub use backtrace::print_backtraces;
 pub use output::open_in_place;
 
 use anyhow::Result;
-use std::{io::Write, process::ExitCode};
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -62,11 +65,15 @@ pub enum Command {
 impl Command {
     /// Does what was asked.
     pub fn run(self) -> Result<ExitCode> {
-        self.write(None).map(|()| ExitCode::SUCCESS)
+        for warning in self.write(None)? {
+            // `eprintln!` would panic if this failed.
+            let _ = writeln!(io::stderr(), "rftrace: warning: {warning}");
+        }
+        Ok(ExitCode::SUCCESS)
     }
 
-    /// The same, with `out` in place of standard output and the pager.
-    pub fn write(self, out: Option<&mut dyn Write>) -> Result<()> {
+    /// The same, with `out` in place of standard output and the pager. Returns the warnings.
+    pub fn write(self, out: Option<&mut dyn Write>) -> Result<Vec<String>> {
         match self {
             Self::Replay(replay) => replay.write(out),
             Self::Report(report) => report.write(out),

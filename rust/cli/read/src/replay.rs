@@ -42,13 +42,12 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub(crate) fn write(&self, out: Option<&mut dyn Write>) -> Result<()> {
+    pub(crate) fn write(&self, out: Option<&mut dyn Write>) -> Result<Vec<String>> {
         let summary = self.terminal.page(out, |out| match self.flat {
             true => self.write_flat(Sink::new(out)),
             false => self.write_trees(Sink::new(out)),
         })?;
-        summary.warn(&self.input.input);
-        Ok(())
+        Ok(summary.warnings(&self.input.input))
     }
 
     fn write_flat(&self, sink: Sink) -> Result<Summary> {

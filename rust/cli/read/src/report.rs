@@ -205,7 +205,7 @@ struct Table<'a> {
 }
 
 impl Report {
-    pub(crate) fn write(&self, out: Option<&mut dyn Write>) -> Result<()> {
+    pub(crate) fn write(&self, out: Option<&mut dyn Write>) -> Result<Vec<String>> {
         let mut profile = match self.callers {
             Some(_) => Profile::with_edges(),
             None => Profile::default(),
@@ -216,8 +216,7 @@ impl Report {
         print(out, &self.terminal, self.json.then_some(&table), |out| {
             table.print(out)
         })?;
-        summary.warn(&self.input.input);
-        Ok(())
+        Ok(summary.warnings(&self.input.input))
     }
 
     fn table<'a>(

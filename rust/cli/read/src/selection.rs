@@ -7,8 +7,8 @@ use crate::{
     names::Names,
     show::{parse_duration, scaled},
 };
-use anyhow::{bail, Result};
 use rftrace_core::glob;
+use std::fmt;
 
 /// A point in a trace.
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +47,38 @@ pub(crate) struct Filters {
     until: Option<Moment>,
 }
 
+/// A word of [`Filters`] that matches nothing in a trace.
+#[derive(PartialEq)]
+pub(crate) enum Unmatched {
+    Task(String),
+    Function(String),
+    Hidden(String),
+}
+
+impl Unmatched {
+    /// With nothing to hide, the output is still what was asked for.
+    pub(crate) fn is_error(&self) -> bool {
+        !matches!(self, Self::Hidden(_))
+    }
+}
+
+impl fmt::Display for Unmatched {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (noun, word) = match self {
+            Self::Task(word) => ("task", word),
+            Self::Function(word) | Self::Hidden(word) => ("function", word),
+        };
+        let advice = match self {
+            // The recorders split lists at commas, but a C++ name can have them.
+            _ if word.contains(',') => "; to give several, repeat the option",
+            Self::Task(_) => "",
+            Self::Function(_) => "; `rftrace report` lists them",
+            Self::Hidden(_) => ", so it hides nothing",
+        };
+        write!(f, "no {noun} in the trace matches {word:?}{advice}")
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Verdict {
     is_root: bool,
@@ -60,7 +92,8 @@ pub(crate) struct Selection {
     /// The time of the trace's first event.
     pub(crate) start: u64,
     verdicts: Vec<Verdict>,
-    has_found_task: bool,
+    /// For each word of `--task`, whether it has matched.
+    found_tasks: Vec<bool>,
 }
 
 impl Selection {
@@ -80,7 +113,7 @@ impl Selection {
             filters: filters.clone(),
             start: 0,
             verdicts: Vec::new(),
-            has_found_task: task.is_empty(),
+            found_tasks: vec![false; task.len()],
         }
     }
 
@@ -89,8 +122,12 @@ impl Selection {
             Ok(id) => id == task.tid || id == task.pid,
             Err(_) => glob::matches(word.as_bytes(), task.name.as_bytes()),
         };
-        let is_chosen = self.filters.task.is_empty() || self.filters.task.iter().any(is_it);
-        self.has_found_task |= is_chosen;
+        let mut is_chosen = self.filters.task.is_empty();
+        for (word, is_found) in self.filters.task.iter().zip(&mut self.found_tasks) {
+            if is_it(word) {
+                (is_chosen, *is_found) = (true, true);
+            }
+        }
         is_chosen
     }
 
@@ -134,20 +171,19 @@ impl Selection {
         (sight, level)
     }
 
-    /// Fails if a name that was asked for is not in the trace.
-    pub(crate) fn check(&self, names: &Names) -> Result<()> {
-        if !self.has_found_task {
-            bail!(
-                "no task in the trace matches {:?}",
-                self.filters.task.join(" ")
-            );
-        }
-        for pattern in &self.filters.function {
-            if !(0..names.functions.len() as u32).any(|it| matches(pattern, names, it)) {
-                bail!("no function in the trace matches {pattern:?}; `rftrace report` lists them");
-            }
-        }
-        Ok(())
+    /// The words that have matched nothing, once the whole trace is read.
+    pub(crate) fn unmatched(&self, names: &Names) -> Vec<Unmatched> {
+        let is_absent =
+            |word: &&String| !(0..names.functions.len() as u32).any(|it| matches(word, names, it));
+        let tasks = self.filters.task.iter().zip(&self.found_tasks);
+        let tasks = tasks.filter(|(_, &is_found)| !is_found);
+        let functions = self.filters.function.iter().filter(is_absent).cloned();
+        let hidden = self.filters.hide.iter().filter(is_absent).cloned();
+        tasks
+            .map(|(word, _)| Unmatched::Task(word.clone()))
+            .chain(functions.map(Unmatched::Function))
+            .chain(hidden.map(Unmatched::Hidden))
+            .collect()
     }
 
     fn verdict(&mut self, names: &Names, function: u32) -> Verdict {

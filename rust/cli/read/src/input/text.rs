@@ -72,7 +72,9 @@ pub(super) fn read(
     }
     if let Some((number, text)) = &survey.first_unread {
         let lines = counted(survey.unread, "line");
-        eprintln!("rftrace: warning: {lines} not understood, first line {number}: {text}");
+        summary.unread = Some(format!(
+            "{lines} not understood, first line {number}: {text}"
+        ));
     }
     pairer.selection.start = survey.start.unwrap_or(0);
     let (cpus, stacks) = Default::default();

@@ -98,6 +98,36 @@ fn filters_choose_calls() {
 }
 
 #[test]
+fn each_word_that_matches_nothing_is_told() {
+    let trace = Trace::new(TWO_TASKS);
+    assert!(trace
+        .error("report -t cat -t nosuch")
+        .ends_with("matches \"nosuch\""));
+    assert_eq!(trace.warnings("report -t cat -t 8 -N b"), "");
+    assert!(trace.warnings("report -N x").ends_with("hides nothing"));
+    for message in [
+        trace.warnings("report -N a,b"),
+        trace.error("report -f a,b"),
+        trace.error("report -t 7,8"),
+    ] {
+        assert!(message.ends_with("repeat the option"), "{message}");
+    }
+}
+
+#[test]
+fn diff_needs_a_match_in_only_one_trace() {
+    let (old, new) = (Trace::new("a{ }"), Trace::new("@8 b{ }"));
+    let warnings = |options| {
+        let words = format!("diff {} {} {options}", old.path(), new.path());
+        run_to(&mut Vec::new(), &words).ok().map(|all| all.len())
+    };
+    assert_eq!(
+        ["-f a", "-f b", "-t 7", "-N a", "-N c", "-f c", "-t 9"].map(warnings),
+        [Some(0), Some(0), Some(0), Some(0), Some(1), None, None]
+    );
+}
+
+#[test]
 fn report_sorts_and_names_callers_and_callees() {
     let trace = Trace::new(TWO_TASKS);
     let order = |options: &str| -> String {

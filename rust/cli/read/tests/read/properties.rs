@@ -29,8 +29,8 @@ enum Command {
     Read(rftrace_read::Command),
 }
 
-/// Runs `rftrace WORDS`, with `out` for its standard output.
-pub fn run_to(out: &mut dyn Write, words: &str) -> anyhow::Result<()> {
+/// Runs `rftrace WORDS`, with `out` for its standard output. Returns its warnings.
+pub fn run_to(out: &mut dyn Write, words: &str) -> anyhow::Result<Vec<String>> {
     let Command::Read(command) =
         Command::try_parse_from(["rftrace"].into_iter().chain(words.split(' ')))?;
     command.write(Some(out))
@@ -49,8 +49,8 @@ pub fn check(command: &str, input: &[u8]) {
             assert!(!error.is::<clap::Error>(), "{error}");
             format!("{error:#}")
         }
-        Ok(()) if is_binary => return,
-        Ok(()) => {
+        Ok(_) if is_binary => return,
+        Ok(_) => {
             if command.ends_with("json") || command.ends_with("chrome") {
                 check_slices(&serde_json::from_slice(&out).unwrap());
             }

@@ -200,7 +200,7 @@ impl Script {
 
 pub fn run(words: &str) -> anyhow::Result<Vec<u8>> {
     let mut out = Vec::new();
-    run_to(&mut out, words).map(|()| out)
+    run_to(&mut out, words).map(|_| out)
 }
 
 /// A file to read.
@@ -231,6 +231,11 @@ impl Trace {
 
     pub fn error(&self, words: &str) -> String {
         format!("{:#}", self.run(words).unwrap_err())
+    }
+
+    pub fn warnings(&self, words: &str) -> String {
+        let words = format!("{words} -i {}", self.path());
+        run_to(&mut Vec::new(), &words).unwrap().join("\n")
     }
 
     pub fn json(&self, words: &str) -> Value {
