@@ -13,7 +13,7 @@ use crate::{
 use anyhow::{ensure, Result};
 use serde::Serialize;
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     io::{self, Write},
     path::PathBuf,
 };
@@ -41,8 +41,14 @@ pub struct Diff {
     terminal: Terminal,
 }
 
+/// With the distinct label of each function.
+type Trace = (Profile, Summary, Vec<String>);
+
 #[derive(Serialize)]
 struct Row<'a> {
+    /// The label that its namesakes have too.
+    #[serde(skip)]
+    label: &'a str,
     #[serde(flatten)]
     name: Name<'a>,
     old: Option<Figures>,
@@ -78,7 +84,7 @@ impl Diff {
             self.old != self.new || self.old.as_os_str() != "-",
             "only one trace can be standard input"
         );
-        let read = |path| -> Result<(Profile, Summary, Vec<String>)> {
+        let read = |path| -> Result<Trace> {
             let mut profile = Profile::default();
             let summary =
                 Input::new(path, self.filters.clone()).read_unchecked(&mut profile, true)?;
@@ -92,38 +98,7 @@ impl Diff {
         old.unmatched.clear();
         new.check()?;
 
-        // A new build moves lines and may move files, so names are matched as far as they are unique.
-        let mut rows = BTreeMap::new();
-        for (is_new, (profile, summary, labels)) in [false, true].into_iter().zip(&traces) {
-            let mut functions: Vec<_> = profile.functions().collect();
-            functions.sort_by_key(|&(function, _)| {
-                let identity = &summary.names.function(function).identity;
-                (
-                    identity.source.as_ref().map(|it| (&it.file, it.line)),
-                    &identity.object,
-                )
-            });
-            let mut namesakes = BTreeMap::<_, u32>::new();
-            for (function, sums) in functions {
-                let name = Name::new(&summary.names, labels, function);
-                let key = (&*summary.names.function(function).label, name.user);
-                let rank = *namesakes
-                    .entry(key)
-                    .and_modify(|rank| *rank += 1)
-                    .or_default();
-                let row = rows.entry((key, rank)).or_insert(Row {
-                    name,
-                    old: None,
-                    new: None,
-                });
-                *(if is_new { &mut row.new } else { &mut row.old }) = Some(Figures::new(
-                    sums,
-                    profile.durations(function),
-                    summary.names.function(function),
-                ));
-            }
-        }
-        let mut functions: Vec<_> = rows.into_values().collect();
+        let mut functions = paired(rows(&traces[0], false), rows(&traces[1], true));
         if self.sort != Column::Name {
             functions.sort_by_key(|row| [self.sort, Column::Calls].map(|it| -row.change(it).abs()));
         }
@@ -176,4 +151,50 @@ impl Diff {
         write!(out, "{}", muting::footer("# old: ", &table.old_muted))?;
         write!(out, "{}", muting::footer("# new: ", &table.new_muted))
     }
+}
+
+/// A row for each function of one trace, in order of place.
+fn rows((profile, summary, labels): &Trace, is_new: bool) -> Vec<Row<'_>> {
+    let row = |(number, sums)| {
+        let function = summary.names.function(number);
+        let figures = Figures::new(sums, profile.durations(number), function);
+        Row {
+            label: &function.label,
+            name: Name::new(&summary.names, labels, number),
+            old: (!is_new).then(|| figures.clone()),
+            new: is_new.then_some(figures),
+        }
+    };
+    let mut rows: Vec<_> = profile.functions().map(row).collect();
+    rows.sort_by_key(|Row { name, .. }| (name.file, name.line, name.object));
+    rows
+}
+
+/// A new build moves lines, and may move files or rename the program. So namesakes are paired by
+/// as much of their places as still agrees, and in their order where that does not decide.
+fn paired<'a>(mut rows: Vec<Row<'a>>, mut new: Vec<Row<'a>>) -> Vec<Row<'a>> {
+    for (by_object, by_file) in [(true, true), (false, true), (true, false), (false, false)] {
+        let key = |&Row {
+                       label, ref name, ..
+                   }: &Row<'a>| {
+            let place = (
+                by_object.then_some(name.object),
+                by_file.then_some(name.file),
+            );
+            (label, name.user, place)
+        };
+        let mut unpaired = BTreeMap::<_, VecDeque<_>>::new();
+        for row in rows.iter_mut().filter(|row| row.new.is_none()) {
+            unpaired.entry(key(row)).or_default().push_back(row);
+        }
+        new.retain_mut(|row| {
+            if let Some(old) = unpaired.get_mut(&key(row)).and_then(VecDeque::pop_front) {
+                old.new = row.new.take();
+            }
+            row.new.is_some()
+        });
+    }
+    rows.append(&mut new);
+    rows.sort_by_key(|row| (row.label, row.name.user));
+    rows
 }

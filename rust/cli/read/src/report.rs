@@ -146,7 +146,7 @@ pub(crate) struct Name<'a> {
     pub(crate) name: &'a str,
     pub(crate) object: Option<&'a str>,
     pub(crate) file: Option<&'a str>,
-    line: Option<u32>,
+    pub(crate) line: Option<u32>,
     pub(crate) user: bool,
     #[serde(skip)]
     pub(crate) label: &'a str,

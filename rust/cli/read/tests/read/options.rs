@@ -4,9 +4,9 @@
 
 use crate::{
     properties::run_to,
-    script::{run, Script, Trace},
+    script::{run, Script, Trace, USER},
 };
-use rftrace_file::{Note, Object, Space, Symbol, Thread};
+use rftrace_file::{Note, Object, Source, Space, Symbol, Thread};
 use std::{fs, io, process::Command};
 
 const TWO_TASKS: &str = "0 a{ 1 b{ 2 c{ 3 } 4 } 5 d{ 25 } 30 } @8 cpu1 10 b{ 11 c{ 13 } 14 }";
@@ -178,6 +178,35 @@ fn diff_puts_the_greatest_change_first() {
     let json = run(&format!("diff --json {} {}", old.path(), new.path())).unwrap();
     let json: serde_json::Value = serde_json::from_slice(&json).unwrap();
     assert_eq!(json["functions"][0]["new"]["total_ns"], 15_000);
+}
+
+#[test]
+fn diff_pairs_namesakes_by_their_files() {
+    let trace = |calls: &str| {
+        let mut script = Script::new(&format!("user 0 {calls}"));
+        for file in ["a.c", "b.c", "moved.c"] {
+            let symbol = script.symbol(USER, file);
+            let (file, line) = (file.into(), 1);
+            (symbol.name, symbol.source) = ("helper".into(), Some(Source { file, line }));
+        }
+        script.trace()
+    };
+    let old = trace("a.c{ 1 } b.c{ 6 }");
+    for (calls, expected) in [
+        ("b.c{ 5 }", [None, Some(5000)]),
+        ("b.c{ 5 } moved.c{ 7 }", [Some(2000), Some(5000)]),
+    ] {
+        let new = trace(calls);
+        let json = run(&format!(
+            "diff --json -s name {} {}",
+            old.path(),
+            new.path()
+        ));
+        let json: serde_json::Value = serde_json::from_slice(&json.unwrap()).unwrap();
+        let rows = json["functions"].as_array().unwrap().iter();
+        let totals = Vec::from_iter(rows.map(|row| row["new"]["total_ns"].as_u64()));
+        assert_eq!(totals, expected);
+    }
 }
 
 #[test]
