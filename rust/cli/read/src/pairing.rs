@@ -60,6 +60,7 @@ impl<V: Visitor> Pairer<'_, V> {
     pub(crate) fn rename(&mut self, stack: &mut Stack, name: String) {
         stack.task.name = name;
         stack.is_selected = self.selection.has_task(&stack.task);
+        stack.was_selected |= stack.is_selected;
     }
 
     pub(crate) fn enter_kernel(&mut self, stack: &mut Stack, entry: Entry, is_inherited: bool) {
@@ -153,7 +154,7 @@ impl<V: Visitor> Pairer<'_, V> {
 
     pub(crate) fn end_task(&mut self, mut stack: Stack, fate: Fate) {
         self.close_all(&mut stack, fate);
-        self.selected_tasks += u64::from(stack.is_selected);
+        self.selected_tasks += u64::from(stack.was_selected);
         self.visitor.task_ended(Scene {
             task: &stack.task,
             names: self.names,
@@ -231,7 +232,8 @@ impl<V: Visitor> Pairer<'_, V> {
         let mut frame = Frame::new(named, stack.now, depth, (sight, level));
         adjust(&mut frame);
         if !self.selection.is_everything {
-            (frame.level, frame.is_rootless) = (level, false);
+            frame.level = level;
+            frame.is_rootless &= !self.selection.has_roots();
         }
         if sight == Sight::Shown {
             let (word, bit) = active_bit(named);

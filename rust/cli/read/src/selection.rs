@@ -117,6 +117,11 @@ impl Selection {
         }
     }
 
+    /// Whether stacks start at chosen functions, whatever called those.
+    pub(crate) fn has_roots(&self) -> bool {
+        !self.filters.function.is_empty()
+    }
+
     pub(crate) fn has_task(&mut self, task: &Task) -> bool {
         let is_it = |word: &String| match word.parse::<u32>() {
             Ok(id) => id == task.tid || id == task.pid,
@@ -165,6 +170,8 @@ impl Selection {
         let sight = match (is_inside, is_wanted) {
             _ if is_too_deep || verdict.is_some_and(|it| it.is_hidden) => Sight::Hidden,
             (true, true) => Sight::Shown,
+            // A call that is kept keeps all its time.
+            (true, false) if parent.is_some_and(|it| it.sight == Sight::Shown) => Sight::Hidden,
             (true, false) => Sight::Passed,
             (false, _) => Sight::Outside,
         };

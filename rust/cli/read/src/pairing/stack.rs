@@ -16,6 +16,8 @@ pub(crate) struct Stack {
     pub(crate) now: u64,
     pub(crate) is_dying: bool,
     pub(super) is_selected: bool,
+    /// Under any of its names so far.
+    pub(super) was_selected: bool,
     pub(super) frames: Vec<Frame>,
     pub(super) user_frames: usize,
     /// How many unknown kernel calls enclose the known ones.

@@ -81,7 +81,7 @@ fn filters_choose_calls() {
         ("-f b -D 1", "b 7"),
         ("-t 8", "b 2, b;c 2"),
         ("-t c?t -N b", "a 10, a;d 20"),
-        ("--since 5us --until 0.000011", "b 2, d 20"),
+        ("--since 5us --until 0.000011", "b 4, d 20"),
         ("-f a --since 2us", "c 1, d 20"),
     ] {
         assert_eq!(trace.folded(options), expected, "{options}");
@@ -95,6 +95,19 @@ fn filters_choose_calls() {
         .contains("no function in the trace matches \"nothing*\""));
     assert!(trace.error("report -t 9").contains("no task"));
     assert!(trace.error("replay -m 5").contains("such as 5ms"));
+}
+
+#[test]
+fn only_a_chosen_root_drops_the_unknown_callers() {
+    let trace = Trace::new("[ outer{ ] 0 leaf{ 1 }");
+    let stacks = ["-t cat", "--since 0ms", "-f leaf"].map(|it| trace.folded(it));
+    assert_eq!(stacks, ["[unknown];leaf 1", "[unknown];leaf 1", "leaf 1"]);
+}
+
+#[test]
+fn a_task_counts_under_a_name_that_it_gave_up() {
+    let trace = Trace::of(" 0) sh-1 | 1.000 us |  f();\n 0) cat-1 | 1.000 us |  g();\n");
+    assert_eq!(trace.json("report --json -t sh")["tasks"], 1);
 }
 
 #[test]
