@@ -21,6 +21,7 @@ use std::{
     collections::BTreeMap,
     fs::File,
     io::{BufRead, BufReader, Read, Seek},
+    mem,
 };
 
 const MAX_LINE_BYTES: u64 = 1 << 16;
@@ -45,6 +46,8 @@ struct Survey {
 struct Cpu {
     task: Option<(String, u32)>,
     clock: u64,
+    /// Calls that were skipped by the task of its next line.
+    skipped: u64,
 }
 
 struct Importer<'a, 'b, V> {
@@ -131,11 +134,16 @@ fn each_line(
 impl Survey {
     fn take(&mut self, number: u64, text: &str) {
         match line::parse(text) {
-            Some(Line::Call(_, Body::Comment(_)) | Line::Lost { .. } | Line::Decoration) => {}
+            Some(
+                Line::Call(_, Body::Comment(_))
+                | Line::Lost { .. }
+                | Line::Skipped { .. }
+                | Line::Decoration,
+            ) => {}
             Some(Line::Call(columns, body)) => {
                 let least = self.least_indent.get_or_insert(columns.indent);
                 *least = columns.indent.min(*least);
-                self.has_entries |= !matches!(body, Body::Close { .. });
+                self.has_entries |= !matches!(body, Body::Close { .. }) && !body.is_inherited();
                 self.has_cpus |= columns.cpu.is_some();
                 self.start = self.start.or(columns.time);
             }
@@ -181,6 +189,11 @@ impl<V: Visitor> Importer<'_, '_, V> {
                     self.pairer.gap(stack, false);
                 }
             }
+            Some(Line::Skipped { cpu, calls }) => {
+                let cpu = if self.survey.has_cpus { cpu } else { 0 };
+                let skipped = &mut self.cpus.entry(cpu).or_default().skipped;
+                *skipped = skipped.saturating_add(calls);
+            }
             Some(Line::Decoration) | None => {}
         }
         Ok(self.pairer.visitor.check()?)
@@ -205,6 +218,9 @@ impl<V: Visitor> Importer<'_, '_, V> {
             / 2) as u32;
         let guess = if stack.depth() == 0 { cpu.clock } else { 0 };
         let time = columns.time.unwrap_or(guess).max(stack.now);
+        if cpu.skipped > 0 {
+            pairer.remark(stack, time, Remark::Skipped(mem::take(&mut cpu.skipped)));
+        }
         let after = |start: u64| {
             columns
                 .duration
@@ -216,7 +232,9 @@ impl<V: Visitor> Importer<'_, '_, V> {
             is_unwound: false,
         };
         match body {
-            Body::Open { name, arguments }
+            Body::Open {
+                name, arguments, ..
+            }
             | Body::Leaf {
                 name, arguments, ..
             } => {
@@ -229,7 +247,7 @@ impl<V: Visitor> Importer<'_, '_, V> {
                         depth,
                         arguments,
                     },
-                    false,
+                    body.is_inherited(),
                 );
                 if let Body::Leaf { value, .. } = body {
                     pairer.leave_kernel(

@@ -150,3 +150,26 @@ fn rust_functions_go_by_their_paths() {
     assert_eq!(trace.folded("-f *::count"), "numbers::count [tally] 1");
     assert_eq!(trace.sums("numbers::add"), [1, 3, 2, 0]);
 }
+
+#[test]
+fn what_rftrace_adds_to_the_text_is_understood() {
+    let trace = Trace::of(
+        " 0)               |  read() { /* begun before the trace */
+ 0)               |    g() {
+ 0)   1.000 us    |      f(); /* ret=-2 ENOENT <-- error origin */
+CPU:0 [SKIPPED 12 CALLS: RETURN STACK FULL]
+ 0)   2.000 us    |    } /* g ret=-2 ENOENT */
+CPU:0 [LOST THE BEGINNING OF A TREE]
+",
+    );
+    assert!(trace.tree("").starts_with(
+        "read() { /* began earlier */\n  g() {\n    f() = -ENOENT;\n    \
+         /* 12 calls not recorded */\n  } = -ENOENT /* g */"
+    ));
+    let report = trace.json("report --json");
+    assert_eq!(
+        [&report["calls"], &report["skipped"], &report["lost"]],
+        [2, 12, 1]
+    );
+    assert!(!trace.warnings("report").contains("not understood"));
+}

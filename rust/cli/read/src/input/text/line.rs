@@ -27,6 +27,7 @@ pub(super) enum Body<'a> {
     Open {
         name: &'a str,
         arguments: &'a str,
+        is_inherited: bool,
     },
     Leaf {
         name: &'a str,
@@ -40,6 +41,13 @@ pub(super) enum Body<'a> {
     Comment(&'a str),
 }
 
+impl Body<'_> {
+    /// Whether it is a call that began before the trace.
+    pub(super) fn is_inherited(self) -> bool {
+        matches!(self, Self::Open { is_inherited, .. } if is_inherited)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Line<'a> {
     Call(Columns<'a>, Body<'a>),
@@ -51,6 +59,10 @@ pub(super) enum Line<'a> {
     Lost {
         cpu: u32,
         events: u64,
+    },
+    Skipped {
+        cpu: u32,
+        calls: u64,
     },
     /// A header, a rule, a count of overruns or the arrow of an interrupt.
     Decoration,
@@ -165,7 +177,11 @@ fn body(text: &str) -> Option<Body<'_>> {
     let bare = name.split_once(" [").map_or(name, |(bare, _)| bare);
     match end.trim() {
         _ if bare.is_empty() || bare.contains([' ', '|']) => None,
-        "{" => Some(Body::Open { name, arguments }),
+        "{" => Some(Body::Open {
+            name,
+            arguments,
+            is_inherited: comment == "begun before the trace",
+        }),
         ";" => Some(Body::Leaf {
             name,
             arguments,
@@ -175,10 +191,12 @@ fn body(text: &str) -> Option<Body<'_>> {
     }
 }
 
+/// In a captured tree, an error's name follows the number.
 fn number(text: &str) -> Option<u64> {
-    match text.trim().strip_prefix("0x") {
+    let text = text.split_whitespace().next()?;
+    match text.strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16).ok(),
-        None => text.trim().parse::<i64>().ok().map(|number| number as u64),
+        None => text.parse::<i64>().ok().map(|number| number as u64),
     }
 }
 
@@ -192,15 +210,18 @@ fn switch(line: &str) -> Option<Line<'_>> {
     })
 }
 
-/// `CPU:1 [LOST 20 EVENTS]`, or from trace-cmd `CPU:1 [20 EVENTS DROPPED]`. The count may be unknown.
+/// `CPU:1 [LOST 20 EVENTS]`, from trace-cmd `CPU:1 [20 EVENTS DROPPED]`, or from rftrace
+/// `CPU:1 [SKIPPED 12 CALLS: ...]` and `CPU:1 [LOST THE BEGINNING OF A TREE]`. The count may be unknown.
 fn lost(line: &str) -> Option<Line<'_>> {
     let (cpu, rest) = line.trim_start().strip_prefix("CPU:")?.split_once(" [")?;
-    let events = rest
+    let cpu = cpu.parse().ok()?;
+    let count = rest
         .split(' ')
         .find_map(|word| word.parse().ok())
         .unwrap_or(1);
-    rest.contains("EVENTS").then_some(Line::Lost {
-        cpu: cpu.parse().ok()?,
-        events,
-    })
+    if rest.starts_with("SKIPPED ") {
+        return Some(Line::Skipped { cpu, calls: count });
+    }
+    (rest.starts_with("LOST ") || rest.contains("EVENTS"))
+        .then_some(Line::Lost { cpu, events: count })
 }
