@@ -52,7 +52,7 @@ pub(crate) struct Summary {
     /// How many events are missing.
     pub(crate) lost: u64,
     pub(crate) is_cut_short: bool,
-    /// The times of the first event and the last.
+    /// When the first call began, and the time of the last event.
     pub(crate) start: u64,
     pub(crate) end: u64,
     pub(crate) tasks: u64,

@@ -39,7 +39,7 @@ pub(crate) struct Filters {
     /// Only so many levels of calls
     #[arg(short = 'D', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     depth: Option<u32>,
-    /// Only calls that begin from then on: 20ms after the first event, or 81.25 by the trace's clock
+    /// Only calls that begin from then on: 20ms after the trace's start, or 81.25 by the trace's clock
     #[arg(long, value_name = "TIME", value_parser = parse_moment)]
     since: Option<Moment>,
     /// Only calls that begin before then
@@ -89,7 +89,7 @@ struct Verdict {
 pub(crate) struct Selection {
     filters: Filters,
     pub(crate) is_everything: bool,
-    /// The time of the trace's first event.
+    /// The time of the trace's first event, or of the beginning of a call if that is earlier.
     pub(crate) start: u64,
     verdicts: Vec<Verdict>,
     /// For each word of `--task`, whether it has matched.

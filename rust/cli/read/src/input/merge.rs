@@ -11,6 +11,7 @@ use super::{
 use crate::{calls::Visitor, muting::Muting, pairing::Pairer};
 use anyhow::Result;
 use indicatif::ProgressBar;
+use rftrace_core::{record::Body, tree::Tree};
 use rftrace_file::{Reader, Space, Unpacker};
 use std::{
     cmp::Reverse,
@@ -34,8 +35,11 @@ pub(super) fn read<V: Visitor>(
         unpacker: Unpacker::default(),
         progress: ProgressBar::hidden(),
     };
-    let (mut lanes, mut queue) = (Vec::new(), BinaryHeap::new());
+    let (mut lanes, mut queue, mut start) = (Vec::new(), BinaryHeap::new(), u64::MAX);
     for (&stream, extents) in &reader.streams {
+        if stream.space == Space::KERNEL {
+            start = start.min(earliest_whole_call(Lane::new(stream, extents), &mut supply));
+        }
         let mut lane = Lane::new(stream, extents);
         lane.head = lane.next(0, &mut supply)?;
         match lane.head {
@@ -50,7 +54,9 @@ pub(super) fn read<V: Visitor>(
         });
     }
     supply.progress = progress.clone();
-    pairer.selection.start = queue.peek().map_or(0, |&Reverse((time, _))| time);
+    pairer.selection.start = queue
+        .peek()
+        .map_or(0, |&Reverse((time, _))| time.min(start));
 
     let cpus = lanes.partition_point(|lane| lane.stream.space == Space::KERNEL);
     let is_mixed = 0 < cpus && cpus < lanes.len();
@@ -106,6 +112,24 @@ pub(super) fn read<V: Visitor>(
     report_mutings(&mut mutings, u64::MAX, pairer);
     tasks.end_all(&lanes[..cpus], pairer);
     Ok(())
+}
+
+/// A call under a threshold, or a tree, is recorded at its end, so the one that began first can be
+/// anywhere in a stream without entries. Damage is left for the reading proper to report.
+fn earliest_whole_call(mut lane: Lane, supply: &mut Supply) -> u64 {
+    let mut earliest = u64::MAX;
+    while let Ok(Some(event)) = lane.next(0, supply) {
+        let duration = match event.body {
+            Body::Entry(_) | Body::Function(_) => break,
+            Body::Return(_, outcome) => outcome.duration,
+            Body::TreePart(part) if part.first == 0 => {
+                Tree::new(lane.payload()).root().map(|root| root.duration)
+            }
+            _ => None,
+        };
+        earliest = earliest.min(event.time.saturating_sub(duration.unwrap_or(0)));
+    }
+    earliest
 }
 
 /// Reports those that began before `time`, and returns when the next begins.

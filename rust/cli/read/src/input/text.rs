@@ -38,6 +38,8 @@ struct Survey {
     has_entries: bool,
     has_cpus: bool,
     start: Option<u64>,
+    /// The earliest beginning of a call, going by returns and their durations.
+    earliest: Option<u64>,
     unread: u64,
     first_unread: Option<(u64, String)>,
 }
@@ -79,7 +81,12 @@ pub(super) fn read(
             "{lines} not understood, first line {number}: {text}"
         ));
     }
-    pairer.selection.start = survey.start.unwrap_or(0);
+    let start = if survey.has_entries {
+        survey.start
+    } else {
+        survey.earliest
+    };
+    pairer.selection.start = start.unwrap_or(0);
     let (cpus, stacks) = Default::default();
     let mut importer = Importer {
         pairer,
@@ -146,6 +153,10 @@ impl Survey {
                 self.has_entries |= !matches!(body, Body::Close { .. }) && !body.is_inherited();
                 self.has_cpus |= columns.cpu.is_some();
                 self.start = self.start.or(columns.time);
+                let began = columns
+                    .time
+                    .map(|it| it.saturating_sub(columns.duration.unwrap_or(0)));
+                self.earliest = self.earliest.into_iter().chain(began).min();
             }
             Some(Line::Switch {
                 cpu,

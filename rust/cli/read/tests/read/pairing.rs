@@ -123,6 +123,22 @@ fn returns_alone_make_a_tree() {
 }
 
 #[test]
+fn a_trace_of_returns_starts_with_its_earliest_call() {
+    let file = Trace::new("[ outer{ inner{ ] 12 }~1 20 }~10 @8 cpu1 [ other{ ] 14 }~1");
+    let text = Trace::of(
+        " 1.000012 |  0) a-7 |  1.000 us |    } /* inner */
+ 1.000014 |  1) b-8 |  1.000 us |  } /* other */
+ 1.000020 |  0) a-7 | 10.000 us |  } /* outer */
+",
+    );
+    for trace in [file, text] {
+        let report = trace.json("report --json --since 0ms");
+        assert_eq!([&report["calls"], &report["duration_ns"]], [3, 10_000]);
+        assert_eq!(trace.folded("--since 2us"), "other 1");
+    }
+}
+
+#[test]
 fn a_module_keeps_its_names_when_another_takes_its_place() {
     let mut script = Script::new("1 f{ 2 } 11 f{ 13 } 21 f{ 24 } 31 f{ 35 }");
     let address = script.symbols.pop_first().unwrap().1.address;

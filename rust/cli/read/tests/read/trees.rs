@@ -113,6 +113,7 @@ fn a_file_of_trees_reads_like_any_other() {
     assert!(trace
         .tree("")
         .contains("check() = -EINVAL; <-- origin\n    release();"));
+    assert_eq!(trace.folded("--since 0ms"), trace.folded(""));
     assert!(trace.text("replay --flat").contains("0.000981000"));
 }
 
