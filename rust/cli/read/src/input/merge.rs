@@ -9,7 +9,7 @@ use super::{
     Summary,
 };
 use crate::{calls::Visitor, muting::Muting, pairing::Pairer};
-use anyhow::Result;
+use anyhow::{ensure, Result};
 use indicatif::ProgressBar;
 use rftrace_core::{record::Body, tree::Tree};
 use rftrace_file::{Reader, Space, Unpacker};
@@ -23,6 +23,9 @@ use std::{
 /// The most steps, each up to a page long, between two questions to the visitor whether it can go on.
 const MAX_RUN: u32 = 256;
 
+/// The most that a kernel can have. Each holds a chunk in memory, however small that is in the file.
+const MAX_CPUS: usize = 8192;
+
 pub(super) fn read<V: Visitor>(
     reader: &Reader<File>,
     mut tasks: Tasks,
@@ -30,6 +33,9 @@ pub(super) fn read<V: Visitor>(
     summary: &mut Summary,
     progress: &ProgressBar,
 ) -> Result<()> {
+    let streams = reader.streams.keys();
+    let cpus = streams.filter(|it| it.space == Space::KERNEL).count();
+    ensure!(cpus <= MAX_CPUS, "it has streams of over {MAX_CPUS} CPUs");
     let mut supply = Supply {
         reader,
         unpacker: Unpacker::default(),
@@ -58,7 +64,6 @@ pub(super) fn read<V: Visitor>(
         .peek()
         .map_or(0, |&Reverse((time, _))| time.min(start));
 
-    let cpus = lanes.partition_point(|lane| lane.stream.space == Space::KERNEL);
     let is_mixed = 0 < cpus && cpus < lanes.len();
     let mut records = Records::default();
     let mut mutings = VecDeque::from(pairer.names.mutings.list());

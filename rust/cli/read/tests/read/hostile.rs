@@ -64,6 +64,14 @@ fn a_file_cut_short_gives_what_it_has() {
     assert_eq!(report["cut_short"], true);
 }
 
+#[test]
+fn no_kernel_has_so_many_cpus() {
+    let words = String::from_iter((0..=8192).map(|cpu| format!("cpu{cpu} a{{ ")));
+    assert!(Trace::new(&words)
+        .error("report")
+        .contains("over 8192 CPUs"));
+}
+
 /// A record of any kind, with extreme numbers in it.
 fn any_record() -> impl Strategy<Value = Vec<u64>> {
     let call =
