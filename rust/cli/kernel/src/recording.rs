@@ -95,12 +95,6 @@ impl Recording {
         })
     }
 
-    /// Starts recording a process, its threads and its future children.
-    pub fn follow(&self, pid: u32) -> Result<()> {
-        self.session.follow(&[pid])?;
-        self.session.resume()
-    }
-
     /// Arranges that recording starts with `command`'s `execve`. Add no `pre_exec` hook after this.
     pub fn follow_from_exec(&self, command: &mut Command) -> Result<()> {
         self.session.follow(&[])?;

@@ -27,7 +27,7 @@ pub mod tree;
 mod values;
 
 pub use backtrace::print_backtraces;
-pub use output::open_in_place;
+pub use output::{open_in_place, wants_colour};
 
 use anyhow::Result;
 use std::{

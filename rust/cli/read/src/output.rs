@@ -76,9 +76,8 @@ pub(crate) struct Terminal {
 
 impl Terminal {
     pub(crate) fn has_colour(&self) -> bool {
-        let is_unwanted = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
         match self.color {
-            When::Auto => is_capable_terminal() && !is_unwanted,
+            When::Auto => wants_colour(),
             When::Always => true,
             When::Never => false,
         }
@@ -112,6 +111,11 @@ impl Terminal {
         command.env("LESS", env::var_os("LESS").unwrap_or_else(|| "FRSX".into()));
         command.args(words).stdin(Stdio::piped()).spawn().ok()
     }
+}
+
+/// Whether standard output should have colour, if no option says.
+pub fn wants_colour() -> bool {
+    is_capable_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
 fn is_capable_terminal() -> bool {

@@ -13,7 +13,7 @@ use rftrace_core::{
     table::function_address,
     tree::{Captured, Tree},
 };
-use rftrace_file::{Symbol, Type};
+use rftrace_file::{Signature, Symbol, Type};
 use std::io::{self, Write};
 
 /// A call matters if it took this share of the root's time.
@@ -55,7 +55,13 @@ pub fn origin<'a>(
     tree: &Tree,
     symbol: &dyn Fn(FunctionId) -> Option<&'a Symbol>,
 ) -> Option<Captured> {
-    let signature = |id| symbol(id)?.signature.as_ref();
+    origin_by_types(tree, |id| symbol(id)?.signature.as_ref())
+}
+
+pub(crate) fn origin_by_types<'a>(
+    tree: &Tree,
+    signature: impl Fn(FunctionId) -> Option<&'a Signature>,
+) -> Option<Captured> {
     let returns = |id, kind| signature(id).is_some_and(|it| it.result == kind);
     let takes_pointer = |id| {
         signature(id).is_some_and(|it| it.parameters.iter().any(|it| it.kind == Type::Pointer))

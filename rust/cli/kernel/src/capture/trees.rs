@@ -17,10 +17,7 @@ use rftrace_read::{
     show::{escaped, Duration},
     tree::{self, Style},
 };
-use std::{
-    env,
-    io::{self, IsTerminal, Write},
-};
+use std::io::{self, Write};
 
 /// How many pages of a CPU are taken at a time.
 const PAGES: usize = 64;
@@ -41,9 +38,8 @@ impl Printer {
         folds_noise: bool,
         limit: u64,
     ) -> Result<Self> {
-        let wants_plain = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
         let style = Style {
-            colour: io::stdout().is_terminal() && !wants_plain,
+            colour: rftrace_read::wants_colour(),
             folds_noise,
             marks_origin: question == Question::Failed,
         };

@@ -7,6 +7,7 @@ use crate::{
     calls::{Arguments, Remark, Visitor},
     names::{Era, Names},
     pairing::{Entry, Pairer, Plain, Stack, Whole},
+    tree::origin_by_types,
 };
 use anyhow::{anyhow, ensure, Result};
 use rftrace_core::{
@@ -16,7 +17,7 @@ use rftrace_core::{
     table::caller_address,
     tree::{Added, Assembler, Tree},
 };
-use rftrace_file::{Space, Stream, Type};
+use rftrace_file::{Space, Stream};
 use rustc_hash::FxHashMap;
 use std::ops::RangeInclusive;
 
@@ -208,19 +209,12 @@ fn take_plain<const IS_USER: bool>(
 /// The calls of a tree that was written at `time`.
 fn whole_calls(tree: Tree, names: &mut Names, space: Space, time: u64) -> Vec<Whole> {
     let start = time.saturating_sub(tree.root().map_or(0, |root| root.duration));
-    let mut void = rustc_hash::FxHashSet::default();
+    let mut sites = FxHashMap::default();
     let mut calls = Vec::new();
     for call in tree.calls() {
         let start = start.saturating_add(call.start);
         let named = names.of_id(space, call.function, start);
-        if names
-            .site(named.site)
-            .signature
-            .as_ref()
-            .is_some_and(|it| it.result == Type::Void)
-        {
-            void.insert(call.function.bits());
-        }
+        sites.insert(call.function.bits(), named.site);
         calls.push(Whole {
             named,
             depth: call.depth,
@@ -232,10 +226,8 @@ fn whole_calls(tree: Tree, names: &mut Names, space: Space, time: u64) -> Vec<Wh
             is_origin: false,
         });
     }
-    let is_void = |id: FunctionId| void.contains(&id.bits());
-    let origin = tree
-        .origin(is_void)
-        .filter(|origin| !is_void(origin.function));
+    let signature = |id: FunctionId| names.site(*sites.get(&id.bits())?).signature.as_ref();
+    let origin = origin_by_types(&tree, signature);
     if let Some(index) = origin.and_then(|origin| tree.calls().position(|call| call == origin)) {
         calls[index].is_origin = true;
     }
