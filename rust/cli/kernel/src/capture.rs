@@ -66,7 +66,7 @@ pub struct Slow {
 
 #[derive(clap::Args)]
 struct Capture {
-    /// Only these system calls, such as openat. With -g, other functions are watched in their place
+    /// Only these system calls, such as openat. With -g, other functions are watched, and no system calls but these
     #[arg(short, long, value_name = "NAME", value_delimiter = ',', value_parser = syscall)]
     syscall: Vec<String>,
 
