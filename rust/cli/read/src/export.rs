@@ -75,16 +75,13 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Export {
-    pub(crate) fn write(&self, out: Option<&mut dyn Write>) -> Result<()> {
+    pub(crate) fn write(&self, out: Option<&mut dyn Write>) -> Result<Vec<String>> {
         let format = self.format()?;
-        let summary = match (
-            self.output.as_deref().filter(|it| *it != Path::new("-")),
-            out,
-        ) {
+        let is_named = |path: &&Path| !["-", "/dev/stdout"].map(Path::new).contains(path);
+        let summary = match (self.output.as_deref().filter(is_named), out) {
             (Some(path), _) => {
-                let identity = |path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
                 ensure!(
-                    identity(path).is_none() || identity(path) != identity(&self.input.input),
+                    !self.is_input(path),
                     "{} is the input; choose another output",
                     path.display()
                 );
@@ -101,8 +98,19 @@ impl Export {
                 self.convert(format, &mut io::stdout().lock())?
             }
         };
-        summary.warn(&self.input.input);
-        Ok(())
+        Ok(summary.warnings(&self.input.input))
+    }
+
+    fn is_input(&self, path: &Path) -> bool {
+        let input = match &*self.input.input {
+            input if input == Path::new("-") => Path::new("/dev/stdin"),
+            input => input,
+        };
+        let identity = |path| {
+            let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+            Some((file.dev(), file.ino()))
+        };
+        identity(path).is_some() && identity(path) == identity(input)
     }
 
     fn format(&self) -> Result<Format> {

@@ -9,8 +9,9 @@ use super::{
     Summary,
 };
 use crate::{calls::Visitor, muting::Muting, pairing::Pairer};
-use anyhow::Result;
+use anyhow::{ensure, Result};
 use indicatif::ProgressBar;
+use rftrace_core::{record::Body, tree::Tree};
 use rftrace_file::{Reader, Space, Unpacker};
 use std::{
     cmp::Reverse,
@@ -22,6 +23,9 @@ use std::{
 /// The most steps, each up to a page long, between two questions to the visitor whether it can go on.
 const MAX_RUN: u32 = 256;
 
+/// The most that a kernel can have. Each holds a chunk in memory, however small that is in the file.
+const MAX_CPUS: usize = 8192;
+
 pub(super) fn read<V: Visitor>(
     reader: &Reader<File>,
     mut tasks: Tasks,
@@ -29,13 +33,19 @@ pub(super) fn read<V: Visitor>(
     summary: &mut Summary,
     progress: &ProgressBar,
 ) -> Result<()> {
+    let streams = reader.streams.keys();
+    let cpus = streams.filter(|it| it.space == Space::KERNEL).count();
+    ensure!(cpus <= MAX_CPUS, "it has streams of over {MAX_CPUS} CPUs");
     let mut supply = Supply {
         reader,
         unpacker: Unpacker::default(),
         progress: ProgressBar::hidden(),
     };
-    let (mut lanes, mut queue) = (Vec::new(), BinaryHeap::new());
+    let (mut lanes, mut queue, mut start) = (Vec::new(), BinaryHeap::new(), u64::MAX);
     for (&stream, extents) in &reader.streams {
+        if stream.space == Space::KERNEL {
+            start = start.min(earliest_whole_call(Lane::new(stream, extents), &mut supply));
+        }
         let mut lane = Lane::new(stream, extents);
         lane.head = lane.next(0, &mut supply)?;
         match lane.head {
@@ -50,9 +60,10 @@ pub(super) fn read<V: Visitor>(
         });
     }
     supply.progress = progress.clone();
-    pairer.selection.start = queue.peek().map_or(0, |&Reverse((time, _))| time);
+    pairer.selection.start = queue
+        .peek()
+        .map_or(0, |&Reverse((time, _))| time.min(start));
 
-    let cpus = lanes.partition_point(|lane| lane.stream.space == Space::KERNEL);
     let is_mixed = 0 < cpus && cpus < lanes.len();
     let mut records = Records::default();
     let mut mutings = VecDeque::from(pairer.names.mutings.list());
@@ -106,6 +117,24 @@ pub(super) fn read<V: Visitor>(
     report_mutings(&mut mutings, u64::MAX, pairer);
     tasks.end_all(&lanes[..cpus], pairer);
     Ok(())
+}
+
+/// A call under a threshold, or a tree, is recorded at its end, so the one that began first can be
+/// anywhere in a stream without entries. Damage is left for the reading proper to report.
+fn earliest_whole_call(mut lane: Lane, supply: &mut Supply) -> u64 {
+    let mut earliest = u64::MAX;
+    while let Ok(Some(event)) = lane.next(0, supply) {
+        let duration = match event.body {
+            Body::Entry(_) | Body::Function(_) => break,
+            Body::Return(_, outcome) => outcome.duration,
+            Body::TreePart(part) if part.first == 0 => {
+                Tree::new(lane.payload()).root().map(|root| root.duration)
+            }
+            _ => None,
+        };
+        earliest = earliest.min(event.time.saturating_sub(duration.unwrap_or(0)));
+    }
+    earliest
 }
 
 /// Reports those that began before `time`, and returns when the next begins.

@@ -21,6 +21,7 @@ use std::{
     collections::BTreeMap,
     fs::File,
     io::{BufRead, BufReader, Read, Seek},
+    mem,
 };
 
 const MAX_LINE_BYTES: u64 = 1 << 16;
@@ -37,6 +38,8 @@ struct Survey {
     has_entries: bool,
     has_cpus: bool,
     start: Option<u64>,
+    /// The earliest beginning of a call, going by returns and their durations.
+    earliest: Option<u64>,
     unread: u64,
     first_unread: Option<(u64, String)>,
 }
@@ -45,6 +48,8 @@ struct Survey {
 struct Cpu {
     task: Option<(String, u32)>,
     clock: u64,
+    /// Calls that were skipped by the task of its next line.
+    skipped: u64,
 }
 
 struct Importer<'a, 'b, V> {
@@ -72,9 +77,16 @@ pub(super) fn read(
     }
     if let Some((number, text)) = &survey.first_unread {
         let lines = counted(survey.unread, "line");
-        eprintln!("rftrace: warning: {lines} not understood, first line {number}: {text}");
+        summary.unread = Some(format!(
+            "{lines} not understood, first line {number}: {text}"
+        ));
     }
-    pairer.selection.start = survey.start.unwrap_or(0);
+    let start = if survey.has_entries {
+        survey.start
+    } else {
+        survey.earliest
+    };
+    pairer.selection.start = start.unwrap_or(0);
     let (cpus, stacks) = Default::default();
     let mut importer = Importer {
         pairer,
@@ -129,13 +141,22 @@ fn each_line(
 impl Survey {
     fn take(&mut self, number: u64, text: &str) {
         match line::parse(text) {
-            Some(Line::Call(_, Body::Comment(_)) | Line::Lost { .. } | Line::Decoration) => {}
+            Some(
+                Line::Call(_, Body::Comment(_))
+                | Line::Lost { .. }
+                | Line::Skipped { .. }
+                | Line::Decoration,
+            ) => {}
             Some(Line::Call(columns, body)) => {
                 let least = self.least_indent.get_or_insert(columns.indent);
                 *least = columns.indent.min(*least);
-                self.has_entries |= !matches!(body, Body::Close { .. });
+                self.has_entries |= !matches!(body, Body::Close { .. }) && !body.is_inherited();
                 self.has_cpus |= columns.cpu.is_some();
                 self.start = self.start.or(columns.time);
+                let began = columns
+                    .time
+                    .map(|it| it.saturating_sub(columns.duration.unwrap_or(0)));
+                self.earliest = self.earliest.into_iter().chain(began).min();
             }
             Some(Line::Switch {
                 cpu,
@@ -179,6 +200,11 @@ impl<V: Visitor> Importer<'_, '_, V> {
                     self.pairer.gap(stack, false);
                 }
             }
+            Some(Line::Skipped { cpu, calls }) => {
+                let cpu = if self.survey.has_cpus { cpu } else { 0 };
+                let skipped = &mut self.cpus.entry(cpu).or_default().skipped;
+                *skipped = skipped.saturating_add(calls);
+            }
             Some(Line::Decoration) | None => {}
         }
         Ok(self.pairer.visitor.check()?)
@@ -203,6 +229,9 @@ impl<V: Visitor> Importer<'_, '_, V> {
             / 2) as u32;
         let guess = if stack.depth() == 0 { cpu.clock } else { 0 };
         let time = columns.time.unwrap_or(guess).max(stack.now);
+        if cpu.skipped > 0 {
+            pairer.remark(stack, time, Remark::Skipped(mem::take(&mut cpu.skipped)));
+        }
         let after = |start: u64| {
             columns
                 .duration
@@ -214,7 +243,9 @@ impl<V: Visitor> Importer<'_, '_, V> {
             is_unwound: false,
         };
         match body {
-            Body::Open { name, arguments }
+            Body::Open {
+                name, arguments, ..
+            }
             | Body::Leaf {
                 name, arguments, ..
             } => {
@@ -227,7 +258,7 @@ impl<V: Visitor> Importer<'_, '_, V> {
                         depth,
                         arguments,
                     },
-                    false,
+                    body.is_inherited(),
                 );
                 if let Body::Leaf { value, .. } = body {
                     pairer.leave_kernel(

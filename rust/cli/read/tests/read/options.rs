@@ -4,9 +4,9 @@
 
 use crate::{
     properties::run_to,
-    script::{run, Script, Trace},
+    script::{run, Script, Trace, USER},
 };
-use rftrace_file::{Note, Object, Space, Symbol, Thread};
+use rftrace_file::{Note, Object, Source, Space, Symbol, Thread};
 use std::{fs, io, process::Command};
 
 const TWO_TASKS: &str = "0 a{ 1 b{ 2 c{ 3 } 4 } 5 d{ 25 } 30 } @8 cpu1 10 b{ 11 c{ 13 } 14 }";
@@ -81,7 +81,7 @@ fn filters_choose_calls() {
         ("-f b -D 1", "b 7"),
         ("-t 8", "b 2, b;c 2"),
         ("-t c?t -N b", "a 10, a;d 20"),
-        ("--since 5us --until 0.000011", "b 2, d 20"),
+        ("--since 5us --until 0.000011", "b 4, d 20"),
         ("-f a --since 2us", "c 1, d 20"),
     ] {
         assert_eq!(trace.folded(options), expected, "{options}");
@@ -95,6 +95,49 @@ fn filters_choose_calls() {
         .contains("no function in the trace matches \"nothing*\""));
     assert!(trace.error("report -t 9").contains("no task"));
     assert!(trace.error("replay -m 5").contains("such as 5ms"));
+}
+
+#[test]
+fn only_a_chosen_root_drops_the_unknown_callers() {
+    let trace = Trace::new("[ outer{ ] 0 leaf{ 1 }");
+    let stacks = ["-t cat", "--since 0ms", "-f leaf"].map(|it| trace.folded(it));
+    assert_eq!(stacks, ["[unknown];leaf 1", "[unknown];leaf 1", "leaf 1"]);
+}
+
+#[test]
+fn a_task_counts_under_a_name_that_it_gave_up() {
+    let trace = Trace::of(" 0) sh-1 | 1.000 us |  f();\n 0) cat-1 | 1.000 us |  g();\n");
+    assert_eq!(trace.json("report --json -t sh")["tasks"], 1);
+}
+
+#[test]
+fn each_word_that_matches_nothing_is_told() {
+    let trace = Trace::new(TWO_TASKS);
+    assert!(trace
+        .error("report -t cat -t nosuch")
+        .ends_with("matches \"nosuch\""));
+    assert_eq!(trace.warnings("report -t cat -t 8 -N b"), "");
+    assert!(trace.warnings("report -N x").ends_with("hides nothing"));
+    for message in [
+        trace.warnings("report -N a,b"),
+        trace.error("report -f a,b"),
+        trace.error("report -t 7,8"),
+    ] {
+        assert!(message.ends_with("repeat the option"), "{message}");
+    }
+}
+
+#[test]
+fn diff_needs_a_match_in_only_one_trace() {
+    let (old, new) = (Trace::new("a{ }"), Trace::new("@8 b{ }"));
+    let warnings = |options| {
+        let words = format!("diff {} {} {options}", old.path(), new.path());
+        run_to(&mut Vec::new(), &words).ok().map(|all| all.len())
+    };
+    assert_eq!(
+        ["-f a", "-f b", "-t 7", "-N a", "-N c", "-f c", "-t 9"].map(warnings),
+        [Some(0), Some(0), Some(0), Some(0), Some(1), None, None]
+    );
 }
 
 #[test]
@@ -148,6 +191,35 @@ fn diff_puts_the_greatest_change_first() {
     let json = run(&format!("diff --json {} {}", old.path(), new.path())).unwrap();
     let json: serde_json::Value = serde_json::from_slice(&json).unwrap();
     assert_eq!(json["functions"][0]["new"]["total_ns"], 15_000);
+}
+
+#[test]
+fn diff_pairs_namesakes_by_their_files() {
+    let trace = |calls: &str| {
+        let mut script = Script::new(&format!("user 0 {calls}"));
+        for file in ["a.c", "b.c", "moved.c"] {
+            let symbol = script.symbol(USER, file);
+            let (file, line) = (file.into(), 1);
+            (symbol.name, symbol.source) = ("helper".into(), Some(Source { file, line }));
+        }
+        script.trace()
+    };
+    let old = trace("a.c{ 1 } b.c{ 6 }");
+    for (calls, expected) in [
+        ("b.c{ 5 }", [None, Some(5000)]),
+        ("b.c{ 5 } moved.c{ 7 }", [Some(2000), Some(5000)]),
+    ] {
+        let new = trace(calls);
+        let json = run(&format!(
+            "diff --json -s name {} {}",
+            old.path(),
+            new.path()
+        ));
+        let json: serde_json::Value = serde_json::from_slice(&json.unwrap()).unwrap();
+        let rows = json["functions"].as_array().unwrap().iter();
+        let totals = Vec::from_iter(rows.map(|row| row["new"]["total_ns"].as_u64()));
+        assert_eq!(totals, expected);
+    }
 }
 
 #[test]

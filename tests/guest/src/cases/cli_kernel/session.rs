@@ -9,6 +9,7 @@ use std::fs;
 
 tests![
     settings_come_back_after_success_error_and_interrupt,
+    the_commands_defaults_are_the_modules.only_on(STOCK),
     a_session_in_use_is_left_alone.only_on(STOCK),
     time_or_a_signal_ends_the_command.only_on(STOCK),
     a_killed_recorder_leaves_a_file_that_opens.only_on(STOCK),
@@ -95,6 +96,15 @@ fn a_session_in_use_is_left_alone() -> Result<()> {
     Ok(())
 }
 
+fn the_commands_defaults_are_the_modules() -> Result<()> {
+    let shell = Shell::new()?;
+    let limits = || read_all(&["hot_threshold", "hot_shorter_than_ns"]);
+    let before = limits()?;
+    let tracing = shell.start("record -b 100 -l wl_leaf -a")?;
+    assert_eq!(limits()?, before);
+    tracing.interrupt().map(drop)
+}
+
 fn time_or_a_signal_ends_the_command() -> Result<()> {
     let shell = Shell::new()?;
     let before = read_all(&SETTINGS)?;
@@ -107,6 +117,9 @@ fn time_or_a_signal_ends_the_command() -> Result<()> {
         1,
         "No space left",
     )?;
+    let record = "rftrace record -b 100 -l wl_leaf -o /proc/self/fd/3 -- sleep 1 3>&1";
+    let unread = format!("({record}; echo status $? >&2) | true");
+    shell.refused(&unread, 0, "status 1")?;
     assert_eq!(read_all(&SETTINGS)?, before);
     Ok(())
 }
