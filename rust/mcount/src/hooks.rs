@@ -11,9 +11,14 @@ use crate::{
     shadow::{Frame, Shadow},
     thread::{self, Thread},
     tracker::{Step, Tracker},
+    unwinder::Unwinder,
     writer::Writer,
 };
-use core::{arch::global_asm, ffi::c_int, mem::offset_of};
+use core::{
+    arch::global_asm,
+    ffi::{c_int, c_void},
+    mem::offset_of,
+};
 use rftrace_core::record::{MAX_DEPTH, TIME_SPAN};
 use rftrace_session::{Session, Verdict};
 
@@ -150,11 +155,30 @@ extern "C" fn ended(function: usize, caller: usize, hook_slot: &usize) {
 }
 
 /// The stubs' personality routine, which an unwinder calls as it passes one.
-pub extern "C" fn personality(_version: c_int, actions: c_int) -> c_int {
+///
+/// # Safety
+///
+/// Only an unwinder may call it.
+pub unsafe extern "C" fn personality(
+    _version: c_int,
+    actions: c_int,
+    _class: u64,
+    exception: usize,
+    context: *mut c_void,
+) -> c_int {
     const CLEANUP_PHASE: c_int = 2;
+    const HANDLER_FRAME: c_int = 4;
+    const INSTALL_CONTEXT: c_int = 7;
     const CONTINUE_UNWINDING: c_int = 8;
     if let Some(thread) = thread::existing().filter(|_| actions & CLEANUP_PHASE != 0) {
         thread.record(Step::Unwind, &raw const actions as usize);
+    }
+    // The search knows the catching frame by its stack pointer. A stub that a late start has put in
+    // since then is taken for that frame, and the unwinder aborts unless it lands here.
+    if actions & HANDLER_FRAME != 0 {
+        // SAFETY: these are the unwinder's arguments, and only the cleanup phase has that flag.
+        let removed = Unwinder::find().and_then(|it| unsafe { it.remove_stub(exception, context) });
+        return removed.map_or(CONTINUE_UNWINDING, |()| INSTALL_CONTEXT);
     }
     CONTINUE_UNWINDING
 }

@@ -4,7 +4,7 @@
 
 use crate::{
     command::{signal, start_paused},
-    program::{succeed, text, trace_alike, Build, Folder},
+    program::{compile, succeed, text, trace_alike, Build, Folder},
 };
 use std::io::{BufRead, BufReader};
 
@@ -41,6 +41,34 @@ fn an_exception_passes_the_recovered_calls() {
     let trace = trace_alike(&program, &["--start-at", "g"], "rethrow");
     let round = "f()![g(int)![Guard::~Guard()] leaf()] h(int)";
     assert_eq!(trace.trees(), [format!("^rethrow()[^{round} {round}]")]);
+}
+
+#[test]
+fn recording_can_start_while_an_exception_is_in_flight() {
+    let library = succeed(&mut Folder::new().rftrace(&["runtime"]));
+    let own_unwinder = ["-static-libgcc", "-static-libstdc++"];
+    for flags in [&[][..], &own_unwinder, &["-static", library.trim()]] {
+        let program = Build::PLAIN.compile_with("exceptions.cc", flags);
+        let trace = trace_alike(&program, &["--start-at", "Guard::~Guard"], "rethrow");
+        let rest = "g(int)![Guard::~Guard()] leaf()] h(int)";
+        let expected = format!("^rethrow()[^f()![^{rest} f()![{rest}]");
+        assert_eq!(trace.trees(), [expected], "{flags:?}");
+    }
+}
+
+#[test]
+fn recording_can_start_during_a_panic() {
+    let flags = [
+        "--edition=2021",
+        "-g",
+        "-Zinstrument-mcount",
+        "-Copt-level=0",
+    ];
+    let program = compile("rustc", "panics.rs", &flags);
+    let options = ["--start-at", "<panics::Guard*"];
+    let trees = trace_alike(&program, &options, "").trees().concat();
+    assert!(trees.contains("^panics::outer!["), "{trees}");
+    assert!(trees.contains(" panics::after"), "{trees}");
 }
 
 #[test]
