@@ -32,7 +32,7 @@ const EXPORTED: [&str; 12] = [
 ];
 
 /// What only the preloaded one stands in for.
-const INTERPOSED: [&str; 9] = [
+const INTERPOSED: [&str; 13] = [
     "longjmp",
     "_longjmp",
     "siglongjmp",
@@ -40,6 +40,10 @@ const INTERPOSED: [&str; 9] = [
     "makecontext",
     "setcontext",
     "swapcontext",
+    "dlopen",
+    "dlmopen",
+    "dlsym",
+    "dlvsym",
     "dlclose",
     "_Unwind_Backtrace",
 ];

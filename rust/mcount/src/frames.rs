@@ -13,6 +13,7 @@ pub fn is_on(stack: &Range<usize>, position: usize) -> bool {
 
 /// The address of a return address on one of the program's stacks.
 #[derive(Clone, Copy)]
+#[repr(transparent)]
 pub struct Slot(*mut usize);
 
 impl Slot {

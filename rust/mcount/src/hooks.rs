@@ -120,6 +120,14 @@ extern "C" fn returned(_: usize, slot: usize) {
     }
 }
 
+/// If `slot` holds a stub, ends its call now and puts the real return address back.
+pub fn return_early(slot: Slot) {
+    if let Some(edge) = Edge::of_stub(slot.get()) {
+        returned(0, slot.address());
+        slot.redirect(edge.caller);
+    }
+}
+
 extern "C" fn catch_up(_: usize, slot: usize) {
     if let Some(thread) = thread::existing() {
         thread.catch_up(slot);

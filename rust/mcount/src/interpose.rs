@@ -6,7 +6,7 @@
 //! Most need the dynamic loader to find the real one. They are called `rftrace_preload_NAME` here,
 //! and get their names when the preloaded library is linked.
 
-use crate::{edges::Edge, process, thread, tracker::Step};
+use crate::{edges::Edge, frames::Slot, hooks, loader, process, thread, tracker::Step};
 use core::{
     arch::{asm, global_asm},
     ffi::{c_char, c_int, c_void, CStr},
@@ -46,8 +46,7 @@ impl Real {
     pub fn get_or_load(&self, library: &CStr) -> Option<*mut c_void> {
         const RTLD_LAZY: c_int = 1;
         type Dlopen = unsafe extern "C" fn(*const c_char, c_int) -> *mut c_void;
-        // A reference to it would make the linker warn about each static program.
-        static DLOPEN: Real = Real::new(c"dlopen");
+        // A reference to `dlopen` would make the linker warn about each static program.
         if self.get().is_null() && !DLOPEN.get().is_null() {
             // SAFETY: that is its type, both names end in a zero, and the handle is checked.
             unsafe {
@@ -62,8 +61,9 @@ impl Real {
     }
 }
 
-/// Defines functions that show their first two arguments to an observer, and then jump to the real
-/// one. They leave no frame, since a saved context may be resumed more than once.
+/// Defines functions that show an observer their first two arguments and their return address's
+/// slot, and then jump to the real one. They leave no frame, since a saved context may be resumed
+/// more than once, and the loader asks who its caller is.
 macro_rules! observed {
     ($($name:literal $c_name:literal $real:ident $observer:ident;)*) => {
         $(
@@ -79,6 +79,7 @@ macro_rules! observed {
                 "push \\register",
                 ".cfi_adjust_cfa_offset 8",
                 ".endr",
+                "lea rdx, [rsp + 56]",
                 "call {observer}",
                 "lea rdi, [rip + {real}]",
                 "call {resolve}",
@@ -113,6 +114,10 @@ observed! {
     "makecontext" c"makecontext" MAKECONTEXT making_context;
     "setcontext" c"setcontext" SETCONTEXT setting_context;
     "swapcontext" c"swapcontext" SWAPCONTEXT swapping_context;
+    "dlopen" c"dlopen" DLOPEN calling_loader;
+    "dlmopen" c"dlmopen" DLMOPEN calling_loader;
+    "dlsym" c"dlsym" DLSYM calling_dlsym;
+    "dlvsym" c"dlvsym" DLVSYM calling_loader;
 }
 
 extern "C" fn resolve(real: &Real) -> *mut c_void {
@@ -164,6 +169,20 @@ extern "C" fn swapping_context(_saved: usize, target: &UserContext) {
         thread.suspend_holder();
     }
     setting_context(target);
+}
+
+/// The return address decides the search path and what `RTLD_NEXT` means. After a tail call it is a
+/// stub.
+extern "C" fn calling_loader(_: usize, _: usize, slot: Slot) {
+    hooks::return_early(slot);
+}
+
+extern "C" fn calling_dlsym(_: usize, _: usize, slot: Slot) {
+    if DLSYM.address.load(Relaxed).is_null() {
+        let address = loader::next_dlsym().unwrap_or(ptr::null_mut());
+        DLSYM.address.store(address, Relaxed);
+    }
+    hooks::return_early(slot);
 }
 
 static DLCLOSE: Real = Real::new(c"dlclose");

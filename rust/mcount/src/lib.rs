@@ -27,6 +27,7 @@ mod frames;
 mod hooks;
 mod interpose;
 mod late;
+mod loader;
 mod maps;
 mod objects;
 mod process;

@@ -3,13 +3,7 @@
 //! Shows an on-stack replacement in the trace. `rftrace_osr` makes it, and knows this side only as
 //! a weak symbol.
 
-use crate::{
-    edges::{Edge, Via},
-    frames::Slot,
-    hooks, thread,
-    tracker::Step,
-    writer::Writer,
-};
+use crate::{edges::Via, frames::Slot, hooks, tracker::Step, writer::Writer};
 use core::fmt::{self, Write};
 use rftrace_core::{context::Context, record};
 
@@ -23,10 +17,7 @@ use rftrace_core::{context::Context, record};
 unsafe extern "C" fn rftrace_trace_replacement(slot: *mut usize, landing: usize, count: u64) {
     // SAFETY: as the caller promises.
     let slot = unsafe { Slot::new(slot) };
-    if let Some(edge) = Edge::of_stub(slot.get()) {
-        thread::existing().map(|thread| thread.record(Step::Return, slot.address()));
-        slot.redirect(edge.caller);
-    }
+    hooks::return_early(slot);
     if let Some((thread, edge)) = hooks::admit(landing, slot.get(), Via::BareCall) {
         thread.record(Step::Replace(count), slot.address());
         if thread.record(Step::Call(edge), slot.address()) {

@@ -27,6 +27,7 @@ mod behaviour;
 mod command;
 mod filters;
 mod late;
+mod loading;
 mod muting;
 mod names;
 mod program;

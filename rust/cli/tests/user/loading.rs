@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Programs that depend on the loader, or that run before it has finished.
+
+use crate::program::{compile, trace_alike, Build};
+use std::path::PathBuf;
+
+fn with_plugin() -> PathBuf {
+    let plugin = compile("gcc", "plugin.c", &["-shared", "-fPIC", "-DNAME=one"]);
+    let path = format!("-Wl,-rpath,{}", plugin.parent().unwrap().display());
+    Build::OPTIMISED.compile_with("loading.c", &["-Wl,--enable-new-dtags", &path])
+}
+
+#[test]
+fn the_loader_sees_who_made_a_tail_call() {
+    let expected = "callers[load load_into next next_version leaf]";
+    assert_eq!(
+        trace_alike(&with_plugin(), &[], "callers").trees(),
+        [expected]
+    );
+}

@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// Calls of the dynamic loader. Its run path has a library called "plugin".
+#include "scenario.h"
+#include <dlfcn.h>
+
+// With optimisation, these are tail calls.
+TRACED void *load(void) { return dlopen("plugin", RTLD_NOW); }
+TRACED void *load_into(void) { return dlmopen(LM_ID_BASE, "plugin", RTLD_NOW); }
+TRACED void *next(const char *name) { return dlsym(RTLD_NEXT, name); }
+TRACED void *next_version(const char *name) { return dlvsym(RTLD_NEXT, name, "GLIBC_2.2.5"); }
+
+TRACED void callers(void)
+{
+	void *library = load();
+
+	CHECK(library && !dlclose(library) && load_into());
+	// The runtime has one too, and so finds another than the program does.
+	CHECK(next("mcount") == dlsym(RTLD_NEXT, "mcount"));
+	CHECK(next_version("mcount") == dlvsym(RTLD_NEXT, "mcount", "GLIBC_2.2.5"));
+	leaf();
+	WORK();
+}
+
+UNTRACED int main(int argc, char **argv)
+{
+	SCENARIO(callers);
+	return 2;
+}
