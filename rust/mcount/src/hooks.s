@@ -116,7 +116,34 @@
     .cfi_def_cfa_offset 56
 .endm
 
+# The offset of the thread-local word, once that can be used. It has a cache line to itself.
+.pushsection .bss.rftrace_word_offset, "aw", @nobits
+.balign 64
+.Lword_offset:
+    .zero 64
+.popsection
+
 .pushsection .text.rftrace_hooks, "ax", @progbits
+
+# Puts the offset there and in rax, or else sets the zero flag. An ifunc resolver can call a hook
+# before a static program has a thread pointer, or before the loader has relocated this library.
+.Llocate_word:
+    .cfi_startproc
+    rftrace_push rdi, rsi, rcx, r11, 0
+    # arch_prctl(ARCH_GET_FS, rsp)
+    mov eax, 158
+    mov edi, 0x1003
+    mov rsi, rsp
+    syscall
+    rftrace_pop rax, r11, rcx, rsi, rdi
+    test rax, rax
+    jz .Llocate_done
+    mov rax, [rip + rftrace_thread@gottpoff]
+    mov [rip + .Lword_offset], rax
+    test rax, rax
+.Llocate_done:
+    ret
+    .cfi_endproc
 
 # -pg calls this after the prologue.
 .balign 64
@@ -128,10 +155,10 @@ rftrace_function _mcount
     lea rsi, [rbp + 8]
 .Lcall:
     rftrace_push rdi, rax, rcx, rdx, r8
-    mov rax, [rip + rftrace_thread@gottpoff]
-    # A library's ifunc resolver can get here before the loader has relocated this one.
+    mov rax, [rip + .Lword_offset]
     test rax, rax
-    jz .Lcall_done
+    jz .Lcall_first
+.Lcall_located:
     mov r8, fs:[rax]
     cmp r8, {DORMANT}
     jbe .Lcall_untraced
@@ -203,6 +230,11 @@ rftrace_function _mcount
     jmp .Lcall_release
 .Ltail_next:
     rftrace_find_next .Ltail_compare
+
+.Lcall_first:
+    call .Llocate_word
+    jnz .Lcall_located
+    jmp .Lcall_done
 
 .Lcall_untraced:
     cmp r8, {OFF}
@@ -307,9 +339,11 @@ rftrace_function rftrace_return
 rftrace_function \name
     .cfi_startproc
     endbr64
-    mov rax, [rip + rftrace_thread@gottpoff]
+    mov rax, [rip + .Lword_offset]
     mov rdx, rsp
     test rax, rax
+    jnz \target
+    call .Llocate_word
     jnz \target
     ret
     .cfi_endproc

@@ -2,7 +2,7 @@
 
 //! Programs that depend on the loader, or that run before it has finished.
 
-use crate::program::{compile, trace_alike, Build};
+use crate::program::{compile, succeed, trace_alike, Build, Folder};
 use std::path::PathBuf;
 
 fn with_plugin() -> PathBuf {
@@ -18,4 +18,14 @@ fn the_loader_sees_who_made_a_tail_call() {
         trace_alike(&with_plugin(), &[], "callers").trees(),
         [expected]
     );
+}
+
+#[test]
+fn a_static_program_resolves_its_ifuncs() {
+    let library = succeed(&mut Folder::new().rftrace(&["runtime"]));
+    for build in [Build::PLAIN, Build::EXPLICIT] {
+        let program = build.compile_with("early.c", &["-static", library.trim()]);
+        let trees = trace_alike(&program, &[], "resolved").trees().concat();
+        assert!(trees.ends_with("resolved[chosen]"), "{trees}");
+    }
 }
