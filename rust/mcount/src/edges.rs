@@ -23,7 +23,7 @@ use core::{
     sync::atomic::{AtomicU32, AtomicU8, Ordering::*},
 };
 use rftrace_core::record::FunctionId;
-use rftrace_session::{Session, Shortage, Verdict};
+use rftrace_session::{Session, Shortage, Verdict, ID_STEP};
 
 const MAX_EDGES: usize = 1 << 20;
 const EDGE_BYTES: usize = 32;
@@ -211,7 +211,7 @@ fn add(
         caller,
         via: AtomicU32::new(via.key()),
         next: bucket.load(Relaxed),
-        id: index * 4,
+        id: index * ID_STEP,
         verdict: AtomicU8::new(rule.verdict as u8),
         is_trigger: rule.is_trigger,
         is_realigned: matches!(via, Via::Call | Via::Tail(_, false))
@@ -234,7 +234,7 @@ pub fn heed_mutings(session: &Session) {
     if HEEDED.load(Relaxed) != mutings {
         process::exclusive(|tables| {
             for edge in tables.edges.all() {
-                let site = session.sites.get(edge.id as usize / 4);
+                let site = session.sites.get((edge.id / ID_STEP) as usize);
                 if site.is_some_and(|site| site.is_muted.load(Relaxed) != 0) {
                     edge.verdict.store(Verdict::Ignored as u8, Relaxed);
                 }

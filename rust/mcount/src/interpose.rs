@@ -6,7 +6,13 @@
 //! Most need the dynamic loader to find the real one. They are called `rftrace_preload_NAME` here,
 //! and get their names when the preloaded library is linked.
 
-use crate::{edges::Edge, frames::Slot, hooks, loader, process, thread, tracker::Step};
+use crate::{
+    edges::Edge,
+    frames::Slot,
+    hooks, loader, process,
+    thread::{self, Aside},
+    tracker::Step,
+};
 use core::{
     arch::{asm, global_asm},
     ffi::{c_char, c_int, c_void, CStr},
@@ -201,11 +207,11 @@ unsafe extern "C" fn rftrace_preload_dlclose(handle: *mut c_void) -> c_int {
     result
 }
 
-extern "C" fn before_vfork() -> usize {
+extern "C" fn before_vfork() -> Aside {
     thread::lend()
 }
 
-extern "C" fn after_vfork(result: c_int, own: usize) -> c_int {
+extern "C" fn after_vfork(result: c_int, own: Aside) -> c_int {
     thread::take_back(own);
     if result < 0 {
         // SAFETY: the C library returns this thread's `errno`.

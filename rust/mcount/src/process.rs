@@ -66,7 +66,7 @@ static TABLES: Locked<Tables> = Locked(UnsafeCell::new(Tables {
 pub fn exclusive<T>(work: impl FnOnce(&mut Tables) -> T) -> T {
     let began = sys::ticks();
     let mask = sys::block_signals(!0);
-    let current = thread::replace(thread::OFF);
+    let current = thread::turn_off();
     while UNFORKED.is_locked.swap(true, Acquire) {
         sys::sleep(20);
     }
@@ -79,7 +79,7 @@ pub fn exclusive<T>(work: impl FnOnce(&mut Tables) -> T) -> T {
         result
     };
     UNFORKED.is_locked.store(false, Release);
-    thread::replace(current);
+    current.restore();
     thread::note_own_work(began);
     sys::block_signals(mask);
     result

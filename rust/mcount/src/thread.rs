@@ -16,6 +16,7 @@ use core::{
     arch::{asm, global_asm},
     cell::{Cell, UnsafeCell},
     ffi::{c_int, c_uint, c_void},
+    marker::PhantomData,
     mem::MaybeUninit,
     ptr,
     sync::atomic::{compiler_fence, AtomicU32, AtomicU64, AtomicUsize, Ordering::*},
@@ -70,12 +71,28 @@ fn get() -> usize {
     unsafe { word().read_volatile() }
 }
 
-/// Sets the thread-local word to [`OFF`], or to what it was before.
-pub fn replace(value: usize) -> usize {
+/// `value` must be one of the constants, or the address of this thread's live state.
+fn replace(value: usize) -> usize {
     let old = get();
     // SAFETY: the word is this thread's own.
     unsafe { word().write_volatile(value) };
     old
+}
+
+/// What the thread-local word held. Nothing frees that state while it is put aside, and it cannot
+/// leave its thread.
+#[must_use]
+#[repr(transparent)]
+pub struct Aside(usize, PhantomData<*const ()>);
+
+impl Aside {
+    pub fn restore(self) {
+        replace(self.0);
+    }
+}
+
+pub fn turn_off() -> Aside {
+    Aside(replace(OFF), PhantomData)
 }
 
 #[derive(Clone, Copy)]
@@ -108,7 +125,8 @@ pub struct Thread {
 #[inline]
 pub fn existing() -> Option<&'static Thread> {
     let address = get();
-    // SAFETY: any other value is from `start`.
+    // SAFETY: only this module sets the word. Any other value is from `create`, and `discard` takes
+    // it out before freeing the state.
     (address > DORMANT).then(|| unsafe { &*(address as *const Thread) })
 }
 
@@ -230,13 +248,13 @@ fn discard(successor: usize) {
 }
 
 /// Hides the thread's state from a `vfork` child, which shares the thread-local word.
-pub fn lend() -> usize {
-    replace(if is_off() { OFF } else { NEW })
+pub fn lend() -> Aside {
+    Aside(replace(if is_off() { OFF } else { NEW }), PhantomData)
 }
 
 /// Frees the state that the child has left behind, and goes back to what [`lend`] returned.
-pub fn take_back(own: usize) {
-    discard(own);
+pub fn take_back(own: Aside) {
+    discard(own.0);
 }
 
 impl Thread {

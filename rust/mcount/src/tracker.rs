@@ -16,7 +16,7 @@ use crate::{
 };
 use core::{mem, ops::Range, ptr, sync::atomic::Ordering::Relaxed};
 use rftrace_core::record::{self, Call, FunctionId, Outcome, Task, TIME_SPAN};
-use rftrace_session::{Session, Shortage, Verdict, FIRST_CONTEXT, OWN_WORK};
+use rftrace_session::{Session, Shortage, Verdict, FIRST_CONTEXT, ID_STEP, OWN_WORK};
 
 /// This many tail calls in a row nest. Each further one takes the place of the last.
 const MAX_TAIL_CALLS: usize = 16;
@@ -171,7 +171,7 @@ impl Tracker {
     /// the program.
     #[cold]
     pub fn mark_own_work(&mut self, began: u64, ended: u64) {
-        let call = self.next_call(FunctionId::new(OWN_WORK * 4));
+        let call = self.next_call(FunctionId::new(OWN_WORK * ID_STEP));
         self.writer.write(began, &record::entry(call), true, || ());
         self.writer.write(ended, &record::exit(call), true, || ());
     }

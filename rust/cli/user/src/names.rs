@@ -24,7 +24,7 @@ use std::{
 };
 
 const OWN_WORK_NAME: &str = "[rftrace]";
-pub const ID_STEP: u64 = 4;
+pub const ID_STEP: u64 = rftrace_session::ID_STEP as u64;
 
 struct Code {
     path: PathBuf,

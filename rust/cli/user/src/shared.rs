@@ -97,12 +97,12 @@ impl Shared {
     }
 
     /// Lends the pages that a ring's writer has completed, as far as they lie in a row, and gives
-    /// them back to it. Says whether there were any.
+    /// them back to it.
     pub fn take_pages(
         &self,
         index: usize,
         take: impl FnOnce(&mut [Page]) -> Result<()>,
-    ) -> Result<bool> {
+    ) -> Result<()> {
         let ring = &self.session().rings[index];
         let tail = ring.tail.load(Relaxed);
         let count = ring.head.load(Acquire).wrapping_sub(tail);
@@ -119,7 +119,7 @@ impl Shared {
                 wake(&ring.tail);
             }
         }
-        Ok(count > 0)
+        Ok(())
     }
 
     /// The page after those that have been taken. Its writer may still be adding to it, and stores

@@ -33,6 +33,8 @@ pub const MAX_BOUNDARIES: usize = 1 << 20;
 /// The longest path of an object, with its final zero.
 pub const PATH_BYTES: usize = 4096;
 
+/// A record's function id is this many times its site's index.
+pub const ID_STEP: u32 = 4;
 /// The site that stands for the runtime's own work. Those up to it are never handed out.
 pub const OWN_WORK: u32 = 1;
 /// Contexts made by `makecontext` are tasks with ids above this, which no thread has.
@@ -77,7 +79,7 @@ pub struct Session {
     pub objects: [Object; MAX_OBJECTS],
     /// The objects' [`Boundary`]s.
     pub boundaries: [AtomicU64; MAX_BOUNDARIES],
-    /// A record's function id is four times an index into this.
+    /// A record's function id is [`ID_STEP`] times an index into this.
     pub sites: [Site; MAX_SITES],
 }
 
