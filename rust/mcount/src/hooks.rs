@@ -194,6 +194,8 @@ pub unsafe extern "C" fn personality(
 /// Attaches before the program can change its environment, its root or its user.
 extern "C" fn at_start() {
     process::exclusive(|tables| process::attach(tables).and_then(|_| thread::exit_key()));
+    // A call from `.preinit_array` has found no environment yet.
+    thread::reconsider();
     late::prepare();
 }
 

@@ -155,6 +155,13 @@ pub fn wake() -> Option<&'static Thread> {
     })?
 }
 
+/// Gives the thread another look for the recorder.
+pub fn reconsider() {
+    if is_off() {
+        replace(NEW);
+    }
+}
+
 pub fn is_off() -> bool {
     get() == OFF
 }

@@ -29,3 +29,9 @@ fn a_static_program_resolves_its_ifuncs() {
         assert!(trees.ends_with("resolved[chosen]"), "{trees}");
     }
 }
+
+#[test]
+fn a_call_before_the_constructors_does_not_end_the_tracing() {
+    let trace = Build::PLAIN.trace("early.c", "resolved");
+    assert_eq!(trace.trees(), ["resolved[chosen]"]);
+}
