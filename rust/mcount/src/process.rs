@@ -67,6 +67,8 @@ pub fn exclusive<T>(work: impl FnOnce(&mut Tables) -> T) -> T {
     let began = sys::ticks();
     let mask = sys::block_signals(!0);
     let current = thread::turn_off();
+    // Even without a recorder, a child must not inherit the lock held.
+    wipe_on_fork();
     while UNFORKED.is_locked.swap(true, Acquire) {
         sys::sleep(20);
     }
@@ -83,6 +85,18 @@ pub fn exclusive<T>(work: impl FnOnce(&mut Tables) -> T) -> T {
     thread::note_own_work(began);
     sys::block_signals(mask);
     result
+}
+
+/// Fails if the kernel will not zero [`UNFORKED`] in a child.
+fn wipe_on_fork() -> Option<()> {
+    static IS_ADVISED: AtomicBool = AtomicBool::new(false);
+    if !IS_ADVISED.load(Acquire) {
+        let page = ptr::from_ref(&UNFORKED).cast();
+        // SAFETY: the static fills its page, and zeros are a valid state of it.
+        unsafe { sys::advise(page, sys::PAGE_BYTES, Advice::WipeOnFork) }?;
+        IS_ADVISED.store(true, Release);
+    }
+    Some(())
 }
 
 /// Keeps the compiler from moving any of `work` past the restoring of the registers.
@@ -148,9 +162,7 @@ pub fn attach(_: &mut Tables) -> Option<&'static Session> {
     if unsafe { &*session }.magic.load(Acquire) != MAGIC {
         return None;
     }
-    let page = ptr::from_ref(&UNFORKED).cast();
-    // SAFETY: the static fills its page, and zeros are a valid state of it.
-    unsafe { sys::advise(page, sys::PAGE_BYTES, Advice::WipeOnFork) }?;
+    wipe_on_fork()?;
     region.advise(Advice::LeaveOutOfCoreDumps);
     mem::forget(region);
     SESSION.store(session, Release);

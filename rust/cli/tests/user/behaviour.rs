@@ -195,3 +195,11 @@ fn a_static_program_links_the_runtime_in() {
     let expected = format!("rethrow()[{round} {round}]");
     assert_eq!(trees("exceptions.cc", "-static", "rethrow"), [expected]);
 }
+
+#[test]
+fn without_a_recorder_a_child_does_not_inherit_the_lock() {
+    let folder = Folder::new();
+    let library = succeed(&mut folder.rftrace(&["runtime"]));
+    let program = Build::PLAIN.compile_with("overrides.c", &[library.trim()]);
+    succeed(folder.command(program).arg("forks"));
+}

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// A program with its own versions of functions that the runtime or the C library calls.
+#include "scenario.h"
+#include <pthread.h>
+#include <semaphore.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static sem_t is_locked, has_forked;
+static volatile int is_stalling;
+
+// Without a recorder, each new thread comes here with the runtime's lock held.
+UNTRACED char *secure_getenv(const char *name)
+{
+	if (is_stalling) {
+		is_stalling = 0;
+		sem_post(&is_locked);
+		sem_wait(&has_forked);
+	}
+	return getenv(name);
+}
+
+TRACED void *brief(void *unused) { return unused; }
+
+UNTRACED static pthread_t start(void)
+{
+	pthread_t thread;
+
+	CHECK(!pthread_create(&thread, NULL, brief, NULL));
+	return thread;
+}
+
+TRACED void forks(void)
+{
+	int status;
+
+	CHECK(!sem_init(&is_locked, 0, 0) && !sem_init(&has_forked, 0, 0));
+	is_stalling = 1;
+	start();
+	sem_wait(&is_locked);
+	if (!fork()) {
+		// Only so that a failure ends.
+		alarm(60);
+		_exit(pthread_join(start(), NULL));
+	}
+	sem_post(&has_forked);
+	CHECK(wait(&status) > 0 && status == 0);
+}
+
+UNTRACED int main(int argc, char **argv)
+{
+	SCENARIO(forks);
+	return 2;
+}
