@@ -47,8 +47,32 @@ TRACED void forks(void)
 	CHECK(wait(&status) > 0 && status == 0);
 }
 
+void __libc_free(void *);
+TRACED void free(void *memory) { __libc_free(memory); }
+
+UNTRACED static int mappings_after(int threads)
+{
+	FILE *maps;
+	int count = 0;
+
+	while (threads--)
+		pthread_join(start(), NULL);
+	maps = fopen("/proc/self/maps", "r");
+	for (int byte; (byte = getc(maps)) != EOF;)
+		count += byte == '\n';
+	return count;
+}
+
+TRACED void frees(void)
+{
+	int before = mappings_after(1);
+
+	CHECK(mappings_after(100) < before + 10);
+}
+
 UNTRACED int main(int argc, char **argv)
 {
 	SCENARIO(forks);
+	SCENARIO(frees);
 	return 2;
 }

@@ -32,8 +32,10 @@ const NEW: usize = 0;
 pub const OFF: usize = 1;
 /// Its calls are only counted.
 const RINGLESS: usize = 2;
+/// Likewise, since it has run its last destructor.
+const ENDED: usize = 3;
 /// It has made calls while the session was dormant. The highest of these values.
-pub const DORMANT: usize = 3;
+pub const DORMANT: usize = 4;
 
 global_asm!(
     ".pushsection .tbss.rftrace_thread, \"awT\", @nobits",
@@ -47,6 +49,7 @@ global_asm!(
 
 extern "C" {
     fn pthread_key_create(key: *mut c_uint, destructor: extern "C" fn(*mut c_void)) -> c_int;
+    fn pthread_getspecific(key: c_uint) -> *mut c_void;
     fn pthread_setspecific(key: c_uint, value: *const c_void) -> c_int;
 }
 
@@ -142,6 +145,10 @@ pub fn calling() -> Option<&'static Session> {
             process::session()?.skip(Shortage::Rings);
             None
         }
+        ENDED => {
+            process::session()?.skip(Shortage::Ending);
+            None
+        }
         _ => process::session(),
     }
 }
@@ -198,14 +205,24 @@ fn create(session: &'static Session) -> Option<usize> {
         (&raw mut (*thread).session).write(session);
         (&raw mut (*thread).region).write(region);
     }
-    if let Some(key) = exit_key() {
-        // SAFETY: the key exists. Any value but null makes its destructor run.
-        unsafe { pthread_setspecific(key, thread.cast()) };
-    }
+    await_exit(1);
     Some(thread as usize)
 }
 
-/// The key whose destructor tells of a thread's end. To be called within `process::exclusive`.
+/// Has `at_thread_exit` called with `round`, unless a call is due already.
+fn await_exit(round: usize) {
+    if let Some(key) = exit_key() {
+        // SAFETY: the key exists, and its value is never taken for an address.
+        unsafe {
+            if pthread_getspecific(key).is_null() {
+                pthread_setspecific(key, round as *const c_void);
+            }
+        }
+    }
+}
+
+/// The key whose destructor tells of a thread's end. The first call must be within
+/// `process::exclusive`.
 pub fn exit_key() -> Option<c_uint> {
     // glibc allocates memory for the values of later keys, which a signal handler must not.
     const PREALLOCATED_KEYS: c_uint = 32;
@@ -219,11 +236,18 @@ pub fn exit_key() -> Option<c_uint> {
     Some(KEY_PLUS_ONE.load(Relaxed) - 1).filter(|&key| key < PREALLOCATED_KEYS)
 }
 
-extern "C" fn at_thread_exit(_: *mut c_void) {
+extern "C" fn at_thread_exit(round: *mut c_void) {
+    const PTHREAD_DESTRUCTOR_ITERATIONS: usize = 4;
     let mask = sys::block_signals(!0);
     finish();
-    // Later destructors may make calls, which start afresh.
-    discard(NEW);
+    if (round as usize) < PTHREAD_DESTRUCTOR_ITERATIONS {
+        // Later destructors may make calls, which start afresh.
+        discard(NEW);
+        await_exit(round as usize + 1);
+    } else {
+        // glibc goes on to call `free`, which may be the program's.
+        discard(ENDED);
+    }
     sys::block_signals(mask);
 }
 

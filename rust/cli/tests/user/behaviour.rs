@@ -2,7 +2,7 @@
 
 //! A program behaves as it does untraced, and its trace has the calls that its source makes.
 
-use crate::program::{compile, succeed, trace_alike, Build, Folder};
+use crate::program::{compile, succeed, text, trace_alike, Build, Folder};
 
 with_each_build![
     a_tail_call_nests_under_the_function_that_made_it,
@@ -202,4 +202,16 @@ fn without_a_recorder_a_child_does_not_inherit_the_lock() {
     let library = succeed(&mut folder.rftrace(&["runtime"]));
     let program = Build::PLAIN.compile_with("overrides.c", &[library.trim()]);
     succeed(folder.command(program).arg("forks"));
+}
+
+#[test]
+fn calls_after_the_last_destructor_are_counted_and_leak_nothing() {
+    let (folder, program) = (Folder::new(), Build::PLAIN.compile("overrides.c"));
+    let output = folder.run(&[], program, &["frees"]);
+    assert!(output.status.success(), "{output:?}");
+    assert!(
+        text(&output.stderr).contains("last destructors"),
+        "{output:?}"
+    );
+    assert_eq!(folder.trace().calls("brief").count(), 101);
 }

@@ -280,6 +280,7 @@ fn warn(names: &Names, skipped: [u64; Shortage::ALL.len()]) {
             Shortage::Hardware => {
                 "a hardware shadow stack is on; build with -finstrument-functions"
             }
+            Shortage::Ending => "their threads had run their last destructors",
             Shortage::Sites => "the program has too many call sites",
             Shortage::Memory => "the system refused memory, or to make it executable",
             Shortage::Backlog => {

@@ -114,16 +114,19 @@ pub enum Shortage {
     Backlog,
     /// The CPU keeps its own copy of each return address, so none can be replaced.
     Hardware,
+    /// Its thread had run its last destructor, after which nothing would free a ring.
+    Ending,
 }
 
 impl Shortage {
     /// In the order of [`Session::skipped`].
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Rings,
         Self::Sites,
         Self::Memory,
         Self::Backlog,
         Self::Hardware,
+        Self::Ending,
     ];
 }
 
