@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 // Signal handlers that make calls.
 #include "scenario.h"
+#include <errno.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <sys/time.h>
 
 #define STACK_BYTES (1 << 16)
 #define TICKS 150
+#define SS_AUTODISARM (1U << 31)
 
+static int stack_flags;
 static sigjmp_buf landing;
 static volatile int is_escaping, ticks;
 
@@ -24,7 +27,7 @@ UNTRACED static void install(int signal, void (*function)(int), char *stack)
 	struct sigaction action = { .sa_handler = function, .sa_flags = stack ? SA_ONSTACK : 0 };
 
 	if (stack)
-		CHECK(!sigaltstack(&(stack_t){ .ss_sp = stack, .ss_size = STACK_BYTES }, NULL));
+		CHECK(!sigaltstack(&(stack_t){ stack, stack_flags, STACK_BYTES }, NULL));
 	CHECK(!sigaction(signal, &action, NULL));
 }
 
@@ -91,9 +94,22 @@ TRACED void storm(void)
 	WORK();
 }
 
+TRACED void disarms(void)
+{
+	char above[STACK_BYTES];
+
+	CHECK(sigaltstack(&(stack_t){ above, 0, 1 }, NULL) == -1 && errno == ENOMEM);
+	stack_flags = SS_AUTODISARM;
+	on_stack(above);
+	is_escaping = 0;
+	weather(above);
+	WORK();
+}
+
 UNTRACED int main(int argc, char **argv)
 {
 	SCENARIO(handlers);
 	SCENARIO(storm);
+	SCENARIO(disarms);
 	return 2;
 }

@@ -16,7 +16,7 @@ use std::{
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 
 /// What both libraries offer.
-const EXPORTED: [&str; 12] = [
+const EXPORTED: [&str; 13] = [
     "mcount",
     "_mcount",
     "__fentry__",
@@ -27,6 +27,7 @@ const EXPORTED: [&str; 12] = [
     "moncontrol",
     "_mcleanup",
     "backtrace",
+    "sigaltstack",
     "vfork",
     "rftrace_trace_replacement",
 ];

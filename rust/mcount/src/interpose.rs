@@ -213,6 +213,11 @@ extern "C" fn before_vfork() -> Aside {
 
 extern "C" fn after_vfork(result: c_int, own: Aside) -> c_int {
     thread::take_back(own);
+    with_errno(result)
+}
+
+/// Turns a system call's result into the C function's.
+pub fn with_errno(result: c_int) -> c_int {
     if result < 0 {
         // SAFETY: the C library returns this thread's `errno`.
         unsafe { *__errno_location() = -result };
@@ -220,16 +225,22 @@ extern "C" fn after_vfork(result: c_int, own: Aside) -> c_int {
     result.max(-1)
 }
 
-// These two need no loader, so the static library has them too.
+// These need no loader, so the static library has them too.
 global_asm!(
     ".pushsection .text.rftrace_stand_ins, \"ax\", @progbits",
-    ".weak backtrace, vfork",
+    ".weak backtrace, sigaltstack, vfork",
+    ".type sigaltstack, @function",
     ".type backtrace, @function",
     ".type vfork, @function",
     "backtrace:",
     ".cfi_startproc",
     "endbr64",
     "jmp {backtrace}",
+    ".cfi_endproc",
+    "sigaltstack:",
+    ".cfi_startproc",
+    "endbr64",
+    "jmp {sigaltstack}",
     ".cfi_endproc",
     "vfork:",
     ".cfi_startproc",
@@ -256,6 +267,7 @@ global_asm!(
     ".cfi_endproc",
     ".popsection",
     backtrace = sym crate::backtrace::backtrace,
+    sigaltstack = sym crate::alternate::sigaltstack,
     before = sym before_vfork,
     after = sym after_vfork,
 );

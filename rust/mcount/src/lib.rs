@@ -20,6 +20,7 @@
     clippy::unwrap_used
 )]
 
+mod alternate;
 mod backtrace;
 mod contexts;
 mod edges;

@@ -34,6 +34,15 @@ pub const PAGE_BYTES: usize = 4096;
 /// The call must be sound with these arguments, and zeros for the rest.
 #[inline(always)]
 unsafe fn call<const N: usize>(number: usize, arguments: [usize; N]) -> Option<usize> {
+    // SAFETY: as the caller promises.
+    usize::try_from(unsafe { raw_call(number, arguments) }).ok()
+}
+
+/// # Safety
+///
+/// As for [`call`].
+#[inline(always)]
+unsafe fn raw_call<const N: usize>(number: usize, arguments: [usize; N]) -> isize {
     let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
     let result: isize;
     // SAFETY: the caller vouches for the call, which changes only the registers named.
@@ -47,7 +56,7 @@ unsafe fn call<const N: usize>(number: usize, arguments: [usize; N]) -> Option<u
             options(nostack),
         );
     }
-    usize::try_from(result).ok()
+    result
 }
 
 fn address<T: ?Sized>(pointer: *const T) -> usize {
@@ -86,13 +95,27 @@ pub fn thread_name() -> [u64; 2] {
     name
 }
 
-/// The thread's stack for signal handlers; empty if it has none.
-pub fn alternate_stack() -> Range<usize> {
+/// Returns 0, or an error number negated.
+///
+/// # Safety
+///
+/// As for the C function.
+pub unsafe fn sigaltstack(new: usize, old: usize) -> i32 {
+    // SAFETY: as the caller promises.
+    unsafe { raw_call(SIGALTSTACK, [new, old]) as i32 }
+}
+
+/// The thread's armed stack for signal handlers, or an empty range, and whether a signal disarms it.
+pub fn alternate_stack() -> (Range<usize>, bool) {
+    const SS_AUTODISARM: usize = 1 << 31;
     let mut stack = [0_usize; 3];
     // SAFETY: the kernel writes a `stack_t`, which is three words.
     unsafe { call(SIGALTSTACK, [0, address(&raw mut stack)]) };
-    let [start, _, size] = stack;
-    start..start.saturating_add(size)
+    let [start, flags, size] = stack;
+    (
+        start..start.saturating_add(size),
+        flags & SS_AUTODISARM != 0,
+    )
 }
 
 /// Sets the thread's mask of blocked signals, and returns the old one.

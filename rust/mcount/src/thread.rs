@@ -6,7 +6,7 @@
 //! backlog, with their times, and the hook that was interrupted records them before it returns.
 
 use crate::{
-    edges,
+    alternate, edges,
     frames::is_on,
     process,
     sys::{self, Region},
@@ -18,6 +18,7 @@ use core::{
     ffi::{c_int, c_uint, c_void},
     marker::PhantomData,
     mem::MaybeUninit,
+    ops::Range,
     ptr,
     sync::atomic::{compiler_fence, AtomicU32, AtomicU64, AtomicUsize, Ordering::*},
 };
@@ -43,7 +44,8 @@ global_asm!(
     ".hidden rftrace_thread",
     ".type rftrace_thread, @tls_object",
     ".balign 8",
-    "rftrace_thread: .zero 8",
+    // The word, and then the bounds of the `disarming_stack`.
+    "rftrace_thread: .zero 24",
     ".popsection",
 );
 
@@ -80,6 +82,21 @@ fn replace(value: usize) -> usize {
     // SAFETY: the word is this thread's own.
     unsafe { word().write_volatile(value) };
     old
+}
+
+/// The thread's signal stack, if that has `SS_AUTODISARM`.
+pub fn disarming_stack() -> Range<usize> {
+    // SAFETY: the two words after the first are this thread's own too.
+    unsafe { word().add(1).read_volatile()..word().add(2).read_volatile() }
+}
+
+/// Signals must be blocked.
+pub fn set_disarming_stack(stack: Range<usize>) {
+    // SAFETY: the two words after the first are this thread's own too.
+    unsafe {
+        word().add(1).write_volatile(stack.start);
+        word().add(2).write_volatile(stack.end);
+    }
 }
 
 /// What the thread-local word held. Nothing frees that state while it is put aside, and it cannot
@@ -331,7 +348,8 @@ impl Thread {
         loop {
             self.holder.store(position, Relaxed);
             compiler_fence(SeqCst);
-            // SAFETY: this is the holder now. An earlier one has left, or never goes on.
+            // SAFETY: this is the holder now. An earlier one has left, or never goes on: `may_resume`
+            // can tell on each stack that `alternate::stack` or `suspend_holder` has been told of.
             let tracker = unsafe { &mut *self.tracker.get() };
             if tracker.is_forked() {
                 let began = sys::ticks();
@@ -410,7 +428,7 @@ impl Thread {
 /// If not, the handler has jumped out of it.
 #[cold]
 fn may_resume(holder: usize, position: usize) -> bool {
-    let alternate = sys::alternate_stack();
+    let alternate = alternate::stack();
     match (is_on(&alternate, holder), is_on(&alternate, position)) {
         (false, true) => true,
         (true, false) => false,

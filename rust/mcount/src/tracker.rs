@@ -6,6 +6,7 @@
 //! holds only within one stack: a handler's alternate stack and each context are told apart.
 
 use crate::{
+    alternate,
     contexts::{self, Contexts},
     edges::Edge,
     frames::is_on,
@@ -331,7 +332,7 @@ impl Tracker {
 
     fn notice_alternate(&mut self, position: usize) {
         if self.alternate.is_empty() {
-            let alternate = sys::alternate_stack();
+            let alternate = alternate::stack();
             if is_on(&alternate, position) {
                 self.alternate = alternate;
             }

@@ -17,6 +17,7 @@ with_each_build![
     contexts_are_tasks_of_their_own,
     handlers_nest_on_any_stack,
     handlers_that_interrupt_the_runtime_lose_nothing,
+    handlers_nest_on_a_stack_that_disarms_itself,
     exceptions_unwind_the_calls_that_they_pass,
 ];
 
@@ -133,6 +134,14 @@ fn handlers_that_interrupt_the_runtime_lose_nothing(build: Build) {
     assert_eq!(trace.calls("tock").count(), 600);
     assert!(trace.calls("busy").all(|call| call.depth == 1));
     assert!(trace.tasks[0].calls.iter().all(|it| it.duration.is_some()));
+}
+
+fn handlers_nest_on_a_stack_that_disarms_itself(build: Build) {
+    let trace = build.trace("signals.c", "disarms");
+    let start = "disarms[on_stack[raiser[handler[leaf] leaf] raiser![handler![leaf]] leaf] ";
+    assert!(trace.trees()[0].starts_with(start));
+    assert_eq!(trace.calls("tock").count(), 150);
+    assert!(trace.calls("busy").all(|call| call.depth == 1));
 }
 
 fn exceptions_unwind_the_calls_that_they_pass(build: Build) {
