@@ -2,6 +2,7 @@
 // Calls of the dynamic loader. Its run path has a library called "plugin".
 #include "scenario.h"
 #include <dlfcn.h>
+#include <sys/resource.h>
 
 // With optimisation, these are tail calls.
 TRACED void *load(void) { return dlopen("plugin", RTLD_NOW); }
@@ -21,8 +22,18 @@ TRACED void callers(void)
 	WORK();
 }
 
+TRACED void closes(void)
+{
+	void *library = load();
+
+	CHECK(library && !setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 0, 0 }) && !dlclose(library));
+	leaf();
+	WORK();
+}
+
 UNTRACED int main(int argc, char **argv)
 {
 	SCENARIO(callers);
+	SCENARIO(closes);
 	return 2;
 }

@@ -90,14 +90,17 @@ impl Objects {
     /// Forgets the mappings that are gone, and tells `forget` their addresses.
     pub fn prune(&mut self, mut forget: impl FnMut(Range<usize>)) {
         let Self { mappings, buffer } = self;
-        maps::scan(buffer, |line| {
+        let scanned = maps::scan(buffer, |line| {
             for mapping in mappings.iter_mut() {
                 mapping.is_confirmed |=
                     (mapping.start..mapping.end) == line.addresses && mapping.inode == line.inode;
             }
         });
         for mapping in mappings.iter_mut().filter(|mapping| mapping.end != 0) {
-            if !core::mem::take(&mut mapping.is_confirmed) {
+            // The program may be out of descriptors, or have left /proc behind.
+            let is_there = core::mem::take(&mut mapping.is_confirmed)
+                || (scanned.is_none() && sys::is_mapped(mapping.start..mapping.end));
+            if !is_there {
                 forget(mapping.start..mapping.end);
                 mapping.end = 0;
             }

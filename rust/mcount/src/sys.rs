@@ -15,6 +15,7 @@ const MPROTECT: usize = 10;
 const MUNMAP: usize = 11;
 const RT_SIGPROCMASK: usize = 14;
 const MREMAP: usize = 25;
+const MSYNC: usize = 26;
 const MADVISE: usize = 28;
 const NANOSLEEP: usize = 35;
 const GETPID: usize = 39;
@@ -147,6 +148,12 @@ pub fn wake(word: &AtomicU32) {
     const FUTEX_WAKE: usize = 1;
     // SAFETY: the kernel only looks up the address.
     unsafe { call(FUTEX, [address(word), FUTEX_WAKE, 1]) };
+}
+
+pub fn is_mapped(pages: Range<usize>) -> bool {
+    const MS_ASYNC: usize = 1;
+    // SAFETY: with this flag, the kernel only looks up the addresses.
+    unsafe { call(MSYNC, [pages.start, pages.len(), MS_ASYNC]) }.is_some()
 }
 
 #[derive(Default)]

@@ -35,3 +35,9 @@ fn a_call_before_the_constructors_does_not_end_the_tracing() {
     let trace = Build::PLAIN.trace("early.c", "resolved");
     assert_eq!(trace.trees(), ["resolved[chosen]"]);
 }
+
+#[test]
+fn names_outlast_a_dlclose_without_descriptors() {
+    let trace = trace_alike(&with_plugin(), &[], "closes");
+    assert_eq!(trace.trees(), ["closes[load leaf]"]);
+}
