@@ -2,6 +2,7 @@
 // Calls of the dynamic loader. Its run path has a library called "plugin".
 #include "scenario.h"
 #include <dlfcn.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 // With optimisation, these are tail calls.
@@ -31,9 +32,20 @@ TRACED void closes(void)
 	WORK();
 }
 
+__attribute__((aligned(4096))) TRACED void hidden(void) { WORK(); }
+
+// Only a CPU with protection keys enforces it.
+UNTRACED static void hides(void)
+{
+	CHECK(!mprotect((void *)hidden, 4096, PROT_EXEC));
+	hidden();
+	WORK();
+}
+
 UNTRACED int main(int argc, char **argv)
 {
 	SCENARIO(callers);
 	SCENARIO(closes);
+	SCENARIO(hides);
 	return 2;
 }

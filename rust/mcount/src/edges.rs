@@ -215,7 +215,7 @@ fn add(
         verdict: AtomicU8::new(rule.verdict as u8),
         is_trigger: rule.is_trigger,
         is_realigned: matches!(via, Via::Call | Via::Tail(_, false))
-            // SAFETY: those bytes are in the mapping of code that is running.
+            // SAFETY: those bytes are in the mapping of running code, which was listed as readable.
             && unsafe { frames::realigns_stack(callee, function.bytes_before) },
         is_explicit,
     };

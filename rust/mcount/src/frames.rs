@@ -76,7 +76,7 @@ pub unsafe fn realigns_stack(callee: usize, bytes_before: usize) -> bool {
 ///
 /// # Safety
 ///
-/// `callee` must be the hook's return address.
+/// `callee` must be the hook's return address, and readable.
 pub unsafe fn has_pushed_chain(callee: usize) -> bool {
     let code = callee as *const u8;
     // SAFETY: an instruction starts there, and one with this prefix has a second byte.

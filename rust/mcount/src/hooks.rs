@@ -84,7 +84,7 @@ pub fn admit(callee: usize, caller: usize, via: Via) -> Option<(&'static Thread,
 /// # Safety
 ///
 /// `hook_slot` must hold the hook's return address, and `slot` be as [`Slot::new`] asks, or just
-/// below that in a nested function.
+/// below that in a nested function. Code that calls `__fentry__` must be readable.
 unsafe extern "C" fn called(hook_slot: *mut usize, slot: *mut usize) {
     let is_bare = slot == hook_slot.wrapping_add(1);
     // SAFETY: as the caller promises.

@@ -12,6 +12,7 @@ pub const BUFFER_BYTES: usize = 8192;
 /// An executable mapping.
 pub struct Line<'a> {
     pub addresses: Range<usize>,
+    pub is_readable: bool,
     pub offset: u64,
     pub inode: u64,
     /// Empty if there is no file.
@@ -50,11 +51,12 @@ fn parse(line: &[u8]) -> Option<Line<'_>> {
     let mut bounds = fields.next()?.split(|&byte| byte == b'-');
     let mut bound = || Some(number(bounds.next()?, 16)? as usize);
     let addresses = bound()?..bound()?;
-    let [_, _, b'x', _] = fields.next()? else {
+    let [read, _, b'x', _] = fields.next()? else {
         return None;
     };
     Some(Line {
         addresses,
+        is_readable: *read == b'r',
         offset: number(fields.next()?, 16)?,
         inode: number(fields.nth(1)?, 10)?,
         path: CStr::from_bytes_until_nul(fields.next()?.trim_ascii_start()).ok()?,

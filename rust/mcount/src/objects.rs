@@ -19,6 +19,7 @@ struct Mapping {
     /// The place of `start`.
     place: Place,
     inode: u64,
+    is_readable: bool,
     is_confirmed: bool,
 }
 
@@ -31,7 +32,7 @@ pub struct Objects {
 /// What is known of an address.
 pub struct Location {
     pub place: Place,
-    /// How many bytes of its mapping lie before it.
+    /// How many bytes of its mapping lie before it, if that is readable.
     pub bytes_before: usize,
 }
 
@@ -42,6 +43,7 @@ impl Objects {
             end: 0,
             place: Place(0),
             inode: 0,
+            is_readable: false,
             is_confirmed: false,
         };
         Self {
@@ -54,9 +56,14 @@ impl Objects {
         let mut known = self.mappings.iter().copied();
         let mapping = known.find(|mapping| (mapping.start..mapping.end).contains(&address));
         match mapping.or_else(|| self.learn(session, address)) {
-            Some(Mapping { start, place, .. }) => Location {
+            Some(Mapping {
+                start,
+                place,
+                is_readable,
+                ..
+            }) => Location {
                 place: Place(place.0 + (address - start) as u64),
-                bytes_before: address - start,
+                bytes_before: if is_readable { address - start } else { 0 },
             },
             None => Location {
                 place: Place::new(None, address as u64),
@@ -77,6 +84,7 @@ impl Objects {
                     end,
                     place: Place::new(object, offset),
                     inode: line.inode,
+                    is_readable: line.is_readable,
                     is_confirmed: false,
                 });
             }

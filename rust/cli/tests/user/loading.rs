@@ -41,3 +41,11 @@ fn names_outlast_a_dlclose_without_descriptors() {
     let trace = trace_alike(&with_plugin(), &[], "closes");
     assert_eq!(trace.trees(), ["closes[load leaf]"]);
 }
+
+#[test]
+fn code_that_is_only_executable_is_not_read() {
+    assert_eq!(
+        trace_alike(&with_plugin(), &[], "hides").trees(),
+        ["hidden"]
+    );
+}
