@@ -2,6 +2,8 @@
 // Threads, processes and contexts.
 #include "scenario.h"
 #include <pthread.h>
+#include <setjmp.h>
+#include <signal.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <ucontext.h>
@@ -141,6 +143,51 @@ TRACED void migration(void)
 	WORK();
 }
 
+static jmp_buf landing;
+
+TRACED void jumper(void) { longjmp(landing, 1); }
+
+TRACED void lender(void)
+{
+	char stack[1 << 16];
+
+	prepare(0, stack, sizeof(stack));
+	for (int i = 0; i < 3; i++)
+		resume(0);
+	WORK();
+}
+
+// Its frame ends within what was the lender's array.
+TRACED void heir(void)
+{
+	volatile char padding[1024];
+
+	padding[0] = 0;
+	if (!setjmp(landing))
+		jumper();
+	prepare(1, low_stack, sizeof(low_stack));
+	for (int i = 0; i < 3; i++)
+		swapcontext(&home, &away[1]);
+	leaf();
+	WORK();
+}
+
+TRACED void reuses(void) { lender(); heir(); WORK(); }
+
+TRACED void bequeaths(void)
+{
+	pid_t child;
+
+	prepare(0, low_stack, sizeof(low_stack));
+	resume(0);
+	fflush(stdout);
+	if ((child = fork()))
+		reap(child);
+	resume(0);
+	resume(0);
+	WORK();
+}
+
 UNTRACED int main(int argc, char **argv)
 {
 	program = argv[0];
@@ -153,5 +200,7 @@ UNTRACED int main(int argc, char **argv)
 	SCENARIO(vforks);
 	SCENARIO(contexts);
 	SCENARIO(migration);
+	SCENARIO(reuses);
+	SCENARIO(bequeaths);
 	return 2;
 }

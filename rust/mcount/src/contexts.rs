@@ -2,11 +2,11 @@
 
 //! The stacks that were given to `makecontext`. Each is a task of its own in the trace.
 
-use crate::{frames::is_on, shadow::Shadow};
+use crate::{frames::is_on, process, shadow::Shadow};
 use core::{
     mem::MaybeUninit,
     ops::Range,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::atomic::{compiler_fence, AtomicBool, Ordering::*},
 };
 
 const MAX_CONTEXTS: usize = 1 << 16;
@@ -17,16 +17,35 @@ pub static EXIST: AtomicBool = AtomicBool::new(false);
 pub struct Context {
     pub stack: Range<usize>,
     pub serial: u32,
+    /// Of the process in which it got `serial`.
+    pub epoch: u64,
     /// Its open calls, unless it has none or a thread is running it.
     pub shadow: Option<Shadow>,
 }
 
 /// # Invariants
 ///
-/// The first `count` are initialised. They are in order of address and do not overlap.
+/// Unless a fork has left `is_in_use` set, the first `count` are initialised. They are in order of
+/// address and do not overlap.
 pub struct Contexts {
     all: MaybeUninit<[Context; MAX_CONTEXTS]>,
     count: usize,
+    is_in_use: AtomicBool,
+}
+
+/// Runs `work` within `process::exclusive`. A change takes many stores, so a child that another
+/// thread forks meanwhile forgets all contexts.
+pub fn with<T>(work: impl FnOnce(&mut Contexts) -> T) -> T {
+    process::exclusive(|tables| {
+        let contexts = &mut tables.contexts;
+        if contexts.is_in_use.swap(true, Relaxed) {
+            contexts.count = 0;
+        }
+        compiler_fence(SeqCst);
+        let result = work(contexts);
+        contexts.is_in_use.store(false, Release);
+        result
+    })
 }
 
 impl Contexts {
@@ -34,6 +53,7 @@ impl Contexts {
         Self {
             all: MaybeUninit::zeroed(),
             count: 0,
+            is_in_use: AtomicBool::new(false),
         }
     }
 
@@ -50,7 +70,7 @@ impl Contexts {
     }
 
     /// Adds a context in place of those that had its memory.
-    pub fn add(&mut self, stack: Range<usize>, serial: u32) {
+    pub fn add(&mut self, stack: Range<usize>, serial: u32, epoch: u64) {
         let known = self.known();
         let first = known.partition_point(|context| context.stack.end <= stack.start);
         let after = known.partition_point(|context| context.stack.start < stack.end);
@@ -65,6 +85,7 @@ impl Contexts {
         let context = Context {
             stack,
             serial,
+            epoch,
             shadow: None,
         };
         // SAFETY: there is room, as was checked, and the contexts that are overwritten own nothing.

@@ -7,6 +7,7 @@
 //! and get their names when the preloaded library is linked.
 
 use crate::{
+    contexts,
     edges::Edge,
     frames::Slot,
     hooks, loader, process,
@@ -155,12 +156,12 @@ struct UserContext {
 extern "C" fn making_context(context: &UserContext) {
     let stack = context.stack_start..context.stack_start.saturating_add(context.stack_bytes);
     if let Some(session) = process::session().filter(|_| !thread::is_off()) {
-        process::exclusive(|tables| tables.contexts.add(stack, session.next_serial()));
+        contexts::with(|all| all.add(stack, session.next_serial(), process::epoch(session)));
     }
 }
 
 extern "C" fn setting_context(target: &UserContext) {
-    if crate::contexts::EXIST.load(Relaxed) && thread::existing().is_none() {
+    if contexts::EXIST.load(Relaxed) && thread::existing().is_none() {
         thread::start();
     }
     if let Some(thread) = thread::existing() {

@@ -38,7 +38,7 @@ pub static UNFORKED: Unforked = Unforked {
 pub static SESSION: AtomicPtr<Session> = AtomicPtr::new(ptr::null_mut());
 
 /// What only one thread may use at a time. Another thread may fork meanwhile, so each change
-/// becomes visible by its last store.
+/// becomes visible by its last store, or else goes through `contexts::with`.
 pub struct Tables {
     pub objects: Objects,
     pub edges: Allocator,

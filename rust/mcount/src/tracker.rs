@@ -71,6 +71,8 @@ pub struct Tracker {
     /// The alternate stack, if calls on it may be open.
     alternate: Range<usize>,
     visit: Option<Visit>,
+    /// Where the thread last jumped from, on its own stack.
+    left_at: usize,
     named_at: u64,
 }
 
@@ -84,6 +86,7 @@ impl Tracker {
             epoch: process::epoch(session),
             alternate: 0..0,
             visit: None,
+            left_at: 0,
             named_at: 0,
         })
     }
@@ -325,7 +328,7 @@ impl Tracker {
     fn finish(&mut self, ticks: u64) {
         self.unwind_to(0, ticks);
         if self.visit.is_some() {
-            process::exclusive(|tables| self.leave_context(&mut tables.contexts));
+            contexts::with(|contexts| self.leave_context(contexts));
             self.unwind_to(0, ticks);
         }
     }
@@ -360,9 +363,12 @@ impl Tracker {
         if may_have_moved {
             self.notice_alternate(position);
             if self.alternate.is_empty() {
-                process::exclusive(|tables| {
-                    self.leave_context(&mut tables.contexts);
-                    self.enter_context(&mut tables.contexts, position);
+                if self.visit.is_none() {
+                    self.left_at = here;
+                }
+                contexts::with(|contexts| {
+                    self.leave_context(contexts);
+                    self.enter_context(contexts, position, ticks);
                 });
             }
         }
@@ -374,14 +380,33 @@ impl Tracker {
             self.writer.set_task(visit.own_task);
             let context = contexts.at(visit.stack.end);
             if let Some(context) = context.filter(|context| context.stack == visit.stack) {
+                (context.serial, context.epoch) = (visit.serial, self.epoch);
                 context.shadow = (!shadow.frames().is_empty()).then_some(shadow);
             }
         }
     }
 
-    fn enter_context(&mut self, contexts: &mut Contexts, position: usize) -> Option<()> {
-        let context = contexts.at(position)?;
+    /// Whether the thread's own calls have grown into `stack`, which was a local array then.
+    fn has_reused(&self, stack: &Range<usize>) -> bool {
+        let frames = self.shadow.frames();
+        let next = frames.get(frames.partition_point(|frame| frame.position >= stack.end));
+        !frames.is_empty() && is_on(stack, next.map_or(self.left_at, |frame| frame.position))
+    }
+
+    fn enter_context(
+        &mut self,
+        contexts: &mut Contexts,
+        position: usize,
+        ticks: u64,
+    ) -> Option<()> {
+        let context = contexts
+            .at(position)
+            .filter(|it| !self.has_reused(&it.stack))?;
         let shadow = context.shadow.take().or_else(|| new_shadow(self.session))?;
+        let is_inherited = mem::replace(&mut context.epoch, self.epoch) != self.epoch;
+        if is_inherited {
+            context.serial = self.session.next_serial();
+        }
         self.visit = Some(Visit {
             stack: context.stack.clone(),
             serial: context.serial,
@@ -389,6 +414,9 @@ impl Tracker {
             own_task: self.writer.task(),
         });
         self.writer.set_task(context_task(context.serial));
+        if is_inherited {
+            write_open_calls(&mut self.writer, &self.shadow, ticks);
+        }
         Some(())
     }
 }

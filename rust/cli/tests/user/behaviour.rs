@@ -15,6 +15,8 @@ with_each_build![
     threads_have_their_own_trees,
     children_start_at_their_real_roots,
     contexts_are_tasks_of_their_own,
+    a_stack_that_was_a_context_is_the_threads_again,
+    a_child_has_its_own_copy_of_a_context,
     handlers_nest_on_any_stack,
     handlers_that_interrupt_the_runtime_lose_nothing,
     handlers_nest_on_a_stack_that_disarms_itself,
@@ -121,6 +123,26 @@ fn contexts_are_tasks_of_their_own(build: Build) {
         trees("migration"),
         ["migration[resume*2]", context, "adopt[resume]"]
     );
+}
+
+fn a_stack_that_was_a_context_is_the_threads_again(build: Build) {
+    let context = "coroutine[yield*2 leaf]";
+    let expected = [
+        "reuses[lender[resume*3] heir[jumper! leaf]]",
+        context,
+        context,
+    ];
+    assert_eq!(build.trace("tasks.c", "reuses").trees(), expected);
+}
+
+fn a_child_has_its_own_copy_of_a_context(build: Build) {
+    let expected = [
+        "bequeaths[resume*3]",
+        "coroutine[yield*2 leaf]",
+        "^bequeaths[resume*2]",
+        "^coroutine[^yield yield leaf]",
+    ];
+    assert_eq!(build.trace("tasks.c", "bequeaths").trees(), expected);
 }
 
 fn handlers_nest_on_any_stack(build: Build) {
