@@ -188,6 +188,28 @@ TRACED void bequeaths(void)
 	WORK();
 }
 
+TRACED void handler(int signal) { WORK(); }
+
+TRACED void signal_parent(void)
+{
+	sigset_t blocked;
+
+	sigprocmask(SIG_BLOCK, NULL, &blocked);
+	kill(getppid(), SIGUSR1);
+	_exit(sigismember(&blocked, SIGUSR1));
+}
+
+TRACED void interrupts(void)
+{
+	pid_t child;
+
+	signal(SIGUSR1, handler);
+	if (!(child = vfork()))
+		signal_parent();
+	reap(child);
+	WORK();
+}
+
 UNTRACED int main(int argc, char **argv)
 {
 	program = argv[0];
@@ -202,5 +224,6 @@ UNTRACED int main(int argc, char **argv)
 	SCENARIO(migration);
 	SCENARIO(reuses);
 	SCENARIO(bequeaths);
+	SCENARIO(interrupts);
 	return 2;
 }

@@ -10,7 +10,7 @@ use crate::{
     contexts,
     edges::Edge,
     frames::Slot,
-    hooks, loader, process,
+    hooks, loader, process, sys,
     thread::{self, Aside},
     tracker::Step,
 };
@@ -208,12 +208,26 @@ unsafe extern "C" fn rftrace_preload_dlclose(handle: *mut c_void) -> c_int {
     result
 }
 
-extern "C" fn before_vfork() -> Aside {
-    thread::lend()
+/// What is put back after a `vfork`. It travels in two registers.
+#[repr(C)]
+struct Loan {
+    own: Aside,
+    mask: u64,
 }
 
-extern "C" fn after_vfork(result: c_int, own: Aside) -> c_int {
-    thread::take_back(own);
+extern "C" fn before_vfork() -> Loan {
+    // The parent's handlers must wait until it has its state back. Other signals can still kill it.
+    let mask = sys::block_signals(!0);
+    sys::block_signals(mask | sys::handled_signals());
+    let own = thread::lend();
+    Loan { own, mask }
+}
+
+extern "C" fn after_vfork(result: c_int, loan: Loan) -> c_int {
+    if result != 0 {
+        thread::take_back(loan.own);
+    }
+    sys::block_signals(loan.mask);
     with_errno(result)
 }
 
@@ -262,9 +276,7 @@ global_asm!(
     ".cfi_adjust_cfa_offset 8",
     ".cfi_offset rip, -8",
     "mov edi, eax",
-    "test eax, eax",
-    "jnz {after}",
-    "ret",
+    "jmp {after}",
     ".cfi_endproc",
     ".popsection",
     backtrace = sym crate::backtrace::backtrace,

@@ -13,6 +13,7 @@ const LSEEK: usize = 8;
 const MMAP: usize = 9;
 const MPROTECT: usize = 10;
 const MUNMAP: usize = 11;
+const RT_SIGACTION: usize = 13;
 const RT_SIGPROCMASK: usize = 14;
 const MREMAP: usize = 25;
 const MSYNC: usize = 26;
@@ -127,6 +128,17 @@ pub fn block_signals(mask: u64) -> u64 {
     // SAFETY: both sets have the 8 bytes stated.
     unsafe { call(RT_SIGPROCMASK, arguments) };
     old
+}
+
+/// The mask of the signals that have a handler.
+pub fn handled_signals() -> u64 {
+    const SIG_IGN: usize = 1;
+    (0..64).fold(0, |mask, bit| {
+        let mut action = [0_usize; 4];
+        // SAFETY: the kernel writes its `struct sigaction`, which is four words.
+        unsafe { call(RT_SIGACTION, [bit + 1, 0, address(&raw mut action), 8]) };
+        mask | (u64::from(action[0] > SIG_IGN) << bit)
+    })
 }
 
 pub fn sleep(microseconds: u64) {

@@ -110,6 +110,10 @@ fn children_start_at_their_real_roots(build: Build) {
         trees("vforks"),
         ["vforks[leaf]", "replace?", "reborn[leaf]"]
     );
+    assert_eq!(
+        trees("interrupts"),
+        ["interrupts[handler]", "signal_parent?"]
+    );
 }
 
 fn contexts_are_tasks_of_their_own(build: Build) {
