@@ -16,7 +16,7 @@ use core::{
     mem, ptr,
     sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::*},
 };
-use rftrace_session::{Session, MAGIC, RINGS_OFFSET, VARIABLE};
+use rftrace_session::{Session, Shortage, MAGIC, RINGS_OFFSET, VARIABLE};
 
 extern "C" {
     fn secure_getenv(name: *const c_char) -> *const c_char;
@@ -36,6 +36,8 @@ pub static UNFORKED: Unforked = Unforked {
 };
 
 pub static SESSION: AtomicPtr<Session> = AtomicPtr::new(ptr::null_mut());
+/// Where calls are counted if there was no room to map the whole session.
+static UNTRACED_CALLS: AtomicPtr<AtomicU64> = AtomicPtr::new(ptr::null_mut());
 
 /// What only one thread may use at a time. Another thread may fork meanwhile, so each change
 /// becomes visible by its last store, or else goes through `contexts::with`.
@@ -147,8 +149,8 @@ pub fn session() -> Option<&'static Session> {
 
 /// Finds the recorder, if the program was started by one.
 pub fn attach(_: &mut Tables) -> Option<&'static Session> {
-    if let Some(session) = session() {
-        return Some(session);
+    if session().is_some() || untraced_calls().is_some() {
+        return session();
     }
     // SAFETY: the name ends in a zero, and so does the value, if there is one.
     let path = unsafe { CStr::from_ptr(secure_getenv(VARIABLE.as_ptr()).as_ref()?) };
@@ -156,7 +158,10 @@ pub fn attach(_: &mut Tables) -> Option<&'static Session> {
     if file.size()? < RINGS_OFFSET {
         return None;
     }
-    let region = Region::shared(&file, RINGS_OFFSET)?;
+    let Some(region) = Region::shared(&file, RINGS_OFFSET) else {
+        attach_counter(&file);
+        return None;
+    };
     let session = region.start().cast::<Session>();
     // SAFETY: the region has a session's size and alignment, and any bytes make one.
     if unsafe { &*session }.magic.load(Acquire) != MAGIC {
@@ -167,6 +172,24 @@ pub fn attach(_: &mut Tables) -> Option<&'static Session> {
     mem::forget(region);
     SESSION.store(session, Release);
     self::session()
+}
+
+fn attach_counter(file: &File) -> Option<()> {
+    const WORDS: usize = sys::PAGE_BYTES / 8;
+    let region = Region::shared(file, sys::PAGE_BYTES)?;
+    // SAFETY: the region is a page, and any bytes make these.
+    let words = unsafe { &*region.start().cast::<[AtomicU64; WORDS]>() };
+    let counter = words.get(mem::offset_of!(Session, skipped) / 8 + Shortage::Memory as usize)?;
+    (words[0].load(Acquire) == MAGIC).then(|| {
+        UNTRACED_CALLS.store(ptr::from_ref(counter).cast_mut(), Release);
+        mem::forget(region);
+    })
+}
+
+/// The counter of a process that has a recorder but no [`session`].
+pub fn untraced_calls() -> Option<&'static AtomicU64> {
+    // SAFETY: the pointer is null or into a mapping that stays.
+    unsafe { UNTRACED_CALLS.load(Acquire).as_ref() }
 }
 
 /// The process's serial number, which a fork changes.

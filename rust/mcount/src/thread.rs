@@ -159,7 +159,10 @@ pub fn calling() -> Option<&'static Session> {
     match get() {
         OFF => None,
         RINGLESS => {
-            process::session()?.skip(Shortage::Rings);
+            match process::untraced_calls() {
+                Some(count) => _ = count.fetch_add(1, Relaxed),
+                None => process::session()?.skip(Shortage::Rings),
+            }
             None
         }
         ENDED => {
@@ -204,6 +207,7 @@ pub fn start() {
         replace(process::exclusive(|tables| match process::attach(tables) {
             Some(session) if session.is_dormant.load(Relaxed) != 0 => DORMANT,
             Some(session) if session.is_open() => create(session).unwrap_or(RINGLESS),
+            None if process::untraced_calls().is_some() => RINGLESS,
             _ => OFF,
         }));
         note_own_work(began);

@@ -148,3 +148,13 @@ fn the_program_goes_on_when_the_trace_cannot_be_written() {
     );
     assert_eq!(output.status.code(), Some(1));
 }
+
+#[test]
+fn a_process_without_room_for_the_tables_is_reported() {
+    let (folder, program) = (Folder::new(), Build::PLAIN.compile("calls.c"));
+    let script = "ulimit -v 150000; exec \"$0\" tail";
+    let output = folder.run(&[], "sh", &["-c", script, program.to_str().unwrap()]);
+    assert!(output.status.success(), "{output:?}");
+    let expected = "4 calls were not traced: the system refused memory";
+    assert!(text(&output.stderr).contains(expected), "{output:?}");
+}

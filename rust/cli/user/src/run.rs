@@ -274,15 +274,17 @@ fn warn(names: &Names, skipped: [u64; Shortage::ALL.len()]) {
     let shortages = Shortage::ALL.into_iter().zip(skipped);
     for (shortage, calls) in shortages.filter(|&(_, calls)| calls > 0) {
         let cause = match shortage {
-            Shortage::Rings => {
-                &format!("no buffer was to be had; {MAX_RINGS} threads can have one")
-            }
+            Shortage::Rings => &format!(
+                "no buffer was to be had; {MAX_RINGS} threads can have one, if `ulimit -v` allows"
+            ),
             Shortage::Hardware => {
                 "a hardware shadow stack is on; build with -finstrument-functions"
             }
             Shortage::Ending => "their threads had run their last destructors",
             Shortage::Sites => "the program has too many call sites",
-            Shortage::Memory => "the system refused memory, or to make it executable",
+            Shortage::Memory => {
+                "the system refused memory, or to make it executable; see `ulimit -v`"
+            }
             Shortage::Backlog => {
                 "a signal handler interrupted the tracer, and ran long or never returned"
             }
