@@ -49,3 +49,11 @@ fn code_that_is_only_executable_is_not_read() {
         ["hidden"]
     );
 }
+
+#[test]
+fn a_program_with_address_sanitizer_runs() {
+    let program = Build::PLAIN.compile_with("calls.c", &["-fsanitize=address"]);
+    let trace = trace_alike(&program, &[], "tail");
+    let expected = "tail[g[h] leaf]";
+    assert!(trace.trees()[0].contains(expected), "{:?}", trace.trees());
+}

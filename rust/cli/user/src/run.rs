@@ -9,7 +9,7 @@ use crate::{
     options::Run,
     output::{Output, WRITING},
     rings::{Rings, Sweep},
-    runtime::Preload,
+    runtime::{self, Preload},
     shared::{self, Shared},
     signals::Relay,
 };
@@ -69,6 +69,7 @@ pub fn run(options: &Run) -> Result<ExitCode> {
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]);
     command.env("LD_PRELOAD", preload.list());
+    command.env("ASAN_OPTIONS", runtime::asan_options());
     command.env(OsStr::from_bytes(VARIABLE.to_bytes()), shared.path());
     let description = match &kernel {
         Some(kernel) => {

@@ -66,6 +66,14 @@ impl Preload {
     }
 }
 
+/// The value for `ASAN_OPTIONS`. Without it, AddressSanitizer refuses to run behind a preloaded
+/// library. The user's options come later, and so prevail.
+pub fn asan_options() -> OsString {
+    let mut options = OsString::from("verify_asan_link_order=0:");
+    options.push(env::var_os("ASAN_OPTIONS").unwrap_or_default());
+    options
+}
+
 /// A path to an open file, so that the program need not inherit a descriptor.
 pub fn path_for_children(file: &impl AsRawFd) -> PathBuf {
     // /proc may count processes in another namespace than `getpid` does.
