@@ -5,7 +5,8 @@
 use crate::program::{compile, succeed, text, Build, Folder};
 use std::{
     fs,
-    io::Read,
+    io::{BufRead, BufReader, Read},
+    os::unix::process::CommandExt,
     process::{Child, Command, Stdio},
 };
 
@@ -100,6 +101,28 @@ fn a_signal_to_the_recorder_goes_to_the_program() {
     signal(&child, "TERM");
     assert_eq!(child.wait().unwrap().code(), Some(143));
     assert_eq!(folder.trace().trees(), ["pauses?"]);
+}
+
+#[test]
+fn a_signal_to_the_group_arrives_once_and_spares_the_recorder() {
+    let folder = Folder::new();
+    let mut tracer = folder.tracer(&[], Build::PLAIN.compile("surroundings.c"));
+    tracer.arg("group").process_group(0).stdout(Stdio::piped());
+    let mut child = tracer.stderr(Stdio::null()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    assert_eq!(lines.next().unwrap().unwrap(), "ready");
+    signal(&child, &(libc::SIGRTMIN() + 1).to_string());
+    assert_eq!(child.wait().unwrap().code(), Some(0));
+    assert_eq!(lines.next().unwrap().unwrap(), "1");
+}
+
+#[test]
+fn a_hang_up_reaches_the_program_when_the_recorder_leads_the_session() {
+    let (folder, program) = (Folder::new(), Build::PLAIN.compile("surroundings.c"));
+    let mut terminal = folder.command(&program);
+    terminal.args(["hangs_up", env!("CARGO_BIN_EXE_rftrace"), "run"]);
+    assert_eq!(succeed(terminal.arg(&program).arg("waits")), "129\n");
+    assert_eq!(folder.trace().trees(), ["waits?"]);
 }
 
 #[test]

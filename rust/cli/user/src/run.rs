@@ -89,11 +89,10 @@ pub fn run(options: &Run) -> Result<ExitCode> {
         return Ok(ExitCode::from(128 + signal.as_raw() as u8));
     }
 
-    let mut child = match command.spawn() {
-        Ok(child) => child,
+    let (mut child, relay) = match Relay::spawn(&mut command, options.start_on) {
+        Ok(spawned) => spawned,
         Err(error) => return Ok(failure_to_start(options, &error)),
     };
-    let relay = Relay::to(child.id(), options.start_on);
     if let Some(signal) = options.start_on {
         say(format_args!(
             "to start recording: kill -{signal:?} {}",
