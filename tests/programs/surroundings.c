@@ -61,11 +61,21 @@ TRACED void hangs_up(void)
 	printf("%d\n", WEXITSTATUS(status));
 }
 
+TRACED void inherits(void)
+{
+	sigset_t blocked;
+
+	sigprocmask(SIG_BLOCK, NULL, &blocked);
+	CHECK(!sigismember(&blocked, SIGTERM));
+	printf("ignored %d, closed %d\n", signal(SIGPIPE, SIG_DFL) == SIG_IGN, fcntl(0, F_GETFD) < 0);
+}
+
 UNTRACED int main(int argc, char **argv)
 {
 	command = argv + 2;
 	SCENARIO(group);
 	SCENARIO(waits);
 	SCENARIO(hangs_up);
+	SCENARIO(inherits);
 	return 2;
 }

@@ -181,3 +181,16 @@ fn a_process_without_room_for_the_tables_is_reported() {
     let expected = "4 calls were not traced: the system refused memory";
     assert!(text(&output.stderr).contains(expected), "{output:?}");
 }
+
+#[test]
+fn an_ignored_sigpipe_and_a_closed_input_are_inherited() {
+    let (folder, program) = (Folder::new(), Build::PLAIN.compile("surroundings.c"));
+    for (script, expected) in [
+        ("exec \"$@\"", "ignored 0, closed 0\n"),
+        ("trap '' PIPE; exec \"$@\" <&-", "ignored 1, closed 1\n"),
+    ] {
+        let mut shell = folder.command("sh");
+        shell.args(["-c", script, "sh", env!("CARGO_BIN_EXE_rftrace"), "run"]);
+        assert_eq!(succeed(shell.arg(&program).arg("inherits")), expected);
+    }
+}

@@ -8,6 +8,7 @@ mod binary;
 mod clock;
 mod filter;
 mod heat;
+mod heritage;
 mod names;
 mod options;
 mod output;

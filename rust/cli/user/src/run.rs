@@ -5,6 +5,7 @@
 use crate::{
     clock::{self, Clock},
     heat::Heat,
+    heritage,
     names::{self, Names},
     options::Run,
     output::{Output, WRITING},
@@ -68,6 +69,7 @@ pub fn run(options: &Run) -> Result<ExitCode> {
 
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]);
+    heritage::hand_on(&mut command);
     command.env("LD_PRELOAD", preload.list());
     command.env("ASAN_OPTIONS", runtime::asan_options());
     command.env(OsStr::from_bytes(VARIABLE.to_bytes()), shared.path());
