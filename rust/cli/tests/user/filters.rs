@@ -80,6 +80,16 @@ fn the_flight_recorder_keeps_the_end_and_counts_the_rest() {
 }
 
 #[test]
+fn the_flight_recorder_says_what_it_kept() {
+    let (folder, program) = (Folder::new(), Build::PLAIN.compile("calls.c"));
+    let messages = text(&folder.run(&["--last=16"], program, &["many"]).stderr);
+    let overwritten = folder.trace().lost;
+    let kept = 400_002 - overwritten;
+    let expected = format!("{kept} events kept, {overwritten} overwritten, 0 lost");
+    assert!(messages.contains(&expected), "{messages}");
+}
+
+#[test]
 fn a_flight_recorder_that_never_fills_has_everything() {
     let trace = trace("--last 16 -t 0ns", "tail");
     assert_eq!(

@@ -30,6 +30,8 @@ impl Output<'_> {
                 always_compresses: options.compress,
                 window_pages: options.window_pages(),
                 windows: HashMap::new(),
+                kept: 0,
+                overwritten: 0,
             },
             events: 0,
         })
@@ -74,6 +76,9 @@ pub struct Sink {
     always_compresses: bool,
     window_pages: Option<usize>,
     windows: HashMap<u32, Window>,
+    /// The events that the windows which have ended held, and those that they had dropped.
+    pub kept: u64,
+    pub overwritten: u64,
 }
 
 impl Sink {
@@ -91,8 +96,12 @@ impl Sink {
     }
 
     pub fn end(&mut self, number: u32) -> Result<()> {
-        let window = self.windows.remove(&number);
-        window.map_or(Ok(()), |window| self.write(number, &window.into_bytes()))
+        let Some(window) = self.windows.remove(&number) else {
+            return Ok(());
+        };
+        self.kept += window.kept_events()?;
+        self.overwritten += window.dropped_events;
+        self.write(number, &window.into_bytes())
     }
 
     fn write(&mut self, number: u32, bytes: &[u8]) -> Result<()> {

@@ -253,6 +253,11 @@ impl Recorder<'_> {
             lost: lost + kernel.lost,
             ..kernel
         };
+        let (kept, overwritten) = (self.output.sink.kept, self.output.sink.overwritten);
+        let totals = match overwritten {
+            0 => totals.to_string(),
+            _ => format!("{kept} events kept, {overwritten} overwritten, {lost} lost"),
+        };
         let (size, path) = (rftrace_kernel::megabytes(size), &self.options.output);
         say(format_args!("{totals}, {size} in {}", path.display()));
         kernel.warn();

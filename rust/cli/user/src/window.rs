@@ -16,7 +16,7 @@ pub struct Window {
     pages: VecDeque<Page>,
     /// By task id.
     open: BTreeMap<u32, (Task, Vec<Call>)>,
-    dropped_events: u64,
+    pub dropped_events: u64,
     last_dropped_at: u64,
 }
 
@@ -47,6 +47,14 @@ impl Window {
         })?;
         self.pages.pop_front();
         Ok(())
+    }
+
+    pub fn kept_events(&self) -> Result<u64> {
+        let mut count = 0;
+        for page in &self.pages {
+            decode(page, |event, _| count += u64::from(event.body.is_event()))?;
+        }
+        Ok(count)
     }
 
     pub fn into_bytes(mut self) -> Vec<u8> {
