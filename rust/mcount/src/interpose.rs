@@ -18,7 +18,7 @@ use core::{
     arch::{asm, global_asm},
     ffi::{c_char, c_int, c_void, CStr},
     mem, ptr,
-    sync::atomic::{AtomicPtr, Ordering::Relaxed},
+    sync::atomic::{AtomicPtr, Ordering::*},
 };
 
 const RTLD_NEXT: *mut c_void = -1_isize as *mut c_void;
@@ -123,7 +123,7 @@ observed! {
     "swapcontext" c"swapcontext" SWAPCONTEXT swapping_context;
     "dlopen" c"dlopen" DLOPEN calling_loader;
     "dlmopen" c"dlmopen" DLMOPEN calling_loader;
-    "dlsym" c"dlsym" DLSYM calling_dlsym;
+    "dlsym" c"dlsym" DLSYM calling_loader;
     "dlvsym" c"dlvsym" DLVSYM calling_loader;
 }
 
@@ -181,13 +181,17 @@ extern "C" fn swapping_context(_saved: usize, target: &UserContext) {
 /// The return address decides the search path and what `RTLD_NEXT` means. After a tail call it is a
 /// stub.
 extern "C" fn calling_loader(_: usize, _: usize, slot: Slot) {
-    hooks::return_early(slot);
-}
-
-extern "C" fn calling_dlsym(_: usize, _: usize, slot: Slot) {
-    if DLSYM.address.load(Relaxed).is_null() {
-        let address = loader::next_dlsym().unwrap_or(ptr::null_mut());
-        DLSYM.address.store(address, Relaxed);
+    if DLSYM.address.load(Acquire).is_null() {
+        let own = loader::own_library();
+        // The names in the statics may not be relocated yet.
+        let find = |real: &Real, name| {
+            let address = own.and_then(|own| own.next_definition(name));
+            (real.address).store(address.unwrap_or(ptr::null_mut()), Release);
+        };
+        find(&DLOPEN, c"dlopen");
+        find(&DLMOPEN, c"dlmopen");
+        find(&DLVSYM, c"dlvsym");
+        find(&DLSYM, c"dlsym");
     }
     hooks::return_early(slot);
 }

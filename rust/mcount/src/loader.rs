@@ -1,20 +1,19 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Finds the loader's `dlsym`, which cannot be asked for itself once the runtime stands in for it.
+//! Finds the loader's functions, since `dlsym` cannot be asked once the runtime stands in for it.
 //!
-//! A sanitizer comes here before its string functions work, so none is used.
+//! A library's ifunc resolver can come here before the runtime is relocated, and a sanitizer before
+//! its string functions work. So this uses none of those, and no table of addresses.
 
+use crate::sys::File;
 use core::{
-    ffi::{c_int, c_void},
-    iter, ptr,
+    ffi::{c_int, c_void, CStr},
+    iter, ptr, slice,
 };
-
-const NAME: &[u8] = b"dlsym\0";
-const GNU_HASH_OF_NAME: u32 = 0x0f4d_c4ae;
 
 /// The public start of a `struct link_map`. Only the loader makes them.
 #[repr(C)]
-struct Library {
+pub struct Library {
     base: usize,
     _name: usize,
     dynamic: *const [usize; 2],
@@ -39,51 +38,109 @@ extern "C" {
     ) -> c_int;
 }
 
-/// The first definition after the runtime's.
-pub fn next_dlsym() -> Option<*mut c_void> {
+/// The runtime's entry in the loader's list.
+pub fn own_library() -> Option<&'static Library> {
     const RTLD_DL_LINKMAP: c_int = 2;
+    static MARK: u8 = 1;
+    static RELOCATED: &u8 = &MARK;
+    let mark = &raw const MARK;
+    // SAFETY: the static is one word.
+    if unsafe { (&raw const RELOCATED).cast::<usize>().read_volatile() } != mark as usize {
+        let is_own = |it: &&Library| (it.base..it.dynamic as usize).contains(&(mark as usize));
+        return first_library()?.onward().find(is_own);
+    }
     let mut library = ptr::null();
-    // SAFETY: a `Dl_info` is four words. The search ends at the C library, and what was loaded
-    // before that is never unloaded.
+    // SAFETY: a `Dl_info` is four words, and the runtime is never unloaded.
     unsafe {
-        dladdr1(NAME.as_ptr(), &mut [0; 4], &mut library, RTLD_DL_LINKMAP);
-        let later = iter::successors(library.as_ref(), |library| library.next.as_ref());
-        later.skip(1).find_map(Library::dlsym)
+        dladdr1(mark, &mut [0; 4], &mut library, RTLD_DL_LINKMAP);
+        library.as_ref()
     }
 }
 
-impl Library {
-    fn table<T>(&self, tag: usize) -> Option<*const T> {
-        // SAFETY: the entries are read no further than the one with tag 0, which is the last.
-        let entries = (0..).map(|index| unsafe { self.dynamic.add(index).read() });
-        let [_, address] = entries
+/// Finds the list as a debugger does.
+fn first_library() -> Option<&'static Library> {
+    const AT_PHDR: usize = 3;
+    const AT_PHNUM: usize = 5;
+    const PT_DYNAMIC: u32 = 2;
+    const PT_PHDR: u32 = 6;
+    const DT_DEBUG: usize = 21;
+    let (start, count) = (auxiliary(AT_PHDR)?, auxiliary(AT_PHNUM)?);
+    // SAFETY: the kernel has mapped the program's headers there, and each is seven words.
+    let headers = unsafe { slice::from_raw_parts(start as *const [usize; 7], count) };
+    let address = |kind| Some(headers.iter().find(|it| it[0] as u32 == kind)?[2]);
+    let dynamic = start - address(PT_PHDR)? + address(PT_DYNAMIC)?;
+    // SAFETY: that is the program's dynamic section. The entry is null or points to the loader's
+    // `r_debug`, whose second word is the list.
+    unsafe {
+        let debug = entry(dynamic as *const _, DT_DEBUG)? as *const [*const Library; 2];
+        debug.as_ref()?[1].as_ref()
+    }
+}
+
+fn auxiliary(key: usize) -> Option<usize> {
+    let file = File::open(c"/proc/self/auxv", false)?;
+    let word = || {
+        let mut bytes = [0; 8];
+        (file.read(&mut bytes)? == bytes.len()).then_some(usize::from_ne_bytes(bytes))
+    };
+    iter::from_fn(|| word().zip(word())).find_map(|(it, value)| (it == key).then_some(value))
+}
+
+/// # Safety
+///
+/// `dynamic` must be a loaded dynamic section.
+unsafe fn entry(dynamic: *const [usize; 2], tag: usize) -> Option<usize> {
+    // SAFETY: the entries are read no further than the one with tag 0, which is the last.
+    let entries = (0..).map(|index| unsafe { dynamic.add(index).read() });
+    Some(
+        entries
             .take_while(|it| it[0] != 0)
-            .find(|it| it[0] == tag)?;
+            .find(|it| it[0] == tag)?[1],
+    )
+}
+
+impl Library {
+    /// The first definition after this library's, of a function that the C library has.
+    pub fn next_definition(&self, name: &CStr) -> Option<*mut c_void> {
+        let name = name.to_bytes_with_nul();
+        self.onward().skip(1).find_map(|it| it.definition(name))
+    }
+
+    fn onward(&self) -> impl Iterator<Item = &Self> {
+        // SAFETY: each search ends among the libraries that the program started with, which stay.
+        iter::successors(Some(self), |library| unsafe { library.next.as_ref() })
+    }
+
+    fn table<T>(&self, tag: usize) -> Option<*const T> {
+        // SAFETY: the library is loaded.
+        let address = unsafe { entry(self.dynamic, tag) }?;
         // The loader adds the base only where the section is writable.
         let base = if address < self.base { self.base } else { 0 };
         Some((base + address) as *const T)
     }
 
-    fn dlsym(&self) -> Option<*mut c_void> {
+    fn definition(&self, wanted: &[u8]) -> Option<*mut c_void> {
         const DT_STRTAB: usize = 5;
         const DT_SYMTAB: usize = 6;
         const DT_GNU_HASH: usize = 0x6fff_fef5;
         let names = self.table::<u8>(DT_STRTAB)?;
         let symbols = self.table::<Symbol>(DT_SYMTAB)?;
         let hashes = self.table::<u32>(DT_GNU_HASH)?;
+        let mix = |hash: u32, &byte: &u8| hash.wrapping_mul(33).wrapping_add(byte.into());
+        let hash = wanted.split_last()?.1.iter().fold(5381, mix);
         // SAFETY: these are the reads by which the loader itself looks the name up. A comparison
         // ends at the first difference, and so within the symbol's name.
         unsafe {
             let [bucket_count, first, filter_words] = hashes.cast::<[u32; 3]>().read();
             let buckets = hashes.add(4 + 2 * filter_words as usize);
             let chains = buckets.add(bucket_count as usize);
-            let bucket = GNU_HASH_OF_NAME.checked_rem(bucket_count)?;
+            let bucket = hash.checked_rem(bucket_count)?;
             let mut index = buckets.add(bucket as usize).read();
             while index != 0 {
                 let symbol = &*symbols.add(index as usize);
                 let name = names.add(symbol.name as usize);
                 let is_same = |(at, &byte)| name.add(at).read_volatile() == byte;
-                if symbol.value != 0 && NAME.iter().enumerate().all(is_same) {
+                if symbol.value != 0 && wanted.iter().enumerate().all(is_same) {
                     return Some((self.base + symbol.value) as *mut c_void);
                 }
                 let is_last = chains.add((index - first) as usize).read() & 1 != 0;

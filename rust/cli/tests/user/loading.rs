@@ -57,3 +57,16 @@ fn a_program_with_address_sanitizer_runs() {
     let expected = "tail[g[h] leaf]";
     assert!(trace.trees()[0].contains(expected), "{:?}", trace.trees());
 }
+
+#[test]
+fn a_librarys_ifunc_resolver_can_ask_the_loader() {
+    let library = compile("gcc", "resolver.c", &["-shared", "-fPIC", "-Wl,-z,now"]);
+    for linking in ["-pie", "-no-pie"] {
+        let flags = [linking, "-Wl,--no-as-needed", library.to_str().unwrap()];
+        let program = Build::PLAIN.compile_with("calls.c", &flags);
+        assert_eq!(
+            trace_alike(&program, &[], "tail").trees(),
+            ["tail[g[h] leaf]"]
+        );
+    }
+}
