@@ -16,7 +16,7 @@ use std::{
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 
 /// What both libraries offer.
-const EXPORTED: [&str; 12] = [
+const EXPORTED: [&str; 13] = [
     "mcount",
     "_mcount",
     "__fentry__",
@@ -27,12 +27,13 @@ const EXPORTED: [&str; 12] = [
     "moncontrol",
     "_mcleanup",
     "backtrace",
+    "sigaltstack",
     "vfork",
     "rftrace_trace_replacement",
 ];
 
 /// What only the preloaded one stands in for.
-const INTERPOSED: [&str; 9] = [
+const INTERPOSED: [&str; 13] = [
     "longjmp",
     "_longjmp",
     "siglongjmp",
@@ -40,6 +41,10 @@ const INTERPOSED: [&str; 9] = [
     "makecontext",
     "setcontext",
     "swapcontext",
+    "dlopen",
+    "dlmopen",
+    "dlsym",
+    "dlvsym",
     "dlclose",
     "_Unwind_Backtrace",
 ];

@@ -6,12 +6,19 @@
 //! Most need the dynamic loader to find the real one. They are called `rftrace_preload_NAME` here,
 //! and get their names when the preloaded library is linked.
 
-use crate::{edges::Edge, process, thread, tracker::Step};
+use crate::{
+    contexts,
+    edges::Edge,
+    frames::Slot,
+    hooks, loader, process, sys,
+    thread::{self, Aside},
+    tracker::Step,
+};
 use core::{
     arch::{asm, global_asm},
     ffi::{c_char, c_int, c_void, CStr},
     mem, ptr,
-    sync::atomic::{AtomicPtr, Ordering::Relaxed},
+    sync::atomic::{AtomicPtr, Ordering::*},
 };
 
 const RTLD_NEXT: *mut c_void = -1_isize as *mut c_void;
@@ -46,8 +53,7 @@ impl Real {
     pub fn get_or_load(&self, library: &CStr) -> Option<*mut c_void> {
         const RTLD_LAZY: c_int = 1;
         type Dlopen = unsafe extern "C" fn(*const c_char, c_int) -> *mut c_void;
-        // A reference to it would make the linker warn about each static program.
-        static DLOPEN: Real = Real::new(c"dlopen");
+        // A reference to `dlopen` would make the linker warn about each static program.
         if self.get().is_null() && !DLOPEN.get().is_null() {
             // SAFETY: that is its type, both names end in a zero, and the handle is checked.
             unsafe {
@@ -62,8 +68,9 @@ impl Real {
     }
 }
 
-/// Defines functions that show their first two arguments to an observer, and then jump to the real
-/// one. They leave no frame, since a saved context may be resumed more than once.
+/// Defines functions that show an observer their first two arguments and their return address's
+/// slot, and then jump to the real one. They leave no frame, since a saved context may be resumed
+/// more than once, and the loader asks who its caller is.
 macro_rules! observed {
     ($($name:literal $c_name:literal $real:ident $observer:ident;)*) => {
         $(
@@ -79,6 +86,7 @@ macro_rules! observed {
                 "push \\register",
                 ".cfi_adjust_cfa_offset 8",
                 ".endr",
+                "lea rdx, [rsp + 56]",
                 "call {observer}",
                 "lea rdi, [rip + {real}]",
                 "call {resolve}",
@@ -113,6 +121,10 @@ observed! {
     "makecontext" c"makecontext" MAKECONTEXT making_context;
     "setcontext" c"setcontext" SETCONTEXT setting_context;
     "swapcontext" c"swapcontext" SWAPCONTEXT swapping_context;
+    "dlopen" c"dlopen" DLOPEN calling_loader;
+    "dlmopen" c"dlmopen" DLMOPEN calling_loader;
+    "dlsym" c"dlsym" DLSYM calling_loader;
+    "dlvsym" c"dlvsym" DLVSYM calling_loader;
 }
 
 extern "C" fn resolve(real: &Real) -> *mut c_void {
@@ -144,12 +156,12 @@ struct UserContext {
 extern "C" fn making_context(context: &UserContext) {
     let stack = context.stack_start..context.stack_start.saturating_add(context.stack_bytes);
     if let Some(session) = process::session().filter(|_| !thread::is_off()) {
-        process::exclusive(|tables| tables.contexts.add(stack, session.next_serial()));
+        contexts::with(|all| all.add(stack, session.next_serial(), process::epoch(session)));
     }
 }
 
 extern "C" fn setting_context(target: &UserContext) {
-    if crate::contexts::EXIST.load(Relaxed) && thread::existing().is_none() {
+    if contexts::EXIST.load(Relaxed) && thread::existing().is_none() {
         thread::start();
     }
     if let Some(thread) = thread::existing() {
@@ -164,6 +176,24 @@ extern "C" fn swapping_context(_saved: usize, target: &UserContext) {
         thread.suspend_holder();
     }
     setting_context(target);
+}
+
+/// The return address decides the search path and what `RTLD_NEXT` means. After a tail call it is a
+/// stub.
+extern "C" fn calling_loader(_: usize, _: usize, slot: Slot) {
+    if DLSYM.address.load(Acquire).is_null() {
+        let own = loader::own_library();
+        // The names in the statics may not be relocated yet.
+        let find = |real: &Real, name| {
+            let address = own.and_then(|own| own.next_definition(name));
+            (real.address).store(address.unwrap_or(ptr::null_mut()), Release);
+        };
+        find(&DLOPEN, c"dlopen");
+        find(&DLMOPEN, c"dlmopen");
+        find(&DLVSYM, c"dlvsym");
+        find(&DLSYM, c"dlsym");
+    }
+    hooks::return_early(slot);
 }
 
 static DLCLOSE: Real = Real::new(c"dlclose");
@@ -182,12 +212,31 @@ unsafe extern "C" fn rftrace_preload_dlclose(handle: *mut c_void) -> c_int {
     result
 }
 
-extern "C" fn before_vfork() -> usize {
-    thread::lend()
+/// What is put back after a `vfork`. It travels in two registers.
+#[repr(C)]
+struct Loan {
+    own: Aside,
+    mask: u64,
 }
 
-extern "C" fn after_vfork(result: c_int, own: usize) -> c_int {
-    thread::take_back(own);
+extern "C" fn before_vfork() -> Loan {
+    // The parent's handlers must wait until it has its state back. Other signals can still kill it.
+    let mask = sys::block_signals(!0);
+    sys::block_signals(mask | sys::handled_signals());
+    let own = thread::lend();
+    Loan { own, mask }
+}
+
+extern "C" fn after_vfork(result: c_int, loan: Loan) -> c_int {
+    if result != 0 {
+        thread::take_back(loan.own);
+    }
+    sys::block_signals(loan.mask);
+    with_errno(result)
+}
+
+/// Turns a system call's result into the C function's.
+pub fn with_errno(result: c_int) -> c_int {
     if result < 0 {
         // SAFETY: the C library returns this thread's `errno`.
         unsafe { *__errno_location() = -result };
@@ -195,16 +244,22 @@ extern "C" fn after_vfork(result: c_int, own: usize) -> c_int {
     result.max(-1)
 }
 
-// These two need no loader, so the static library has them too.
+// These need no loader, so the static library has them too.
 global_asm!(
     ".pushsection .text.rftrace_stand_ins, \"ax\", @progbits",
-    ".weak backtrace, vfork",
+    ".weak backtrace, sigaltstack, vfork",
+    ".type sigaltstack, @function",
     ".type backtrace, @function",
     ".type vfork, @function",
     "backtrace:",
     ".cfi_startproc",
     "endbr64",
     "jmp {backtrace}",
+    ".cfi_endproc",
+    "sigaltstack:",
+    ".cfi_startproc",
+    "endbr64",
+    "jmp {sigaltstack}",
     ".cfi_endproc",
     "vfork:",
     ".cfi_startproc",
@@ -225,12 +280,11 @@ global_asm!(
     ".cfi_adjust_cfa_offset 8",
     ".cfi_offset rip, -8",
     "mov edi, eax",
-    "test eax, eax",
-    "jnz {after}",
-    "ret",
+    "jmp {after}",
     ".cfi_endproc",
     ".popsection",
     backtrace = sym crate::backtrace::backtrace,
+    sigaltstack = sym crate::alternate::sigaltstack,
     before = sym before_vfork,
     after = sym after_vfork,
 );

@@ -20,6 +20,7 @@
     clippy::unwrap_used
 )]
 
+mod alternate;
 mod backtrace;
 mod contexts;
 mod edges;
@@ -27,6 +28,7 @@ mod frames;
 mod hooks;
 mod interpose;
 mod late;
+mod loader;
 mod maps;
 mod objects;
 mod process;

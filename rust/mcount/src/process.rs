@@ -16,7 +16,7 @@ use core::{
     mem, ptr,
     sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::*},
 };
-use rftrace_session::{Session, MAGIC, RINGS_OFFSET, VARIABLE};
+use rftrace_session::{Session, Shortage, MAGIC, RINGS_OFFSET, VARIABLE};
 
 extern "C" {
     fn secure_getenv(name: *const c_char) -> *const c_char;
@@ -36,9 +36,11 @@ pub static UNFORKED: Unforked = Unforked {
 };
 
 pub static SESSION: AtomicPtr<Session> = AtomicPtr::new(ptr::null_mut());
+/// Where calls are counted if there was no room to map the whole session.
+static UNTRACED_CALLS: AtomicPtr<AtomicU64> = AtomicPtr::new(ptr::null_mut());
 
 /// What only one thread may use at a time. Another thread may fork meanwhile, so each change
-/// becomes visible by its last store.
+/// becomes visible by its last store, or else goes through `contexts::with`.
 pub struct Tables {
     pub objects: Objects,
     pub edges: Allocator,
@@ -66,7 +68,9 @@ static TABLES: Locked<Tables> = Locked(UnsafeCell::new(Tables {
 pub fn exclusive<T>(work: impl FnOnce(&mut Tables) -> T) -> T {
     let began = sys::ticks();
     let mask = sys::block_signals(!0);
-    let current = thread::replace(thread::OFF);
+    let current = thread::turn_off();
+    // Even without a recorder, a child must not inherit the lock held.
+    wipe_on_fork();
     while UNFORKED.is_locked.swap(true, Acquire) {
         sys::sleep(20);
     }
@@ -79,10 +83,22 @@ pub fn exclusive<T>(work: impl FnOnce(&mut Tables) -> T) -> T {
         result
     };
     UNFORKED.is_locked.store(false, Release);
-    thread::replace(current);
+    current.restore();
     thread::note_own_work(began);
     sys::block_signals(mask);
     result
+}
+
+/// Fails if the kernel will not zero [`UNFORKED`] in a child.
+fn wipe_on_fork() -> Option<()> {
+    static IS_ADVISED: AtomicBool = AtomicBool::new(false);
+    if !IS_ADVISED.load(Acquire) {
+        let page = ptr::from_ref(&UNFORKED).cast();
+        // SAFETY: the static fills its page, and zeros are a valid state of it.
+        unsafe { sys::advise(page, sys::PAGE_BYTES, Advice::WipeOnFork) }?;
+        IS_ADVISED.store(true, Release);
+    }
+    Some(())
 }
 
 /// Keeps the compiler from moving any of `work` past the restoring of the registers.
@@ -133,8 +149,8 @@ pub fn session() -> Option<&'static Session> {
 
 /// Finds the recorder, if the program was started by one.
 pub fn attach(_: &mut Tables) -> Option<&'static Session> {
-    if let Some(session) = session() {
-        return Some(session);
+    if session().is_some() || untraced_calls().is_some() {
+        return session();
     }
     // SAFETY: the name ends in a zero, and so does the value, if there is one.
     let path = unsafe { CStr::from_ptr(secure_getenv(VARIABLE.as_ptr()).as_ref()?) };
@@ -142,19 +158,38 @@ pub fn attach(_: &mut Tables) -> Option<&'static Session> {
     if file.size()? < RINGS_OFFSET {
         return None;
     }
-    let region = Region::shared(&file, RINGS_OFFSET)?;
+    let Some(region) = Region::shared(&file, RINGS_OFFSET) else {
+        attach_counter(&file);
+        return None;
+    };
     let session = region.start().cast::<Session>();
     // SAFETY: the region has a session's size and alignment, and any bytes make one.
     if unsafe { &*session }.magic.load(Acquire) != MAGIC {
         return None;
     }
-    let page = ptr::from_ref(&UNFORKED).cast();
-    // SAFETY: the static fills its page, and zeros are a valid state of it.
-    unsafe { sys::advise(page, sys::PAGE_BYTES, Advice::WipeOnFork) }?;
+    wipe_on_fork()?;
     region.advise(Advice::LeaveOutOfCoreDumps);
     mem::forget(region);
     SESSION.store(session, Release);
     self::session()
+}
+
+fn attach_counter(file: &File) -> Option<()> {
+    const WORDS: usize = sys::PAGE_BYTES / 8;
+    let region = Region::shared(file, sys::PAGE_BYTES)?;
+    // SAFETY: the region is a page, and any bytes make these.
+    let words = unsafe { &*region.start().cast::<[AtomicU64; WORDS]>() };
+    let counter = words.get(mem::offset_of!(Session, skipped) / 8 + Shortage::Memory as usize)?;
+    (words[0].load(Acquire) == MAGIC).then(|| {
+        UNTRACED_CALLS.store(ptr::from_ref(counter).cast_mut(), Release);
+        mem::forget(region);
+    })
+}
+
+/// The counter of a process that has a recorder but no [`session`].
+pub fn untraced_calls() -> Option<&'static AtomicU64> {
+    // SAFETY: the pointer is null or into a mapping that stays.
+    unsafe { UNTRACED_CALLS.load(Acquire).as_ref() }
 }
 
 /// The process's serial number, which a fork changes.

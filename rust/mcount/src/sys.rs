@@ -13,8 +13,10 @@ const LSEEK: usize = 8;
 const MMAP: usize = 9;
 const MPROTECT: usize = 10;
 const MUNMAP: usize = 11;
+const RT_SIGACTION: usize = 13;
 const RT_SIGPROCMASK: usize = 14;
 const MREMAP: usize = 25;
+const MSYNC: usize = 26;
 const MADVISE: usize = 28;
 const NANOSLEEP: usize = 35;
 const GETPID: usize = 39;
@@ -34,6 +36,15 @@ pub const PAGE_BYTES: usize = 4096;
 /// The call must be sound with these arguments, and zeros for the rest.
 #[inline(always)]
 unsafe fn call<const N: usize>(number: usize, arguments: [usize; N]) -> Option<usize> {
+    // SAFETY: as the caller promises.
+    usize::try_from(unsafe { raw_call(number, arguments) }).ok()
+}
+
+/// # Safety
+///
+/// As for [`call`].
+#[inline(always)]
+unsafe fn raw_call<const N: usize>(number: usize, arguments: [usize; N]) -> isize {
     let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
     let result: isize;
     // SAFETY: the caller vouches for the call, which changes only the registers named.
@@ -47,7 +58,7 @@ unsafe fn call<const N: usize>(number: usize, arguments: [usize; N]) -> Option<u
             options(nostack),
         );
     }
-    usize::try_from(result).ok()
+    result
 }
 
 fn address<T: ?Sized>(pointer: *const T) -> usize {
@@ -86,13 +97,27 @@ pub fn thread_name() -> [u64; 2] {
     name
 }
 
-/// The thread's stack for signal handlers; empty if it has none.
-pub fn alternate_stack() -> Range<usize> {
+/// Returns 0, or an error number negated.
+///
+/// # Safety
+///
+/// As for the C function.
+pub unsafe fn sigaltstack(new: usize, old: usize) -> i32 {
+    // SAFETY: as the caller promises.
+    unsafe { raw_call(SIGALTSTACK, [new, old]) as i32 }
+}
+
+/// The thread's armed stack for signal handlers, or an empty range, and whether a signal disarms it.
+pub fn alternate_stack() -> (Range<usize>, bool) {
+    const SS_AUTODISARM: usize = 1 << 31;
     let mut stack = [0_usize; 3];
     // SAFETY: the kernel writes a `stack_t`, which is three words.
     unsafe { call(SIGALTSTACK, [0, address(&raw mut stack)]) };
-    let [start, _, size] = stack;
-    start..start.saturating_add(size)
+    let [start, flags, size] = stack;
+    (
+        start..start.saturating_add(size),
+        flags & SS_AUTODISARM != 0,
+    )
 }
 
 /// Sets the thread's mask of blocked signals, and returns the old one.
@@ -103,6 +128,17 @@ pub fn block_signals(mask: u64) -> u64 {
     // SAFETY: both sets have the 8 bytes stated.
     unsafe { call(RT_SIGPROCMASK, arguments) };
     old
+}
+
+/// The mask of the signals that have a handler.
+pub fn handled_signals() -> u64 {
+    const SIG_IGN: usize = 1;
+    (0..64).fold(0, |mask, bit| {
+        let mut action = [0_usize; 4];
+        // SAFETY: the kernel writes its `struct sigaction`, which is four words.
+        unsafe { call(RT_SIGACTION, [bit + 1, 0, address(&raw mut action), 8]) };
+        mask | (u64::from(action[0] > SIG_IGN) << bit)
+    })
 }
 
 pub fn sleep(microseconds: u64) {
@@ -124,6 +160,12 @@ pub fn wake(word: &AtomicU32) {
     const FUTEX_WAKE: usize = 1;
     // SAFETY: the kernel only looks up the address.
     unsafe { call(FUTEX, [address(word), FUTEX_WAKE, 1]) };
+}
+
+pub fn is_mapped(pages: Range<usize>) -> bool {
+    const MS_ASYNC: usize = 1;
+    // SAFETY: with this flag, the kernel only looks up the addresses.
+    unsafe { call(MSYNC, [pages.start, pages.len(), MS_ASYNC]) }.is_some()
 }
 
 #[derive(Default)]

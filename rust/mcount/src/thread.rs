@@ -6,7 +6,7 @@
 //! backlog, with their times, and the hook that was interrupted records them before it returns.
 
 use crate::{
-    edges,
+    alternate, edges,
     frames::is_on,
     process,
     sys::{self, Region},
@@ -16,7 +16,9 @@ use core::{
     arch::{asm, global_asm},
     cell::{Cell, UnsafeCell},
     ffi::{c_int, c_uint, c_void},
+    marker::PhantomData,
     mem::MaybeUninit,
+    ops::Range,
     ptr,
     sync::atomic::{compiler_fence, AtomicU32, AtomicU64, AtomicUsize, Ordering::*},
 };
@@ -31,8 +33,10 @@ const NEW: usize = 0;
 pub const OFF: usize = 1;
 /// Its calls are only counted.
 const RINGLESS: usize = 2;
+/// Likewise, since it has run its last destructor.
+const ENDED: usize = 3;
 /// It has made calls while the session was dormant. The highest of these values.
-pub const DORMANT: usize = 3;
+pub const DORMANT: usize = 4;
 
 global_asm!(
     ".pushsection .tbss.rftrace_thread, \"awT\", @nobits",
@@ -40,12 +44,14 @@ global_asm!(
     ".hidden rftrace_thread",
     ".type rftrace_thread, @tls_object",
     ".balign 8",
-    "rftrace_thread: .zero 8",
+    // The word, and then the bounds of the `disarming_stack`.
+    "rftrace_thread: .zero 24",
     ".popsection",
 );
 
 extern "C" {
     fn pthread_key_create(key: *mut c_uint, destructor: extern "C" fn(*mut c_void)) -> c_int;
+    fn pthread_getspecific(key: c_uint) -> *mut c_void;
     fn pthread_setspecific(key: c_uint, value: *const c_void) -> c_int;
 }
 
@@ -70,12 +76,43 @@ fn get() -> usize {
     unsafe { word().read_volatile() }
 }
 
-/// Sets the thread-local word to [`OFF`], or to what it was before.
-pub fn replace(value: usize) -> usize {
+/// `value` must be one of the constants, or the address of this thread's live state.
+fn replace(value: usize) -> usize {
     let old = get();
     // SAFETY: the word is this thread's own.
     unsafe { word().write_volatile(value) };
     old
+}
+
+/// The thread's signal stack, if that has `SS_AUTODISARM`.
+pub fn disarming_stack() -> Range<usize> {
+    // SAFETY: the two words after the first are this thread's own too.
+    unsafe { word().add(1).read_volatile()..word().add(2).read_volatile() }
+}
+
+/// Signals must be blocked.
+pub fn set_disarming_stack(stack: Range<usize>) {
+    // SAFETY: the two words after the first are this thread's own too.
+    unsafe {
+        word().add(1).write_volatile(stack.start);
+        word().add(2).write_volatile(stack.end);
+    }
+}
+
+/// What the thread-local word held. Nothing frees that state while it is put aside, and it cannot
+/// leave its thread.
+#[must_use]
+#[repr(transparent)]
+pub struct Aside(usize, PhantomData<*const ()>);
+
+impl Aside {
+    pub fn restore(self) {
+        replace(self.0);
+    }
+}
+
+pub fn turn_off() -> Aside {
+    Aside(replace(OFF), PhantomData)
 }
 
 #[derive(Clone, Copy)]
@@ -108,7 +145,8 @@ pub struct Thread {
 #[inline]
 pub fn existing() -> Option<&'static Thread> {
     let address = get();
-    // SAFETY: any other value is from `start`.
+    // SAFETY: only this module sets the word. Any other value is from `create`, and `discard` takes
+    // it out before freeing the state.
     (address > DORMANT).then(|| unsafe { &*(address as *const Thread) })
 }
 
@@ -121,7 +159,14 @@ pub fn calling() -> Option<&'static Session> {
     match get() {
         OFF => None,
         RINGLESS => {
-            process::session()?.skip(Shortage::Rings);
+            match process::untraced_calls() {
+                Some(count) => _ = count.fetch_add(1, Relaxed),
+                None => process::session()?.skip(Shortage::Rings),
+            }
+            None
+        }
+        ENDED => {
+            process::session()?.skip(Shortage::Ending);
             None
         }
         _ => process::session(),
@@ -135,6 +180,13 @@ pub fn wake() -> Option<&'static Thread> {
         start();
         existing()
     })?
+}
+
+/// Gives the thread another look for the recorder.
+pub fn reconsider() {
+    if is_off() {
+        replace(NEW);
+    }
 }
 
 pub fn is_off() -> bool {
@@ -155,6 +207,7 @@ pub fn start() {
         replace(process::exclusive(|tables| match process::attach(tables) {
             Some(session) if session.is_dormant.load(Relaxed) != 0 => DORMANT,
             Some(session) if session.is_open() => create(session).unwrap_or(RINGLESS),
+            None if process::untraced_calls().is_some() => RINGLESS,
             _ => OFF,
         }));
         note_own_work(began);
@@ -173,14 +226,24 @@ fn create(session: &'static Session) -> Option<usize> {
         (&raw mut (*thread).session).write(session);
         (&raw mut (*thread).region).write(region);
     }
-    if let Some(key) = exit_key() {
-        // SAFETY: the key exists. Any value but null makes its destructor run.
-        unsafe { pthread_setspecific(key, thread.cast()) };
-    }
+    await_exit(1);
     Some(thread as usize)
 }
 
-/// The key whose destructor tells of a thread's end. To be called within `process::exclusive`.
+/// Has `at_thread_exit` called with `round`, unless a call is due already.
+fn await_exit(round: usize) {
+    if let Some(key) = exit_key() {
+        // SAFETY: the key exists, and its value is never taken for an address.
+        unsafe {
+            if pthread_getspecific(key).is_null() {
+                pthread_setspecific(key, round as *const c_void);
+            }
+        }
+    }
+}
+
+/// The key whose destructor tells of a thread's end. The first call must be within
+/// `process::exclusive`.
 pub fn exit_key() -> Option<c_uint> {
     // glibc allocates memory for the values of later keys, which a signal handler must not.
     const PREALLOCATED_KEYS: c_uint = 32;
@@ -194,11 +257,18 @@ pub fn exit_key() -> Option<c_uint> {
     Some(KEY_PLUS_ONE.load(Relaxed) - 1).filter(|&key| key < PREALLOCATED_KEYS)
 }
 
-extern "C" fn at_thread_exit(_: *mut c_void) {
+extern "C" fn at_thread_exit(round: *mut c_void) {
+    const PTHREAD_DESTRUCTOR_ITERATIONS: usize = 4;
     let mask = sys::block_signals(!0);
     finish();
-    // Later destructors may make calls, which start afresh.
-    discard(NEW);
+    if (round as usize) < PTHREAD_DESTRUCTOR_ITERATIONS {
+        // Later destructors may make calls, which start afresh.
+        discard(NEW);
+        await_exit(round as usize + 1);
+    } else {
+        // glibc goes on to call `free`, which may be the program's.
+        discard(ENDED);
+    }
     sys::block_signals(mask);
 }
 
@@ -230,13 +300,13 @@ fn discard(successor: usize) {
 }
 
 /// Hides the thread's state from a `vfork` child, which shares the thread-local word.
-pub fn lend() -> usize {
-    replace(if is_off() { OFF } else { NEW })
+pub fn lend() -> Aside {
+    Aside(replace(if is_off() { OFF } else { NEW }), PhantomData)
 }
 
 /// Frees the state that the child has left behind, and goes back to what [`lend`] returned.
-pub fn take_back(own: usize) {
-    discard(own);
+pub fn take_back(own: Aside) {
+    discard(own.0);
 }
 
 impl Thread {
@@ -282,7 +352,8 @@ impl Thread {
         loop {
             self.holder.store(position, Relaxed);
             compiler_fence(SeqCst);
-            // SAFETY: this is the holder now. An earlier one has left, or never goes on.
+            // SAFETY: this is the holder now. An earlier one has left, or never goes on: `may_resume`
+            // can tell on each stack that `alternate::stack` or `suspend_holder` has been told of.
             let tracker = unsafe { &mut *self.tracker.get() };
             if tracker.is_forked() {
                 let began = sys::ticks();
@@ -361,7 +432,7 @@ impl Thread {
 /// If not, the handler has jumped out of it.
 #[cold]
 fn may_resume(holder: usize, position: usize) -> bool {
-    let alternate = sys::alternate_stack();
+    let alternate = alternate::stack();
     match (is_on(&alternate, holder), is_on(&alternate, position)) {
         (false, true) => true,
         (true, false) => false,

@@ -2,7 +2,7 @@
 
 //! A program behaves as it does untraced, and its trace has the calls that its source makes.
 
-use crate::program::{compile, succeed, trace_alike, Build, Folder};
+use crate::program::{compile, succeed, text, trace_alike, Build, Folder};
 
 with_each_build![
     a_tail_call_nests_under_the_function_that_made_it,
@@ -15,8 +15,11 @@ with_each_build![
     threads_have_their_own_trees,
     children_start_at_their_real_roots,
     contexts_are_tasks_of_their_own,
+    a_stack_that_was_a_context_is_the_threads_again,
+    a_child_has_its_own_copy_of_a_context,
     handlers_nest_on_any_stack,
     handlers_that_interrupt_the_runtime_lose_nothing,
+    handlers_nest_on_a_stack_that_disarms_itself,
     exceptions_unwind_the_calls_that_they_pass,
 ];
 
@@ -107,6 +110,10 @@ fn children_start_at_their_real_roots(build: Build) {
         trees("vforks"),
         ["vforks[leaf]", "replace?", "reborn[leaf]"]
     );
+    assert_eq!(
+        trees("interrupts"),
+        ["interrupts[handler]", "signal_parent?"]
+    );
 }
 
 fn contexts_are_tasks_of_their_own(build: Build) {
@@ -122,6 +129,26 @@ fn contexts_are_tasks_of_their_own(build: Build) {
     );
 }
 
+fn a_stack_that_was_a_context_is_the_threads_again(build: Build) {
+    let context = "coroutine[yield*2 leaf]";
+    let expected = [
+        "reuses[lender[resume*3] heir[jumper! leaf]]",
+        context,
+        context,
+    ];
+    assert_eq!(build.trace("tasks.c", "reuses").trees(), expected);
+}
+
+fn a_child_has_its_own_copy_of_a_context(build: Build) {
+    let expected = [
+        "bequeaths[resume*3]",
+        "coroutine[yield*2 leaf]",
+        "^bequeaths[resume*2]",
+        "^coroutine[^yield yield leaf]",
+    ];
+    assert_eq!(build.trace("tasks.c", "bequeaths").trees(), expected);
+}
+
 fn handlers_nest_on_any_stack(build: Build) {
     let expected = "handlers[on_stack[raiser[handler[leaf] leaf] raiser![handler![leaf]] leaf]*3]";
     assert_eq!(build.trace("signals.c", "handlers").trees(), [expected]);
@@ -133,6 +160,14 @@ fn handlers_that_interrupt_the_runtime_lose_nothing(build: Build) {
     assert_eq!(trace.calls("tock").count(), 600);
     assert!(trace.calls("busy").all(|call| call.depth == 1));
     assert!(trace.tasks[0].calls.iter().all(|it| it.duration.is_some()));
+}
+
+fn handlers_nest_on_a_stack_that_disarms_itself(build: Build) {
+    let trace = build.trace("signals.c", "disarms");
+    let start = "disarms[on_stack[raiser[handler[leaf] leaf] raiser![handler![leaf]] leaf] ";
+    assert!(trace.trees()[0].starts_with(start));
+    assert_eq!(trace.calls("tock").count(), 150);
+    assert!(trace.calls("busy").all(|call| call.depth == 1));
 }
 
 fn exceptions_unwind_the_calls_that_they_pass(build: Build) {
@@ -194,4 +229,24 @@ fn a_static_program_links_the_runtime_in() {
     let round = "f()![g(int)![Guard::~Guard()] leaf()] h(int)";
     let expected = format!("rethrow()[{round} {round}]");
     assert_eq!(trees("exceptions.cc", "-static", "rethrow"), [expected]);
+}
+
+#[test]
+fn without_a_recorder_a_child_does_not_inherit_the_lock() {
+    let folder = Folder::new();
+    let library = succeed(&mut folder.rftrace(&["runtime"]));
+    let program = Build::PLAIN.compile_with("overrides.c", &[library.trim()]);
+    succeed(folder.command(program).arg("forks"));
+}
+
+#[test]
+fn calls_after_the_last_destructor_are_counted_and_leak_nothing() {
+    let (folder, program) = (Folder::new(), Build::PLAIN.compile("overrides.c"));
+    let output = folder.run(&[], program, &["frees"]);
+    assert!(output.status.success(), "{output:?}");
+    assert!(
+        text(&output.stderr).contains("last destructors"),
+        "{output:?}"
+    );
+    assert_eq!(folder.trace().calls("brief").count(), 101);
 }

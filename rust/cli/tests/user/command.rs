@@ -5,7 +5,8 @@
 use crate::program::{compile, succeed, text, Build, Folder};
 use std::{
     fs,
-    io::Read,
+    io::{BufRead, BufReader, Read},
+    os::unix::process::CommandExt,
     process::{Child, Command, Stdio},
 };
 
@@ -103,6 +104,28 @@ fn a_signal_to_the_recorder_goes_to_the_program() {
 }
 
 #[test]
+fn a_signal_to_the_group_arrives_once_and_spares_the_recorder() {
+    let folder = Folder::new();
+    let mut tracer = folder.tracer(&[], Build::PLAIN.compile("surroundings.c"));
+    tracer.arg("group").process_group(0).stdout(Stdio::piped());
+    let mut child = tracer.stderr(Stdio::null()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    assert_eq!(lines.next().unwrap().unwrap(), "ready");
+    signal(&child, &(libc::SIGRTMIN() + 1).to_string());
+    assert_eq!(child.wait().unwrap().code(), Some(0));
+    assert_eq!(lines.next().unwrap().unwrap(), "1");
+}
+
+#[test]
+fn a_hang_up_reaches_the_program_when_the_recorder_leads_the_session() {
+    let (folder, program) = (Folder::new(), Build::PLAIN.compile("surroundings.c"));
+    let mut terminal = folder.command(&program);
+    terminal.args(["hangs_up", env!("CARGO_BIN_EXE_rftrace"), "run"]);
+    assert_eq!(succeed(terminal.arg(&program).arg("waits")), "129\n");
+    assert_eq!(folder.trace().trees(), ["waits?"]);
+}
+
+#[test]
 fn the_program_waits_for_a_recorder_that_is_behind() {
     let (folder, program) = (Folder::new(), Build::PLAIN.compile("calls.c"));
     let mut child = start_paused(folder.tracer(&["-b8"], program));
@@ -147,4 +170,27 @@ fn the_program_goes_on_when_the_trace_cannot_be_written() {
         "{output:?}"
     );
     assert_eq!(output.status.code(), Some(1));
+}
+
+#[test]
+fn a_process_without_room_for_the_tables_is_reported() {
+    let (folder, program) = (Folder::new(), Build::PLAIN.compile("calls.c"));
+    let script = "ulimit -v 150000; exec \"$0\" tail";
+    let output = folder.run(&[], "sh", &["-c", script, program.to_str().unwrap()]);
+    assert!(output.status.success(), "{output:?}");
+    let expected = "4 calls were not traced: the system refused memory";
+    assert!(text(&output.stderr).contains(expected), "{output:?}");
+}
+
+#[test]
+fn an_ignored_sigpipe_and_a_closed_input_are_inherited() {
+    let (folder, program) = (Folder::new(), Build::PLAIN.compile("surroundings.c"));
+    for (script, expected) in [
+        ("exec \"$@\"", "ignored 0, closed 0\n"),
+        ("trap '' PIPE; exec \"$@\" <&-", "ignored 1, closed 1\n"),
+    ] {
+        let mut shell = folder.command("sh");
+        shell.args(["-c", script, "sh", env!("CARGO_BIN_EXE_rftrace"), "run"]);
+        assert_eq!(succeed(shell.arg(&program).arg("inherits")), expected);
+    }
 }

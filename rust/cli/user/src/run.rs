@@ -5,11 +5,12 @@
 use crate::{
     clock::{self, Clock},
     heat::Heat,
+    heritage,
     names::{self, Names},
     options::Run,
     output::{Output, WRITING},
     rings::{Rings, Sweep},
-    runtime::Preload,
+    runtime::{self, Preload},
     shared::{self, Shared},
     signals::Relay,
 };
@@ -68,7 +69,9 @@ pub fn run(options: &Run) -> Result<ExitCode> {
 
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]);
+    heritage::hand_on(&mut command);
     command.env("LD_PRELOAD", preload.list());
+    command.env("ASAN_OPTIONS", runtime::asan_options());
     command.env(OsStr::from_bytes(VARIABLE.to_bytes()), shared.path());
     let description = match &kernel {
         Some(kernel) => {
@@ -88,11 +91,10 @@ pub fn run(options: &Run) -> Result<ExitCode> {
         return Ok(ExitCode::from(128 + signal.as_raw() as u8));
     }
 
-    let mut child = match command.spawn() {
-        Ok(child) => child,
+    let (mut child, relay) = match Relay::spawn(&mut command, options.start_on) {
+        Ok(spawned) => spawned,
         Err(error) => return Ok(failure_to_start(options, &error)),
     };
-    let relay = Relay::to(child.id(), options.start_on);
     if let Some(signal) = options.start_on {
         say(format_args!(
             "to start recording: kill -{signal:?} {}",
@@ -251,6 +253,11 @@ impl Recorder<'_> {
             lost: lost + kernel.lost,
             ..kernel
         };
+        let (kept, overwritten) = (self.output.sink.kept, self.output.sink.overwritten);
+        let totals = match overwritten {
+            0 => totals.to_string(),
+            _ => format!("{kept} events kept, {overwritten} overwritten, {lost} lost"),
+        };
         let (size, path) = (rftrace_kernel::megabytes(size), &self.options.output);
         say(format_args!("{totals}, {size} in {}", path.display()));
         kernel.warn();
@@ -274,14 +281,17 @@ fn warn(names: &Names, skipped: [u64; Shortage::ALL.len()]) {
     let shortages = Shortage::ALL.into_iter().zip(skipped);
     for (shortage, calls) in shortages.filter(|&(_, calls)| calls > 0) {
         let cause = match shortage {
-            Shortage::Rings => {
-                &format!("no buffer was to be had; {MAX_RINGS} threads can have one")
-            }
+            Shortage::Rings => &format!(
+                "no buffer was to be had; {MAX_RINGS} threads can have one, if `ulimit -v` allows"
+            ),
             Shortage::Hardware => {
                 "a hardware shadow stack is on; build with -finstrument-functions"
             }
+            Shortage::Ending => "their threads had run their last destructors",
             Shortage::Sites => "the program has too many call sites",
-            Shortage::Memory => "the system refused memory, or to make it executable",
+            Shortage::Memory => {
+                "the system refused memory, or to make it executable; see `ulimit -v`"
+            }
             Shortage::Backlog => {
                 "a signal handler interrupted the tracer, and ran long or never returned"
             }

@@ -33,6 +33,8 @@ pub const MAX_BOUNDARIES: usize = 1 << 20;
 /// The longest path of an object, with its final zero.
 pub const PATH_BYTES: usize = 4096;
 
+/// A record's function id is this many times its site's index.
+pub const ID_STEP: u32 = 4;
 /// The site that stands for the runtime's own work. Those up to it are never handed out.
 pub const OWN_WORK: u32 = 1;
 /// Contexts made by `makecontext` are tasks with ids above this, which no thread has.
@@ -77,7 +79,7 @@ pub struct Session {
     pub objects: [Object; MAX_OBJECTS],
     /// The objects' [`Boundary`]s.
     pub boundaries: [AtomicU64; MAX_BOUNDARIES],
-    /// A record's function id is four times an index into this.
+    /// A record's function id is [`ID_STEP`] times an index into this.
     pub sites: [Site; MAX_SITES],
 }
 
@@ -112,16 +114,19 @@ pub enum Shortage {
     Backlog,
     /// The CPU keeps its own copy of each return address, so none can be replaced.
     Hardware,
+    /// Its thread had run its last destructor, after which nothing would free a ring.
+    Ending,
 }
 
 impl Shortage {
     /// In the order of [`Session::skipped`].
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Rings,
         Self::Sites,
         Self::Memory,
         Self::Backlog,
         Self::Hardware,
+        Self::Ending,
     ];
 }
 
