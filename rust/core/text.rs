@@ -119,6 +119,7 @@ impl core::fmt::Display for Seconds {
 }
 
 /// Prints a name as the kernel's `%ps` does.
+#[inline(always)]
 pub fn name_with_module(out: &mut Output<'_>, symbol: &[u8], module: &[u8]) {
     out.escaped(symbol);
     module_suffix(out, module);
@@ -133,6 +134,7 @@ fn arguments(out: &mut Output<'_>, registers: &[u64]) {
     }
 }
 
+#[inline(always)]
 fn module_suffix(out: &mut Output<'_>, module: &[u8]) {
     if !module.is_empty() {
         out.bytes(b" [");

@@ -69,31 +69,33 @@ impl Names {
 }
 
 impl text::Names for Names {
+    #[inline(always)]
     fn name(&mut self, address: u64, time: u64) -> Name<'_> {
-        self.recent
-            .name(&self.table, address, time)
-            .unwrap_or_else(|| {
-                // A module that is there now came later, and the table has forgotten the one before.
-                let is_reused = self
-                    .table
-                    .live()
-                    .any(|loaded| loaded.object.range().contains(&address));
-                let description = match is_reused {
-                    true => symbols::number(address, &mut self.buffer),
-                    false => symbols::describe(address, &mut self.buffer),
-                };
-                let mut parts = description.split(|byte| b"+/ []".contains(byte));
-                let symbol = parts.next().unwrap_or_default();
-                let mut number = || {
-                    let digits = core::str::from_utf8(parts.next()?.strip_prefix(b"0x")?).ok()?;
-                    u32::from_str_radix(digits, 16).ok()
-                };
-                Name {
-                    symbol,
-                    offset: number().unwrap_or(0),
-                    size: number().unwrap_or(0),
-                    module: parts.nth(1).unwrap_or_default(),
-                }
-            })
+        let known = self.recent.name(&self.table, address, time);
+        known.unwrap_or_else(|| todays_name(&self.table, address, &mut self.buffer))
+    }
+}
+
+#[cold]
+fn todays_name<'a>(table: &Table, address: u64, buffer: &'a mut SymbolBuffer) -> Name<'a> {
+    // A module that is there now came later, and the table has forgotten the one before.
+    let is_reused = table
+        .live()
+        .any(|loaded| loaded.object.range().contains(&address));
+    let description = match is_reused {
+        true => symbols::number(address, buffer),
+        false => symbols::describe(address, buffer),
+    };
+    let mut parts = description.split(|byte| b"+/ []".contains(byte));
+    let symbol = parts.next().unwrap_or_default();
+    let mut number = || {
+        let digits = core::str::from_utf8(parts.next()?.strip_prefix(b"0x")?).ok()?;
+        u32::from_str_radix(digits, 16).ok()
+    };
+    Name {
+        symbol,
+        offset: number().unwrap_or(0),
+        size: number().unwrap_or(0),
+        module: parts.nth(1).unwrap_or_default(),
     }
 }

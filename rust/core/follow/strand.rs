@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! How a strand lies in its chunk: a header, then two words for each open call.
+//! How a strand lies in its chunk: a header, then two arrays with a word for each open call.
 //!
 //! ```text
 //!         63          40  37   31 30      2    1      0
@@ -193,8 +193,8 @@ impl<'a> Strand<'a> {
     #[inline(always)]
     pub(super) fn frame_at(self, depth: u64) -> Option<Frame<'a>> {
         let depth = Some(depth as usize).filter(|&depth| depth < MAX_FRAMES)?;
-        let index = depth.wrapping_mul(2).wrapping_add(HEADER_WORDS);
-        self.chunk.get(index..)?.first_chunk().map(Frame)
+        let words = self.chunk.get(depth.wrapping_add(HEADER_WORDS)..)?;
+        words.first_chunk().map(Frame)
     }
 
     #[inline(always)]
@@ -229,9 +229,9 @@ fn other_clock(scene: &impl Scene) -> u64 {
     scene.now()
 }
 
-/// An open call.
+/// An open call: the first and the last of these words.
 #[derive(Clone, Copy)]
-pub struct Frame<'a>(&'a [Word; 2]);
+pub struct Frame<'a>(&'a [Word; MAX_FRAMES + 1]);
 
 impl Frame<'_> {
     #[inline(always)]
@@ -242,7 +242,7 @@ impl Frame<'_> {
             Admission::Followed | Admission::Refused => 0,
         };
         self.0[0].set((u64::from(small) << SMALL_SHIFT) | call.encode(flags));
-        self.0[1].set(large);
+        self.0[MAX_FRAMES].set(large);
     }
 
     /// Fills the first word of one that is neither muted nor a root.
@@ -253,7 +253,7 @@ impl Frame<'_> {
 
     #[inline(always)]
     pub(crate) fn hold_large(self, large: u64) {
-        self.0[1].set(large);
+        self.0[MAX_FRAMES].set(large);
     }
 
     /// Its function, and how many frames the task's return stack has below it.
@@ -287,7 +287,7 @@ impl Frame<'_> {
     #[inline(always)]
     pub(crate) fn held(self) -> (u32, u64) {
         let small = self.0[0].get_own() >> SMALL_SHIFT;
-        (small as u32, self.0[1].get_own())
+        (small as u32, self.0[MAX_FRAMES].get_own())
     }
 
     #[inline(always)]

@@ -27,12 +27,12 @@ const DURATION_DIGITS: usize = 7;
 
 /// The mark for a duration above so many nanoseconds.
 const OVERHEAD_MARKS: [(u64, u8); 6] = [
-    (1_000_000_000, b'$'),
-    (100_000_000, b'@'),
-    (10_000_000, b'*'),
-    (1_000_000, b'#'),
-    (100_000, b'!'),
     (10_000, b'+'),
+    (100_000, b'!'),
+    (1_000_000, b'#'),
+    (10_000_000, b'*'),
+    (100_000_000, b'@'),
+    (1_000_000_000, b'$'),
 ];
 
 /// A return register, and how to show it.
@@ -47,6 +47,7 @@ pub(super) enum Value {
 }
 
 impl Value {
+    #[inline]
     pub(super) fn of(outcome: &Outcome, style: &Style) -> Option<Self> {
         let is_shown = style.options.has(Switch::GraphRetval);
         outcome.value.filter(|_| is_shown).map(Self::Plain)
@@ -172,6 +173,7 @@ impl<'a, 'b> Line<'a, 'b> {
         }
     }
 
+    #[inline(always)]
     fn indent(&mut self, depth: u32) {
         self.out.repeat(b' ', (depth as usize).saturating_mul(2));
     }
@@ -233,25 +235,31 @@ fn task(out: &mut Output<'_>, task: &Task) {
 
 /// Prints the overhead mark, then microseconds with as many decimals as fit.
 fn duration(out: &mut Output<'_>, nanoseconds: u64, is_marked: bool) {
-    let mark = OVERHEAD_MARKS
+    let marks = OVERHEAD_MARKS
         .iter()
-        .find(|(limit, _)| is_marked && nanoseconds > *limit);
+        .take_while(|(limit, _)| nanoseconds > *limit);
+    let mark = marks.last().filter(|_| is_marked);
     out.bytes(&[mark.map_or(b' ', |&(_, mark)| mark), b' ']);
 
     let start = out.written();
-    let (whole, fraction) = (nanoseconds / 1000, nanoseconds % 1000);
-    out.number(whole, 0, b' ');
-    let decimals = match DURATION_DIGITS.saturating_sub(out.written().wrapping_sub(start)) {
-        0 => None,
-        1 => Some((fraction / 100, 1)),
-        2 => Some((fraction / 10, 2)),
-        _ => Some((fraction, 3)),
-    };
-    if let Some((fraction, width)) = decimals {
-        out.byte(b'.');
-        out.number(fraction, width, b'0');
+    match nanoseconds {
+        ..10_000_000 => out.thousandths(nanoseconds),
+        _ => long_duration(out, nanoseconds),
     }
     let length = out.written().saturating_sub(start);
     out.bytes(b" us ");
     out.repeat(b' ', (DURATION_DIGITS + 1).saturating_sub(length));
+}
+
+#[cold]
+fn long_duration(out: &mut Output<'_>, nanoseconds: u64) {
+    let (whole, fraction) = (nanoseconds / 1000, nanoseconds % 1000);
+    out.number(whole, 0, b' ');
+    let (fraction, width) = match DURATION_DIGITS.saturating_sub(digits(whole)) {
+        0 => return,
+        1 => (fraction / 100, 1),
+        _ => (fraction / 10, 2),
+    };
+    out.byte(b'.');
+    out.number(fraction, width, b'0');
 }

@@ -143,6 +143,19 @@ impl<'a> Output<'a> {
         );
     }
 
+    /// Prints a number below ten million as thousands with three decimals.
+    #[inline(always)]
+    pub(super) fn thousandths(&mut self, number: u64) {
+        let digits = eight_digits(number);
+        let (whole, fraction) = ((digits >> 8) & 0xffff_ffff, digits >> 40);
+        let zero_bits = (whole | (1 << 24)).trailing_zeros() & !7;
+        let text = (whole | (fraction << 40)) | u64::from_le_bytes(*b"0000.000");
+        self.word(
+            text >> zero_bits,
+            8_usize.wrapping_sub(zero_bits as usize / 8),
+        );
+    }
+
     #[inline(never)]
     fn long_number(&mut self, number: u64, width: usize, fill: u8) {
         let digits = digits(number);

@@ -69,10 +69,10 @@ impl Following {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        entering: Option<Entering<'_>>,
         frame: Frame,
+        entering: Option<Entering<'_>>,
     ) -> Hooked {
-        Hooked::new(self.follow(cpu, word, entering, frame))
+        Hooked::new(self.follow(cpu, word, frame, entering))
     }
 
     /// Returns whether to hear of the call's return.
@@ -81,8 +81,8 @@ impl Following {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        entering: Option<Entering<'_>>,
         frame: Frame,
+        entering: Option<Entering<'_>>,
     ) -> bool {
         let reasons = self.recorder.gate.get();
         if reasons.has(Reasons::FOR_BOTH) && !self.recorder.wants_call(reasons, cpu) {
@@ -145,8 +145,8 @@ impl Following {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        leaving: Option<Leaving<'_>>,
         frame: Frame,
+        leaving: Option<Leaving<'_>>,
     ) {
         let mut moment = self.moment(cpu);
         moment.leaving = leaving;

@@ -143,7 +143,7 @@ impl GraphTracer {
         let others = reasons.without(Reasons::TASK_FILTERS | Reasons::HEAT);
         let hooked = match &self.following {
             _ if !others.has(self.hindrances.entry) => self.short_entry(cpu, word, entering, frame),
-            Some(following) => following.general_entry(cpu, word, Some(entering), frame),
+            Some(following) => following.general_entry(cpu, word, frame, Some(entering)),
             None => self.general_entry(cpu, word, entering, frame),
         };
         let is_timed = hooked.get() && reasons.has(Reasons::HEAT);
@@ -173,7 +173,7 @@ impl GraphTracer {
         let others = reasons.without(Reasons::HEAT);
         match &self.following {
             _ if !others.has(self.hindrances.exit) => self.short_exit(cpu, word, leaving, frame),
-            Some(following) => following.general_exit(cpu, word, Some(leaving), frame),
+            Some(following) => following.general_exit(cpu, word, frame, Some(leaving)),
             None => self.general_exit(cpu, word, leaving, frame),
         }
     }

@@ -21,7 +21,7 @@ impl Following {
     ) -> Hooked {
         match &self.purpose {
             Purpose::Profile(profile) => {
-                self.enter_profile(cpu, word, profile.as_arc_borrow(), frame)
+                self.enter_profile(cpu, profile.as_arc_borrow(), word, frame)
             }
             Purpose::Capture(tally) => self.enter_capture(cpu, word, tally.as_arc_borrow(), frame),
         }
@@ -37,7 +37,7 @@ impl Following {
     ) {
         match &self.purpose {
             Purpose::Profile(profile) => {
-                self.leave_profile(cpu, word, profile.as_arc_borrow(), frame)
+                self.leave_profile(cpu, profile.as_arc_borrow(), word, frame)
             }
             Purpose::Capture(tally) => self.leave_capture(cpu, word, leaving, frame, tally),
         }
@@ -47,13 +47,13 @@ impl Following {
     fn enter_profile(
         &self,
         cpu: Pinned<'_>,
-        word: TaskWord<'_>,
         profile: ArcBorrow<'_, Profile>,
+        word: TaskWord<'_>,
         frame: Frame,
     ) -> Hooked {
         match self.try_enter(cpu, word, frame, &*profile) {
             true => Hooked::new(true),
-            false => self.general_entry(cpu, word, None, frame),
+            false => self.general_entry(cpu, word, frame, None),
         }
     }
 
@@ -70,7 +70,7 @@ impl Following {
         let is_root = roots.is_some_and(|roots| roots.contains(frame.site));
         match !is_root && self.try_enter(cpu, word, frame, &self.capture(&tally)) {
             true => Hooked::new(true),
-            false => self.general_entry(cpu, word, None, frame),
+            false => self.general_entry(cpu, word, frame, None),
         }
     }
 
@@ -78,12 +78,12 @@ impl Following {
     fn leave_profile(
         &self,
         cpu: Pinned<'_>,
-        word: TaskWord<'_>,
         profile: ArcBorrow<'_, Profile>,
+        word: TaskWord<'_>,
         frame: Frame,
     ) {
         if !self.try_leave(cpu, word, None, frame, &*profile) {
-            self.general_exit(cpu, word, None, frame);
+            self.general_exit(cpu, word, frame, None);
         }
     }
 
@@ -97,7 +97,7 @@ impl Following {
         tally: &Tally,
     ) {
         if !self.try_leave(cpu, word, Some(leaving), frame, &self.capture(tally)) {
-            self.general_exit(cpu, word, Some(leaving), frame);
+            self.general_exit(cpu, word, frame, Some(leaving));
         }
     }
 
