@@ -339,17 +339,13 @@ pub(super) enum Counter {
 }
 
 /// The key of a node's row, and the word at which the search for it begins, modulo the table's
-/// length. Nodes are scattered already, so this needs no hash.
+/// length. Nodes are scattered already, so a row takes one of the 128 cells around its node.
 #[inline(always)]
 fn row(node: Account, octave: u32) -> (u64, u64) {
-    const STRIDE: u64 = 37 * CELL_WORDS as u64;
-    let distance = u64::from(octave)
-        .wrapping_mul(STRIDE)
-        .wrapping_add(STRIDE.wrapping_sub(TIME.into()));
-    (
-        key(node, octave << 2, TAG_ROW),
-        distance.wrapping_add(node.0.into()),
-    )
+    let odd_cell = u64::from(octave).wrapping_mul(2) | 1;
+    let start = u64::from(node.0).wrapping_sub(TIME.into());
+    let home = start ^ odd_cell.wrapping_mul(CELL_WORDS as u64);
+    (key(node, octave << 2, TAG_ROW), home)
 }
 
 /// Where the search for a node begins.

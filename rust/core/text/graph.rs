@@ -62,6 +62,7 @@ pub(super) struct Line<'a, 'b> {
 }
 
 impl<'a, 'b> Line<'a, 'b> {
+    #[inline(always)]
     pub(super) fn start(
         out: &'a mut Output<'b>,
         row: &Row,
@@ -69,14 +70,7 @@ impl<'a, 'b> Line<'a, 'b> {
         nanoseconds: Option<u64>,
     ) -> Self {
         if let Some(previous) = &row.previous_task {
-            out.bytes(RULE);
-            cpu(out, row, style);
-            task(out, previous);
-            out.bytes(b" => ");
-            task(out, &row.task);
-            out.byte(b'\n');
-            out.bytes(RULE);
-            out.byte(b'\n');
+            banner(out, row, style, previous);
         }
         let options = style.options;
         if options.has(Switch::GraphAbstime) {
@@ -105,6 +99,7 @@ impl<'a, 'b> Line<'a, 'b> {
         }
     }
 
+    #[inline(always)]
     pub(super) fn open(mut self, call: Call, registers: &[u64], names: &mut impl Names) {
         self.call(call, registers, names);
         self.out.bytes(b") {\n");
@@ -115,6 +110,7 @@ impl<'a, 'b> Line<'a, 'b> {
         self.out.bytes(b") { /* begun before the trace */\n");
     }
 
+    #[inline(always)]
     pub(super) fn leaf(
         mut self,
         call: Call,
@@ -202,6 +198,18 @@ impl<'a, 'b> Line<'a, 'b> {
             self.out.bytes(b" <-- error origin");
         }
     }
+}
+
+#[cold]
+fn banner(out: &mut Output<'_>, row: &Row, style: &Style, previous: &Task) {
+    out.bytes(RULE);
+    cpu(out, row, style);
+    task(out, previous);
+    out.bytes(b" => ");
+    task(out, &row.task);
+    out.byte(b'\n');
+    out.bytes(RULE);
+    out.byte(b'\n');
 }
 
 #[inline(always)]

@@ -35,7 +35,7 @@ impl<'a> Output<'a> {
 
     #[inline]
     fn extend(&mut self, count: usize) -> Option<&mut [u8]> {
-        let end = self.length.checked_add(count)?;
+        let end = self.length.wrapping_add(count);
         let room = self.buffer.get_mut(self.length..end)?;
         self.length = end;
         Some(room)
@@ -59,7 +59,9 @@ impl<'a> Output<'a> {
     /// of `memcpy`, and what it leaves beyond the text's end does no harm.
     #[inline(always)]
     fn word(&mut self, word: u64, length: usize) {
-        let room = self.buffer.get_mut(self.length..);
+        let room = self
+            .buffer
+            .get_mut(self.length..self.length.wrapping_add(8));
         match room.and_then(<[u8]>::first_chunk_mut) {
             Some(room) => {
                 (*room, self.length) = (word.to_le_bytes(), self.length.wrapping_add(length))

@@ -35,7 +35,7 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn leave(&mut self, call: Call, mut outcome: Outcome) -> Result<(), NoMemory> {
         let frame = self.close(self.row.time, call, &mut outcome)?;
         let depth = frame.map_or(call.depth, |frame| frame.shown_depth);

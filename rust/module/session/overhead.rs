@@ -39,7 +39,8 @@ const ROUNDS: usize = 5;
 
 const TWIN_BUFFER_KB: u64 = 128;
 const TWIN_SIZES: Sizes = Sizes {
-    call_graph_kb: 8,
+    // Ample, since a collision in its table would be measured too.
+    call_graph_kb: 256,
     in_flight_kb: 128,
 };
 

@@ -2,7 +2,7 @@
 
 //! Runs one test from a known state.
 
-use crate::suite::Test;
+use crate::suite::{Test, COUNTED};
 use crate::support::{self, modules};
 use anyhow::Result;
 use libtest_mimic::Failed;
@@ -47,6 +47,9 @@ pub fn run(test: Test) -> Result<(), Failed> {
 
 fn prepare_and_run(test: Test) -> Result<()> {
     pin_to(0)?;
+    if test.boot.name == COUNTED.name {
+        support::system::outrank_others()?;
+    }
     modules::prepare(test.starts_loaded)?;
     if test.starts_loaded {
         support::reset()?;

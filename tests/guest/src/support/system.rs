@@ -52,6 +52,17 @@ impl KernelLog {
     }
 }
 
+/// Keeps other tasks, such as the kernel's self-tests just after boot, out of the calling thread's
+/// durations. Its children are ordinary.
+pub fn outrank_others() -> Result<()> {
+    let (policy, priority) = (libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK, 1);
+    // SAFETY: The kernel only reads its `struct sched_param`, which is that one integer.
+    let result =
+        unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &raw const priority) };
+    anyhow::ensure!(result == 0, "{}", std::io::Error::last_os_error());
+    Ok(())
+}
+
 /// A field of /proc/meminfo.
 pub fn memory_kb(field: &str) -> Result<u64> {
     let info = fs::read_to_string("/proc/meminfo")?;

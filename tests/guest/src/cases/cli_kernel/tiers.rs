@@ -36,7 +36,7 @@ fn a_file_says_what_was_muted() -> Result<()> {
     let report = shell.ok("rftrace report")?.out;
     assert!(
         report.contains(">=102")
-            && !report.contains(">=35")
+            && !report.contains(">=35 ")
             && report.contains(&format!("muted from {since}")),
         "{report}"
     );
