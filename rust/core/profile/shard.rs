@@ -174,7 +174,9 @@ impl<W: Steady> Shard<W> {
             return;
         };
         word::increase_at::<{ TIME as usize }, CELL_WORDS>(cell, own);
-        let duration = widen(inverted_min, max, duration);
+        // Subtracting costs can overshoot. A branch for that would itself change the cost.
+        let duration = (duration as i64).max(0) as u64;
+        widen(inverted_min, max, duration);
         let (octave, bucket) = histogram::bucket(duration);
         let (key, home) = row(account, octave);
         match self.words.at(home).filter(|cell| key == cell[0].get_own()) {
@@ -355,18 +357,14 @@ fn home(key: u64, cells: u32) -> u32 {
     (hash.wrapping_mul(cells.into()) >> 32) as u32
 }
 
-/// Takes `duration` into a node's range, and returns it. Subtracting costs can leave a negative one,
-/// which counts as zero.
 #[inline(always)]
-fn widen(inverted_min: &Word, max: &Word, mut duration: u64) -> u64 {
-    if duration > max.get_own() {
-        duration = (duration as i64).max(0) as u64;
-        max.set(duration.max(max.get_own()));
-    }
+fn widen(inverted_min: &Word, max: &Word, duration: u64) {
     if !duration > inverted_min.get_own() {
         inverted_min.set(!duration);
     }
-    duration
+    if duration > max.get_own() {
+        max.set(duration);
+    }
 }
 
 /// `owner` is a node's own account, and so a fixed way into its cell.
