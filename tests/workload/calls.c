@@ -165,6 +165,25 @@ int workload_park(unsigned long unused)
 	return wl_parker();
 }
 
+static exact int wl_errand(bool parks)
+{
+	return parks ? wl_park() : 0;
+}
+
+/* One function, in a call that parks and in short calls that nothing interrupts. */
+int workload_long_errand(unsigned long unused)
+{
+	return wl_errand(true);
+}
+
+int workload_errands(unsigned long count)
+{
+	guard(irq)();
+	for (count = min(count, 1000UL); count; count--)
+		wl_errand(false);
+	return 0;
+}
+
 /* Like parking, but the task leaves its CPU only when it is preempted. */
 static exact void wl_hog(void)
 {

@@ -50,7 +50,8 @@ static inline void set_up_timer(struct hrtimer *timer, enum hrtimer_restart (*ru
 	X(leaves) X(tree) X(recurse) X(tail) X(clone) X(spin) X(sleep) X(park)		\
 	X(release) X(migrate) X(masked) X(interrupt) X(hardirqs) X(softirqs) X(nmis)	\
 	X(calm) X(hog) X(floor) X(wakeup) X(uneven) X(linger) X(value)		\
-	X(fail) X(mislead) X(arguments) X(reads) X(parent) X(parents) X(shielded)
+	X(fail) X(mislead) X(arguments) X(reads) X(parent) X(parents) X(shielded)	\
+	X(errands) X(long_errand)
 
 #define DECLARE_COMMAND(name) int workload_##name(unsigned long argument);
 FOR_EACH_COMMAND(DECLARE_COMMAND)

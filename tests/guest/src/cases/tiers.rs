@@ -23,6 +23,9 @@ tests![
     a_muted_functions_time_is_its_callers
         .in_boot(COUNTED)
         .only_on(QUICK),
+    a_call_returns_after_its_function_was_muted
+        .in_boot(COUNTED)
+        .only_on(QUICK),
     hot_functions_are_promoted_from_counting,
     calls_in_flight_stay_balanced,
     a_tier_leaves_with_its_module,
@@ -146,6 +149,31 @@ fn calls_in_flight_stay_balanced() -> Result<()> {
     RFTRACE.set("set_graph_function", "wl_twig")?;
     sleeper.release()?;
     assert_eq!(lines::bodies("trace")?, ["wl_park();"]);
+    Ok(())
+}
+
+/// The long call falls asleep before muting is on, so it does not protect its function.
+fn a_call_returns_after_its_function_was_muted() -> Result<()> {
+    let mut sleeper = Task::spawn("sleeper", 0)?;
+    let mut mute_during_a_call = |tracer| {
+        start("off", tracer, "wl_erran[d]")?;
+        sleeper.enter("long_errand")?;
+        RFTRACE.set("hot_action", "mute")?;
+        run("errands 100")?;
+        await_changes(&["muted 100 wl_errand"])?;
+        sleeper.release()?;
+        run("errands 5")
+    };
+
+    mute_during_a_call("function_graph")?;
+    let mut calls = lines::bodies("trace")?;
+    calls.retain(|line| line.contains("wl_errand") && !line.contains("muted"));
+    let short = ["wl_errand();"; 100];
+    let expected = [&["wl_errand() {"][..], &short, &["} /* wl_errand */"]].concat();
+    assert_eq!(calls, expected);
+
+    mute_during_a_call("call_graph")?;
+    assert_eq!(paths()?, ["wl_errand (muted at T) 101"]);
     Ok(())
 }
 

@@ -62,7 +62,8 @@ impl Task {
         self.results.recv()?
     }
 
-    fn enter(&mut self, command: &str) -> Result<()> {
+    /// Returns once the task is waiting for its release inside `command`.
+    pub fn enter(&mut self, command: &str) -> Result<()> {
         let others = counters()?.parked;
         self.commands.send(command.into())?;
         self.parked = true;
