@@ -22,6 +22,8 @@ ccflags-remove-y += $(CC_FLAGS_FTRACE)
 
 # As the kernel's C is built. Otherwise each callback pads its frame for an alignment that it never gets.
 rustflags-y += -Zllvm-module-flag=override-stack-alignment:u32:8:error
+# The generic tuning splits each three-operand `lea` in two. Tuning leaves the instruction set alone.
+rustflags-y += -Ztune-cpu=nehalem
 
 rftrace_out := $(abspath $(obj))/rust
 rftrace_core_metadata := $(rftrace_out)/core/librftrace_core.rmeta

@@ -78,7 +78,7 @@ struct MissedCounters {
 ///
 /// # Invariants
 ///
-/// - `head` is in one of the `slots`, and `words` has room for them all.
+/// - `head` and `commit` are in one of the `slots`, and `words` has room for them all.
 /// - Everything before `commit` is written, and `commit` is less than a lap behind `claimed`.
 /// - `claimed` is the head's block or the next one.
 /// - `synced_*` describe the latest sync record or an earlier one.

@@ -63,24 +63,26 @@ impl Head {
 }
 
 impl<W: Steady> Ring<W> {
-    /// The head before and after an event, and the words between, if those and one more lie in its
+    /// The commit before and after an event, and the words between, if those and one more lie in its
     /// block.
     #[inline(always)]
     #[allow(unsafe_code)]
     pub(super) fn room<const N: usize>(&self) -> Option<(Head, Head, &[Word; N])> {
         const { assert!(N < PAGE_WORDS) };
-        let head = Head(self.head.get());
-        let after = head.advance(N, 1);
+        let commit = Head(self.commit.get());
+        let after = commit.advance(N, 1);
         if after.offset() < N {
             return None;
         }
-        let bytes = (head.0 as u32) << (u32::BITS - INDEX_BITS);
+        let bytes = (commit.0 as u32) << (u32::BITS - INDEX_BITS);
         #[cfg(test)]
-        assert!(bytes as usize / size_of::<Word>() == head.index() && head.slot() < self.slots());
-        // SAFETY: By the ring's invariant the head is in one of its slots, which `words` had room
+        assert!(
+            bytes as usize / size_of::<Word>() == commit.index() && commit.slot() < self.slots()
+        );
+        // SAFETY: By the ring's invariant the commit is in one of its slots, which `words` had room
         // for when the ring was made and, being `Steady`, still has. The N words are in that slot,
         // since adding N to the offset has not wrapped it.
         let room = unsafe { &*self.words.as_ptr().byte_add(bytes as usize).cast() };
-        Some((head, after, room))
+        Some((commit, after, room))
     }
 }

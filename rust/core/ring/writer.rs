@@ -35,7 +35,7 @@ enum Claim {
 }
 
 impl<W: Steady> Ring<W> {
-    /// Appends an event if it needs neither a sync record nor a new block, and nothing interrupts.
+    /// Appends an event if it needs neither a sync record nor a new block, and meets no other writer.
     /// Otherwise returns `false`, and the caller passes `event` to [`Self::append`]. It may have been
     /// given a time by then: keeping the original would cost a register.
     ///
@@ -57,6 +57,7 @@ impl<W: Steady> Ring<W> {
         if let Some(first) = event.first_mut() {
             *first = record::stamped(*first, stamp);
         }
+        // `old` is the commit, so this also fails if we have interrupted a writer.
         if !self.head.replace(old.0, new.0) {
             return false;
         }
@@ -64,11 +65,9 @@ impl<W: Steady> Ring<W> {
             word.set(value);
         }
         // As `publish` does, but without a second `cmpxchg` unless something has interrupted.
-        if old.0 == self.commit.get_own() {
-            self.commit.set(new.0);
-            if new.0 != self.head.get_own() {
-                self.publish_all();
-            }
+        self.commit.set(new.0);
+        if new.0 != self.head.get_own() {
+            self.publish_all();
         }
         true
     }

@@ -31,13 +31,13 @@ impl Handler for FunctionTracer {
             let mut event = record::function(hit(cpu, call.site, call.caller, state));
             if !recorder.try_record(cpu, &mut event) {
                 let [first, second] = event;
-                record_slowly(cpu, first, second, recorder);
+                record_slowly(cpu, first, recorder, second);
             }
         });
     }
 }
 
-// These two take their arguments in the registers that the short path has them in.
+// The order of these two functions' arguments spares the short path from moving any.
 
 #[inline(never)]
 fn general_call(
@@ -66,7 +66,7 @@ fn general_call(
 
 #[cold]
 #[inline(never)]
-fn record_slowly(cpu: Pinned<'_>, first: u64, second: u64, recorder: ArcBorrow<'_, Recorder>) {
+fn record_slowly(cpu: Pinned<'_>, first: u64, recorder: ArcBorrow<'_, Recorder>, second: u64) {
     recorder.record_slowly(cpu, &[first, second]);
 }
 
