@@ -207,7 +207,7 @@ impl Session {
             (old, Some(sites)) => {
                 *old = tracer.attach(&self.symbols, &self.recorder, following, sites)?
             }
-            (_, None) => {}
+            (old, None) => *old = None,
         }
         control.tracer = tracer;
         if control.following.adopt(purpose) {

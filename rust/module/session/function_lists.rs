@@ -6,7 +6,7 @@ mod selection;
 
 use super::{Control, Session};
 use crate::{
-    functions::Table,
+    functions::{self, Table},
     recorder::Reasons,
     storage::{enomem, Kernel},
     tracers::{Attachment, Commands, Tracer},
@@ -21,6 +21,9 @@ use rftrace_ffi::{cpu, ftrace::Sites};
 use selection::{graph_rules, Selection};
 
 pub(crate) type Filter = filter::Filter<Kernel>;
+
+/// Stays patched while a graph tracer has nothing to trace. It runs only as the machine stops.
+const PLACEHOLDER: &[u8] = b"kernel_halt";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FunctionList {
@@ -180,7 +183,7 @@ impl Session {
             match (&mut control.attachment, traced.sites()) {
                 (Some(attachment), Some(sites)) => attachment.set_sites(sites)?,
                 (None, Some(sites)) => control.attachment = self.attach(control, sites)?,
-                (_, None) => control.attachment = None,
+                (_, None) => stand_by(&mut control.attachment, &table)?,
             }
         }
         if let Some(rules) = rules {
@@ -234,4 +237,15 @@ impl Session {
         }
         Ok(())
     }
+}
+
+/// Traces no more calls. A graph tracer stays attached, so that those in flight still return to it.
+fn stand_by(attachment: &mut Option<Attachment>, table: &Table) -> Result {
+    match (attachment.as_mut(), functions::site_of(table, PLACEHOLDER)) {
+        (Some(graph @ Attachment::Graph { .. }), Some(site)) => {
+            graph.set_sites(Sites::Only(&[site]))?
+        }
+        _ => *attachment = None,
+    }
+    Ok(())
 }

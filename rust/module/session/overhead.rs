@@ -92,7 +92,8 @@ impl Session {
         }
         let (mut control, now) = (self.control.lock(), self.recorder.now());
         let (tracer, reasons) = (control.tracer, self.recorder.gate.get().that_cost());
-        let is_running = matches!(control.attachment, Some(Attachment::Graph { .. }));
+        let is_running = matches!(control.attachment, Some(Attachment::Graph { .. }))
+            && control.functions.traced().sites().is_some();
         let basis = (is_wanted() && tracer.takes_durations()).then_some((tracer, reasons));
         let (old_basis, old) = {
             let state = self.overhead.lock();

@@ -77,6 +77,18 @@ impl Tracer {
         }
     }
 
+    /// Checks what stays patched once it has lost its last function.
+    pub fn assert_stands_by(self) -> Result<()> {
+        let text = FTRACE.read("enabled_functions")?;
+        let rows = text.lines().filter(|line| !line.starts_with('\t'));
+        let patched = Vec::from_iter(rows.filter_map(|row| row.split(' ').next()));
+        match self {
+            Self::Function => assert_eq!(patched, [""; 0]),
+            Self::Graph => assert_eq!(patched, ["kernel_halt"]),
+        }
+        Ok(())
+    }
+
     pub fn events(self, calls: u64) -> u64 {
         match self {
             Self::Function => calls,

@@ -60,7 +60,7 @@ impl Selection {
         Ok(Arc::new(traced, GFP_KERNEL)?)
     }
 
-    /// `None` if nothing is selected. ftrace cannot be told that, so the tracer is then detached.
+    /// `None` if nothing is selected, which ftrace cannot be told.
     pub(in crate::session) fn sites(&self) -> Option<Sites<'_>> {
         match self.0.as_deref() {
             None => Some(Sites::All),

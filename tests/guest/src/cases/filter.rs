@@ -10,6 +10,7 @@ tests![
     names_and_globs_select_functions,
     changes_apply_while_tracing,
     removing_the_last_entry_selects_nothing,
+    a_call_returns_after_the_last_entry_has_gone,
     a_list_takes_effect_at_the_last_close,
     a_pattern_without_a_match_keeps_the_old_filter,
     a_failed_write_discards_all_that_its_open_staged,
@@ -93,10 +94,26 @@ fn removing_the_last_entry_selects_nothing() -> Result<()> {
         RFTRACE.append(FILE, "!wl_leaf")?;
         assert_eq!(selected()?, [NONE]);
         assert_eq!(traced_calls(tracer)?, 0);
-        assert_eq!(FTRACE.read("enabled_functions")?, "");
+        tracer.assert_stands_by()?;
         RFTRACE.append(FILE, "wl_leaf")?;
         assert_eq!(traced_calls(tracer)?, 3);
     }
+    Ok(())
+}
+
+fn a_call_returns_after_the_last_entry_has_gone() -> Result<()> {
+    let mut sleeper = Task::spawn("sleeper", 1)?;
+    for next in ["nop", "function"] {
+        RFTRACE.start("function_graph", "wl_park")?;
+        sleeper.park()?;
+        RFTRACE.append(FILE, "!wl_park")?;
+        sleeper.release()?;
+        assert_eq!(RFTRACE.graph_trace()?.outline(), ["wl_park();"]);
+        RFTRACE.set("current_tracer", next)?;
+        assert_eq!(FTRACE.read("enabled_functions")?, "", "under {next}");
+    }
+    RFTRACE.append(FILE, "wl_leaf")?;
+    assert_eq!(traced_calls(Tracer::Function)?, 3);
     Ok(())
 }
 

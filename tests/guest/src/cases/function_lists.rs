@@ -57,7 +57,7 @@ fn notrace_of_the_whole_filter_traces_nothing() -> Result<()> {
         RFTRACE.start(tracer.name(), "wl_twig")?;
         RFTRACE.set(NOTRACE, "wl_twig")?;
         assert_eq!(traced("tree 1")?, [""; 0]);
-        assert_eq!(FTRACE.read("enabled_functions")?, "");
+        tracer.assert_stands_by()?;
         RFTRACE.append(NOTRACE, "!wl_twig")?;
         assert_eq!(traced("tree 1")?.len(), 1);
     }

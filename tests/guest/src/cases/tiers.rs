@@ -28,6 +28,7 @@ tests![
         .only_on(QUICK),
     hot_functions_are_promoted_from_counting,
     calls_in_flight_stay_balanced,
+    a_call_returns_after_promotion_has_begun,
     a_tier_leaves_with_its_module,
     unloading_stops_the_worker,
 ];
@@ -147,6 +148,17 @@ fn calls_in_flight_stay_balanced() -> Result<()> {
     start("promote", "function_graph", "wl_park wl_twig")?;
     sleeper.park()?;
     RFTRACE.set("set_graph_function", "wl_twig")?;
+    sleeper.release()?;
+    assert_eq!(lines::bodies("trace")?, ["wl_park();"]);
+    Ok(())
+}
+
+/// Nothing is hot yet, so the tracer is left without a function.
+fn a_call_returns_after_promotion_has_begun() -> Result<()> {
+    let mut sleeper = Task::spawn("sleeper", 1)?;
+    start("off", "function_graph", "wl_park")?;
+    sleeper.park()?;
+    RFTRACE.set("hot_action", "promote")?;
     sleeper.release()?;
     assert_eq!(lines::bodies("trace")?, ["wl_park();"]);
     Ok(())
