@@ -163,14 +163,7 @@ pub fn muted_kernel(tracer: Tracer) -> Result<Muted> {
     let mix = median(mix::run)?;
     let after = RFTRACE.cpu_stats(0)?;
 
-    RFTRACE.truncate("trace")?;
-    mix::run()?;
-    RFTRACE.set("tracing_on", 0)?;
-    RFTRACE.set("set_ftrace_filter", "wl_leaf")?;
-    let text = RFTRACE.read("trace")?;
-    for step in MAIN_STEPS {
-        ensure!(text.contains(&format!(" {step}(")), "{step} has gone");
-    }
+    check_main_steps()?;
     RFTRACE.set("current_tracer", "nop")?;
     RFTRACE.set("hot_action", "off")?;
     Ok(Muted {
@@ -179,6 +172,24 @@ pub fn muted_kernel(tracer: Tracer) -> Result<Muted> {
         functions,
         warm_up_rounds,
     })
+}
+
+/// The buffer must hold a whole round even where calls are slow, and so few functions are muted.
+fn check_main_steps() -> Result<()> {
+    const AMPLE_KB: u32 = 32 << 10;
+    let usual = RFTRACE.read("buffer_size_kb")?;
+    RFTRACE.set("buffer_size_kb", AMPLE_KB)?;
+    RFTRACE.truncate("trace")?;
+    mix::run()?;
+    RFTRACE.set("tracing_on", 0)?;
+    RFTRACE.set("set_ftrace_filter", "wl_leaf")?;
+    let stats = RFTRACE.cpu_stats(0)?;
+    ensure!(stats.overrun == 0, "a round did not fit: {stats:?}");
+    let text = RFTRACE.read("trace")?;
+    for step in MAIN_STEPS {
+        ensure!(text.contains(&format!(" {step}(")), "{step} has gone");
+    }
+    RFTRACE.write("buffer_size_kb", &usual)
 }
 
 /// The times to select 5,000 functions by their names, and some by one glob.
