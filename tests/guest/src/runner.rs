@@ -11,8 +11,8 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{mem, panic, thread};
 
-/// A test that hangs ends the program by SIGALRM, with its name as the last output.
-const TIME_LIMIT_SECONDS: u32 = 300;
+/// For hangs, so far above what any test needs under a slow emulator.
+const TIME_LIMIT_SECONDS: u32 = 600;
 const WORTH_MENTIONING: Duration = Duration::from_secs(1);
 
 static PANICS: Mutex<String> = Mutex::new(String::new());
@@ -27,8 +27,11 @@ pub fn capture_panics() {
 /// Each test has a new thread named `tester` on CPU 0, so its name and place are its own to change.
 pub fn run(test: Test) -> Result<(), Failed> {
     if !test.boot.stress {
-        // SAFETY: `alarm` takes no pointer and has no precondition.
-        unsafe { libc::alarm(TIME_LIMIT_SECONDS) };
+        // SAFETY: The handler makes only calls that are safe in one, and `alarm` takes no pointer.
+        unsafe {
+            libc::signal(libc::SIGALRM, give_up as extern "C" fn(_) as usize);
+            libc::alarm(TIME_LIMIT_SECONDS);
+        }
     }
     let start = Instant::now();
     let tester = thread::Builder::new().name("tester".into());
@@ -42,6 +45,16 @@ pub fn run(test: Test) -> Result<(), Failed> {
         Ok(Ok(())) if panics.is_empty() => Ok(()),
         Ok(Err(error)) => Err(format!("{panics}{error:#}").into()),
         _ => Err(panics.into()),
+    }
+}
+
+/// Ends the program, with the name of the test that hangs as its last line.
+extern "C" fn give_up(_: libc::c_int) {
+    let message = b"FAILED: it has run out of time\n";
+    // SAFETY: The pointer and the length are those of one slice.
+    unsafe {
+        libc::write(libc::STDOUT_FILENO, message.as_ptr().cast(), message.len());
+        libc::_exit(1)
     }
 }
 

@@ -18,7 +18,7 @@ pub struct Boot {
 
 pub const SHARED: Boot = Boot {
     name: "shared",
-    options: "--cpus 2 --timeout 1200",
+    options: "--cpus 2 --timeout 2400",
     stress: false,
 };
 pub const LATE_CPUS: Boot = Boot {

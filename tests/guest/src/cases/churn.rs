@@ -191,15 +191,15 @@ fn load_change_and_unload_in_a_loop() -> Result<()> {
     churn(2, 16, 20_000).map(drop)
 }
 
-/// Each cycle ends with `calls` calls that must all be accounted for. Returns their events.
-pub fn churn(cycles: u32, changes: u32, calls: u64) -> Result<u64> {
+/// Each cycle ends with `burst` events that must all be accounted for. Returns how many were.
+pub fn churn(cycles: u32, changes: u32, burst: u64) -> Result<u64> {
     let mut rng = seeded()?;
     let load = Load::start()?;
     let mut events = 0;
     for index in 0..cycles {
         let text = [Text::Plain, Text::Any][index as usize % 2];
         events +=
-            cycle(&mut rng, text, changes, calls).with_context(|| format!("cycle {index}"))?;
+            cycle(&mut rng, text, changes, burst).with_context(|| format!("cycle {index}"))?;
         if index % 10 == 9 {
             eprint!("{} ", index + 1);
         }
@@ -209,7 +209,7 @@ pub fn churn(cycles: u32, changes: u32, calls: u64) -> Result<u64> {
     Ok(events)
 }
 
-fn cycle(rng: &mut Rng, text: Text, changes: u32, calls: u64) -> Result<u64> {
+fn cycle(rng: &mut Rng, text: Text, changes: u32, burst: u64) -> Result<u64> {
     let filter = pick(rng, &FILTERS).replace(' ', ",");
     let tracer = pick(rng, &TRACERS).name();
     modules::load(&format!(
@@ -231,6 +231,7 @@ fn cycle(rng: &mut Rng, text: Text, changes: u32, calls: u64) -> Result<u64> {
     // A restart, or calls that began under the old filter would add their exits.
     RFTRACE.set("current_tracer", "nop")?;
     tracer.start()?;
+    let calls = burst / tracer.events(1);
     run(format!("leaves {calls}"))?;
     let stats = RFTRACE.stats()?;
     assert_eq!(stats.seen(), tracer.events(calls), "{stats:?}");

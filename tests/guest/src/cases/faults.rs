@@ -12,7 +12,9 @@ use std::os::unix::fs::FileExt;
 
 tests![
     sleepers_return_safely_after_a_failed_start.only_on(&["debug"]),
-    a_write_happens_wholly_or_not_at_all.only_on(&["debug"]),
+    a_list_changes_wholly_or_not_at_all.only_on(&["debug"]),
+    recording_changes_wholly_or_not_at_all.only_on(&["debug"]),
+    counting_changes_wholly_or_not_at_all.only_on(&["debug"]),
     a_snapshot_is_taken_or_nothing_changes.only_on(&["debug"]),
     a_marker_is_whole_or_absent.only_on(&["debug"]),
     a_read_is_whole_or_fails.only_on(&["debug"]),
@@ -103,16 +105,30 @@ fn sleepers_return_safely_after_a_failed_start() -> Result<()> {
     sleeper.release()
 }
 
-fn a_write_happens_wholly_or_not_at_all() -> Result<()> {
+fn a_list_changes_wholly_or_not_at_all() -> Result<()> {
+    sweep_settings(0)
+}
+
+fn recording_changes_wholly_or_not_at_all() -> Result<()> {
+    sweep_settings(1)
+}
+
+fn counting_changes_wholly_or_not_at_all() -> Result<()> {
+    sweep_settings(2)
+}
+
+/// Sweeps one group of writes, with those of the groups before it in force.
+fn sweep_settings(group: usize) -> Result<()> {
     let injector = Injector::new()?;
     let pid = own_pid().to_string();
+    let pids = format!("1 {pid}");
     RFTRACE.set("buffer_size_kb", 4)?;
     RFTRACE.set("call_graph_size_kb", 1)?;
     RFTRACE.set("in_flight_size_kb", 4)?;
     RFTRACE.start("function", "wl_leaf")?;
-    for (file, old, new) in [
+    let lists = [
         ("set_ftrace_filter", "wl_leaf", "wl_leaf wl_tw*"),
-        ("set_ftrace_pid", &pid[..], &format!("1 {pid}")[..]),
+        ("set_ftrace_pid", &pid[..], &pids[..]),
         (
             "set_ftrace_filter",
             "wl_leaf wl_twig:stacktrace !*:stacktrace",
@@ -124,6 +140,8 @@ fn a_write_happens_wholly_or_not_at_all() -> Result<()> {
         ("set_ftrace_notrace_pid", "", "1"),
         ("set_process", "", "1"),
         ("set_cgroup", "", "/"),
+    ];
+    let recording = [
         ("options/sleep-time", "1", "0"),
         ("buffer_size_kb", "4", "8"),
         ("current_tracer", "function", "function_graph"),
@@ -131,12 +149,19 @@ fn a_write_happens_wholly_or_not_at_all() -> Result<()> {
         ("capture_when", "", "error"),
         ("current_tracer", "function_graph", "capture"),
         ("in_flight_size_kb", "4", "8"),
+    ];
+    let counting = [
         ("current_tracer", "capture", "call_graph"),
         ("call_graph_size_kb", "1", "2"),
         ("current_tracer", "call_graph", "function_graph"),
         ("current_tracer", "function_graph", "function"),
         ("hot_action", "off", "mute"),
-    ] {
+    ];
+    let groups = [&lists[..], &recording, &counting];
+    for (file, _, new) in groups[..group].concat() {
+        RFTRACE.set(file, new)?;
+    }
+    for &(file, old, new) in groups[group] {
         let starts_graph = (old, new) == ("function", "function_graph");
         let _first = starts_graph.then(first_graph_user).transpose()?;
         RFTRACE.set(file, new)?;
