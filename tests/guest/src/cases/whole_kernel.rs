@@ -12,6 +12,9 @@ tests![
     a_call_graph_of_everything_survives_hotplug_and_muting.slow(),
 ];
 
+/// On a slow host, interrupts and their scattered durations can fill a tree of the default size.
+const AMPLE_TREE_KB: u32 = 48 << 10;
+
 /// Survives load, interrupts and hotplug, then stops with a tree and an NMI among the last events.
 fn exercise(tracer: Tracer) -> Result<()> {
     RFTRACE.set("buffer_size_kb", 32)?;
@@ -65,6 +68,7 @@ fn follow_everything() -> Result<()> {
         storm.stop()?;
         RFTRACE.set("tracing_on", 0)
     };
+    RFTRACE.set("call_graph_size_kb", AMPLE_TREE_KB)?;
     RFTRACE.set("current_tracer", "call_graph")?;
     RFTRACE.set("tracing_on", 1)?;
     work()?;
@@ -91,6 +95,7 @@ fn follow_everything() -> Result<()> {
 
 fn a_call_graph_of_everything_survives_hotplug_and_muting() -> Result<()> {
     RFTRACE.set("hot_action", "mute")?;
+    RFTRACE.set("call_graph_size_kb", AMPLE_TREE_KB)?;
     RFTRACE.set("current_tracer", "call_graph")?;
     drop(Knob::cpu_online(1, false)?);
     let (load, storm) = (Load::start()?, Storm::start(5000)?);
