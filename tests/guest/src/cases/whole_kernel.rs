@@ -15,13 +15,16 @@ tests![
 /// On a slow host, interrupts and their scattered durations can fill a tree of the default size.
 const AMPLE_TREE_KB: u32 = 48 << 10;
 
+/// Traced whole on the debug kernel, an interrupt takes milliseconds. Many more would starve all tasks.
+const STORM_PERIOD_US: u32 = 25_000;
+
 /// Survives load, interrupts and hotplug, then stops with a tree and an NMI among the last events.
 fn exercise(tracer: Tracer) -> Result<()> {
     RFTRACE.set("buffer_size_kb", 32)?;
     drop(Knob::cpu_online(1, false)?);
 
     let load = Load::start()?;
-    let storm = Storm::start(5000)?;
+    let storm = Storm::start(STORM_PERIOD_US)?;
     let nmis = counters()?.interrupts[2];
     wait_until("NMIs arrive", || Ok(counters()?.interrupts[2] > nmis + 30))?;
     storm.stop()?;
@@ -60,7 +63,7 @@ fn a_plain_insmod_graphs_everything() -> Result<()> {
 /// Changing between the graph tracers patches nothing.
 fn follow_everything() -> Result<()> {
     let work = || -> Result<()> {
-        let storm = Storm::start(5000)?;
+        let storm = Storm::start(STORM_PERIOD_US)?;
         ensure!(std::process::Command::new("true").status()?.success());
         run("tree 1")?;
         run("fail 22")?;
@@ -98,7 +101,7 @@ fn a_call_graph_of_everything_survives_hotplug_and_muting() -> Result<()> {
     RFTRACE.set("call_graph_size_kb", AMPLE_TREE_KB)?;
     RFTRACE.set("current_tracer", "call_graph")?;
     drop(Knob::cpu_online(1, false)?);
-    let (load, storm) = (Load::start()?, Storm::start(5000)?);
+    let (load, storm) = (Load::start()?, Storm::start(STORM_PERIOD_US)?);
     wait_until("functions are muted", || {
         Ok(RFTRACE.lines("hot_functions")?.len() > 1)
     })?;
