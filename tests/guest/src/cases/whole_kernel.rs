@@ -97,6 +97,8 @@ fn follow_everything() -> Result<()> {
 }
 
 fn a_call_graph_of_everything_survives_hotplug_and_muting() -> Result<()> {
+    // Under KASAN and a slow emulator, no function is as short as the default asks.
+    RFTRACE.set("hot_shorter_than_ns", 40_000)?;
     RFTRACE.set("hot_action", "mute")?;
     RFTRACE.set("call_graph_size_kb", AMPLE_TREE_KB)?;
     RFTRACE.set("current_tracer", "call_graph")?;
