@@ -35,7 +35,7 @@ test-full: ## Run the tests, the slow ones too, then stress and fuzz
 	@$(MAKE) --no-print-directory -j1 test
 	@CARGO_TARGET_DIR=$(CURDIR)/build/cargo scripts/in-toolchain cargo test -p rftrace --test user -- --ignored
 	@tests/run stock debug -- --ignored --skip stress::
-	@tests/outside-readers
+	@tests/outside-readers/run
 	@tests/package
 	@$(MAKE) --no-print-directory -j1 stress fuzz
 
