@@ -79,8 +79,10 @@ impl Tasks {
         let thread = self.threads.get(&tid);
         let task = self.followed.entry(key).or_insert_with(|| {
             let (pid, name) = thread.map_or((tid, String::new()), |it| (it.pid, it.name.clone()));
+            let mut stack = pairer.new_task(tid, pid, name);
+            stack.now = event.time;
             Box::new(Followed {
-                stack: pairer.new_task(tid, pid, name),
+                stack,
                 ..Followed::default()
             })
         });

@@ -192,9 +192,8 @@ impl<V: Visitor> Importer<'_, '_, V> {
             }
             Some(Line::Lost { cpu, events }) => {
                 self.summary.lost = self.summary.lost.saturating_add(events);
-                self.pairer
-                    .visitor
-                    .lost(Some(cpu), self.summary.end, events);
+                let time = self.summary.end.max(self.pairer.selection.start);
+                self.pairer.visitor.lost(Some(cpu), time, events);
                 // The text does not tell which tasks have been on that CPU.
                 for stack in self.stacks.values_mut().filter(|stack| stack.depth() > 0) {
                     self.pairer.gap(stack, false);

@@ -123,6 +123,20 @@ fn chrome_slices_nest() {
         .any(|event| event["name"] == "2 events lost on CPU 1"));
 }
 
+#[test]
+fn a_loss_before_the_first_event_does_not_stretch_a_timeline_back_to_boot() {
+    let text = "CPU:0 [LOST 4 EVENTS]\n    0.005000 |   0)   1.000 us    |  a();\n";
+    let scripts =
+        ["", "user"].map(|it| Trace::new(&format!("{it} 10 ( x{{ }} ) 5000 a{{ 5001 }}")));
+    for trace in scripts.into_iter().chain([Trace::of(text)]) {
+        let json = trace.json("export --format chrome");
+        let events = json["traceEvents"].as_array().unwrap().iter();
+        let instants: Vec<_> = events.filter(|event| event["ph"] == "i").collect();
+        assert!(!instants.is_empty(), "{json}");
+        assert!(instants.iter().all(|it| it["ts"] == 5000.0), "{json}");
+    }
+}
+
 pub fn trace_cmd_report(trace: &Trace) -> String {
     let dat = Trace::of(trace.run("export --format trace-dat").unwrap());
     let output = Command::new("trace-cmd")
