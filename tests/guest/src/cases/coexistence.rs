@@ -153,14 +153,18 @@ fn stack_traces_stay_whole() -> Result<()> {
     let task = format!("/proc/self/task/{}", sleeper.pid);
     let mut parked_stack = || -> Result<String> {
         sleeper.park()?;
+        // `stat` shows a task as sleeping before it has left its CPU. This file waits for that.
         wait_until("the task sleeps", || {
-            Ok(fs::read_to_string(format!("{task}/stat"))?.contains(") S "))
+            Ok(fs::read_to_string(format!("{task}/syscall"))? != "running\n")
         })?;
         let stack = fs::read_to_string(format!("{task}/stack"))?;
         sleeper.release().map(|()| stack)
     };
     let untraced = parked_stack()?;
-    assert!(untraced.contains("wl_parker") && untraced.contains("entry_SYSCALL_64"));
+    assert!(
+        untraced.contains("wl_parker") && untraced.contains("entry_SYSCALL_64"),
+        "{untraced}"
+    );
 
     RFTRACE.start("function_graph", "wl_* workload_park vfs_write schedule")?;
     assert_eq!(parked_stack()?, untraced);
