@@ -20,14 +20,14 @@ impl Reasons {
     pub(crate) const EXCLUDED_THREADS: Self = Self(1 << 4);
     pub(crate) const PROCESSES: Self = Self(1 << 5);
     pub(crate) const CGROUP: Self = Self(1 << 6);
-    pub(crate) const TASK_FILTERS: Self = Self(0xf << 3);
+    pub(crate) const TASK_FILTERS: Self = Self::between(Self::THREADS, Self::CGROUP);
     pub(crate) const MONOTONIC: Self = Self(1 << 7);
     pub(crate) const STACK_COMMANDS: Self = Self(1 << 8);
-    pub(crate) const FOR_BOTH: Self = Self((1 << 9) - 1);
+    pub(crate) const FOR_BOTH: Self = Self::between(Self::OFF, Self::STACK_COMMANDS);
 
     pub(crate) const STACKS: Self = Self(1 << 9);
     pub(crate) const ARGUMENTS: Self = Self(1 << 10);
-    pub(crate) const FOR_FUNCTION: Self = Self(Self::FOR_BOTH.0 | (3 << 9));
+    pub(crate) const FOR_FUNCTION: Self = Self::between(Self::OFF, Self::ARGUMENTS);
 
     pub(crate) const DEPTH_LIMIT: Self = Self(1 << 11);
     pub(crate) const GRAPH_RULES: Self = Self(1 << 12);
@@ -37,17 +37,23 @@ impl Reasons {
     pub(crate) const RETURN_VALUES: Self = Self(1 << 16);
     pub(crate) const GRAPH_ARGUMENTS: Self = Self(1 << 17);
     pub(crate) const HEAT: Self = Self(1 << 18);
-    pub(crate) const FOR_GRAPH: Self = Self(Self::FOR_BOTH.0 | (0xff << 11));
+    pub(crate) const FOR_GRAPH: Self =
+        Self(Self::FOR_BOTH.0 | Self::between(Self::DEPTH_LIMIT, Self::HEAT).0);
 
     /// Of the graph's rules, `set_graph_notrace` has members.
     pub(crate) const GRAPH_NOTRACE: Self = Self(1 << 19);
 
-    /// The cycle counter cannot be trusted. Rings notice that by themselves.
-    pub(crate) const NO_TSC: Self = Self(1 << 22);
-
     /// These send no call off a short path.
     pub(crate) const FOLLOW_FORKS: Self = Self(1 << 20);
     pub(crate) const EARLIER: Self = Self(1 << 21);
+
+    /// The cycle counter cannot be trusted. Rings notice that by themselves.
+    pub(crate) const NO_TSC: Self = Self(1 << 22);
+
+    /// Both, and all that are declared between them.
+    const fn between(first: Self, last: Self) -> Self {
+        Self((last.0 << 1).wrapping_sub(first.0))
+    }
 
     /// Those that change what a recorded call costs in a graph.
     pub(crate) fn that_cost(self) -> Self {
