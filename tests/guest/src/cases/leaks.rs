@@ -2,12 +2,11 @@
 
 //! kmemleak's verdict on everything that ran before in the same boot.
 
+use crate::support::system::KMEMLEAK;
 use crate::support::*;
 use std::fs;
 
 tests![nothing_has_leaked.only_on(&["debug"])];
-
-const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
 
 pub fn nothing_has_leaked() -> Result<()> {
     modules::unload()?;

@@ -3,20 +3,29 @@
 //! Every function traced. Patching them all takes seconds, so each test does much with one start.
 
 use crate::support::background::{Load, Storm};
-use crate::support::system::Knob;
+use crate::support::system::{Knob, KMEMLEAK};
 use crate::support::*;
+use std::path::Path;
 
 tests![
     a_plain_insmod_graphs_everything.unloaded(),
     the_function_tracer_takes_everything.slow_on_debug(),
-    a_call_graph_of_everything_survives_hotplug_and_muting.slow(),
+    a_call_graph_of_everything_survives_hotplug_and_muting
+        .only_on(&["stock", "lts"])
+        .slow(),
+    a_call_graph_of_the_core_survives_hotplug_and_muting
+        .only_on(&["debug"])
+        .slow(),
 ];
 
 /// On a slow host, interrupts and their scattered durations can fill a tree of the default size.
 const AMPLE_TREE_KB: u32 = 48 << 10;
 
-/// Traced whole on the debug kernel, an interrupt takes milliseconds. Many more would starve all tasks.
-const STORM_PERIOD_US: u32 = 25_000;
+fn start_storm() -> Result<Storm> {
+    // Traced whole on the debug kernel, an interrupt takes milliseconds. More would starve all tasks.
+    let is_debug = Path::new(KMEMLEAK).exists();
+    Storm::start(if is_debug { 25_000 } else { 5000 })
+}
 
 /// Survives load, interrupts and hotplug, then stops with a tree and an NMI among the last events.
 fn exercise(tracer: Tracer) -> Result<()> {
@@ -24,7 +33,7 @@ fn exercise(tracer: Tracer) -> Result<()> {
     drop(Knob::cpu_online(1, false)?);
 
     let load = Load::start()?;
-    let storm = Storm::start(STORM_PERIOD_US)?;
+    let storm = start_storm()?;
     let nmis = counters()?.interrupts[2];
     wait_until("NMIs arrive", || Ok(counters()?.interrupts[2] > nmis + 30))?;
     storm.stop()?;
@@ -63,7 +72,7 @@ fn a_plain_insmod_graphs_everything() -> Result<()> {
 /// Changing between the graph tracers patches nothing.
 fn follow_everything() -> Result<()> {
     let work = || -> Result<()> {
-        let storm = Storm::start(STORM_PERIOD_US)?;
+        let storm = start_storm()?;
         ensure!(std::process::Command::new("true").status()?.success());
         run("tree 1")?;
         run("fail 22")?;
@@ -97,13 +106,26 @@ fn follow_everything() -> Result<()> {
 }
 
 fn a_call_graph_of_everything_survives_hotplug_and_muting() -> Result<()> {
+    mute_a_call_graph_under_load()
+}
+
+/// Each batch makes ftrace allocate and free an entry for every site that stays. With all of them,
+/// KASAN, kmemleak and the emulator make that slow enough to wake the kernel's watchdogs.
+fn a_call_graph_of_the_core_survives_hotplug_and_muting() -> Result<()> {
+    let core = "wl_* vfs_* *_fault *schedule* *wake_up* *_softirq* hrtimer_* cpuhp_* *_cpu_* \
+        kmem_cache_* kfree mutex_* copy_* exit_* do_exit kernel_clone";
+    RFTRACE.set("set_ftrace_filter", core)?;
+    mute_a_call_graph_under_load()
+}
+
+fn mute_a_call_graph_under_load() -> Result<()> {
     // Under KASAN and a slow emulator, no function is as short as the default asks.
     RFTRACE.set("hot_shorter_than_ns", 40_000)?;
     RFTRACE.set("hot_action", "mute")?;
     RFTRACE.set("call_graph_size_kb", AMPLE_TREE_KB)?;
     RFTRACE.set("current_tracer", "call_graph")?;
     drop(Knob::cpu_online(1, false)?);
-    let (load, storm) = (Load::start()?, Storm::start(STORM_PERIOD_US)?);
+    let (load, storm) = (Load::start()?, start_storm()?);
     wait_until("functions are muted", || {
         Ok(RFTRACE.lines("hot_functions")?.len() > 1)
     })?;

@@ -63,6 +63,9 @@ pub fn outrank_others() -> Result<()> {
     Ok(())
 }
 
+/// Only the debug kernel has it.
+pub const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
+
 /// A field of /proc/meminfo.
 pub fn memory_kb(field: &str) -> Result<u64> {
     let info = fs::read_to_string("/proc/meminfo")?;
