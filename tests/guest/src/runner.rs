@@ -41,11 +41,16 @@ pub fn run(test: Test) -> Result<(), Failed> {
     }
 
     let panics = mem::take(&mut *PANICS.lock().unwrap());
-    match outcome {
-        Ok(Ok(())) if panics.is_empty() => Ok(()),
-        Ok(Err(error)) => Err(format!("{panics}{error:#}").into()),
-        _ => Err(panics.into()),
+    let reason = match outcome {
+        Ok(Ok(())) if panics.is_empty() => return Ok(()),
+        Ok(Err(error)) => format!("{panics}{error:#}"),
+        _ => panics,
+    };
+    // The list of failures could be an hour away.
+    if test.boot.stress {
+        eprintln!("\n{reason}");
     }
+    Err(reason.into())
 }
 
 /// Ends the program, with the name of the test that hangs as its last line.
