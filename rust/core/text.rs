@@ -38,7 +38,7 @@ pub trait Names {
 pub struct Style {
     /// The greatest number that a CPU can have.
     pub last_cpu: u16,
-    /// The current tracer's layout, which the header and markers follow.
+    /// The tracer's layout, which the header and markers follow.
     pub layout: Layout,
     /// The options.
     pub options: Options,

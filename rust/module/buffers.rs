@@ -116,6 +116,11 @@ impl Buffers {
         result.unwrap_or_else(|| recorder.without_snapshots(|| (self.has_snapshot, attempt(self))))
     }
 
+    /// See [`Recorder::set_live_author`].
+    pub(crate) fn set_author(&mut self, author: Option<u8>, recorder: &Recorder) {
+        recorder.without_snapshots(|| (self.has_snapshot, recorder.set_live_author(author)));
+    }
+
     pub(crate) fn all(&mut self) -> impl Iterator<Item = &mut Buffer> {
         self.cpus.iter_mut().flat_map(|cpu| &mut cpu.sides)
     }

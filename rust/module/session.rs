@@ -87,6 +87,14 @@ impl Steady<'_> {
     }
 }
 
+/// Readers of some buffers, and their joint account.
+pub(crate) struct Frozen {
+    pub(crate) lanes: List<Lane>,
+    pub(crate) stats: Stats,
+    /// The tracer that wrote a snapshot's events. It need not be the current one.
+    pub(crate) author: Option<Tracer>,
+}
+
 pub(crate) struct Session {
     /// Only while `hot_action` is not `off`.
     worker: Locked<Option<Worker<Session>>>,
@@ -170,24 +178,33 @@ impl Session {
     /// Switches tracer, and clears the live buffers.
     pub(crate) fn set_tracer(&self, tracer: Tracer) -> Result {
         let mut control = self.control.lock();
-        if tracer != control.tracer {
-            let sizes = control.following.sizes();
-            let purpose = sizes.new_purpose(tracer)?;
-            let options = self.style().options;
-            self.look_for_earlier_calls(&mut control, tracer, options)?;
-            if let Err(error) = self.run(&mut control, tracer, purpose, sizes) {
-                let old = control.tracer;
-                // At worst the old tracer misses them.
-                let _ = self.look_for_earlier_calls(&mut control, old, options);
-                return Err(error);
-            }
-            self.attach_counter(&mut control);
-            if tracer != Tracer::Nop {
-                control.tiers.drop_past();
-            }
-            self.style.lock().layout = tracer.layout();
-            self.clear(Role::Live, Cpus::ALL);
+        if tracer == control.tracer {
+            return Ok(());
         }
+        self.buffers().set_author(None, &self.recorder);
+        let result = self.switch(&mut control, tracer);
+        let author = Some(control.tracer as u8);
+        self.buffers().set_author(author, &self.recorder);
+        result
+    }
+
+    fn switch(&self, control: &mut Control, tracer: Tracer) -> Result {
+        let sizes = control.following.sizes();
+        let purpose = sizes.new_purpose(tracer)?;
+        let options = self.style().options;
+        self.look_for_earlier_calls(control, tracer, options)?;
+        if let Err(error) = self.run(control, tracer, purpose, sizes) {
+            let old = control.tracer;
+            // At worst the old tracer misses them.
+            let _ = self.look_for_earlier_calls(control, old, options);
+            return Err(error);
+        }
+        self.attach_counter(control);
+        if tracer != Tracer::Nop {
+            control.tiers.drop_past();
+        }
+        self.style.lock().layout = tracer.layout();
+        self.clear(Role::Live, Cpus::ALL);
         Ok(())
     }
 
@@ -229,10 +246,18 @@ impl Session {
         self.clear(Role::Live, cpus);
     }
 
-    /// Readers of what some buffers hold now, and their joint account.
-    pub(crate) fn freeze(&self, role: Role, cpus: Cpus) -> Result<(List<Lane>, Stats)> {
+    /// What some buffers hold now.
+    pub(crate) fn freeze(&self, role: Role, cpus: Cpus) -> Result<Frozen> {
         let recorder = &*self.recorder;
-        let freeze = |buffers: &mut Buffers| buffers.freeze(role, cpus, recorder);
+        let freeze = |buffers: &mut Buffers| {
+            let (lanes, stats) = buffers.freeze(role, cpus, recorder)?;
+            let is_kept = role == Role::Snapshot && stats.entries > 0;
+            Ok(Frozen {
+                lanes,
+                stats,
+                author: Tracer::numbered(recorder.snapshot_author()).filter(|_| is_kept),
+            })
+        };
         if role == Role::Live {
             return self.buffers().steadily(recorder, freeze);
         }

@@ -49,6 +49,11 @@ impl Tracer {
         tracer.ok_or(Refusal::NotListedIn("available_tracers"))
     }
 
+    /// The opposite of `as u8`.
+    pub(crate) fn numbered(number: u8) -> Option<Self> {
+        Self::ALL.into_iter().find(|&tracer| tracer as u8 == number)
+    }
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Nop => "nop",

@@ -33,10 +33,12 @@ impl Trace {
         let pauses = role == Role::Live && session.style().options.has(Switch::PauseOnTrace);
         let pause = pauses.then(|| Pause::new(session));
         session.steadily(|steady| {
-            let (lanes, stats) = session.freeze(role, node.cpus)?;
-            let (rows, mut header) = (Rows::new(node, lanes)?, Text::default());
+            let frozen = session.freeze(role, node.cpus)?;
+            let (tracer, stats) = (frozen.author.unwrap_or(steady.tracer()), frozen.stats);
+            let (mut rows, mut header) = (Rows::new(node, frozen.lanes)?, Text::default());
+            rows.style.layout = tracer.layout();
             let notices = explain(node, role, &steady, &stats)?;
-            let (name, notices) = (steady.tracer().name(), core::str::from_utf8(&notices)?);
+            let (name, notices) = (tracer.name(), core::str::from_utf8(&notices)?);
             header.reserve(notices.len() + text::MAX_LINE_BYTES)?;
             header.print(|out| {
                 text::header(out, name, notices, &rows.style, &stats, cpu::online_count())

@@ -10,12 +10,17 @@ const NO_SPARES: u8 = 0;
 const READY: u8 = 1;
 const BUSY: u8 = 2;
 
+const NO_AUTHOR: u8 = u8::MAX;
+
 /// Whose turn it is to flip or replace the rings. A callback cannot wait, so it only tries.
 #[derive(Default)]
 pub(super) struct Turn {
     state: AtomicU8,
     /// Twice the number of flips, and odd during one.
     sequence: AtomicU64,
+    /// The numbers of the tracers whose events are in the live rings, and in the snapshot.
+    live_author: AtomicU8,
+    snapshot_author: AtomicU8,
 }
 
 impl Recorder {
@@ -25,14 +30,26 @@ impl Recorder {
         let turn = &self.snapshot.state;
         let has_turn = turn.compare_exchange(READY, BUSY, Ordering::Acquire, Ordering::Relaxed);
         if has_turn.is_ok() {
-            if is_wanted() {
+            let author = self.snapshot.live_author.load(Ordering::Relaxed);
+            if author != NO_AUTHOR && is_wanted() {
                 self.snapshot.sequence.fetch_add(1, Ordering::AcqRel);
+                (self.snapshot.snapshot_author).store(author, Ordering::Release);
                 self.rings.flip(cpu, Ring::restart);
                 self.snapshot.sequence.fetch_add(1, Ordering::AcqRel);
             }
             turn.store(READY, Ordering::Release);
         }
         has_turn.is_ok()
+    }
+
+    /// Says whose events the live rings hold. While they are no one tracer's, no snapshot is taken.
+    /// It belongs inside [`Self::without_snapshots`].
+    pub(crate) fn set_live_author(&self, author: Option<u8>) {
+        (self.snapshot.live_author).store(author.unwrap_or(NO_AUTHOR), Ordering::Relaxed);
+    }
+
+    pub(crate) fn snapshot_author(&self) -> u8 {
+        self.snapshot.snapshot_author.load(Ordering::Acquire)
     }
 
     /// Runs `work`, and returns its result unless a snapshot was taken meanwhile.

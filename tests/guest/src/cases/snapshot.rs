@@ -12,6 +12,8 @@ tests![
     a_snapshot_takes_the_events_of_every_cpu,
     a_snapshot_is_cleared_and_freed,
     a_snapshot_outlasts_a_buffer_that_wraps,
+    a_snapshot_keeps_the_header_and_layout_of_its_tracer,
+    no_snapshot_is_taken_between_two_tracers,
     snapshots_under_a_writer_lose_no_event,
     a_snapshot_during_an_open_is_not_mixed_with_the_one_before,
     a_spent_command_swallows_no_snapshot_by_hand,
@@ -72,6 +74,42 @@ fn a_snapshot_outlasts_a_buffer_that_wraps() -> Result<()> {
     assert!(RFTRACE.stats()?.overrun > 0);
     RFTRACE.truncate("trace")?;
     assert_eq!(bodies(FILE)?, TREE);
+    Ok(())
+}
+
+fn a_snapshot_keeps_the_header_and_layout_of_its_tracer() -> Result<()> {
+    for (tracer, other) in TRACERS.into_iter().zip(TRACERS.into_iter().rev()) {
+        tracer.start()?;
+        run("tree 1")?;
+        RFTRACE.set("trace_marker", "here")?;
+        let before = RFTRACE.read("trace")?;
+        RFTRACE.set(FILE, 1)?;
+        for later in [other.name(), "nop"] {
+            RFTRACE.set("current_tracer", later)?;
+            assert_eq!(RFTRACE.read(FILE)?, before, "under {later}");
+        }
+    }
+    RFTRACE.set(FILE, 2)?;
+    assert!(RFTRACE.read(FILE)?.starts_with("# tracer: nop\n"));
+    Ok(())
+}
+
+/// ftrace waits for the old tracer's callbacks when the new tracer already writes.
+fn no_snapshot_is_taken_between_two_tracers() -> Result<()> {
+    Tracer::Function.start()?;
+    let commands = "synchronize_rcu_tasks*:snapshot wl_spin:snapshot";
+    RFTRACE.append("set_ftrace_filter", commands)?;
+    run("tree 1")?;
+    RFTRACE.set(FILE, 1)?;
+    RFTRACE.set("current_tracer", "function_graph")?;
+    assert_eq!(bodies(FILE)?, TREE_CALLS);
+
+    run("tree 1")?;
+    run("spin 1")?;
+    assert!(RFTRACE
+        .read(FILE)?
+        .starts_with("# tracer: function_graph\n"));
+    assert_eq!(bodies(FILE)?[..TREE.len()], TREE);
     Ok(())
 }
 
