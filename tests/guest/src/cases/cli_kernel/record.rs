@@ -138,16 +138,16 @@ fn losses_are_counted_and_told() -> Result<()> {
 
 /// It records more than the buffers hold, so the recorder has to keep up.
 fn a_fork_and_exec_loop_loses_nothing_at_the_defaults() -> Result<()> {
-    const ROUNDS: u64 = 60;
+    // Enough without the timer's interrupts, of which a fast host has few.
+    const ROUNDS: u64 = 200;
+    const BOTH_BUFFERS_BYTES: u64 = 2 * (16 << 20);
     let shell = Shell::new()?;
     let ended = shell.ok(&format!(
         "rftrace record -- sh -c 'i=0; while [ $((i += 1)) -le {ROUNDS} ]; do /bin/true; done'"
     ))?;
     let events: u64 = ended.err.split(' ').nth(1).context("no summary")?.parse()?;
-    assert!(
-        events * 8 > 16 << 20 && ended.err.contains(" 0 lost"),
-        "{ended:?}"
-    );
+    assert!(events * 8 > BOTH_BUFFERS_BYTES, "too few: {ended:?}");
+    assert!(ended.err.contains(" 0 lost"), "{ended:?}");
     let calls = shell.calls()?;
     assert!(calls.iter().all(|row| !row.starts_with("0x")), "{calls:?}");
     // One more for the shell.
