@@ -14,8 +14,8 @@ endif
 endif
 
 rftrace-y := rust/module/rftrace_module.o rust/core/rftrace_core.o rust/ffi/rftrace_ffi.o
-rftrace-y += $(addprefix rust/ffi/shim/,files.o guarded.o helpers.o parameters.o tasks.o unexported.o \
-	worker.o yardstick.o)
+rftrace-y += $(addprefix rust/ffi/shim/,errors.o calibration.o files.o guarded.o helpers.o parameters.o tasks.o \
+	unexported.o worker.o)
 
 # Callbacks call the shim, so it must not be traceable. Rust never is.
 ccflags-remove-y += $(CC_FLAGS_FTRACE)

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Each task's open calls, as a reader learns of them: this is what pairs an exit with its entry.
+//! Each task's open calls, as the module's text learns of them.
 //!
 //! A writer changes its task's depth in one instruction and reserves the record in another. An
 //! interrupt in between records its calls one level too deep. So while nothing of a task has been
 //! lost, recorded depths only identify frames, and the depth shown comes from the frames below.
 
 use crate::{
-    record::Call,
+    pairing::OpenCalls,
+    record::{Call, FunctionId},
     storage::{List, NoMemory, Storage},
 };
 
@@ -30,6 +31,8 @@ pub(crate) struct Frame {
     pub(crate) start: u64,
     /// Its stack's `overhead` when it began.
     pub(crate) earlier_overhead: u64,
+    /// Its stack's `shown` when it began.
+    pub(crate) earlier_shown: u64,
     /// Tells this call from every other.
     pub(crate) serial: u64,
 }
@@ -40,6 +43,8 @@ pub(crate) struct Stack<S: Storage> {
     pub(crate) last_seen: Option<Sighting>,
     /// What tracing has cost the task so far, as far as that is subtracted.
     pub(crate) overhead: u64,
+    /// The sum of the corrected durations of its calls, each without those inside it.
+    pub(crate) shown: u64,
     /// Only the first `open` are in use.
     frames: S::List<Frame>,
     open: usize,
@@ -58,32 +63,29 @@ impl<S: Storage> Stack<S> {
         self.frames.get(self.open.wrapping_sub(1))
     }
 
+    /// Whether the task is inside a call from before the trace.
+    #[inline(always)]
+    pub(crate) fn is_backfilled(&self) -> bool {
+        let outermost = self.frames.first().filter(|_| self.open > 0);
+        outermost.is_some_and(|frame| frame.serial == u64::MAX)
+    }
+
     /// The depth at which a call would be shown now, if that is known.
     pub(crate) fn next_depth(&self) -> Option<u32> {
         let below_top = self.top().map(|top| top.shown_depth.saturating_add(1));
         below_top.or(self.floor)
     }
 
-    /// Closes the frames at `depth` and deeper, and returns the outermost of them. Any others
-    /// returned while tracing was off.
-    #[inline(always)]
-    fn close_from(&mut self, depth: u32) -> Option<&Frame> {
-        let was_open = self.open;
-        while self.top().is_some_and(|top| top.recorded.depth >= depth) {
-            self.open = self.open.wrapping_sub(1);
-        }
-        self.frames.get(self.open).filter(|_| self.open < was_open)
-    }
-
     /// Returns the depth to show the call at.
     #[inline(always)]
     pub(crate) fn enter(&mut self, call: Call, start: u64, serial: u64) -> Result<u32, NoMemory> {
-        self.close_from(call.depth);
+        self.abandon_from(call.depth);
         let frame = Frame {
             recorded: call,
             shown_depth: call.depth.min(self.next_depth().unwrap_or(u32::MAX)),
             start,
             earlier_overhead: self.overhead,
+            earlier_shown: self.shown,
             serial,
         };
         match self.frames.get_mut(self.open) {
@@ -97,12 +99,28 @@ impl<S: Storage> Stack<S> {
     /// Returns the call's frame, if its entry is known.
     #[inline(always)]
     pub(crate) fn leave(&mut self, call: Call) -> Option<Frame> {
-        let frame = self.close_from(call.depth);
-        let frame = frame.filter(|frame| frame.recorded == call).copied();
+        let is_paired = self.pair(Some(call.function), call.depth);
+        let frame = self.top().filter(|_| is_paired).copied();
+        self.open = self.open.wrapping_sub(is_paired.into());
         if self.open == 0 {
             self.floor = Some(frame.map_or(call.depth, |frame| frame.shown_depth));
         }
         frame
+    }
+}
+
+impl<S: Storage> OpenCalls for Stack<S> {
+    type Function = FunctionId;
+
+    #[inline(always)]
+    fn innermost(&self) -> Option<(FunctionId, u32)> {
+        self.top()
+            .map(|top| (top.recorded.function, top.recorded.depth))
+    }
+
+    #[inline(always)]
+    fn abandon(&mut self) {
+        self.open = self.open.wrapping_sub(1);
     }
 }
 
@@ -156,6 +174,7 @@ impl<S: Storage> Calls<S> {
             key,
             last_seen: None,
             overhead: 0,
+            shown: 0,
             frames: Default::default(),
             open: 0,
             floor: None,

@@ -1,34 +1,47 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The `capture` tracer: each strand holds its [`tree`] in a chain of chunks, and at a root's return
-//! the tree is written out or forgotten.
+//! The `capture` tracer. Each shadow stack holds its [`tree`] in a chain of chunks, and at a root's
+//! return the tree is written out or forgotten. A tree that outgrows its memory is folded.
+
+mod chain;
+mod floor;
+mod fold;
+mod interrupts;
+mod store;
+mod tally;
+
+pub use tally::{Counts, Tally};
 
 use crate::{
-    follow::{Field, Frame, Level, Pool, Scene, Sink, Strand, CHUNK_WORDS},
-    record::{Call, FunctionId, PREFIX_WORDS},
-    ring::MAX_RECORD_WORDS,
-    tree::{self, Part, CELL_WORDS, HAS_VALUE},
+    account::Sleep,
+    follow::{Frame, Interruption, Level, Pool, Scene, Sink, Strand, CHUNK_WORDS},
+    record::{Arguments, Call, FunctionId},
+    sched::RunState,
+    tree::{self, Cell, Part, CELL_WORDS, HAS_VALUE, MAX_CELLS},
     word::{Access, Steady, Word},
 };
+use chain::{Chain, CELLS, CHUNK_CELLS, CURRENT, LIMIT, TAIL};
+use fold::Effort;
+use store::{Root, LAST_CELLS};
+use tally::Counter;
 
-/// A chunk's cells become one record, and two of those fit a block of the ring.
-const CHUNK_CELLS: usize = (MAX_RECORD_WORDS / 2 - PREFIX_WORDS) / CELL_WORDS;
-const FIRST_CELL: usize = CHUNK_WORDS - CHUNK_CELLS * CELL_WORDS;
-
-/// The handle of the chain's first chunk, and the index of the word after its last cell.
-const HEAD: Field = Field::First;
-const TAIL: Field = Field::Second;
-const CELLS: Field = Field::Third;
-/// Zero once a call has found no room: a later one would land under the wrong parent.
-const LIMIT: Field = Field::Fourth;
-/// The index of the innermost call's cell.
-const CURRENT: Field = Field::Fifth;
+/// A root's frame holds the place of its cell. A backfilled frame that has no cell holds this.
+const NO_CELL: u32 = MAX_CELLS;
 
 /// How many cells a ring with so many slots can hold at once.
 #[inline(always)]
 pub fn cells_in_ring(slots: usize) -> usize {
     let halves = slots.wrapping_mul(2).saturating_sub(3);
-    halves.wrapping_mul(CHUNK_CELLS)
+    halves.wrapping_mul(CHUNK_CELLS as usize)
+}
+
+#[inline(always)]
+fn cells_of_call(arguments: &Option<Arguments>) -> u32 {
+    if arguments.is_some() {
+        3
+    } else {
+        1
+    }
 }
 
 /// Decides on trees, and stores them.
@@ -36,92 +49,20 @@ pub trait Keeper: Scene {
     /// The most cells that a tree may have.
     fn cell_limit(&self) -> u32;
 
-    /// Whether a root's call is wanted.
-    fn wants(&self, duration: u64, value: Option<u64>) -> bool;
+    /// Whether a call of the root `function` is wanted. One that is still running has no value.
+    fn wants(&self, function: FunctionId, duration: u64, value: Option<u64>) -> bool;
+
+    /// See [`Calibration::chunk_share`](crate::overhead::Calibration).
+    fn chunk_share(&self) -> u32;
 
     /// Stores part of a tree.
     fn store(&self, part: Part, cells: &[Word]);
 
-    /// A tree has been stored.
+    /// The tree of a root that has returned has been stored.
     fn has_kept(&self);
-}
 
-/// What has become of the calls of roots.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
-    /// Those that have returned and been judged.
-    pub calls: u64,
-    /// Those of them that were kept.
-    pub kept: u64,
-    /// Those of these that lack some calls.
-    pub incomplete: u64,
-    /// Those that found no room at all, and were not judged.
-    pub no_room: u64,
-}
-
-#[derive(Clone, Copy)]
-enum Counter {
-    Calls,
-    Kept,
-    Incomplete,
-    NoRoom,
-}
-
-/// Each CPU's [`Counts`], followed by what they were at the last reset.
-pub struct Tally<W>(W);
-
-impl<W: Steady> Tally<W> {
-    /// How many words each CPU takes.
-    pub const WORDS_PER_CPU: usize = 8;
-
-    /// `words` are zeros.
-    pub fn new(words: W) -> Self {
-        Self(words)
-    }
-
-    /// The sum for one CPU, or for all.
-    pub fn counts(&self, cpu: Option<u32>) -> Counts {
-        let sum = |counter: Counter| {
-            let since_reset = |words: &[Word]| {
-                let (now, then) = words.split_at_checked(4)?;
-                let then = then.get(counter as usize)?.get();
-                Some(now.get(counter as usize)?.get().wrapping_sub(then))
-            };
-            self.of(cpu)
-                .filter_map(since_reset)
-                .fold(0, u64::wrapping_add)
-        };
-        Counts {
-            calls: sum(Counter::Calls),
-            kept: sum(Counter::Kept),
-            incomplete: sum(Counter::Incomplete),
-            no_room: sum(Counter::NoRoom),
-        }
-    }
-
-    /// Counts from zero again.
-    pub fn reset(&self, cpu: Option<u32>) {
-        for words in self.of(cpu) {
-            let pairs = words.iter().zip(words.iter().skip(4));
-            pairs.for_each(|(now, then)| then.set(now.get()));
-        }
-    }
-
-    fn of(&self, cpu: Option<u32>) -> impl Iterator<Item = &[Word]> {
-        let (first, count) = cpu.map_or((0, usize::MAX), |cpu| (cpu as usize, 1));
-        self.0
-            .chunks_exact(Self::WORDS_PER_CPU)
-            .skip(first)
-            .take(count)
-    }
-
-    #[inline(always)]
-    fn count(&self, cpu: u16, counter: Counter) {
-        let index = usize::from(cpu).wrapping_mul(Self::WORDS_PER_CPU) | counter as usize;
-        if let Some(word) = self.0.get(index) {
-            word.increase(1);
-        }
-    }
+    /// While open trees are being collected, the round; see [`Capture::store_open`].
+    fn collecting_round(&self) -> Option<u64>;
 }
 
 /// The [`Sink`].
@@ -133,14 +74,11 @@ pub struct Capture<'a, W> {
 }
 
 impl<C: Keeper, W: Steady> Sink<C> for Capture<'_, W> {
-    const EXCLUDES_INTERRUPTS: bool = false;
+    const ADOPTS_INTERRUPTS: bool = true;
 
     #[inline(always)]
     fn begin(&self, scene: &C, strand: Strand<'_>, _: Level, _: u64) {
-        for field in [HEAD, TAIL, CELLS, CURRENT] {
-            strand.set(field, 0);
-        }
-        strand.set(LIMIT, scene.cell_limit().into());
+        strand.set(LIMIT, scene.cell_limit().min(MAX_CELLS - LAST_CELLS).into());
     }
 
     #[inline(always)]
@@ -152,19 +90,27 @@ impl<C: Keeper, W: Steady> Sink<C> for Capture<'_, W> {
         is_root: bool,
         time: u64,
     ) -> Option<(u32, u64)> {
-        let held = (strand.get(CELLS) as u32, strand.get(CURRENT));
-        let Some((index, [word, start, ..])) = self.append(scene.cpu(), strand) else {
-            self.refuse(scene, strand, is_root);
-            return None;
-        };
-        let depth = strand.depth();
-        word.set(tree::call_word(Call { function, depth }));
-        start.set(time);
-        strand.set(CURRENT, index);
-        if let Some(arguments) = scene.arguments() {
-            self.append_arguments(scene.cpu(), strand, &tree::argument_cells(arguments));
+        let arguments = scene.arguments();
+        let (cells, is_ordinary) = (cells_of_call(&arguments), !is_root && strand.depth() > 0);
+        let chain = self.chain(strand);
+        // A root's own cost covers its first chunk. The others pay for all the calls that fit.
+        if is_ordinary && !chain.has_room(cells) && chain.limit() != 0 {
+            let cost = u64::from(scene.chunk_share()).wrapping_mul(CHUNK_CELLS.into());
+            strand.add_tracing(cost.checked_div(cells.into()).unwrap_or(0));
         }
-        Some(held)
+        self.push_call(scene, strand, (function, arguments), is_root, time)
+    }
+
+    #[inline(always)]
+    fn inherit(
+        &self,
+        scene: &C,
+        strand: Strand<'_>,
+        function: FunctionId,
+        time: u64,
+    ) -> (u32, u64) {
+        let held = self.push_call(scene, strand, (function, None), strand.depth() == 0, time);
+        held.unwrap_or((NO_CELL, 0))
     }
 
     #[inline(always)]
@@ -180,7 +126,7 @@ impl<C: Keeper, W: Steady> Sink<C> for Capture<'_, W> {
         strand.set(CURRENT, index);
         strand.set(TAIL, index.wrapping_add(CELL_WORDS as u64));
         strand.set(CELLS, strand.get(CELLS).wrapping_add(1));
-        if let Some([word, start, ..]) = self.cell(index) {
+        if let Some([word, start, ..]) = self.chain(strand).words(index) {
             let depth = strand.depth().wrapping_sub(1);
             word.set(tree::call_word(Call { depth, ..call }));
             start.set(strand.quick_time(scene, scene.cost_outside()));
@@ -197,49 +143,160 @@ impl<C: Keeper, W: Steady> Sink<C> for Capture<'_, W> {
 
     #[inline(always)]
     fn leave(&self, scene: &C, strand: Strand<'_>, frame: Frame<'_>, time: u64, returned: bool) {
-        let (index, (earlier_cells, _)) = (strand.get(CURRENT), frame.held());
+        let (index, (place, _)) = (strand.get(CURRENT) as u32, frame.held());
+        if place == NO_CELL {
+            return;
+        }
         let value = scene.value().filter(|_| returned);
         let elapsed = self.complete(strand, frame, time, value);
-        if frame.is_root() && returned && scene.is_recording() {
+        // The return of a backfilled call is never seen. Its duration may still be known to be long.
+        let is_backfilled = strand.depth() <= strand.base();
+        if !(frame.is_root() && (returned || is_backfilled) && scene.is_recording()) {
+            return;
+        }
+        let root = Root { index, place };
+        let duration = self
+            .chain(strand)
+            .duration_of(scene, root, elapsed, Sleep::default());
+        let is_wanted = scene.wants(frame.call().function, duration, value);
+        if returned || is_wanted {
             self.tally.count(scene.cpu(), Counter::Calls);
-            if scene.wants(elapsed, value) {
-                let cells = (strand.get(CELLS) as u32).wrapping_sub(earlier_cells);
-                self.keep(scene, index as usize, cells);
-            }
+        }
+        if is_wanted {
+            self.keep(scene, strand, root);
         }
     }
 
     #[inline(always)]
     fn end(&self, scene: &C, strand: Strand<'_>) {
-        let mut handle = strand.get(HEAD) as u32;
-        let mut cells = strand.get(CELLS) as usize;
-        while let Some([link, ..]) = self.pool.chunk(handle).filter(|_| cells > 0) {
-            let next = link.get_own() as u32;
-            self.pool.give(scene.cpu(), handle);
-            (handle, cells) = (next, cells.saturating_sub(CHUNK_CELLS));
-        }
+        self.chain(strand).truncate(scene.cpu(), 0, 0);
     }
 
     #[inline(always)]
     fn skip(&self, _: &C, strand: Strand<'_>, calls: u64) {
         let current = Some(strand.get(CURRENT)).filter(|&index| index != 0);
-        if let Some([word, ..]) = current.and_then(|index| self.cell(index)) {
+        if let Some([word, ..]) = current.and_then(|index| self.chain(strand).words(index)) {
             word.set(tree::with_omitted(word.get_own(), calls));
         }
     }
 
     #[inline(always)]
-    fn miss(&self, scene: &C, _: Level) {
+    fn miss(&self, scene: &C, _: Level, _: FunctionId, is_root: bool) {
+        if is_root {
+            self.tally.count(scene.cpu(), Counter::NoRoom);
+        }
+    }
+
+    #[inline(always)]
+    fn miss_backfill(&self, scene: &C, _: FunctionId) {
         self.tally.count(scene.cpu(), Counter::NoRoom);
+    }
+
+    #[inline(always)]
+    fn pause(&self, scene: &C, strand: Strand<'_>, time: u64, state: RunState) {
+        let chain = self.chain(strand);
+        // Otherwise a task could slip between the visits to sleeping tasks and to running ones.
+        if let Some(round) = scene.collecting_round().filter(|_| state != RunState::Dead) {
+            chain.store_open(scene, round, time, None);
+        }
+        if state.is_blocked() && chain.should_shrink() {
+            strand.as_tracing(scene, || chain.fold(scene.cpu(), Effort::Gentle));
+        }
+    }
+
+    #[inline(always)]
+    fn resume(&self, scene: &C, strand: Strand<'_>, time: u64, sleep: Sleep) {
+        let chain = self.chain(strand);
+        let (depth, start) = (chain.open_calls(), time.wrapping_sub(sleep.total()));
+        if depth > 0
+            && sleep.total() > 0
+            && scene.counts_sleep()
+            && self.make_room(scene, strand, 1)
+        {
+            chain.push(Cell::wait(depth, start, sleep));
+        }
+    }
+
+    #[inline(always)]
+    fn interrupt(&self, scene: &C, strand: Strand<'_>, piece: Interruption<'_>, time: u64) {
+        self.chain(strand).add_interrupt(scene.cpu(), piece, time);
     }
 }
 
 impl<W: Steady> Capture<'_, W> {
+    /// Stores the tree so far of each open root that is wanted by `time`, unless this `round`, which
+    /// is not zero, has stored it before. `sleep` is the task's present one. Returns how many cells
+    /// that took.
     #[inline(always)]
-    fn cell(&self, index: u64) -> Option<&[Word; CELL_WORDS]> {
-        let start = index as u32 as usize;
-        let words = self.pool.words().get(start..start.wrapping_add(CELL_WORDS));
-        words?.first_chunk()
+    pub fn store_open(
+        &self,
+        scene: &impl Keeper,
+        strand: Strand<'_>,
+        round: u64,
+        time: u64,
+        sleep: Option<Sleep>,
+    ) -> u32 {
+        self.chain(strand).store_open(scene, round, time, sleep)
+    }
+
+    /// Whether all its open calls are backfilled. A running task may have left those unseen.
+    #[inline(always)]
+    pub fn is_backfill_only(&self, strand: Strand<'_>) -> bool {
+        strand.depth() == strand.base()
+    }
+
+    #[inline(always)]
+    fn chain<'a>(&'a self, strand: Strand<'a>) -> Chain<'a, W> {
+        Chain {
+            pool: self.pool,
+            strand,
+        }
+    }
+
+    /// Appends a call's cells, and returns what its frame is to hold.
+    #[inline(always)]
+    fn push_call(
+        &self,
+        scene: &impl Keeper,
+        strand: Strand<'_>,
+        (function, arguments): (FunctionId, Option<Arguments>),
+        is_root: bool,
+        time: u64,
+    ) -> Option<(u32, u64)> {
+        let (chain, depth) = (self.chain(strand), strand.depth());
+        let has_baseline = is_root && depth > 0;
+        let cells = cells_of_call(&arguments).wrapping_add(has_baseline.into());
+        if !(chain.has_room(cells) || self.make_room(scene, strand, cells)) {
+            self.refuse(scene, strand, is_root);
+            return None;
+        }
+        let held = (chain.cells(), strand.get(CURRENT));
+        let index = chain.push(Cell([
+            tree::call_word(Call { function, depth }),
+            time,
+            0,
+            0,
+        ]));
+        strand.set(CURRENT, index.into());
+        if let Some(arguments) = arguments {
+            let [a, b, c, d, second @ ..] = tree::argument_cells(arguments);
+            chain.push(Cell([a, b, c, d]));
+            chain.push(Cell(second));
+        }
+        if has_baseline {
+            chain.push(chain.baseline());
+        }
+        Some(held)
+    }
+
+    /// Reserves so many more cells, by taking a chunk or by folding.
+    #[inline(never)]
+    fn make_room(&self, scene: &impl Keeper, strand: Strand<'_>, cells: u32) -> bool {
+        let (chain, cpu) = (self.chain(strand), scene.cpu());
+        if chain.has_room(cells) || (!chain.should_shrink() && chain.reserve(cpu, cells)) {
+            return true;
+        }
+        chain.limit() != 0 && strand.as_tracing(scene, || chain.fold_for(cpu, cells))
     }
 
     /// Fills in the rest of the innermost call's cell. Returns its duration.
@@ -247,48 +304,16 @@ impl<W: Steady> Capture<'_, W> {
     fn complete(&self, strand: Strand<'_>, frame: Frame<'_>, time: u64, value: Option<u64>) -> u64 {
         let index = strand.get(CURRENT);
         strand.set(CURRENT, frame.held().1);
-        let Some([word, start, duration, result]) = self.cell(index) else {
+        let Some([word, start, duration, result]) = self.chain(strand).words(index) else {
             return 0;
         };
-        let elapsed = (time.wrapping_sub(start.get_own()) as i64).max(0) as u64;
+        let elapsed = store::since(start, time);
         duration.set(elapsed);
         result.set(value.unwrap_or(0));
         if value.is_some() {
             word.set(word.get_own() | HAS_VALUE);
         }
         elapsed
-    }
-
-    /// A new cell at the chain's end, and its index.
-    #[inline(always)]
-    fn append(&self, cpu: u16, strand: Strand<'_>) -> Option<(u64, &[Word; CELL_WORDS])> {
-        let (cells, mut index) = (strand.get(CELLS), strand.get(TAIL));
-        if cells >= strand.get(LIMIT) {
-            return None;
-        }
-        if index as usize % CHUNK_WORDS == 0 {
-            let (handle, _) = self.pool.take(cpu)?;
-            match index.checked_sub(CHUNK_WORDS as u64) {
-                Some(last) => self.pool.chunk(last as u32)?[0].set(handle.into()),
-                None => strand.set(HEAD, handle.into()),
-            }
-            index = u64::from(handle) | FIRST_CELL as u64;
-        }
-        strand.set(TAIL, index.wrapping_add(CELL_WORDS as u64));
-        strand.set(CELLS, cells.wrapping_add(1));
-        Some((index, self.cell(index)?))
-    }
-
-    #[inline(never)]
-    fn append_arguments(&self, cpu: u16, strand: Strand<'_>, words: &[u64; 2 * CELL_WORDS]) {
-        for values in words.chunks_exact(CELL_WORDS) {
-            let Some((_, cell)) = self.append(cpu, strand) else {
-                return;
-            };
-            cell.iter()
-                .zip(values)
-                .for_each(|(word, &value)| word.set(value));
-        }
     }
 
     #[cold]
@@ -301,29 +326,13 @@ impl<W: Steady> Capture<'_, W> {
         }
     }
 
-    /// Stores the `total` cells from the one at `index`.
     #[cold]
     #[inline(never)]
-    fn keep(&self, scene: &impl Keeper, mut index: usize, total: u32) {
-        let (mut first, mut is_incomplete) = (0, false);
-        while first < total {
-            let offset = index % CHUNK_WORDS;
-            let Some(chunk) = self.pool.chunk(index.wrapping_sub(offset) as u32) else {
-                break;
-            };
-            let rest = chunk.get(offset..).unwrap_or_default();
-            let wanted = (total.wrapping_sub(first) as usize).saturating_mul(CELL_WORDS);
-            let cells = rest.get(..wanted).unwrap_or(rest);
-            let mut words = cells.iter().step_by(CELL_WORDS);
-            is_incomplete |= words.any(|word| tree::omitted_in(word.get_own()) > 0);
-            scene.store(Part { first, total }, cells);
-            first = first.saturating_add((cells.len() / CELL_WORDS).max(1) as u32);
-            index = chunk[0].get_own() as u32 as usize | FIRST_CELL;
-        }
-        self.tally.count(scene.cpu(), Counter::Kept);
-        if is_incomplete {
+    fn keep(&self, scene: &impl Keeper, strand: Strand<'_>, root: Root) {
+        if strand.as_tracing(scene, || self.chain(strand).store(scene, root, None)) {
             self.tally.count(scene.cpu(), Counter::Incomplete);
         }
+        self.tally.count(scene.cpu(), Counter::Kept);
         scene.has_kept();
     }
 }

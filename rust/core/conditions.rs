@@ -39,7 +39,7 @@ impl Default for Conditions {
 }
 
 impl Conditions {
-    /// Those that keep every call that takes any time.
+    /// Those that keep every call.
     pub fn keeping_all() -> Self {
         Self {
             slower_than: 0,
@@ -47,11 +47,18 @@ impl Conditions {
         }
     }
 
-    /// Whether a call that took `duration` nanoseconds and returned `value` is to be kept.
+    /// Whether a call that took `duration` nanoseconds and returned `error` is to be kept.
     #[inline(always)]
-    pub fn keep(&self, duration: u64, value: Option<u64>) -> bool {
-        let is_wanted = |errno| self.any_error || self.has(errno);
-        duration > self.slower_than || value.and_then(Errno::in_value).is_some_and(is_wanted)
+    pub fn keep(&self, duration: u64, error: Option<Errno>) -> bool {
+        // A duration is often 0 once the cost of tracing is out, and `slower_than 0ns` means every call.
+        let is_slow = duration > self.slower_than || self.slower_than == 0;
+        is_slow || error.is_some_and(|errno| self.want(errno))
+    }
+
+    /// Whether any of them is met by this error.
+    #[inline(always)]
+    pub fn want(&self, errno: Errno) -> bool {
+        self.any_error || self.has(errno)
     }
 
     /// Whether any is about return values.

@@ -32,6 +32,52 @@ const ALIASES: [(&str, &str); 3] = [
     ("ENOTSUP", "EOPNOTSUPP"),
 ];
 
+/// Where the kernel's heap and stacks lie. The low half of such an address can look like an error.
+const KERNEL_ADDRESSES: core::ops::Range<u64> = 0xff00_0000_0000_0000..0xffff_ffff_0000_0000;
+
+/// How the names of system calls' entry functions start. Calls without arguments go by the last.
+pub const SYSCALL_PREFIXES: [&str; 5] = [
+    "__x64_sys_",
+    "__x64_compat_sys_",
+    "__ia32_sys_",
+    "__ia32_compat_sys_",
+    "__do_sys_",
+];
+
+/// The driver core's function that calls a driver's probe. It returns the probe's error negated.
+pub const DRIVER_PROBE: &str = "really_probe";
+
+/// A function's return type, as far as errors are concerned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Returns {
+    /// It is taken for an `int`, unless the register holds a kernel address.
+    Unknown,
+    /// A signed 32-bit integer, which may leave anything in the register's upper half.
+    Int,
+    /// The same, where a positive value is an error too.
+    IntOfEitherSign,
+    /// A 64-bit integer or a pointer.
+    Long,
+    /// Nothing: the register holds what an inner call left there.
+    Void,
+    /// A type that holds no error, such as `bool`, `unsigned int` or a struct.
+    Other,
+}
+
+impl Returns {
+    /// What a function's name alone tells. Unless that is `Unknown`, it overrides the declared type.
+    pub fn by_name(name: &[u8]) -> Self {
+        let mut prefixes = SYSCALL_PREFIXES.iter();
+        if prefixes.any(|prefix| name.starts_with(prefix.as_bytes())) {
+            Self::Long
+        } else if name.split(|&byte| byte == b'.').next() == Some(DRIVER_PROBE.as_bytes()) {
+            Self::IntOfEitherSign
+        } else {
+            Self::Unknown
+        }
+    }
+}
+
 /// A number from 1 to [`Errno::MAX`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Errno(u16);
@@ -39,6 +85,17 @@ pub struct Errno(u16);
 impl Errno {
     /// The greatest.
     pub const MAX: u16 = 4095;
+
+    /// A signal handler has interrupted a system call.
+    pub const EINTR: Self = Self(4);
+    /// There is no such system call.
+    pub const ENOSYS: Self = Self(38);
+    /// Restart the system call, unless a handler without `SA_RESTART` runs.
+    pub const ERESTARTSYS: Self = Self(512);
+    /// Restart it, unless a handler runs.
+    pub const ERESTARTNOHAND: Self = Self(514);
+    /// The same, by way of `restart_syscall`.
+    pub const ERESTART_RESTARTBLOCK: Self = Self(516);
 
     /// The error with this positive number.
     #[inline(always)]
@@ -48,11 +105,41 @@ impl Errno {
             .then_some(Self(number as u16))
     }
 
-    /// The error in a return register. A function that returns an `int` may leave anything in the
-    /// upper half, so that is ignored.
+    /// The error in the return register of a function that `returns` such a type. This is the one
+    /// rule for the module's conditions, its text and the command.
+    #[inline(always)]
+    pub fn returned(register: u64, returns: Returns) -> Option<Self> {
+        let int = Self::new((register as u32).wrapping_neg().into());
+        match returns {
+            Returns::Int => int,
+            Returns::Long => Self::new(register.wrapping_neg()),
+            Returns::IntOfEitherSign => Self::new((register as i32).unsigned_abs().into()),
+            Returns::Void | Returns::Other => None,
+            Returns::Unknown => int.filter(|_| !KERNEL_ADDRESSES.contains(&register)),
+        }
+    }
+
+    /// The error in a return register whose type is unknown.
     #[inline(always)]
     pub fn in_value(register: u64) -> Option<Self> {
-        Self::new((register as u32).wrapping_neg().into())
+        Self::returned(register, Returns::Unknown)
+    }
+
+    /// Whether a system call returns this to be restarted after a signal.
+    #[inline(always)]
+    pub fn is_restart(self) -> bool {
+        matches!(self.0, 512..=514 | 516)
+    }
+
+    /// Whether a system call that returns this fails with `EINTR` when a signal handler runs, as
+    /// the kernel's `handle_signal` decides.
+    #[inline(always)]
+    pub fn becomes_eintr(self, has_sa_restart: bool) -> bool {
+        match self {
+            Self::ERESTARTSYS => !has_sa_restart,
+            Self::ERESTARTNOHAND | Self::ERESTART_RESTARTBLOCK => true,
+            _ => false,
+        }
     }
 
     /// The error with this name, in either case.

@@ -138,7 +138,7 @@ impl<S: Storage> Filter<S> {
         if pattern.command.is_some() {
             return Err(Refusal::Invalid("commands belong in set_ftrace_filter"));
         }
-        if pattern.awaits_module(table) {
+        if pattern.awaits_module(table) || awaits_any_module(pattern, table) {
             return self.change_waiting(pattern);
         }
         let bits = match (pattern.removes, glob::is_pattern(pattern.name)) {
@@ -222,6 +222,12 @@ impl<S: Storage> Filter<S> {
         }
         Ok(())
     }
+}
+
+/// `NAME:mod:*` waits for the first module that has such a function.
+fn awaits_any_module<S: Storage>(pattern: &Pattern<'_>, table: &Table<S>) -> bool {
+    pattern.module == Some(b"*")
+        && pattern.for_each_match(table, |_, _| Ok(())) == Err(Refusal::NoMatch)
 }
 
 fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -5,14 +5,23 @@
 //! A [`Strand`] is the open calls of one task, or of one interrupt. It lives in a chunk of a
 //! [`Pool`] from its outermost call's entry to its return, and the task's word names it. An
 //! interrupt starts a strand of its own, and puts the word back when that ends. So no two writers
-//! ever share a strand, and only the time that is excluded from one needs an atomic instruction.
+//! ever share a strand's frames. What an interrupt adds to the strand that it has stopped is in
+//! `interrupts`, time off the CPU in `sleep`, and calls from before the trace in `backfill`.
 
+mod backfill;
+mod clock;
+mod disturbance;
+mod interrupts;
+mod pairing;
 mod pool;
 mod quick;
 mod roles;
+mod sleep;
 mod strand;
 
-pub use pool::{Pool, CHUNK_WORDS};
+pub use clock::Totals;
+pub use interrupts::Interruption;
+pub use pool::{Demand, Pool, CHUNK_WORDS};
 pub use roles::{Scene, Sink};
 pub use strand::{Frame, Strand};
 
@@ -21,16 +30,15 @@ pub(crate) use strand::Field;
 use crate::{
     context::Context,
     depth::Generation,
-    overhead::FRACTION_BITS,
-    record::{Call, FunctionId},
+    record::Call,
     word::{Access, Steady, Word},
 };
+use core::sync::atomic::{AtomicU32, Ordering};
 
 const INTERRUPTS: u64 = Context::SOFTIRQ | Context::HARDIRQ_DEPTH | Context::NMI_DEPTH;
 const ONE_HARDIRQ: u64 = 1 << Context::HARDIRQ_DEPTH.trailing_zeros();
-
-/// CPUs' counters may differ by this many nanoseconds before one is taken to have been reset.
-const PLAUSIBLE_SKEW: i64 = 1_000_000;
+/// Lies outside [`INTERRUPTS`].
+const IN_PREEMPTION: u64 = 1;
 
 /// What a strand is running in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,11 +51,19 @@ pub enum Level {
     Hardirq,
     /// A non-maskable interrupt.
     Nmi,
+    /// The scheduler, which is preempting the task. No preemption count shows that.
+    Preemption,
 }
 
 impl Level {
     /// All of them.
-    pub const ALL: [Self; 4] = [Self::Task, Self::Softirq, Self::Hardirq, Self::Nmi];
+    pub const ALL: [Self; 5] = [
+        Self::Task,
+        Self::Softirq,
+        Self::Hardirq,
+        Self::Nmi,
+        Self::Preemption,
+    ];
 
     /// That of a preemption count, as in [`Context::count`].
     #[inline(always)]
@@ -60,6 +76,15 @@ impl Level {
             _ => Self::Nmi,
         }
     }
+
+    /// That of a strand's bits of the count, which can also be [`IN_PREEMPTION`].
+    #[inline(always)]
+    fn of_strand(interrupts: u64) -> Self {
+        match interrupts {
+            IN_PREEMPTION => Self::Preemption,
+            _ => Self::of(interrupts),
+        }
+    }
 }
 
 /// A call that is beginning.
@@ -67,8 +92,10 @@ impl Level {
 pub struct Arrival {
     /// The function, and how many frames the task's return stack has below it, for all its users.
     pub call: Call,
-    /// The function is where interrupts begin, before the count shows them.
+    /// The function belongs to an interrupt, although the count does not show that.
     pub opens_interrupt: bool,
+    /// It calls the scheduler for an interrupt that has just ended.
+    pub opens_preemption: bool,
 }
 
 /// Where a call would stand, for the filters to judge.
@@ -94,7 +121,7 @@ pub enum Admission {
     Muted,
     /// Follow it.
     Followed,
-    /// Follow it, as a root. An outermost call that is followed is one.
+    /// Follow it, as a root.
     Root,
 }
 
@@ -102,12 +129,31 @@ pub enum Admission {
 pub struct Follower<W> {
     pool: Pool<W>,
     generation: Generation,
+    own_task: AtomicU32,
+    /// When that task last got a CPU.
+    own_task_since: Word,
 }
 
 impl<W: Steady> Follower<W> {
     /// No task's word has `generation` yet.
     pub fn new(pool: Pool<W>, generation: Generation) -> Self {
-        Self { pool, generation }
+        Self {
+            pool,
+            generation,
+            own_task: AtomicU32::new(u32::MAX),
+            own_task_since: Word::new(0),
+        }
+    }
+
+    /// Names the thread that grows the pool, whose work is no part of the trace.
+    pub fn set_own_task(&self, pid: u32) {
+        self.own_task.store(pid, Ordering::Relaxed);
+    }
+
+    /// Whether `pid` is that thread.
+    #[inline(always)]
+    pub fn is_own_task(&self, pid: u32) -> bool {
+        self.own_task.load(Ordering::Relaxed) == pid
     }
 
     /// Where the strands live.
@@ -127,10 +173,12 @@ impl<W: Steady> Follower<W> {
     ) -> bool {
         let mut outer = self.idle_or_busy(word);
         if outer.is_some_and(|strand| strand.has_outlived(arrival.call.depth)) {
-            self.close_down_to((scene, sink), word, arrival.call.depth, None);
+            self.abandon_from((scene, sink), word, arrival.call.depth);
             outer = self.idle_or_busy(word);
         }
         let mut interrupts = scene.count() & INTERRUPTS;
+        let is_preemption = arrival.opens_preemption || outer.is_some_and(Strand::is_preempted);
+        let opens_strand = arrival.opens_interrupt || is_preemption;
         match outer {
             Some(strand) if strand.is_busy() => {
                 // Only an interrupt gets here, even if the count does not show it.
@@ -138,73 +186,47 @@ impl<W: Steady> Follower<W> {
                     interrupts = ONE_HARDIRQ;
                 }
             }
-            Some(strand) if strand.top().is_some_and(Frame::is_muted) => return false,
-            Some(strand)
-                if interrupts & !strand.get(Field::Interrupts) == 0 && !arrival.opens_interrupt =>
-            {
+            Some(strand) if strand.top().is_some_and(Frame::is_muted) => {
+                let cost = scene.calibration().hidden;
+                return match strand.is_interrupted(interrupts) || opens_strand {
+                    true => self.turn_away((scene, sink), strand, cost),
+                    false => self.turn_away_own((scene, sink), strand, cost),
+                };
+            }
+            Some(strand) if !strand.is_interrupted(interrupts) && !opens_strand => {
                 let admission = admit(Place::Inside(strand.depth()));
                 if admission == Admission::Refused {
-                    return false;
+                    return self.turn_away_own((scene, sink), strand, scene.calibration().too_deep);
                 }
-                strand.set(Field::Busy, 1);
-                let time = strand.time(scene, scene.cost_outside());
+                let is_slow = admission == Admission::Root || strand.is_dormant();
+                let mut cost = scene.calibration().of_call(is_slow).outside;
+                if admission == Admission::Muted {
+                    self.turn_away((scene, sink), strand, scene.calibration().notrace_call / 2);
+                    cost = 0;
+                }
+                let time = self.lock_at((scene, sink), strand, cost);
                 let is_followed = Self::push((scene, sink), strand, arrival.call, admission, time);
-                strand.set(Field::Busy, 0);
+                strand.set_idle();
                 return is_followed;
             }
             _ => {}
         }
         if arrival.opens_interrupt {
             interrupts |= ONE_HARDIRQ;
+        } else if is_preemption && interrupts == 0 {
+            interrupts = IN_PREEMPTION;
         }
-        let level = Level::of(interrupts);
+        let outer = outer.filter(|strand| !strand.is_dormant());
         let admission = admit(Place::Outermost {
-            level,
+            level: Level::of_strand(interrupts),
             interrupts: outer.is_some(),
         });
-        admission != Admission::Refused
-            && self.begin(
-                (scene, sink),
-                word,
-                (arrival.call, &[]),
-                interrupts,
-                admission,
-            )
-    }
-
-    /// Whether the task that owns `word` may be inside calls that began before the trace.
-    #[inline(always)]
-    pub fn is_stranger(&self, word: &Word) -> bool {
-        self.generation.unmark(word.get_own()) > u32::MAX.into()
-    }
-
-    /// Notes whether a task is a stranger, unless it has a strand.
-    #[inline(always)]
-    pub fn set_stranger(&self, word: &Word, is_stranger: bool) {
-        if self.idle_or_busy(word).is_none() {
-            word.set(if is_stranger {
-                0
-            } else {
-                self.generation.plain(u32::MAX)
-            });
+        let is_followed = admission != Admission::Refused
+            && self.begin((scene, sink), word, arrival.call, interrupts, admission);
+        match outer.filter(|_| !is_followed) {
+            Some(outer) => self.turn_away((scene, sink), outer, scene.calibration().hidden),
+            None => is_followed,
         }
-    }
-
-    /// Hears of a stranger's outermost call, inside the `earlier` ones.
-    #[inline(always)]
-    pub fn enter_inside<C: Scene>(
-        &self,
-        (scene, sink): (&C, &impl Sink<C>),
-        word: &Word,
-        (call, earlier): (Call, &[FunctionId]),
-        admission: Admission,
-    ) -> bool {
-        let admission = match admission {
-            Admission::Followed => Admission::Root,
-            other => other,
-        };
-        admission != Admission::Refused
-            && self.begin((scene, sink), word, (call, earlier), 0, admission)
     }
 
     /// Hears of a return, which may also be one that it did not ask for.
@@ -213,43 +235,16 @@ impl<W: Steady> Follower<W> {
         let Some(strand) = self.idle(word) else {
             return;
         };
-        match strand.top().filter(|top| top.is(call)) {
+        match strand.hooked_top().filter(|top| top.is(call)) {
             Some(top) => self.pop((scene, sink), word, strand, top, true),
-            None => self.close_down_to((scene, sink), word, call.depth, Some(call)),
+            None => self.leave_outer((scene, sink), word, call),
         }
     }
 
-    /// Hears that a CPU passes from one task to another, given their words.
     #[inline(always)]
-    pub fn switch<C: Scene, K: Sink<C>>(
-        &self,
-        (scene, sink): (&C, &K),
-        (from, is_dead): (Option<&Word>, bool),
-        to: Option<&Word>,
-        counts_sleep: bool,
-    ) {
-        // A dead task still makes calls on its way off the CPU, so its strand ends one switch later.
-        let dead = from.filter(|_| is_dead).map_or(0, Word::get_own);
-        let mut buried = self.strand(self.pool.bury(scene.cpu(), dead));
-        for _ in Level::ALL {
-            if let Some(strand) = buried {
-                buried = self.strand(strand.get(Field::Outer));
-                self.release((scene, sink), strand);
-            }
-        }
-        if let Some(strand) = from.and_then(|word| self.idle(word)) {
-            sink.pause(scene, strand, strand.time(scene, 0), is_dead);
-        }
-        if let Some(strand) = to.and_then(|word| self.idle(word)) {
-            let left = strand.get(Field::Latest);
-            let mut time = strand.time(scene, 0);
-            let slept = strand.get(Field::Latest).saturating_sub(left);
-            if !counts_sleep {
-                strand.exclude(slept << FRACTION_BITS);
-                time = time.wrapping_sub(slept);
-            }
-            sink.resume(scene, strand, time, slept);
-        }
+    fn by_handle(&self, handle: u32) -> Option<Strand<'_>> {
+        let chunk = self.pool.chunk(handle).filter(|_| handle != 0)?;
+        Some(Strand::new(handle, chunk))
     }
 
     #[inline(always)]
@@ -269,44 +264,94 @@ impl<W: Steady> Follower<W> {
         self.idle_or_busy(word).filter(|strand| !strand.is_busy())
     }
 
+    /// Subtracts the `cost` of a call that is not followed. Returns `false`.
+    #[inline(always)]
+    fn turn_away<C: Scene>(
+        &self,
+        both: (&C, &impl Sink<C>),
+        strand: Strand<'_>,
+        cost: u32,
+    ) -> bool {
+        let (scene, sink) = both;
+        strand.add_tracing(cost.into());
+        if !strand.is_busy() {
+            strand.lock();
+            // Also for a cost of zero, so that a calibration times the same work.
+            sink.charge_tracing(scene, strand, strand.take(Field::ExtraTracing));
+            strand.set_idle();
+        }
+        false
+    }
+
+    /// The same for a call of the strand's own code, which ends a disturbance as any other does.
+    #[inline(never)]
+    fn turn_away_own<C: Scene>(
+        &self,
+        both: (&C, &impl Sink<C>),
+        strand: Strand<'_>,
+        cost: u32,
+    ) -> bool {
+        self.turn_away(both, strand, cost);
+        self.lock_at(both, strand, 0);
+        strand.set_idle();
+        false
+    }
+
+    /// Locks a strand for an event that has this `cost`, and returns the event's time.
+    #[inline(always)]
+    fn lock_at<C: Scene>(&self, both: (&C, &impl Sink<C>), strand: Strand<'_>, cost: u32) -> u64 {
+        strand.lock();
+        strand.exclude(cost.into());
+        self.settle(both, strand);
+        let time = strand.time(both.0, 0);
+        Self::end_disturbances(both, strand, time);
+        time
+    }
+
+    /// Gives the task a new strand, empty and locked.
+    #[inline(always)]
+    fn open<C: Scene>(
+        &self,
+        (scene, sink): (&C, &impl Sink<C>),
+        word: &Word,
+        interrupts: u64,
+    ) -> Option<Strand<'_>> {
+        let outer = word.get_own();
+        let outer_start = self.strand(outer).map(|outer| outer.unaccounted(scene));
+        let (handle, chunk) = self.pool.take(scene.cpu())?;
+        let strand = Strand::new(handle, chunk);
+        strand.open(outer, interrupts, scene.overruns());
+        strand.set(Field::OuterStart, outer_start.unwrap_or(0));
+        word.set(self.generation.plain(handle));
+        let time = strand.time(scene, 0);
+        strand.set(Field::Began, time);
+        strand.set(Field::LastSeen, time);
+        sink.begin(scene, strand, Level::of_strand(interrupts), time);
+        Some(strand)
+    }
+
     #[inline(always)]
     fn begin<C: Scene, K: Sink<C>>(
         &self,
         (scene, sink): (&C, &K),
         word: &Word,
-        (call, earlier): (Call, &[FunctionId]),
+        call: Call,
         interrupts: u64,
         admission: Admission,
     ) -> bool {
-        let level = Level::of(interrupts);
-        let Some((handle, chunk)) = self.pool.take(scene.cpu()) else {
+        let Some(strand) = self.open((scene, sink), word, interrupts) else {
             if admission != Admission::Muted {
-                sink.miss(scene, level);
+                let is_root = admission == Admission::Root;
+                sink.miss(scene, Level::of_strand(interrupts), call.function, is_root);
             }
             return false;
         };
-        let (strand, outer) = (Strand::new(handle, chunk), word.get_own());
-        strand.open(outer, interrupts, scene.overruns());
-        word.set(self.generation.plain(handle));
-        let time = scene.now();
-        strand.set(Field::Latest, time);
-        strand.set(Field::Began, time);
-        sink.begin(scene, strand, level, time);
-        for &function in earlier {
-            if let Some(frame) = strand.next_frame() {
-                sink.inherit(scene, strand, function);
-                frame.fill(Call { function, depth: 0 }, Admission::Followed, (0, 0));
-                strand.add(Field::Depth, 1);
-                strand.add(Field::Base, 1);
-            }
+        let is_followed = Self::push((scene, sink), strand, call, admission, strand.began());
+        match is_followed {
+            true => strand.set_idle(),
+            false => self.close((scene, sink), word, strand, strand.began()),
         }
-        if !Self::push((scene, sink), strand, call, admission, time) {
-            word.set(outer);
-            self.release((scene, sink), strand);
-            return false;
-        }
-        strand.set(Field::Busy, 0);
-        true
+        is_followed
     }
 
     #[inline(always)]
@@ -332,8 +377,11 @@ impl<W: Steady> Follower<W> {
             ),
         };
         if let Some(held) = held {
-            frame.fill(call, admission, held);
-            strand.expect((admission != Admission::Muted).then_some(call));
+            frame.fill(call, admission, strand.depth() == strand.base(), held);
+            strand.expect(
+                (admission != Admission::Muted).then_some(call),
+                scene.count(),
+            );
             strand.set(Field::Depth, u64::from(strand.depth()).wrapping_add(1));
         }
         held.is_some()
@@ -348,33 +396,58 @@ impl<W: Steady> Follower<W> {
         top: Frame<'_>,
         returned: bool,
     ) {
-        strand.set(Field::Busy, 1);
-        let time = strand.time(scene, scene.cost_inside());
-        if scene.overruns() != strand.get(Field::Overruns) as u32 {
+        let depth = strand.depth().wrapping_sub(1);
+        let is_slow = top.is_root() || depth == strand.base();
+        let mut cost = scene.calibration().of_call(is_slow).inside;
+        if top.is_muted() && depth > 0 {
+            // Its entry has subtracted the other half.
+            self.turn_away((scene, sink), strand, scene.calibration().notrace_call / 2);
+            cost = 0;
+        }
+        let time = self.lock_at((scene, sink), strand, cost);
+        if scene.overruns() != strand.overruns() {
             self.report_overruns((scene, sink), strand, top);
         }
         if !top.is_muted() {
             sink.leave(scene, strand, top, time, returned);
         }
-        let depth = strand.depth().wrapping_sub(1);
         strand.set(Field::Depth, depth.into());
-        if depth > strand.base() {
-            strand.expect(Some(top.call()));
-            return strand.set(Field::Busy, 0);
+        if depth == 0 {
+            return self.close((scene, sink), word, strand, time);
         }
+        strand.expect((depth > strand.base()).then(|| top.call()), scene.count());
+        strand.set(Field::LastSeen, time);
+        strand.set_idle();
+    }
+
+    /// Ends a strand that has no frames left, at `time`.
+    #[inline(always)]
+    fn close<C: Scene>(
+        &self,
+        both: (&C, &impl Sink<C>),
+        word: &Word,
+        strand: Strand<'_>,
+        time: u64,
+    ) {
         let outer = strand.get(Field::Outer);
         word.set(outer);
-        if let Some(outer) = self.strand(outer).filter(|_| K::EXCLUDES_INTERRUPTS) {
-            let taken = strand
-                .get(Field::Latest)
-                .wrapping_sub(strand.get(Field::Began));
-            outer.exclude((taken << FRACTION_BITS).wrapping_add(scene.cost_outside().into()));
+        match self.strand(outer).filter(|outer| !outer.is_dormant()) {
+            Some(outer) => self.hand_over(both, (strand, time), outer),
+            None => self.release(both, strand),
         }
-        self.release((scene, sink), strand);
+    }
+
+    /// Frees a strand that no task's word names, and those that wait on it.
+    #[inline(never)]
+    fn release<C: Scene>(&self, both: (&C, &impl Sink<C>), strand: Strand<'_>) {
+        self.drain(strand, |_, _, calls| {
+            calls.into_iter().for_each(|calls| self.free(both, calls))
+        });
+        self.free(both, strand);
     }
 
     #[inline(always)]
-    fn release<C: Scene>(&self, (scene, sink): (&C, &impl Sink<C>), strand: Strand<'_>) {
+    fn free<C: Scene>(&self, (scene, sink): (&C, &impl Sink<C>), strand: Strand<'_>) {
         sink.end(scene, strand);
         self.pool.give(scene.cpu(), strand.handle());
     }
@@ -387,9 +460,7 @@ impl<W: Steady> Follower<W> {
         strand: Strand<'_>,
         top: Frame<'_>,
     ) {
-        let calls = scene
-            .overruns()
-            .wrapping_sub(strand.get(Field::Overruns) as u32);
+        let calls = scene.overruns().wrapping_sub(strand.overruns());
         if !top.is_muted() {
             sink.skip(scene, strand, calls.into());
         }
@@ -397,34 +468,9 @@ impl<W: Steady> Follower<W> {
         let mut reported = Some(strand);
         for _ in Level::ALL {
             if let Some(strand) = reported {
-                strand.add(Field::Overruns, calls.into());
+                strand.add_overruns(calls);
                 reported = self.strand(strand.get(Field::Outer));
             }
-        }
-    }
-
-    /// Closes the frames that have `below` or more under them. fgraph can drop a frame without
-    /// telling, as while another of its users registers.
-    #[cold]
-    #[inline(never)]
-    fn close_down_to<C: Scene>(
-        &self,
-        (scene, sink): (&C, &impl Sink<C>),
-        word: &Word,
-        below: u32,
-        returning: Option<Call>,
-    ) {
-        while let Some(strand) = self.idle(word) {
-            let Some(top) = strand.top().filter(|top| top.call().depth >= below) else {
-                return;
-            };
-            self.pop(
-                (scene, sink),
-                word,
-                strand,
-                top,
-                returning == Some(top.call()),
-            );
         }
     }
 }

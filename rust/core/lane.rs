@@ -176,7 +176,10 @@ impl<S: Storage, W: Deref<Target = [Word]>> Lane<S, W> {
             if let Some((decoder, end)) = &mut self.open {
                 while let Ok(Some(event)) = decoder.next(page) {
                     self.scanned.pass(decoder, event.body.is_event());
-                    if !matches!(event.body, Body::Unknown { .. }) {
+                    if !matches!(
+                        event.body,
+                        Body::Unknown { .. } | Body::Sched(_) | Body::Error(_)
+                    ) {
                         return Some(Item::Event(event));
                     }
                 }

@@ -56,7 +56,10 @@ switches! {
     GraphRetval "funcgraph-retval" false "Record and show return values"
     GraphRetvalHex "funcgraph-retval-hex" false "Show errors in hexadecimal too"
     SleepTime "sleep-time" true "Count the time that a task is off its CPU in durations"
-    SubtractOverhead "subtract-overhead" false "Measure what tracing adds to durations, and take it out"
+    CallGraphParts "call-graph-parts" false "Show runnable, interrupt and tracing time in call_graph and function_stats"
+    RecordSched "record-sched" false "Put switches, wakeups, interrupts and changes of tasks in raw pages"
+    RecordErrors "record-errors" false "Put the errors that programs get in raw pages, if capture_when wants them"
+    SubtractOverhead "subtract-overhead" true "Measure what tracing adds to durations, and take it out"
 }
 
 impl Switch {

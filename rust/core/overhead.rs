@@ -2,6 +2,12 @@
 
 //! What tracing adds to a duration, so that it can be taken out again.
 
+use crate::{
+    pids,
+    word::{Access, Word},
+};
+use core::ops::Deref;
+
 /// Costs are in nanoseconds with this many fractional bits: a thousand calls multiply any error.
 pub const FRACTION_BITS: u32 = 8;
 
@@ -28,6 +34,17 @@ impl Cost {
         Some(Self { inside, outside })
     }
 
+    /// The same inside, and as much outside as makes it cost what `other` does in all.
+    #[must_use]
+    pub fn with_whole_of(self, other: Self) -> Self {
+        let whole = other.inside.saturating_add(other.outside);
+        let inside = self.inside.min(whole);
+        Self {
+            inside,
+            outside: whole.wrapping_sub(inside),
+        }
+    }
+
     /// Both parts.
     #[inline]
     pub fn whole(self) -> u64 {
@@ -35,28 +52,114 @@ impl Cost {
     }
 }
 
-/// The latest costs, each with the time from which it holds, the newest first.
+/// What tracing costs under some settings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Costs([(u64, Cost); REMEMBERED]);
+pub struct Calibration {
+    /// A traced call inside another. Under `function_graph`'s threshold, one that is dropped.
+    pub call: Cost,
+    /// A call that has to take the slow path. In `function_graph` that is any inside a call from
+    /// before the trace, or under a threshold one that is recorded; in `call_graph` and `capture`, one that starts a shadow stack or is a root.
+    pub slow_call: Cost,
+    /// In `function_graph`, a call above a frame of the return stack that it does not count: another
+    /// user's, or that of the callback which an interrupt or a preemption has stopped.
+    pub stacked_call: Cost,
+    /// A call that `max_graph_depth` turns away.
+    pub too_deep: u32,
+    /// A call that `set_graph_notrace` or `nofuncgraph-irqs` hides.
+    pub hidden: u32,
+    /// A call of a function that is in `set_graph_notrace` itself.
+    pub notrace_call: u32,
+    /// Writing an [overhead record](crate::record::Body::Overhead).
+    pub overhead_record: u32,
+    /// In `capture`, each call's share of the cost of its tree's next chunk. [`Self::call`] lacks it.
+    pub chunk_share: u32,
+}
+
+impl Calibration {
+    /// [`Self::slow_call`] or [`Self::call`].
+    #[inline(always)]
+    pub fn of_call(&self, is_slow: bool) -> Cost {
+        if is_slow {
+            self.slow_call
+        } else {
+            self.call
+        }
+    }
+}
+
+/// The latest calibrations, each with the time from which it holds, the newest first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Costs([(u64, Calibration); REMEMBERED]);
 
 impl Costs {
-    /// One cost for all time.
-    pub fn new(cost: Cost) -> Self {
-        Self([(0, cost); REMEMBERED])
+    /// One calibration for all time.
+    pub fn new(calibration: Calibration) -> Self {
+        Self([(0, calibration); REMEMBERED])
     }
 
     /// Notes that calls cost something else from `time` on.
-    pub fn change(&mut self, time: u64, cost: Cost) {
-        let mut newer = (time, cost);
+    pub fn change(&mut self, time: u64, calibration: Calibration) {
+        let mut newer = (time, calibration);
         self.0
             .iter_mut()
             .for_each(|entry| core::mem::swap(entry, &mut newer));
     }
 
-    /// The cost at `time`; none if that is no longer known.
+    /// The calibration at `time`, or the oldest that is still known.
     #[inline]
-    pub fn at(&self, time: u64) -> Cost {
+    pub fn at(&self, time: u64) -> Calibration {
         let entry = self.0.iter().find(|&&(since, _)| since <= time);
-        entry.map_or_else(Cost::default, |&(_, cost)| cost)
+        let [.., oldest] = &self.0;
+        entry.unwrap_or(oldest).1
+    }
+}
+
+/// For each task, a clock that advances by what tracing costs it. Only differences of its readings
+/// mean anything, so it needs no resetting when its pid is reused.
+pub struct TracingClocks<W>(W);
+
+impl<W: Deref<Target = [Word]>> TracingClocks<W> {
+    /// `words` are as many as [`pids::task_slots`] says.
+    pub fn new(words: W) -> Self {
+        Self(words)
+    }
+
+    /// The clock of the task that is running on `cpu`.
+    #[inline(always)]
+    pub fn of(&self, pid: u32, cpu: u16) -> Option<TracingClock<'_>> {
+        let word = self.0.get(pids::task_slot(pid, cpu))?;
+        Some(TracingClock { word, pid })
+    }
+}
+
+/// One task's clock.
+#[derive(Clone, Copy)]
+pub struct TracingClock<'a> {
+    word: &'a Word,
+    pid: u32,
+}
+
+impl TracingClock<'_> {
+    /// A reading keeps so many bits of the pid, since `execve` can move a thread to another's clock.
+    const PID_BITS: u32 = 10;
+
+    /// Adds a cost.
+    #[inline(always)]
+    pub fn advance(self, cost: u64) {
+        self.word.increase(cost);
+    }
+
+    /// A reading for [`Self::since`].
+    #[inline(always)]
+    pub fn read(self) -> u64 {
+        (self.word.get_own() << Self::PID_BITS) | u64::from(self.pid % (1 << Self::PID_BITS))
+    }
+
+    /// The nanoseconds of `extra` and of the costs since an `earlier` reading, if that is this clock's.
+    #[inline(always)]
+    pub fn since(self, earlier: u64, extra: u32) -> Option<u64> {
+        let difference = self.read().wrapping_sub(earlier);
+        let cost = (difference >> Self::PID_BITS).wrapping_add(extra.into());
+        (difference % (1 << Self::PID_BITS) == 0).then_some(cost >> FRACTION_BITS)
     }
 }

@@ -2,6 +2,8 @@
 
 //! One word of a function list, and the functions that it matches.
 
+pub mod name;
+
 use crate::{
     glob,
     input::{self, Refusal},
@@ -9,9 +11,7 @@ use crate::{
     storage::{NoMemory, Storage},
     table::{Loaded, Table},
 };
-
-/// The prefix of a system call's entry point, before `sys_`.
-const SYSCALL_PREFIX: &[u8] = b"__x64_";
+use name::{fit, syscall_entry, Fit};
 
 /// What a command does when its function is called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -108,7 +108,11 @@ impl<'a> Pattern<'a> {
     }
 
     fn admits<S: Storage>(&self, object: &Object<S>) -> bool {
-        let module = object.module();
+        self.admits_module(object.module())
+    }
+
+    /// Whether it applies to the functions of `module`, which is empty for the kernel itself.
+    pub fn admits_module(&self, module: &[u8]) -> bool {
         let matches = |pattern: &[u8]| match pattern {
             [] => module.is_empty(),
             _ => !module.is_empty() && glob::matches(pattern, module),
@@ -183,21 +187,17 @@ impl Reading<'_> {
         object: &Object<S>,
         mut visit: impl FnMut(&Function<'_>) -> Result<(), NoMemory>,
     ) -> Result<(), NoMemory> {
-        let (name, suffix) = match self {
+        let (name, wanted) = match self {
             Self::Glob(pattern) => {
                 let mut matches = object
                     .functions()
                     .filter(|f| glob::matches(pattern, f.name));
                 return matches.try_for_each(|function| visit(&function));
             }
-            Self::Exact(name) => (name, None),
-            Self::Clones(name) => (name, Some(&b'.')),
+            Self::Exact(name) => (name, Fit::Whole),
+            Self::Clones(name) => (name, Fit::Stem),
         };
-        let is_match = |found: &[u8]| {
-            found
-                .strip_prefix(name)
-                .is_some_and(|s| s.first() == suffix)
-        };
+        let is_match = |found: &[u8]| fit(name, found) == Some(wanted);
         let mut matches = object.relatives(name).filter(|(found, _)| is_match(found));
         matches.try_for_each(|(_, function)| visit(&function))
     }
@@ -217,15 +217,4 @@ fn split_name(word: &[u8]) -> (&[u8], Option<&[u8]>) {
             [_, after @ ..] => after,
         };
     }
-}
-
-fn syscall_entry<'a>(name: &[u8], buffer: &'a mut [u8]) -> Option<&'a [u8]> {
-    if !name.starts_with(b"sys_") {
-        return None;
-    }
-    let entry = buffer.get_mut(..SYSCALL_PREFIX.len().checked_add(name.len())?)?;
-    for (place, &byte) in entry.iter_mut().zip(SYSCALL_PREFIX.iter().chain(name)) {
-        *place = byte;
-    }
-    Some(entry)
 }

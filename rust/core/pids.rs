@@ -101,3 +101,17 @@ impl<S: Storage> PidList<S> {
         Ok(())
     }
 }
+
+/// How many entries a table needs that has one for each pid and for each of so many `cpus`' idle tasks.
+pub fn task_slots(cpus: u32) -> usize {
+    (PID_LIMIT as usize).saturating_add(cpus as usize)
+}
+
+/// The entry in such a table of a task that runs on `cpu`.
+#[inline(always)]
+pub fn task_slot(pid: u32, cpu: u16) -> usize {
+    match pid {
+        0 => (PID_LIMIT | u32::from(cpu)) as usize,
+        pid => pid as usize,
+    }
+}

@@ -16,12 +16,16 @@
 
 mod decode;
 mod encode;
+mod error;
+mod sched;
 
 pub use encode::*;
+pub use error::{ErrorRecord, Request, Syscall};
+pub use sched::{sched, task_stack_prefix};
 
 pub(crate) use decode::*;
 
-use crate::{clock::Stamp, context::Context, tree::Part};
+use crate::{clock::Stamp, context::Context, sched::SchedRecord, tree::Part};
 
 const TAG_MASK: u64 = 3;
 const TAG_LONG: u64 = 0;
@@ -48,10 +52,13 @@ const KIND_ENTRY_ARGUMENTS: u8 = 6;
 const KIND_FUNCTION_ARGUMENTS: u8 = 7;
 const KIND_TREE_PART: u8 = 8;
 const KIND_OPEN: u8 = 32;
+const KIND_OVERHEAD: u8 = 41;
 
 const RETURN_HAS_VALUE: u64 = 1 << 25;
 const RETURN_HAS_DURATION: u64 = 1 << 26;
 const RETURN_IS_UNWOUND: u64 = 1 << 27;
+const RETURN_HAS_OVERHEAD: u64 = 1 << 28;
+const OVERHEAD_IS_OF_SLOW_PATH: u64 = 1 << 25;
 const MARKER_LENGTH_SHIFT: u32 = 25;
 const MARKER_LENGTH_MASK: u16 = 0x1fff;
 
@@ -171,6 +178,15 @@ impl Call {
     }
 }
 
+/// What a [`Body::Overhead`] is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// Calls that left no record, as when a filter has turned them away.
+    HiddenCalls,
+    /// The next entry or exit, which has cost more than its calibration says.
+    SlowPath,
+}
+
 /// A call as the `function` tracer sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hit {
@@ -189,6 +205,8 @@ pub struct Outcome {
     pub value: Option<u64>,
     /// How long it took, in nanoseconds.
     pub duration: Option<u64>,
+    /// How much of `duration` tracing added, where the calls inside it have left no records.
+    pub overhead: Option<u64>,
     /// It did not return, but was left by an exception, a `longjmp` or its thread's end.
     pub is_unwound: bool,
 }
@@ -214,6 +232,13 @@ pub enum Body {
     TreePart(Part),
     /// This many of the task's calls went untraced because its return stack was full.
     Skipped(u64),
+    /// Something that the scheduler probe has seen.
+    Sched(SchedRecord),
+    /// Since the task's previous record, tracing has added this many nanoseconds that no record
+    /// accounts for.
+    Overhead(u64, Cause),
+    /// The task has got an error from the kernel.
+    Error(ErrorRecord),
     /// A kind from a later version.
     Unknown {
         /// Its number.
@@ -227,7 +252,11 @@ impl Body {
     /// Whether the record counts in a ring's statistics.
     pub fn is_event(&self) -> bool {
         match *self {
-            Self::Skipped(_) | Self::Open(_) => false,
+            Self::Skipped(_)
+            | Self::Open(_)
+            | Self::Sched(_)
+            | Self::Overhead(..)
+            | Self::Error(_) => false,
             Self::Unknown { is_event, .. } => is_event,
             _ => true,
         }

@@ -28,6 +28,7 @@
     )
 )]
 
+pub mod account;
 pub mod bitmap;
 mod calls;
 pub mod capture;
@@ -51,11 +52,13 @@ pub mod object;
 pub mod options;
 pub mod overhead;
 pub mod page;
+pub mod pairing;
 pub mod pattern;
 pub mod pids;
 pub mod profile;
 pub mod record;
 pub mod ring;
+pub mod sched;
 pub mod site_set;
 pub mod sleep;
 pub mod storage;
@@ -64,5 +67,6 @@ pub mod text;
 pub mod tiers;
 pub mod timeline;
 pub mod tree;
+pub mod unreturned;
 #[allow(unsafe_code)]
 pub mod word;

@@ -8,40 +8,60 @@ use crate::{
 };
 
 const EMPTY: u32 = 0;
+/// An insertion that has displaced so many keys is taken to be in a cycle.
+const MAX_DISPLACEMENTS: usize = 64;
 
-/// A hash table that is at most half full, and does not change.
+/// A cuckoo hash table that does not change. A test costs the same for every site, so that the
+/// calibration of one function holds for all.
 pub struct SiteSet<S: Storage>(S::List<u32>);
 
 impl<S: Storage> SiteSet<S> {
     /// The set of these sites.
     pub fn new(sites: &[u64]) -> Result<Self, NoMemory> {
-        let length = sites.len().saturating_mul(2).next_power_of_two();
-        let mut set = Self(List::try_filled(EMPTY, length)?);
-        for key in sites.iter().map(|&site| key(site)) {
-            let (place, _) = set.find(key);
-            *set.0.get_mut(place).ok_or(NoMemory)? = key;
+        let mut length = sites.len().saturating_mul(3).next_power_of_two();
+        loop {
+            let mut set = Self(List::try_filled(EMPTY, length)?);
+            if sites.iter().all(|&site| set.insert(site)) {
+                return Ok(set);
+            }
+            length = length.checked_mul(2).ok_or(NoMemory)?;
         }
-        Ok(set)
     }
 
     /// Whether it has this site.
     #[inline(always)]
     pub fn contains(&self, site: u64) -> bool {
-        self.find(key(site)).1
+        let key = key(site);
+        let has = |place: usize| self.0.get(place).is_some_and(|&found| found == key);
+        let (first, second) = self.places(key);
+        has(first) | has(second)
     }
 
-    /// Where the key is or belongs, and whether it is there.
-    #[inline(always)]
-    fn find(&self, key: u32) -> (usize, bool) {
-        let mut place = (u64::from(key).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize;
-        loop {
-            place &= self.0.len().wrapping_sub(1);
-            match self.0.get(place) {
-                None | Some(&EMPTY) => return (place, false),
-                Some(&found) if found == key => return (place, true),
-                Some(_) => place = place.wrapping_add(1),
-            }
+    /// Returns `false`, and may lose another key, if the table is too small.
+    fn insert(&mut self, site: u64) -> bool {
+        if self.contains(site) {
+            return true;
         }
+        let mut homeless = key(site);
+        let mut place = self.places(homeless).0;
+        for _ in 0..MAX_DISPLACEMENTS {
+            if let Some(slot) = self.0.get_mut(place) {
+                homeless = core::mem::replace(slot, homeless);
+            }
+            if homeless == EMPTY {
+                return true;
+            }
+            let (first, second) = self.places(homeless);
+            place = if place == first { second } else { first };
+        }
+        false
+    }
+
+    #[inline(always)]
+    fn places(&self, key: u32) -> (usize, usize) {
+        let hash = u64::from(key).wrapping_mul(0x9e37_79b9_7f4a_7c15) as usize;
+        let mask = self.0.len().wrapping_sub(1);
+        ((hash >> 42) & mask, (hash >> 21) & mask)
     }
 }
 

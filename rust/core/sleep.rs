@@ -3,7 +3,7 @@
 //! Durations that a writer works out itself, with or without the time that a task is off its CPU.
 
 use crate::{
-    pids::PID_LIMIT,
+    pids,
     word::{Access, Word},
 };
 use core::ops::Deref;
@@ -18,12 +18,7 @@ const IS_OFF: u64 = 1;
 pub struct SleepClocks<W>(W);
 
 impl<W: Deref<Target = [Word]>> SleepClocks<W> {
-    /// How many words it takes with CPU numbers below `cpus`.
-    pub fn words_for(cpus: u32) -> usize {
-        (PID_LIMIT as usize).saturating_add(cpus as usize)
-    }
-
-    /// `words` are zeros.
+    /// `words` are zeros, as many as [`pids::task_slots`] says.
     pub fn new(words: W) -> Self {
         Self(words)
     }
@@ -48,12 +43,7 @@ impl<W: Deref<Target = [Word]>> SleepClocks<W> {
 
     #[inline(always)]
     fn word(&self, pid: u32, cpu: u16) -> Option<&Word> {
-        let index = if pid == 0 {
-            PID_LIMIT | u32::from(cpu)
-        } else {
-            pid
-        };
-        self.0.get(index as usize)
+        self.0.get(pids::task_slot(pid, cpu))
     }
 }
 

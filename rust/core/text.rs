@@ -94,14 +94,9 @@ pub fn row(
             let line = graph::Line::start(out, row, style, outcome.duration);
             line.close(call, graph::Value::of(&outcome, style), is_far, names);
         }
-        RowKind::Capture {
-            root,
-            calls,
-            omitted,
-            origin,
-        } => capture::heading(out, row, &root, (calls, omitted), origin, names),
-        RowKind::Captured(step, is_origin) => {
-            capture::step(out, row, style, (step, is_origin), payload, names)
+        RowKind::Capture(heading) => capture::heading(out, row, &heading, names),
+        RowKind::Captured(step, annotation) => {
+            capture::step(out, row, style, (step, annotation), payload, names)
         }
         RowKind::Fragment => _ = writeln!(out, "CPU:{cpu} [LOST THE BEGINNING OF A TREE]"),
     }

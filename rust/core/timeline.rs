@@ -199,7 +199,11 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
             }
             Body::Skipped(calls) => return Ok(self.take_gap(RowKind::Skipped(calls))),
             Body::TreePart(part) => return self.take_part(part),
-            Body::Unknown { .. } => {
+            Body::Overhead(nanoseconds, _) => {
+                self.take_overhead(nanoseconds)?;
+                return Ok(false);
+            }
+            _ => {
                 self.take();
                 return Ok(false);
             }

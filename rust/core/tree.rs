@@ -2,64 +2,27 @@
 
 //! The trees that the `capture` tracer keeps. `Documentation/raw-format.md` is the specification.
 //!
-//! A tree is a list of *cells*, with its calls in the order in which they began.
-//!
-//! ```text
-//!             63     40    38     37   31 30      2 1 0
-//! call       | omitted | value? | depth | function | 2 |   start   duration   value
-//! arguments  |                                       1 |   three registers
-//! ```
+//! A [`Tree`] is a list of [`Cell`]s: calls, waits and interrupts in the order in which they began,
+//! and then a summary.
 
 mod assembler;
+mod cell;
+mod entry;
+mod origin;
 mod walk;
 
+pub use crate::follow::Totals;
 pub use assembler::{Added, Assembler};
-pub use walk::{Step, Walk};
+pub use cell::{argument_cells, call_word, with_omitted, Cell, CELL_WORDS, HAS_VALUE};
+pub use entry::{Captured, Delays, Entry, Folded, Interrupted, Summary, Wait};
+pub use walk::{Annotation, Heading, Step, Walk};
 
-use crate::{
-    errno::Errno,
-    record::{Arguments, Call, FunctionId},
-};
+pub(crate) use cell::{Kind, IS_OPEN};
 
-/// The length of a cell.
-pub const CELL_WORDS: usize = 4;
+use crate::{account::Times, overhead::Cost, record::Arguments};
 
 /// The most cells that a tree has.
 pub const MAX_CELLS: u32 = 1 << 22;
-
-const TAG_MASK: u64 = 3;
-const TAG_ARGUMENTS: u64 = 1;
-const TAG_CALL: u64 = 2;
-const OMITTED_SHIFT: u32 = 40;
-const MAX_OMITTED: u64 = u64::MAX >> OMITTED_SHIFT;
-
-/// In a call's first word: its last word is what it returned.
-pub const HAS_VALUE: u64 = 1 << 38;
-
-/// The first word of a call's cell.
-#[inline(always)]
-pub fn call_word(call: Call) -> u64 {
-    call.encode(TAG_CALL)
-}
-
-/// The same word, with more `calls` omitted.
-#[inline(always)]
-pub fn with_omitted(word: u64, calls: u64) -> u64 {
-    let room = MAX_OMITTED.wrapping_sub(omitted_in(word).into());
-    word.wrapping_add(calls.min(room) << OMITTED_SHIFT)
-}
-
-/// How many calls a cell's first word says are omitted.
-#[inline(always)]
-pub fn omitted_in(word: u64) -> u32 {
-    (word >> OMITTED_SHIFT) as u32
-}
-
-/// The two cells that follow a call's.
-#[inline(always)]
-pub fn argument_cells([a, b, c, d, e, f]: Arguments) -> [u64; 2 * CELL_WORDS] {
-    [TAG_ARGUMENTS, a, b, c, TAG_ARGUMENTS, d, e, f]
-}
 
 /// Where a record's cells belong in their tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,33 +33,7 @@ pub struct Part {
     pub total: u32,
 }
 
-/// A call in a tree.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Captured {
-    /// The number of its cell, which tells it from the tree's other calls.
-    pub place: u32,
-    /// The function.
-    pub function: FunctionId,
-    /// How many of the tree's calls enclose it.
-    pub depth: u32,
-    /// When it began, in nanoseconds after the root did.
-    pub start: u64,
-    /// How long it took, in nanoseconds.
-    pub duration: u64,
-    /// Its return register, if that is known.
-    pub value: Option<u64>,
-    /// How many calls at its end, at any depth below it, found no room.
-    pub omitted: u32,
-}
-
-impl Captured {
-    /// The error that it seems to have returned.
-    pub fn errno(&self) -> Option<Errno> {
-        Errno::in_value(self.value?)
-    }
-}
-
-/// A whole tree. Its root returned just before the time of its last part.
+/// A whole tree. Its root returned just before the time of its last part, unless it is still open.
 #[derive(Clone, Copy, Debug)]
 pub struct Tree<'a>(&'a [u64]);
 
@@ -106,95 +43,134 @@ impl<'a> Tree<'a> {
         Self(cells)
     }
 
+    /// What it was made from.
+    pub fn cells(self) -> &'a [u64] {
+        self.0
+    }
+
     /// The call that was kept, unless the tree is damaged.
     pub fn root(self) -> Option<Captured> {
         self.call_at(0)
     }
 
-    /// The calls, in the order in which they began.
+    /// A number that all trees of one call share, and that tells it from its task's other calls of
+    /// that function. A call is written more than once if it is shown while it is still running.
+    pub fn call_id(self) -> u64 {
+        self.cell(0).map_or(0, Cell::start)
+    }
+
+    /// The account of the root's time. A tree from a module that kept none has none.
+    pub fn summary(self) -> Option<Summary> {
+        let mut end = (0..self.length())
+            .rev()
+            .filter_map(|place| self.cell(place));
+        let mut find = |kind| {
+            let mut end = end.by_ref().take_while(|cell| cell.depth().is_none());
+            end.find(|cell| cell.is(kind))
+        };
+        let (trailer, totals) = (find(Kind::Trailer)?, find(Kind::Totals)?.totals());
+        let [_, inside, outside, _] = trailer.0.map(|word| word as u32);
+        let times = Times::divide(self.root()?.duration, totals.sleep, totals.interrupted, 0);
+        Some(Summary {
+            times: Times {
+                tracing: totals.tracing,
+                ..times
+            },
+            cost: Cost { inside, outside },
+            began_earlier: trailer.has_flag(),
+        })
+    }
+
+    /// Everything in it, in the order in which it began.
+    pub fn entries(self) -> impl Iterator<Item = Entry> + 'a {
+        self.entries_from(0)
+    }
+
+    /// The entries that lie inside a call, at any depth.
+    pub fn inside(self, call: &Captured) -> impl Iterator<Item = Entry> + 'a {
+        let depth = call.depth;
+        self.entries_from(call.place.saturating_add(1))
+            .take_while(move |entry| entry.depth() > depth)
+    }
+
+    /// What held up a call itself, and not one of its children.
+    pub fn own_delays(self, call: &Captured) -> Delays {
+        let (mut delays, mut longest) = (Delays::default(), 0);
+        let depth = call.depth.saturating_add(1);
+        for entry in self.inside(call).filter(|entry| entry.depth() == depth) {
+            match entry {
+                Entry::Wait(Wait { sleep, .. }) => {
+                    let sum = &mut delays.sleep;
+                    sum.blocked = sum.blocked.saturating_add(sleep.blocked);
+                    sum.runnable = sum.runnable.saturating_add(sleep.runnable);
+                }
+                Entry::Interrupt(it) => {
+                    delays.interrupted = delays.interrupted.saturating_add(it.duration);
+                    if it.duration >= longest {
+                        (delays.source, longest) = (it.source, it.duration);
+                    }
+                }
+                Entry::Call(_) | Entry::Folded(_) => {}
+            }
+        }
+        delays
+    }
+
+    /// The task's own calls, in the order in which they began.
     pub fn calls(self) -> impl Iterator<Item = Captured> + 'a {
-        let places = 0..(self.0.len() / CELL_WORDS) as u32;
-        places.filter_map(move |place| self.call_at(place))
+        self.all_calls().filter(|call| !call.in_interrupt)
+    }
+
+    /// The same with the calls of interrupts.
+    pub fn all_calls(self) -> impl Iterator<Item = Captured> + 'a {
+        self.entries().filter_map(|entry| match entry {
+            Entry::Call(call) => Some(call),
+            _ => None,
+        })
     }
 
     /// A call's argument registers, if they were recorded.
     pub fn arguments(self, call: &Captured) -> Option<Arguments> {
-        let half = |cells_on: u32| match *self.cell(call.place.checked_add(cells_on)?)? {
-            [TAG_ARGUMENTS, a, b, c] => Some((a, b, c)),
-            _ => None,
-        };
-        let ((a, b, c), (d, e, f)) = (half(1)?, half(2)?);
+        let half = |cells_on: u32| self.cell(call.place.checked_add(cells_on)?)?.registers();
+        let ([a, b, c], [d, e, f]) = (half(1)?, half(2)?);
         Some([a, b, c, d, e, f])
     }
 
-    /// How many calls found no room.
+    /// How many of the task's calls found no room.
     pub fn omitted(self) -> u64 {
         self.calls().map(|call| u64::from(call.omitted)).sum()
     }
 
-    /// Where the root's error seems to have arisen: from the root, follow the last child that
-    /// returned the same error. A function that `is_void` only passes on what its children left in
-    /// the register. There is no answer if omitted calls could change it.
-    pub fn origin(self, is_void: impl Fn(FunctionId) -> bool) -> Option<Captured> {
-        let mut origin = self.root()?;
-        let errno = origin.errno()?;
-        loop {
-            if origin.omitted > 0 {
-                return None;
-            }
-            match self.last_failure_below(&origin, errno, &is_void) {
-                Some(child) => origin = child,
-                None => return Some(origin),
-            }
-        }
+    /// How many calls are folded, outside interrupts.
+    pub fn folded(self) -> u64 {
+        let calls = self.entries().map(|entry| match entry {
+            Entry::Folded(folded) if !folded.in_interrupt => folded.calls,
+            _ => 0,
+        });
+        calls.fold(0, u64::saturating_add)
     }
 
-    /// Looks at `parent`'s children, and through the void ones at theirs.
-    fn last_failure_below(
-        self,
-        parent: &Captured,
-        errno: Errno,
-        is_void: impl Fn(FunctionId) -> bool,
-    ) -> Option<Captured> {
-        let (mut found, mut previous) = (None, *parent);
-        let mut visible_depth = parent.depth.saturating_add(1);
-        while let Some(call) = self.call_after(&previous) {
-            if call.depth <= parent.depth {
-                break;
-            }
-            if call.depth <= visible_depth {
-                let has_failed = call.errno() == Some(errno);
-                let passes_on = has_failed && is_void(call.function);
-                visible_depth = call.depth.saturating_add(passes_on.into());
-                found = (has_failed && !passes_on).then_some(call).or(found);
-            }
-            previous = call;
-        }
-        found
+    fn length(self) -> u32 {
+        (self.0.len() / CELL_WORDS) as u32
     }
 
-    fn cell(self, place: u32) -> Option<&'a [u64; CELL_WORDS]> {
+    fn cell(self, place: u32) -> Option<Cell> {
         let index = (place as usize).checked_mul(CELL_WORDS)?;
-        self.0.get(index..)?.first_chunk()
+        self.0.get(index..)?.first_chunk().copied().map(Cell)
     }
 
-    fn call_after(self, call: &Captured) -> Option<Captured> {
-        let mut places = call.place.checked_add(1)?..(self.0.len() / CELL_WORDS) as u32;
-        places.find_map(|place| self.call_at(place))
+    fn entries_from(self, first: u32) -> impl Iterator<Item = Entry> + 'a {
+        (first..self.length()).filter_map(move |place| self.entry_at(place))
+    }
+
+    fn entry_at(self, place: u32) -> Option<Entry> {
+        Entry::decode(self.cell(place)?, place, self.cell(0)?)
     }
 
     fn call_at(self, place: u32) -> Option<Captured> {
-        let &[root, root_start, ..] = self.cell(0)?;
-        let &[word, start, duration, value] = self.cell(place)?;
-        let call = Call::decode(word);
-        (word & TAG_MASK == TAG_CALL).then(|| Captured {
-            place,
-            function: call.function,
-            depth: call.depth.saturating_sub(Call::decode(root).depth),
-            start: (start.wrapping_sub(root_start) as i64).max(0) as u64,
-            duration,
-            value: (word & HAS_VALUE != 0).then_some(value),
-            omitted: omitted_in(word),
-        })
+        match self.entry_at(place)? {
+            Entry::Call(call) if !call.in_interrupt => Some(call),
+            _ => None,
+        }
     }
 }

@@ -156,6 +156,26 @@ pub(crate) fn increase_at<const INDEX: usize, const N: usize>(words: &[Word; N],
     }
 }
 
+/// The same for a constant amount.
+#[inline(always)]
+pub(crate) fn add_at<const INDEX: usize, const AMOUNT: i32, const N: usize>(words: &[Word; N]) {
+    const { assert!(INDEX < N) };
+    #[cfg(all(target_arch = "x86_64", not(loom)))]
+    // SAFETY: The word is in bounds, and the rest is as for `replace`.
+    unsafe {
+        interruption_point();
+        core::arch::asm!(
+            "add qword ptr [{words} + {index} * 8], {amount}",
+            words = in(reg) words.as_ptr(),
+            index = const INDEX,
+            amount = const AMOUNT,
+            options(nostack),
+        );
+    }
+    #[cfg(not(all(target_arch = "x86_64", not(loom))))]
+    increase_at::<INDEX, N>(words, i64::from(AMOUNT) as u64);
+}
+
 /// A relaxed load that the compiler can fold into the instruction that uses it.
 #[inline(always)]
 pub fn peek(flags: &core::sync::atomic::AtomicU32) -> u32 {

@@ -17,6 +17,17 @@ pub fn tsc() -> u64 {
     (u64::from(high) << 32) | u64::from(low)
 }
 
+/// [`tsc`] in one register, which saves an instruction for a caller that uses all 64 bits.
+#[inline(always)]
+pub fn whole_tsc() -> u64 {
+    let ticks;
+    // SAFETY: The instructions write only these two registers and the flags.
+    unsafe {
+        asm!("rdtsc; shl rdx, 32; or rax, rdx", out("rax") ticks, out("rdx") _, options(nostack))
+    };
+    ticks
+}
+
 /// The counter's rate, if the kernel knows it.
 pub fn tsc_khz() -> Option<NonZeroU32> {
     // SAFETY: The variable is an aligned integer that lives as long as the kernel.

@@ -4,11 +4,11 @@
 //!
 //! C headers: `include/linux/cpumask.h`, `include/linux/cpuhotplug.h`.
 
-use crate::bindings;
+use crate::{bindings, pinned::Pinned};
 use core::marker::PhantomData;
 use kernel::{
     error::to_result,
-    ffi::{c_int, c_uint},
+    ffi::{c_int, c_uint, c_void},
     prelude::*,
     sync::Arc,
     types::Opaque,
@@ -33,12 +33,6 @@ pub fn possible() -> impl Iterator<Item = u32> {
     (0..id_limit()).filter(|&cpu| is_possible(cpu))
 }
 
-/// Whether a CPU is plugged in.
-pub fn is_present(cpu: u32) -> bool {
-    // SAFETY: The function takes any number.
-    unsafe { bindings::rftrace_cpu_present(cpu) }
-}
-
 /// Whether a CPU is running.
 pub fn is_online(cpu: u32) -> bool {
     // SAFETY: The function takes any number.
@@ -49,6 +43,27 @@ pub fn is_online(cpu: u32) -> bool {
 pub fn online_count() -> u32 {
     // SAFETY: The function only reads a variable.
     unsafe { bindings::rftrace_online_cpu_count() }
+}
+
+/// Runs `work` on a CPU, in an interrupt unless that is the caller's, and waits for it. Nothing runs
+/// if the CPU is offline. The caller must be able to sleep.
+pub fn interrupt<F: FnMut(Pinned<'_>) + Send>(cpu: u32, mut work: F) {
+    /// # Safety
+    ///
+    /// Interrupts are off, and `work` is an unshared `F`.
+    unsafe extern "C" fn call<F: FnMut(Pinned<'_>)>(work: *mut c_void) {
+        // SAFETY: With interrupts off nothing preempts this, and `work` is valid and unshared.
+        let (cpu, work) = unsafe { (Pinned::assume(), &mut *work.cast::<F>()) };
+        work(cpu);
+    }
+
+    // The last parameter is an `int` on 6.12, and a `bool` later.
+    #[allow(clippy::useless_conversion)]
+    let wait = true.into();
+    let work = (&raw mut work).cast::<c_void>();
+    // SAFETY: The function checks the CPU's number, and runs `call` with interrupts off. It waits
+    // for that, so `work` outlives it, and `F` may be used on another CPU.
+    unsafe { bindings::smp_call_function_single(cpu as c_int, Some(call::<F>), work, wait) };
 }
 
 /// Proof that no CPU is executing its way up or down.

@@ -8,13 +8,16 @@
 //! C header: `include/linux/ftrace.h`.
 
 mod frame;
+mod tasks;
 
 pub use frame::{
     hears_foreign_exits, Entering, Frame, Leaving, TaskWord, HAS_ARGUMENTS, HAS_RETURN_VALUES,
 };
+pub use tasks::LockedTask;
 
 use crate::{
     bindings::{self, fgraph_ops, ftrace_graph_ent, ftrace_graph_ret, ftrace_regs},
+    calibration::Calls,
     cpu,
     ftrace::{self, Sites},
     pinned::{self, Pinned, Task},
@@ -109,7 +112,7 @@ static WORD_OFFSET: AtomicUsize = AtomicUsize::new(0);
 
 /// # Safety
 ///
-/// The registration is complete. `task` has a return stack, and runs on this CPU or is about to.
+/// The registration is complete. `task` has a return stack, which it keeps while it is live.
 #[inline(always)]
 unsafe fn word_of(task: Task<'_>) -> TaskWord<'_> {
     // SAFETY: A static is valid. It changes only while there is no hook, and so no caller.
@@ -118,12 +121,13 @@ unsafe fn word_of(task: Task<'_>) -> TaskWord<'_> {
     TaskWord(task.return_stack().wrapping_add(offset).cast(), PhantomData)
 }
 
-/// The word of a task that a switch of this CPU is about, while there is a registration.
+/// A task's word, while there is a registration. Only the CPU that the task runs on, or is about to,
+/// may store to it.
 #[inline(always)]
 pub fn task_word<'a>(cpu: Pinned<'a>, task: Task<'a>) -> Option<TaskWord<'a>> {
     // SAFETY: Nothing is read from it.
     unsafe { Hook::<()>::here(cpu) }.filter(|_| !task.return_stack().is_null())?;
-    // SAFETY: A `Task` is the running one, or one that a tracepoint has passed and is not running.
+    // SAFETY: A hook shows that the registration is complete, and the task has a return stack.
     Some(unsafe { word_of(task) })
 }
 
@@ -189,6 +193,11 @@ impl<H: Handler> Registration<H> {
         Ok(this)
     }
 
+    /// The handler that hears of calls.
+    pub fn handler(&self) -> &H {
+        &self.hook.0
+    }
+
     /// Hands the callbacks to another handler without patching anything, or changes nothing.
     pub fn replace(&mut self, handler: H) -> Result {
         let hook = KBox::new(Hook(handler), GFP_KERNEL)?;
@@ -199,13 +208,13 @@ impl<H: Handler> Registration<H> {
         Ok(())
     }
 
-    /// The nanoseconds of a [`yardstick`](crate::yardstick) round that `handler` hears instead. The
+    /// The nanoseconds of a round of `calls` that `handler` hears instead. The
     /// task's word then starts as what `word` makes of the number of its frames.
     pub fn time_stand_in(
         &self,
         handler: H,
         word: impl FnOnce(u32) -> u64,
-        calls: u32,
+        calls: Calls,
     ) -> Result<u64> {
         let hook = Hook(handler);
         // SAFETY: The current task is live.
@@ -216,7 +225,14 @@ impl<H: Handler> Registration<H> {
         let value = word(task.frames()) as c_ulong;
         // SAFETY: The task has a return stack. Only this CPU sees the hook, and only during the call.
         Ok(unsafe {
-            bindings::rftrace_time_empty_calls(calls, hook.as_ptr(), word_of(task).0.cast(), value)
+            bindings::rftrace_time_empty_calls(
+                calls.count,
+                calls.is_nested,
+                calls.is_stacked,
+                hook.as_ptr(),
+                word_of(task).0.cast(),
+                value,
+            )
         })
     }
 

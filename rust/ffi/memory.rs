@@ -2,6 +2,10 @@
 
 //! Large allocations, whose size a user chooses.
 
+mod growing;
+
+pub use growing::GrowingWords;
+
 use crate::bindings;
 use core::{
     ops::Deref,
@@ -20,9 +24,14 @@ pub fn can_spare(bytes: usize) -> bool {
 
 /// Whether an eighth of all memory would still be available after taking `bytes`.
 pub fn leaves_plenty(bytes: usize) -> bool {
-    // SAFETY: The function only reads a counter.
-    let total = unsafe { bindings::rftrace_total_pages() };
+    let total = total_bytes() / PAGE_SIZE;
     available_pages().saturating_sub(bytes.div_ceil(PAGE_SIZE)) >= total / 8
+}
+
+/// The machine's memory.
+pub fn total_bytes() -> usize {
+    // SAFETY: The function only reads a counter.
+    unsafe { bindings::rftrace_total_pages() * PAGE_SIZE }
 }
 
 fn available_pages() -> usize {

@@ -6,6 +6,7 @@
 
 use crate::bindings::{self, task_struct};
 use core::{arch::asm, marker::PhantomData, mem::offset_of};
+use rftrace_core::sched::RunState;
 
 const RESCHED_BIT: u32 = bindings::RFTRACE_PREEMPT_RESCHED_BIT;
 const COUNT_IS_64_BITS: bool = RESCHED_BIT == 63;
@@ -172,16 +173,14 @@ impl Task<'_> {
         }
     }
 
-    /// Whether it is leaving its CPU for the last time.
     #[inline(always)]
-    pub fn is_dead(self) -> bool {
-        field!(self.__state) == bindings::RFTRACE_TASK_DEAD
+    pub(crate) fn as_raw(self) -> *mut task_struct {
+        self.0
     }
 
-    /// Whether it wants a CPU, so that to lose one is to be preempted.
     #[inline(always)]
-    pub fn is_runnable(self) -> bool {
-        field!(self.__state) == 0
+    pub(crate) fn is_on_cpu(self) -> bool {
+        field!(self.on_cpu) != 0
     }
 
     /// How often it has moved to another CPU.
@@ -224,6 +223,12 @@ impl Task<'_> {
         field!(self.ret_stack).cast()
     }
 
+    /// How many words of its return stack are in use.
+    #[inline(always)]
+    pub(crate) fn return_stack_length(self) -> usize {
+        usize::try_from(field!(self.curr_ret_stack)).unwrap_or(0)
+    }
+
     /// One half of its name, as it lies in memory. Another thread may be changing it.
     #[inline(always)]
     pub fn name<const HALF: usize>(self) -> u64 {
@@ -235,6 +240,18 @@ impl Task<'_> {
                 .add(HALF)
                 .read_volatile()
         }
+    }
+}
+
+/// What the `__state` of a task that is off its CPU means.
+#[inline(always)]
+pub(crate) fn run_state(state: u32) -> RunState {
+    match state {
+        0 => RunState::Runnable,
+        _ if state & bindings::RFTRACE_TASK_DEAD != 0 => RunState::Dead,
+        _ if state & bindings::RFTRACE_TASK_SLEEPING != 0 => RunState::Sleeping,
+        _ if state & bindings::RFTRACE_TASK_UNINTERRUPTIBLE != 0 => RunState::Uninterruptible,
+        _ => RunState::Stopped,
     }
 }
 

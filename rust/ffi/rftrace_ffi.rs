@@ -7,6 +7,7 @@
 
 mod bindings;
 
+pub mod calibration;
 pub mod clock;
 pub mod cpu;
 pub mod fgraph;
@@ -25,7 +26,6 @@ pub mod tracefs;
 pub mod tracepoints;
 pub mod user;
 pub mod worker;
-pub mod yardstick;
 
 /// What `pr_err!` starts with. `module!` defines this only in its own crate.
 const __LOG_PREFIX: &[u8] = b"rftrace\0";

@@ -36,6 +36,7 @@ pub(crate) unsafe fn c_string<'a>(text: *const c_char) -> &'a [u8] {
 #[derive(Clone, Copy)]
 pub struct Symbols {
     text: (u64, u64),
+    entry_text: (u64, u64),
     pub(crate) return_to_handler: c_ulong,
 }
 
@@ -59,6 +60,10 @@ impl Symbols {
         };
         Ok(Self {
             text: (find(c"_stext")? as u64, find(c"_etext")? as u64),
+            entry_text: (
+                find(c"__entry_text_start")? as u64,
+                find(c"__entry_text_end")? as u64,
+            ),
             return_to_handler: find(c"return_to_handler")?,
         })
     }
@@ -66,6 +71,16 @@ impl Symbols {
     /// Where the kernel's own code lies.
     pub fn kernel_text(&self) -> Range<u64> {
         self.text.0..self.text.1
+    }
+
+    /// Where the code lies by which system calls, interrupts and exceptions enter the kernel.
+    pub fn entry_text(&self) -> Range<u64> {
+        self.entry_text.0..self.entry_text.1
+    }
+
+    /// The address of fgraph's return trampoline.
+    pub fn return_to_handler(&self) -> u64 {
+        self.return_to_handler as u64
     }
 
     /// Visits the name and address of each symbol up to the end of [`Self::kernel_text`], in the

@@ -2,8 +2,17 @@
 
 //! How users name tasks: by pid in their own namespace, and by cgroup.
 
-use crate::{bindings, pinned::Pinned};
-use kernel::{error::to_result, prelude::*};
+use crate::{
+    bindings,
+    pinned::{Pinned, Task},
+};
+use kernel::{error::to_result, ffi::c_void, prelude::*};
+
+/// How many threads the machine has.
+pub fn count() -> usize {
+    // SAFETY: The function takes the RCU lock that it needs.
+    unsafe { bindings::rftrace_thread_count() }
+}
 
 fn translate(pid: u32, lookup: impl Fn(i32) -> i32) -> Option<u32> {
     // SAFETY: The function only needs a current task.
@@ -38,6 +47,41 @@ pub fn exists(pid: u32) -> bool {
     unsafe { bindings::rftrace_pid_exists(pid as i32) }
 }
 
+/// A pid namespace.
+///
+/// # Invariants
+///
+/// It holds a reference on the namespace.
+pub struct PidNamespace(*mut c_void);
+
+// SAFETY: Any task can drop the reference.
+unsafe impl Send for PidNamespace {}
+// SAFETY: Only the namespace's level is read, which never changes.
+unsafe impl Sync for PidNamespace {}
+
+impl PidNamespace {
+    /// The current task's.
+    pub fn of_caller() -> Self {
+        // SAFETY: The function only needs a current task that has not been reaped.
+        Self(unsafe { bindings::rftrace_pid_namespace_get() })
+    }
+
+    /// A task's thread id and process id in it, or zeros if it has none there.
+    #[inline(always)]
+    pub fn ids_of(&self, _: Pinned<'_>, task: Task<'_>) -> (u32, u32) {
+        // SAFETY: We hold the namespace, the task is live, and `Pinned`'s RCU section keeps its pids.
+        let ids = unsafe { bindings::rftrace_task_ids_in(task.as_raw(), self.0) };
+        (ids as u32, (ids >> 32) as u32)
+    }
+}
+
+impl Drop for PidNamespace {
+    fn drop(&mut self) {
+        // SAFETY: The reference is ours.
+        unsafe { bindings::rftrace_pid_namespace_put(self.0) };
+    }
+}
+
 /// A cgroup of the v2 hierarchy.
 ///
 /// # Invariants
@@ -66,11 +110,11 @@ impl Cgroup {
         to_result(error).map(|()| Self(cgroup))
     }
 
-    /// Whether the running task is in it or below it.
+    /// Whether a task is in it or below it.
     #[inline(always)]
-    pub fn has_running_task(&self, _: Pinned<'_>) -> bool {
-        // SAFETY: We hold the cgroup, and `Pinned`'s RCU section keeps the task's own.
-        unsafe { bindings::rftrace_current_under_cgroup(self.0) }
+    pub fn contains(&self, _: Pinned<'_>, task: Task<'_>) -> bool {
+        // SAFETY: We hold the cgroup, the task is live, and `Pinned`'s RCU section keeps its cgroup.
+        unsafe { bindings::rftrace_task_under_cgroup(task.as_raw(), self.0) }
     }
 }
 

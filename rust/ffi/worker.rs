@@ -4,7 +4,10 @@
 //!
 //! C header: `include/linux/kthread.h`.
 
-use crate::bindings::{self, task_struct};
+use crate::{
+    bindings::{self, task_struct},
+    pinned::Task,
+};
 use kernel::{
     error::to_result,
     ffi::{c_int, c_void},
@@ -39,6 +42,18 @@ impl<J: Job> Worker<J> {
         let task = unsafe { bindings::rftrace_worker_start(Some(run::<J>), data, &mut error) };
         to_result(error)?;
         Ok(Self { task, _job: job })
+    }
+
+    /// Puts the thread ahead of ordinary tasks.
+    pub fn raise_priority(&self) {
+        // SAFETY: By the invariant the thread is still there.
+        unsafe { bindings::rftrace_worker_raise_priority(self.task) };
+    }
+
+    /// Its thread id.
+    pub fn pid(&self) -> u32 {
+        // SAFETY: By the invariant the thread is still there.
+        unsafe { Task::from_raw(self.task) }.pid()
     }
 }
 

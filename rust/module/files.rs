@@ -99,6 +99,17 @@ pub(crate) struct Node {
 }
 
 impl Node {
+    /// Counts a change of this file in `changes`, if it `was_recording`.
+    fn note_change(&self, was_recording: bool) {
+        let name = self.declaration.name;
+        let is_harmless =
+            name == "capture_running" || (name == "tracing_on" && self.session.recorder.is_on());
+        if was_recording && !is_harmless {
+            let mut changes = self.session.changes.lock();
+            (changes.count, changes.latest) = (changes.count + 1, name);
+        }
+    }
+
     fn show(&self) -> Result<Text> {
         let mut text = Text::default();
         match self.declaration.kind {
@@ -219,7 +230,10 @@ impl tracefs::File for Open {
         };
         match kind {
             Kind::Log(_, clear) if access.truncates => clear(node),
-            Kind::Trace(Role::Live) if access.truncates => node.session.clear_trace(node.cpus),
+            Kind::Trace(Role::Live) if access.truncates => {
+                node.note_change(node.session.recorder.is_on());
+                node.session.clear_trace(node.cpus);
+            }
             Kind::Profile(_) if access.truncates && !node.is_read_only() => {
                 let reset = node.session.reset_profile();
                 reset.map_err(|error| node.refuse(error, b""))?;

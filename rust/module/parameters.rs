@@ -51,7 +51,9 @@ impl Parameters {
         session.set_functions(FunctionList::Traced, filter, None)?;
         session
             .set_tracer(self.tracer)
-            .map_err(|error| complain("tracer", self.tracer.name().as_bytes(), error.into()))
+            .map_err(|error| complain("tracer", self.tracer.name().as_bytes(), error.into()))?;
+        session.review_overhead();
+        Ok(())
     }
 }
 

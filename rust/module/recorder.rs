@@ -8,20 +8,25 @@
 
 #![deny(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
 
+mod backfill;
 mod capture;
-mod earlier;
+mod errors;
 mod gate;
+mod overhead;
+mod sched;
 mod sieve;
 mod snapshot;
 mod tasks;
 mod timing;
 
+pub(crate) use backfill::{Backfill, Traced};
 pub(crate) use capture::{CaptureAction, CaptureSettings};
-pub(crate) use earlier::Traced;
+pub(crate) use errors::{ErrorCounter, ErrorCounts, ReturnTypes};
 pub(crate) use gate::{Gate, Reasons};
+pub(crate) use overhead::TracingClocks;
 pub(crate) use sieve::Sieve;
-pub(crate) use tasks::{Forks, TaskList, TaskLists};
-pub(crate) use timing::{SharedCost, Sleep, Switches};
+pub(crate) use tasks::{TaskList, TaskLists};
+pub(crate) use timing::Sleep;
 
 use crate::{
     buffers::Buffers,
@@ -44,9 +49,9 @@ use rftrace_ffi::{
     cpu, guarded,
     memory::Words,
     per_cpu::PerCpuPair,
-    pinned::{CpuState, Pinned},
+    pinned::{self, CpuState, Pinned},
     rcu::Rcu,
-    tasks::Cgroup,
+    tasks::{Cgroup, PidNamespace},
 };
 
 /// They are gathered on the stack of whatever is being traced, so there cannot be many more.
@@ -76,6 +81,8 @@ pub(crate) struct Recorder {
     pub(crate) graph_rules: Rcu<GraphRules>,
     /// Only while calls from before the trace are looked for.
     pub(crate) traced: Rcu<Traced>,
+    /// Only under `record-sched`: the namespace of whoever turned that on.
+    pub(crate) sched_records: Rcu<PidNamespace>,
     pub(crate) heat: Rcu<Heat>,
     pub(crate) max_depth: AtomicU32,
     pub(crate) threshold_ns: AtomicU64,
@@ -83,8 +90,12 @@ pub(crate) struct Recorder {
     /// The serial of the commands that act. Two sets are registered while one replaces the other.
     pub(crate) commands: AtomicU64,
     pub(crate) capture: CaptureSettings,
-    /// What the tracers that follow calls subtract.
-    pub(crate) cost: SharedCost,
+    pub(crate) errors: errors::Errors,
+    /// All zeros unless overhead is subtracted.
+    pub(crate) cost: overhead::SharedCost,
+    unrecorded_cost: overhead::UnrecordedCost,
+    pub(crate) tracing_clocks: Rcu<TracingClocks>,
+    pub(crate) calibration_sites: overhead::CalibrationSites,
     snapshot: snapshot::Turn,
     generation: AtomicU64,
 }
@@ -104,13 +115,18 @@ impl Recorder {
             cgroup: Rcu::default(),
             graph_rules: Rcu::default(),
             traced: Rcu::default(),
+            sched_records: Rcu::default(),
             heat: Rcu::default(),
             max_depth: AtomicU32::new(0),
             threshold_ns: AtomicU64::new(0),
             sleep: Rcu::default(),
             commands: AtomicU64::new(0),
             capture: CaptureSettings::new(),
-            cost: SharedCost::default(),
+            errors: Default::default(),
+            cost: Default::default(),
+            unrecorded_cost: overhead::UnrecordedCost::new()?,
+            tracing_clocks: Rcu::default(),
+            calibration_sites: Default::default(),
             snapshot: Default::default(),
             generation: AtomicU64::new(0),
         };
@@ -152,7 +168,7 @@ impl Recorder {
     pub(crate) fn wants_call(&self, reasons: Reasons, cpu: Pinned<'_>) -> bool {
         let uses_guard =
             Reasons::MONOTONIC | Reasons::STACKS | Reasons::STACK_COMMANDS | Reasons::EARLIER;
-        self.wants_task(reasons, cpu)
+        self.selects(reasons, cpu, cpu.task())
             && self.is_recording(reasons, cpu)
             && !(reasons.has(uses_guard) && guarded::is_inside(cpu))
     }
@@ -291,11 +307,16 @@ impl<C: Fn() -> Stamp> Origin for Here<'_, C> {
 
     #[inline(always)]
     fn task(&self) -> Task {
-        let task = self.0.task();
-        Task {
-            pid: task.pid(),
-            migrations: Task::origin(task.identity()).wrapping_add(task.migrations() as u32),
-            name: [task.name::<0>(), task.name::<1>()],
-        }
+        describe(self.0.task())
+    }
+}
+
+/// A task, as sync records hold it.
+#[inline(always)]
+fn describe(task: pinned::Task<'_>) -> Task {
+    Task {
+        pid: task.pid(),
+        migrations: Task::origin(task.identity()).wrapping_add(task.migrations() as u32),
+        name: [task.name::<0>(), task.name::<1>()],
     }
 }

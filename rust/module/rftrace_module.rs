@@ -10,11 +10,13 @@
 mod buffers;
 mod clock;
 mod error_log;
+mod error_probe;
 mod failure;
 mod files;
 mod functions;
 mod parameters;
 mod recorder;
+mod sched_probe;
 mod session;
 mod storage;
 mod tracers;

@@ -6,17 +6,23 @@
 //! `control` is held while the kernel is patched, which is slow; streaming readers do without it.
 //! Every change either happens whole or fails and changes nothing.
 
+mod calibration;
 mod commands;
+mod errors;
 mod following;
 mod function_lists;
+mod growth;
 mod modules;
+mod open_trees;
 mod overhead;
+mod sched;
 mod settings;
 mod task_lists;
 mod tiers;
 
-pub(crate) use following::Bound;
+pub(crate) use following::{Bound, Sizes};
 pub(crate) use function_lists::{Filter, FunctionList};
+pub(crate) use open_trees::OpenRoots;
 pub(crate) use overhead::Overhead;
 pub(crate) use settings::{Pause, NO_RETURN_VALUES};
 pub(crate) use task_lists::{PidDraft, PidList};
@@ -27,9 +33,10 @@ use crate::{
     error_log::ErrorLog,
     failure::Failure,
     functions::{self, Table},
-    recorder::{CaptureAction, Recorder},
+    recorder::{CaptureAction, Recorder, ReturnTypes, Sleep, TracingClocks},
+    sched_probe::SchedProbe,
     storage::{enomem, List},
-    tracers::{Attachment, Profile, Purpose, Tracer},
+    tracers::{Attachment, Following, GraphTracer, Profile, Purpose, Tracer},
 };
 use core::ops::DerefMut;
 use kernel::{
@@ -40,8 +47,9 @@ use kernel::{
 use rftrace_core::{capture::Counts, options::Options, ring::Stats, text::Style};
 use rftrace_ffi::{
     cpu::{self, Settled},
+    ftrace::Sites,
     pinned::Pinned,
-    rcu, sched,
+    rcu::{self, Rcu},
     symbols::Symbols,
     worker::Worker,
 };
@@ -55,7 +63,13 @@ struct Control {
     functions: function_lists::State,
     commands: Option<commands::Armed>,
     tasks: task_lists::State,
-    sleep: settings::SleepState,
+    sched: sched::State,
+    errors: Option<errors::State>,
+    /// How often `sleep-time` has been turned off.
+    sleep_serial: u32,
+    /// These two are the recorder's, for a calibration to share.
+    sleep: Option<Arc<Sleep>>,
+    tracing_clocks: Option<Arc<TracingClocks>>,
     following: following::State,
     tiers: tiers::State,
 }
@@ -82,6 +96,10 @@ impl Steady<'_> {
         (self.0.following.profile(), self.0.following.tiers.as_ref())
     }
 
+    pub(crate) fn profile_overhead(&self) -> Overhead {
+        self.0.following.overhead
+    }
+
     pub(crate) fn has_conditions(&self) -> bool {
         self.0.following.has_conditions()
     }
@@ -95,10 +113,21 @@ pub(crate) struct Frozen {
     pub(crate) author: Option<Tracer>,
 }
 
+/// The changes of settings that were made while recording, by which a recorder knows that it has
+/// been disturbed.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Changes {
+    pub(crate) count: u64,
+    /// The file that was changed last.
+    pub(crate) latest: &'static str,
+}
+
 pub(crate) struct Session {
     /// Only while `hot_action` is not `off`.
     worker: Locked<Option<Worker<Session>>>,
     control: Locked<Control>,
+    /// Only under `call_graph` and `capture`. It changes under `control`.
+    growth: Locked<Option<growth::Growth>>,
     buffers: Locked<Buffers>,
     /// These three change only under `control`.
     table: Locked<Arc<Table>>,
@@ -107,7 +136,9 @@ pub(crate) struct Session {
     /// How many open files have paused recording.
     pauses: Locked<usize>,
     pub(crate) errors: Locked<ErrorLog>,
+    pub(crate) changes: Locked<Changes>,
     pub(crate) recorder: Arc<Recorder>,
+    sched_probe: Arc<SchedProbe>,
     symbols: Symbols,
     untraced_round: u64,
 }
@@ -122,24 +153,33 @@ impl Session {
         let kernel = functions::kernel_object(&symbols)?;
         table.load(kernel, 0).map_err(enomem)?;
         let table = Arc::new(table, GFP_KERNEL)?;
+        let types = ReturnTypes::new(&table)?;
+        cpu::while_settled(|settled| recorder.errors.types.replace(Some(types), settled));
         let errors = ErrorLog::new()?;
         let style = Style {
             last_cpu: (cpu::id_limit() - 1).try_into()?,
             layout: Tracer::default().layout(),
             options: Options::default(),
         };
+        let sched_probe = SchedProbe {
+            recorder: recorder.clone(),
+            tracer: Rcu::default(),
+        };
         Ok(Self {
+            sched_probe: Arc::new(sched_probe, GFP_KERNEL)?,
             worker: KBox::pin_init(new_mutex!(None), GFP_KERNEL)?,
             control: KBox::pin_init(new_mutex!(Control::default()), GFP_KERNEL)?,
+            growth: KBox::pin_init(new_mutex!(None), GFP_KERNEL)?,
             buffers: KBox::pin_init(new_mutex!(buffers), GFP_KERNEL)?,
             table: KBox::pin_init(new_mutex!(table), GFP_KERNEL)?,
             style: KBox::pin_init(new_mutex!(style), GFP_KERNEL)?,
             overhead: KBox::pin_init(new_mutex!(overhead::State::default()), GFP_KERNEL)?,
             pauses: KBox::pin_init(new_mutex!(0), GFP_KERNEL)?,
             errors: KBox::pin_init(new_mutex!(errors), GFP_KERNEL)?,
+            changes: KBox::pin_init(new_mutex!(Changes::default()), GFP_KERNEL)?,
             recorder,
             symbols,
-            untraced_round: overhead::untraced_round(),
+            untraced_round: calibration::untraced_round(),
         })
     }
 
@@ -214,23 +254,54 @@ impl Session {
         control: &mut Control,
         tracer: Tracer,
         purpose: Option<Purpose>,
-        sizes: following::Sizes,
+        sizes: Sizes,
     ) -> Result {
         let following = self.new_following(&self.recorder, purpose.clone(), sizes)?;
-        match (&mut control.attachment, control.functions.traced().sites()) {
-            (Some(old @ Attachment::Graph { .. }), _) if tracer.takes_durations() => {
-                old.hand_over(&self.recorder, following)?
-            }
-            (old, Some(sites)) => {
-                *old = tracer.attach(&self.symbols, &self.recorder, following, sites)?
-            }
-            (old, None) => *old = None,
-        }
+        self.charge_open_calls(control);
+        let sites = control.functions.traced().sites();
+        let (attachment, probe) = (&mut control.attachment, &mut control.sched);
+        self.attach(attachment, probe, tracer, following, sites)?;
         control.tracer = tracer;
+        self.overhead.lock().tracer = tracer;
         if control.following.adopt(purpose) {
-            self.note_new_profile();
+            control.following.overhead = self.overhead();
             self.share_history(control);
         }
+        if tracer != Tracer::Graph {
+            self.visit_stacks(control, false);
+        }
+        Ok(())
+    }
+
+    /// Has `sites` and the scheduler probe call `tracer`, or changes nothing.
+    fn attach(
+        &self,
+        attachment: &mut Option<Attachment>,
+        probe: &mut sched::State,
+        tracer: Tracer,
+        following: Option<Arc<Following>>,
+        sites: Option<Sites<'_>>,
+    ) -> Result {
+        let growth = following.clone().map(growth::Growth::start).transpose()?;
+        let share = || {
+            Arc::new(
+                GraphTracer::new(self.recorder.clone(), following),
+                GFP_KERNEL,
+            )
+        };
+        let graph = tracer.takes_durations().then(share).transpose()?;
+        self.with_probes_tracer(probe, graph.clone(), || {
+            match (attachment, graph.as_deref(), sites) {
+                // From one graph tracer to another, no site needs patching.
+                (Some(Attachment::Graph(old)), Some(graph), _) => old.replace(graph.clone())?,
+                (old, graph, Some(sites)) => {
+                    *old = tracer.attach(&self.symbols, &self.recorder, graph, sites)?
+                }
+                (old, _, None) => *old = None,
+            }
+            Ok(())
+        })?;
+        *self.growth.lock() = growth;
         Ok(())
     }
 
@@ -287,7 +358,7 @@ impl Session {
         // Now only a callback can have the turn, and not for long.
         let (_buffers, mut is_taken) = (self.buffers(), false);
         while !is_taken {
-            sched::pause()?;
+            rftrace_ffi::sched::pause()?;
             Pinned::run(|cpu| is_taken = self.recorder.try_snapshot(cpu, || true));
         }
         Ok(())
@@ -314,6 +385,10 @@ impl cpu::Prepare for Session {
             .is_err()
         {
             pr_warn!("CPU {cpu} starts with the smallest buffer: not enough free memory\n");
+        }
+        let growth = self.growth.lock();
+        if growth.as_ref().is_some_and(|it| it.prepare(cpu).is_err()) {
+            pr_warn!("CPU {cpu} starts with the smallest call graph: not enough free memory\n");
         }
     }
 }

@@ -9,7 +9,7 @@ mod function;
 mod graph;
 
 pub(crate) use commands::{CommandRunner, Commands};
-pub(crate) use counter::{Counter, Departures};
+pub(crate) use counter::Counter;
 pub(crate) use following::{Following, Profile, Purpose, Tally};
 pub(crate) use graph::GraphTracer;
 
@@ -21,7 +21,6 @@ use rftrace_ffi::{
     fgraph,
     ftrace::{self, Sites},
     symbols::Symbols,
-    tracepoints::Probe,
 };
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -76,30 +75,25 @@ impl Tracer {
         }
     }
 
-    /// Has `sites` call this tracer, if it has callbacks. `following` is for those that follow calls.
+    /// Has `sites` call this tracer, if it has callbacks. `graph` is there if it takes durations.
     pub(crate) fn attach(
         self,
         symbols: &Symbols,
         recorder: &Arc<Recorder>,
-        following: Option<Arc<Following>>,
+        graph: Option<&GraphTracer>,
         sites: Sites<'_>,
     ) -> Result<Option<Attachment>> {
-        let recorder = recorder.clone();
-        Ok(match self {
-            Self::Nop => None,
-            Self::Function => {
-                let registration =
-                    ftrace::Registration::new(symbols, FunctionTracer(recorder), sites);
-                Some(Attachment::Function(registration?))
+        Ok(match (self, graph) {
+            (Self::Function, _) => {
+                let tracer = FunctionTracer(recorder.clone());
+                let registration = ftrace::Registration::new(symbols, tracer, sites)?;
+                Some(Attachment::Function(registration))
             }
-            Self::Graph | Self::CallGraph | Self::Capture => {
-                let switches = following.clone().map(Probe::on_switch).transpose()?;
-                let tracer = GraphTracer::new(recorder, following);
-                Some(Attachment::Graph {
-                    registration: fgraph::Registration::new(symbols, tracer, sites)?,
-                    switches,
-                })
+            (_, Some(tracer)) => {
+                let registration = fgraph::Registration::new(symbols, tracer.clone(), sites)?;
+                Some(Attachment::Graph(registration))
             }
+            (_, None) => None,
         })
     }
 }
@@ -107,37 +101,14 @@ impl Tracer {
 /// A tracer that the kernel is calling. Dropping it stops that.
 pub(crate) enum Attachment {
     Function(ftrace::Registration<FunctionTracer>),
-    Graph {
-        registration: fgraph::Registration<GraphTracer>,
-        /// A follower must hear of every switch for as long as it hears of calls.
-        switches: Option<Probe<Following>>,
-    },
+    Graph(fgraph::Registration<GraphTracer>),
 }
 
 impl Attachment {
     pub(crate) fn set_sites(&mut self, sites: Sites<'_>) -> Result {
         match self {
             Self::Function(registration) => registration.set_sites(sites),
-            Self::Graph { registration, .. } => registration.set_sites(sites),
+            Self::Graph(registration) => registration.set_sites(sites),
         }
-    }
-
-    /// Turns a graph tracer into another, which knows of no open call. This patches no site.
-    pub(crate) fn hand_over(
-        &mut self,
-        recorder: &Arc<Recorder>,
-        following: Option<Arc<Following>>,
-    ) -> Result {
-        let Self::Graph {
-            registration,
-            switches,
-        } = self
-        else {
-            return Err(EINVAL);
-        };
-        let probe = following.clone().map(Probe::on_switch).transpose()?;
-        registration.replace(GraphTracer::new(recorder.clone(), following))?;
-        *switches = probe;
-        Ok(())
     }
 }

@@ -201,6 +201,26 @@ int workload_hog(unsigned long unused)
 	return 0;
 }
 
+/* A hog that makes calls. A preemption often finds it in one that has no stack frame. */
+static exact void wl_busy(void)
+{
+	int seen = atomic_read(&releases);
+
+	atomic_inc_return(&parked_tasks);
+	while (atomic_read(&releases) == seen && !signal_pending(current)) {
+		for (int i = 0; i < 1000; i++)
+			wl_untraceable();
+		wl_leaf();
+	}
+	atomic_dec(&parked_tasks);
+}
+
+int workload_busy(unsigned long unused)
+{
+	wl_busy();
+	return 0;
+}
+
 int workload_release(unsigned long unused)
 {
 	atomic_inc_return(&releases);

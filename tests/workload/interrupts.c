@@ -12,11 +12,25 @@
 #include "workload.h"
 
 #define MIN_PERIOD_US 50
+#define MAX_HANDLER_US 10000
 
 atomic_long_t interrupt_counts[CONTEXTS];
 
+/* How long each handler spins. */
+static unsigned long handler_us;
+
+int workload_handler_us(unsigned long us)
+{
+	if (us > MAX_HANDLER_US)
+		return -EINVAL;
+	WRITE_ONCE(handler_us, us);
+	return 0;
+}
+
 static exact void wl_count(enum context context)
 {
+	if (READ_ONCE(handler_us))
+		busy_wait(READ_ONCE(handler_us));
 	atomic_long_inc(&interrupt_counts[context]);
 }
 
@@ -163,6 +177,7 @@ int workload_calm(unsigned long unused)
 {
 	guard(mutex)(&storm_lock);
 
+	WRITE_ONCE(handler_us, 0);
 	for (int context = 0; context < CONTEXTS; context++)
 		hrtimer_cancel(&storms[context].timer);
 	while (!cpumask_empty(&nmi_expected))

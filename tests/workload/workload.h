@@ -28,10 +28,11 @@ void wakeup_exit(void);
 
 static __always_inline void busy_wait(unsigned long us)
 {
-	ktime_t end = ktime_add_us(ktime_get(), us);
+	/* This clock can be read in an NMI. */
+	u64 end = ktime_get_mono_fast_ns() + us * NSEC_PER_USEC;
 
 	/* No cpu_relax(): an emulator would give the turn to another CPU for far longer. */
-	while (ktime_before(ktime_get(), end))
+	while (ktime_get_mono_fast_ns() < end)
 		barrier();
 }
 
@@ -47,11 +48,11 @@ static inline void set_up_timer(struct hrtimer *timer, enum hrtimer_restart (*ru
 }
 
 #define FOR_EACH_COMMAND(X)								\
-	X(leaves) X(tree) X(recurse) X(tail) X(clone) X(spin) X(sleep) X(park)		\
+	X(callers) X(leaves) X(tree) X(recurse) X(tail) X(clone) X(spin) X(sleep) X(park)		\
 	X(release) X(migrate) X(masked) X(interrupt) X(hardirqs) X(softirqs) X(nmis)	\
-	X(calm) X(hog) X(floor) X(wakeup) X(uneven) X(linger) X(value)		\
+	X(calm) X(handler_us) X(hog) X(busy) X(floor) X(wakeup) X(uneven) X(linger) X(value)	\
 	X(fail) X(mislead) X(arguments) X(reads) X(parent) X(parents) X(shielded)	\
-	X(errands) X(long_errand)
+	X(errands) X(long_errand) X(marathon) X(lost_marathon) X(victim) X(treadmill)
 
 #define DECLARE_COMMAND(name) int workload_##name(unsigned long argument);
 FOR_EACH_COMMAND(DECLARE_COMMAND)

@@ -68,8 +68,9 @@ fn main() {
     run(rustc("rftrace_core", "core/rftrace_core.rs").arg("--crate-type=rlib"));
     run(rustc("rftrace_session", "mcount/session/src/lib.rs").arg("--crate-type=rlib"));
     // Link-time optimisation leaves one object, whose Rust symbols cannot clash with a program's.
+    // Newer compilers run it only if they also link.
     run(rustc("rftrace_mcount", "mcount/src/lib.rs")
-        .args(["--crate-type=staticlib", "--emit=obj", "-Clto=fat"])
+        .args(["--crate-type=staticlib", "--emit=obj,link", "-Clto=fat"])
         .args(["--extern=rftrace_core", "--extern=rftrace_session", "-L"])
         .arg(&out));
 

@@ -5,7 +5,7 @@
 //! Each method does what its namesake in [`Follower`] would, or changes nothing and declines. All
 //! tests come first: keeping the arguments for a late retreat would cost more than the work itself.
 
-use super::{Field, Follower, Scene, Sink, INTERRUPTS};
+use super::{Field, Follower, Scene, Sink, Strand, INTERRUPTS};
 use crate::{
     record::Call,
     word::{Steady, Word},
@@ -20,14 +20,15 @@ impl<W: Steady> Follower<W> {
         word: &Word,
         call: Call,
     ) -> bool {
-        let Some(strand) = self.idle(word) else {
+        let Some(strand) = self.quiet(word) else {
             return false;
         };
+        strand.lock();
         let place = strand.frame_for(call, || scene.count() & INTERRUPTS);
         let Some((depth, frame)) = place.filter(|_| sink.has_room(strand)) else {
+            strand.set_idle();
             return false;
         };
-        strand.set(Field::Busy, 1);
         strand.set(Field::Depth, depth.wrapping_add(1));
         sink.enter_quickly(scene, strand, frame, call);
         true
@@ -41,16 +42,23 @@ impl<W: Steady> Follower<W> {
         word: &Word,
         call: Call,
     ) -> bool {
-        let Some(strand) = self.idle(word).filter(|_| scene.overruns() == 0) else {
+        let Some(strand) = self.quiet(word).filter(|_| scene.overruns() == 0) else {
             return false;
         };
         let depth = strand.get(Field::Depth).wrapping_sub(1);
         let Some(top) = strand.frame_at(depth).filter(|top| top.is_plainly(call)) else {
             return false;
         };
-        strand.set(Field::Busy, 1);
+        strand.lock();
         strand.set(Field::Depth, depth);
         sink.leave_quickly(scene, strand, top);
         true
+    }
+
+    /// The task's stack, if it is idle and no interrupt waits on it.
+    #[inline(always)]
+    fn quiet(&self, word: &Word) -> Option<Strand<'_>> {
+        let strand = self.idle_or_busy(word);
+        strand.filter(|strand| strand.get(Field::State) == 0)
     }
 }

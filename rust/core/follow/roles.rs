@@ -3,8 +3,13 @@
 //! The two that a [`Follower`](super::Follower) works with: the callback that it runs in, and what
 //! makes something of the calls.
 
-use super::{Frame, Level, Strand};
-use crate::record::{Arguments, Call, FunctionId};
+use super::{Frame, Interruption, Level, Strand};
+use crate::{
+    account::Sleep,
+    overhead::Calibration,
+    record::{Arguments, Call, FunctionId},
+    sched::RunState,
+};
 
 /// What a callback knows.
 pub trait Scene {
@@ -35,6 +40,30 @@ pub trait Scene {
     /// What to subtract at each entry.
     fn cost_outside(&self) -> u32;
 
+    /// All costs, for the slow path.
+    fn calibration(&self) -> Calibration;
+
+    /// Whether the cost of tracing is subtracted.
+    #[inline(always)]
+    fn subtracts(&self) -> bool {
+        self.cost_inside() | self.cost_outside() != 0
+    }
+
+    /// Runs the rare end of a fast path. An implementation can keep it out of line, and pass it a
+    /// scene without arguments or a value, so that the fast path needs no stack frame.
+    #[inline(always)]
+    fn out_of_line<T>(
+        &self,
+        with: &T,
+        strand: Strand<'_>,
+        work: impl FnOnce(&Self, &T, Strand<'_>),
+    ) {
+        work(self, with, strand)
+    }
+
+    /// Whether durations include sleep.
+    fn counts_sleep(&self) -> bool;
+
     /// Whether this CPU records anything now.
     fn is_recording(&self) -> bool;
 
@@ -48,12 +77,12 @@ pub trait Scene {
     fn value(&self) -> Option<u64>;
 }
 
-/// What is made of the calls. Times are by the strand's own clock, which leaves out what is excluded.
+/// What is made of the calls. Times are by the strand's own clock, and the strand is locked.
 pub trait Sink<C: Scene> {
-    /// Whether an interrupt's time is taken out of the calls that it interrupts.
-    const EXCLUDES_INTERRUPTS: bool;
+    /// Whether it wants an interrupt's finished strand, in [`Interruption::calls`].
+    const ADOPTS_INTERRUPTS: bool;
 
-    /// A strand begins.
+    /// A strand begins. The sink's words are zeros.
     fn begin(&self, scene: &C, strand: Strand<'_>, level: Level, time: u64);
 
     /// A call begins. Returns what its frame is to hold, unless it cannot be followed.
@@ -79,8 +108,9 @@ pub trait Sink<C: Scene> {
     /// The same for such a call's return.
     fn leave_quickly(&self, scene: &C, strand: Strand<'_>, frame: Frame<'_>);
 
-    /// The strand lies inside a call that began before the trace.
-    fn inherit(&self, _: &C, _: Strand<'_>, _: FunctionId) {}
+    /// The task is found inside a call that began before the trace. Returns what its frame is to hold.
+    fn inherit(&self, scene: &C, strand: Strand<'_>, function: FunctionId, time: u64)
+        -> (u32, u64);
 
     /// The strand's innermost call ends. If it has not `returned`, that happened earlier and unseen.
     fn leave(&self, scene: &C, strand: Strand<'_>, frame: Frame<'_>, time: u64, returned: bool);
@@ -92,11 +122,20 @@ pub trait Sink<C: Scene> {
     fn skip(&self, scene: &C, strand: Strand<'_>, calls: u64);
 
     /// There was no room for the strand that a call would have begun.
-    fn miss(&self, scene: &C, level: Level);
+    fn miss(&self, scene: &C, level: Level, function: FunctionId, is_root: bool);
 
-    /// The task leaves its CPU, perhaps for good.
-    fn pause(&self, _: &C, _: Strand<'_>, _time: u64, _is_dead: bool) {}
+    /// There was none for a task that is inside this call from before the trace.
+    fn miss_backfill(&self, scene: &C, function: FunctionId);
 
-    /// The task is given a CPU again.
-    fn resume(&self, _: &C, _: Strand<'_>, _time: u64, _slept: u64) {}
+    /// The task leaves its CPU.
+    fn pause(&self, scene: &C, strand: Strand<'_>, time: u64, state: RunState);
+
+    /// The task has been given a CPU again at `time`, after `sleep`.
+    fn resume(&self, scene: &C, strand: Strand<'_>, time: u64, sleep: Sleep);
+
+    /// The innermost call was interrupted from `time` on.
+    fn interrupt(&self, scene: &C, strand: Strand<'_>, piece: Interruption<'_>, time: u64);
+
+    /// Besides its calls' calibrated costs, so much has been subtracted, with a cost's fraction.
+    fn charge_tracing(&self, _: &C, _: Strand<'_>, _fractions: u64) {}
 }

@@ -3,58 +3,106 @@
 //! How a strand lies in its chunk: a header, then two arrays with a word for each open call.
 //!
 //! ```text
-//!         63          40  37   31 30      2    1      0
-//! frame  | for the sink | below | function | root | muted |   for the sink
+//!         63          40     38      37   31 30      2    1      0
+//! frame  | for the sink | outermost | below | function | root | muted |   for the sink
 //! ```
 
 use super::{
-    pool::{Chunk, CHUNK_WORDS, OWN_WORDS},
-    Admission, Scene, PLAUSIBLE_SKEW,
+    pool::{Chunk, CHUNK_WORDS},
+    Admission, Level, INTERRUPTS,
 };
 use crate::{
-    overhead::FRACTION_BITS,
     record::Call,
     word::{self, Access, Word},
 };
 
-const HEADER_WORDS: usize = 18;
+const HEADER_WORDS: usize = 34;
 const MAX_FRAMES: usize = (CHUNK_WORDS - HEADER_WORDS) / 2;
 
 const MUTED: u64 = 1;
 const ROOT: u64 = 2;
 const CALL: u64 = (1 << 38) - 4;
+const OUTERMOST: u64 = 1 << 38;
 const SMALL_SHIFT: u32 = 40;
 
-/// A word of the header.
+/// In [`Field::State`]: a callback is changing the stack.
+const BUSY: u64 = 1;
+/// In it too: the task has been interrupted or preempted since its latest event.
+pub(super) const DISTURBED: u64 = 2;
+/// And: the scheduler is preempting the task, so the calls that it makes are not the task's own.
+pub(super) const PREEMPTED: u64 = 4;
+/// Added to it for each piece of an interrupt that waits. Each keeps events off the fast path.
+pub(super) const PENDING: u64 = 8;
+
+/// A word of the header. Those that the fast path uses come first.
 #[derive(Clone, Copy)]
+#[allow(dead_code)]
 pub(crate) enum Field {
-    /// What the task's word held before.
-    Outer = OWN_WORDS as isize,
-    /// Set while a callback is changing the strand.
-    Busy,
-    /// The bits of the preemption count that tell which interrupts it runs in.
-    Interrupts,
+    State,
     Depth,
     /// See [`Strand::expect`].
     Expected,
-    /// How many of the frames began before the trace, and so never end.
-    Base,
     /// The time that its clock leaves out, with a [`crate::overhead::Cost`]'s fraction.
     Excluded,
-    /// The task's overruns that have been reported, or belong to the time before.
-    Overruns,
-    /// Its first and its latest reading of the CPU's clock.
-    Began,
+    /// Its latest event's reading of the CPU's clock.
     Latest,
-    /// The rest are the sink's.
+    /// These ten are the sink's.
     First,
     Second,
     Third,
     Fourth,
     Fifth,
+    Sixth,
+    Seventh,
+    Eighth,
+    Ninth,
+    Tenth,
+    /// What the task's word held before.
+    Outer,
+    /// The bits of the preemption count that tell which interrupts it runs in, and in the upper
+    /// half the task's overruns that have been reported, or belong to the time before.
+    Context,
+    /// How many of the frames began before the trace.
+    Base,
+    /// See [`Strand::began`].
+    Began,
+    /// Its clock when the task was last known to be in those frames.
+    LastSeen,
+    /// The nanoseconds of `Excluded` that are not tracing.
+    Withheld,
+    /// See [`Strand::unaccounted`].
+    Accounted,
+    /// What [`Strand::add_tracing`] has subtracted, until the sink hears of it.
+    ExtraTracing,
+    /// The time and the source of the interrupts that wait without their calls.
+    Pending,
+    PendingSource,
+    /// The finished stacks that wait: their count, and the newest one's handle.
+    Waiting,
+    /// The next of those.
+    Link,
+    /// See [`Strand::note_disturbance`]: their counts, and its running time at the event before them.
+    Disturbances,
+    RunningBefore,
+    /// See [`Strand::totals`].
+    Blocked,
+    Runnable,
+    Interrupted,
+    /// For an interrupt's stack: its longest handler, and the outer stack's
+    /// [`unaccounted`](Strand::unaccounted) clock at its start.
+    Source,
+    OuterStart,
 }
 
-const _: () = assert!((Field::Fifth as usize) < HEADER_WORDS);
+impl Field {
+    /// A task's stack uses three of those words while it is off its CPU: for its `RunState`, the
+    /// time of its wakeup, and what had been subtracted when it left.
+    pub(super) const LEFT_IN: Self = Self::Source;
+    pub(super) const WOKEN: Self = Self::OuterStart;
+    pub(super) const TRACING_AT_SWITCH: Self = Self::Link;
+}
+
+const _: () = assert!((Field::OuterStart as usize) < HEADER_WORDS);
 
 /// The open calls of one task, or of one interrupt.
 #[derive(Clone, Copy)]
@@ -77,13 +125,16 @@ impl<'a> Strand<'a> {
     /// Makes it empty and busy.
     #[inline(always)]
     pub(super) fn open(self, outer: u64, interrupts: u64, overruns: u32) {
+        let header = self.chunk.iter().take(HEADER_WORDS);
+        header.for_each(|word| word.set(0));
+        self.set(Field::State, BUSY);
         self.set(Field::Outer, outer);
-        self.set(Field::Busy, 1);
-        self.set(Field::Interrupts, interrupts);
-        self.set(Field::Depth, 0);
-        self.set(Field::Base, 0);
-        self.set(Field::Excluded, 0);
-        self.set(Field::Overruns, overruns.into());
+        self.set(Field::Context, (u64::from(overruns) << 32) | interrupts);
+    }
+
+    #[inline(always)]
+    pub(super) fn word(self, field: Field) -> Option<&'a Word> {
+        self.chunk.get(field as usize)
     }
 
     #[inline(always)]
@@ -106,8 +157,73 @@ impl<'a> Strand<'a> {
     }
 
     #[inline(always)]
+    pub(super) fn replace(self, field: Field, old: u64, new: u64) -> bool {
+        self.word(field).is_some_and(|word| word.replace(old, new))
+    }
+
+    /// Swaps a word for zero.
+    #[inline(always)]
+    pub(super) fn take(self, field: Field) -> u64 {
+        loop {
+            let value = self.get(field);
+            if self.replace(field, value, 0) {
+                return value;
+            }
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn is_busy(self) -> bool {
-        self.get(Field::Busy) != 0
+        self.get(Field::State) & BUSY != 0
+    }
+
+    #[inline(always)]
+    pub(super) fn is_preempted(self) -> bool {
+        self.get(Field::State) & PREEMPTED != 0
+    }
+
+    /// Makes it busy. An interrupt that finds it idle may change it, so read nothing before this.
+    #[inline(always)]
+    pub(super) fn lock(self) {
+        word::add_at::<{ Field::State as usize }, 1, CHUNK_WORDS>(self.chunk);
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_idle(self) {
+        word::add_at::<{ Field::State as usize }, -1, CHUNK_WORDS>(self.chunk);
+    }
+
+    /// Whether it has only frames from before the trace, which the task may have left.
+    #[inline(always)]
+    pub(super) fn is_dormant(self) -> bool {
+        !self.is_busy() && self.depth() == self.base()
+    }
+
+    #[inline(always)]
+    fn interrupts(self) -> u64 {
+        self.get(Field::Context) & u64::from(u32::MAX)
+    }
+
+    /// What it runs in.
+    #[inline(always)]
+    pub fn level(self) -> Level {
+        Level::of_strand(self.interrupts())
+    }
+
+    /// Whether a preemption count shows an interrupt that is not its own.
+    #[inline(always)]
+    pub(super) fn is_interrupted(self, count: u64) -> bool {
+        count & INTERRUPTS & !self.interrupts() != 0
+    }
+
+    #[inline(always)]
+    pub(super) fn overruns(self) -> u32 {
+        (self.get(Field::Context) >> 32) as u32
+    }
+
+    #[inline(always)]
+    pub(super) fn add_overruns(self, calls: u32) {
+        self.add(Field::Context, u64::from(calls) << 32);
     }
 
     #[inline(always)]
@@ -125,50 +241,13 @@ impl<'a> Strand<'a> {
         word::increase_at::<{ Field::Excluded as usize }, CHUNK_WORDS>(self.chunk, fractions);
     }
 
-    /// Reads its clock, after excluding `cost`.
-    #[inline(always)]
-    pub(super) fn time(self, scene: &impl Scene, cost: u32) -> u64 {
-        self.exclude(cost.into());
-        loop {
-            let (excluded, mut now) = (self.get(Field::Excluded), scene.now());
-            if (now.wrapping_sub(self.get(Field::Latest)) as i64) < -PLAUSIBLE_SKEW {
-                now = other_clock(scene);
-            }
-            // Otherwise an interrupt came, before or after the reading.
-            if self.get(Field::Excluded) == excluded {
-                self.set(Field::Latest, now);
-                return now.wrapping_sub(excluded >> FRACTION_BITS);
-            }
-        }
-    }
-
-    /// The same, but a clock that has run backwards stands still until [`Self::time`] notices.
-    #[inline(always)]
-    pub(crate) fn quick_time(self, scene: &impl Scene, cost: u32) -> u64 {
-        self.exclude(cost.into());
-        loop {
-            let (excluded, reading) = (self.get(Field::Excluded), scene.read_clock());
-            if excluded == self.get(Field::Excluded) {
-                let mut now = scene.nanoseconds(reading);
-                match now < self.get(Field::Latest) {
-                    true => now = self.get(Field::Latest),
-                    false => self.set(Field::Latest, now),
-                }
-                return now.wrapping_sub(excluded >> FRACTION_BITS);
-            }
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn set_idle(self) {
-        self.set(Field::Busy, 0);
-    }
-
     /// Notes that `call` may lie at the present depth, and so any call that lies as much higher or
     /// lower in both stacks: no frame has been dropped under that. With `None`, no call may.
+    /// The preemption `count` can lack the strand's own interrupt, on the way into or out of that.
     #[inline(always)]
-    pub(super) fn expect(self, call: Option<Call>) {
-        let place = |call| place(self.get(Field::Interrupts), call, self.depth().into());
+    pub(super) fn expect(self, call: Option<Call>, count: u64) {
+        let interrupts = self.interrupts() & count & INTERRUPTS;
+        let place = |call| place(interrupts, call, self.depth().into());
         self.set(Field::Expected, call.map_or(u64::MAX / 2, place));
     }
 
@@ -202,6 +281,12 @@ impl<'a> Strand<'a> {
         self.frame(self.depth().wrapping_sub(1))
     }
 
+    /// The innermost call, unless that began before the trace.
+    #[inline(always)]
+    pub(super) fn hooked_top(self) -> Option<Frame<'a>> {
+        self.top().filter(|_| self.depth() > self.base())
+    }
+
     #[inline(always)]
     pub(super) fn next_frame(self) -> Option<Frame<'a>> {
         self.frame(self.depth())
@@ -210,23 +295,19 @@ impl<'a> Strand<'a> {
     /// Whether it still holds a frame that a new one with `below` under it has replaced.
     #[inline(always)]
     pub(super) fn has_outlived(self, below: u32) -> bool {
-        !self.is_busy() && self.top().is_some_and(|top| top.call().depth >= below)
+        !self.is_busy()
+            && self
+                .hooked_top()
+                .is_some_and(|top| top.call().depth >= below)
     }
 }
 
 /// The two depths differ by less than the lowest bit of `interrupts`.
 #[inline(always)]
 fn place(interrupts: u64, call: Call, depth: u64) -> u64 {
-    interrupts
-        .wrapping_add(call.depth.into())
-        .wrapping_sub(depth)
-}
-
-#[cold]
-#[inline(never)]
-fn other_clock(scene: &impl Scene) -> u64 {
-    scene.distrust_clock();
-    scene.now()
+    // In 32 bits the fast path needs one register fewer.
+    let place = (interrupts as u32).wrapping_add(call.depth);
+    place.wrapping_sub(depth as u32).into()
 }
 
 /// An open call: the first and the last of these words.
@@ -235,12 +316,19 @@ pub struct Frame<'a>(&'a [Word; MAX_FRAMES + 1]);
 
 impl Frame<'_> {
     #[inline(always)]
-    pub(super) fn fill(self, call: Call, admission: Admission, (small, large): (u32, u64)) {
+    pub(super) fn fill(
+        self,
+        call: Call,
+        admission: Admission,
+        is_outermost: bool,
+        (small, large): (u32, u64),
+    ) {
         let flags = match admission {
             Admission::Muted => MUTED,
             Admission::Root => ROOT,
             Admission::Followed | Admission::Refused => 0,
         };
+        let flags = flags | if is_outermost { OUTERMOST } else { 0 };
         self.0[0].set((u64::from(small) << SMALL_SHIFT) | call.encode(flags));
         self.0[MAX_FRAMES].set(large);
     }
@@ -267,10 +355,10 @@ impl Frame<'_> {
         self.0[0].get_own() & CALL == call.encode(0)
     }
 
-    /// Whether it is that call, and neither muted nor a root.
+    /// Whether it is that call, and not muted or a root, and has a hooked one around it.
     #[inline(always)]
     pub(super) fn is_plainly(self, call: Call) -> bool {
-        (call.encode_shallow(0) ^ self.0[0].get_own()) << (CALL | MUTED | ROOT).leading_zeros() == 0
+        (call.encode_shallow(0) ^ self.0[0].get_own()) << OUTERMOST.leading_zeros() == 0
     }
 
     #[inline(always)]

@@ -4,169 +4,115 @@
 
 use super::{
     histogram::{self, Row, OCTAVES},
-    shard::{Content, Counter, Counters, Shard},
-    Profile,
+    Figures, Label, Line, Losses,
 };
 use crate::{
     follow::Level,
     index::Indexed,
-    record::{FunctionId, DEPTHS},
+    overhead::{Calibration, FRACTION_BITS},
+    record::DEPTHS,
+    sched::Interrupt,
     storage::{sort_by_key, List, NoMemory, Storage},
-    word::{Access, Steady, Word},
 };
 use core::cmp::Reverse;
 
-const NONE: u32 = u32::MAX;
+pub(super) const NONE: u32 = u32::MAX;
+/// The parent of a function's calls that have no node. They stand outside the tree.
+pub(super) const UNPLACED: u32 = NONE - 1;
 
-/// What a node stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Label {
-    /// All the strands of one kind. That of tasks is never listed.
-    Root(Level),
-    /// A function, and a time at which it had its name, unless it still has.
-    Function(FunctionId, Option<u64>),
-    /// The same, for calls that began before the trace.
-    Earlier(FunctionId, Option<u64>),
-    /// The calls that found no room.
-    Overflow,
-}
-
-impl Label {
-    fn key(self) -> (u32, u64) {
-        match self {
-            Self::Root(level) => (1, level as u64),
-            Self::Overflow => (2, 0),
-            Self::Earlier(function, time) => (function.bits(), time.unwrap_or(u64::MAX)),
-            Self::Function(function, time) => (function.bits() | 3, time.unwrap_or(u64::MAX)),
-        }
-    }
-}
-
-/// What is known of a node or a function. Times are in nanoseconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Figures {
-    /// The calls that have begun.
-    pub calls: u64,
-    /// Their time on a CPU, with what they called.
-    pub running: u64,
-    /// The same without.
-    pub own: u64,
-    /// Their time off it, with what they called.
-    pub sleep: u64,
-    /// The same without.
-    pub own_sleep: u64,
-    /// The least, the median, the 99th percentile and the greatest of the durations of those that
-    /// have ended.
-    pub durations: [u64; 4],
-}
-
-/// A line of a listing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Line {
-    /// What it is about.
-    pub label: Label,
-    /// How many lines enclose it.
-    pub depth: u32,
-    /// Its numbers.
-    pub figures: Figures,
-}
-
-/// What the figures lack.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Losses {
-    /// Calls that found the tree full. Overflow nodes have their count and their time.
-    pub folded: u64,
-    /// Calls that found no room to be followed. Overflow nodes have their count.
-    pub unfollowed: u64,
-    /// Calls that were too deep. Their time is their callers' own.
-    pub skipped: u64,
-    /// Durations that the percentiles leave out.
-    pub unbucketed: u64,
+/// Sums of nanoseconds. Running time is signed: subtracting the cost of tracing can overshoot.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Sums {
+    pub(super) running: i64,
+    pub(super) sleep: u64,
+    pub(super) runnable: u64,
+    pub(super) interrupted: u64,
+    /// As `Detail::Longest`.
+    pub(super) longest_interrupt: u64,
+    /// With a cost's fraction.
+    tracing: u64,
 }
 
 #[derive(Clone, Copy)]
-struct Node {
+pub(super) struct Node {
     label: Label,
-    parent: u32,
-    calls: u64,
-    own: i64,
-    own_sleep: u64,
-    min: u64,
-    max: u64,
-    running: i64,
-    sleep: u64,
-    first_row: u32,
+    pub(super) parent: u32,
+    pub(super) calls: u64,
+    pub(super) untimed: u64,
+    pub(super) own: Sums,
+    total: Sums,
+    pub(super) extra_tracing: u64,
+    /// Only if it is [`UNPLACED`]: its running time with its children's, and their calls.
+    pub(super) counted_running: i64,
+    pub(super) children: u64,
+    pub(super) min: u64,
+    pub(super) max: u64,
+    pub(super) first_row: u32,
     /// In a walk from the heaviest child to the lightest.
     first_child: u32,
     sibling: u32,
 }
 
 #[derive(Clone, Copy)]
-struct LinkedRow {
-    octave: u32,
-    next: u32,
-    counts: Row,
+pub(super) struct LinkedRow {
+    pub(super) octave: u32,
+    pub(super) next: u32,
+    pub(super) counts: Row,
 }
 
 /// A calling-context tree. A parent stands before its children.
 pub struct Graph<S: Storage> {
-    nodes: Indexed<S, Node>,
-    rows: Indexed<S, LinkedRow>,
-    losses: Losses,
+    pub(super) nodes: Indexed<S, Node>,
+    pub(super) rows: Indexed<S, LinkedRow>,
+    pub(super) losses: Losses,
+    /// The durations that the functions' percentiles leave out.
+    pub(super) unranked: u64,
+    calibration: Calibration,
 }
 
 impl<S: Storage> Default for Graph<S> {
     fn default() -> Self {
-        Self {
-            nodes: Default::default(),
-            rows: Default::default(),
-            losses: Losses::default(),
-        }
+        Self::new(Calibration::default())
     }
 }
 
 impl<S: Storage> Graph<S> {
-    /// Adds what one CPU has counted so far.
-    pub fn add<W: Steady>(&mut self, profile: &Profile<S, W>, cpu: u32) -> Result<(), NoMemory> {
-        let Some(shard) = profile.shards.get(cpu as usize) else {
-            return Ok(());
-        };
-        let mut places = S::List::try_filled(NONE, shard.cells() as usize)?;
-        for index in 0..shard.cells() {
-            match shard.content(index) {
-                Some(Content::Root(_, counters) | Content::Node { counters, .. }) => {
-                    let node = self.place(profile, shard, &mut places, index)?;
-                    self.count(node, &counters)?;
-                }
-                Some(Content::Row {
-                    node,
-                    octave,
-                    counts,
-                }) => {
-                    let node = self.place(profile, shard, &mut places, node)?;
-                    self.add_row(node, octave, &counts)?;
-                }
-                None => {}
-            }
+    /// An empty one, for counters from which `calibration` has been subtracted.
+    pub fn new(calibration: Calibration) -> Self {
+        Self {
+            nodes: Default::default(),
+            rows: Default::default(),
+            losses: Losses::default(),
+            unranked: 0,
+            calibration,
         }
-        let add = |sum: &mut u64, counter| *sum = sum.wrapping_add(shard.counter(counter));
-        add(&mut self.losses.unfollowed, Counter::Unfollowed);
-        add(&mut self.losses.skipped, Counter::Skipped);
-        add(&mut self.losses.unbucketed, Counter::Unbucketed);
-        Ok(())
     }
 
-    /// What it lacks.
+    /// What [`Self::tree`] lacks.
     pub fn losses(&self) -> Losses {
-        let overflows = self
-            .nodes
-            .iter()
-            .filter(|node| node.label == Label::Overflow);
-        let calls = overflows.fold(0, |sum, node| node.calls.wrapping_add(sum));
+        let calls = self
+            .overflows()
+            .fold(0, |sum, it| it.calls.wrapping_add(sum));
         Losses {
             folded: calls.saturating_sub(self.losses.unfollowed),
             ..self.losses
         }
+    }
+
+    /// What [`Self::functions`] lacks.
+    pub fn losses_of_functions(&self) -> Losses {
+        let mut unplaced = self.nodes.iter().filter(|node| node.parent == UNPLACED);
+        let others = unplaced.find(|node| node.label == Label::Overflow);
+        Losses {
+            folded: others.map_or(0, |node| node.calls.saturating_sub(node.untimed)),
+            unbucketed: self.unranked,
+            ..self.losses
+        }
+    }
+
+    fn overflows(&self) -> impl Iterator<Item = &Node> {
+        let is_overflow = |node: &&Node| node.label == Label::Overflow && node.parent != UNPLACED;
+        self.nodes.iter().filter(is_overflow)
     }
 
     /// A line for each node, under its parent and after its heavier siblings. Sleep weighs if it `counts`.
@@ -193,24 +139,28 @@ impl<S: Storage> Graph<S> {
         self.link(counts_sleep)?;
         let mut functions = Indexed::<S, Node>::default();
         let (mut members, mut path) = (S::List::default(), S::List::try_filled(NONE, DEPTHS)?);
+        let mut absorb = |node: &Node, outer: &[u32]| {
+            let (kind, time) = node.label.key();
+            let position =
+                functions.position((kind.into(), time), || Node::new(node.label, NONE))?;
+            let function = functions.get_mut(position as usize).ok_or(NoMemory)?;
+            function.absorb(node, outer.contains(&position));
+            members.try_push((position, node.first_row))?;
+            Ok(position)
+        };
         self.walk(|node, depth| {
-            let mut position = NONE;
-            if !matches!(node.label, Label::Root(_)) {
-                let (kind, time) = node.label.key();
-                position =
-                    functions.position((kind.into(), time), || Node::new(node.label, NONE))?;
-                let is_recursive = path
-                    .iter()
-                    .take(depth as usize)
-                    .any(|&outer| outer == position);
-                let function = functions.get_mut(position as usize).ok_or(NoMemory)?;
-                function.absorb(node, is_recursive);
-                members.try_push((position, node.first_row))?;
-            }
-            path.get_mut(depth as usize)
-                .map(|place| *place = position)
-                .ok_or(NoMemory)
+            let (outer, rest) = path.split_at_mut_checked(depth as usize).ok_or(NoMemory)?;
+            *rest.first_mut().ok_or(NoMemory)? = match node.label {
+                Label::Root(_) | Label::Overflow => NONE,
+                _ => absorb(node, outer)?,
+            };
+            Ok(())
         })?;
+        for node in self.nodes.iter().filter(|node| node.parent == UNPLACED) {
+            if node.label != Label::Overflow || node.calls > 0 {
+                absorb(node, &[])?;
+            }
+        }
 
         sort_by_key(&mut members, |&(position, _)| position);
         let (mut lines, mut rows) = (S::List::default(), S::List::try_filled([0; 7], OCTAVES)?);
@@ -238,112 +188,71 @@ impl<S: Storage> Graph<S> {
         Ok(lines)
     }
 
-    /// The node for a shard's cell. `places` remembers those that are known.
-    fn place<W: Steady>(
-        &mut self,
-        profile: &Profile<S, W>,
-        shard: &Shard<W>,
-        places: &mut [u32],
-        wanted: u32,
-    ) -> Result<u32, NoMemory> {
-        let known = |places: &[u32], index: u32| {
-            places
-                .get(index as usize)
-                .copied()
-                .filter(|&node| node != NONE)
-        };
-        // Each round climbs to the outermost ancestor that is not known, since a stack would be large.
-        for _ in 0..=DEPTHS {
-            if let Some(node) = known(places, wanted) {
-                return Ok(node);
-            }
-            let mut index = wanted;
-            for _ in 0..=DEPTHS {
-                let (label, parent) = match shard.content(index).ok_or(NoMemory)? {
-                    Content::Root(level, _) => (Label::Root(level), NONE),
-                    Content::Node {
-                        parent,
-                        function,
-                        era,
-                        is_earlier,
-                        ..
-                    } => {
-                        let Some(node) = known(places, parent) else {
-                            index = parent;
-                            continue;
-                        };
-                        let time = profile.eras.get(era).filter(|_| era > 0).map(Word::get);
-                        match is_earlier {
-                            true => (Label::Earlier(function, time), node),
-                            false => (Label::Function(function, time), node),
-                        }
-                    }
-                    Content::Row { .. } => return Err(NoMemory),
-                };
-                *places.get_mut(index as usize).ok_or(NoMemory)? = self.child(parent, label)?;
-                break;
-            }
+    /// Works out what has been subtracted from each node's own time. The fast path does not count that.
+    fn price(&mut self) -> Result<(), NoMemory> {
+        for node in self.nodes.iter_mut() {
+            node.own.tracing = node.extra_tracing;
         }
-        Err(NoMemory)
-    }
-
-    fn child(&mut self, parent: u32, label: Label) -> Result<u32, NoMemory> {
-        let (kind, time) = label.key();
-        let key = ((u64::from(parent) << 32) | u64::from(kind), time);
-        self.nodes.position(key, || Node::new(label, parent))
-    }
-
-    fn count(&mut self, position: u32, counters: &Counters) -> Result<(), NoMemory> {
-        let node = self.nodes.get_mut(position as usize).ok_or(NoMemory)?;
-        node.calls = node.calls.wrapping_add(counters.calls);
-        node.own = node.own.wrapping_add(counters.time);
-        node.own_sleep = node.own_sleep.wrapping_add(counters.sleep);
-        (node.min, node.max) = (node.min.min(counters.min), node.max.max(counters.max));
-        let (calls, time) = counters.overflow;
-        if (calls, time) != (0, 0) {
-            let overflow = self.child(position, Label::Overflow)?;
-            let node = self.nodes.get_mut(overflow as usize).ok_or(NoMemory)?;
-            node.calls = node.calls.wrapping_add(calls);
-            node.own = node.own.wrapping_add(time);
+        let add = |node: &mut Node, calls: u64, cost: u32| {
+            node.own.tracing = node
+                .own
+                .tracing
+                .wrapping_add(calls.wrapping_mul(cost.into()));
+        };
+        for position in 0..self.nodes.len() {
+            let node = *self.nodes.get(position).ok_or(NoMemory)?;
+            let parent = self.nodes.get_mut(node.parent as usize);
+            let label = parent.as_ref().map(|parent| parent.label);
+            let is_outermost = matches!(label, Some(Label::Root(_) | Label::Earlier(..)));
+            let is_overflow = node.label == Label::Overflow;
+            let cost = self.calibration.of_call(is_outermost && !is_overflow);
+            let (calls, mut children) = (node.calls.saturating_sub(node.untimed), node.children);
+            match parent.filter(|_| !is_outermost) {
+                _ if is_overflow => children = calls,
+                Some(parent) => add(parent, calls, cost.outside),
+                None => {}
+            }
+            if !matches!(node.label, Label::Root(_)) {
+                let node = self.nodes.get_mut(position).ok_or(NoMemory)?;
+                add(node, calls, cost.inside);
+                add(node, children, self.calibration.call.outside);
+            }
         }
         Ok(())
     }
 
-    fn add_row(&mut self, position: u32, octave: u32, counts: &Row) -> Result<(), NoMemory> {
-        let (node, known) = (
-            self.nodes.get_mut(position as usize).ok_or(NoMemory)?,
-            self.rows.len(),
-        );
-        let row = LinkedRow {
-            octave,
-            next: node.first_row,
-            counts: Row::default(),
-        };
-        let place = self
-            .rows
-            .position((position.into(), octave.into()), || row)?;
-        if place as usize == known {
-            node.first_row = place;
+    /// Gives totals to the calls that have no node. What tracing their children has cost is not
+    /// counted, so it is taken to be the same share as in all the overflow.
+    fn sum_unplaced(&mut self) {
+        let mut overflow = Sums::default();
+        self.overflows().for_each(|node| overflow.add(&node.own));
+        let share = overflow.tracing.checked_div(overflow.running.max(0) as u64);
+        let is_function =
+            |node: &&mut Node| node.parent == UNPLACED && node.label != Label::Overflow;
+        for node in self.nodes.iter_mut().filter(is_function) {
+            node.total.running = node.counted_running;
+            let below = node.counted_running.saturating_sub(node.own.running).max(0) as u64;
+            let below = below.saturating_mul(share.unwrap_or(0));
+            node.total.tracing = node.own.tracing.saturating_add(below);
         }
-        add_counts(
-            &mut self.rows.get_mut(place as usize).ok_or(NoMemory)?.counts,
-            counts,
-        );
-        Ok(())
     }
 
     /// Works out the totals, and the order of siblings.
     fn link(&mut self, counts_sleep: bool) -> Result<(), NoMemory> {
+        self.price()?;
         for node in self.nodes.iter_mut() {
-            (node.running, node.sleep, node.first_child) = (node.own, node.own_sleep, NONE);
+            (node.total, node.first_child) = (node.own, NONE);
+            if let Label::Root(_) = node.label {
+                node.calls = 0;
+            }
         }
+        self.sum_unplaced();
         let mut order = S::List::default();
         order.try_reserve(self.nodes.len())?;
         for position in (0..self.nodes.len()).rev() {
             let node = *self.nodes.get(position).ok_or(NoMemory)?;
             if let Some(parent) = self.nodes.get_mut(node.parent as usize) {
-                parent.running = parent.running.wrapping_add(node.running);
-                parent.sleep = parent.sleep.wrapping_add(node.sleep);
+                parent.total.add(&node.total);
                 if matches!(parent.label, Label::Root(_)) {
                     parent.calls = parent.calls.wrapping_add(node.calls);
                 }
@@ -404,26 +313,31 @@ impl<S: Storage> Graph<S> {
     }
 }
 
-impl Figures {
-    /// The time of the calls, with their sleep if that `counts`.
-    pub fn total(&self, counts_sleep: bool) -> u64 {
-        self.running
-            .saturating_add(if counts_sleep { self.sleep } else { 0 })
+impl Sums {
+    fn add(&mut self, other: &Self) {
+        self.running = self.running.wrapping_add(other.running);
+        self.sleep = self.sleep.wrapping_add(other.sleep);
+        self.runnable = self.runnable.wrapping_add(other.runnable);
+        self.interrupted = self.interrupted.wrapping_add(other.interrupted);
+        self.longest_interrupt = self.longest_interrupt.max(other.longest_interrupt);
+        self.tracing = self.tracing.wrapping_add(other.tracing);
     }
 }
 
 impl Node {
-    fn new(label: Label, parent: u32) -> Self {
+    pub(super) fn new(label: Label, parent: u32) -> Self {
         Self {
             label,
             parent,
             calls: 0,
-            own: 0,
-            own_sleep: 0,
+            untimed: 0,
+            own: Sums::default(),
+            total: Sums::default(),
+            extra_tracing: 0,
+            counted_running: 0,
+            children: 0,
             min: u64::MAX,
             max: 0,
-            running: 0,
-            sleep: 0,
             first_row: NONE,
             first_child: NONE,
             sibling: NONE,
@@ -432,28 +346,35 @@ impl Node {
 
     fn absorb(&mut self, other: &Self, is_recursive: bool) {
         self.calls = self.calls.wrapping_add(other.calls);
-        self.own = self.own.wrapping_add(other.own);
-        self.own_sleep = self.own_sleep.wrapping_add(other.own_sleep);
+        self.untimed = self.untimed.wrapping_add(other.untimed);
+        self.own.add(&other.own);
         (self.min, self.max) = (self.min.min(other.min), self.max.max(other.max));
         if !is_recursive {
-            self.running = self.running.wrapping_add(other.running);
-            self.sleep = self.sleep.wrapping_add(other.sleep);
+            self.total.add(&other.total);
         }
     }
 
     fn figures(&self) -> Figures {
+        let longest = self.total.longest_interrupt;
         Figures {
             calls: self.calls,
-            running: self.running.max(0) as u64,
-            own: self.own.max(0) as u64,
-            sleep: self.sleep,
-            own_sleep: self.own_sleep,
+            untimed: self.untimed,
+            running: self.total.running.max(0) as u64,
+            own: self.own.running.max(0) as u64,
+            sleep: self.total.sleep,
+            own_sleep: self.own.sleep,
+            runnable: self.total.runnable,
+            interrupted: self.total.interrupted,
+            interrupted_by: (longest >> 32 != 0).then(|| Interrupt::from_bits(longest as u32)),
+            has_returned: self.min != u64::MAX,
+            tracing: self.total.tracing >> FRACTION_BITS,
+            own_tracing: self.own.tracing >> FRACTION_BITS,
             durations: [0; 4],
         }
     }
 }
 
-fn add_counts(sum: &mut Row, counts: &Row) {
+pub(super) fn add_counts(sum: &mut Row, counts: &Row) {
     for (sum, &count) in sum.iter_mut().zip(counts) {
         *sum = sum.wrapping_add(count);
     }

@@ -1,111 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! One CPU's tree: a hash table of cells, each a cache line, that only this CPU writes.
-//!
-//! ```text
-//!        63   52 51    31 30       2 1 0
-//! node  |  era  | parent | function | 1 |  calls  time  sleep  !min  max  overflow: calls  time
-//! row   |       |  node  |  octave  | 2 |  seven counts of the node's histogram
-//! ```
-//!
-//! A key is written once, by an instruction that no interrupt can split, and cells are never freed.
-//! Calls that find no cell are folded into their parent's overflow. The first cells are the roots of
-//! the [`Level`]s, and the table's own counters.
+//! One CPU's counters: hash tables of cells. Only this CPU writes them, but for sleep.
 
-use super::histogram::{self, Row};
+use super::{
+    cell::*,
+    histogram::{self, Row, OCTAVES},
+    table::{home, Fill, Region},
+};
 use crate::{
     follow::Level,
     record::FunctionId,
+    sched::Interrupt,
     word::{self, Access, Runs, Steady, Word},
 };
-
-const CELL_WORDS: usize = 8;
+use core::sync::atomic::{AtomicU32, Ordering};
 
 /// The least and the greatest length of a shard.
 pub const MIN_SHARD_WORDS: usize = 16 * CELL_WORDS;
 /// An [`Account`] has 24 bits.
 pub const MAX_SHARD_WORDS: usize = 1 << 24;
-
-pub(super) const ERAS: usize = 1 << (64 - ERA_SHIFT);
-
-const TAG_MASK: u64 = 3;
-/// A node for calls that began before the trace.
-const TAG_EARLIER: u64 = 0;
-const TAG_NODE: u64 = 1;
-const TAG_ROW: u64 = 2;
-const TAG_FIXED: u64 = 3;
-const OWNER_SHIFT: u32 = 31;
-const ERA_SHIFT: u32 = 52;
-
-const TIME: u32 = 2;
-const OVERFLOW_TIME: u32 = 7;
-
-const COUNTERS_CELL: u32 = Level::ALL.len() as u32;
-
-/// Bounds the work of a callback.
-const MAX_PROBES: usize = 64;
-
-type Cell = [Word; CELL_WORDS];
-
-/// The index of the word that a call's time goes to: its node's, or an ancestor's overflow.
-#[derive(Clone, Copy)]
-pub(super) struct Account(pub(super) u32);
-
-impl Account {
-    #[inline(always)]
-    pub(super) fn root(level: Level) -> Self {
-        Self::of(level as u32, TIME)
-    }
-
-    #[inline(always)]
-    fn of(cell: u32, word: u32) -> Self {
-        Self(cell.wrapping_mul(CELL_WORDS as u32) | word)
-    }
-
-    #[inline(always)]
-    fn cell(self) -> u32 {
-        (self.0 as usize / CELL_WORDS) as u32
-    }
-
-    #[inline(always)]
-    fn is_overflow(self) -> bool {
-        self.0 & 1 != 0
-    }
-}
-
-/// A node's counters. Times are signed: subtracting the cost of tracing can overshoot.
-#[derive(Clone, Copy)]
-pub(super) struct Counters {
-    pub(super) calls: u64,
-    pub(super) time: i64,
-    pub(super) sleep: u64,
-    /// `u64::MAX` until a call has returned.
-    pub(super) min: u64,
-    pub(super) max: u64,
-    pub(super) overflow: (u64, i64),
-}
-
-/// What a cell holds.
-pub(super) enum Content {
-    Root(Level, Counters),
-    Node {
-        parent: u32,
-        function: FunctionId,
-        era: usize,
-        is_earlier: bool,
-        counters: Counters,
-    },
-    Row {
-        node: u32,
-        octave: u32,
-        counts: Row,
-    },
-}
+/// The length of the table of functions. A busy kernel runs some 10,000, each of which takes a few cells.
+pub const FUNCTION_WORDS: usize = 1 << 19;
 
 /// One CPU's tree.
 pub struct Shard<W> {
     words: Runs<W, CELL_WORDS>,
-    cells: u32,
+    tree_cells: AtomicU32,
+    function_cells: AtomicU32,
 }
 
 impl<W: Steady> Shard<W> {
@@ -114,100 +35,195 @@ impl<W: Steady> Shard<W> {
         (MIN_SHARD_WORDS..=MAX_SHARD_WORDS)
             .contains(&words.len())
             .then_some(())?;
-        let cells = (words.len() / CELL_WORDS) as u32;
-        let words = Runs::new(words);
-        let this = Self { words, cells };
+        let this = Self {
+            tree_cells: AtomicU32::new(tree_cells_in(words.len())),
+            function_cells: AtomicU32::new(0),
+            words: Runs::new(words),
+        };
         (0..=COUNTERS_CELL)
             .try_for_each(|index| this.cell(index).map(|cell| cell[0].set(TAG_FIXED)))?;
         Some(this)
     }
 
+    /// Has `extend` append zeros to the tree of a CPU that is offline, unless that has been used.
+    pub fn enlarge<R>(&self, extend: impl FnOnce(&W) -> R) -> Option<R> {
+        let is_unused = self.counter(Counter::TreeCells) == 0 && self.functions().cells == 0;
+        is_unused.then(|| {
+            let result = self.words.grow(extend);
+            let cells = tree_cells_in(self.words.len());
+            self.tree_cells.store(cells, Ordering::Release);
+            result
+        })
+    }
+
+    /// Whether it lacks a table of functions, and could soon need one.
+    pub fn needs_functions(&self, lacks_stacks: bool) -> bool {
+        let room = u64::from(self.tree().cells).saturating_sub(self.counter(Counter::TreeCells));
+        // A tree takes no more nodes once three eighths of it are left.
+        let is_filling = room
+            <= (u64::from(self.tree().cells) / 4)
+                .saturating_mul(3)
+                .max(1 << 15);
+        self.functions().cells == 0 && (is_filling || lacks_stacks)
+    }
+
+    /// Has `extend` append [`FUNCTION_WORDS`] zeros for that table. One caller at a time.
+    pub fn add_functions<R>(&self, extend: impl FnOnce(&W) -> R) -> R {
+        let result = self.words.grow(extend);
+        let cells = cells_in(self.words.len());
+        if self.functions().cells == 0 {
+            let cells = cells.saturating_sub(self.tree().cells);
+            self.function_cells.store(cells, Ordering::Release);
+        }
+        result
+    }
+
     #[inline(always)]
     pub(super) fn charge(&self, account: Account, nanoseconds: u64) {
-        if let Some(word) = self.words.get(account.0 as usize) {
-            word.increase(nanoseconds);
-        }
+        self.words.view().increase(account.0, nanoseconds);
     }
 
-    #[inline(always)]
-    pub(super) fn charge_sleep(&self, account: Account, nanoseconds: u64) {
+    /// Any CPU may call this.
+    #[inline(never)]
+    pub(super) fn add_sleep(&self, account: Account, total: u64, runnable: u64) {
         if let Some([_, _, _, sleep, ..]) = self.cell(account.cell()) {
-            sleep.increase(nanoseconds);
+            sleep.fetch_add(total, Ordering::Relaxed);
         }
-    }
-
-    /// Counts `calls` of `function` from `parent`, and returns their account.
-    #[inline(always)]
-    pub(super) fn child(&self, parent: Account, function: FunctionId, calls: u64) -> Account {
-        self.tagged_child(parent, function, calls, TAG_NODE)
-    }
-
-    /// The account of a call of `function` from `parent` that began before the trace.
-    #[inline(always)]
-    pub(super) fn earlier_child(&self, parent: Account, function: FunctionId) -> Account {
-        self.tagged_child(parent, function, 0, TAG_EARLIER)
-    }
-
-    #[inline(always)]
-    fn tagged_child(&self, parent: Account, function: FunctionId, calls: u64, tag: u64) -> Account {
-        let key = key(parent, function.bits(), tag);
-        if let Some((index, cell)) = (!parent.is_overflow()).then(|| self.find(key)).flatten() {
-            cell[1].increase(calls);
-            return Account::of(index, TIME);
-        }
-        if let Some([.., overflow_calls, _]) = self.cell(parent.cell()) {
-            overflow_calls.increase(calls);
-        }
-        Account::of(parent.cell(), OVERFLOW_TIME)
-    }
-
-    /// Charges the last of a call's own time, and notes how long it took.
-    #[inline(always)]
-    pub(super) fn end_call(&self, account: Account, own: u64, duration: u64) {
-        if account.is_overflow() {
-            return self.charge(account, own);
-        }
-        let cell = self
-            .words
-            .at(u64::from(account.0).wrapping_sub(TIME.into()));
-        let Some(cell @ [_, _, _, _, inverted_min, max, ..]) = cell else {
-            return;
-        };
-        word::increase_at::<{ TIME as usize }, CELL_WORDS>(cell, own);
-        // Subtracting costs can overshoot. A branch for that would itself change the cost.
-        let duration = (duration as i64).max(0) as u64;
-        widen(inverted_min, max, duration);
-        let (octave, bucket) = histogram::bucket(duration);
-        let (key, home) = row(account, octave);
-        match self.words.at(home).filter(|cell| key == cell[0].get_own()) {
-            Some([_, counts @ ..]) => counts.get(bucket).map_or((), Word::increment),
-            None => self.count_in_row(account, octave, bucket),
+        if let Some(word) = self.detail(account, Detail::Runnable, Fill::Never) {
+            word.fetch_add(runnable, Ordering::Relaxed);
         }
     }
 
     #[inline(never)]
-    fn count_in_row(&self, account: Account, octave: u32, bucket: usize) {
-        let (key, home) = row(account, octave);
-        let home = ((home as usize / CELL_WORDS) as u32).checked_rem(self.cells);
-        let index = home.and_then(|home| self.probe(key, home));
-        match index.and_then(|index| self.cell(index)) {
-            Some([_, counts @ ..]) => counts.get(bucket).map_or((), Word::increment),
-            None => self.count(Counter::Unbucketed, 1),
+    pub(super) fn add_detail(&self, account: Account, detail: Detail, amount: u64) {
+        if let Some(word) = self.detail(account, detail, Fill::Most) {
+            word.increase(amount);
         }
     }
 
-    /// Counts one call like [`Self::child`], if its node is where the search begins.
-    #[inline(always)]
-    pub(super) fn known_child(&self, parent: Account, function: FunctionId) -> Option<Account> {
-        if parent.is_overflow() {
-            return None;
+    #[inline(never)]
+    pub(super) fn add_interrupt(&self, account: Account, duration: u64, source: Option<Interrupt>) {
+        self.add_detail(account, Detail::Interrupted, duration);
+        let longest = self.detail(account, Detail::Longest, Fill::Never);
+        if let Some((longest, source)) = longest.zip(source) {
+            let new = (duration.min(u32::MAX.into()) << 32) | u64::from(source.bits());
+            longest.set(new.max(longest.get_own()));
         }
-        let key = key(parent, function.bits(), TAG_NODE);
-        let start = home(key, self.cells).wrapping_mul(CELL_WORDS as u32);
-        let cell = self.words.at(start.into());
-        let [_, calls, ..] = cell.filter(|cell| key == cell[0].get_own())?;
-        calls.increment();
-        Some(Account(start | TIME))
+    }
+
+    /// Counts `calls` of `function` from `parent`, and returns their node if there is room for it.
+    #[inline(always)]
+    pub(super) fn child(
+        &self,
+        parent: Account,
+        function: FunctionId,
+        kind: Kind,
+        calls: u64,
+    ) -> Option<Account> {
+        let key =
+            (!parent.is_overflow()).then(|| key(parent, function.bits().into(), kind as u64))?;
+        let index = self.find(self.tree(), key, Fill::Nodes)?;
+        self.cell(index)?[1].increase(calls);
+        Some(Account::of(index, TIME))
+    }
+
+    /// Charges `parent` its `own` time. Counts one call like [`Self::child`], if its node is where
+    /// the search begins.
+    #[inline(always)]
+    pub(super) fn known_child(
+        &self,
+        parent: Account,
+        own: u64,
+        function: FunctionId,
+    ) -> Option<Account> {
+        let words = self.words.view();
+        words.increase(parent.0, own);
+        // For a parent that has overflowed, the key names its cell or the next. Neither is the parent
+        // of anything in the tree.
+        let key = key(parent, function.bits().into(), Kind::Traced as u64);
+        let start = home(key, word::peek(&self.tree_cells)).wrapping_mul(CELL_WORDS as u32);
+        let cell = words.at(start.into());
+        word::add_at::<1, 1, CELL_WORDS>(cell.filter(|cell| key == cell[0].get_own())?);
+        Some(Account((start | TIME).into()))
+    }
+
+    /// Counts `calls` of a function that have no node, and returns their account.
+    #[inline(never)]
+    pub(super) fn function(&self, function: FunctionId, kind: Kind, calls: u64) -> Account {
+        let key = key(
+            Account::of(COUNTERS_CELL, TIME),
+            function.bits().into(),
+            kind as u64,
+        );
+        let index = self.find(self.functions(), key, Fill::Most);
+        let account = Account::of(index.unwrap_or(OTHER_FUNCTIONS_CELL), OVERFLOW_TIME);
+        self.add::<1>(account, calls);
+        account
+    }
+
+    /// Adds to a node's overflow.
+    #[inline(always)]
+    pub(super) fn fold(&self, node: Account, calls: u64, nanoseconds: u64) {
+        self.add::<6>(node, calls);
+        self.add::<7>(node, nanoseconds);
+    }
+
+    #[inline(always)]
+    pub(super) fn count_children(&self, function: Account, calls: u64) {
+        self.add::<6>(function, calls);
+    }
+
+    #[inline(always)]
+    pub(super) fn add_running(&self, function: Account, nanoseconds: u64) {
+        self.add::<2>(function, nanoseconds);
+    }
+
+    /// Charges the last of a call's own time. Returns whether it could also do the work of
+    /// [`Self::add_duration`], without a search.
+    #[inline(always)]
+    pub(super) fn end_known_call(&self, account: Account, own: u64, duration: u64) -> bool {
+        if account.is_overflow() {
+            self.charge(account, own);
+            return false;
+        }
+        let start = account.0.wrapping_sub(TIME.into());
+        let Some(cell) = self.words.at(start) else {
+            return false;
+        };
+        word::increase_at::<{ TIME as usize }, CELL_WORDS>(cell, own);
+        let (octave, bucket) = histogram::bucket(widen(cell, duration));
+        let key = key(account, u64::from(octave) << 2, TAG_ROW);
+        let row = self.words.at(row_home(account, octave));
+        let row = row.filter(|cell| key == cell[0].get_own());
+        row.map(|[_, counts @ ..]| counts.get(bucket).map(Word::increment))
+            .is_some()
+    }
+
+    /// Notes how long a call took. If its node has no room for that, its function takes it.
+    #[inline(never)]
+    pub(super) fn add_duration(&self, mut account: Account, duration: u64) {
+        let Some(cell) = self.cell(account.cell()) else {
+            return;
+        };
+        let (octave, bucket) = histogram::bucket(widen(cell, duration));
+        let mut row = None;
+        if !account.is_overflow() {
+            let Region { first, cells, used } = self.tree();
+            let home =
+                ((row_home(account, octave) as usize / CELL_WORDS) as u32).checked_rem(cells);
+            let key = account.row_key(octave);
+            row =
+                home.and_then(|home| self.probe((first, cells), used, key, home, Fill::Histograms));
+            if row.is_none() {
+                self.count(Counter::Unbucketed, 1);
+                account = self.function(FunctionId::new(cell[0].get_own() as u32), Kind::Traced, 0);
+            }
+        }
+        let row = row.or_else(|| self.find(self.functions(), account.row_key(octave), Fill::Nodes));
+        match row.and_then(|index| self.cell(index)) {
+            Some([_, counts @ ..]) => counts.get(bucket).map_or((), Word::increment),
+            None => self.count(Counter::Unranked, 1),
+        }
     }
 
     #[inline(always)]
@@ -215,12 +231,16 @@ impl<W: Steady> Shard<W> {
         self.count(Counter::Skipped, calls);
     }
 
-    #[inline(always)]
-    pub(super) fn count_unfollowed(&self, level: Level) {
+    #[inline(never)]
+    pub(super) fn count_unfollowed(&self, level: Level, function: FunctionId) {
         self.count(Counter::Unfollowed, 1);
-        if let Some([.., overflow_calls, _]) = self.cell(level as u32) {
-            overflow_calls.increase(1);
-        }
+        self.fold(Account::root(level), 1, 0);
+        self.add_detail(self.function(function, Kind::Traced, 1), Detail::Untimed, 1);
+    }
+
+    #[inline(always)]
+    pub(super) fn count_unfollowed_task(&self) {
+        self.count(Counter::UnfollowedTasks, 1);
     }
 
     /// Moves the nodes of some functions into `era`, where no call finds them. Those functions do
@@ -230,7 +250,7 @@ impl<W: Steady> Shard<W> {
         for word in self.words.iter().step_by(CELL_WORDS) {
             let key = word.get();
             if key != 0
-                && key & TAG_MASK <= TAG_NODE
+                && key & TAG_MASK < TAG_ROW
                 && key >> ERA_SHIFT == 0
                 && has_gone(FunctionId::new(key as u32))
             {
@@ -242,50 +262,57 @@ impl<W: Steady> Shard<W> {
     }
 
     pub(super) fn cells(&self) -> u32 {
-        self.cells
+        self.tree().cells.saturating_add(self.functions().cells)
     }
 
+    #[inline(always)]
     pub(super) fn counter(&self, counter: Counter) -> u64 {
         self.counter_word(counter).map_or(0, Word::get)
     }
 
     /// Reads a cell, on any CPU.
-    pub(super) fn content(&self, index: u32) -> Option<Content> {
-        let [key, rest @ ..] = self.cell(index)?;
+    pub(super) fn content(&self, index: u32) -> Option<(Content, Row)> {
+        let [key, counts @ ..] = self.cell(index)?;
         let key = Some(key.get()).filter(|&key| key != 0)?;
-        let counts: Row = rest.each_ref().map(Word::get);
-        let [calls, time, sleep, inverted_min, max, overflow_calls, overflow_time] = counts;
-        let counters = Counters {
-            calls,
-            time: time as i64,
-            sleep,
-            min: !inverted_min,
-            max,
-            overflow: (overflow_calls, overflow_time as i64),
-        };
         let owner = (key >> OWNER_SHIFT) as u32 & ((1 << (ERA_SHIFT - OWNER_SHIFT)) - 1);
         let function = FunctionId::new(key as u32);
-        Some(match key & TAG_MASK {
-            tag @ (TAG_NODE | TAG_EARLIER) => Content::Node {
-                is_earlier: tag == TAG_EARLIER,
-                parent: owner,
+        let content = match (key & TAG_MASK, function.bits() >> 2) {
+            (TAG_FIXED, _) if index == OTHER_FUNCTIONS_CELL => Content::OtherFunctions,
+            (TAG_FIXED, _) => Content::Root(*Level::ALL.get(index as usize)?),
+            (TAG_ROW, octave) if octave as usize == OCTAVES => Content::Details { owner },
+            (TAG_ROW, octave) => Content::Row { owner, octave },
+            (tag, _) => Content::Node {
+                parent: Some(owner).filter(|&owner| owner != COUNTERS_CELL),
                 function,
                 era: (key >> ERA_SHIFT) as usize,
-                counters,
+                kind: if tag == 0 {
+                    Kind::Backfilled
+                } else {
+                    Kind::Traced
+                },
             },
-            TAG_ROW => Content::Row {
-                node: owner,
-                octave: function.bits() >> 2,
-                counts,
-            },
-            _ => Content::Root(*Level::ALL.get(index as usize)?, counters),
-        })
+        };
+        Some((content, counts.each_ref().map(Word::get)))
     }
 
     #[inline(always)]
-    fn cell(&self, index: u32) -> Option<&Cell> {
+    pub(super) fn cell(&self, index: u32) -> Option<&Cell> {
         self.words
             .at(u64::from(index).wrapping_mul(CELL_WORDS as u64))
+    }
+
+    #[inline(always)]
+    pub(super) fn count(&self, counter: Counter, amount: u64) {
+        if let Some(word) = self.counter_word(counter) {
+            word.increase(amount);
+        }
+    }
+
+    #[inline(always)]
+    fn add<const WORD: usize>(&self, account: Account, amount: u64) {
+        if let Some(cell) = self.cell(account.cell()) {
+            word::increase_at::<WORD, CELL_WORDS>(cell, amount);
+        }
     }
 
     #[inline(always)]
@@ -293,84 +320,42 @@ impl<W: Steady> Shard<W> {
         self.cell(COUNTERS_CELL)?.get(counter as usize)
     }
 
+    /// A node's details lie in the tree while that has room.
     #[inline(always)]
-    fn count(&self, counter: Counter, amount: u64) {
-        if let Some(word) = self.counter_word(counter) {
-            word.increase(amount);
+    fn detail(&self, account: Account, detail: Detail, fill: Fill) -> Option<&Word> {
+        let key = account.row_key(OCTAVES as u32);
+        let in_tree = (!account.is_overflow()).then(|| self.find(self.tree(), key, fill));
+        let index = in_tree
+            .flatten()
+            .or_else(|| self.find(self.functions(), key, fill))?;
+        let [_, details @ ..] = self.cell(index)?;
+        details.get(detail as usize)
+    }
+
+    #[inline(always)]
+    fn tree(&self) -> Region {
+        Region {
+            first: 0,
+            cells: self.tree_cells.load(Ordering::Acquire),
+            used: Counter::TreeCells,
         }
     }
 
-    /// The cell with this key, which is made if there is room.
     #[inline(always)]
-    fn find(&self, key: u64) -> Option<(u32, &Cell)> {
-        let index = self.probe(key, home(key, self.cells))?;
-        Some((index, self.cell(index)?))
-    }
-
-    #[inline(never)]
-    fn probe(&self, key: u64, mut index: u32) -> Option<u32> {
-        // Nodes stop first, so that those that there are can go on filling their histograms.
-        let eighths = if key & TAG_MASK <= TAG_NODE { 5 } else { 7 };
-        for _ in 0..MAX_PROBES {
-            let [place, ..] = self.cell(index)?;
-            if place.get_own() == 0 {
-                if self.counter(Counter::Used) >= u64::from(self.cells / 8).wrapping_mul(eighths) {
-                    return None;
-                }
-                if place.replace(0, key) {
-                    self.count(Counter::Used, 1);
-                }
-            }
-            if place.get_own() == key {
-                return Some(index);
-            }
-            index = Some(index.wrapping_add(1))
-                .filter(|&next| next < self.cells)
-                .unwrap_or(0);
+    fn functions(&self) -> Region {
+        Region {
+            first: self.tree().cells,
+            cells: self.function_cells.load(Ordering::Acquire),
+            used: Counter::FunctionCells,
         }
-        None
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Counter {
-    Used = 1,
-    Skipped,
-    Unfollowed,
-    Unbucketed,
+/// The last cell stays unused, so that a cell's length follows any account.
+fn cells_in(words: usize) -> u32 {
+    (words.min(MAX_SHARD_WORDS) / CELL_WORDS).saturating_sub(1) as u32
 }
 
-/// The key of a node's row, and the word at which the search for it begins, modulo the table's
-/// length. Nodes are scattered already, so a row takes one of the 128 cells around its node.
-#[inline(always)]
-fn row(node: Account, octave: u32) -> (u64, u64) {
-    let odd_cell = u64::from(octave).wrapping_mul(2) | 1;
-    let start = u64::from(node.0).wrapping_sub(TIME.into());
-    let home = start ^ odd_cell.wrapping_mul(CELL_WORDS as u64);
-    (key(node, octave << 2, TAG_ROW), home)
-}
-
-/// Where the search for a node begins.
-#[inline(always)]
-fn home(key: u64, cells: u32) -> u32 {
-    let hash = key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-    (hash.wrapping_mul(cells.into()) >> 32) as u32
-}
-
-#[inline(always)]
-fn widen(inverted_min: &Word, max: &Word, duration: u64) {
-    if !duration > inverted_min.get_own() {
-        inverted_min.set(!duration);
-    }
-    if duration > max.get_own() {
-        max.set(duration);
-    }
-}
-
-/// `owner` is a node's own account, and so a fixed way into its cell.
-#[inline(always)]
-fn key(owner: Account, what: u32, tag: u64) -> u64 {
-    const SHIFT: u32 = OWNER_SHIFT - CELL_WORDS.ilog2();
-    let rest = u64::from(what).wrapping_add(tag.wrapping_sub(u64::from(TIME) << SHIFT));
-    (u64::from(owner.0) << SHIFT).wrapping_add(rest)
+fn tree_cells_in(words: usize) -> u32 {
+    cells_in(words.min(MAX_SHARD_WORDS - FUNCTION_WORDS))
 }

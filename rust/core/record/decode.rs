@@ -88,6 +88,10 @@ pub(crate) fn decode(words: &[u64]) -> Option<Decoded> {
         }
         KIND_OPEN => Body::Open(Call::decode(*rest.first()?)),
         KIND_SKIPPED => Body::Skipped(*rest.first()?),
+        KIND_OVERHEAD if first & OVERHEAD_IS_OF_SLOW_PATH != 0 => {
+            Body::Overhead(*rest.first()?, Cause::SlowPath)
+        }
+        KIND_OVERHEAD => Body::Overhead(*rest.first()?, Cause::HiddenCalls),
         KIND_RETURN => {
             let mut rest = rest.iter().copied();
             let call = Call::decode(rest.next()?);
@@ -96,12 +100,14 @@ pub(crate) fn decode(words: &[u64]) -> Option<Decoded> {
                 _ => rest.next().map(Some),
             };
             let (value, duration) = (field(RETURN_HAS_VALUE)?, field(RETURN_HAS_DURATION)?);
+            let overhead = field(RETURN_HAS_OVERHEAD)?;
             let is_unwound = first & RETURN_IS_UNWOUND != 0;
             Body::Return(
                 call,
                 Outcome {
                     value,
                     duration,
+                    overhead,
                     is_unwound,
                 },
             )
@@ -124,6 +130,14 @@ pub(crate) fn decode(words: &[u64]) -> Option<Decoded> {
             first: word as u32,
             total: (word >> 32) as u32,
         })?),
+        error::KIND_ERROR => ErrorRecord::decode(*rest.first()?).map_or(
+            Body::Unknown {
+                kind,
+                is_event: false,
+            },
+            Body::Error,
+        ),
+        _ if sched::has_kind(kind) => Body::Sched(sched::decode(kind, rest)?),
         _ => Body::Unknown {
             kind,
             is_event: is_event(first),

@@ -57,22 +57,21 @@ pub fn exit(call: Call) -> [u64; 1] {
 
 /// Encodes [`Body::Return`] in `buffer`.
 #[inline(always)]
-pub fn returned(call: Call, outcome: Outcome, buffer: &mut [u64; 4]) -> &[u64] {
-    let (flags, length, third, fourth) = match (outcome.value, outcome.duration) {
-        (Some(value), Some(duration)) => {
-            (RETURN_HAS_VALUE | RETURN_HAS_DURATION, 4, value, duration)
+pub fn returned(call: Call, outcome: Outcome, buffer: &mut [u64; 5]) -> &[u64] {
+    let (mut flags, mut length) = (0, 2_u16);
+    let mut add = |flag: u64, field: Option<u64>| {
+        if let Some((word, value)) = buffer.get_mut(usize::from(length)).zip(field) {
+            (*word, flags, length) = (value, flags | flag, length.wrapping_add(1));
         }
-        (Some(value), None) => (RETURN_HAS_VALUE, 3, value, 0),
-        (None, Some(duration)) => (RETURN_HAS_DURATION, 3, duration, 0),
-        (None, None) => (0, 2, 0, 0),
     };
-    let unwound = if outcome.is_unwound {
-        RETURN_IS_UNWOUND
-    } else {
-        0
-    };
-    let header = long_header(KIND_RETURN, length, true) | flags | unwound;
-    *buffer = [header, call.encode(TAG_EXIT), third, fourth];
+    add(RETURN_HAS_VALUE, outcome.value);
+    add(RETURN_HAS_DURATION, outcome.duration);
+    add(RETURN_HAS_OVERHEAD, outcome.overhead);
+    if outcome.is_unwound {
+        flags |= RETURN_IS_UNWOUND;
+    }
+    buffer[0] = long_header(KIND_RETURN, length, true) | flags;
+    buffer[1] = call.encode(TAG_EXIT);
     buffer.get(..length.into()).unwrap_or_default()
 }
 
@@ -125,6 +124,16 @@ fn with_count(count: u64, low: u32) -> u64 {
 #[inline]
 pub fn skipped(calls: u64) -> [u64; 2] {
     [long_header(KIND_SKIPPED, 2, false), calls]
+}
+
+/// Encodes [`Body::Overhead`].
+#[inline]
+pub fn overhead(nanoseconds: u64, cause: Cause) -> [u64; 2] {
+    let flag = match cause {
+        Cause::HiddenCalls => 0,
+        Cause::SlowPath => OVERHEAD_IS_OF_SLOW_PATH,
+    };
+    [long_header(KIND_OVERHEAD, 2, false) | flag, nanoseconds]
 }
 
 /// The first word of a long record that is `words` long, this one included.

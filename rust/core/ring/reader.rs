@@ -113,8 +113,18 @@ impl Cursor {
     where
         W: Deref<Target = [Word]>,
     {
-        while let Some(mut decoder) = self.open_page(ring, end, page) {
-            let mut has_news = decoder.header().lost > 0;
+        loop {
+            let first_unseen = self.block.wrapping_add((self.offset != 0).into());
+            let Some(mut decoder) = self.open_page(ring, end, page) else {
+                return false;
+            };
+            let mut header = *decoder.header();
+            if header.lost == 0 && self.block > first_unseen {
+                // Whole blocks have gone that held no event, but other records.
+                header.lost = 1;
+                header.write(page);
+            }
+            let mut has_news = header.lost > 0;
             while let Ok(Some(event)) = decoder.next(page) {
                 self.pass(&decoder, event.body.is_event());
                 has_news = true;
@@ -127,7 +137,6 @@ impl Cursor {
                 return true;
             }
         }
-        false
     }
 
     /// Whether there are events or losses between here and `end`.

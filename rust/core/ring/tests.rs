@@ -18,7 +18,7 @@ use std::{
     rc::Rc,
 };
 
-const LONG_KIND: u8 = 40;
+const LONG_KIND: u8 = 63;
 const NANOSECOND_TICKS: Timebase = Timebase {
     scale: 1 << 32,
     offset: 0,
@@ -33,6 +33,8 @@ enum Action {
     Read,
     /// These cannot happen inside a writer.
     Switch,
+    /// One record about a task that is not running.
+    WriteForNext,
     Idle,
     Resize(usize),
     Clear,
@@ -95,6 +97,31 @@ impl Origin for Writer<'_> {
     }
 }
 
+/// Writes for the task that the next switch brings.
+struct WriterForNext<'a>(Writer<'a>);
+
+impl Origin for WriterForNext<'_> {
+    const IS_RUNNING: bool = false;
+
+    fn stamp(&self) -> Stamp {
+        let Self(writer @ Writer(machine, id, _)) = self;
+        let stamp = writer.stamp();
+        machine.written.borrow_mut().get_mut(id).unwrap().2 += 1;
+        stamp
+    }
+
+    fn digest(&self) -> u64 {
+        self.0.digest() + 1
+    }
+
+    fn task(&self) -> Task {
+        Task {
+            pid: self.0.task().pid + 1,
+            ..Task::default()
+        }
+    }
+}
+
 fn new_ring(slots: usize) -> Rc<TestRing> {
     let words = (0..slots * PAGE_WORDS).map(|_| Word::new(0)).collect();
     Rc::new(Ring::new(words, 0, NANOSECOND_TICKS).unwrap())
@@ -147,6 +174,12 @@ impl Machine {
         match action {
             Action::Write(count, words) => (0..count).for_each(|_| self.write(words)),
             Action::Switch => self.pid.set(self.pid.get() + 1),
+            Action::WriteForNext => {
+                let id = self.next_id.replace(self.next_id.get() + 4);
+                let record = [record::long_header(LONG_KIND, 2, true), id.into()];
+                self.ring()
+                    .append(&WriterForNext(Writer(self, id, 2)), &record);
+            }
             Action::Idle => self.clock.set(self.clock.get() + 3 * TIME_SPAN - 7),
             // Readers take turns.
             _ if self.reader.try_borrow_mut().is_err() => {}
@@ -283,6 +316,27 @@ fn nested_writers_lose_nothing_while_there_is_room() {
     at_every_step(4, Policy::Drop, &nested, |stats| {
         assert_eq!((stats.overrun, stats.missed.dropped), (0, 0));
     });
+}
+
+#[test]
+fn a_record_for_another_task_never_takes_over_the_running_ones() {
+    let event = Action::Write(1, 1);
+    for after in [
+        [event, Action::Switch, event],
+        [Action::Switch, event, event],
+    ] {
+        for step in 0.. {
+            let machine = Machine::new(2, Policy::Drop);
+            machine.run(&[event], &[]);
+            let was_interrupted = machine.run(&[Action::WriteForNext], &[(step, event)]);
+            machine.run(&after, &[]);
+            machine.settle();
+            if !was_interrupted {
+                assert!(step > 10);
+                break;
+            }
+        }
+    }
 }
 
 #[test]

@@ -17,6 +17,9 @@ use core::{ops::Deref, sync::atomic::Ordering};
 
 /// Tells a writer when and for whom it writes.
 pub trait Origin {
+    /// Whether its task is the running one. A writer for another must not interrupt any writer.
+    const IS_RUNNING: bool = true;
+
     /// Reads the clock.
     fn stamp(&self) -> Stamp;
 
@@ -82,7 +85,7 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
 
     /// The same for a record whose last words lie apart.
     #[inline(always)]
-    pub fn append_with_payload(&self, origin: &impl Origin, record: &[u64], payload: &[Word]) {
+    pub fn append_with_payload<O: Origin>(&self, origin: &O, record: &[u64], payload: &[Word]) {
         let words = record.len().wrapping_add(payload.len());
         let events = u32::from(record.first().is_some_and(|&first| record::is_event(first)));
         loop {
@@ -93,7 +96,11 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
             }
             let old = Head(self.head.get());
             let stamp = origin.stamp();
-            let sync_words = if self.is_synced(origin, stamp) {
+            if !O::IS_RUNNING {
+                // Whoever writes after the reservation, even in an NMI, must name its own task again.
+                self.synced_digest.set(0);
+            }
+            let sync_words = if O::IS_RUNNING && self.is_synced(origin, stamp) {
                 0
             } else {
                 SYNC_WORDS
@@ -162,10 +169,13 @@ impl<W: Deref<Target = [Word]>> Ring<W> {
     /// A nested writer that sees the old values, or whose newer ones we overwrite, causes one sync
     /// record too many and no harm: it runs in the same task.
     #[inline]
-    fn write_sync(&self, index: usize, stamp: Stamp, origin: &impl Origin) {
+    fn write_sync<O: Origin>(&self, index: usize, stamp: Stamp, origin: &O) {
         // In this order, a rename in between is caught by the next event.
         let (digest, task) = (digest(origin, stamp), origin.task());
         fill(self.words_from(index), &record::sync(stamp, &task), stamp);
+        if !O::IS_RUNNING {
+            return;
+        }
         self.synced_window.store(stamp.window(), Ordering::Release);
         self.synced_stamp.set(stamp.0);
         self.synced_digest.set(digest);

@@ -244,6 +244,21 @@ fn a_pattern_waits_for_its_module_and_is_used_once() {
 }
 
 #[test]
+fn a_word_for_any_module_waits_for_the_first_that_has_its_function() {
+    let (mut table, mut filter) = (kernel(), Filter::default());
+    apply(&mut filter, &table, &[b"probe:mod:* x:mod:* !x:mod:*"]).unwrap();
+    for (name, function, place) in [("c", "other", 0x2000), ("d", "probe", 0x4000)] {
+        assert_eq!(filter.waiting().collect::<Vec<_>>(), [b"probe:mod:*"]);
+        let object = object(name, MODULES + place, &[function]);
+        table.load(object, 1).unwrap();
+        let report = |_: &[u8], refusal| panic!("{refusal:?}");
+        filter.admit_modules(&table, report).unwrap();
+    }
+    assert_eq!(members(&filter, &table), "d:probe");
+    assert_eq!(filter.waiting().count(), 0);
+}
+
+#[test]
 fn commands_are_added_replaced_and_removed_and_copies_share_their_counts() {
     let (table, mut commands) = (kernel(), Commands::<Heap>::default());
     let mut apply = |word: &str| commands.apply(&Pattern::parse(word.as_bytes())?, &table);

@@ -1,188 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The call graph and captured trees, with a clock that the test sets.
+//! The account of time in the shadow stacks, as the call graph shows it.
 
+#[path = "follow/capacity.rs"]
+mod capacity;
+#[path = "follow/machine.rs"]
+mod machine;
 mod support;
 
+use machine::{Machine, Task, NET_RX, TIMER};
 use rftrace_core::{
-    capture::{Capture, Keeper, Tally},
-    context::Context,
-    depth::Generation,
-    follow::{Admission, Arrival, Follower, Level, Place, Pool, Scene, Sink},
-    overhead::{Cost, FRACTION_BITS},
-    profile::{Figures, Graph, Label, Line, Profile, Shard},
-    record::Arguments,
-    storage::Heap,
-    tree::{Part, Tree},
-    word::Word,
-};
-use std::{
-    cell::{Cell, RefCell},
-    sync::atomic::Ordering,
+    follow::Level,
+    overhead::{Calibration, Cost, FRACTION_BITS},
+    profile::Label,
+    sched::{Interrupt, RunState},
 };
 use support::call;
-
-const HARDIRQ: u64 = 1 << Context::HARDIRQ_DEPTH.trailing_zeros();
-const EINVAL: u64 = -22_i64 as u64;
-
-#[derive(Default)]
-struct Moment {
-    cpu: Cell<u16>,
-    now: Cell<u64>,
-    count: Cell<u64>,
-    cost: Cell<Cost>,
-    value: Cell<u64>,
-    kept: RefCell<Vec<u64>>,
-}
-
-impl Scene for Moment {
-    fn cpu(&self) -> u16 {
-        self.cpu.get()
-    }
-    fn count(&self) -> u64 {
-        self.count.get()
-    }
-    fn read_clock(&self) -> u64 {
-        self.now.get()
-    }
-    fn nanoseconds(&self, reading: u64) -> u64 {
-        reading
-    }
-    fn distrust_clock(&self) {
-        panic!("this clock never runs backwards");
-    }
-    fn cost_inside(&self) -> u32 {
-        self.cost.get().inside
-    }
-    fn cost_outside(&self) -> u32 {
-        self.cost.get().outside
-    }
-    fn is_recording(&self) -> bool {
-        true
-    }
-    fn overruns(&self) -> u32 {
-        0
-    }
-    fn arguments(&self) -> Option<Arguments> {
-        None
-    }
-    fn value(&self) -> Option<u64> {
-        Some(self.value.get())
-    }
-}
-
-impl Keeper for Moment {
-    fn cell_limit(&self) -> u32 {
-        1000
-    }
-    fn wants(&self, _: u64, value: Option<u64>) -> bool {
-        value == Some(EINVAL)
-    }
-    fn store(&self, _: Part, cells: &[Word]) {
-        let words = cells.iter().map(|word| word.load(Ordering::Relaxed));
-        self.kept.borrow_mut().extend(words);
-    }
-    fn has_kept(&self) {}
-}
-
-fn zeros(length: usize) -> Vec<Word> {
-    (0..length).map(|_| Word::new(0)).collect()
-}
-
-fn follower(chunks: usize) -> Follower<Vec<Word>> {
-    let words = zeros(Pool::<Vec<Word>>::words_for(&[chunks; 2]).unwrap());
-    Follower::new(Pool::new(words, &[chunks; 2]), Generation::new(1))
-}
-
-fn profile() -> Profile<Heap, Vec<Word>> {
-    let shard = || Shard::new(zeros(1 << 14)).unwrap();
-    let eras = zeros(Profile::<Heap, Vec<Word>>::ERA_WORDS);
-    Profile::new(vec![shard(), shard()], eras)
-}
-
-fn lines(profile: &Profile<Heap, Vec<Word>>) -> Vec<Line> {
-    let mut graph = Graph::default();
-    (0..2).for_each(|cpu| graph.add(profile, cpu).unwrap());
-    graph.tree(true).unwrap()
-}
-
-fn figures(profile: &Profile<Heap, Vec<Word>>, function: u32) -> Figures {
-    let label = Label::Function(call(function, 0).function, None);
-    let line = lines(profile).into_iter().find(|line| line.label == label);
-    line.unwrap().figures
-}
-
-struct Task<'a, K> {
-    follower: &'a Follower<Vec<Word>>,
-    sink: &'a K,
-    at: Moment,
-    word: Word,
-    frames: Cell<u32>,
-}
-
-impl<'a, K: Sink<Moment>> Task<'a, K> {
-    fn new(follower: &'a Follower<Vec<Word>>, sink: &'a K) -> Self {
-        Self {
-            follower,
-            sink,
-            at: Moment::default(),
-            word: Word::new(0),
-            frames: Cell::new(0),
-        }
-    }
-
-    fn run(&self, nanoseconds: u64) {
-        self.at.now.set(self.at.now() + nanoseconds);
-    }
-
-    /// `body` gives the result.
-    fn call(&self, function: u32, body: impl FnOnce() -> u64) -> u64 {
-        let call = call(function, self.frames.get());
-        let arrival = Arrival {
-            call,
-            opens_interrupt: false,
-        };
-        let admit = |place| match place {
-            Place::Inside(_) => Admission::Followed,
-            Place::Outermost { .. } => Admission::Root,
-        };
-        let both = (&self.at, self.sink);
-        let is_hooked = self.follower.try_enter(both, &self.word, call)
-            || self.follower.enter(both, &self.word, arrival, admit);
-        self.frames.set(call.depth + u32::from(is_hooked));
-        self.at.value.set(body());
-        self.frames.set(call.depth);
-        if is_hooked && !self.follower.try_leave(both, &self.word, call) {
-            self.follower.leave(both, &self.word, call);
-        }
-        self.at.value.get()
-    }
-
-    fn leaf(&self, function: u32, nanoseconds: u64) -> u64 {
-        self.call(function, || {
-            self.run(nanoseconds);
-            0
-        })
-    }
-
-    fn sleep(&self, nanoseconds: u64, wakes_on: u16) {
-        let (both, word) = ((&self.at, self.sink), Some(&self.word));
-        self.follower.switch(both, (word, false), None, true);
-        self.run(nanoseconds);
-        self.at.cpu.set(wakes_on);
-        self.follower.switch(both, (None, false), word, true);
-    }
-}
 
 #[test]
 fn percentiles_are_within_a_tenth() {
     for scale in [1, 7, 1000, 123_457, 1 << 30] {
-        let (follower, profile) = (follower(2), profile());
-        let task = Task::new(&follower, &profile);
+        let machine = Machine::roomy();
+        let task = machine.task();
         for step in 1..=1000 {
             task.leaf(1, step * scale);
         }
-        let [min, median, high, max] = figures(&profile, 1).durations;
+        let [min, median, high, max] = machine.figures(1).durations;
         assert_eq!((min, max), (scale, 1000 * scale));
         assert!(median.abs_diff(500 * scale) <= 50 * scale, "{median}");
         assert!(high.abs_diff(990 * scale) <= 99 * scale, "{high}");
@@ -190,84 +33,388 @@ fn percentiles_are_within_a_tenth() {
 }
 
 #[test]
-fn interrupts_and_sleep_are_not_running_time() {
-    let (follower, profile) = (follower(2), profile());
-    let task = Task::new(&follower, &profile);
+fn a_duration_has_every_part_and_self_time_only_running() {
+    let machine = Machine::roomy();
+    let task = machine.task();
     task.call(1, || {
-        task.run(10);
-        task.at.count.set(HARDIRQ);
-        task.leaf(2, 300);
-        task.at.count.set(0);
+        task.run(10_000);
+        task.interrupt(TIMER, || task.leaf(2, 300));
         task.call(3, || {
-            task.sleep(5000, 1);
-            task.leaf(4, 20)
+            task.sleep(4000, 1000, 1);
+            task.leaf(4, 20);
+            task.switch_out(RunState::Runnable);
+            task.run(70);
+            task.switch_in(0);
         })
     });
-    let outer = figures(&profile, 1);
-    assert_eq!((outer.own, outer.running, outer.sleep), (10, 30, 5000));
-    assert_eq!(outer.durations, [5030; 4]);
-    assert_eq!(figures(&profile, 3).own_sleep, 5000);
-    let roots = lines(&profile).into_iter().filter(|line| line.depth == 0);
-    let roots = Vec::from_iter(roots.map(|line| (line.label, line.figures.running)));
-    assert!(roots.contains(&(Label::Root(Level::Hardirq), 300)));
+    let outer = machine.figures(1);
+    assert_eq!(
+        (outer.own, outer.running, outer.interrupted),
+        (10_000, 10_020, 300)
+    );
+    assert_eq!((outer.sleep, outer.runnable), (5070, 1070));
+    assert_eq!((outer.total(true), outer.durations), (15_390, [15_390; 4]));
+    assert_eq!(machine.figures(3).own_sleep, 5070);
+    let tree = machine.graph().tree(true).unwrap();
+    let hardirq = tree
+        .iter()
+        .find(|it| it.label == Label::Root(Level::Hardirq));
+    assert_eq!(hardirq.unwrap().figures.running, 300);
+}
+
+type Interruption = fn(&Task<'_>);
+
+/// Each takes 600 ns, and the source of its longest part is beside it.
+const INTERRUPTS: [(Interruption, Interrupt); 7] = [
+    (|task| task.interrupt(TIMER, || task.run(600)), TIMER),
+    (
+        |task| {
+            task.interrupt(TIMER, || {
+                task.run(100);
+                task.leaf(8, 300);
+                task.leaf(8, 200);
+            })
+        },
+        TIMER,
+    ),
+    (
+        |task| {
+            task.in_interrupt(TIMER, || {
+                task.call(8, || {
+                    task.run(100);
+                    task.handler(TIMER, || task.leaf(9, 500));
+                })
+            })
+        },
+        TIMER,
+    ),
+    (
+        |task| {
+            task.interrupt(NET_RX, || {
+                task.run(400);
+                task.interrupt(TIMER, || task.run(200));
+            })
+        },
+        NET_RX,
+    ),
+    (
+        |task| {
+            task.interrupt(NET_RX, || {
+                task.call(8, || {
+                    task.run(400);
+                    task.interrupt(TIMER, || task.leaf(9, 200));
+                })
+            })
+        },
+        NET_RX,
+    ),
+    (
+        |task| task.interrupt(Interrupt::Nmi, || task.run(600)),
+        Interrupt::Nmi,
+    ),
+    (
+        |task| {
+            task.interrupt(Interrupt::Nmi, || {
+                task.run(100);
+                task.leaf(8, 500);
+            })
+        },
+        Interrupt::Nmi,
+    ),
+];
+
+#[test]
+fn an_interrupt_counts_once_whatever_of_it_is_traced() {
+    for (index, (interrupt, source)) in INTERRUPTS.into_iter().enumerate() {
+        let machine = Machine::roomy();
+        let task = machine.task();
+        task.call(1, || {
+            task.call(2, || {
+                task.run(5000);
+                interrupt(&task);
+                task.run(5000);
+            })
+        });
+        let inner = machine.figures(2);
+        assert_eq!((inner.own, inner.interrupted), (10_000, 600), "{index}");
+        assert_eq!(inner.interrupted_by, Some(source), "{index}");
+        assert_eq!(machine.figures(1).durations, [10_600; 4], "{index}");
+        assert_eq!(machine.follower.pool().spare(), 3, "{index}");
+    }
+}
+
+#[test]
+fn an_interrupt_inside_any_callback_is_never_running_time() {
+    for (index, (interrupt, source)) in INTERRUPTS.into_iter().enumerate() {
+        for readings in 0.. {
+            let machine = Machine::new(5, 1 << 10);
+            let task = machine.task();
+            task.call(1, || {
+                task.ambush.replace(Some((readings, interrupt)));
+                task.call(2, || {
+                    task.leaf(3, 70_000);
+                    // Only the same or a higher level can interrupt its callbacks.
+                    if source != NET_RX {
+                        task.interrupt(NET_RX, || task.leaf(4, 50));
+                    }
+                    task.leaf(3, 70_000);
+                });
+                task.run(10_000);
+            });
+            let (outer, case) = (machine.figures(1), format!("{index} after {readings}"));
+            assert_eq!((outer.own, outer.running), (10_000, 150_000), "{case}");
+            assert_eq!(outer.durations[0], outer.total(true), "{case}");
+            let others = if source == NET_RX { 0 } else { 50 };
+            if outer.interrupted != others + 600 {
+                // It came after the return, or not at all.
+                assert!(outer.interrupted == others && readings > 5, "{case}");
+                break;
+            }
+        }
+    }
+}
+
+fn costly() -> Machine {
+    let cost = |inside: u32, outside: u32| Cost {
+        inside: inside << FRACTION_BITS,
+        outside: outside << FRACTION_BITS,
+    };
+    let calibration = Calibration {
+        call: cost(40, 60),
+        slow_call: cost(90, 150),
+        too_deep: 25 << FRACTION_BITS,
+        ..Calibration::default()
+    };
+    Machine {
+        calibration,
+        ..Machine::roomy()
+    }
 }
 
 #[test]
 fn the_cost_of_each_call_leaves_every_ancestor() {
-    let (follower, profile) = (follower(2), profile());
-    let task = Task::new(&follower, &profile);
-    let (inside, outside) = (40 << FRACTION_BITS, 60 << FRACTION_BITS);
-    task.at.cost.set(Cost { inside, outside });
+    let machine = costly();
+    let task = machine.task();
+    task.max_depth.set(2);
     task.call(1, || {
         for _ in 0..1000 {
             task.run(60);
-            task.leaf(2, 40 + 3);
+            task.call(2, || {
+                task.run(40);
+                task.leaf(3, 25 + 3);
+            });
         }
-        task.run(40);
-        0
+        task.run(90);
     });
-    assert_eq!(figures(&profile, 1).durations, [3000; 4]);
-    assert_eq!(figures(&profile, 2).running, 3000);
+    let (outer, inner) = (machine.figures(1), machine.figures(2));
+    assert_eq!((outer.durations, inner.running), ([3000; 4], 3000));
+    assert_eq!((inner.tracing, outer.own_tracing), (65_000, 60_090));
+    assert_eq!(outer.tracing, 125_090);
 }
 
 #[test]
-fn chunks_come_home_from_other_cpus() {
-    let (follower, profile) = (follower(1), profile());
-    let task = Task::new(&follower, &profile);
-    for _ in 0..100 {
-        task.at.cpu.set(0);
-        task.call(1, || {
-            task.sleep(1, 1);
-            0
+fn tracing_an_interrupt_is_not_part_of_it() {
+    let machine = costly();
+    let task = machine.task();
+    task.call(1, || {
+        task.run(90 + 5000);
+        task.interrupt(TIMER, || {
+            task.run(150);
+            task.call(2, || {
+                task.run(90 + 60);
+                task.leaf(3, 40 + 200);
+            })
         });
-    }
-    assert_eq!(figures(&profile, 1).calls, 100);
+    });
+    let outer = machine.figures(1);
+    assert_eq!((outer.running, outer.interrupted), (5000, 200));
+    assert_eq!(outer.tracing, 90 + 150 + 90 + 100);
 }
 
 #[test]
-fn only_a_wanted_tree_is_kept_and_types_improve_its_origin() {
-    let (follower, tally) = (follower(8), Tally::new(zeros(16)));
-    let (pool, tally) = (follower.pool(), &tally);
-    let sink = Capture { pool, tally };
-    let task = Task::new(&follower, &sink);
-    let (handled, origin, void) = (2, 3, 4);
-    for result in [0, 0, 0, 0, EINVAL, 0] {
-        task.call(1, || {
-            task.call(handled, || EINVAL);
-            (0..200).for_each(|_| _ = task.leaf(5, 1));
-            task.call(origin, || EINVAL);
-            task.call(void, || EINVAL);
-            result
+fn tracing_the_calls_inside_a_context_switch_is_not_running_time() {
+    let machine = costly();
+    let task = machine.task();
+    task.call(1, || {
+        task.switch_out(RunState::Sleeping);
+        task.run(60);
+        task.leaf(2, 40);
+        task.run(1000);
+        task.switch_in(0);
+        // The task before it makes the same call.
+        task.run(100);
+        task.run(90 + 7);
+    });
+    let outer = machine.figures(1);
+    assert_eq!((outer.running, outer.sleep), (7, 1000));
+}
+
+#[test]
+fn the_way_into_an_interrupt_and_a_preemption_is_not_running_time() {
+    let machine = Machine::roomy();
+    let task = machine.task();
+    task.call(1, || {
+        task.leaf(2, 20);
+        task.run(700);
+        task.interrupt(TIMER, || task.run(3000));
+        task.run(700);
+        task.leaf(2, 20);
+        task.interrupt(TIMER, || task.run(3000));
+        task.in_interrupt(TIMER, || {
+            task.call(3, || {
+                task.run(400);
+                task.switch_out(RunState::Runnable);
+                task.run(90_000);
+                task.switch_in(1);
+                task.run(600);
+            })
         });
-    }
-    let counts = tally.counts(None);
-    assert_eq!((counts.calls, counts.kept, counts.incomplete), (6, 1, 0));
-    let cells = task.at.kept.borrow();
-    let tree = Tree::new(&cells);
-    assert_eq!(tree.calls().count(), 204);
-    assert_eq!(tree.root().unwrap().duration, 200);
-    let id = |function| call(function, 0).function;
-    assert_eq!(tree.origin(|_| false).unwrap().function, id(void));
-    let typed = tree.origin(|function| function == id(void));
-    assert_eq!(typed.unwrap().function, id(origin));
+        task.run(5000);
+        task.leaf(2, 20);
+    });
+    let (outer, preemption) = (machine.figures(1), machine.figures(3));
+    assert_eq!((outer.own, outer.running), (0, 60));
+    assert_eq!((outer.interrupted, outer.runnable), (13_400, 90_000));
+    assert_eq!(outer.durations[0], outer.total(true));
+    assert_eq!((preemption.running, preemption.sleep), (1000, 0));
+}
+
+#[test]
+fn the_schedulers_calls_in_a_preemption_are_roots_of_their_own() {
+    let machine = Machine::roomy();
+    let task = machine.task();
+    task.call(1, || {
+        task.run(50_000);
+        machine.follower.enter_preemption(&task, &task.word);
+        task.leaf(2, 400);
+        task.switch_out(RunState::Runnable);
+        task.leaf(3, 100);
+        task.run(90_000);
+        task.switch_in(1);
+        task.call(4, || task.leaf(5, 600));
+        machine.follower.leave_scheduler(&task.word);
+        task.leaf(6, 20);
+    });
+    let outer = machine.figures(1);
+    assert_eq!((outer.own, outer.running), (50_000, 50_020));
+    assert_eq!((outer.interrupted, outer.runnable), (1100, 90_000));
+    assert_eq!(outer.durations[0], outer.total(true));
+    let lines = machine.graph().tree(false).unwrap();
+    let scheduler = lines
+        .iter()
+        .find(|it| it.label == Label::Root(Level::Preemption));
+    assert_eq!(scheduler.unwrap().figures.running, 1100);
+}
+
+#[test]
+fn the_time_of_hidden_calls_is_not_taken_for_the_way_into_an_interrupt() {
+    let machine = Machine::roomy();
+    let task = machine.task();
+    task.max_depth.set(1);
+    task.call(1, || {
+        (0..50).for_each(|_| task.leaf(2, 20));
+        task.interrupt(TIMER, || task.run(3000));
+        (0..50).for_each(|_| task.leaf(2, 20));
+    });
+    let outer = machine.figures(1);
+    assert_eq!((outer.running, outer.interrupted), (1980, 3020));
+}
+
+#[test]
+fn a_wait_for_the_pools_worker_is_tracing() {
+    let machine = costly();
+    let task = machine.task();
+    task.call(1, || {
+        task.run(90 + 20_000);
+        task.switch_out(RunState::Runnable);
+        task.run(500);
+        machine.follower.enter_own_task(&task);
+        task.run(3000);
+        machine.follower.leave_own_task(&task, &task.word);
+        task.switch_in(0);
+        task.run(20_000);
+    });
+    let figures = machine.figures(1);
+    assert_eq!((figures.running, figures.sleep), (40_000, 500));
+    assert_eq!((figures.durations[0], figures.tracing), (40_500, 3090));
+}
+
+#[test]
+fn an_open_sleep_counts_as_it_goes_and_only_once() {
+    let machine = Machine::roomy();
+    let task = machine.task();
+    task.call(1, || {
+        task.switch_out(RunState::Sleeping);
+        task.run(100);
+        task.charge_open();
+        assert_eq!(machine.figures(1).sleep, 100);
+        task.run(50);
+        task.wake();
+        task.run(20);
+        task.charge_open();
+        let figures = machine.figures(1);
+        assert_eq!((figures.sleep, figures.runnable), (170, 20));
+        assert!(!figures.has_returned);
+        task.run(5);
+        task.switch_in(1);
+    });
+    let figures = machine.figures(1);
+    assert_eq!((figures.sleep, figures.runnable), (175, 25));
+}
+
+#[test]
+fn a_wakeup_touches_only_its_own_sleeping_task() {
+    let machine = Machine::new(1, 1 << 14);
+    let (late, other) = (machine.task(), machine.task());
+    let mut stale = 0;
+    late.call(1, || {
+        stale = late.word.load(std::sync::atomic::Ordering::SeqCst)
+    });
+    other.call(2, || {
+        other.switch_out(RunState::Sleeping);
+        // A waker has read the first task's word before its chunk was used again.
+        late.word.store(stale, std::sync::atomic::Ordering::SeqCst);
+        late.wake();
+        other.run(100);
+        other.wake();
+        other.run(10);
+        other.wake();
+        other.switch_in(0);
+    });
+    assert_eq!(machine.figures(2).runnable, 10);
+}
+
+#[test]
+fn backfilled_frames_have_their_sleep_and_their_children_until_they_are_gone() {
+    let machine = Machine::roomy();
+    let task = machine.task();
+    let earlier = |function| machine.figures_of(Label::Earlier(call(function, 0).function, None));
+    task.backfill(&[1, 2]);
+    task.sleep(500, 0, 1);
+    task.run(1000);
+    task.interrupt(TIMER, || task.leaf(4, 9));
+    assert!(machine.follower.needs_backfill(&task.word));
+    task.backfill(&[1]);
+    task.leaf(3, 30);
+    task.sleep(70, 0, 0);
+    assert_eq!((earlier(1).total(true), earlier(2).total(true)), (600, 500));
+
+    task.backfill(&[]);
+    assert!(!machine.follower.needs_backfill(&task.word));
+    assert_eq!(machine.follower.pool().spare(), 3);
+}
+
+#[test]
+fn a_dead_task_gives_its_stack_back() {
+    let machine = Machine::roomy();
+    let (inside, backfilled, next) = (machine.task(), machine.task(), machine.task());
+    backfilled.backfill(&[1]);
+    backfilled.switch_out(RunState::Dead);
+    inside.call(2, || {
+        inside.switch_out(RunState::Dead);
+        inside.leaf(3, 1);
+        next.switch_out(RunState::Runnable);
+        assert_eq!(machine.follower.pool().spare(), 3);
+        inside.word.store(0, std::sync::atomic::Ordering::SeqCst);
+    });
 }

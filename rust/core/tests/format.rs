@@ -10,6 +10,7 @@ mod support;
 use rftrace_core::{
     clock::{Stamp, Timebase},
     context::Context,
+    errno::Returns,
     page::{Decoder, Event, Malformed, Page, PAGE_BYTES, PAGE_WORDS},
     record::{self, Body, Hit, Outcome},
     ring::{Cursor, Policy, Ring},
@@ -114,6 +115,7 @@ fn version_1_has_returns_markers_and_stacks() {
                 Outcome {
                     value,
                     duration,
+                    overhead: None,
                     is_unwound: false
                 }
             )
@@ -144,7 +146,7 @@ fn version_1_has_arguments_open_calls_and_trees() {
     assert_eq!(next().0, Body::Open(call(3, 0)));
     let (body, cells) = next();
     assert_eq!(body, Body::TreePart(Part { first: 0, total: 2 }));
-    let origin = Tree::new(cells).origin(|_| false).unwrap();
+    let origin = Tree::new(cells).error_origin(|_| Returns::Unknown).unwrap();
     assert_eq!(origin.function, call(2, 0).function);
     assert_eq!((origin.depth, origin.start, origin.duration), (1, 10, 5));
 }

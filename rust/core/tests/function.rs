@@ -220,7 +220,7 @@ fn a_task_leaves_its_root_when_that_returns() {
 
 #[test]
 fn a_tasks_clock_stops_while_it_is_off_its_cpu() {
-    let words = (0..SleepClocks::<Vec<Word>>::words_for(2)).map(|_| Word::new(0));
+    let words = (0..rftrace_core::pids::task_slots(2)).map(|_| Word::new(0));
     let clocks = SleepClocks::new(words.collect::<Vec<_>>());
     let start = |pid, cpu| Start::new(clocks.running_time(pid, cpu, 100), 1, true);
     let (task, idle, other_idle) = (start(7, 0), start(0, 0), start(0, 1));

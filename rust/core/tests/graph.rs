@@ -8,6 +8,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use rftrace_core::{
     context::Context,
     lane::Lane,
+    overhead::{Calibration, Cost, Costs, FRACTION_BITS},
     record::{self, Outcome, Task},
     ring::{Consumer, Policy, MAX_RECORD_WORDS},
     text::Layout,
@@ -54,7 +55,7 @@ impl Machine {
     fn finish(&mut self, place: (usize, u32, u64), function: u32, depth: u32, outcome: Outcome) {
         self.write(
             place,
-            record::returned(call(function, depth), outcome, &mut [0; 4]),
+            record::returned(call(function, depth), outcome, &mut [0; 5]),
         );
     }
 
@@ -119,6 +120,7 @@ fn a_return_brings_its_value_and_its_own_duration() {
     let outcome = |value, duration| Outcome {
         value,
         duration,
+        overhead: None,
         is_unwound: false,
     };
     let mut machine = Machine::new(2, Policy::Drop);
@@ -147,6 +149,33 @@ fn a_return_brings_its_value_and_its_own_duration() {
         .text_with("funcgraph-retval funcgraph-retval-hex")
         .contains("ret=0xfffffffb "));
     assert!(!machine.text().contains("ret="));
+}
+
+#[test]
+fn an_overestimated_cost_makes_no_call_shorter_than_its_children() {
+    for (outside, expected) in [(10, [95, 100]), (500, [95, 95])] {
+        let mut machine = Machine::new(2, Policy::Drop);
+        machine.enter((0, 1, 1000), OUTER, 0);
+        machine.enter((0, 1, 1010), INNER, 1);
+        machine.leave((0, 1, 1110), INNER, 1);
+        machine.leave((0, 1, 1120), OUTER, 0);
+        let call = Cost {
+            inside: 5 << FRACTION_BITS,
+            outside: outside << FRACTION_BITS,
+        };
+        let mut timeline = timeline(&machine.rings, true);
+        timeline.costs = Some(Costs::new(Calibration {
+            call,
+            ..Calibration::default()
+        }));
+        let durations = rows(&mut timeline)
+            .into_iter()
+            .filter_map(|row| match row.kind {
+                RowKind::Leaf(_, outcome) | RowKind::Close { outcome, .. } => outcome.duration,
+                _ => None,
+            });
+        assert_eq!(Vec::from_iter(durations), expected);
+    }
 }
 
 #[test]

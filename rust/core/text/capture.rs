@@ -14,44 +14,54 @@ use super::{
     name_with_module, task_name, Names, Output, Seconds, Style,
 };
 use crate::{
-    record::Call,
+    errno::{Errno, Returns},
+    record::{Call, FunctionId},
     table::function_address,
     timeline::Row,
-    tree::{Captured, Step},
+    tree::{Annotation, Captured, Delays, Heading, Step},
 };
 use core::fmt::Write;
 
-pub(super) fn heading(
-    out: &mut Output<'_>,
-    row: &Row,
-    root: &Captured,
-    (calls, omitted): (u64, u64),
-    origin: Option<Captured>,
-    names: &mut impl Names,
-) {
-    let mut function = |out: &mut Output<'_>, call: &Captured| {
-        let name = names.name(function_address(call.function), row.time);
+pub(super) fn heading(out: &mut Output<'_>, row: &Row, tree: &Heading, names: &mut impl Names) {
+    let Heading { root, calls, .. } = *tree;
+    let result = root.value.map(|value| (root.function, value));
+    let errno = result.and_then(|result| error_in(result, row, names));
+    let mut function = |out: &mut Output<'_>, function| {
+        let name = names.name(function_address(function), row.time);
         name_with_module(out, name.symbol, name.module);
     };
     out.bytes(b"# capture ");
     out.bytes(task_name(&row.task, usize::MAX, &mut [0; 64]));
     // An `Output` never fails.
     let _ = write!(out, "-{} at {}: ", row.task.pid, Seconds(row.time));
-    function(out, root);
-    let plural = if calls == 1 { "" } else { "s" };
-    let _ = write!(out, " took {} ns in {calls} call{plural}", root.duration);
-    if omitted > 0 {
-        let _ = write!(out, ", incomplete: no room for {omitted} more");
+    function(out, root.function);
+    let _ = write!(
+        out,
+        " took {} ns in {calls} call{}",
+        root.duration,
+        plural(calls)
+    );
+    if tree.folded > 0 {
+        let _ = write!(out, ", {} more folded", tree.folded);
     }
-    if let Some(errno) = root.errno() {
+    if tree.omitted > 0 {
+        let _ = write!(out, ", incomplete: no room for {} more", tree.omitted);
+    }
+    if tree.began_earlier {
+        out.bytes(b", begun before the trace");
+    }
+    if root.is_open {
+        out.bytes(b", still running");
+    }
+    if let Some(errno) = errno {
         let _ = match errno.name() {
             Some(name) => write!(out, ", error {name}"),
             None => write!(out, ", error {}", errno.number()),
         };
-    }
-    if let Some(origin) = origin {
-        out.bytes(b" from ");
-        function(out, &origin);
+        if let Some(origin) = tree.origin {
+            out.bytes(b" from ");
+            function(out, origin);
+        }
     }
     out.byte(b'\n');
 }
@@ -60,32 +70,87 @@ pub(super) fn step(
     out: &mut Output<'_>,
     row: &Row,
     style: &Style,
-    (step, is_origin): (Step, bool),
+    (step, annotation): (Step, Annotation),
     registers: &[u64],
     names: &mut impl Names,
 ) {
-    let (Step::Open(captured)
-    | Step::Leaf(captured)
-    | Step::Omitted(captured)
-    | Step::Close(captured)) = step;
-    let call = Call {
-        function: captured.function,
-        depth: captured.depth,
+    let call = |it: Captured| Call {
+        function: it.function,
+        depth: it.depth,
     };
-    let value = captured.value.map(if is_origin {
-        Value::Origin
-    } else {
-        Value::Named
-    });
-    let duration = matches!(step, Step::Leaf(_) | Step::Close(_)).then_some(captured.duration);
-    let line = Line::start(out, row, style, duration);
     match step {
-        Step::Open(_) => line.open(call, registers, names),
-        Step::Leaf(_) => line.leaf(call, registers, value, names),
-        Step::Omitted(_) => line.comment(
-            call.depth.saturating_add(1),
-            format_args!("no room for {} more calls", captured.omitted),
+        Step::Open(it) => Line::start(out, row, style, None).open(call(it), registers, names),
+        Step::Folded(it) => Line::start(out, row, style, Some(it.duration)).comment(
+            it.depth,
+            format_args!("{} call{} folded", it.calls, plural(it.calls)),
         ),
-        Step::Close(_) => line.close(call, value, true, names),
+        Step::Omitted(it) => Line::start(out, row, style, None).comment(
+            it.depth.saturating_add(1),
+            format_args!("no room for {} more calls", it.omitted),
+        ),
+        Step::Leaf(it) | Step::Close(it) => {
+            let error_of_root = annotation
+                .origin_of
+                .and_then(|root| error_in(root, row, names));
+            let value = it.value.map(|register| Value::Judged {
+                register,
+                errno: error_in((it.function, register), row, names),
+                is_origin: error_of_root.is_some(),
+            });
+            let line = Line::start(out, row, style, Some(it.duration));
+            if matches!(step, Step::Leaf(_)) {
+                line.leaf(call(it), registers, value, names);
+            } else {
+                line.close(call(it), value, true, names);
+            }
+            append_comments(out, &it, annotation.delays);
+        }
+    }
+}
+
+/// Continues the line that has just been printed.
+fn append_comments(out: &mut Output<'_>, call: &Captured, delays: Delays) {
+    let mut append = |text: core::fmt::Arguments<'_>| {
+        out.replace_since(out.written().saturating_sub(1), b'\n', b' ');
+        // An `Output` never fails.
+        let _ = writeln!(out, "/* {text} */");
+    };
+    let Delays {
+        sleep,
+        interrupted,
+        source,
+    } = delays;
+    if sleep.total() > 0 {
+        append(format_args!(
+            "blocked {} ns, runnable {} ns",
+            sleep.blocked, sleep.runnable
+        ));
+    }
+    match source {
+        Some(source) => append(format_args!(
+            "interrupted {interrupted} ns, longest by {source}"
+        )),
+        None if interrupted > 0 => append(format_args!("interrupted {interrupted} ns")),
+        None => {}
+    }
+    if call.is_open {
+        append(format_args!("has not returned"));
+    }
+}
+
+fn error_in(
+    (function, register): (FunctionId, u64),
+    row: &Row,
+    names: &mut impl Names,
+) -> Option<Errno> {
+    let name = names.name(function_address(function), row.time);
+    Errno::returned(register, Returns::by_name(name.symbol))
+}
+
+fn plural(count: u64) -> &'static str {
+    if count == 1 {
+        ""
+    } else {
+        "s"
     }
 }

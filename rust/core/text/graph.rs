@@ -40,10 +40,12 @@ const OVERHEAD_MARKS: [(u64, u8); 6] = [
 pub(super) enum Value {
     /// As ftrace does.
     Plain(u64),
-    /// With its error's name.
-    Named(u64),
-    /// The same, and marked as where a tree's error arose.
-    Origin(u64),
+    /// With the name of its error, and a mark if a tree's error arose here.
+    Judged {
+        register: u64,
+        errno: Option<Errno>,
+        is_origin: bool,
+    },
 }
 
 impl Value {
@@ -181,20 +183,27 @@ impl<'a, 'b> Line<'a, 'b> {
 
     /// What looks like an error, as an `int` or as a pointer, is in decimal.
     fn value(&mut self, value: Value) {
-        let (Value::Plain(register) | Value::Named(register) | Value::Origin(register)) = value;
-        let errno = Errno::in_value(register).filter(|_| match value {
-            Value::Plain(_) => matches!(register >> 32, 0 | 0xffff_ffff),
-            _ => true,
-        });
+        let (register, errno) = match value {
+            Value::Plain(register) => {
+                let is_extended = matches!(register >> 32, 0 | 0xffff_ffff);
+                (register, Errno::in_value(register).filter(|_| is_extended))
+            }
+            Value::Judged {
+                register, errno, ..
+            } => (register, errno),
+        };
         // An `Output` never fails.
         let _ = match errno.filter(|_| !self.options.has(Switch::GraphRetvalHex)) {
-            Some(errno) => write!(self.out, " ret=-{}", errno.number()),
+            Some(_) => write!(self.out, " ret={}", register as i32),
             None => write!(self.out, " ret={register:#x}"),
         };
-        if let (Value::Named(_) | Value::Origin(_), Some(errno)) = (value, errno) {
+        if let (Value::Judged { .. }, Some(errno)) = (value, errno) {
             let _ = errno.name().map(|name| write!(self.out, " {name}"));
         }
-        if let Value::Origin(_) = value {
+        if let Value::Judged {
+            is_origin: true, ..
+        } = value
+        {
             self.out.bytes(b" <-- error origin");
         }
     }

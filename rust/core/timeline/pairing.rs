@@ -8,7 +8,8 @@ use crate::{
     calls::{Frame, Sighting, Stack},
     lane::{Item, Lane},
     overhead::FRACTION_BITS,
-    record::{Call, Outcome, Task, DEPTHS},
+    page::Event,
+    record::{Body, Call, Outcome, Task, DEPTHS},
     storage::{List, NoMemory, Storage},
     word::Word,
 };
@@ -26,6 +27,9 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
 
         let shown = Call { depth, ..call };
         self.row.kind = RowKind::Open(shown);
+        while let Some(nanoseconds) = self.next_overhead() {
+            self.take_overhead(nanoseconds)?;
+        }
         if let Some((end, mut outcome)) = self.return_of(call) {
             self.close(end, call, &mut outcome)?;
             outcome.duration = outcome.duration.or(Some(end.saturating_sub(time)));
@@ -49,6 +53,26 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
         Ok(())
     }
 
+    pub(super) fn take_overhead(&mut self, nanoseconds: u64) -> Result<(), NoMemory> {
+        let stack = self.calls.stack(self.row.task.pid, self.row.cpu)?;
+        stack.overhead = stack.overhead.wrapping_add(nanoseconds << FRACTION_BITS);
+        self.take();
+        Ok(())
+    }
+
+    /// The lane's next record, if that is overhead of the row's task.
+    #[inline(always)]
+    fn next_overhead(&mut self) -> Option<u64> {
+        match self.lanes.get_mut(self.lane)?.peek()? {
+            Item::Event(Event {
+                task,
+                body: Body::Overhead(nanoseconds, _),
+                ..
+            }) if task.pid == self.row.task.pid => Some(*nanoseconds),
+            _ => None,
+        }
+    }
+
     /// The time and the outcome of the lane's next event, if that ends `call`.
     #[inline(always)]
     fn return_of(&mut self, call: Call) -> Option<(u64, Outcome)> {
@@ -70,17 +94,24 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
         call: Call,
         outcome: &mut Outcome,
     ) -> Result<Option<Frame>, NoMemory> {
-        let cost = self.costs.as_ref().map(|costs| costs.at(time));
+        let calibration = self.costs.as_ref().map(|costs| costs.at(time));
         let stack = self.stack_at(time)?;
         let frame = stack.leave(call);
         let since_entry = frame.map(|frame| time.saturating_sub(frame.start));
         outcome.duration = outcome.duration.or(since_entry);
-        if let Some(cost) = cost {
+        if let Some(calibration) = calibration {
+            let cost = calibration.of_call(stack.is_backfilled());
             let earlier = frame.map_or(stack.overhead, |frame| frame.earlier_overhead);
             let of_children = stack.overhead.wrapping_sub(earlier);
-            let overhead = of_children.wrapping_add(cost.inside.into()) >> FRACTION_BITS;
+            let counted = of_children.wrapping_add(cost.inside.into()) >> FRACTION_BITS;
+            let overhead = outcome.overhead.unwrap_or(counted);
             outcome.duration = outcome.duration.map(|time| time.saturating_sub(overhead));
             stack.overhead = stack.overhead.wrapping_add(cost.whole());
+            // The cost is an estimate, and must not make a call shorter than its children.
+            if let Some((frame, duration)) = frame.zip(outcome.duration.as_mut()) {
+                *duration = stack.shown.wrapping_sub(frame.earlier_shown).max(*duration);
+                stack.shown = frame.earlier_shown.wrapping_add(*duration);
+            }
         }
         Ok(frame)
     }

@@ -5,7 +5,7 @@
 use crate::{
     context::Context,
     record::{Call, Hit, Outcome, Task},
-    tree::{Captured, Step},
+    tree::{Annotation, Heading, Step},
 };
 
 /// One line's worth of trace.
@@ -61,18 +61,9 @@ pub enum RowKind {
     /// A stack trace; see [`Timeline::payload`](super::Timeline::payload).
     Stack(Context),
     /// A kept tree begins. All its steps follow, with no other row between.
-    Capture {
-        /// The call that was kept.
-        root: Captured,
-        /// How many calls the tree holds.
-        calls: u64,
-        /// How many more found no room.
-        omitted: u64,
-        /// Where its error arose.
-        origin: Option<Captured>,
-    },
-    /// A line of that tree, and whether its call is the origin.
-    Captured(Step, bool),
+    Capture(Heading),
+    /// A line of that tree.
+    Captured(Step, Annotation),
     /// A tree ended here, and its beginning is gone.
     Fragment,
 }

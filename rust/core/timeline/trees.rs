@@ -4,8 +4,9 @@
 
 use super::{RowKind, Timeline};
 use crate::{
+    errno::Returns,
     storage::{NoMemory, Storage},
-    tree::{Added, Part, Step},
+    tree::{Added, Annotation, Captured, Delays, Heading, Part, Step, Tree},
     word::Word,
 };
 use core::ops::Deref;
@@ -31,16 +32,28 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
         let tree = shown.trees.tree();
         (self.row.previous_task, self.row.kind) = (None, RowKind::Fragment);
         if let (Added::Whole, Some(root)) = (added, tree.root()) {
-            let origin = tree.origin(|_| false);
-            self.row.kind = RowKind::Capture {
+            // Whether the root's value is an error depends on its name, which only the text knows.
+            let origin = tree.error_origin(|function| {
+                if function == root.function {
+                    Returns::IntOfEitherSign
+                } else {
+                    Returns::Unknown
+                }
+            });
+            let summary = tree.summary();
+            self.row.kind = RowKind::Capture(Heading {
                 root,
                 calls: tree.calls().count() as u64,
+                folded: tree.folded(),
                 omitted: tree.omitted(),
-                origin,
-            };
+                origin: origin.map(|origin| origin.function),
+                began_earlier: summary.is_some_and(|it| it.began_earlier),
+            });
             self.walk.start(tree);
+            let tracing = summary.map_or(0, |it| it.times.tracing);
+            let elapsed = root.duration.saturating_add(tracing);
             self.unfolding = Some(Unfolding {
-                start: self.row.time.saturating_sub(root.duration),
+                start: self.row.time.saturating_sub(elapsed),
                 origin: origin.map(|origin| origin.place),
             });
         }
@@ -53,16 +66,36 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
         let unfolding = self.unfolding.take()?;
         let tree = self.shown.get(self.lane)?.trees.tree();
         let step = self.walk.next(tree)?;
-        let (call, elapsed) = match step {
-            Step::Open(call) | Step::Leaf(call) => (call, 0),
-            Step::Omitted(call) | Step::Close(call) => (call, call.duration),
+        let (call, start, elapsed) = match step {
+            Step::Open(call) | Step::Leaf(call) => (Some(call), call.start, 0),
+            Step::Omitted(call) | Step::Close(call) => (Some(call), call.start, call.duration),
+            Step::Folded(folded) => (None, folded.start, 0),
         };
-        self.arguments = tree.arguments(&call);
+        let annotation = match step {
+            Step::Leaf(call) | Step::Close(call) => annotation(tree, &call, unfolding.origin),
+            _ => Annotation::default(),
+        };
+        self.arguments = call.and_then(|call| tree.arguments(&call));
         self.unfolding = Some(unfolding);
         self.row.time = unfolding
             .start
-            .saturating_add(call.start.saturating_add(elapsed));
-        self.row.kind = RowKind::Captured(step, unfolding.origin == Some(call.place));
+            .saturating_add(start.saturating_add(elapsed));
+        self.row.kind = RowKind::Captured(step, annotation);
         Some(())
+    }
+}
+
+fn annotation(tree: Tree<'_>, call: &Captured, origin: Option<u32>) -> Annotation {
+    let root = tree.root();
+    let result = root.and_then(|root| Some((root.function, root.value?)));
+    // Beside an error, a passing timer tick is noise.
+    let delays = if root.is_some_and(|root| root.errno().is_some()) {
+        Delays::default()
+    } else {
+        tree.own_delays(call)
+    };
+    Annotation {
+        origin_of: result.filter(|_| origin == Some(call.place)),
+        delays,
     }
 }

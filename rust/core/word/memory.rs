@@ -3,14 +3,25 @@
 //! Memory made of words, and finding a place in it with few checks.
 
 use super::Word;
-use core::ops::Deref;
+use core::{
+    marker::PhantomData,
+    ops::Deref,
+    sync::atomic::{AtomicUsize, Ordering},
+};
 
 /// Words that can be indexed by what was known of them earlier.
 ///
 /// # Safety
 ///
-/// While nothing borrows it mutably, `deref` gives equally many each time.
-pub unsafe trait Steady: Deref<Target = [Word]> {}
+/// While nothing borrows it mutably, `deref` never gives fewer than it has given before, and
+/// [`Self::start`] points to at least as many.
+pub unsafe trait Steady: Deref<Target = [Word]> {
+    /// The first word.
+    #[inline(always)]
+    fn start(&self) -> *const Word {
+        self.as_ptr()
+    }
+}
 
 #[cfg(any(test, feature = "heap"))]
 extern crate alloc;
@@ -26,23 +37,95 @@ unsafe impl Steady for alloc::vec::Vec<Word> {}
 /// `N` of the words begin at any index below `starts`.
 pub(crate) struct Runs<W, const N: usize> {
     words: W,
-    starts: usize,
+    starts: AtomicUsize,
 }
 
 impl<W: Steady, const N: usize> Runs<W, N> {
     pub(crate) fn new(words: W) -> Self {
-        let starts = words.len().saturating_add(1).saturating_sub(N);
+        let starts = AtomicUsize::new(Self::starts(&words));
         Self { words, starts }
+    }
+
+    fn starts(words: &W) -> usize {
+        words.len().saturating_add(1).saturating_sub(N)
+    }
+
+    /// Has `extend` append words.
+    pub(crate) fn grow<R>(&self, extend: impl FnOnce(&W) -> R) -> R {
+        let result = extend(&self.words);
+        let starts = Self::starts(&self.words);
+        self.starts.store(starts, Ordering::Release);
+        result
     }
 
     /// Those that begin at `index`. It takes one comparison.
     #[inline(always)]
     pub(crate) fn at(&self, index: u64) -> Option<&[Word; N]> {
-        if index >= self.starts as u64 {
+        if index >= self.peek_starts() {
             return None;
         }
         // SAFETY: By the invariant they are in bounds.
-        Some(unsafe { &*self.words.as_ptr().add(index as usize).cast() })
+        Some(unsafe { &*self.words.start().add(index as usize).cast() })
+    }
+
+    /// The words that it has now, for several look-ups.
+    #[inline(always)]
+    pub(crate) fn view(&self) -> View<'_, N> {
+        // INVARIANT: The words are read second, so they are at least as many.
+        View {
+            starts: self.peek_starts(),
+            first: self.words.start(),
+            _words: PhantomData,
+        }
+    }
+
+    #[inline(always)]
+    fn peek_starts(&self) -> u64 {
+        // SAFETY: The pointer comes from a reference to an atomic. This is the kernel's READ_ONCE,
+        // which the compiler can fold into a comparison, and x86 keeps loads in order.
+        unsafe { self.starts.as_ptr().read_volatile() as u64 }
+    }
+}
+
+/// # Invariants
+///
+/// `N` words that live for `'a` begin at any index below `starts`.
+#[derive(Clone, Copy)]
+pub(crate) struct View<'a, const N: usize> {
+    starts: u64,
+    first: *const Word,
+    _words: PhantomData<&'a [Word]>,
+}
+
+impl<'a, const N: usize> View<'a, N> {
+    /// As [`Runs::at`].
+    #[inline(always)]
+    pub(crate) fn at(self, index: u64) -> Option<&'a [Word; N]> {
+        if index >= self.starts {
+            return None;
+        }
+        // SAFETY: By the invariant they are in bounds.
+        Some(unsafe { &*self.first.add(index as usize).cast() })
+    }
+
+    /// `Access::increase` for the first of those, whose place is then part of the instruction.
+    #[inline(always)]
+    pub(crate) fn increase(self, index: u64, amount: u64) {
+        if let Some([_word, ..]) = self.at(index).map(|words| words.as_slice()) {
+            #[cfg(all(target_arch = "x86_64", not(loom)))]
+            // SAFETY: The operand is `_word`, and the rest is as for `Access::increase`.
+            unsafe {
+                core::arch::asm!(
+                    "add qword ptr [{first} + {index} * 8], {amount}",
+                    first = in(reg) self.first,
+                    index = in(reg) index,
+                    amount = in(reg) amount,
+                    options(nostack),
+                );
+            }
+            #[cfg(not(all(target_arch = "x86_64", not(loom))))]
+            super::Access::increase(_word, amount);
+        }
     }
 }
 

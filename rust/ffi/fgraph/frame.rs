@@ -11,7 +11,6 @@ use crate::{
 use core::{
     arch::asm,
     marker::PhantomData,
-    ptr,
     sync::atomic::{AtomicU64, Ordering},
 };
 use kernel::ffi::c_int;
@@ -22,7 +21,7 @@ use kernel::ffi::c_int;
 /// # Invariants
 ///
 /// The pointer is to an aligned word in the return stack of a task that is alive for `'a`. Only the
-/// CPU that the task runs on, or is about to, uses it.
+/// CPU that the task runs on, or is about to, stores to it; or one that keeps it off all CPUs.
 #[derive(Clone, Copy)]
 pub struct TaskWord<'a>(pub(super) *mut u64, pub(super) PhantomData<Pinned<'a>>);
 
@@ -30,7 +29,7 @@ impl<'a> TaskWord<'a> {
     /// The word itself.
     #[inline(always)]
     pub fn as_atomic(self) -> &'a AtomicU64 {
-        // SAFETY: By the invariant it is valid, and no other CPU touches it.
+        // SAFETY: By the invariant it is valid and aligned.
         unsafe { AtomicU64::from_ptr(self.0) }
     }
 
@@ -64,7 +63,7 @@ pub const HAS_RETURN_VALUES: bool = bindings::RFTRACE_HAS_RETURN_VALUES;
 /// Whether [`Entering::arguments`] does.
 pub const HAS_ARGUMENTS: bool = bindings::RFTRACE_HAS_GRAPH_ARGUMENTS;
 
-const NOTE_BYTES: c_int = 8;
+const WORD_BYTES: c_int = 8;
 
 /// Whether [`Handler::exit`] may also hear of frames that only other users asked for. Some kernels
 /// mark every frame as wanted by the user with the first index.
@@ -92,20 +91,24 @@ impl Entering<'_> {
         (HAS_ARGUMENTS && !self.0.is_null()).then(|| unsafe { Registers::new(self.0) }.arguments())
     }
 
-    /// Keeps a word with the frame. Returns `false` if the return stack has no room for it.
+    /// Keeps up to three words with the frame, which are stored in order. Returns `false` if the
+    /// return stack has no room for them.
     #[inline(always)]
-    pub fn note(self, note: u64) -> bool {
-        // SAFETY: The call is bound and not traceable, and this is where it may be made. It returns
-        // null or that many aligned bytes.
-        unsafe {
-            let place =
-                bindings::rftrace_fgraph_reserve_data(INDEX.load(Ordering::Relaxed), NOTE_BYTES);
-            place
-                .cast::<u64>()
-                .as_mut()
-                .map(|place| *place = note)
-                .is_some()
+    pub fn note<const N: usize>(self, words: [u64; N]) -> bool {
+        const { assert!(0 < N && N <= 3) };
+        let bytes = WORD_BYTES.wrapping_mul(N as c_int);
+        // SAFETY: The call is bound and not traceable, and an entry callback may make it.
+        let place =
+            unsafe { bindings::rftrace_fgraph_reserve_data(INDEX.load(Ordering::Relaxed), bytes) };
+        let place = place.cast::<u64>();
+        if place.is_null() {
+            return false;
         }
+        for (index, word) in words.into_iter().enumerate() {
+            // SAFETY: The place is aligned, and has room for all the words.
+            unsafe { AtomicU64::from_ptr(place.add(index)) }.store(word, Ordering::Release);
+        }
+        true
     }
 }
 
@@ -129,17 +132,21 @@ impl Leaving<'_> {
         }
     }
 
-    /// The word that was kept with the frame, by whoever had our index then.
+    /// The words that were kept with the frame, by whoever had our index then.
+    /// A third word is zeroed, so that a search of the return stack no longer finds the call.
     #[inline(always)]
-    pub fn note(&self) -> Option<u64> {
-        // SAFETY: The call is bound and not traceable, and this is where it may be made. It returns
-        // null or at least one word.
+    pub fn note(&self) -> Option<(u64, Option<u64>)> {
+        let mut bytes = 0;
+        // SAFETY: The call is bound and not traceable, and a return callback may make it. It returns
+        // null, or `bytes` aligned bytes, which are at least one word.
         unsafe {
-            let place = bindings::rftrace_fgraph_retrieve_data(
-                INDEX.load(Ordering::Relaxed),
-                ptr::null_mut(),
-            );
-            place.cast::<u64>().as_ref().copied()
+            let index = INDEX.load(Ordering::Relaxed);
+            let place = bindings::rftrace_fgraph_retrieve_data(index, &mut bytes).cast::<u64>();
+            let first = *place.as_ref()?;
+            if bytes > 2 * WORD_BYTES {
+                AtomicU64::from_ptr(place.add(2)).store(0, Ordering::Relaxed);
+            }
+            Some((first, (bytes > WORD_BYTES).then(|| place.add(1).read())))
         }
     }
 

@@ -3,9 +3,11 @@
 /* Macros and inline functions for scheduling, memory, CPUs and modules, as plain functions. */
 
 #include <linux/cpuhotplug.h>
+#include <linux/mm.h>
 #include <linux/percpu.h>
 #include <linux/rculist.h>
 #include <linux/sched/signal.h>
+#include <linux/slab.h>
 #include <linux/vmalloc.h>
 
 #include "shim.h"
@@ -100,6 +102,30 @@ void rftrace_free_pages(void *pages)
 	vfree(pages);
 }
 
+/* Maps the pages of two ranges in the vmalloc area once more, one after the other. */
+void *rftrace_map_both(const void *first, size_t first_pages, const void *second,
+		       size_t second_pages)
+{
+	size_t count = first_pages + second_pages;
+	struct page **pages = kvmalloc_array(count, sizeof(*pages), GFP_KERNEL | __GFP_NOWARN);
+	void *start;
+
+	if (!pages)
+		return NULL;
+	for (size_t i = 0; i < first_pages; i++)
+		pages[i] = vmalloc_to_page(first + i * PAGE_SIZE);
+	for (size_t i = 0; i < second_pages; i++)
+		pages[first_pages + i] = vmalloc_to_page(second + i * PAGE_SIZE);
+	start = vmap(pages, count, VM_MAP, PAGE_KERNEL);
+	kvfree(pages);
+	return start;
+}
+
+void rftrace_unmap(void *start)
+{
+	vunmap(start);
+}
+
 void __percpu *rftrace_alloc_percpu_pointer(void)
 {
 	return alloc_percpu(void *);
@@ -129,11 +155,6 @@ unsigned int rftrace_online_cpu_count(void)
 bool rftrace_cpu_possible(unsigned int cpu)
 {
 	return cpu < nr_cpu_ids && cpu_possible(cpu);
-}
-
-bool rftrace_cpu_present(unsigned int cpu)
-{
-	return cpu < nr_cpu_ids && cpu_present(cpu);
 }
 
 bool rftrace_cpu_online(unsigned int cpu)

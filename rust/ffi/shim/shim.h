@@ -83,6 +83,8 @@ static const bool RFTRACE_HAS_GRAPH_ARGUMENTS = GRAPH_PASSES_REGISTERS;
 /* No header shows it: a recursion guard, which turns preemption off, surrounds return callbacks. */
 static const bool RFTRACE_RETURNS_ARE_GUARDED = LINUX_VERSION_CODE >= KERNEL_VERSION(7, 3, 0);
 static const unsigned int RFTRACE_TASK_DEAD = TASK_DEAD;
+static const unsigned int RFTRACE_TASK_SLEEPING = TASK_INTERRUPTIBLE;
+static const unsigned int RFTRACE_TASK_UNINTERRUPTIBLE = TASK_UNINTERRUPTIBLE | TASK_RTLOCK_WAIT;
 
 /* unexported.c */
 const char *rftrace_bind_unexported(unsigned long kallsyms_lookup_name_address);
@@ -100,6 +102,20 @@ struct dentry *rftrace_tracefs_create_dir(const char *name, struct dentry *paren
 struct dentry *rftrace_tracefs_create_file(const char *name, umode_t mode, struct dentry *parent,
 					   void *data, const struct file_operations *fops);
 void rftrace_tracefs_remove(struct dentry *dentry);
+int rftrace_task_call_func(struct task_struct *task, int (*function)(struct task_struct *, void *),
+			   void *data);
+unsigned int rftrace_task_stack_trace(struct task_struct *task, unsigned long *addresses,
+				      unsigned int capacity);
+
+/* errors.c */
+int rftrace_syscall_number(void);
+long rftrace_syscall_error(void);
+bool rftrace_syscall_is_32_bit(void);
+bool rftrace_has_seccomp_filter(void);
+bool rftrace_is_ptraced(void);
+bool rftrace_has_signal_work(void);
+bool rftrace_signal_is_handled(const void *action, bool *has_sa_restart);
+int rftrace_io_uring_result(const void *request, u8 *opcode);
 
 /* files.c */
 struct rftrace_ticker;
@@ -126,22 +142,31 @@ struct cgroup;
 bool rftrace_in_initial_pid_namespace(void);
 pid_t rftrace_pid_from_namespace(pid_t pid);
 pid_t rftrace_pid_to_namespace(pid_t pid);
+size_t rftrace_thread_count(void);
 bool rftrace_pid_exists(pid_t pid);
 struct cgroup *rftrace_cgroup_get(const char *path, int *error);
 void rftrace_cgroup_put(struct cgroup *cgroup);
-bool rftrace_current_under_cgroup(struct cgroup *cgroup);
+bool rftrace_task_under_cgroup(struct task_struct *task, struct cgroup *cgroup);
+void *rftrace_pid_namespace_get(void);
+void rftrace_pid_namespace_put(void *namespace);
+u64 rftrace_task_ids_in(struct task_struct *task, void *namespace);
+unsigned int rftrace_locked_task_state(struct task_struct *task);
+pid_t rftrace_call_on_next_task(pid_t first, int (*function)(struct task_struct *, void *),
+				void *data);
 void rftrace_tracepoint_synchronize(void);
 
 /* worker.c */
 struct task_struct *rftrace_worker_start(int (*run)(void *), void *data, int *error);
 void rftrace_worker_stop(struct task_struct *task);
+void rftrace_worker_raise_priority(struct task_struct *task);
 bool rftrace_worker_rest(unsigned int milliseconds);
 
-/* yardstick.c */
+/* calibration.c */
 extern char rftrace_hook_symbol asm("rftrace_hook");
 void rftrace_set_hook(void *hook);
-u64 rftrace_time_empty_calls(unsigned int calls, void *hook, unsigned long *word,
-			     unsigned long value);
+void *rftrace_swap_hook_here(void *hook);
+u64 rftrace_time_empty_calls(unsigned int calls, bool is_nested, bool is_stacked, void *hook,
+			     unsigned long *word, unsigned long value);
 
 /* helpers.c */
 void rftrace_arguments(struct ftrace_regs *fregs, u64 *arguments);
@@ -156,6 +181,9 @@ void rftrace_synchronize_rcu(void);
 void rftrace_synchronize_rcu_tasks(void);
 unsigned long rftrace_total_pages(void);
 void *rftrace_alloc_zeroed_pages(size_t size);
+void *rftrace_map_both(const void *first, size_t first_pages, const void *second,
+		       size_t second_pages);
+void rftrace_unmap(void *start);
 void rftrace_free_pages(void *pages);
 void __percpu *rftrace_alloc_percpu_pointer(void);
 void rftrace_free_percpu_pointer(void __percpu *pointer);
@@ -163,7 +191,6 @@ void *rftrace_per_cpu_ptr(void __percpu *pointer, unsigned int cpu);
 unsigned int rftrace_cpu_id_limit(void);
 unsigned int rftrace_online_cpu_count(void);
 bool rftrace_cpu_possible(unsigned int cpu);
-bool rftrace_cpu_present(unsigned int cpu);
 bool rftrace_cpu_online(unsigned int cpu);
 void rftrace_cpus_read_lock(void);
 void rftrace_cpus_read_unlock(void);

@@ -3,6 +3,7 @@
 /* The inline functions behind tasks.rs and tracepoints.rs. */
 
 #include <linux/pid_namespace.h>
+#include <linux/sched/signal.h>
 
 #include "shim.h"
 
@@ -24,10 +25,87 @@ pid_t rftrace_pid_to_namespace(pid_t pid)
 	return pid_vnr(find_pid_ns(pid, &init_pid_ns));
 }
 
+/* The kernel does not export nr_threads. */
+size_t rftrace_thread_count(void)
+{
+	struct task_struct *process;
+	size_t count = 0;
+
+	guard(rcu)();
+	for_each_process(process)
+		count += get_nr_threads(process);
+	return count;
+}
+
 bool rftrace_pid_exists(pid_t pid)
 {
 	guard(rcu)();
 	return pid_task(find_pid_ns(pid, &init_pid_ns), PIDTYPE_PID);
+}
+
+void *rftrace_pid_namespace_get(void)
+{
+	return get_pid_ns(task_active_pid_ns(current));
+}
+
+void rftrace_pid_namespace_put(void *namespace)
+{
+	put_pid_ns(namespace);
+}
+
+/* pid_nr_ns() is traceable. A task that has been reaped has no `pid`. */
+static u32 number_in(const struct pid *pid, const struct pid_namespace *namespace)
+{
+	if (!pid || pid->level < namespace->level || pid->numbers[namespace->level].ns != namespace)
+		return 0;
+	return pid->numbers[namespace->level].nr;
+}
+
+/* The thread's id, with the process's in the upper half. */
+u64 rftrace_task_ids_in(struct task_struct *task, void *namespace)
+{
+	u64 process = number_in(READ_ONCE(task->signal->pids[PIDTYPE_TGID]), namespace);
+
+	return process << 32 | number_in(READ_ONCE(task->thread_pid), namespace);
+}
+
+/* The state as sched_switch would give it, for a task that task_call_func() has locked. */
+unsigned int rftrace_locked_task_state(struct task_struct *task)
+{
+	unsigned int state = READ_ONCE(task->__state);
+
+	if (task->exit_state || state & TASK_NEW)
+		return TASK_DEAD;
+	/* A blocked task can stay on its run queue until its lag has decayed. */
+	return task->on_rq && !task->se.sched_delayed ? TASK_RUNNING : state;
+}
+
+/*
+ * Calls `function` for the task with the lowest pid from `first` on, and returns the pid after that
+ * one, or 0. Meanwhile this CPU has no hook, so the trace shows none of these calls.
+ */
+pid_t rftrace_call_on_next_task(pid_t first, int (*function)(struct task_struct *, void *),
+				void *data)
+{
+	struct task_struct *task;
+	struct pid *pid;
+	pid_t next;
+	void *hook;
+
+	if (need_resched())
+		cond_resched();
+
+	guard(irqsave)();
+	hook = rftrace_swap_hook_here(NULL);
+	rcu_read_lock();
+	pid = find_ge_pid(first, &init_pid_ns);
+	next = pid ? pid_nr(pid) + 1 : 0;
+	task = pid_task(pid, PIDTYPE_PID);
+	if (task)
+		rftrace_task_call_func(task, function, data);
+	rcu_read_unlock();
+	rftrace_swap_hook_here(hook);
+	return next;
 }
 
 #ifdef CONFIG_CGROUPS
@@ -45,9 +123,9 @@ void rftrace_cgroup_put(struct cgroup *cgroup)
 }
 
 /* The usual accessor has lockdep checks, which are traceable. */
-bool rftrace_current_under_cgroup(struct cgroup *cgroup)
+bool rftrace_task_under_cgroup(struct task_struct *task, struct cgroup *cgroup)
 {
-	return cgroup_is_descendant(rcu_dereference_raw(current->cgroups)->dfl_cgrp, cgroup);
+	return cgroup_is_descendant(rcu_dereference_raw(task->cgroups)->dfl_cgrp, cgroup);
 }
 #else
 struct cgroup *rftrace_cgroup_get(const char *path, int *error)
@@ -60,7 +138,7 @@ void rftrace_cgroup_put(struct cgroup *cgroup)
 {
 }
 
-bool rftrace_current_under_cgroup(struct cgroup *cgroup)
+bool rftrace_task_under_cgroup(struct task_struct *task, struct cgroup *cgroup)
 {
 	return false;
 }

@@ -9,6 +9,7 @@
  */
 
 #include <linux/kmemleak.h>
+#include <linux/stacktrace.h>
 #include <linux/static_call.h>
 #include <linux/tracefs.h>
 
@@ -23,6 +24,8 @@
 	DO(fgraph_reserve_data)		\
 	DO(fgraph_retrieve_data)	\
 	DO(ftrace_graph_ret_addr)	\
+	DO(task_call_func)		\
+	DO(arch_stack_walk)		\
 	DO(tracefs_create_dir)		\
 	DO(tracefs_create_file)		\
 	DO(tracefs_remove)
@@ -129,4 +132,35 @@ struct dentry *rftrace_tracefs_create_file(const char *name, umode_t mode, struc
 void rftrace_tracefs_remove(struct dentry *dentry)
 {
 	CALL(tracefs_remove)(dentry);
+}
+
+int rftrace_task_call_func(struct task_struct *task, int (*function)(struct task_struct *, void *),
+			   void *data)
+{
+	return CALL(task_call_func)(task, function, data);
+}
+
+struct stack_trace_room {
+	unsigned long *addresses;
+	unsigned int depth, capacity;
+};
+
+static bool store_address(void *data, unsigned long address)
+{
+	struct stack_trace_room *room = data;
+
+	if (room->depth == room->capacity)
+		return false;
+	room->addresses[room->depth++] = address;
+	return true;
+}
+
+/* stack_trace_save_tsk() would leave out schedule() and the other functions that a task waits in. */
+unsigned int rftrace_task_stack_trace(struct task_struct *task, unsigned long *addresses,
+				      unsigned int capacity)
+{
+	struct stack_trace_room room = { .addresses = addresses, .capacity = capacity };
+
+	CALL(arch_stack_walk)(store_address, &room, task, NULL);
+	return room.depth;
 }

@@ -20,6 +20,11 @@ void rftrace_worker_stop(struct task_struct *task)
 	kthread_stop(task);
 }
 
+void rftrace_worker_raise_priority(struct task_struct *task)
+{
+	set_user_nice(task, MIN_NICE);
+}
+
 /* Returns false once the thread is to stop. A suspend freezes it here, and never while it patches. */
 bool rftrace_worker_rest(unsigned int milliseconds)
 {

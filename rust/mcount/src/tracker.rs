@@ -442,7 +442,7 @@ fn unwound_return(exit: u64) -> [u64; 2] {
         function: FunctionId::new(0),
         depth: 0,
     };
-    let mut words = [0; 4];
+    let mut words = [0; 5];
     record::returned(call, outcome, &mut words);
     [words[0], exit]
 }

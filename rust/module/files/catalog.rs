@@ -165,7 +165,12 @@ pub(super) const TOP: &[Declaration] = &[
     file(
         "capture_tree_kb",
         Kind::Value(show_tree_size, store_tree_size),
-        "How many kilobytes one tree may have, at 32 bytes a call",
+        "How many kilobytes one tree may have, at 32 bytes a call, before it is folded",
+    ),
+    file(
+        "capture_running",
+        Kind::Value(show_capture_running, store_capture_running),
+        "Write new or all to store the trees of slow calls that are still running",
     ),
     file(
         "capture_stats",
@@ -175,7 +180,7 @@ pub(super) const TOP: &[Declaration] = &[
     file(
         "in_flight_size_kb",
         Kind::Value(show_bound, store_bound),
-        "How many kilobytes each CPU has for both tracers' open calls",
+        "Kilobytes for each CPU's open calls; it grows with the work unless set below 2048",
     ),
     file(
         "hot_action",
@@ -198,6 +203,11 @@ pub(super) const TOP: &[Declaration] = &[
         "The functions that have changed tier, when, and their counts",
     ),
     file(
+        "overhead",
+        Kind::Text(show_overhead),
+        "What subtract-overhead takes out for each kind of call, in 256ths of a nanosecond",
+    ),
+    file(
         "trace_clock",
         Kind::Value(show_clock, store_clock),
         "local, or mono for CLOCK_MONOTONIC; changing it clears the buffers",
@@ -206,6 +216,11 @@ pub(super) const TOP: &[Declaration] = &[
         "trace_options",
         Kind::Value(show_options, store_options),
         "Write OPTION to turn it on, noOPTION to turn it off",
+    ),
+    file(
+        "changes",
+        Kind::Text(show_changes),
+        "How often a setting was changed or the trace cleared while recording, and which last",
     ),
     file(
         "error_log",

@@ -156,8 +156,9 @@ impl ListWriter {
         };
         let session = &node.session;
         let result = self.words.finish(|word| draft.apply(session, word));
-        if let Err(failure) = result.and_then(|()| draft.commit(session)) {
-            node.refuse(failure, self.words.current());
+        match result.and_then(|()| draft.commit(session)) {
+            Ok(()) => node.note_change(session.recorder.is_on()),
+            Err(failure) => _ = node.refuse(failure, self.words.current()),
         }
     }
 }

@@ -13,10 +13,9 @@ pub(super) fn notice(text: &mut Text, line: core::fmt::Arguments<'_>) -> Result 
 pub(super) fn overhead(overhead: &Overhead, text: &mut Text) -> Result {
     let reason = match overhead {
         Overhead::Kept => return Ok(()),
-        Overhead::Hidden => "nothing is subtracted, since tracing_thresh hides calls",
         Overhead::Unknown => "nothing is subtracted; see error_log",
         Overhead::Subtracted(costs) => {
-            let tenths = (costs.at(u64::MAX).whole() * 10) >> FRACTION_BITS;
+            let tenths = (costs.at(u64::MAX).call.whole() * 10) >> FRACTION_BITS;
             let (whole, tenth) = (tenths / 10, tenths % 10);
             return notice(
                 text,

@@ -9,16 +9,20 @@ use super::{
 };
 use crate::{
     functions::Names,
-    session::{History, Overhead},
+    session::{History, Overhead, Steady},
     storage::{enomem, Kernel, List, Text},
 };
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
     options::Switch,
+    overhead::Calibration,
     profile::{Graph, Label, Line, Losses},
     record::MAX_DEPTH,
     storage::List as _,
-    text::{profile, MAX_ROW_BYTES},
+    text::{
+        profile::{self, Columns},
+        MAX_ROW_BYTES,
+    },
 };
 use rftrace_ffi::{cpu, sched};
 
@@ -38,47 +42,76 @@ pub(super) struct Listing {
     path: List<Label>,
     names: Names,
     opened: u64,
-    counts_sleep: bool,
+    columns: Columns,
     losses: Losses,
     overhead: Overhead,
     tiers: Option<Arc<History>>,
     has_run: bool,
 }
 
+/// A copy of the call graph, with all that describes it at that moment.
+struct Merged {
+    graph: Graph<Kernel>,
+    overhead: Overhead,
+    tiers: Option<Arc<History>>,
+    names: Names,
+    time: u64,
+    has_run: bool,
+}
+
+impl Merged {
+    fn new(node: &Node, steady: &Steady<'_>) -> Result<Self> {
+        let ((profile, tiers), overhead) = (steady.profile(), steady.profile_overhead());
+        let mut graph = Graph::new(match overhead {
+            Overhead::Subtracted(costs) => costs.at(u64::MAX),
+            _ => Calibration::default(),
+        });
+        let cpus = cpu::possible().filter(|&cpu| node.cpus.0.is_none_or(|only| only == cpu));
+        for (profile, cpu) in profile.iter().cycle().zip(cpus) {
+            graph.add(profile, cpu).map_err(enomem)?;
+            sched::pause()?;
+        }
+        Ok(Self {
+            graph,
+            overhead,
+            tiers: tiers.cloned(),
+            names: Names::new(node.session.table())?,
+            time: node.session.recorder.now(),
+            has_run: profile.is_some(),
+        })
+    }
+}
+
 impl Listing {
     pub(super) fn open(node: &Node, view: View) -> Result<Self> {
-        let (session, mut graph) = (&node.session, Graph::<Kernel>::default());
-        let (table, opened, has_run, tiers) = session.steadily(|steady| {
-            let (profile, tiers) = steady.profile();
-            let cpus = cpu::possible().filter(|&cpu| node.cpus.0.is_none_or(|only| only == cpu));
-            for (profile, cpu) in profile.iter().cycle().zip(cpus) {
-                graph.add(profile, cpu).map_err(enomem)?;
-                sched::pause()?;
-            }
-            Ok::<_, Error>((
-                session.table(),
-                session.recorder.now(),
-                profile.is_some(),
-                tiers.cloned(),
-            ))
-        })?;
-        let counts_sleep = session.style().options.has(Switch::SleepTime);
-        let lines = match view {
-            View::Functions => graph.functions(counts_sleep),
-            _ => graph.tree(counts_sleep),
+        let session = &node.session;
+        session.update_profile();
+        let mut merged = session.steadily(|steady| Merged::new(node, &steady))?;
+        let graph = &mut merged.graph;
+        let options = session.style().options;
+        let columns = Columns {
+            counts_sleep: options.has(Switch::SleepTime),
+            has_parts: options.has(Switch::CallGraphParts),
+        };
+        let (losses, lines) = match view {
+            View::Functions => (
+                graph.losses_of_functions(),
+                graph.functions(columns.counts_sleep),
+            ),
+            _ => (graph.losses(), graph.tree(columns.counts_sleep)),
         };
         Ok(Self {
             view,
             lines: lines.map_err(enomem)?,
             next: 0,
             path: List::try_filled(Label::Overflow, MAX_DEPTH as usize + 1).map_err(enomem)?,
-            names: Names::new(table)?,
-            opened,
-            counts_sleep,
-            losses: graph.losses(),
-            overhead: session.profile_overhead(),
-            tiers,
-            has_run,
+            names: merged.names,
+            opened: merged.time,
+            columns,
+            losses,
+            overhead: merged.overhead,
+            tiers: merged.tiers,
+            has_run: merged.has_run,
         })
     }
 }
@@ -99,7 +132,7 @@ impl Source for Listing {
         if let Some(history) = &self.tiers {
             tiers::notice(history, &mut self.names, text)?;
         }
-        text.print(|out| profile::titles(out, &self.losses))
+        text.print(|out| profile::titles(out, &self.losses, self.columns))
     }
 
     fn more(&mut self, text: &mut Text) -> Result {
@@ -117,9 +150,7 @@ impl Source for Listing {
                 tiers: self.tiers.as_deref(),
             };
             text.print(|out| match (self.view, line.figures) {
-                (View::Tree | View::Functions, _) => {
-                    profile::line(out, line, self.counts_sleep, labels)
-                }
+                (View::Tree | View::Functions, _) => profile::line(out, line, self.columns, labels),
                 (View::Folded, figures) if figures.own > 0 => {
                     profile::folded(out, path, figures.own, labels)
                 }

@@ -6,8 +6,9 @@ use super::Node;
 use crate::{
     buffers::Lane,
     functions::Names,
-    session::{Overhead, Session},
+    session::Session,
     storage::{enomem, Kernel, List, Text},
+    tracers::Tracer,
 };
 use kernel::prelude::*;
 use rftrace_core::{
@@ -39,10 +40,7 @@ impl Rows {
     pub(super) fn refresh(&mut self, session: &Session) {
         (self.names.table, self.style) = (session.table(), session.style());
         self.timeline.folds_repeats = self.style.options.has(Switch::NoRepeats);
-        self.timeline.costs = match session.overhead() {
-            Overhead::Subtracted(costs) => Some(costs),
-            _ => None,
-        };
+        self.timeline.costs = session.overhead_of(Tracer::Graph).costs();
     }
 
     /// Appends rows up to `horizon` until there are `wanted` bytes. An error loses no row.

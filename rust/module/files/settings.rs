@@ -6,8 +6,8 @@ use super::Node;
 use crate::{
     buffers::{Cpus, Role, SIZES_KB},
     failure::Failure,
-    recorder::{CaptureAction, CaptureSettings, Reasons},
-    session::Bound,
+    recorder::{CaptureAction, CaptureSettings, ErrorCounter, Reasons},
+    session::{Bound, OpenRoots, Overhead},
     storage::Text,
     tracers::Tracer,
 };
@@ -29,8 +29,8 @@ pub(super) fn show_tracing_on(node: &Node, text: &mut Text) -> Result {
 }
 
 pub(super) fn store_tracing_on(node: &Node, value: &[u8]) -> Stored {
-    let is_off = number(value, 0..=u64::MAX)? == 0;
-    node.session.recorder.gate.set(Reasons::OFF, is_off);
+    node.session
+        .set_tracing_on(number(value, 0..=u64::MAX)? != 0);
     Ok(())
 }
 
@@ -168,6 +168,26 @@ pub(super) fn store_capture_action(node: &Node, value: &[u8]) -> Stored {
         .set_capture_action(CaptureAction::parse(value)?)?)
 }
 
+pub(super) fn show_capture_running(node: &Node, text: &mut Text) -> Result {
+    let has_more = node
+        .session
+        .recorder
+        .capture
+        .requests
+        .has_more
+        .load(Ordering::Relaxed);
+    text.line(format_args!("{}", if has_more { "more" } else { "done" }))
+}
+
+pub(super) fn store_capture_running(node: &Node, value: &[u8]) -> Stored {
+    let roots = match value {
+        b"new" => OpenRoots::New,
+        b"all" => OpenRoots::All,
+        _ => return Err(Refusal::Invalid("not new or all").into()),
+    };
+    node.session.store_open_trees(roots)
+}
+
 pub(super) fn show_capture_stats(node: &Node, text: &mut Text) -> Result {
     let counts = node
         .session
@@ -175,6 +195,45 @@ pub(super) fn show_capture_stats(node: &Node, text: &mut Text) -> Result {
     text.line(format_args!(
         "calls: {}\nkept: {}\nincomplete: {}\nno room: {}",
         counts.calls, counts.kept, counts.incomplete, counts.no_room
+    ))?;
+    let Some(counts) = node.session.steadily(|steady| steady.error_counts()) else {
+        return Ok(());
+    };
+    text.line(format_args!(
+        "failed system calls: {}\nfailed io_uring operations: {}\ndriver probes: {}",
+        counts.sum(ErrorCounter::Syscalls),
+        counts.sum(ErrorCounter::IoUring),
+        counts.sum(ErrorCounter::DriverProbes)
+    ))
+}
+
+pub(super) fn show_overhead(node: &Node, text: &mut Text) -> Result {
+    let Overhead::Subtracted(costs) = node.session.overhead() else {
+        return Ok(());
+    };
+    let latest = costs.at(u64::MAX);
+    [
+        ("call_inside", latest.call.inside),
+        ("call_outside", latest.call.outside),
+        ("slow_call_inside", latest.slow_call.inside),
+        ("slow_call_outside", latest.slow_call.outside),
+        ("stacked_call_inside", latest.stacked_call.inside),
+        ("stacked_call_outside", latest.stacked_call.outside),
+        ("too_deep", latest.too_deep),
+        ("hidden", latest.hidden),
+        ("notrace_call", latest.notrace_call),
+        ("overhead_record", latest.overhead_record),
+        ("chunk_share", latest.chunk_share),
+    ]
+    .into_iter()
+    .try_for_each(|(name, cost)| text.line(format_args!("{name}: {cost}")))
+}
+
+pub(super) fn show_changes(node: &Node, text: &mut Text) -> Result {
+    let changes = *node.session.changes.lock();
+    text.line(format_args!(
+        "count: {}\nlatest: {}",
+        changes.count, changes.latest
     ))
 }
 

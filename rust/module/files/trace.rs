@@ -37,7 +37,7 @@ impl Trace {
             let (tracer, stats) = (frozen.author.unwrap_or(steady.tracer()), frozen.stats);
             let (mut rows, mut header) = (Rows::new(node, frozen.lanes)?, Text::default());
             rows.style.layout = tracer.layout();
-            let notices = explain(node, role, &steady, &stats)?;
+            let notices = explain(node, role, &steady, tracer, &stats)?;
             let (name, notices) = (tracer.name(), core::str::from_utf8(&notices)?);
             header.reserve(notices.len() + text::MAX_LINE_BYTES)?;
             header.print(|out| {
@@ -52,7 +52,13 @@ impl Trace {
     }
 }
 
-fn explain(node: &Node, role: Role, steady: &Steady<'_>, stats: &Stats) -> Result<Text> {
+fn explain(
+    node: &Node,
+    role: Role,
+    steady: &Steady<'_>,
+    author: Tracer,
+    stats: &Stats,
+) -> Result<Text> {
     let (session, mut text) = (&node.session, Text::default());
     let withholds_stacks = || {
         session.style().options.has(Switch::StackTrace)
@@ -77,7 +83,7 @@ fn explain(node: &Node, role: Role, steady: &Steady<'_>, stats: &Stats) -> Resul
             &mut text,
         )?;
     }
-    notices::overhead(&session.overhead(), &mut text)?;
+    notices::overhead(&session.overhead_of(author), &mut text)?;
     if let Some(history) = steady.tiers() {
         tiers::notice(history, &mut Names::new(session.table())?, &mut text)?;
     }

@@ -3,7 +3,10 @@
 //! Writing to a file that holds one value.
 
 use super::{Node, Store};
-use crate::storage::{enomem, List};
+use crate::{
+    failure::Failure,
+    storage::{enomem, List},
+};
 use kernel::prelude::*;
 use rftrace_core::{input, storage::List as _};
 use rftrace_ffi::user::UserBuffer;
@@ -36,15 +39,20 @@ impl ValueWriter {
         let value = input::value(text, limit).map_err(|refusal| node.refuse(refusal, text))?;
         // Some programs write the newline separately.
         if !(value.is_empty() && self.has_stored) {
-            (self.store)(node, value).map_err(|failure| node.refuse(failure, value))?;
+            apply(self.store, node, value).map_err(|failure| node.refuse(failure, value))?;
         }
         self.has_stored = true;
         Ok(())
     }
 
     pub(super) fn close(&self, node: &Node) {
-        if let Some(Err(failure)) = self.clears.then(|| (self.store)(node, b"")) {
+        if let Some(Err(failure)) = self.clears.then(|| apply(self.store, node, b"")) {
             node.refuse(failure, b"");
         }
     }
+}
+
+fn apply(store: Store, node: &Node, value: &[u8]) -> Result<(), Failure> {
+    let was_recording = node.session.recorder.is_on();
+    store(node, value).inspect(|()| node.note_change(was_recording))
 }

@@ -2,10 +2,13 @@
 
 //! The `capture` tracer's settings, and what happens to a tree that it keeps.
 
-use super::{Here, Reasons, Recorder};
-use core::sync::atomic::{AtomicU32, AtomicU64, AtomicU8, Ordering};
+use super::{describe, sched::OnBehalf, Here, Reasons, Recorder};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicU8, Ordering};
 use rftrace_core::{conditions::Conditions, input::Refusal, record, tree::Part};
-use rftrace_ffi::{pinned::Pinned, rcu::Rcu};
+use rftrace_ffi::{
+    pinned::{Pinned, Task},
+    rcu::Rcu,
+};
 
 /// What follows the keeping of a tree.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,7 +34,44 @@ impl CaptureAction {
     }
 }
 
+/// The state of `capture_running`. Only the holder of the session's `control` changes it.
+#[derive(Default)]
+pub(crate) struct OpenTreeRequests {
+    /// How many requests for all open trees there have been.
+    restarts: AtomicU64,
+    is_collecting: AtomicBool,
+    /// Whether the last request has stopped early.
+    pub(crate) has_more: AtomicBool,
+}
+
+impl OpenTreeRequests {
+    /// Returns the request's round, which is a new one if it `restarts`.
+    pub(crate) fn begin(&self, restarts: bool) -> u64 {
+        self.restarts.fetch_add(restarts.into(), Ordering::Relaxed);
+        // The scheduler's locks, which the visit to each task takes, order this for its next switch.
+        self.is_collecting.store(true, Ordering::Release);
+        self.round()
+    }
+
+    pub(crate) fn end(&self) {
+        self.is_collecting.store(false, Ordering::Relaxed);
+    }
+
+    #[inline(always)]
+    pub(crate) fn collecting_round(&self) -> Option<u64> {
+        self.is_collecting
+            .load(Ordering::Acquire)
+            .then(|| self.round())
+    }
+
+    #[inline(always)]
+    fn round(&self) -> u64 {
+        self.restarts.load(Ordering::Relaxed).wrapping_add(1)
+    }
+}
+
 pub(crate) struct CaptureSettings {
+    pub(crate) requests: OpenTreeRequests,
     pub(crate) conditions: Rcu<Conditions>,
     pub(crate) cell_limit: AtomicU32,
     action: AtomicU8,
@@ -44,6 +84,7 @@ impl CaptureSettings {
 
     pub(super) fn new() -> Self {
         Self {
+            requests: OpenTreeRequests::default(),
             conditions: Rcu::default(),
             cell_limit: AtomicU32::new(Self::DEFAULT_CELL_LIMIT),
             action: AtomicU8::new(CaptureAction::None as u8),
@@ -65,14 +106,29 @@ impl CaptureSettings {
 }
 
 impl Recorder {
+    /// Unless `task` is the running one, the caller must not have interrupted any writer.
     #[inline(never)]
-    pub(crate) fn record_tree_part(&self, cpu: Pinned<'_>, part: Part, cells: &[AtomicU64]) {
+    pub(crate) fn record_tree_part(
+        &self,
+        cpu: Pinned<'_>,
+        task: Task<'_>,
+        part: Part,
+        cells: &[AtomicU64],
+    ) {
         let (ring, prefix) = (
             self.rings.get(cpu),
             record::tree_part_prefix(part, cells.len() as u16),
         );
         self.clock().check_against(ring.synced_stamp());
-        ring.append_with_payload(&Here(cpu, || self.stamp()), &prefix, cells);
+        if task.pid() == cpu.task().pid() {
+            ring.append_with_payload(&Here(cpu, || self.stamp()), &prefix, cells);
+        } else {
+            let origin = OnBehalf {
+                recorder: self,
+                task: describe(task),
+            };
+            ring.append_with_payload(&origin, &prefix, cells);
+        }
     }
 
     /// Like a command, this changes what all CPUs share.

@@ -37,18 +37,23 @@ impl Reasons {
     pub(crate) const RETURN_VALUES: Self = Self(1 << 16);
     pub(crate) const GRAPH_ARGUMENTS: Self = Self(1 << 17);
     pub(crate) const HEAT: Self = Self(1 << 18);
+    /// Some sites are patched only for a calibration.
+    pub(crate) const CALIBRATING: Self = Self(1 << 19);
     pub(crate) const FOR_GRAPH: Self =
-        Self(Self::FOR_BOTH.0 | Self::between(Self::DEPTH_LIMIT, Self::HEAT).0);
+        Self(Self::FOR_BOTH.0 | Self::between(Self::DEPTH_LIMIT, Self::CALIBRATING).0);
 
     /// Of the graph's rules, `set_graph_notrace` has members.
-    pub(crate) const GRAPH_NOTRACE: Self = Self(1 << 19);
+    pub(crate) const GRAPH_NOTRACE: Self = Self(1 << 20);
+    /// These turn calls away inside traced ones.
+    pub(crate) const HIDE_CALLS: Self =
+        Self(Self::DEPTH_LIMIT.0 | Self::NO_IRQS.0 | Self::GRAPH_NOTRACE.0);
 
     /// These send no call off a short path.
-    pub(crate) const FOLLOW_FORKS: Self = Self(1 << 20);
-    pub(crate) const EARLIER: Self = Self(1 << 21);
+    pub(crate) const FOLLOW_FORKS: Self = Self(1 << 21);
+    pub(crate) const EARLIER: Self = Self(1 << 22);
 
     /// The cycle counter cannot be trusted. Rings notice that by themselves.
-    pub(crate) const NO_TSC: Self = Self(1 << 22);
+    pub(crate) const NO_TSC: Self = Self(1 << 23);
 
     /// Both, and all that are declared between them.
     const fn between(first: Self, last: Self) -> Self {
@@ -58,7 +63,7 @@ impl Reasons {
     /// Those that change what a recorded call costs in a graph.
     pub(crate) fn that_cost(self) -> Self {
         let all = Self::FOR_GRAPH.0 | Self::GRAPH_NOTRACE.0 | Self::EARLIER.0;
-        Self(self.0 & all & !(Self::OFF.0 | Self::PAUSED.0))
+        Self(self.0 & all & !(Self::OFF.0 | Self::PAUSED.0 | Self::CALIBRATING.0))
     }
 
     #[inline(always)]

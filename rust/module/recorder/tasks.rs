@@ -9,7 +9,6 @@ use rftrace_ffi::{
     memory::Words,
     pinned::{Pinned, Task},
     tasks::{self, Cgroup},
-    tracepoints,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -94,25 +93,23 @@ impl TaskLists {
 }
 
 impl Recorder {
-    /// Whether the task filters choose the running task.
+    /// Whether the task filters choose a task.
     #[inline(always)]
-    pub(crate) fn wants_task(&self, reasons: Reasons, cpu: Pinned<'_>) -> bool {
-        let is_listed = |lists: &TaskLists| lists.select(reasons, cpu.task());
-        let is_in_cgroup = |cgroup: &Cgroup| cgroup.has_running_task(cpu);
+    pub(crate) fn selects(&self, reasons: Reasons, cpu: Pinned<'_>, task: Task<'_>) -> bool {
+        let is_listed = |lists: &TaskLists| lists.select(reasons, task);
+        let is_in_cgroup = |cgroup: &Cgroup| cgroup.contains(cpu, task);
         self.task_lists.get(cpu).is_none_or(is_listed)
             && self.cgroup.get(cpu).is_none_or(is_in_cgroup)
     }
-}
 
-/// Decides the lists for each new task.
-pub(crate) struct Forks(pub(crate) Arc<Recorder>);
-
-impl tracepoints::Handler for Forks {
-    fn handle(&self, cpu: Pinned<'_>, parent: Task<'_>, child: Task<'_>) {
-        let Some(lists @ TaskLists(bits)) = self.0.task_lists.get(cpu) else {
+    /// Decides the lists for a task that the running one has just made.
+    #[inline(never)]
+    pub(crate) fn list_new_task(&self, cpu: Pinned<'_>, child: Task<'_>) {
+        let Some(lists @ TaskLists(bits)) = self.task_lists.get(cpu) else {
             return;
         };
-        let (follows, pid) = (self.0.gate.get().has(Reasons::FOLLOW_FORKS), child.pid());
+        let parent = cpu.task();
+        let (follows, pid) = (self.gate.get().has(Reasons::FOLLOW_FORKS), child.pid());
         for list in TaskList::ALL {
             let inherits = match list {
                 TaskList::Processes => {
@@ -123,7 +120,7 @@ impl tracepoints::Handler for Forks {
             if bits.contains(list.awaited(pid)) {
                 bits.set(list.awaited(pid), false);
             } else if bits.contains(list.listed(pid)) != (follows && inherits) {
-                lists.set_listed(list, pid, follows && inherits, &self.0.sieve);
+                lists.set_listed(list, pid, follows && inherits, &self.sieve);
             }
         }
     }

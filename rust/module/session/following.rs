@@ -2,12 +2,12 @@
 
 //! The memory and the settings of `call_graph` and `capture`.
 
-use super::{Control, History, Session};
+use super::{Control, History, Overhead, Session};
 use crate::{
     functions,
     recorder::{CaptureAction, Recorder},
     storage::{enomem, List},
-    tracers::{Following, Profile, Purpose, Tally, Tracer},
+    tracers::{Attachment, Following, Profile, Purpose, Tally, Tracer},
 };
 use core::ops::RangeInclusive;
 use kernel::{prelude::*, sync::Arc};
@@ -19,13 +19,25 @@ use rftrace_core::{
 };
 use rftrace_ffi::{
     cpu,
-    memory::{self, Words},
+    memory::{self, GrowingWords},
 };
 
-const WORDS_PER_KB: usize = 1024 / 8;
+pub(super) const WORDS_PER_KB: usize = 1024 / 8;
+
+const DEFAULT_IN_FLIGHT_KB: usize = 2048;
 
 /// Where a hardware interrupt begins, before the preemption count shows it.
 const INTERRUPT_ENTRY: &[u8] = b"irq_enter_rcu";
+
+/// A hardware interrupt calls this after the preemption count has ceased to show it. 6.12 lacks it.
+const INTERRUPT_EXIT: &[u8] = b"__hrtimer_rearm_deferred";
+
+/// The functions through which an interrupt preempts its task. A kernel has some of these.
+const PREEMPTIONS: [&[u8]; 3] = [
+    b"dynamic_irqentry_exit_cond_resched",
+    b"raw_irqentry_exit_cond_resched",
+    b"preempt_schedule_irq",
+];
 
 /// A bound on memory, in kilobytes for each CPU.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,7 +56,7 @@ impl Bound {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Sizes {
+pub(crate) struct Sizes {
     pub(super) call_graph_kb: usize,
     pub(super) in_flight_kb: usize,
 }
@@ -55,6 +67,8 @@ pub(super) struct State {
     profile: Option<Arc<Profile>>,
     /// Those that applied while it grew.
     pub(super) tiers: Option<Arc<History>>,
+    /// The cost of tracing that has been subtracted from `profile`.
+    pub(super) overhead: Overhead,
     /// Only under `capture`.
     tally: Option<Arc<Tally>>,
     conditions: Option<Arc<Conditions>>,
@@ -65,10 +79,11 @@ impl Default for State {
         Self {
             sizes: Sizes {
                 call_graph_kb: 8192,
-                in_flight_kb: 2048,
+                in_flight_kb: DEFAULT_IN_FLIGHT_KB,
             },
             profile: None,
             tiers: None,
+            overhead: Overhead::Kept,
             tally: None,
             conditions: None,
         }
@@ -117,6 +132,15 @@ impl State {
 }
 
 impl Sizes {
+    pub(super) fn chunks_per_cpu(self) -> usize {
+        self.in_flight_kb * WORDS_PER_KB / CHUNK_WORDS
+    }
+
+    /// Whoever asks for less than the default wants to save memory, so that is also the limit.
+    pub(super) fn pool_grows(self) -> bool {
+        self.in_flight_kb >= DEFAULT_IN_FLIGHT_KB
+    }
+
     /// Something empty for `tracer` to fill, if it follows calls.
     pub(super) fn new_purpose(self, tracer: Tracer) -> Result<Option<Purpose>> {
         Ok(match tracer {
@@ -126,14 +150,14 @@ impl Sizes {
                 is_spare.then_some(()).ok_or(ENOMEM)?;
                 let mut shards = List::default();
                 for &length in lengths.iter() {
-                    let shard = Shard::new(Words::zeroed(length)?).ok_or(EINVAL)?;
+                    let shard = Shard::new(GrowingWords::zeroed(length)?).ok_or(EINVAL)?;
                     shards.try_push(shard).map_err(enomem)?;
                 }
-                let profile = Profile::new(shards, Words::zeroed(Profile::ERA_WORDS)?);
+                let profile = Profile::new(shards, GrowingWords::zeroed(Profile::ERA_WORDS)?);
                 Some(Purpose::Profile(Arc::new(profile, GFP_KERNEL)?))
             }
             Tracer::Capture => {
-                let words = Words::zeroed(cpu::id_limit() as usize * Tally::WORDS_PER_CPU)?;
+                let words = GrowingWords::zeroed(cpu::id_limit() as usize * Tally::WORDS_PER_CPU)?;
                 Some(Purpose::Capture(Arc::new(Tally::new(words), GFP_KERNEL)?))
             }
             _ => None,
@@ -141,9 +165,9 @@ impl Sizes {
     }
 }
 
-/// `wanted` for each CPU that is present, and `least` for the many that a machine only lists.
+/// `wanted` for each CPU that is online, and `least` for the others until they start.
 fn for_each_cpu(wanted: usize, least: usize) -> Result<List<usize>> {
-    let amount = |cpu| if cpu::is_present(cpu) { wanted } else { least };
+    let amount = |cpu| if cpu::is_online(cpu) { wanted } else { least };
     List::try_collect((0..cpu::id_limit()).map(amount)).map_err(enomem)
 }
 
@@ -158,16 +182,37 @@ impl Session {
         let Some(purpose) = purpose else {
             return Ok(None);
         };
-        let chunks = for_each_cpu(sizes.in_flight_kb * WORDS_PER_KB / CHUNK_WORDS, 2)?;
-        let words = Words::zeroed(Pool::<Words>::words_for(&chunks).ok_or(ENOMEM)?)?;
+        let chunks = for_each_cpu(sizes.chunks_per_cpu(), 0)?;
+        let words = GrowingWords::zeroed(Pool::<GrowingWords>::words_for(&chunks).ok_or(ENOMEM)?)?;
         recorder.clock().heed_kernel();
+        let site = |name| functions::site_of(&self.table(), name).unwrap_or(0);
         let following = Following {
             recorder: recorder.clone(),
             follower: Follower::new(Pool::new(words, &chunks), recorder.new_generation()),
             purpose,
-            interrupt_site: functions::site_of(&self.table(), INTERRUPT_ENTRY).unwrap_or(0),
+            sizes,
+            interrupt_site: site(INTERRUPT_ENTRY),
+            interrupt_exit_site: site(INTERRUPT_EXIT),
+            preemption_sites: PREEMPTIONS.map(site),
         };
         Ok(Some(Arc::new(following, GFP_KERNEL)?))
+    }
+
+    /// Adds to the call graph what its open calls have slept so far. Each event and each interrupt
+    /// charges a running task's time.
+    pub(super) fn charge_open_calls(&self, control: &Control) {
+        let Some(Attachment::Graph(registration)) = &control.attachment else {
+            return;
+        };
+        let following = registration.handler().following();
+        let is_counting = control.tracer == Tracer::CallGraph && self.recorder.is_on();
+        if let Some(following) = following.filter(|_| is_counting) {
+            registration.for_each_task(|cpu, task| following.charge_open_sleep(cpu, task));
+        }
+    }
+
+    pub(crate) fn update_profile(&self) {
+        self.charge_open_calls(&self.control.lock());
     }
 
     pub(crate) fn bound(&self, bound: Bound) -> usize {
@@ -213,7 +258,7 @@ impl Session {
             return self.run(control, tracer, sizes.new_purpose(tracer)?, sizes);
         }
         (control.following.profile, control.following.tiers) = (None, None);
-        self.note_new_profile();
+        control.following.overhead = self.overhead();
         Ok(())
     }
 

@@ -131,13 +131,6 @@ impl Session {
         self.retarget(control)
     }
 
-    /// Attaches the current tracer, which goes on with what it has gathered.
-    fn attach(&self, control: &Control, sites: Sites<'_>) -> Result<Option<Attachment>> {
-        let (tracer, state) = (control.tracer, &control.following);
-        let following = self.new_following(&self.recorder, state.purpose(tracer), state.sizes())?;
-        tracer.attach(&self.symbols, &self.recorder, following, sites)
-    }
-
     fn replace_list(
         &self,
         control: &mut Control,
@@ -177,12 +170,20 @@ impl Session {
         let are_sites_new = traced.sites() != state.traced.sites();
         let is_stale = |old: &Arc<Table>| are_sites_new || !Arc::ptr_eq(old, &table);
         let shared = state.shared_table.as_ref().filter(|&old| is_stale(old));
-        let shared = shared.map(|_| traced.share(&table)).transpose()?;
+        let shared = shared
+            .map(|_| traced.share(&table, &self.symbols))
+            .transpose()?;
 
         if are_sites_new {
             match (&mut control.attachment, traced.sites()) {
                 (Some(attachment), Some(sites)) => attachment.set_sites(sites)?,
-                (None, Some(sites)) => control.attachment = self.attach(control, sites)?,
+                (attachment, sites @ Some(_)) => {
+                    // The tracer goes on with what it has gathered.
+                    let (tracer, gathered) = (control.tracer, &control.following);
+                    let (purpose, sizes) = (gathered.purpose(tracer), gathered.sizes());
+                    let following = self.new_following(&self.recorder, purpose, sizes)?;
+                    self.attach(attachment, &mut control.sched, tracer, following, sites)?
+                }
                 (_, None) => stand_by(&mut control.attachment, &table)?,
             }
         }
@@ -222,12 +223,14 @@ impl Session {
     ) -> Result {
         let is_wanted = match tracer {
             Tracer::Graph => options.has(Switch::GraphEarlier),
-            _ => tracer == Tracer::CallGraph,
+            _ => tracer.takes_durations(),
         };
         let (state, gate) = (&mut control.functions, &self.recorder.gate);
         if is_wanted != state.shared_table.is_some() {
             let table = is_wanted.then(|| self.table());
-            let shared = table.as_ref().map(|table| state.traced.share(table));
+            let shared = table
+                .as_ref()
+                .map(|table| state.traced.share(table, &self.symbols));
             let shared = shared.transpose()?;
             // The reason also keeps the unwinder's own calls out of the trace, so it stands longest.
             gate.set(Reasons::EARLIER, true);
@@ -242,7 +245,7 @@ impl Session {
 /// Traces no more calls. A graph tracer stays attached, so that those in flight still return to it.
 fn stand_by(attachment: &mut Option<Attachment>, table: &Table) -> Result {
     match (attachment.as_mut(), functions::site_of(table, PLACEHOLDER)) {
-        (Some(graph @ Attachment::Graph { .. }), Some(site)) => {
+        (Some(graph @ Attachment::Graph(_)), Some(site)) => {
             graph.set_sites(Sites::Only(&[site]))?
         }
         _ => *attachment = None,

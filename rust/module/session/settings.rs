@@ -2,28 +2,21 @@
 
 //! The options, the clock, and the graph's limits.
 
-use super::{Control, FunctionList, Session};
+use super::{sched::ProbeUser, Control, FunctionList, Session};
 use crate::{
     buffers::{Cpus, Role},
     failure::Failure,
-    recorder::{Reasons, Sleep, Switches},
+    recorder::{Reasons, Sleep},
     storage::enomem,
     tracers::Tracer,
 };
 use core::sync::atomic::Ordering;
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{input::Refusal, options::Switch, ring::Policy};
-use rftrace_ffi::{cpu, fgraph, rcu, sched, tracepoints::Probe};
+use rftrace_ffi::{cpu, fgraph, rcu, sched};
 
 pub(crate) const NO_RETURN_VALUES: Refusal =
     Refusal::Invalid("this kernel passes return values only with CONFIG_FUNCTION_GRAPH_RETVAL");
-
-#[derive(Default)]
-pub(super) struct SleepState {
-    /// Only while `sleep-time` is off.
-    probe: Option<Probe<Switches>>,
-    times_turned_off: u32,
-}
 
 impl Session {
     pub(crate) fn set_option(&self, switch: Switch, is_on: bool) -> Result<(), Failure> {
@@ -51,7 +44,9 @@ impl Session {
                 let tracer = control.tracer;
                 self.look_for_earlier_calls(&mut control, tracer, options.with(switch, is_on))?
             }
-            Switch::SleepTime => self.count_sleep(&mut control.sleep, is_on)?,
+            Switch::SleepTime => self.count_sleep(&mut control, is_on)?,
+            Switch::RecordErrors => self.record_errors(&mut control, is_on)?,
+            Switch::RecordSched => self.record_sched(&mut control, is_on)?,
             // The others concern readers, or `allow_stacks` or `review_overhead` looks at them.
             _ => {}
         }
@@ -70,18 +65,16 @@ impl Session {
             .set(Reasons::STACKS, is_wanted && is_filtered);
     }
 
-    fn count_sleep(&self, state: &mut SleepState, counts: bool) -> Result {
+    fn count_sleep(&self, control: &mut Control, counts: bool) -> Result {
         let mut sleep = None;
         if counts {
-            state.probe = None;
+            self.release_probe(&mut control.sched, ProbeUser::SleepClocks);
         } else {
-            sleep = Some(Sleep::new(state.times_turned_off)?);
-            state.probe = Some(Probe::on_switch(Arc::new(
-                Switches(self.recorder.clone()),
-                GFP_KERNEL,
-            )?)?);
-            state.times_turned_off = state.times_turned_off.wrapping_add(1);
+            sleep = Some(Sleep::new(control.sleep_serial)?);
+            self.need_probe(&mut control.sched, ProbeUser::SleepClocks)?;
+            control.sleep_serial = control.sleep_serial.wrapping_add(1);
         }
+        control.sleep = sleep.clone();
         cpu::while_settled(|settled| self.recorder.sleep.replace(sleep, settled));
         self.recorder.gate.set(Reasons::NO_SLEEP, !counts);
         Ok(())

@@ -2,15 +2,15 @@
 
 //! The settings that choose tasks and CPUs.
 
-use super::Session;
+use super::{sched::ProbeUser, Session};
 use crate::{
     failure::Failure,
-    recorder::{Forks, Reasons, TaskList, TaskLists},
+    recorder::{Reasons, TaskList, TaskLists},
     storage::{enomem, Kernel, List, Text},
 };
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{cpumask::CpuMask, input::Refusal, pids, storage::List as _};
-use rftrace_ffi::{cpu, tasks::Cgroup, tracepoints::Probe};
+use rftrace_ffi::{cpu, tasks::Cgroup};
 
 /// Where users see the hierarchy, and so what they are likely to paste.
 const CGROUP_MOUNT: &[u8] = b"/sys/fs/cgroup";
@@ -28,7 +28,7 @@ pub(crate) struct PidDraft {
 #[derive(Default)]
 pub(super) struct State {
     /// Only while some list is not clear.
-    lists: Option<(Arc<TaskLists>, Probe<Forks>)>,
+    lists: Option<Arc<TaskLists>>,
     cgroup_path: List<u8>,
 }
 
@@ -36,7 +36,7 @@ impl Session {
     /// A list, without the tasks that have gone.
     pub(crate) fn pids(&self, list: TaskList) -> Result<PidList> {
         match &self.control.lock().tasks.lists {
-            Some((lists, _)) if self.recorder.gate.get().has(list.reason()) => {
+            Some(lists) if self.recorder.gate.get().has(list.reason()) => {
                 let pids = lists.pids(list).filter(|&pid| !lists.has_gone(list, pid));
                 PidList::of(pids).map_err(enomem)
             }
@@ -49,11 +49,11 @@ impl Session {
         let (list, new) = (draft.list, draft.pids.members());
         if control.tasks.lists.is_none() && !draft.pids.is_clear() {
             let lists = TaskLists::new()?;
-            let probe = Probe::on_fork(Arc::new(Forks(recorder.clone()), GFP_KERNEL)?)?;
+            self.need_probe(&mut control.sched, ProbeUser::TaskLists)?;
             cpu::while_settled(|settled| recorder.task_lists.replace(Some(lists.clone()), settled));
-            control.tasks.lists = Some((lists, probe));
+            control.tasks.lists = Some(lists);
         }
-        let Some((lists, _)) = &control.tasks.lists else {
+        let Some(lists) = &control.tasks.lists else {
             return Ok(());
         };
 
@@ -78,6 +78,7 @@ impl Session {
         if !TaskList::ALL.into_iter().any(has) {
             cpu::while_settled(|settled| recorder.task_lists.replace(None, settled));
             control.tasks.lists = None;
+            self.release_probe(&mut control.sched, ProbeUser::TaskLists);
             recorder.sieve.reset();
         }
         Ok(())

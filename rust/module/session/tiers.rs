@@ -2,13 +2,13 @@
 
 //! `hot_action`: a worker moves hot functions to another tier while tracing goes on.
 
-use super::{Control, Session};
+use super::{sched::ProbeUser, Control, Session};
 use crate::{
     buffers::{Cpus, Role},
     functions::Names,
     recorder::{Heat, Reasons},
     storage::{enomem, Kernel, List, Text},
-    tracers::{Counter, Departures, Tracer},
+    tracers::{Counter, Tracer},
 };
 use core::{mem, ops::Range};
 use kernel::{prelude::*, sync::Arc};
@@ -23,7 +23,6 @@ use rftrace_ffi::{
     cpu,
     ftrace::Registration,
     memory::Words,
-    tracepoints::Probe,
     worker::{Job, Worker},
 };
 
@@ -41,7 +40,6 @@ pub(super) struct State {
     /// Only while there is an action.
     watch: Option<(Arc<Heat>, Judge<Kernel>)>,
     counter: Option<Registration<Counter>>,
-    departures: Option<Probe<Departures>>,
 }
 
 impl Default for State {
@@ -54,7 +52,6 @@ impl Default for State {
             history: None,
             watch: None,
             counter: None,
-            departures: None,
         }
     }
 }
@@ -128,15 +125,21 @@ impl Session {
             history = Some(Arc::new(new, GFP_KERNEL)?);
             watch = Some((new_heat()?, Judge::default()));
         }
-        let probe = || Probe::on_switch(Arc::new(Departures(self.recorder.clone()), GFP_KERNEL)?);
-        let departures = (action == Action::Mute).then(probe).transpose()?;
+        if action == Action::Mute {
+            self.need_probe(&mut control.sched, ProbeUser::Muting)?;
+        }
         let old_history = mem::replace(&mut control.tiers.history, history);
         let old_watch = mem::replace(&mut control.tiers.watch, watch);
         if let Err(error) = self.retarget(control) {
             (control.tiers.history, control.tiers.watch) = (old_history, old_watch);
+            if action == Action::Mute {
+                self.release_probe(&mut control.sched, ProbeUser::Muting);
+            }
             return Err(error);
         }
-        control.tiers.departures = departures;
+        if action != Action::Mute {
+            self.release_probe(&mut control.sched, ProbeUser::Muting);
+        }
         let heat = control.tiers.watch.as_ref().map(|(heat, _)| heat.clone());
         self.recorder.gate.set(Reasons::HEAT, false);
         cpu::while_settled(|settled| self.recorder.heat.replace(heat, settled));

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! The callbacks that `hot_action` needs beside a tracer's.
+//! The callback that `hot_action=promote` needs beside a tracer's.
 
 #![deny(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
 
@@ -9,8 +9,7 @@ use kernel::sync::Arc;
 use rftrace_core::table::function_id;
 use rftrace_ffi::{
     ftrace::{Call, Handler},
-    pinned::{Pinned, Task},
-    tracepoints,
+    pinned::Pinned,
 };
 
 /// The count-only tier of `promote`.
@@ -28,17 +27,5 @@ impl Handler for Counter {
                 counters.count(function_id(call.site));
             }
         });
-    }
-}
-
-/// Tells `mute` which calls sleep, and which are only preempted.
-pub(crate) struct Departures(pub(crate) Arc<Recorder>);
-
-impl tracepoints::Handler for Departures {
-    fn handle(&self, cpu: Pinned<'_>, from: Task<'_>, _: Task<'_>) {
-        if let Some(counters) = self.0.counters(cpu) {
-            let now = self.0.clock().quickly_now();
-            counters.switch(from.pid(), from.frames(), !from.is_runnable(), now);
-        }
     }
 }

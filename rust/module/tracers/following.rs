@@ -4,49 +4,6 @@
 
 #![deny(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
 
-mod moment;
-mod quick;
-
-use crate::{
-    recorder::{Reasons, Recorder},
-    storage::Kernel,
-};
-use core::sync::atomic::Ordering;
-use kernel::sync::Arc;
-use moment::Moment;
-use rftrace_core::{
-    capture::{self, Capture},
-    follow::{Admission, Arrival, Follower, Level, Place},
-    profile,
-    record::Call,
-    table::function_id,
-};
-use rftrace_ffi::{
-    fgraph::{self, Entering, Frame, Hooked, Leaving, TaskWord},
-    guarded,
-    memory::Words,
-    pinned::{CpuState, Pinned, Task},
-    tracepoints,
-};
-
-pub(crate) type Profile = profile::Profile<Kernel, Words>;
-pub(crate) type Tally = capture::Tally<Words>;
-
-/// What the calls are followed for.
-#[derive(Clone)]
-pub(crate) enum Purpose {
-    Profile(Arc<Profile>),
-    Capture(Arc<Tally>),
-}
-
-pub(crate) struct Following {
-    pub(crate) recorder: Arc<Recorder>,
-    pub(crate) follower: Follower<Words>,
-    pub(crate) purpose: Purpose,
-    /// The site of the function with which a hardware interrupt begins, or zero.
-    pub(crate) interrupt_site: u64,
-}
-
 /// Evaluates `$body` with the purpose's sink.
 macro_rules! with_sink {
     ($this:ident, |$sink:ident| $body:expr) => {
@@ -61,6 +18,56 @@ macro_rules! with_sink {
             }
         }
     };
+}
+
+mod keeper;
+mod moment;
+mod open_trees;
+mod quick;
+mod sched;
+
+use crate::{
+    recorder::{Reasons, Recorder},
+    session::Sizes,
+    storage::Kernel,
+};
+use core::sync::atomic::Ordering;
+use kernel::sync::Arc;
+use moment::Moment;
+use rftrace_core::{
+    capture::{self, Capture},
+    follow::{Admission, Arrival, Follower, Level, Place},
+    profile,
+    record::Call,
+    table::function_id,
+};
+use rftrace_ffi::{
+    fgraph::{Entering, Frame, Hooked, Leaving, TaskWord},
+    memory::GrowingWords,
+    pinned::Pinned,
+};
+
+pub(crate) type Profile = profile::Profile<Kernel, GrowingWords>;
+pub(crate) type Tally = capture::Tally<GrowingWords>;
+
+/// What the calls are followed for.
+#[derive(Clone)]
+pub(crate) enum Purpose {
+    Profile(Arc<Profile>),
+    Capture(Arc<Tally>),
+}
+
+pub(crate) struct Following {
+    pub(crate) recorder: Arc<Recorder>,
+    pub(crate) follower: Follower<GrowingWords>,
+    pub(crate) purpose: Purpose,
+    pub(crate) sizes: Sizes,
+    /// The site of the function with which a hardware interrupt begins, or zero.
+    pub(crate) interrupt_site: u64,
+    /// The site of the function that ends an interrupt, after the preemption count has ceased to show it.
+    pub(crate) interrupt_exit_site: u64,
+    /// The sites of the functions through which an interrupt preempts its task.
+    pub(crate) preemption_sites: [u64; 3],
 }
 
 impl Following {
@@ -87,57 +94,29 @@ impl Following {
         let reasons = self.recorder.gate.get();
         if reasons.has(Reasons::FOR_BOTH) && !self.recorder.wants_call(reasons, cpu) {
             if reasons.has(Reasons::OFF | Reasons::PAUSED) {
-                self.follower.set_stranger(word.as_atomic(), true);
+                self.follower.lose_track(word.as_atomic());
             }
             return false;
         }
-        if self.follower.is_stranger(word.as_atomic()) {
-            if let Some(is_hooked) = self.meet(cpu, word, frame) {
-                return is_hooked;
-            }
+        let needs_backfill = self.follower.needs_backfill(word.as_atomic());
+        if needs_backfill && !self.backfill_at_entry(cpu, word.as_atomic(), frame) {
+            return false;
         }
         let mut moment = Moment::<false>::new(&self.recorder, cpu);
         moment.entering = entering;
+        let is_after_interrupt = self.follower.has_been_interrupted(word.as_atomic());
         let arrival = Arrival {
             call: call(frame),
-            opens_interrupt: frame.site == self.interrupt_site,
+            opens_interrupt: frame.site == self.interrupt_site
+                || (is_after_interrupt && frame.site == self.interrupt_exit_site),
+            opens_preemption: is_after_interrupt
+                && self.preemption_sites.iter().any(|&site| site == frame.site),
         };
         let admit = |place| self.admit(reasons, cpu, frame.site, place);
         with_sink!(self, |sink| {
             self.follower
                 .enter((&moment, sink), word.as_atomic(), arrival, admit)
         })
-    }
-
-    /// Deals with the entry if the task is inside calls that began before the trace.
-    #[cold]
-    #[inline(never)]
-    fn meet(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) -> Option<bool> {
-        let (word, reasons) = (word.as_atomic(), self.recorder.gate.get());
-        let Purpose::Profile(profile) = &self.purpose else {
-            self.follower.set_stranger(word, false);
-            return None;
-        };
-        if guarded::is_inside(cpu) {
-            return Some(false);
-        }
-        if Level::of(CpuState::count_now()) != Level::Task || frame.site == self.interrupt_site {
-            return None;
-        }
-        let earlier = self.recorder.earlier_calls(cpu, frame.site);
-        let functions = earlier.functions();
-        if earlier.is_muted {
-            return Some(false);
-        }
-        if functions.is_empty() {
-            self.follower.set_stranger(word, false);
-            return None;
-        }
-        let place = Place::Inside(functions.len() as u32);
-        let admission = self.admit(reasons, cpu, frame.site, place);
-        let both = (&Moment::<false>::new(&self.recorder, cpu), &**profile);
-        let calls = (call(frame), functions);
-        Some(self.follower.enter_inside(both, word, calls, admission))
     }
 
     #[inline(never)]
@@ -157,7 +136,7 @@ impl Following {
     }
 
     #[inline(always)]
-    fn capture<'a>(&'a self, tally: &'a Tally) -> Capture<'a, Words> {
+    fn capture<'a>(&'a self, tally: &'a Tally) -> Capture<'a, GrowingWords> {
         let pool = self.follower.pool();
         Capture { pool, tally }
     }
@@ -209,29 +188,11 @@ impl Following {
                 level: Level::Hardirq | Level::Nmi,
                 ..
             } if reasons.has(Reasons::NO_IRQS) => Admission::Refused,
-            // A profile follows an interrupt inside a root so as not to charge the root for it.
-            Place::Outermost { interrupts, .. }
-                if roots.is_none() || (is_profile && interrupts) =>
-            {
-                Admission::Root
-            }
+            Place::Outermost { .. } if roots.is_none() => Admission::Root,
+            // An interrupt inside a root is part of what that root's time went to.
+            Place::Outermost { interrupts, .. } if interrupts => Admission::Followed,
             Place::Outermost { .. } => Admission::Refused,
         }
-    }
-}
-
-impl tracepoints::Handler for Following {
-    fn handle(&self, cpu: Pinned<'_>, from: Task<'_>, to: Task<'_>) {
-        let reasons = self.recorder.gate.get();
-        self.recorder.clock().heed_kernel();
-        let moment = self.moment(cpu);
-        let word = |task| fgraph::task_word(cpu, task).map(TaskWord::as_atomic);
-        let (from, to) = ((word(from), from.is_dead()), word(to));
-        let counts_sleep = !reasons.has(Reasons::NO_SLEEP);
-        with_sink!(self, |sink| {
-            self.follower
-                .switch((&moment, sink), from, to, counts_sleep)
-        });
     }
 }
 

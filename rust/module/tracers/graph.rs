@@ -7,13 +7,19 @@
 
 #![deny(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
 
+mod backfill;
 mod general;
 mod plain;
 
 use super::Following;
 use crate::recorder::{Reasons, Recorder};
 use kernel::sync::Arc;
-use rftrace_core::{depth::Generation, follow::Level, record::Call, table::function_id};
+use rftrace_core::{
+    depth::{Generation, TaskState},
+    follow::Level,
+    record::Call,
+    table::function_id,
+};
 use rftrace_ffi::{
     fgraph::{Entering, Frame, Handler, Hooked, Leaving, TaskWord},
     pinned::{CpuState, Pinned},
@@ -47,6 +53,7 @@ impl Hindrances {
                     | Reasons::GRAPH_NOTRACE
                     | Reasons::DEPTH_LIMIT
                     | Reasons::GRAPH_ARGUMENTS
+                    | Reasons::CALIBRATING
                     | Reasons::NO_TSC
                     | Reasons::HEAT,
                 exit: Reasons::OFF
@@ -94,12 +101,20 @@ impl GraphTracer {
         }
     }
 
-    /// The word that puts a task with so many `frames` on the shortest path that it can take.
-    pub(crate) fn plain_word(&self, frames: u32) -> u64 {
-        match self.following {
-            Some(_) => 0,
-            None => self.generation.plain(frames),
+    #[inline(always)]
+    pub(crate) fn following(&self) -> Option<&Following> {
+        self.following.as_deref()
+    }
+
+    /// The word that puts a task with so many `frames` on the fast path, unless it `is_slow`.
+    pub(crate) fn word_for(&self, frames: u32, is_slow: bool) -> u64 {
+        if self.following.is_some() {
+            return 0;
         }
+        let mut state = TaskState::default();
+        // Unlike calls from before the trace, a root causes no unwinding.
+        (state.depth, state.root_level) = (frames, is_slow.into());
+        self.generation.pack(state)
     }
 
     #[inline(always)]
@@ -137,10 +152,13 @@ impl GraphTracer {
         frame: Frame,
     ) -> Hooked {
         let (recorder, reasons) = (&*self.recorder, self.recorder.gate.get());
-        if reasons.has(Reasons::TASK_FILTERS) && !recorder.wants_task(reasons, cpu) {
+        if reasons.has(Reasons::TASK_FILTERS) && !recorder.selects(reasons, cpu, cpu.task()) {
             return Hooked::new(false);
         }
-        let others = reasons.without(Reasons::TASK_FILTERS | Reasons::HEAT);
+        if reasons.has(Reasons::CALIBRATING) && recorder.calibration_sites.contains(frame.site) {
+            return Hooked::new(false);
+        }
+        let others = reasons.without(Reasons::TASK_FILTERS | Reasons::HEAT | Reasons::CALIBRATING);
         let hooked = match &self.following {
             _ if !others.has(self.hindrances.entry) => self.short_entry(cpu, word, entering, frame),
             Some(following) => following.general_entry(cpu, word, frame, Some(entering)),

@@ -5,11 +5,29 @@
 use crate::listing::{Function, Instruction, Listing, Target};
 
 /// Parts of the names of the functions that the kernel calls for each event.
-const CALLBACKS: [&str; 4] = ["ftrace::callback", "::on_entry", "::on_exit", "::on_switch"];
+const CALLBACKS: [&str; 5] = [
+    "ftrace::callback",
+    "::on_entry",
+    "::on_exit",
+    "tracepoints::errors::on_",
+    "tracepoints::sched::on_",
+];
 
-/// These change what all CPUs share, so they alone may use a `lock` prefix. They run only for a
-/// function that has a command, for a tree that is kept, and when the TSC is given up.
-const ACTIONS: [&str; 3] = ["CommandRunner", "act_on_capture", "distrust_tsc"];
+/// These change what all CPUs share, so they alone may use a `lock` prefix.
+const ACTIONS: [&str; 8] = [
+    // Once for each new task, under a task list.
+    "list_new_task",
+    // For a function that has a command, for a tree that is kept, and when the TSC is given up.
+    "CommandRunner",
+    "act_on_capture",
+    "distrust_tsc",
+    // When a CPU's own list of chunks is empty or full.
+    "take_shared",
+    "give_shared",
+    // Once or twice for each sleep of a task that has a shadow stack.
+    "note_wakeup",
+    "add_sleep",
+];
 
 /// The kernel cuts longer names short, and objtool warns of them.
 const MAX_SYMBOL_BYTES: usize = 505;
@@ -134,7 +152,8 @@ mod tests {
             r#".intel_syntax noprefix
             "rftrace_ffi::ftrace::callback": call trace_clock_global; jmp __x86_return_thunk
             "x::on_entry": ret
-            "x::on_switch": ret
+            "tracepoints::errors::on_signal": ret
+            "tracepoints::sched::on_switch": ret
             "ftrace::callback::<CommandRunner>": lock inc dword ptr [rax]; ret
             "x::on_exit": jne cold; ret
             .section .text.unlikely, "ax"

@@ -14,6 +14,7 @@ macro_rules! subjects {
 }
 
 mod access;
+mod account;
 mod arguments;
 mod buffer;
 mod call_graph;
@@ -85,6 +86,7 @@ subjects![
     capture,
     capture_errors,
     overhead,
+    account,
     arguments,
     earlier,
     tiers,

@@ -29,6 +29,10 @@ fn main() -> Result<ExitCode> {
         plan(kernel, Arguments::from_iter(&words[2..]))?;
         return Ok(ExitCode::SUCCESS);
     }
+    if words.get(1).is_some_and(|word| word == "--failing") {
+        support::failing::run(&words[2..])?;
+        return Ok(ExitCode::SUCCESS);
+    }
 
     let mut arguments = Arguments::from_args();
     arguments.test_threads = Some(1);

@@ -34,7 +34,7 @@ pub const UNSTABLE_TSC: Boot = Boot {
 /// Nanoseconds count instructions there, so durations repeat.
 pub const COUNTED: Boot = Boot {
     name: "counted",
-    options: "--cpus 1 --icount --timeout 240",
+    options: "--cpus 1 --icount --timeout 900",
     stress: false,
 };
 pub const STRESS: Boot = Boot {

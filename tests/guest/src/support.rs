@@ -3,6 +3,7 @@
 //! What most tests need. They import all of it.
 
 pub mod background;
+pub mod failing;
 pub mod hammer;
 pub mod lines;
 pub mod modules;

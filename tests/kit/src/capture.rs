@@ -49,6 +49,30 @@ impl Tree {
         bare.filter(|line| !line.trim().is_empty()).collect()
     }
 
+    /// How many calls it has, with those that its lines say are folded.
+    pub fn calls(&self) -> Result<u64> {
+        let count = |line: &String| match line.trim().strip_prefix("/* ") {
+            Some(comment) => Ok(comment.split(' ').next().context("no count")?.parse()?),
+            None => Ok(u64::from(!line.trim().starts_with('}'))),
+        };
+        self.lines.iter().map(count).sum()
+    }
+
+    /// Its duration without the waits and interrupts that its lines name.
+    pub fn running(&self) -> Result<Duration> {
+        let mut running = self.duration;
+        for line in &self.lines {
+            for part in ["blocked ", "runnable ", "interrupted "] {
+                if let Some((nanoseconds, _)) =
+                    line.split_once(part).and_then(|it| it.1.split_once(" ns"))
+                {
+                    running -= Duration::from_nanos(nanoseconds.parse()?);
+                }
+            }
+        }
+        Ok(running)
+    }
+
     /// What the heading says after the duration.
     pub fn summary(&self) -> &str {
         self.heading.split_once(" ns in ").map_or("", |s| s.1)

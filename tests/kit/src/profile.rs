@@ -3,8 +3,11 @@
 //! The `call_graph` and `function_stats` files.
 
 use anyhow::{ensure, Context, Error, Result};
+use std::cmp::Ordering;
 use std::str::FromStr;
 use std::time::Duration;
+
+const SOURCE_WIDTH: usize = 24;
 
 #[derive(Debug)]
 pub struct Profile {
@@ -24,6 +27,16 @@ pub struct Row {
     pub sleep: Duration,
     /// The least, the median, the 99th percentile and the greatest.
     pub durations: [Duration; 4],
+    /// Only under `options/call-graph-parts`.
+    pub parts: Option<Parts>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Parts {
+    pub runnable: Duration,
+    pub interrupted: Duration,
+    pub tracing: Duration,
+    pub longest_interrupt: String,
 }
 
 impl FromStr for Profile {
@@ -31,7 +44,8 @@ impl FromStr for Profile {
 
     fn from_str(text: &str) -> Result<Self> {
         let (header, rows): (Vec<_>, Vec<_>) = text.lines().partition(|line| line.starts_with('#'));
-        let row = |line: &str| line.parse::<Row>().with_context(|| format!("in {line:?}"));
+        let has_parts = header.iter().any(|line| line.contains("runnable_ns"));
+        let row = |line: &str| Row::parse(line, has_parts).with_context(|| format!("in {line:?}"));
         Ok(Self {
             header: header.join("\n"),
             rows: rows.into_iter().map(row).collect::<Result<_>>()?,
@@ -39,28 +53,53 @@ impl FromStr for Profile {
     }
 }
 
-impl FromStr for Row {
-    type Err = Error;
-
-    fn from_str(mut rest: &str) -> Result<Self> {
-        let mut numbers = [0; 8];
-        for number in &mut numbers {
-            let column = rest.trim_start().split_once(' ');
-            let (digits, after) = column.context("too few columns")?;
-            (*number, rest) = (digits.parse()?, after);
+impl Row {
+    fn parse(mut rest: &str, has_parts: bool) -> Result<Self> {
+        let mut column = || {
+            let word;
+            (word, rest) = (rest.trim_start().split_once(' ')).context("too few columns")?;
+            Ok::<_, Error>(word)
+        };
+        let mut numbers = [0; 12];
+        for number in &mut numbers[..if has_parts { 12 } else { 8 }] {
+            *number = column()?.parse()?;
         }
-        let [_, total, own, sleep, durations @ ..] = numbers.map(Duration::from_nanos);
+        let source = has_parts.then(column).transpose()?;
+        if let Some(source) = source {
+            // This column is aligned to the left.
+            rest = &rest[SOURCE_WIDTH.saturating_sub(source.len())..];
+        }
+        let [_, total, own, sleep, durations @ .., runnable, interrupted, tracing, _] =
+            numbers.map(Duration::from_nanos);
         ensure!(durations.is_sorted(), "the percentiles are out of order");
         let function = rest.trim_start();
         Ok(Self {
             depth: (rest.len() - function.len()) / 2,
-            function: function.replace(" [workload]", ""),
+            function: function
+                .replace(" [workload]", "")
+                .replace(" (still running)", ""),
             calls: numbers[0],
             total,
             own,
             sleep,
             durations,
+            parts: source.map(|source| Parts {
+                runnable,
+                interrupted,
+                tracing,
+                longest_interrupt: source.into(),
+            }),
         })
+    }
+
+    pub fn parts(&self) -> Result<&Parts> {
+        self.parts.as_ref().context("call-graph-parts is off")
+    }
+
+    /// Its running time with its children's. Without the parts, interrupts are in it too.
+    pub fn running(&self) -> Duration {
+        let interrupted = self.parts.as_ref().map(|parts| parts.interrupted);
+        self.total - self.sleep - interrupted.unwrap_or_default()
     }
 }
 
@@ -95,11 +134,18 @@ impl Profile {
             let below = self.rows[index + 1..].iter();
             let below = below.take_while(|other| other.depth > row.depth);
             let children = below.filter(|other| other.depth == row.depth + 1);
-            let running: Duration = children.map(|child| child.total - child.sleep).sum();
-            ensure!(
-                row.total - row.sleep == row.own + running,
-                "its children ran for {running:?}: {row:?}"
-            );
+            let running: Duration = children.clone().map(Row::running).sum();
+            // Where too much has been taken out for tracing, a figure stops at zero.
+            let mut figures = children.map(Row::running).chain([row.own]);
+            let is_clamped =
+                self.header.contains("subtract-overhead") && figures.any(|it| it.is_zero());
+            let has_interrupts = row.parts.is_none();
+            let agrees = match row.running().cmp(&(row.own + running)) {
+                Ordering::Less => is_clamped,
+                Ordering::Equal => true,
+                Ordering::Greater => has_interrupts,
+            };
+            ensure!(agrees, "its children ran for {running:?}: {row:?}");
         }
         Ok(())
     }

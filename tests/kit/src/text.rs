@@ -125,7 +125,17 @@ fn parse_losses(header: &[String]) -> Option<Losses> {
         return Some(losses);
     }
     expected.push("#".into());
+    let header = without_overhead_notice(header.to_vec());
     header.get(2..)?.starts_with(&expected).then_some(losses)
+}
+
+/// Removes the two lines of a header that say what `subtract-overhead` takes out.
+pub fn without_overhead_notice(mut lines: Vec<String>) -> Vec<String> {
+    let is_notice = |line: &String| line.starts_with("# subtract-overhead: ");
+    if let Some(at) = lines.iter().position(is_notice) {
+        lines.drain(at..at + 2);
+    }
+    lines
 }
 
 #[cfg(test)]

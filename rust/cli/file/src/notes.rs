@@ -6,6 +6,7 @@
 //! The names of the fields are part of the format. A field may be added, if it has a default.
 
 use crate::Space;
+use rftrace_core::errno::Returns;
 use serde::{Deserialize, Serialize};
 
 /// One piece of knowledge about a recording.
@@ -33,6 +34,8 @@ pub enum Note {
         /// In any order.
         functions: Vec<Muted>,
     },
+    /// What tracing the kernel costs, from some time on.
+    Calibration(Calibration),
     /// A kind from a later version.
     #[serde(other)]
     Unknown,
@@ -58,6 +61,32 @@ pub struct Recording {
     pub unix_time_ns: u64,
     /// How many CPUs the machine has.
     pub cpus: u32,
+    /// Whether the kernel's pages hold the scheduler probe's records.
+    pub has_sched_records: bool,
+    /// The kernel's calls that took less than this many nanoseconds were left out.
+    pub threshold_ns: u64,
+}
+
+/// What tracing adds to the kernel's calls, as measured under the recording's own settings.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Calibration {
+    /// From when it holds, until a later one does. The first has 0.
+    pub since: u64,
+    /// The cost of a recorded call.
+    pub call: Cost,
+    /// The cost of one inside a call that began before the trace.
+    pub backfilled_call: Cost,
+}
+
+/// The time that tracing adds to one call, in 256ths of a nanosecond.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cost {
+    /// The part between the call's own two stamps.
+    pub inside: u32,
+    /// The rest, which only its callers see.
+    pub outside: u32,
 }
 
 /// Some symbols of a piece of code: the kernel, a module, a program or a library.
@@ -118,6 +147,26 @@ impl Symbol {
             name: name.into(),
             ..Self::default()
         }
+    }
+
+    /// How to recognise an error in its return register.
+    pub fn returns(&self) -> Returns {
+        returns(&self.name, self.signature.as_ref())
+    }
+}
+
+/// How to recognise an error in the return register of the function with this name and type.
+pub fn returns(name: &str, signature: Option<&Signature>) -> Returns {
+    let by_name = Returns::by_name(name.as_bytes());
+    match signature.map(|signature| &signature.result) {
+        _ if by_name != Returns::Unknown => by_name,
+        None | Some(Type::Unknown) => Returns::Unknown,
+        Some(Type::Void) => Returns::Void,
+        Some(Type::Signed { bits: 32 }) => Returns::Int,
+        Some(Type::Signed { bits: 64 } | Type::Unsigned { bits: 64 } | Type::Pointer) => {
+            Returns::Long
+        }
+        Some(_) => Returns::Other,
     }
 }
 
@@ -189,6 +238,8 @@ pub enum Type {
         /// The names and their values.
         values: Vec<(String, i64)>,
     },
+    /// It is a struct, a union, an array or a floating-point number, or part of one.
+    Struct,
     /// Anything else.
     #[default]
     #[serde(other)]

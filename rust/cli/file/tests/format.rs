@@ -106,6 +106,7 @@ fn sample() -> Contents {
             clock: "local".into(),
             unix_time_ns: 1,
             cpus: 2,
+            ..Recording::default()
         }),
         Note::Object(Object {
             space: Space::KERNEL,

@@ -147,7 +147,7 @@ impl Scope<'_> {
                     continue;
                 }
                 Kind::Pointer => return Some((Type::Pointer, 8)),
-                Kind::Float => return Some((Type::Unknown, 0)),
+                Kind::Float => return Some((Type::Struct, 0)),
                 Kind::Int if size <= 8 => match item.members().next()? {
                     [encoding] if encoding & INT_BOOL != 0 => Type::Bool,
                     [encoding] if encoding & INT_SIGNED != 0 => Type::Signed { bits },
@@ -157,7 +157,7 @@ impl Scope<'_> {
                     bits,
                     values: self.values(&item)?,
                 },
-                Kind::Int | Kind::Aggregate => Type::Unknown,
+                Kind::Int | Kind::Aggregate => Type::Struct,
                 _ => return None,
             };
             return Some((kind, size));

@@ -1,73 +1,40 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! `rftrace why` and `rftrace slow`: the trees that the `capture` tracer keeps, as they come.
+//! What `rftrace why` and `rftrace slow` share: the options, and the loop that watches the
+//! `capture` tracer and hands its trees to a [`Question`].
 
+mod awaited;
+mod output;
+mod print;
+mod reader;
+mod slow;
 mod symbols;
-mod trees;
+mod syscalls;
+mod why;
+
+pub(crate) use {slow::Slow, why::Why};
 
 use crate::{
     control,
     pages::{Pipe, Totals},
     say,
     session::Session,
+    table::Table,
     target::{Run, Target},
     Functions, Roots, Setup,
 };
 use anyhow::{Context, Result};
-use rftrace_core::errno::Errno;
-use rftrace_read::show;
-use std::{process::ExitCode, time::Duration};
-use trees::Printer;
-
-/// Calls without arguments go by their second name.
-const ALL_SYSCALLS: [&str; 3] = ["__x64_sys_*", "__do_sys_*", "!sys_rt_sigreturn"];
-
-/// System calls whose functions are named otherwise.
-const RENAMED: [(&str, &str); 6] = [
-    ("stat", "newstat"),
-    ("lstat", "newlstat"),
-    ("fstat", "newfstat"),
-    ("uname", "newuname"),
-    ("umount2", "umount"),
-    ("sendfile", "sendfile64"),
-];
-
-#[derive(clap::Args)]
-#[command(after_help = "\
-The origin is a good guess: from the system call, it follows the last call that returned the same error.
-
-Examples:
-  rftrace why -- mount /dev/sdb1 /mnt
-  rftrace why --errno EPERM,EACCES -p 1234
-  rftrace why --syscall openat --args -- cat /missing")]
-pub struct Why {
-    /// Only these errors, by name or number
-    #[arg(short, long, value_delimiter = ',', value_parser = errno)]
-    errno: Vec<Errno>,
-
-    #[command(flatten)]
-    capture: Capture,
-}
-
-#[derive(clap::Args)]
-#[command(after_help = "\
-Examples:
-  rftrace slow 5ms -- make
-  rftrace slow 1ms --syscall fsync,fdatasync -p 1234
-  rftrace slow 200us -g handle_mm_fault -a --duration 1m")]
-pub struct Slow {
-    /// Show the calls that take longer than this, such as 5ms
-    #[arg(value_name = "TIME", value_parser = crate::time::duration)]
-    limit: Duration,
-
-    #[command(flatten)]
-    capture: Capture,
-}
+use awaited::Awaited;
+use output::Output;
+use print::Printer;
+use reader::{Found, Reader};
+use rftrace_core::record::{ErrorRecord, Task};
+use std::process::ExitCode;
 
 #[derive(clap::Args)]
 struct Capture {
-    /// Only these system calls, such as openat. With -g, other functions are watched, and no system calls but these
-    #[arg(short, long, value_name = "NAME", value_delimiter = ',', value_parser = syscall)]
+    /// Only these system calls, such as openat, or their numbers. With -g, other functions are watched, and no system calls but these
+    #[arg(short, long, value_name = "NAME", value_delimiter = ',', value_parser = syscalls::word)]
     syscall: Vec<String>,
 
     /// Show arguments
@@ -77,6 +44,14 @@ struct Capture {
     /// Show every call; fold nothing
     #[arg(long)]
     full: bool,
+
+    /// Kilobytes that one tree may take before its quick calls are folded [default: 512]
+    #[arg(long, value_name = "KB", value_parser = clap::value_parser!(u32).range(1..=131_072))]
+    tree_size: Option<u32>,
+
+    /// Show times as measured, with the cost of tracing in them
+    #[arg(long)]
+    raw_times: bool,
 
     /// Stop after this many trees, and end the command if there is one
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
@@ -95,132 +70,179 @@ struct Capture {
     target: Target,
 }
 
-/// Which calls are wanted.
-#[derive(Clone, Copy, PartialEq)]
-enum Question {
-    Failed,
-    SlowerThan(Duration),
-}
+/// Which calls a subcommand wants, and what it says about them.
+trait Question {
+    /// Whether trees mark the call in which their error arose.
+    const MARKS_ORIGIN: bool;
 
-impl Why {
-    pub(crate) fn run(self) -> Result<ExitCode> {
-        let conditions: Vec<_> = self
-            .errno
-            .iter()
-            .map(|errno| format!("errno {}", errno.number()))
-            .collect();
-        match conditions.is_empty() {
-            true => self.capture.run(Question::Failed, "error"),
-            false => self.capture.run(Question::Failed, &conditions.join("\n")),
-        }
+    /// The text for `capture_when`.
+    fn conditions(&self) -> String;
+
+    /// Called before the tracer starts, to add `roots` and to set what else the module must know.
+    fn prepare(&self, _roots: &mut Vec<String>, _: &Table) -> Result<()> {
+        Ok(())
     }
+
+    /// Called once the recording and the command have started.
+    fn start(&mut self, _: &Run, _: &mut Report) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called for each tree that the module has kept, in the order of their ends.
+    fn answer(&mut self, found: &Found<'_>, report: &mut Report) -> Result<()>;
+
+    /// Called for each error record, in order with the trees.
+    fn hear_error(&mut self, _: &Task, _: ErrorRecord, _: &mut Report) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called where a CPU's buffer has lost trees or records.
+    fn hear_gap(&mut self) {}
+
+    /// Called about every 10 ms, after the trees that have arrived.
+    fn tick(&mut self, _: &Run, _: &mut Report) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called after the last tick, while the module still records. For as long as it returns
+    /// true, what it has made the module write is read and it is called again.
+    fn finish(&mut self, _: &Run, _: &mut Report) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Called when all has been read.
+    fn flush(&mut self, _: &mut Report) -> Result<()> {
+        Ok(())
+    }
+
+    /// Prints the last lines, on standard error.
+    fn summarise(&self, counts: &Counts);
 }
 
-impl Slow {
-    pub(crate) fn run(self) -> Result<ExitCode> {
-        let condition = format!("slower_than {}ns", self.limit.as_nanos());
-        self.capture
-            .run(Question::SlowerThan(self.limit), &condition)
+/// Where answers go: `printer` makes their text, and `output` takes it.
+struct Report {
+    printer: Printer,
+    output: Output,
+}
+
+/// What a run has seen.
+struct Counts {
+    /// "system calls", or "calls" under `-g`.
+    what: &'static str,
+    /// The roots that returned.
+    calls: u64,
+    /// Those of them that met a condition, whether or not their trees were read.
+    matched: u64,
+    /// The trees that were not lost.
+    trees_read: u64,
+    /// The answers that were printed.
+    shown: u64,
+    /// Whether `--count` ended the run.
+    has_reached_count: bool,
+    /// The text of `capture_stats`.
+    stats: String,
+}
+
+impl Counts {
+    /// A line of `capture_stats` that only some settings bring.
+    fn of_module(&self, name: &str) -> u64 {
+        control::field(&self.stats, name).unwrap_or(0)
     }
 }
 
 impl Capture {
-    fn run(&self, question: Question, conditions: &str) -> Result<ExitCode> {
+    fn run(&self, mut question: impl Question) -> Result<ExitCode> {
         self.target.require()?;
-        self.target
-            .supervise(|run| self.watch(run, question, conditions))
+        self.target.supervise(|run| self.watch(run, &mut question))
     }
 
-    fn watch(&self, run: &mut Run, question: Question, conditions: &str) -> Result<()> {
-        let (session, pipes) = Session::claim(self.setup.force, Pipe::open_all)?;
-        let mut roots = [&*self.syscall, &self.roots.roots].concat();
-        if roots.is_empty() {
-            roots.extend(ALL_SYSCALLS.map(String::from));
+    fn watches_all_syscalls(&self) -> bool {
+        self.syscall.is_empty() && self.roots.roots.is_empty()
+    }
+
+    fn configure(&self, question: &impl Question, table: &Table) -> Result<Awaited> {
+        let mut roots = self.roots.roots.clone();
+        let awaited = Awaited::find(&mut roots)?;
+        if roots.is_empty() || !self.syscall.is_empty() {
+            roots.splice(..0, syscalls::roots(&self.syscall, table));
         }
+        question.prepare(&mut roots, table)?;
         self.functions.apply(&roots)?;
         self.setup.size_buffers()?;
-        control::write("capture_when", conditions)?;
+        control::write("capture_when", &question.conditions())?;
         if self.args {
             control::write("trace_options", "funcgraph-args")?;
         }
-        let mut printer =
-            Printer::new(pipes, question, !self.full, self.count.unwrap_or(u64::MAX))?;
+        if let Some(size) = self.tree_size {
+            control::write("capture_tree_kb", &size.to_string())?;
+        }
+        if self.raw_times {
+            control::write("options/subtract-overhead", "0")?;
+        }
+        Ok(awaited)
+    }
+
+    fn watch<Q: Question>(&self, run: &mut Run, question: &mut Q) -> Result<()> {
+        let (session, pipes) = Session::claim(self.setup.force, Pipe::open_all)?;
+        let mut reader = Reader::new(pipes);
+        let mut report = Report {
+            printer: Printer::new(!self.full, Q::MARKS_ORIGIN)?,
+            output: Output::new(self.count)?,
+        };
+        let awaited = self.configure(question, report.printer.symbols.table())?;
         session.start("capture")?;
         run.select(&session)?;
         run.start(&session)?;
         run.announce();
+        question.start(run, &mut report)?;
 
         while run.tick()? {
-            printer.print_some()?;
-            if printer.is_done() {
+            reader.read_some(question, &mut report)?;
+            question.tick(run, &mut report)?;
+            report.output.check()?;
+            if report.output.has_reached_count() {
                 run.quit();
             }
         }
-        session.pause()?;
-        while printer.print_some()? {}
+        while question.finish(run, &mut report)? {
+            reader.catch_up(question, &mut report)?;
+        }
+        run.stop(&session)?;
+        while reader.read_some(question, &mut report)? && !report.output.has_reached_count() {}
+        question.flush(&mut report)?;
+        let have_roots_come = awaited.check();
         let (totals, stats) = (Totals::read()?, control::read("capture_stats")?);
         session.end()?;
+        let unprinted = report.output.finish(|| run.must_end())?;
 
         let counter = |name| {
             control::field(&stats, name).with_context(|| format!("capture_stats has no '{name}'"))
         };
-        let (shown, calls, unwatched) = (printer.shown(), counter("calls")?, counter("no room")?);
-        let what = if self.roots.roots.is_empty() {
-            "system calls"
-        } else {
-            "calls"
-        };
-        let verdict = match question {
-            Question::Failed if conditions == "error" => "failed".into(),
-            Question::Failed => "failed in that way".into(),
-            Question::SlowerThan(limit) => format!(
-                "took longer than {}",
-                show::Duration(limit.as_nanos() as u64)
-            ),
-        };
-        match printer.is_done() {
-            true => say(format_args!("stopped after {shown} {what} that {verdict}")),
-            false => say(format_args!("{shown} of {calls} {what} {verdict}")),
+        question.summarise(&Counts {
+            what: if self.roots.roots.is_empty() {
+                "system calls"
+            } else {
+                "calls"
+            },
+            calls: counter("calls")?,
+            matched: counter("kept")?,
+            trees_read: reader.trees,
+            shown: report.output.shown(),
+            has_reached_count: report.output.has_reached_count(),
+            stats: stats.clone(),
+        });
+        if unprinted > 0 {
+            say(format_args!(
+                "warning: {unprinted} could not be shown, since the output was not read in time; send it to a file, or show fewer with --syscall or --count"
+            ));
         }
+        let unwatched = counter("no room")?;
         if unwatched > 0 {
             say(format_args!(
-                "warning: {unwatched} calls found no room; raise in_flight_size_kb"
+                "warning: {unwatched} calls were not watched, for lack of memory; watch fewer with --syscall or -p"
             ));
         }
         totals.warn();
-        Ok(())
+        have_roots_come
     }
-}
-
-fn errno(text: &str) -> Result<Errno> {
-    let text = text.strip_prefix('-').unwrap_or(text);
-    let errno = text
-        .parse()
-        .map_or_else(|_| Errno::named(text.as_bytes()), Errno::new);
-    errno.context("errors are names such as ENOENT, or numbers up to 4095")
-}
-
-/// The word that selects a system call's function.
-fn syscall(text: &str) -> Result<String> {
-    let name = text.strip_prefix("sys_").unwrap_or(text);
-    let is_name = !name.is_empty()
-        && name
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    anyhow::ensure!(is_name, "system calls have names such as openat");
-    let renamed = RENAMED.iter().find(|(usual, _)| *usual == name);
-    Ok(format!("sys_{}", renamed.map_or(name, |(_, own)| own)))
-}
-
-/// The system call that a function is the entry of, by its usual name.
-fn syscall_of(function: &str) -> Option<&str> {
-    let name = function
-        .strip_prefix("__x64_sys_")
-        .or(function.strip_prefix("__do_sys_"))?;
-    Some(
-        RENAMED
-            .iter()
-            .find(|(_, own)| *own == name)
-            .map_or(name, |(usual, _)| usual),
-    )
 }

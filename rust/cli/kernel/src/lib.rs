@@ -25,6 +25,7 @@ mod tasks;
 mod tiers;
 mod time;
 mod top;
+mod watchdog;
 
 pub use options::{word, Functions, Options, Roots, Setup};
 pub use pages::Totals;

@@ -7,9 +7,13 @@ use anyhow::{bail, Context, Result};
 use rftrace_core::page::Page;
 use rustix::{
     fs::{open, Mode, OFlags},
-    io::Errno,
+    io::{fcntl_dupfd_cloexec, Errno},
+    process::{getrlimit, setrlimit, Resource, Rlimit},
 };
 use std::{fmt, os::fd::OwnedFd};
+
+/// More than a command opens besides its pipes.
+const SPARE_FILES: u64 = 64;
 
 /// One CPU's `trace_pipe_raw`.
 pub(crate) struct Pipe {
@@ -19,7 +23,26 @@ pub(crate) struct Pipe {
 
 impl Pipe {
     pub(crate) fn open_all() -> Result<Vec<Self>> {
-        control::cpus()?.into_iter().map(Self::open).collect()
+        let (cpus, limit) = (control::cpus()?, getrlimit(Resource::Nofile));
+        let count = cpus.len() as u64;
+        let Some(tight) = limit.current.filter(|&files| files < count + SPARE_FILES) else {
+            return cpus.into_iter().map(Self::open).collect();
+        };
+        // The pipes go above the limit, which stays as it was for this process and its children.
+        let raised = Rlimit {
+            current: Some(tight + count),
+            maximum: limit.maximum.map(|files| files.max(tight + count)),
+        };
+        setrlimit(Resource::Nofile, raised).with_context(|| {
+            format!("{count} CPUs need a file each, and 'ulimit -n' cannot be raised from {tight}")
+        })?;
+        let open_above = |cpu| {
+            let file = fcntl_dupfd_cloexec(Self::open(cpu)?.file, tight.try_into()?)?;
+            Ok(Self { cpu, file })
+        };
+        let pipes = cpus.into_iter().map(open_above).collect();
+        setrlimit(Resource::Nofile, limit)?;
+        pipes
     }
 
     fn open(cpu: u16) -> Result<Self> {

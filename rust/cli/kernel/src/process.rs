@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Signals, and a child's last steps before `execve`. All of this crate's unsafe code is here.
+//! Signals, priority, and a child's last steps before `execve`.
 
 #![allow(unsafe_code)]
 
@@ -9,7 +9,7 @@ use anyhow::Result;
 use rustix::{
     fs::{open, Mode, OFlags},
     path::DecInt,
-    process::Signal,
+    process::{getpriority_process, setpriority_process, Signal},
 };
 use std::{
     ffi::{c_int, c_void, CString},
@@ -118,4 +118,26 @@ pub(crate) fn trace_from_exec(command: &mut Command) -> Result<()> {
     // SAFETY: the hook only makes system calls; it neither allocates nor locks.
     unsafe { command.pre_exec(hook) };
     Ok(())
+}
+
+/// The nice value that a thread had.
+#[derive(Clone, Copy)]
+pub(crate) struct Priority(i32);
+
+impl Priority {
+    const RAISED: i32 = -15;
+
+    /// Puts this thread and its new ones ahead of tasks that would gladly use every CPU. Without the
+    /// right to that, losses are still counted.
+    pub(crate) fn raise() -> Self {
+        let before = getpriority_process(None).unwrap_or(0);
+        let _ = setpriority_process(None, before.min(Self::RAISED));
+        Self(before)
+    }
+
+    /// Makes `command` run at this nice value.
+    pub(crate) fn pass_to(self, command: &mut Command) {
+        // SAFETY: the hook makes one system call, and allocates nothing.
+        unsafe { command.pre_exec(move || Ok(setpriority_process(None, self.0)?)) };
+    }
 }

@@ -4,10 +4,12 @@
 //! lookup does not hold them up.
 
 use crate::pages::Pipe;
+use crate::process::Priority;
 use anyhow::{anyhow, Context, Result};
 use rftrace_core::{
     page::{Decoder, Page, PAGE_WORDS},
     record::{Body, FunctionId},
+    sched::SchedRecord,
 };
 use rftrace_file::{Packed, Packer, Stream, CHUNK_PAGES};
 use std::{
@@ -27,17 +29,16 @@ const QUEUED_BATCHES: usize = 1024;
 const NAP: Duration = Duration::from_millis(10);
 /// How long a few pages wait for a full chunk. A file that is cut short lacks no more than this.
 const PATIENCE: Duration = Duration::from_millis(500);
-/// The readers must keep up with tasks that would gladly use every CPU.
-const PRIORITY: i32 = -15;
 const RECENT_FUNCTIONS: usize = 1 << 14;
 
 /// Some news from one thread.
 #[derive(Default)]
 pub(crate) struct Batch {
     pub(crate) pages: Option<Packed>,
-    /// The functions and tasks that it had not met before.
+    /// The losses that the pages report.
+    pub(crate) lost: u64,
+    /// The functions that it had not met before.
     pub(crate) functions: Vec<FunctionId>,
-    pub(crate) tasks: Vec<u32>,
 }
 
 pub(crate) struct Pumps {
@@ -125,8 +126,7 @@ fn pump(
     sender: &SyncSender<Result<Batch>>,
     is_ending: &AtomicBool,
 ) -> Result<()> {
-    // It applies to this thread alone. Without the right to it, losses are still counted.
-    let _ = rustix::process::setpriority_process(None, PRIORITY);
+    Priority::raise();
     let (mut packer, mut census) = (Packer::new()?, Census::new());
     loop {
         let is_last_round = is_ending.load(Ordering::Acquire);
@@ -149,8 +149,7 @@ fn pump(
                 batch.pages = Some(packer.pack(Stream::cpu(lane.pipe.cpu.into()), bytes)?);
                 (lane.filled, lane.packed_at) = (0, Instant::now());
             }
-            let has_news =
-                batch.pages.is_some() || !batch.functions.is_empty() || !batch.tasks.is_empty();
+            let has_news = batch.pages.is_some() || !batch.functions.is_empty() || batch.lost > 0;
             if has_news && sender.send(Ok(batch)).is_err() {
                 return Ok(());
             }
@@ -163,12 +162,11 @@ fn pump(
     }
 }
 
-/// The functions and tasks that a thread has met.
+/// The functions that a thread has met.
 struct Census {
     /// Spares most events the hash set.
     recent: Box<[u32; RECENT_FUNCTIONS]>,
     functions: HashSet<u32>,
-    tasks: HashSet<u32>,
 }
 
 impl Census {
@@ -176,28 +174,39 @@ impl Census {
         Self {
             recent: Box::new([u32::MAX; RECENT_FUNCTIONS]),
             functions: HashSet::new(),
-            tasks: HashSet::new(),
         }
     }
 
     fn count(&mut self, page: &Page, news: &mut Batch) -> Result<()> {
-        let (mut decoder, mut task) = (Decoder::new(page)?, None);
+        let mut decoder = Decoder::new(page)?;
+        news.lost += decoder.header().lost;
         while let Some(event) = decoder.next(page)? {
-            let pid = event.task.pid;
-            if task.replace(pid) != Some(pid) && self.tasks.insert(pid) {
-                news.tasks.push(pid);
-            }
-            if let Body::Entry(call) | Body::Open(call) | Body::Exit(call) | Body::Return(call, _) =
-                event.body
-            {
-                let id = call.function.bits();
-                // Functions are aligned to 16 bytes.
-                let recent = &mut self.recent[(id >> 4) as usize % RECENT_FUNCTIONS];
-                if std::mem::replace(recent, id) != id && self.functions.insert(id) {
-                    news.functions.push(call.function);
+            match event.body {
+                Body::Entry(call)
+                | Body::Open(call)
+                | Body::Exit(call)
+                | Body::Return(call, _)
+                | Body::Sched(SchedRecord::Unreturned { call, .. }) => {
+                    self.meet(call.function, news)
                 }
+                Body::Sched(SchedRecord::Stack { .. }) => {
+                    for &word in decoder.payload(page) {
+                        self.meet(FunctionId::new(word as u32), news);
+                    }
+                }
+                _ => {}
             }
         }
         Ok(())
+    }
+
+    #[inline]
+    fn meet(&mut self, function: FunctionId, news: &mut Batch) {
+        let id = function.bits();
+        // Functions are aligned to 16 bytes.
+        let recent = &mut self.recent[(id >> 4) as usize % RECENT_FUNCTIONS];
+        if std::mem::replace(recent, id) != id && self.functions.insert(id) {
+            news.functions.push(function);
+        }
     }
 }

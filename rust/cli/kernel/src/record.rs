@@ -82,6 +82,7 @@ impl Record {
                 );
             }
         }
+        run.stop(&recording.session)?;
         let totals = recording.finish(&mut writer)?;
         description.exit_status = run.exit_status();
         writer

@@ -9,7 +9,6 @@ use crate::{
     process,
     pump::{Batch, Pumps},
     session::Session,
-    tasks,
     tiers::Changes,
     Options,
 };
@@ -18,7 +17,7 @@ use rftrace_core::{
     clock::{Stamp, Timebase},
     page::{Header, PAGE_WORDS},
 };
-use rftrace_file::{Note, Object, Thread, Writer};
+use rftrace_file::{Calibration, Cost, Note, Object, Writer};
 use std::{io::Write, process::Command, sync::Arc, time::SystemTime};
 
 const TRACER: &str = "function_graph";
@@ -45,6 +44,7 @@ impl Recording {
             control::write("trace_clock", "mono")?;
         }
         options.apply()?;
+        control::write("options/record-sched", "1")?;
         let names = Names::load()?;
         if (options.args || options.retval) && !names.has_types() {
             crate::say(format_args!(
@@ -58,7 +58,7 @@ impl Recording {
             session,
             scribe: Scribe {
                 names,
-                knows_tasks: tasks::shares_ids_with_kernel(),
+                lost: 0,
                 has_begun: false,
                 changes: options.tiers.is_on().then(Changes::default),
             },
@@ -91,6 +91,8 @@ impl Recording {
                 .unwrap_or_default()
                 .as_nanos() as u64,
             cpus: control::cpus()?.len() as u32,
+            has_sched_records: true,
+            threshold_ns: control::read("tracing_thresh")?.parse::<u64>()? * 1000,
             ..Default::default()
         })
     }
@@ -112,16 +114,19 @@ impl Recording {
             .try_for_each(|batch| self.scribe.write(batch, writer))
     }
 
-    /// Stops, writes the rest and restores every setting. The writer is left open.
+    /// Stops, writes the rest and restores every setting. The writer is left open. If another program
+    /// has interfered this fails, so that the file gets no end and reads as cut short.
     pub fn finish(mut self, writer: &mut Writer<impl Write>) -> Result<Totals> {
         self.session.pause()?;
         self.scribe.write_changes(writer)?;
         self.pumps
             .finish(|batch| self.scribe.write(batch, writer))?;
         write_objects(self.scribe.names.last_news()?, writer)?;
+        let counted = Totals::read()?;
         let totals = Totals {
+            lost: counted.lost.max(self.scribe.lost),
             retiered: self.scribe.changes.as_ref().map_or(0, Changes::count),
-            ..Totals::read()?
+            ..counted
         };
         self.session.end()?;
         Ok(totals)
@@ -144,10 +149,31 @@ fn find_timebase(session: &Session, pipes: &[Pipe]) -> Result<Option<Timebase>> 
     anyhow::bail!("the module does not record; is another program changing its settings?")
 }
 
+/// What the module has measured under its present settings, if it could.
+fn calibration() -> Result<Option<Calibration>> {
+    let text = control::read("overhead")?;
+    let field = |call: &str, part: &str| {
+        u32::try_from(control::field(&text, &format!("{call}_{part}"))?).ok()
+    };
+    let cost = |call| {
+        Some(Cost {
+            inside: field(call, "inside")?,
+            outside: field(call, "outside")?,
+        })
+    };
+    let costs = cost("call").zip(cost("slow_call"));
+    Ok(costs.map(|(call, backfilled_call)| Calibration {
+        since: 0,
+        call,
+        backfilled_call,
+    }))
+}
+
 /// Writes pages, each after the notes that explain it, so that a file can be cut anywhere.
 struct Scribe {
     names: Names,
-    knows_tasks: bool,
+    /// Unlike the module's counts, this includes gaps in records that are no events.
+    lost: u64,
     has_begun: bool,
     /// Only while functions can change tier.
     changes: Option<Changes>,
@@ -168,23 +194,19 @@ impl Scribe {
     fn write(&mut self, batch: Batch, writer: &mut Writer<impl Write>) -> Result<()> {
         if !std::mem::replace(&mut self.has_begun, true) {
             write_objects(vec![names::kernel_identity()], writer)?;
+            // By now the task filters are set, which change the cost.
+            match calibration()? {
+                Some(found) => writer.note(&Note::Calibration(found)).context(WRITING)?,
+                None => crate::say(format_args!(
+                    "warning: times will include the cost of tracing; {}/error_log says why",
+                    control::DIRECTORY
+                )),
+            }
         }
         self.names.meet(batch.functions);
         write_objects(self.names.news()?, writer)?;
 
-        let tasks = batch.tasks.into_iter().filter(|_| self.knows_tasks);
-        let threads: Vec<_> = tasks
-            .filter_map(|tid| {
-                Some(Thread {
-                    tid,
-                    pid: tasks::process_of(tid)?,
-                    ..Thread::default()
-                })
-            })
-            .collect();
-        if !threads.is_empty() {
-            writer.note(&Note::Threads { threads }).context(WRITING)?;
-        }
+        self.lost += batch.lost;
         batch
             .pages
             .map_or(Ok(()), |pages| writer.packed(&pages))

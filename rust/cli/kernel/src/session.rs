@@ -3,17 +3,30 @@
 //! Sole use of the module for a while: a [`Session`] starts from the defaults, and leaves every
 //! setting as it found it.
 
-use crate::{control, module, settings::Settings};
-use anyhow::{bail, ensure, Result};
+use crate::{
+    control, module,
+    settings::Settings,
+    watchdog::{RestoreLock, Watchdog},
+};
+use anyhow::{bail, ensure, Context, Result};
 use rustix::{
     fs::{flock, FlockOperation},
     io::Errno,
+    process::Pid,
 };
-use std::fs::{self, File};
+use std::{
+    cell::{Cell, OnceCell},
+    fs::{self, File},
+};
 
 /// Holds the module, and keeps other rftrace commands out.
 pub(crate) struct Session {
     found: Option<Settings>,
+    /// The count in the module's `changes` that this process knows of.
+    known_changes: Cell<u64>,
+    /// A file that another program has changed while this one was recording.
+    interference: OnceCell<String>,
+    watchdog: Watchdog,
     _lock: File,
 }
 
@@ -35,15 +48,20 @@ impl Session {
             }
             other => other?,
         }
+        let restore_lock = RestoreLock::acquire()?;
         let found = Settings::read()?;
         check_idle(&found, force)?;
+        let watchdog = Watchdog::start(&found, restore_lock, &lock)?;
         let opened = open()?;
-
         let session = Self {
             found: Some(found),
+            known_changes: Cell::new(0),
+            interference: OnceCell::new(),
+            watchdog,
             _lock: lock,
         };
         Settings::defaults()?.apply()?;
+        session.known_changes.set(changes()?.0);
         Ok((session, opened))
     }
 
@@ -69,8 +87,14 @@ impl Session {
         let threads = fs::read_dir("/proc/self/task")?.flatten();
         let words: Vec<_> = threads
             .filter_map(|entry| entry.file_name().into_string().ok())
+            .chain([self.watchdog().as_raw_nonzero().to_string()])
             .collect();
         control::write("set_ftrace_notrace_pid", &words.join(" "))
+    }
+
+    /// A child of this process that is no part of the traced command, and outlives it.
+    pub(crate) fn watchdog(&self) -> Pid {
+        self.watchdog.pid()
     }
 
     pub(crate) fn resume(&self) -> Result<()> {
@@ -78,12 +102,28 @@ impl Session {
     }
 
     pub(crate) fn pause(&self) -> Result<()> {
-        control::write("tracing_on", "0")
+        self.interference()?;
+        control::write("tracing_on", "0")?;
+        self.known_changes.set(changes()?.0);
+        Ok(())
     }
 
-    /// Like dropping it, but a failure is the caller's to report.
+    /// What another program has changed during the recording so far, if anything.
+    pub(crate) fn interference(&self) -> Result<Option<&str>> {
+        let (count, latest) = changes()?;
+        if count != self.known_changes.get() {
+            self.interference.get_or_init(|| latest);
+        }
+        Ok(self.interference.get().map(String::as_str))
+    }
+
+    /// Like dropping it, but a failure is the caller's to report. Interference is one.
     pub(crate) fn end(mut self) -> Result<()> {
-        self.restore()
+        self.restore()?;
+        if let Some(file) = self.interference.get() {
+            bail!("another program changed {file} while tracing, so the result is incomplete");
+        }
+        Ok(())
     }
 
     fn restore(&mut self) -> Result<()> {
@@ -98,6 +138,14 @@ impl Drop for Session {
             crate::say(format_args!("{error:#}"));
         }
     }
+}
+
+/// The count in `changes`, and the file that was changed last.
+fn changes() -> Result<(u64, String)> {
+    let text = control::read("changes")?;
+    let count = control::field(&text, "count").context("changes has no 'count'")?;
+    let latest = text.split_once("latest: ").map_or("", |(_, file)| file);
+    Ok((count, latest.into()))
 }
 
 fn check_idle(found: &Settings, force: bool) -> Result<()> {

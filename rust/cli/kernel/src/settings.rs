@@ -41,6 +41,7 @@ impl Settings {
             .into_iter()
             .map(|(name, _)| name)
             .collect();
+        names.push("capture_tree_kb".into());
         match control::read("buffer_size_kb")?.as_str() {
             "X" => names.extend(
                 control::cpus()?
@@ -59,7 +60,7 @@ impl Settings {
         })
     }
 
-    /// As after a load, but paused, and with no opinion on the size of the buffers.
+    /// As after a load, but paused, and with no opinion on the sizes of buffers and trees.
     pub(crate) fn defaults() -> Result<Self> {
         let lists = FUNCTION_LISTS
             .iter()
@@ -103,6 +104,7 @@ impl Settings {
     pub(crate) fn apply(&self) -> Result<()> {
         // With no tracer, a change of filter patches nothing.
         let stop = [("tracing_on", "0"), ("current_tracer", "nop")];
+        let had_profile = current("current_tracer").is_ok_and(|name| name == "call_graph");
         let files = self
             .files
             .iter()
@@ -111,12 +113,13 @@ impl Settings {
             ("current_tracer", &*self.tracer),
             ("tracing_on", &*self.tracing_on),
         ];
-        let results = stop
-            .into_iter()
-            .chain(files)
-            .chain(start)
-            .map(|(name, text)| set(name, text));
-        results.collect::<Vec<_>>().into_iter().collect()
+        let mut results = Vec::from(stop.map(|(name, text)| set(name, text)));
+        if had_profile {
+            // Or its memory would stay allocated.
+            results.push(control::truncate("call_graph"));
+        }
+        results.extend(files.chain(start).map(|(name, text)| set(name, text)));
+        results.into_iter().collect()
     }
 }
 

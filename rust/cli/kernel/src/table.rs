@@ -51,6 +51,13 @@ impl Table {
         Ok(Self { text, codes })
     }
 
+    /// The names of the kernel's own functions.
+    pub(crate) fn built_in(&self) -> impl Iterator<Item = &str> {
+        let own = self.codes.iter().filter(|code| code.module.is_empty());
+        let entries = own.flat_map(|code| &code.functions);
+        entries.map(|entry| &self.text[entry.name.clone()])
+    }
+
     /// Every function that has held `address`. Modules reuse each other's.
     pub(crate) fn at(&self, address: u64) -> impl Iterator<Item = Function<'_>> {
         self.codes.iter().filter_map(move |code| {

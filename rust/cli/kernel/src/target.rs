@@ -2,6 +2,8 @@
 
 //! Whom to trace, and for how long.
 
+mod descendants;
+
 use crate::{control, process, say, session::Session, Stop};
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use rustix::{
@@ -47,6 +49,10 @@ pub struct Target {
     /// Stop after this long, such as 10s or 500ms, and end the command if there is one
     #[arg(short, long, value_name = "TIME", value_parser = crate::time::period)]
     duration: Option<Duration>,
+
+    /// Go on until the processes that the command or -p leaves behind, such as a daemon, have ended too
+    #[arg(long, conflicts_with_all = ["all", "cgroup"])]
+    wait: bool,
 
     /// The command to trace. With -p, --cgroup or -a, tracing lasts while it runs
     #[arg(trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
@@ -122,12 +128,19 @@ fn unstartable(error: anyhow::Error) -> Result<ExitCode> {
 pub(crate) struct Run<'a> {
     target: &'a Target,
     stop: Stop,
+    priority: process::Priority,
     program: Option<PathBuf>,
     child: Option<Child>,
-    /// The processes whose end is the end: the command's, or else those of `-p`.
+    /// The processes whose end is the end: the command's, or else those of `-p`. Under `--wait`,
+    /// one descendant after another follows.
     awaited: Vec<OwnedFd>,
+    has_named_descendants: bool,
     started: Instant,
     limit: Option<Duration>,
+    /// The last signal that the command was sent.
+    sent: Option<Signal>,
+    /// Whether it was sent one because the run was over.
+    was_cut_short: bool,
 }
 
 impl<'a> Run<'a> {
@@ -146,9 +159,13 @@ impl<'a> Run<'a> {
                 .map(|&pid| open_process(pid))
                 .collect::<Result<_>>()?,
             stop: Stop::install(),
+            priority: process::Priority::raise(),
             child: None,
+            has_named_descendants: false,
             started: Instant::now(),
             limit: target.duration,
+            sent: None,
+            was_cut_short: false,
         })
     }
 
@@ -170,7 +187,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn traces_command(&self) -> bool {
+    pub(crate) fn traces_command(&self) -> bool {
         self.program.is_some() && !self.target.chooses_tasks()
     }
 
@@ -189,6 +206,7 @@ impl<'a> Run<'a> {
         };
         let mut command = Command::new(program);
         command.arg0(name).args(arguments);
+        self.priority.pass_to(&mut command);
         if self.traces_command() {
             process::trace_from_exec(&mut command)?;
         }
@@ -225,13 +243,51 @@ impl<'a> Run<'a> {
             Ok(0) | Err(Errno::INTR) => {}
             Ok(_) => {
                 self.awaited.pop();
-                if self.awaited.is_empty() {
+                if self.awaited.is_empty() && !self.await_descendants()? {
                     return Ok(false);
                 }
             }
             Err(errno) => return Err(errno).context("cannot wait for the traced process"),
         }
         Ok(self.stop.signal().is_none() && !self.is_overdue())
+    }
+
+    /// Names the traced processes that are left, and says whether tracing goes on for them.
+    fn await_descendants(&mut self) -> Result<bool> {
+        // With `-p` and a command, the command alone sets the end.
+        let follows = self.traces_command() || self.program.is_none();
+        if !follows || self.must_end() {
+            return Ok(false);
+        }
+        loop {
+            let left = descendants::running()?;
+            let Some(first) = left.first() else {
+                return Ok(false);
+            };
+            let names = descendants::names(&left);
+            if !self.target.wait {
+                say(format_args!(
+                    "tracing ends here, with {names} still running; --wait goes on until all have ended"
+                ));
+                return Ok(false);
+            }
+            match open_process(first.pid) {
+                Ok(process) => self.awaited.push(process),
+                // It has just ended, and may have left a child.
+                Err(_) if crate::tasks::process_of(first.pid).is_none() => continue,
+                Err(error) => return Err(error),
+            }
+            if !std::mem::replace(&mut self.has_named_descendants, true) {
+                say(format_args!("waiting for {names}; Ctrl-C stops"));
+            }
+            return Ok(true);
+        }
+    }
+
+    /// Whether a signal has come, or the time of `--duration` is up.
+    pub(crate) fn must_end(&self) -> bool {
+        let is_past = |duration| self.elapsed() >= duration;
+        self.stop.signal().is_some() || self.target.duration.is_some_and(is_past)
     }
 
     /// The command's status, if it has ended.
@@ -244,28 +300,43 @@ impl<'a> Run<'a> {
         self.limit = Some(Duration::ZERO);
     }
 
-    fn finish(mut self) -> Result<ExitCode> {
+    /// Stops recording. The command gets its signal now, since the session cannot end while a task
+    /// spins in the kernel.
+    pub(crate) fn stop(&mut self, session: &Session) -> Result<()> {
+        session.pause()?;
+        self.signal_command()
+    }
+
+    /// Ends the command if the run is over, or passes on a signal that it has not had. It does so once.
+    fn signal_command(&mut self) -> Result<()> {
         let is_cut_short = self.is_overdue() && self.stop.signal().is_none();
         // Once it has been reaped, its id may be another's.
         let is_running = self.exit_status().is_none();
-        let Some(mut child) = self.child else {
-            return Ok(ExitCode::SUCCESS);
-        };
         let unseen = self
             .stop
             .signal()
             .filter(|&signal| signal != Signal::XFSZ && !self.stop.is_from_terminal());
-        if let Some(signal) = unseen
-            .or(is_cut_short.then_some(Signal::TERM))
-            .filter(|_| is_running)
-        {
-            kill_process(Pid::from_child(&child), signal)?;
+        let signal = unseen.or(is_cut_short.then_some(Signal::TERM));
+        if let (Some(child), Some(signal)) = (&self.child, signal) {
+            if is_running && self.sent != Some(signal) {
+                kill_process(Pid::from_child(child), signal)?;
+                self.sent = Some(signal);
+                self.was_cut_short |= is_cut_short;
+            }
         }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<ExitCode> {
+        self.signal_command()?;
+        let Some(mut child) = self.child else {
+            return Ok(ExitCode::SUCCESS);
+        };
         // All is tidy, so a second Ctrl-C can end the wait.
         drop(self.stop);
         let status = child.wait().context("cannot wait for the command")?;
         Ok(match status.signal() {
-            Some(libc::SIGTERM) if is_cut_short && is_running => ExitCode::SUCCESS,
+            Some(libc::SIGTERM) if self.was_cut_short => ExitCode::SUCCESS,
             _ => (as_in_shell(status) as u8).into(),
         })
     }

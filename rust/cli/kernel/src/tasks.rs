@@ -1,17 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What `/proc` knows of the tasks in a trace.
+//! What `/proc` knows of a task.
 
-use std::{fs, os::unix::fs::MetadataExt};
-
-/// The inode number that the kernel gives to the first pid namespace.
-const INITIAL_NAMESPACE: u64 = 0xefff_fffc;
-
-/// Whether the ids in pages, which are the initial namespace's, mean the same here.
-pub(crate) fn shares_ids_with_kernel() -> bool {
-    // Without the file there are no namespaces.
-    fs::metadata("/proc/self/ns/pid").map_or(true, |file| file.ino() == INITIAL_NAMESPACE)
-}
+use std::fs;
 
 /// The process of a thread that is still there.
 pub(crate) fn process_of(thread: u32) -> Option<u32> {

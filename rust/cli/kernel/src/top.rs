@@ -2,6 +2,7 @@
 
 //! `rftrace top`: a live table of the `call_graph` tracer's counters.
 
+mod row;
 mod screen;
 mod table;
 
@@ -31,6 +32,9 @@ const KEYS: &str =
 The counts run from the start; only CALLS/S is of the last interval. With no task chosen, it traces the
 whole machine. Without a terminal, or with a command, it prints each table below the last.
 
+SELF is running time without the traced children's. TOTAL includes them, sleep and interrupts. The cost of
+tracing is taken out, and a figure has a ~ if that was most of what was measured.
+
 Examples:
   rftrace top -l 'vfs_*'
   rftrace top -p 1234 --sort calls
@@ -47,6 +51,10 @@ pub struct Top {
     /// How many functions to show [default: a screenful, or 25]
     #[arg(long, value_name = "N")]
     rows: Option<usize>,
+
+    /// Show times as measured, with the cost of tracing in them
+    #[arg(long)]
+    raw_times: bool,
 
     /// Stop a tracer that is running, discard its trace, and start it again afterwards
     #[arg(long)]
@@ -74,6 +82,10 @@ impl Top {
         let (session, ()) = Session::claim(self.force, || Ok(()))?;
         self.functions.apply(&self.roots.roots)?;
         self.tiers.apply()?;
+        control::write("options/call-graph-parts", "1")?;
+        if self.raw_times {
+            control::write("options/subtract-overhead", "0")?;
+        }
         session.start("call_graph")?;
         run.select(&session)?;
         run.start(&session)?;
@@ -110,7 +122,7 @@ impl Top {
             }
         }
         drop(screen);
-        session.pause()?;
+        run.stop(&session)?;
         table.update(&control::read("function_stats")?, run.elapsed())?;
         session.end()?;
         self.print(&table, sort)

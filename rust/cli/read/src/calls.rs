@@ -4,9 +4,11 @@
 //! beginning and an end, and with an honest account of how it ended.
 
 use crate::{
+    delays::Delays,
     names::{Named, Names},
     show::escaped,
 };
+use rftrace_core::account::Times;
 use std::io;
 
 /// A thread, a CPU's idle task or a coroutine.
@@ -14,16 +16,26 @@ use std::io;
 pub(crate) struct Task {
     /// Tells it from the trace's other tasks, whose ids may be the same. Counts from 0.
     pub(crate) serial: u64,
+    /// Its first id: in the recorder's pid namespace, if it has one there.
     pub(crate) tid: u32,
     /// Its process, or failing that `tid`.
     pub(crate) pid: u32,
-    /// Its latest name.
+    /// Its thread and process in the initial namespace, if the ids above are the recorder's.
+    pub(crate) global_ids: Option<(u32, u32)>,
+    /// Whether it leads its process, if an `exec` has changed that.
+    pub(crate) leads: Option<bool>,
+    /// Its latest name, or its last where that is known in advance.
     pub(crate) name: String,
     /// Where its latest event was, if that was the kernel's.
     pub(crate) cpu: Option<u32>,
 }
 
 impl Task {
+    /// Whether its process goes by its name.
+    pub(crate) fn is_leader(&self) -> bool {
+        self.leads.unwrap_or(self.pid == self.tid)
+    }
+
     /// `name-tid`, safe to print.
     pub(crate) fn label(&self) -> String {
         format!("{}-{}", escaped(&self.name), self.tid)
@@ -40,6 +52,16 @@ pub(crate) enum Sight {
     Passed,
     /// It counts as its caller's own time, with all that is inside it.
     Hidden,
+}
+
+/// What a CPU is running. Each can be interrupted by the later ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Context {
+    Task,
+    Preemption,
+    Softirq,
+    Hardirq,
+    Nmi,
 }
 
 /// A call that has begun.
@@ -62,10 +84,18 @@ pub(crate) struct Frame {
     pub(crate) sight: Sight,
     /// The depth in its record.
     pub(crate) depth: u32,
-    /// The time in the calls that it made, and how much of that was sleep.
+    pub(crate) context: Context,
+    /// It has interrupted the enclosing call.
+    pub(crate) is_interrupt: bool,
+    /// It has slept or been interrupted. Its stack has the figures.
+    pub(crate) is_delayed: bool,
+    /// More than time has passed since its latest call event. Its stack has the details.
+    pub(crate) has_interval: bool,
+    /// The elapsed time of the calls that it made, and how much of that was tracing.
     pub(crate) children: u64,
-    pub(crate) children_sleep: u64,
-    pub(crate) own_sleep: u64,
+    pub(crate) children_tracing: u64,
+    /// Its stack's sum of the cost of tracing when it began.
+    pub(crate) earlier_tracing: u64,
 }
 
 impl Frame {
@@ -82,9 +112,13 @@ impl Frame {
             is_origin: false,
             sight,
             depth,
+            context: Context::Task,
+            is_interrupt: false,
+            is_delayed: false,
+            has_interval: false,
             children: 0,
-            children_sleep: 0,
-            own_sleep: 0,
+            children_tracing: 0,
+            earlier_tracing: 0,
         }
     }
 
@@ -105,17 +139,19 @@ pub(crate) enum Fate {
     NeverReturned,
     /// This signal killed its task.
     Killed(i32),
-    /// The trace ended first.
+    /// It was still running when the trace ended, and lasts until then.
+    Running,
+    /// The trace ended first, and does not tell whether the task was still there.
     Unfinished,
     /// Its return may be among lost events.
     Lost,
 }
 
 impl Fate {
-    /// Whether the call's duration is all of it. If not, it runs up to the last event that was
+    /// Whether the call's duration is all of it. If not, it runs up to the last moment that was
     /// certainly inside the call.
     pub(crate) fn is_complete(self) -> bool {
-        !matches!(self, Self::Unfinished | Self::Lost)
+        !matches!(self, Self::Running | Self::Unfinished | Self::Lost)
     }
 
     pub(crate) fn remark(self) -> Option<&'static str> {
@@ -123,6 +159,7 @@ impl Fate {
             Self::Returned => None,
             Self::Unwound => Some("unwound"),
             Self::NeverReturned | Self::Killed(_) => Some("never returned"),
+            Self::Running => Some("still running"),
             Self::Unfinished => Some("still open at the end"),
             Self::Lost => Some("end not recorded"),
         }
@@ -134,14 +171,21 @@ impl Fate {
 pub(crate) struct Ending {
     pub(crate) fate: Fate,
     pub(crate) time: u64,
-    pub(crate) duration: u64,
-    /// Running, and not in the calls that it made.
-    pub(crate) own: u64,
-    /// Off the CPU, and not in the calls that it made.
-    pub(crate) own_sleep: u64,
-    /// Off the CPU, at any depth.
-    pub(crate) sleep: u64,
+    /// All of the call. Sleep that the trace cannot divide counts as blocked.
+    pub(crate) times: Times,
+    /// What is not in the calls that it made. The running time is its self time.
+    pub(crate) own: Times,
+    /// What kept the call itself from running.
+    pub(crate) delays: Delays,
     pub(crate) value: Option<u64>,
+}
+
+impl Ending {
+    /// The time from entry to return, without the cost of tracing.
+    #[inline(always)]
+    pub(crate) fn duration(&self) -> u64 {
+        self.times.total()
+    }
 }
 
 /// What a call was given.
@@ -187,6 +231,12 @@ pub(crate) struct Scene<'a> {
 pub(crate) trait Visitor {
     /// Whether different tasks' events must come in order of time, which is slower.
     const NEEDS_ORDER: bool = false;
+
+    /// Whether it names a task before that has ended. It then gets each task's last name and its
+    /// process from the start, at the price of reading the trace twice.
+    fn names_tasks(&self) -> bool {
+        false
+    }
 
     fn enter(&mut self, _: Scene, _: &mut Frame, _parent: Option<&Frame>, _: Arguments) {}
     fn leave(&mut self, _: Scene, _: &Frame, _parent: Option<&Frame>, _: &Ending) {}

@@ -3,12 +3,14 @@
 //! `rftrace diff`. The names of the serialised fields are an interface.
 
 use crate::{
+    figures::{Column, Figures},
     input::{Input, Summary, DEFAULT_FILE},
     muting::{self, Muting},
     output::Terminal,
     profile::Profile,
-    report::{self, Column, Figures, Name, JSON_VERSION},
+    report::{self, Name, JSON_VERSION},
     selection::Filters,
+    show::taken_out,
 };
 use anyhow::{ensure, Result};
 use serde::Serialize;
@@ -35,6 +37,9 @@ pub struct Diff {
     /// Print JSON, with times in nanoseconds
     #[arg(long)]
     json: bool,
+    /// Leave the cost of tracing in the times
+    #[arg(long)]
+    raw_times: bool,
     #[command(flatten)]
     filters: Filters,
     #[command(flatten)]
@@ -60,7 +65,28 @@ impl Row<'_> {
         [&self.old, &self.new].map(|figures| column.of(figures.as_ref()?))
     }
 
+    /// Whether a trace has the function, but not this figure of it.
+    fn is_unknown(&self, column: Column) -> bool {
+        let mut sides = [&self.old, &self.new].into_iter().flatten();
+        sides.any(|figures| column.of(figures).is_none())
+    }
+
+    /// The relative change of a sum's mean, which tells slower calls from more calls.
+    fn change_per_call(&self, column: Column) -> Option<f64> {
+        let [old, new] = [&self.old, &self.new].map(|figures| {
+            let figures = figures
+                .as_ref()
+                .filter(|it| it.calls > 0 && !it.is_muted())?;
+            let calls = if column.is_sum() { figures.calls } else { 1 };
+            Some(column.of(figures)? as f64 / calls as f64)
+        });
+        Some(new? / old.filter(|&old| old > 0.0)? - 1.0)
+    }
+
     fn change(&self, column: Column) -> i128 {
+        if self.is_unknown(column) {
+            return 0;
+        }
         let [old, new] = self
             .pair(column)
             .map(|number| i128::from(number.unwrap_or(0)));
@@ -74,6 +100,8 @@ struct Table<'a> {
     functions: Vec<Row<'a>>,
     old_lost: u64,
     new_lost: u64,
+    old_overhead_ns: Option<u64>,
+    new_overhead_ns: Option<u64>,
     old_muted: Vec<Muting>,
     new_muted: Vec<Muting>,
 }
@@ -86,8 +114,11 @@ impl Diff {
         );
         let read = |path| -> Result<Trace> {
             let mut profile = Profile::default();
-            let summary =
-                Input::new(path, self.filters.clone()).read_unchecked(&mut profile, true)?;
+            let input = Input {
+                raw_times: self.raw_times,
+                ..Input::new(path, self.filters.clone())
+            };
+            let summary = input.read_unchecked(&mut profile, true)?;
             let labels = summary.names.distinct_labels();
             Ok((profile, summary, labels))
         };
@@ -104,19 +135,34 @@ impl Diff {
         }
         functions.truncate(self.limit.unwrap_or(usize::MAX));
 
-        let [(_, old, _), (_, new, _)] = &traces;
+        let [(old_profile, old, _), (new_profile, new, _)] = &traces;
         let table = Table {
             version: JSON_VERSION,
             functions,
             old_lost: old.lost,
             new_lost: new.lost,
+            old_overhead_ns: old.overhead(old_profile.tracing),
+            new_overhead_ns: new.overhead(new_profile.tracing),
             old_muted: old.names.mutings.list(),
             new_muted: new.names.mutings.list(),
         };
         report::print(out, &self.terminal, self.json.then_some(&table), |out| {
             self.print(&table, out)
         })?;
-        Ok([old.warnings(&self.old), new.warnings(&self.new)].concat())
+        let mut warnings = [old.warnings(&self.old), new.warnings(&self.new)].concat();
+        if old.is_calibrated != new.is_calibrated && !self.raw_times {
+            let path = if old.is_calibrated {
+                &self.new
+            } else {
+                &self.old
+            };
+            warnings.push(format!(
+                "{} does not say what tracing cost, so only its times include that; \
+                 --raw-times compares like with like",
+                path.display()
+            ));
+        }
+        Ok(warnings)
     }
 
     fn print(&self, table: &Table, out: &mut dyn Write) -> io::Result<()> {
@@ -127,7 +173,7 @@ impl Diff {
         let [old, new] = ["OLD", "NEW"].map(|age| format!("{age} {}", column.title()));
         writeln!(
             out,
-            "#OLD CALLS  NEW CALLS {old:>11} {new:>11}       CHANGE            FUNCTION"
+            "#OLD CALLS  NEW CALLS {old:>11} {new:>11}       CHANGE            PER CALL  FUNCTION"
         )?;
         for row in &table.functions {
             let sides = [row.old.as_ref(), row.new.as_ref()];
@@ -135,7 +181,17 @@ impl Diff {
             let [old, new] = sides.map(|side| column.cell(side));
             let change = row.change(column);
             let sign = ["-", "", "+"][(change.signum() + 1) as usize];
-            let amount = format!("{sign}{}", column.show(Some(change.unsigned_abs() as u64)));
+            let is_approximate = sides
+                .into_iter()
+                .flatten()
+                .any(|it| column.is_approximate(it));
+            let mark = if is_approximate { "~" } else { "" };
+            let amount = match row.is_unknown(column) {
+                true => "-".into(),
+                false => format!("{mark}{sign}{}", column.show(change.unsigned_abs() as u64)),
+            };
+            let per_call = row.change_per_call(column);
+            let per_call = per_call.map_or("-".into(), |share| format!("{:+.1}%", share * 100.0));
             let share = match row.pair(column) {
                 _ if sides.into_iter().flatten().any(Figures::is_muted) => "muted".into(),
                 _ if row.old.is_none() => "new".into(),
@@ -146,7 +202,15 @@ impl Diff {
                 _ => String::new(),
             };
             let label = row.name.label;
-            writeln!(out, "{old_calls:>10} {new_calls:>10} {old:>11} {new:>11} {amount:>12} {share:>9}  {label}")?;
+            writeln!(out, "{old_calls:>10} {new_calls:>10} {old:>11} {new:>11} {amount:>12} {share:>9} {per_call:>9}  {label}")?;
+        }
+        for (age, overhead) in [
+            ("old", table.old_overhead_ns),
+            ("new", table.new_overhead_ns),
+        ] {
+            if let Some(text) = overhead.and_then(taken_out) {
+                writeln!(out, "# {age}: {text}")?;
+            }
         }
         write!(out, "{}", muting::footer("# old: ", &table.old_muted))?;
         write!(out, "{}", muting::footer("# new: ", &table.new_muted))
@@ -155,9 +219,9 @@ impl Diff {
 
 /// A row for each function of one trace, in order of place.
 fn rows((profile, summary, labels): &Trace, is_new: bool) -> Vec<Row<'_>> {
-    let row = |(number, sums)| {
+    let row = |(number, _)| {
         let function = summary.names.function(number);
-        let figures = Figures::new(sums, profile.durations(number), function);
+        let figures = Figures::new(profile, summary, number);
         Row {
             label: &function.label,
             name: Name::new(&summary.names, labels, number),

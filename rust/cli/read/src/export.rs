@@ -85,7 +85,8 @@ impl Export {
                     "{} is the input; choose another output",
                     path.display()
                 );
-                output::replace(path, |out| self.convert(format, out))?
+                let source = fs::metadata(self.input_path()).ok();
+                output::replace(path, source.as_ref(), |out| self.convert(format, out))?
             }
             (None, Some(out)) => self.convert(format, out)?,
             (None, None) => {
@@ -101,16 +102,19 @@ impl Export {
         Ok(summary.warnings(&self.input.input))
     }
 
-    fn is_input(&self, path: &Path) -> bool {
-        let input = match &*self.input.input {
+    fn input_path(&self) -> &Path {
+        match &*self.input.input {
             input if input == Path::new("-") => Path::new("/dev/stdin"),
             input => input,
-        };
+        }
+    }
+
+    fn is_input(&self, path: &Path) -> bool {
         let identity = |path| {
             let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
             Some((file.dev(), file.ino()))
         };
-        identity(path).is_some() && identity(path) == identity(input)
+        identity(path).is_some() && identity(path) == identity(self.input_path())
     }
 
     fn format(&self) -> Result<Format> {

@@ -7,18 +7,20 @@ mod merge;
 mod records;
 mod tasks;
 mod text;
+mod trees;
 mod vmlinux;
 
 use crate::{
-    calls::Visitor,
+    calls::{Scene, Task, Visitor},
     names::Names,
-    pairing::Pairer,
+    pairing::{Costs, Pairer},
     selection::{Filters, Selection, Unmatched},
     show::counted,
 };
 use anyhow::{bail, Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rftrace_file::{Note, Reader, Recording, MAGIC};
+use rustc_hash::FxHashMap;
 use std::{
     fs::File,
     io::{self, Read},
@@ -40,6 +42,9 @@ pub(crate) struct Input {
     /// The traced kernel with its debugging information, for files and lines
     #[arg(long, value_name = "FILE")]
     pub(crate) vmlinux: Option<PathBuf>,
+    /// Leave the cost of tracing in the times
+    #[arg(long)]
+    pub(crate) raw_times: bool,
     #[command(flatten)]
     pub(crate) filters: Filters,
 }
@@ -52,6 +57,8 @@ pub(crate) struct Summary {
     /// How many events are missing.
     pub(crate) lost: u64,
     pub(crate) is_cut_short: bool,
+    /// Whether the trace says what tracing has cost.
+    pub(crate) is_calibrated: bool,
     /// When the first call began, and the time of the last event.
     pub(crate) start: u64,
     pub(crate) end: u64,
@@ -68,6 +75,11 @@ impl Summary {
             Some(word) => bail!("{word}"),
             None => Ok(()),
         }
+    }
+
+    /// `tracing` as a figure: unknown if it is nothing for want of a calibration.
+    pub(crate) fn overhead(&self, tracing: u64) -> Option<u64> {
+        (self.is_calibrated || tracing > 0).then_some(tracing)
     }
 
     /// What the trace lacks.
@@ -92,6 +104,7 @@ impl Input {
         Self {
             input: path.into(),
             vmlinux: None,
+            raw_times: false,
             filters,
         }
     }
@@ -136,13 +149,7 @@ impl Input {
         let mut head = [0; MAGIC.len()];
         let length = file.read_at(&mut head, 0)?;
         let (mut summary, mut names) = (Summary::default(), Names::default());
-        let mut pairer = Pairer {
-            names: &mut names,
-            selection,
-            visitor,
-            tasks: 0,
-            selected_tasks: 0,
-        };
+        let mut pairer = Pairer::new(&mut names, selection, visitor);
         match &head[..length] {
             [] => bail!("it is empty"),
             [0x89, b'r', b'f', ..] if head != MAGIC => {
@@ -159,14 +166,14 @@ impl Input {
         Ok(Summary { names, ..summary })
     }
 
-    fn read_file(
+    fn read_file<V: Visitor>(
         &self,
         file: File,
-        pairer: &mut Pairer<impl Visitor>,
+        pairer: &mut Pairer<V>,
         summary: &mut Summary,
         progress: &ProgressBar,
     ) -> Result<()> {
-        let mut tasks = tasks::Tasks::default();
+        let (mut tasks, mut calibrations) = (tasks::Tasks::default(), Vec::new());
         let reader = Reader::open(file, |note| match note {
             Note::Recording(recording) => summary.recording = recording,
             Note::Object(piece) => pairer.names.add(piece),
@@ -176,6 +183,7 @@ impl Input {
             Note::Muted { functions } => {
                 (functions.into_iter()).for_each(|muted| pairer.names.mutings.add(muted));
             }
+            Note::Calibration(calibration) => calibrations.push(calibration),
             Note::Unknown => {}
         })?;
         pairer.names.sort();
@@ -184,7 +192,66 @@ impl Input {
             vmlinux::add_sources(path, pairer.names)
                 .with_context(|| format!("cannot use {}", path.display()))?;
         }
-        merge::read(&reader, tasks, pairer, summary, progress)
+        summary.is_calibrated = !calibrations.is_empty();
+        pairer.names.has_sched_records = summary.recording.has_sched_records;
+        pairer.threshold = summary.recording.threshold_ns;
+        calibrations.retain(|_| pairer.threshold == 0);
+        pairer.costs = Costs::new(calibrations, self.raw_times);
+
+        let names_tasks = pairer.visitor.names_tasks() || pairer.selection.chooses_tasks();
+        if names_tasks && summary.recording.has_sched_records {
+            progress.inc_length(progress.length().unwrap_or(0));
+            let (mut census, mut all) = (Census::default(), Selection::new(&Filters::default()));
+            let first_pass = &mut Pairer::new(pairer.names, &mut all, &mut census);
+            first_pass.threshold = pairer.threshold;
+            let (tasks, summary) = (tasks.fresh(), &mut Summary::default());
+            // The second pass reports any damage, after it has shown what comes before that.
+            if merge::read(
+                &reader,
+                V::NEEDS_ORDER,
+                tasks,
+                first_pass,
+                summary,
+                progress,
+            )
+            .is_ok()
+            {
+                census.demote_replaced_leaders();
+                census.0.sort_by_key(|task| task.serial);
+                pairer.selection.prefer_local_ids(&census.0);
+                pairer.census = census.0;
+            }
+        }
+        merge::read(&reader, V::NEEDS_ORDER, tasks, pairer, summary, progress)
+    }
+}
+
+/// Each task as it ends, in that order.
+#[derive(Default)]
+struct Census(Vec<Task>);
+
+impl Census {
+    /// A leader has mostly ended by the time that another thread's `exec` replaces it.
+    fn demote_replaced_leaders(&mut self) {
+        let mut leaders = FxHashMap::default();
+        for index in 0..self.0.len() {
+            let task = &self.0[index];
+            if task.is_leader() {
+                let is_replacement = task.leads == Some(true);
+                if let Some(old) = leaders.insert(task.pid, index).filter(|_| is_replacement) {
+                    self.0[old].leads = Some(false);
+                }
+            }
+        }
+    }
+}
+
+impl Visitor for Census {
+    fn task_ended(&mut self, Scene { task, .. }: Scene) {
+        self.0.push(Task {
+            cpu: None,
+            ..task.clone()
+        });
     }
 }
 

@@ -9,8 +9,10 @@
 
 mod backtrace;
 mod calls;
+mod delays;
 mod diff;
 mod export;
+mod figures;
 mod histogram;
 mod input;
 mod muting;

@@ -4,55 +4,20 @@
 //! for each time that its module was loaded, or for each place that calls it.
 
 mod recent;
+mod role;
 
 pub(crate) use recent::Era;
+pub(crate) use role::Role;
 
 use crate::{
     muting::{Mutings, Span},
     show::escaped,
+    values::{self, Value},
 };
 use rftrace_core::demangle::{rust_path, PathBuffer};
 use rftrace_file::{CallSite, Object, Signature, Source, Space, Symbol};
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, ops::Range, rc::Rc};
-
-/// What a kernel function's name tells about its task.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
-    Plain,
-    /// Its own time is spent off the CPU.
-    Sleeps,
-    /// The same, if it calls one that [`Role::Resumes`].
-    MaySleep,
-    /// The first call after a switch of tasks.
-    Resumes,
-    /// It does not return.
-    Exits,
-    /// The task runs no more after its next switch.
-    Dies,
-}
-
-impl Role {
-    fn of(name: &str) -> Self {
-        // The compiler's clones have a suffix, such as `.isra.0`.
-        match name.split('.').next().unwrap_or(name) {
-            "schedule"
-            | "__schedule"
-            | "schedule_idle"
-            | "schedule_timeout"
-            | "io_schedule"
-            | "io_schedule_timeout"
-            | "schedule_preempt_disabled"
-            | "schedule_rtlock"
-            | "preempt_schedule_irq" => Self::Sleeps,
-            "__cond_resched" => Self::MaySleep,
-            "finish_task_switch" => Self::Resumes,
-            "do_exit" => Self::Exits,
-            "do_task_dead" => Self::Dies,
-            _ => Self::Plain,
-        }
-    }
-}
 
 /// What tells one function from another.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -88,7 +53,7 @@ pub(crate) struct Named {
 
 impl Named {
     /// Its id is one that no record has.
-    const NONE: Self = Self {
+    pub(crate) const NONE: Self = Self {
         site: 0,
         function: 0,
         role: Role::Plain,
@@ -102,6 +67,10 @@ pub(crate) struct Names {
     pub(crate) functions: Vec<Function>,
     pub(crate) sites: Vec<Site>,
     pub(crate) mutings: Mutings,
+    /// Whether the trace has the scheduler probe's records. Set it before the first look-up.
+    pub(crate) has_sched_records: bool,
+    /// Whether a function that [`Role::Sleeps`] has been seen.
+    pub(crate) has_scheduler: bool,
     objects: BTreeMap<(Space, u64, String), Object>,
     /// When objects came and went, in order. Between two of these an address keeps its name.
     changes: Vec<u64>,
@@ -149,6 +118,12 @@ impl Names {
 
     pub(crate) fn site(&self, site: u32) -> &Site {
         &self.sites[site as usize]
+    }
+
+    /// What a call of `named` returned in `register`.
+    pub(crate) fn result(&self, named: Named, register: u64) -> Option<Value> {
+        let name = &self.function(named.function).identity.name;
+        values::result_of(name, register, self.site(named.site).signature.as_ref())
     }
 
     /// What was at `address` at `time`.
@@ -253,8 +228,9 @@ impl Names {
         let role = if is_user {
             Role::Plain
         } else {
-            Role::of(&name)
+            Role::of(&name, self.has_sched_records)
         };
+        self.has_scheduler |= role == Role::Sleeps;
         let identity = Identity {
             name,
             object,

@@ -4,7 +4,8 @@
 //! out to repeat the one before it, or to be too short, can be taken away again.
 
 use crate::{
-    show::{lower_bound, Duration, Time},
+    delays::Delays,
+    show::{lower_bound, Corrected, Time},
     values::Value,
 };
 use std::{fmt::Write, rc::Rc};
@@ -48,9 +49,15 @@ pub(crate) struct Line {
     pub(crate) arguments: String,
     pub(crate) value: Option<Value>,
     pub(crate) duration: Option<u64>,
+    /// The cost of tracing that has been taken out of the duration.
+    pub(crate) tracing: u64,
+    /// For a call's last line. Calls that differ only in these are alike.
+    pub(crate) delays: Delays,
     /// The duration is only as much as was seen.
     pub(crate) is_partial: bool,
     pub(crate) is_origin: bool,
+    /// The name is an interrupt's, which has no parentheses.
+    pub(crate) is_interrupt: bool,
     /// There may have been more calls than were recorded.
     pub(crate) is_muted: bool,
     pub(crate) comments: Vec<String>,
@@ -73,6 +80,8 @@ impl Line {
             .duration
             .zip(other.duration)
             .map(|(a, b)| a.saturating_add(b));
+        self.tracing = self.tracing.saturating_add(other.tracing);
+        self.delays.add(other.delays);
         if self.arguments != other.arguments {
             self.arguments = VARIOUS.into();
         }
@@ -230,7 +239,8 @@ fn print(text: &mut String, line: &Line, layout: Layout) {
                 _ => "",
             };
             let mark = if line.is_partial { '>' } else { ' ' };
-            paint(text, colour, &format!("{mark}{:>11}", Duration(duration)));
+            let duration = Corrected(duration, line.tracing);
+            paint(text, colour, &format!("{mark}{duration:>11}"));
         }
         None => text.push_str("            "),
     }
@@ -245,7 +255,7 @@ fn print(text: &mut String, line: &Line, layout: Layout) {
         Shape::Open | Shape::Leaf => {
             paint(text, if line.is_origin { BOLD } else { CYAN }, name);
             // A demangled name can have its parameters' types.
-            if !name.contains('(') || !line.arguments.is_empty() {
+            if !(line.is_interrupt || name.contains('(')) || !line.arguments.is_empty() {
                 text.extend(["(", &line.arguments, ")"]);
             }
         }
@@ -265,7 +275,8 @@ fn print(text: &mut String, line: &Line, layout: Layout) {
     let bound = lower_bound(line.is_muted);
     let times = (line.repeats > 0).then(|| format!("{bound}{} times", line.repeats + 1));
     let closed = Some(name).filter(|name| line.shape == Shape::Close && !name.is_empty());
-    let comments = line.comments.iter().map(String::as_str);
+    let delays: Vec<_> = line.delays.comments().collect();
+    let comments = line.comments.iter().chain(&delays).map(String::as_str);
     let comments: Vec<_> = closed
         .into_iter()
         .chain(times.as_deref())

@@ -7,10 +7,10 @@ use anyhow::{anyhow, Context, Result};
 use std::{
     collections::BTreeMap,
     env,
-    fs::{self, File, Permissions},
+    fs::{self, File, Metadata, Permissions},
     io::{self, BufWriter, IsTerminal, Write},
     iter,
-    os::unix::fs::{FileExt, PermissionsExt},
+    os::unix::fs::{fchown, FileExt, MetadataExt, PermissionsExt},
     path::Path,
     process::{Child, Command, Stdio},
 };
@@ -142,8 +142,11 @@ fn is_descriptor(path: &Path) -> bool {
 }
 
 /// Has `write` fill the file at `path`. If that fails, an old file stays as it was.
+///
+/// A trace can hold the kernel's addresses, so whoever cannot read `source` cannot read the file.
 pub(crate) fn replace<T>(
     path: &Path,
+    source: Option<&Metadata>,
     write: impl FnOnce(&mut dyn Write) -> Result<T>,
 ) -> Result<T> {
     let trouble = || format!("cannot write {}", path.display());
@@ -151,17 +154,45 @@ pub(crate) fn replace<T>(
         // Only the words are kept, because a closed pipe is a failure here, unlike on standard output.
         return write(&mut file.with_context(trouble)?).map_err(|error| anyhow!("{error:#}"));
     }
-    let old = fs::metadata(path).ok();
+    let mode = fs::metadata(path).map_or(0o666, |old| old.mode());
+    let mode = mode & allowed_mode(source);
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
     let mut draft = tempfile::Builder::new()
         .prefix(".rftrace")
-        .permissions(old.map_or(Permissions::from_mode(0o666), |old| old.permissions()))
+        .permissions(Permissions::from_mode(mode))
         .tempfile_in(target.parent().unwrap_or(Path::new(".")))
         .map_err(|error| io::Error::from(error.kind()))
         .with_context(trouble)?;
+    if let Some(source) = source.filter(|source| source.mode() & 0o004 == 0) {
+        share_like(draft.as_file(), source).with_context(trouble)?;
+    }
     let result = write(draft.as_file_mut())?;
     draft.persist(&target).with_context(trouble)?;
     Ok(result)
+}
+
+/// The permissions that a file made from `source` may have.
+fn allowed_mode(source: Option<&Metadata>) -> u32 {
+    let mode = source.filter(|it| it.is_file()).map_or(0, Metadata::mode);
+    match (mode & 0o040, mode & 0o004) {
+        (0, 0) => 0o700,
+        (_, 0) => 0o770,
+        _ => 0o777,
+    }
+}
+
+/// Leaves `file` to those who can read `source`, which is not public.
+fn share_like(file: &File, source: &Metadata) -> io::Result<()> {
+    if env::var("SUDO_UID").is_ok_and(|id| id.parse() == Ok(source.uid())) {
+        // Some file systems have no owners.
+        let _ = fchown(file, Some(source.uid()), Some(source.gid()));
+    }
+    let own = file.metadata()?;
+    if own.gid() != source.gid() && own.mode() & 0o070 != 0 {
+        // Nor do all have permissions.
+        let _ = file.set_permissions(Permissions::from_mode(own.mode() & 0o700));
+    }
+    Ok(())
 }
 
 #[derive(Default)]

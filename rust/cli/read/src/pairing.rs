@@ -4,20 +4,27 @@
 //!
 //! A task has one stack: its user calls, and above them its kernel calls.
 
+mod account;
+mod backfill;
+mod costs;
+mod deferred;
+mod interval;
 mod plain;
 mod stack;
 mod whole;
 
+pub(crate) use account::Charge;
+pub(crate) use costs::Costs;
 pub(crate) use plain::Plain;
 pub(crate) use stack::Stack;
 pub(crate) use whole::Whole;
 
 use crate::{
-    calls::{Arguments, Ending, Fate, Frame, Remark, Scene, Sight, Task, Visitor},
+    calls::{Arguments, Fate, Frame, Remark, Scene, Sight, Task, Visitor},
     names::{Named, Names, Role},
     selection::Selection,
 };
-use rftrace_core::record::Outcome;
+use rftrace_core::{pairing::OpenCalls, record::Outcome};
 
 /// How far down the stack to look for a user call that returns out of turn.
 const MAX_SEARCH: usize = 128;
@@ -35,31 +42,59 @@ pub(crate) struct Pairer<'a, V> {
     pub(crate) names: &'a mut Names,
     pub(crate) selection: &'a mut Selection,
     pub(crate) visitor: &'a mut V,
+    pub(crate) costs: Costs,
+    /// The kernel's calls that took less were left out, by a recorder that said so.
+    pub(crate) threshold: u64,
+    /// Each task as it ends, by its serial number, if a first pass has found that out.
+    pub(crate) census: Vec<Task>,
     /// How many tasks there have been, and how many of those that have ended were selected.
-    pub(crate) tasks: u64,
+    tasks: u64,
     pub(crate) selected_tasks: u64,
 }
 
-impl<V: Visitor> Pairer<'_, V> {
+impl<'a, V: Visitor> Pairer<'a, V> {
+    pub(crate) fn new(
+        names: &'a mut Names,
+        selection: &'a mut Selection,
+        visitor: &'a mut V,
+    ) -> Self {
+        Self {
+            names,
+            selection,
+            visitor,
+            costs: Costs::default(),
+            threshold: 0,
+            census: Vec::new(),
+            tasks: 0,
+            selected_tasks: 0,
+        }
+    }
+
     pub(crate) fn new_task(&mut self, tid: u32, pid: u32, name: String) -> Stack {
-        let task = Task {
+        let known = self.census.get(self.tasks as usize).cloned();
+        let task = known.unwrap_or_else(|| Task {
             serial: self.tasks,
             tid,
             pid,
             ..Task::default()
-        };
+        });
         self.tasks += 1;
         let mut stack = Stack {
             task,
+            has_threshold: self.threshold > 0,
             ..Stack::default()
         };
         self.rename(&mut stack, name);
         stack
     }
 
+    /// A task whose last name is known keeps that. It is selected by either name.
     pub(crate) fn rename(&mut self, stack: &mut Stack, name: String) {
-        stack.task.name = name;
-        stack.is_selected = self.selection.has_task(&stack.task);
+        stack.is_selected = self.selection.has_task(&stack.task, &name);
+        match self.census.get(stack.task.serial as usize) {
+            Some(last) => stack.is_selected |= self.selection.has_task(last, &last.name),
+            None => stack.task.name = name,
+        }
         stack.was_selected |= stack.is_selected;
     }
 
@@ -74,7 +109,13 @@ impl<V: Visitor> Pairer<'_, V> {
         if entry.named.role != Role::Plain {
             heed_role(stack, entry.named.role);
         }
+        stack.settle(u64::MAX);
+        stack.count_interrupt(entry.named.role);
         stack.advance(entry.time);
+        if !is_inherited {
+            let cost = self.costs.of(stack);
+            stack.tracing = stack.tracing.wrapping_add(cost.outside.into());
+        }
         self.push(stack, entry, |frame| {
             (frame.is_rootless, frame.is_inherited) = (floor > 0, is_inherited);
             frame.level += floor;
@@ -87,21 +128,22 @@ impl<V: Visitor> Pairer<'_, V> {
         stack: &mut Stack,
         named: Option<Named>,
         (time, depth): (u64, u32),
-        outcome: Outcome,
+        mut outcome: Outcome,
     ) {
-        let is_it = |top: &Frame| top.is(depth, named);
-        if !stack.kernel_top().is_some_and(is_it) {
-            self.close_from(stack, depth + 1);
-            if !stack.kernel_top().is_some_and(is_it) {
-                return self.leave_unopened(stack, named, (time, depth), outcome);
-            }
+        outcome.overhead = outcome.overhead.filter(|_| !self.costs.is_raw);
+        if !KernelCalls(self, stack).pair(named.map(|it| it.function), depth) {
+            return self.leave_unopened(stack, named, (time, depth), outcome);
         }
+        self.play_waiting(stack);
+        stack.settle(time);
+        stack.end_windows_in_top();
         stack.advance(time);
+        stack.tracing = (stack.tracing).wrapping_add(self.costs.of(stack).inside.into());
         self.pop(stack, fate(outcome), outcome);
     }
 
     pub(crate) fn enter_user(&mut self, stack: &mut Stack, entry: Entry, is_inherited: bool) {
-        if stack.kernel_top().is_some() {
+        if !stack.is_out_of_kernel() {
             self.close_kernel(stack, Fate::Lost);
         }
         stack.advance(entry.time);
@@ -117,7 +159,7 @@ impl<V: Visitor> Pairer<'_, V> {
         outcome: Outcome,
     ) {
         let is_it = |frame: &Frame| frame.named.function == named.function;
-        if stack.kernel_top().is_some() || !stack.frames.last().is_some_and(is_it) {
+        if !stack.is_out_of_kernel() || !stack.frames.last().is_some_and(is_it) {
             self.close_kernel(stack, Fate::Lost);
             let Some(above) = stack.frames.iter().rev().take(MAX_SEARCH).position(is_it) else {
                 let (named, value) = (Some(named), outcome.value);
@@ -132,8 +174,11 @@ impl<V: Visitor> Pairer<'_, V> {
 
     /// Ends the kernel's calls at the task's latest event.
     pub(crate) fn close_kernel(&mut self, stack: &mut Stack, fate: Fate) {
-        self.close_above(stack, stack.user_frames, fate);
         self.play_waiting(stack);
+        stack.settle(stack.now);
+        self.close_above(stack, stack.user_frames, fate);
+        stack.settle(u64::MAX);
+        stack.end_windows_in_top();
         stack.floor = None;
     }
 
@@ -154,7 +199,7 @@ impl<V: Visitor> Pairer<'_, V> {
 
     pub(crate) fn end_task(&mut self, mut stack: Stack, fate: Fate) {
         self.close_all(&mut stack, fate);
-        self.selected_tasks += u64::from(stack.was_selected);
+        self.selected_tasks += u64::from(stack.was_selected && stack.has_events);
         self.visitor.task_ended(Scene {
             task: &stack.task,
             names: self.names,
@@ -198,9 +243,7 @@ impl<V: Visitor> Pairer<'_, V> {
 
     /// Ends the kernel calls at `depth` and deeper, which returned while tracing was off.
     fn close_from(&mut self, stack: &mut Stack, depth: u32) {
-        while stack.kernel_top().is_some_and(|top| top.depth >= depth) {
-            self.close_above(stack, stack.frames.len() - 1, Fate::Lost);
-        }
+        KernelCalls(self, stack).abandon_from(depth);
     }
 
     #[cold]
@@ -211,7 +254,8 @@ impl<V: Visitor> Pairer<'_, V> {
         }
     }
 
-    fn judge(&mut self, stack: &Stack, function: Option<u32>, time: u64) -> (Sight, u32) {
+    fn judge(&mut self, stack: &mut Stack, function: Option<u32>, time: u64) -> (Sight, u32) {
+        stack.has_events = true;
         let parent = stack.frames.last();
         if self.selection.is_everything {
             return (Sight::Shown, parent.map_or(0, |parent| parent.level + 1));
@@ -230,6 +274,10 @@ impl<V: Visitor> Pairer<'_, V> {
         } = entry;
         let (sight, level) = self.judge(stack, Some(named.function), stack.now);
         let mut frame = Frame::new(named, stack.now, depth, (sight, level));
+        stack.place(&mut frame);
+        if !frame.is_interrupt {
+            stack.end_interval();
+        }
         adjust(&mut frame);
         if !self.selection.is_everything {
             frame.level = level;
@@ -253,50 +301,37 @@ impl<V: Visitor> Pairer<'_, V> {
     }
 
     fn pop(&mut self, stack: &mut Stack, fate: Fate, outcome: Outcome) {
-        let Some((frame, below)) = stack.frames.split_last_mut() else {
+        let Some((frame, ending)) = stack.end_call(fate, outcome) else {
             return;
         };
-        let duration = outcome
-            .duration
-            .unwrap_or(stack.now.saturating_sub(frame.start));
-        let own = duration.saturating_sub(frame.children);
-        let own_sleep = match frame.named.role {
-            Role::Sleeps => own,
-            _ => frame.own_sleep.min(own),
-        };
-        let sleep = frame.children_sleep.saturating_add(own_sleep);
-        match below.last_mut() {
-            None => {}
-            Some(parent) if frame.sight == Sight::Hidden => {
-                parent.own_sleep = parent.own_sleep.saturating_add(sleep);
-            }
-            Some(parent) => {
-                parent.children = parent.children.saturating_add(duration);
-                parent.children_sleep = parent.children_sleep.saturating_add(sleep);
-            }
-        }
         if frame.is_outermost {
             let (word, bit) = active_bit(frame.named);
             stack.active[word] &= !bit;
         }
         if frame.sight == Sight::Shown {
-            let (time, own, value) = (stack.now, own - own_sleep, outcome.value);
-            let ending = Ending {
-                fate,
-                time,
-                duration,
-                own,
-                own_sleep,
-                sleep,
-                value,
-            };
             let scene = Scene {
                 task: &stack.task,
                 names: self.names,
             };
-            self.visitor.leave(scene, frame, shown_top(below), &ending);
+            (self.visitor).leave(scene, &frame, shown_top(&stack.frames), &ending);
         }
-        stack.frames.pop();
+    }
+}
+
+/// The kernel's calls on a task's stack.
+struct KernelCalls<'a, 'b, V>(&'a mut Pairer<'b, V>, &'a mut Stack);
+
+impl<V: Visitor> OpenCalls for KernelCalls<'_, '_, V> {
+    type Function = u32;
+
+    fn innermost(&self) -> Option<(u32, u32)> {
+        self.1
+            .kernel_top()
+            .map(|top| (top.named.function, top.depth))
+    }
+
+    fn abandon(&mut self) {
+        (self.0).close_above(self.1, self.1.frames.len() - 1, Fate::Lost);
     }
 }
 

@@ -3,9 +3,10 @@
 //! Sums for each function, and for each pair of caller and callee.
 
 use crate::{
-    calls::{Ending, Frame, Remark, Scene, Visitor},
+    calls::{Ending, Fate, Frame, Remark, Scene, Visitor},
     histogram::Histogram,
 };
+use rftrace_core::account::Times;
 use rustc_hash::FxHashMap;
 
 const MAX_UNCOUNTED: usize = 1024;
@@ -16,17 +17,26 @@ pub(crate) struct Sums {
     pub(crate) calls: u64,
     pub(crate) total: u64,
     pub(crate) own: u64,
+    /// The cost of tracing that has been taken out of `total`, and out of `own`.
+    pub(crate) tracing: u64,
+    pub(crate) own_tracing: u64,
+    /// The parts of `total` off the CPU, waiting for a CPU, and in interrupts.
     pub(crate) sleep: u64,
+    pub(crate) runnable: u64,
+    pub(crate) interrupted: u64,
     /// How many of the calls have no known end.
     pub(crate) incomplete: u64,
+    /// How many were still running at the trace's end, those from before the trace included.
+    pub(crate) still_running: u64,
 }
 
 /// The calls from one function to another.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Edge {
     pub(crate) calls: u64,
-    /// Their part of the callee's total.
+    /// Their part of the callee's total, and of the tracing taken out of that.
     pub(crate) total: u64,
+    pub(crate) tracing: u64,
 }
 
 #[derive(Default)]
@@ -40,6 +50,8 @@ pub(crate) struct Profile {
     pub(crate) edges: Option<FxHashMap<(u32, u32), Edge>>,
     /// The time in outermost calls.
     pub(crate) total: u64,
+    /// The cost of tracing that has been taken out of that.
+    pub(crate) tracing: u64,
     /// How many calls were not traced.
     pub(crate) skipped: u64,
 }
@@ -56,7 +68,12 @@ impl Profile {
     pub(crate) fn functions(&self) -> impl Iterator<Item = (u32, &Sums)> {
         (0..)
             .zip(&self.functions)
-            .filter(|(_, sums)| sums.calls > 0 || sums.total > 0)
+            .filter(|(_, sums)| sums.calls > 0 || sums.total > 0 || sums.still_running > 0)
+    }
+
+    /// Of one of those functions.
+    pub(crate) fn sums_of(&self, function: u32) -> &Sums {
+        &self.functions[function as usize]
     }
 
     /// Of the complete calls of one of those functions.
@@ -96,17 +113,24 @@ impl Profile {
     }
 
     #[inline(always)]
-    fn add_edge(&mut self, pair: (u32, u32), calls: u64, total: u64) {
+    fn add_edge(&mut self, pair: (u32, u32), calls: u64, times: &Times) {
         if let Some(edges) = &mut self.edges {
-            add_edge(edges, pair, calls, total);
+            add_edge(edges, pair, calls, times.total(), times.tracing);
         }
     }
 }
 
 #[inline(never)]
-fn add_edge(edges: &mut FxHashMap<(u32, u32), Edge>, pair: (u32, u32), calls: u64, total: u64) {
+fn add_edge(
+    edges: &mut FxHashMap<(u32, u32), Edge>,
+    pair: (u32, u32),
+    calls: u64,
+    total: u64,
+    tracing: u64,
+) {
     let edge = edges.entry(pair).or_default();
     (edge.calls, edge.total) = (edge.calls + calls, edge.total.saturating_add(total));
+    edge.tracing = edge.tracing.saturating_add(tracing);
 }
 
 impl Visitor for Profile {
@@ -114,28 +138,40 @@ impl Visitor for Profile {
     fn leave(&mut self, _: Scene, frame: &Frame, parent: Option<&Frame>, ending: &Ending) {
         let sums = self.sums(frame.named.function);
         let calls = u64::from(!frame.is_inherited);
-        let (total, sleep) = if frame.is_outermost {
-            (ending.duration, ending.sleep)
+        let times = if frame.is_outermost {
+            ending.times
         } else {
-            (0, 0)
+            Times::default()
         };
+        let total = times.total();
         sums.calls += calls;
         sums.total = sums.total.saturating_add(total);
-        sums.sleep = sums.sleep.saturating_add(sleep);
-        sums.own = sums.own.saturating_add(ending.own);
+        sums.own = sums.own.saturating_add(ending.own.running);
+        sums.tracing = sums.tracing.wrapping_add(times.tracing);
+        sums.own_tracing = sums.own_tracing.wrapping_add(ending.own.tracing);
+        if total > times.running {
+            sums.sleep = sums.sleep.saturating_add(times.sleep());
+            sums.runnable = sums.runnable.saturating_add(times.runnable);
+            sums.interrupted = sums.interrupted.saturating_add(times.interrupted);
+        }
         if ending.fate.is_complete() && !frame.is_inherited {
-            self.uncounted.push((frame.named.function, ending.duration));
+            self.uncounted
+                .push((frame.named.function, ending.duration()));
             if self.uncounted.len() == MAX_UNCOUNTED {
                 self.count_durations();
             }
         } else {
             sums.incomplete += calls;
+            sums.still_running += u64::from(ending.fate == Fate::Running);
         }
         match parent {
             Some(parent) => {
-                self.add_edge((parent.named.function, frame.named.function), calls, total)
+                self.add_edge((parent.named.function, frame.named.function), calls, &times)
             }
-            None => self.total = self.total.saturating_add(ending.duration),
+            None => {
+                self.total = self.total.saturating_add(ending.duration());
+                self.tracing = self.tracing.saturating_add(ending.times.tracing);
+            }
         }
     }
 
@@ -148,7 +184,7 @@ impl Visitor for Profile {
             Remark::Hit { callee, caller, .. } => {
                 self.sums(callee.function).calls += 1;
                 if let Some(caller) = caller {
-                    self.add_edge((caller.function, callee.function), 1, 0);
+                    self.add_edge((caller.function, callee.function), 1, &Times::default());
                 }
             }
             Remark::Skipped(calls) => self.skipped = self.skipped.saturating_add(calls),

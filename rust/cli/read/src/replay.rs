@@ -4,13 +4,13 @@
 
 use crate::{
     backtrace::Backtraces,
-    calls::{Arguments, Ending, Frame, Remark, Scene, Visitor},
+    calls::{Arguments, Ending, Fate, Frame, Remark, Scene, Visitor},
     input::{Input, Summary},
     muting,
     names::{place, Named, Names},
     outline::{Layout, Line, Outline, Shape},
     output::{Sink, Spool, Terminal},
-    show::{counted, escaped, loss, parse_duration, Time},
+    show::{counted, escaped, loss, parse_duration, taken_out, Time},
     values,
 };
 use anyhow::Result;
@@ -29,7 +29,7 @@ pub struct Replay {
     /// Show each of several calls that are alike
     #[arg(long)]
     no_fold: bool,
-    /// Show the time of each line
+    /// Show the time of each line, and so each call on its own
     #[arg(long)]
     time: bool,
     /// Show where each function is defined, as --vmlinux does
@@ -66,19 +66,22 @@ impl Replay {
             layout: Layout {
                 has_colour: self.terminal.has_colour(),
                 has_times: self.time,
-                folds_repeats: !self.no_fold,
+                // A folded line stands for calls at several times.
+                folds_repeats: !(self.no_fold || self.time),
                 min_duration: self.min_duration.unwrap_or(0),
             },
             has_sources: self.source || self.input.vmlinux.is_some(),
             outlines: FxHashMap::default(),
             backtraces: Backtraces::default(),
             first: None,
+            tracing: 0,
             sink,
             spool: Spool::default(),
         };
         let summary = self.input.read(&mut trees, !io::stdout().is_terminal())?;
         trees.spool.drain(&mut trees.sink)?;
-        let footer = muting::footer("# ", &summary.names.mutings.list());
+        let footer = taken_out(trees.tracing).map_or(String::new(), |text| format!("# {text}\n"))
+            + &muting::footer("# ", &summary.names.mutings.list());
         trees.sink.put(footer.as_bytes());
         trees.sink.finish()?;
         Ok(summary)
@@ -94,6 +97,8 @@ struct Trees<'a> {
     backtraces: Backtraces,
     /// The first task to be shown need not wait in the spool.
     first: Option<u64>,
+    /// The cost of tracing that has been taken out of the outermost calls.
+    tracing: u64,
     sink: Sink<'a>,
     spool: Spool,
 }
@@ -143,6 +148,10 @@ impl Trees<'_> {
 }
 
 impl Visitor for Trees<'_> {
+    fn names_tasks(&self) -> bool {
+        true
+    }
+
     fn enter(&mut self, scene: Scene, frame: &mut Frame, _: Option<&Frame>, given: Arguments) {
         let mut line = self.opening(scene.names, frame.named, given);
         (line.level, line.time) = (frame.level, frame.start);
@@ -153,10 +162,16 @@ impl Visitor for Trees<'_> {
 
     fn leave(&mut self, scene: Scene, frame: &Frame, parent: Option<&Frame>, ending: &Ending) {
         self.backtraces.leave(scene, frame, parent, ending);
+        if parent.is_none() {
+            self.tracing = self.tracing.saturating_add(ending.times.tracing);
+        }
+        let has_delays = scene.names.has_sched_records;
         let line = Line {
             level: frame.level,
             time: ending.time,
-            duration: Some(ending.duration),
+            duration: Some(ending.duration()),
+            tracing: ending.times.tracing,
+            delays: has_delays.then_some(ending.delays).unwrap_or_default(),
             is_partial: frame.is_inherited || !ending.fate.is_complete(),
             is_origin: frame.is_origin,
             comments: ending.fate.remark().map(String::from).into_iter().collect(),
@@ -244,6 +259,10 @@ impl Flat<'_> {
 impl Visitor for Flat<'_> {
     const NEEDS_ORDER: bool = true;
 
+    fn names_tasks(&self) -> bool {
+        true
+    }
+
     fn enter(&mut self, scene: Scene, frame: &mut Frame, parent: Option<&Frame>, given: Arguments) {
         if !frame.is_inherited {
             self.call(
@@ -258,6 +277,10 @@ impl Visitor for Flat<'_> {
 
     fn leave(&mut self, scene: Scene, frame: &Frame, parent: Option<&Frame>, ending: &Ending) {
         self.backtraces.leave(scene, frame, parent, ending);
+        if ending.fate == Fate::Running {
+            let text = format!("/* {} */", still_running(scene.names, frame));
+            self.line(scene, ending.time, &text);
+        }
     }
 
     fn remark(&mut self, scene: Scene, time: u64, _: u32, remark: Remark) {
@@ -294,11 +317,14 @@ impl Visitor for Flat<'_> {
 }
 
 fn closing(names: &Names, named: Option<Named>, value: Option<u64>) -> Line {
-    let signature = named.and_then(|named| names.site(named.site).signature.as_ref());
+    let result = |register| match named {
+        Some(named) => names.result(named, register),
+        None => values::result_of("", register, None),
+    };
     Line {
         shape: Shape::Close,
         name: named.map(|named| names.function(named.function).label.clone()),
-        value: value.and_then(|register| values::result(register, signature)),
+        value: value.and_then(result),
         ..Line::default()
     }
 }
@@ -311,6 +337,14 @@ pub(crate) fn arguments(names: &Names, named: Named, given: Arguments) -> String
         }
         Arguments::Text(text) => escaped(text).into(),
     }
+}
+
+/// Says that a call has not returned by the trace's end, where there is no line of its own for that.
+pub(crate) fn still_running(names: &Names, frame: &Frame) -> String {
+    format!(
+        "{} still running",
+        names.function(frame.named.function).label
+    )
 }
 
 /// A remark in words.

@@ -3,14 +3,14 @@
 //! `rftrace report`. The names of the serialised fields are an interface.
 
 use crate::{
-    histogram::Histogram,
+    figures::{Column, Figures},
     input::{Input, Summary},
     muting::{self, Muting},
-    names::{Function, Names},
+    names::Names,
     output::Terminal,
-    profile::{Edge, Profile, Sums},
+    profile::{Edge, Profile},
     selection,
-    show::{counted, escaped, lower_bound, Duration},
+    show::{counted, escaped, lower_bound, taken_out, Corrected, Duration},
 };
 use anyhow::{ensure, Result};
 use serde::Serialize;
@@ -18,70 +18,6 @@ use std::io::{self, BufWriter, Write};
 
 /// The version of the JSON of `report` and `diff`. New fields do not change it.
 pub(crate) const JSON_VERSION: u32 = 1;
-
-#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Column {
-    Calls,
-    Total,
-    #[value(name = "self")]
-    Own,
-    Sleep,
-    Min,
-    P50,
-    P90,
-    P99,
-    Max,
-    Name,
-}
-
-impl Column {
-    const NUMBERS: [Self; 9] = [
-        Self::Calls,
-        Self::Total,
-        Self::Own,
-        Self::Sleep,
-        Self::Min,
-        Self::P50,
-        Self::P90,
-        Self::P99,
-        Self::Max,
-    ];
-
-    pub(crate) fn of(self, figures: &Figures) -> Option<u64> {
-        match self {
-            Self::Calls => Some(figures.calls),
-            Self::Total => Some(figures.total_ns),
-            Self::Own => Some(figures.self_ns),
-            Self::Sleep => Some(figures.sleep_ns),
-            Self::Min => figures.min_ns,
-            Self::P50 => figures.p50_ns,
-            Self::P90 => figures.p90_ns,
-            Self::P99 => figures.p99_ns,
-            Self::Max => figures.max_ns,
-            Self::Name => None,
-        }
-    }
-
-    pub(crate) fn title(self) -> String {
-        let value = clap::ValueEnum::to_possible_value(&self);
-        value.map_or(String::new(), |value| value.get_name().to_uppercase())
-    }
-
-    /// Its figure in `figures`, marked if muting has made that too low.
-    pub(crate) fn cell(self, figures: Option<&Figures>) -> String {
-        let is_sum = matches!(self, Self::Calls | Self::Total | Self::Own | Self::Sleep);
-        let bound = lower_bound(is_sum && figures.is_some_and(Figures::is_muted));
-        format!("{bound}{}", self.show(figures.and_then(|it| self.of(it))))
-    }
-
-    pub(crate) fn show(self, number: Option<u64>) -> String {
-        match number {
-            None => "-".into(),
-            Some(calls) if self == Self::Calls => calls.to_string(),
-            Some(nanoseconds) => Duration(nanoseconds).to_string(),
-        }
-    }
-}
 
 /// The options of `rftrace report`.
 #[derive(clap::Args, Debug)]
@@ -102,43 +38,6 @@ pub struct Report {
     input: Input,
     #[command(flatten)]
     terminal: Terminal,
-}
-
-#[derive(Serialize, Clone, Debug, Default)]
-pub(crate) struct Figures {
-    pub(crate) calls: u64,
-    pub(crate) total_ns: u64,
-    self_ns: u64,
-    sleep_ns: u64,
-    min_ns: Option<u64>,
-    p50_ns: Option<u64>,
-    p90_ns: Option<u64>,
-    p99_ns: Option<u64>,
-    max_ns: Option<u64>,
-    incomplete: u64,
-    muted_since_ns: Option<u64>,
-}
-
-impl Figures {
-    pub(crate) fn is_muted(&self) -> bool {
-        self.muted_since_ns.is_some()
-    }
-
-    pub(crate) fn new(sums: &Sums, durations: &Histogram, function: &Function) -> Self {
-        Self {
-            muted_since_ns: function.muted.map(|span| span.since_ns),
-            calls: sums.calls,
-            total_ns: sums.total,
-            self_ns: sums.own,
-            sleep_ns: sums.sleep,
-            min_ns: durations.least(),
-            p50_ns: durations.percentile(50),
-            p90_ns: durations.percentile(90),
-            p99_ns: durations.percentile(99),
-            max_ns: durations.greatest(),
-            incomplete: sums.incomplete,
-        }
-    }
 }
 
 #[derive(Serialize, Clone, Debug)]
@@ -172,6 +71,8 @@ struct Neighbour<'a> {
     name: Name<'a>,
     calls: u64,
     total_ns: u64,
+    #[serde(skip)]
+    tracing: u64,
     /// Whether either of the two functions was muted.
     muted: bool,
 }
@@ -198,6 +99,9 @@ struct Table<'a> {
     cut_short: bool,
     tasks: u64,
     duration_ns: u64,
+    overhead_ns: Option<u64>,
+    #[serde(skip)]
+    columns: &'a [Column],
     command: &'a [String],
     host: &'a str,
     kernel: &'a str,
@@ -227,12 +131,21 @@ impl Report {
     ) -> Result<Table<'a>> {
         let (names, edges) = (&summary.names, profile.sorted_edges());
         let neighbours = |other: &dyn Fn(u32, u32) -> Option<u32>| {
-            let neighbour = |&(caller, callee, Edge { calls, total }): &_| {
+            let neighbour = |&(
+                caller,
+                callee,
+                Edge {
+                    calls,
+                    total,
+                    tracing,
+                },
+            ): &_| {
                 let name = Name::new(names, labels, other(caller, callee)?);
                 Some(Neighbour {
                     name,
                     calls,
                     total_ns: total,
+                    tracing,
                     muted: [caller, callee]
                         .iter()
                         .any(|&it| names.function(it).muted.is_some()),
@@ -243,15 +156,15 @@ impl Report {
                 .map(|_| edges.iter().filter_map(neighbour).collect())
         };
         let is_wanted = |function| {
-            self.callers
-                .as_ref()
-                .is_none_or(|pattern| selection::matches(pattern, names, function))
+            let is_match = |pattern| selection::matches(pattern, names, function);
+            let list = self.callers.as_deref();
+            list.is_none_or(|list| selection::patterns(list).into_iter().any(is_match))
         };
         let mut functions: Vec<_> = (profile.functions())
             .filter(|(function, _)| is_wanted(*function))
-            .map(|(function, sums)| Row {
+            .map(|(function, _)| Row {
                 name: Name::new(names, labels, function),
-                figures: Figures::new(sums, profile.durations(function), names.function(function)),
+                figures: Figures::new(profile, summary, function),
                 callers: neighbours(&|caller, callee| (callee == function).then_some(caller)),
                 callees: neighbours(&|caller, callee| (caller == function).then_some(callee)),
             })
@@ -276,6 +189,8 @@ impl Report {
             cut_short: summary.is_cut_short,
             tasks: summary.tasks,
             duration_ns: summary.end.saturating_sub(summary.start),
+            overhead_ns: summary.overhead(profile.tracing),
+            columns: Column::of_report(summary.recording.has_sched_records),
             command: &summary.recording.command,
             host: &summary.recording.host,
             kernel: &summary.recording.kernel,
@@ -296,9 +211,13 @@ impl Table<'_> {
         if self.skipped > 0 {
             write!(out, "; {} not recorded", counted(self.skipped, "call"))?;
         }
-        let titles = Column::NUMBERS
-            .map(|column| format!("{:>10}", column.title()))
-            .join(" ");
+        if let Some(text) = self.overhead_ns.and_then(taken_out) {
+            write!(out, "; {text}")?;
+        }
+        // A `~` takes one more place.
+        let width = 10 + usize::from(self.overhead_ns.is_some());
+        let title = |column: &Column| format!("{:>width$}", column.title());
+        let titles = Vec::from_iter(self.columns.iter().map(title)).join(" ");
         writeln!(out, "\n#{}  FUNCTION", &titles[1..])?;
         for Row {
             name,
@@ -307,25 +226,23 @@ impl Table<'_> {
             callees,
         } in &self.functions
         {
-            for column in Column::NUMBERS {
-                write!(out, "{:>10} ", column.cell(Some(figures)))?;
+            for column in self.columns {
+                write!(out, "{:>width$} ", column.cell(Some(figures)))?;
             }
-            match figures.incomplete {
-                0 => writeln!(out, " {}", name.label)?,
-                count => writeln!(out, " {}  ({count} incomplete)", name.label)?,
-            }
+            writeln!(out, " {}{}", name.label, figures.remark())?;
             for (relation, list) in [("called by", callers), ("calls", callees)] {
                 for Neighbour {
                     name,
                     calls,
                     total_ns,
+                    tracing,
                     muted,
                 } in list.iter().flatten()
                 {
                     let bound = lower_bound(*muted);
-                    let (calls, time) = (format!("{bound}{calls}"), Duration(*total_ns));
+                    let (calls, time) = (format!("{bound}{calls}"), Corrected(*total_ns, *tracing));
                     let (time, label) = (format!("{bound}{time}"), name.label);
-                    writeln!(out, "{calls:>10} {time:>10}   {relation} {label}")?;
+                    writeln!(out, "{calls:>width$} {time:>width$}   {relation} {label}")?;
                 }
             }
             if callers.is_some() {

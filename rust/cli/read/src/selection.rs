@@ -7,7 +7,10 @@ use crate::{
     names::Names,
     show::{parse_duration, scaled},
 };
-use rftrace_core::glob;
+use rftrace_core::{
+    glob,
+    pattern::{name, Pattern},
+};
 use std::fmt;
 
 /// A point in a trace.
@@ -27,7 +30,7 @@ fn parse_moment(text: &str) -> Result<Moment, String> {
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Choosing calls")]
 pub(crate) struct Filters {
-    /// Only these functions and what they call
+    /// Only these functions and what they call. Repeat it, or use commas
     #[arg(short, long, value_name = "GLOB")]
     function: Vec<String>,
     /// Count these functions, and what they call, as their callers' own time
@@ -69,8 +72,8 @@ impl fmt::Display for Unmatched {
             Self::Function(word) | Self::Hidden(word) => ("function", word),
         };
         let advice = match self {
-            // The recorders split lists at commas, but a C++ name can have them.
-            _ if word.contains(',') => "; to give several, repeat the option",
+            // A task's name can have commas.
+            Self::Task(_) if word.contains(',') => "; to give several, repeat the option",
             Self::Task(_) => "",
             Self::Function(_) => "; `rftrace report` lists them",
             Self::Hidden(_) => ", so it hides nothing",
@@ -94,10 +97,16 @@ pub(crate) struct Selection {
     verdicts: Vec<Verdict>,
     /// For each word of `--task`, whether it has matched.
     found_tasks: Vec<bool>,
+    /// The ids among those words that a task has in the recorder's pid namespace.
+    local_ids: Vec<u32>,
 }
 
 impl Selection {
     pub(crate) fn new(filters: &Filters) -> Self {
+        let split = |lists: &[String]| {
+            let patterns = lists.iter().flat_map(|list| patterns(list));
+            patterns.map(String::from).collect()
+        };
         let Filters {
             function,
             hide,
@@ -110,10 +119,15 @@ impl Selection {
             is_everything: [function, hide, task].iter().all(|list| list.is_empty())
                 && depth.is_none()
                 && since.or(*until).is_none(),
-            filters: filters.clone(),
+            filters: Filters {
+                function: split(function),
+                hide: split(hide),
+                ..filters.clone()
+            },
             start: 0,
             verdicts: Vec::new(),
             found_tasks: vec![false; task.len()],
+            local_ids: Vec::new(),
         }
     }
 
@@ -122,10 +136,28 @@ impl Selection {
         !self.filters.function.is_empty()
     }
 
-    pub(crate) fn has_task(&mut self, task: &Task) -> bool {
+    pub(crate) fn chooses_tasks(&self) -> bool {
+        !self.filters.task.is_empty()
+    }
+
+    /// An id that one of `tasks` has in the recorder's pid namespace means nothing else.
+    pub(crate) fn prefer_local_ids(&mut self, tasks: &[Task]) {
+        let local = || tasks.iter().filter(|task| task.global_ids.is_some());
+        let ids = self.filters.task.iter().filter_map(|it| it.parse().ok());
+        self.local_ids = ids
+            .filter(|id| local().any(|task| [task.tid, task.pid].contains(id)))
+            .collect();
+    }
+
+    /// Whether `task` is chosen while it is called `name`.
+    pub(crate) fn has_task(&mut self, task: &Task, name: &str) -> bool {
+        let shown = (task.tid, task.pid);
         let is_it = |word: &String| match word.parse::<u32>() {
-            Ok(id) => id == task.tid || id == task.pid,
-            Err(_) => glob::matches(word.as_bytes(), task.name.as_bytes()),
+            Ok(id) if self.local_ids.contains(&id) => {
+                task.global_ids.is_some() && (id == shown.0 || id == shown.1)
+            }
+            Ok(id) => <[u32; 2]>::from(task.global_ids.unwrap_or(shown)).contains(&id),
+            Err(_) => glob::matches(word.as_bytes(), name.as_bytes()),
         };
         let mut is_chosen = self.filters.task.is_empty();
         for (word, is_found) in self.filters.task.iter().zip(&mut self.found_tasks) {
@@ -205,9 +237,37 @@ impl Selection {
     }
 }
 
-/// Whether `pattern` is a function's label, or matches its name.
+/// Splits a list at its commas, as the recorders do. Those of a C++ name, which stand inside
+/// brackets, before a space or after `operator`, stay.
+pub(crate) fn patterns(list: &str) -> Vec<&str> {
+    let (mut patterns, mut start, mut brackets) = (Vec::new(), 0, 0_usize);
+    for (index, c) in list.char_indices() {
+        match c {
+            '(' | '<' | '[' => brackets += 1,
+            ')' | '>' | ']' => brackets = brackets.saturating_sub(1),
+            ',' if list[index..].starts_with(", ") || list[..index].ends_with("operator") => {}
+            ',' if brackets == 0 => {
+                patterns.push(&list[start..index]);
+                start = index + 1;
+            }
+            _ => {}
+        }
+    }
+    patterns.push(&list[start..]);
+    patterns
+}
+
+/// Whether `pattern` is a function's label, or means it as it would to a recorder.
 pub(crate) fn matches(pattern: &str, names: &Names, function: u32) -> bool {
     let function = names.function(function);
+    let identity = &function.identity;
+    let is_in_module = |it: Pattern| {
+        it.module.is_some()
+            && !(it.removes || identity.is_user)
+            && it.admits_module(identity.object.as_bytes())
+            && name::fit(it.name, identity.name.as_bytes()).is_some()
+    };
     pattern == &*function.label
-        || glob::matches(pattern.as_bytes(), function.identity.name.as_bytes())
+        || name::matches(pattern, &identity.name)
+        || Pattern::parse(pattern.as_bytes()).is_ok_and(is_in_module)
 }

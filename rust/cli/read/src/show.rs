@@ -2,6 +2,7 @@
 
 //! Durations, times and names as people read and write them.
 
+use rftrace_core::account::is_approximate;
 use std::{borrow::Cow, fmt};
 
 const UNITS: [(&str, u64); 4] = [
@@ -29,6 +30,26 @@ impl fmt::Display for Duration {
         };
         f.pad(&text)
     }
+}
+
+/// A duration, and the cost of tracing that has been taken out of it. It is shown with a leading `~`
+/// if that was most of what was measured. It heeds a width.
+#[derive(Clone, Copy, Debug)]
+pub struct Corrected(pub u64, pub u64);
+
+impl fmt::Display for Corrected {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if is_approximate(self.0, self.1) {
+            f.pad(&format!("~{}", Duration(self.0)))
+        } else {
+            Duration(self.0).fmt(f)
+        }
+    }
+}
+
+/// Says how much of the cost of tracing has been taken out, if any has.
+pub fn taken_out(tracing: u64) -> Option<String> {
+    (tracing > 0).then(|| format!("{} of tracing taken out", Duration(tracing)))
 }
 
 /// A reading of the trace's clock, shown in seconds.

@@ -4,7 +4,7 @@
 
 use crate::show::escaped;
 use rftrace_core::errno::Errno;
-use rftrace_file::{Signature, Type};
+use rftrace_file::{returns, Signature, Type};
 
 /// Larger unsigned numbers are mostly flags or addresses, and read better in hexadecimal.
 const LARGEST_DECIMAL: u64 = 1 << 24;
@@ -16,20 +16,17 @@ pub(crate) struct Value {
     pub(crate) is_error: bool,
 }
 
-/// What a function returned; nothing if it is `void`.
-pub(crate) fn result(register: u64, signature: Option<&Signature>) -> Option<Value> {
+/// What the function `name` returned; nothing if it is `void`.
+pub(crate) fn result_of(name: &str, register: u64, signature: Option<&Signature>) -> Option<Value> {
     let kind = signature.map_or(&Type::Unknown, |signature| &signature.result);
-    let number = match *kind {
-        Type::Void => return None,
-        Type::Signed { bits: bits @ 32.. } => signed(register, bits),
-        Type::Unknown if register >> 32 == 0 => signed(register, 32),
-        Type::Unknown | Type::Pointer | Type::Unsigned { bits: 64.. } => register as i64,
-        _ => 0,
-    };
-    let errno = Errno::new(number.wrapping_neg() as u64);
+    if *kind == Type::Void {
+        return None;
+    }
+    let errno = Errno::returned(register, returns(name, signature));
     let text = match errno.map(Errno::name) {
-        Some(Some(name)) => format!("-{name}"),
-        Some(None) => number.to_string(),
+        Some(Some(name)) if (register as i32) < 0 => format!("-{name}"),
+        Some(Some(name)) => name.into(),
+        Some(None) => (register as i32).to_string(),
         None => typed(register, kind),
     };
     Some(Value {
@@ -77,7 +74,7 @@ fn typed(register: u64, kind: &Type) -> String {
             named.map_or_else(|| number.to_string(), |(name, _)| escaped(name).into())
         }
         Type::Unsigned { bits } => plain(register & (u64::MAX >> unused(*bits))),
-        Type::Void | Type::Unknown => plain(register),
+        Type::Void | Type::Struct | Type::Unknown => plain(register),
     }
 }
 
@@ -117,13 +114,14 @@ fn only_the_bits_of_the_type_count() {
         (-22_i64 as u64, Type::Pointer, Some("-EINVAL")),
         (0, Type::Pointer, Some("NULL")),
         (0xffff_ffff, colours, Some("RED")),
+        (-2_i64 as u64, Type::Struct, Some("0xfffffffffffffffe")),
         (0xffff_fffe, Type::Unknown, Some("-ENOENT")),
     ] {
         let signature = Signature {
             result: kind,
             parameters: Vec::new(),
         };
-        let value = result(register, Some(&signature));
+        let value = result_of("f", register, Some(&signature));
         assert_eq!(value.map(|value| value.text).as_deref(), expected);
     }
 }

@@ -3,7 +3,7 @@
 //! Which of a program's functions to trace.
 
 use anyhow::{ensure, Result};
-use rftrace_core::glob;
+use rftrace_core::{glob, pattern::name::matches};
 use rftrace_session::{Rule, Verdict};
 
 #[derive(clap::Args)]
@@ -70,26 +70,4 @@ impl Filter {
             is_trigger: is_in(&self.start_at),
         }
     }
-}
-
-/// A pattern may leave out a C++ function's parameters, and the suffix of a compiler's clone.
-pub fn matches(pattern: &str, name: &str) -> bool {
-    let ends = name.match_indices(['(', '.']).map(|(end, _)| end);
-    let mut forms = ends.chain([name.len()]).map(|end| &name[..end]);
-    forms.any(|form| form == pattern || glob::matches(pattern.as_bytes(), form.as_bytes()))
-}
-
-#[test]
-fn a_pattern_may_leave_out_parameters_and_suffixes() {
-    for (pattern, name) in [
-        ("parse", "parse.constprop.0"),
-        ("shape::area", "shape::area(int) const"),
-        ("shape::area(int) const", "shape::area(int) const"),
-        ("row::operator[]", "row::operator[](unsigned long)"),
-        ("*::area", "(anonymous namespace)::area()"),
-    ] {
-        assert!(matches(pattern, name), "{pattern} {name}");
-    }
-    assert!(!matches("parse", "parse_line"));
-    assert!(!matches("area", "shape::area(int)"));
 }

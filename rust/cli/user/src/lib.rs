@@ -10,6 +10,7 @@ mod filter;
 mod heat;
 mod heritage;
 mod names;
+mod open_calls;
 mod options;
 mod output;
 mod rings;

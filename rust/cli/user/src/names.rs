@@ -5,11 +5,12 @@
 
 use crate::{
     binary::{read_plain_file, Binary, Function},
-    filter::{self, Filter},
+    filter::Filter,
     output::SPACE,
     shared,
 };
 use anyhow::{ensure, Result};
+use rftrace_core::pattern::name;
 use rftrace_file::{CallSite, Note, Source, Symbol};
 use rftrace_kernel::say;
 use rftrace_read::show::escaped;
@@ -159,7 +160,7 @@ impl<'a> Names<'a> {
                 Place(0) => self.unfilled.push(index),
                 function => {
                     let symbol = self.symbol(index, function, site);
-                    (self.unmatched).retain(|pattern| !filter::matches(pattern, &symbol.name));
+                    (self.unmatched).retain(|pattern| !name::matches(pattern, &symbol.name));
                     by_object.entry(function.object()).or_default().push(symbol);
                 }
             }

@@ -3,11 +3,14 @@
 //! Drops the calls that were too short. An entry is held back until its call has proved long
 //! enough, so each task gets a stream of its own, in which time still runs forward.
 
-use crate::output::{decode, Sink};
+use crate::{
+    open_calls::OpenCalls,
+    output::{decode, Sink},
+};
 use anyhow::Result;
 use rftrace_core::{
     page::{Event, Page},
-    record::{self, Body, Call},
+    record::{self, Body},
 };
 use rftrace_file::PageBuilder;
 use std::collections::{BTreeMap, HashMap};
@@ -24,7 +27,7 @@ struct Lane {
     stream: u32,
     pages: PageBuilder,
     /// The entries of the open calls, of which the first `written` are in `pages`.
-    open: Vec<(Call, Event)>,
+    open: OpenCalls,
     written: usize,
 }
 
@@ -67,35 +70,31 @@ impl Sieve {
 
 impl Lane {
     fn add(&mut self, event: Event, payload: &[u64], threshold: u64) {
-        if let Body::Entry(call) | Body::Open(call) = event.body {
-            self.open.push((call, event));
-        } else if let Body::Marker(context, length) = event.body {
+        if let Body::Marker(context, length) = event.body {
             self.write_entries();
             let marker = [&record::marker_prefix(context, length), payload].concat();
             self.pages.push(event.time, event.task, &marker);
         } else if let Some((call, _)) = event.body.as_return() {
-            let is_short = self.open[self.written..]
-                .last()
-                .is_some_and(|(open, entry)| {
-                    *open == call && event.time.saturating_sub(entry.time) < threshold
-                });
+            let is_short =
+                self.open.as_slice()[self.written..]
+                    .last()
+                    .is_some_and(|(open, entry)| {
+                        *open == call && event.time.saturating_sub(entry.time) < threshold
+                    });
             if !is_short {
                 self.write_entries();
                 write(&mut self.pages, event);
             }
-            // A context may have made or ended some of its calls in another thread.
-            if let Some(index) = self.open.iter().rposition(|(open, _)| *open == call) {
-                self.open.truncate(index);
-                self.written = self.written.min(index);
-            }
         }
+        self.open.follow(event);
+        self.written = self.written.min(self.open.as_slice().len());
     }
 
     fn write_entries(&mut self) {
-        for &(_, entry) in &self.open[self.written..] {
+        for &(_, entry) in &self.open.as_slice()[self.written..] {
             write(&mut self.pages, entry);
         }
-        self.written = self.open.len();
+        self.written = self.open.as_slice().len();
     }
 }
 
@@ -105,7 +104,7 @@ fn write(pages: &mut PageBuilder, Event { time, task, body }: Event) {
         Body::Entry(call) => push(&record::entry(call)),
         Body::Open(call) => push(&record::open(call)),
         Body::Exit(call) => push(&record::exit(call)),
-        Body::Return(call, outcome) => push(record::returned(call, outcome, &mut [0; 4])),
+        Body::Return(call, outcome) => push(record::returned(call, outcome, &mut [0; 5])),
         _ => {}
     }
 }

@@ -2,11 +2,11 @@
 
 //! The flight recorder: a stream's last pages, and the calls that were open when those began.
 
-use crate::output::decode;
+use crate::{open_calls::OpenCalls, output::decode};
 use anyhow::Result;
 use rftrace_core::{
     page::Page,
-    record::{self, Body, Call, Task},
+    record::{self, Task},
 };
 use rftrace_file::PageBuilder;
 use std::collections::{BTreeMap, VecDeque};
@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, VecDeque};
 pub struct Window {
     pages: VecDeque<Page>,
     /// By task id.
-    open: BTreeMap<u32, (Task, Vec<Call>)>,
+    open: BTreeMap<u32, (Task, OpenCalls)>,
     pub dropped_events: u64,
     last_dropped_at: u64,
 }
@@ -36,12 +36,7 @@ impl Window {
         decode(&self.pages[0], |event, _| {
             let (task, open) = self.open.entry(event.task.pid).or_default();
             *task = event.task;
-            if let Body::Entry(call) | Body::Open(call) = event.body {
-                open.push(call);
-            } else if let Some((call, _)) = event.body.as_return() {
-                let index = open.iter().rposition(|&open| open == call);
-                open.truncate(index.unwrap_or(open.len()));
-            }
+            open.follow(event);
             self.dropped_events += u64::from(event.body.is_event());
             self.last_dropped_at = event.time;
         })?;
@@ -63,7 +58,7 @@ impl Window {
             start.lose(self.dropped_events);
         }
         for (task, open) in self.open.into_values() {
-            for call in open {
+            for &(call, _) in open.as_slice() {
                 start.push(self.last_dropped_at, task, &record::open(call));
             }
         }

@@ -9,6 +9,7 @@ use rftrace_core::{
     conditions::{Conditions, Draft},
     cpumask::{self, CpuMask},
     demangle::rust_path,
+    errno::Returns,
     filter::Filter,
     glob,
     input::{self, Refusal, Words},
@@ -165,13 +166,14 @@ pub fn conditions(bytes: &[u8]) {
     let again = parse(Conditions::default(), text("").as_bytes());
     assert_eq!(again.as_ref(), Ok(&conditions));
     let none = parse(conditions.clone(), text("!").as_bytes()).unwrap();
-    assert!(none.is_empty() && !none.keep(u64::MAX, Some(u64::MAX)));
+    assert!(none.is_empty() && !none.keep(u64::MAX, rftrace_core::errno::Errno::new(1)));
 }
 
 /// A walk through any cells ends, and closes all that it opens.
 fn tree(cells: &[u64]) {
     let (tree, mut walk) = (Tree::new(cells), Walk::<Heap>::new().unwrap());
-    tree.origin(|_| false);
+    tree.error_origin(|_| Returns::Unknown);
+    tree.summary();
     walk.start(tree);
     let mut open = 0_usize;
     for _ in 0..=cells.len() {
@@ -223,7 +225,7 @@ pub fn page(bytes: &[u8]) {
                 tree(decoder.payload(&page));
                 continue;
             }
-            Body::Open(_) | Body::Unknown { .. } => continue,
+            _ => continue,
         };
         let row = Row {
             cpu: decoder.header().cpu,

@@ -18,7 +18,7 @@ use rftrace_core::{
     table::{function_address, function_id},
     tiers::Action,
 };
-use rftrace_ffi::ftrace::Sites;
+use rftrace_ffi::{ftrace::Sites, symbols::Symbols};
 
 /// A system call without arguments goes by the second name.
 const SYSTEM_CALLS: [&[u8]; 2] = [b"__x64_sys_", b"__do_sys_"];
@@ -51,12 +51,9 @@ impl Selection {
         Self(Some(List::default()))
     }
 
-    pub(super) fn share(&self, table: &Arc<Table>) -> Result<Arc<Traced>> {
+    pub(super) fn share(&self, table: &Arc<Table>, symbols: &Symbols) -> Result<Arc<Traced>> {
         let sites = self.0.as_deref().map(SiteSet::new).transpose();
-        let traced = Traced {
-            table: table.clone(),
-            sites: sites.map_err(enomem)?,
-        };
+        let traced = Traced::new(table.clone(), sites.map_err(enomem)?, symbols);
         Ok(Arc::new(traced, GFP_KERNEL)?)
     }
 

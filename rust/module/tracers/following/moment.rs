@@ -3,24 +3,24 @@
 //! What a follower learns from, and does through, the callback that it runs in.
 
 use crate::recorder::{Reasons, Recorder};
-use core::sync::atomic::{AtomicU64, Ordering};
 use rftrace_core::{
-    capture::{self, Keeper},
-    follow::Scene,
+    follow::{Scene, Strand},
+    overhead::Calibration,
     record::Arguments,
-    tree::Part,
 };
 use rftrace_ffi::{
     clock,
     fgraph::{Entering, Leaving},
-    pinned::{CpuState, Pinned},
+    pinned::{CpuState, Pinned, Task},
 };
 
 /// One callback. A `QUICK` one has found that the TSC can be trusted.
 #[derive(Clone, Copy)]
 pub(super) struct Moment<'a, const QUICK: bool> {
-    recorder: &'a Recorder,
-    cpu: Pinned<'a>,
+    pub(super) recorder: &'a Recorder,
+    pub(super) cpu: Pinned<'a>,
+    /// The task whose stack it is about, unless that is the running one.
+    visited: Option<Task<'a>>,
     pub(super) is_recording: bool,
     pub(super) entering: Option<Entering<'a>>,
     pub(super) leaving: Option<Leaving<'a>>,
@@ -32,10 +32,35 @@ impl<'a, const QUICK: bool> Moment<'a, QUICK> {
         Self {
             recorder,
             cpu,
+            visited: None,
             is_recording: true,
             entering: None,
             leaving: None,
         }
+    }
+
+    /// The same, for a visit to the stack of `task`.
+    #[inline(always)]
+    pub(super) fn about(self, task: Task<'a>) -> Self {
+        let visited = Some(task);
+        Self { visited, ..self }
+    }
+
+    /// The task whose stack it is about.
+    #[inline(always)]
+    pub(super) fn task(&self) -> Task<'a> {
+        self.visited.unwrap_or(self.cpu.task())
+    }
+
+    #[inline(never)]
+    fn run<T>(
+        recorder: &'a Recorder,
+        cpu: Pinned<'a>,
+        with: &T,
+        strand: Strand<'_>,
+        work: impl FnOnce(&Self, &T, Strand<'_>),
+    ) {
+        work(&Self::new(recorder, cpu), with, strand)
     }
 }
 
@@ -53,7 +78,7 @@ impl<const QUICK: bool> Scene for Moment<'_, QUICK> {
     #[inline(always)]
     fn read_clock(&self) -> u64 {
         match QUICK {
-            true => clock::tsc(),
+            true => clock::whole_tsc(),
             false => self.recorder.clock().quickly_now(),
         }
     }
@@ -82,13 +107,41 @@ impl<const QUICK: bool> Scene for Moment<'_, QUICK> {
     }
 
     #[inline(always)]
+    fn calibration(&self) -> Calibration {
+        let cost = &self.recorder.cost;
+        Calibration {
+            call: cost.of_call(false),
+            slow_call: cost.of_call(true),
+            too_deep: cost.too_deep(),
+            hidden: cost.hidden(),
+            notrace_call: cost.notrace_call(),
+            ..Calibration::default()
+        }
+    }
+
+    #[inline(always)]
+    fn out_of_line<T>(
+        &self,
+        with: &T,
+        strand: Strand<'_>,
+        work: impl FnOnce(&Self, &T, Strand<'_>),
+    ) {
+        Self::run(self.recorder, self.cpu, with, strand, work)
+    }
+
+    #[inline(always)]
+    fn counts_sleep(&self) -> bool {
+        !self.recorder.gate.has(Reasons::NO_SLEEP)
+    }
+
+    #[inline(always)]
     fn is_recording(&self) -> bool {
         self.is_recording
     }
 
     #[inline(always)]
     fn overruns(&self) -> u32 {
-        self.cpu.task().return_stack_overruns()
+        self.task().return_stack_overruns()
     }
 
     #[inline(always)]
@@ -102,30 +155,5 @@ impl<const QUICK: bool> Scene for Moment<'_, QUICK> {
     #[inline(always)]
     fn value(&self) -> Option<u64> {
         self.leaving?.value()
-    }
-}
-
-impl<const QUICK: bool> Keeper for Moment<'_, QUICK> {
-    #[inline(always)]
-    fn cell_limit(&self) -> u32 {
-        let in_ring = capture::cells_in_ring(self.recorder.rings.get(self.cpu).slots());
-        let setting = self.recorder.capture.cell_limit.load(Ordering::Relaxed);
-        in_ring.min(setting as usize) as u32
-    }
-
-    #[inline(always)]
-    fn wants(&self, duration: u64, value: Option<u64>) -> bool {
-        let conditions = self.recorder.capture.conditions.get(self.cpu);
-        conditions.is_some_and(|conditions| conditions.keep(duration, value))
-    }
-
-    #[inline(always)]
-    fn store(&self, part: Part, cells: &[AtomicU64]) {
-        self.recorder.record_tree_part(self.cpu, part, cells);
-    }
-
-    #[inline(always)]
-    fn has_kept(&self) {
-        self.recorder.act_on_capture(self.cpu);
     }
 }

@@ -7,10 +7,11 @@ use crate::recorder::Reasons;
 use core::sync::atomic::Ordering;
 use rftrace_core::{
     context::Context,
-    depth::{TaskState, UNKNOWN_EARLIER},
-    follow::Level,
+    depth::TaskState,
+    overhead::TracingClock,
     record::{self, Call, Outcome},
     sleep::Start,
+    unreturned::Labels,
     word::Access,
 };
 use rftrace_ffi::{
@@ -18,11 +19,20 @@ use rftrace_ffi::{
     pinned::{CpuState, Pinned},
 };
 
+/// Why a call is turned away.
+#[derive(Clone, Copy)]
+enum Refused {
+    OutsideRoots,
+    TooDeep,
+    /// By `set_graph_notrace` or `nofuncgraph-irqs`.
+    Hidden,
+}
+
 impl GraphTracer {
     /// Has `change` edit the task's state, in which it has `frames` for all users. Reports the calls
     /// that its return stack has had no room for since last time.
     #[inline(always)]
-    fn update<R>(
+    pub(super) fn update<R>(
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
@@ -75,21 +85,45 @@ impl GraphTracer {
             }
             return false;
         }
-        if reasons.has(Reasons::EARLIER) && !self.recover(reasons, cpu, word, frame) {
+        if reasons.has(Reasons::EARLIER)
+            && !self.refresh_backfill(reasons, cpu, word, frame.below, Some(frame.site))
+        {
             return false;
         }
         let admit = |state: &mut TaskState| {
             self.admit(reasons, cpu, frame.site, *state)
                 .inspect(|new| *state = *new)
         };
-        let Some(state) = self.update(cpu, word, frame.below, admit) else {
-            return false;
+        let state = match self.update(cpu, word, frame.below, admit) {
+            Ok(state) => state,
+            Err(Refused::OutsideRoots) => return false,
+            Err(refused) => {
+                let cost = match refused {
+                    Refused::TooDeep => recorder.cost.too_deep(),
+                    _ => recorder.cost.hidden(),
+                };
+                recorder.add_unrecorded_cost(cpu, cost.into());
+                return false;
+            }
         };
         let depth = state.depth.wrapping_sub(1);
         let is_recorded = !reasons.has(Reasons::THRESHOLD);
         if reasons.has(Reasons::THRESHOLD | Reasons::NO_SLEEP) || needs_proof(&state, frame) {
-            let (time, epoch) = recorder.task_time(cpu);
-            if !entering.note(Start::new(time, epoch, is_recorded).0) {
+            let tracing = recorder
+                .tracing_clock(cpu, cpu.task())
+                .map(TracingClock::read);
+            let (time, epoch) = recorder.task_time(cpu, cpu.task());
+            let Start(start) = Start::new(time, epoch, is_recorded);
+            let is_noted = match tracing {
+                _ if !is_recorded && !state.is_muted && reasons.has(Reasons::EARLIER) => {
+                    let labels = Labels::new(self.generation, cpu.task().pid());
+                    let label = labels.of(call(frame, state.shown(depth)));
+                    entering.note([start, tracing.unwrap_or(0), label])
+                }
+                Some(tracing) => entering.note([start, tracing]),
+                None => entering.note([start]),
+            };
+            if !is_noted {
                 self.update(cpu, word, frame.below.wrapping_add(1), |state| {
                     state.return_to(depth)
                 });
@@ -97,7 +131,13 @@ impl GraphTracer {
                 return false;
             }
         }
-        if is_recorded && !state.is_muted {
+        if state.is_muted {
+            recorder.add_unrecorded_cost(cpu, recorder.cost.notrace_call().into());
+        } else if is_recorded {
+            recorder.flush_unrecorded_cost(reasons, cpu);
+            if is_stacked(&state, frame) {
+                recorder.record_stacked_cost(cpu, false, state.base() > 0);
+            }
             let call = call(frame, state.shown(depth));
             match reasons
                 .has(Reasons::GRAPH_ARGUMENTS)
@@ -113,41 +153,7 @@ impl GraphTracer {
         true
     }
 
-    /// Notes that the task is entering a call that may still run when recording begins.
-    #[inline(never)]
-    fn miss_call(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) {
-        self.update(cpu, word, frame.below, |state| {
-            if state.depth == 0 {
-                state.earlier = UNKNOWN_EARLIER;
-            }
-        });
-    }
-
-    /// Before a task's outermost call, records the calls from before the trace that it is in, unless
-    /// that has been done. Returns `false` if one of them hides the call.
-    #[inline(never)]
-    fn recover(&self, reasons: Reasons, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) -> bool {
-        let state = self.update(cpu, word, frame.below, |state| *state);
-        if state.depth > 0 || state.earlier == 0 || Level::of(CpuState::count_now()) != Level::Task
-        {
-            return true;
-        }
-        let earlier = self.recorder.earlier_calls(cpu, frame.site);
-        if earlier.is_muted {
-            return false;
-        }
-        let count = earlier.functions().len() as u32;
-        self.update(cpu, word, frame.below, |state| state.earlier = count);
-        if count > state.base() && !reasons.has(Reasons::THRESHOLD) {
-            for (depth, &function) in (0..count).zip(earlier.functions()) {
-                let open = record::open(Call { function, depth });
-                self.recorder.record_slowly(cpu, &open);
-            }
-        }
-        true
-    }
-
-    /// The task's state inside a call at `site`, if that call is to return to us.
+    /// The task's state inside a call at `site`, if the call is to return to us.
     #[inline(always)]
     fn admit(
         &self,
@@ -155,9 +161,9 @@ impl GraphTracer {
         cpu: Pinned<'_>,
         site: u64,
         outside: TaskState,
-    ) -> Option<TaskState> {
+    ) -> Result<TaskState, Refused> {
         if outside.is_muted {
-            return None;
+            return Err(Refused::Hidden);
         }
         let mut inside = outside;
         inside.depth = outside.depth.wrapping_add(1);
@@ -166,9 +172,9 @@ impl GraphTracer {
         if let Some(rules) = self.recorder.graph_rules.get(cpu) {
             inside.is_muted = rules.muted.contains(site);
             match &rules.roots {
-                _ if inside.is_muted => return Some(inside),
+                _ if inside.is_muted => return Ok(inside),
                 _ if outside.root_level > 0 || outside.base() > 0 => {}
-                Some(roots) if !roots.contains(site) => return None,
+                Some(roots) if !roots.contains(site) => return Err(Refused::OutsideRoots),
                 Some(_) => {
                     (inside.root_level, inside.root_is_in_irq) = (inside.depth, is_in_irq());
                 }
@@ -176,10 +182,13 @@ impl GraphTracer {
             }
         }
         let limit = self.recorder.max_depth.load(Ordering::Relaxed);
-        let is_too_deep = (1..inside.shown(inside.depth)).contains(&limit);
-        let is_unwanted_irq =
-            reasons.has(Reasons::NO_IRQS) && !inside.root_is_in_irq && is_in_irq();
-        (!is_too_deep && !is_unwanted_irq).then_some(inside)
+        if (1..inside.shown(inside.depth)).contains(&limit) {
+            Err(Refused::TooDeep)
+        } else if reasons.has(Reasons::NO_IRQS) && !inside.root_is_in_irq && is_in_irq() {
+            Err(Refused::Hidden)
+        } else {
+            Ok(inside)
+        }
     }
 
     #[inline(never)]
@@ -201,6 +210,10 @@ impl GraphTracer {
         }
         let reasons = self.recorder.gate.get();
         if !state.is_muted && self.recorder.is_recording(reasons, cpu) {
+            if is_stacked(&state, frame) && !reasons.has(Reasons::THRESHOLD) {
+                self.recorder
+                    .record_stacked_cost(cpu, true, state.base() > 0);
+            }
             self.record_exit(reasons, cpu, call(frame, state.shown(depth)), &leaving);
         }
         self.update(cpu, word, frames, |state| state.return_to(depth));
@@ -210,15 +223,24 @@ impl GraphTracer {
     fn record_exit(&self, reasons: Reasons, cpu: Pinned<'_>, call: Call, leaving: &Leaving<'_>) {
         let (recorder, mut outcome) = (&*self.recorder, Outcome::default());
         let is_timed = reasons.has(Reasons::THRESHOLD | Reasons::NO_SLEEP);
-        if let Some(start) = is_timed.then(|| leaving.note()).flatten().map(Start) {
-            let (time, epoch) = recorder.task_time(cpu);
+        if let Some((start, tracing)) = is_timed.then(|| leaving.note()).flatten() {
+            let (start, (time, epoch)) = (Start(start), recorder.task_time(cpu, cpu.task()));
             outcome.duration = start.elapsed(time, epoch);
-            let threshold = recorder.threshold_ns.load(Ordering::Relaxed);
-            if !start.is_recorded() && outcome.duration.is_none_or(|duration| duration < threshold)
-            {
-                return;
+            if !start.is_recorded() {
+                let clock = recorder.tracing_clock(cpu, cpu.task()).zip(tracing);
+                let inside = recorder.cost.inside();
+                outcome.overhead = clock.and_then(|(clock, earlier)| clock.since(earlier, inside));
+                let overhead = outcome.overhead.unwrap_or(0);
+                let threshold = recorder.threshold_ns.load(Ordering::Relaxed);
+                let is_slow = (outcome.duration)
+                    .is_some_and(|duration| duration.saturating_sub(overhead) >= threshold);
+                recorder.add_unrecorded_cost(cpu, recorder.cost.of_call(is_slow).whole());
+                if !is_slow {
+                    return;
+                }
             }
         }
+        recorder.flush_unrecorded_cost(reasons, cpu);
         if reasons.has(Reasons::RETURN_VALUES) {
             outcome.value = leaving.value();
         }
@@ -228,13 +250,19 @@ impl GraphTracer {
                 duration: None,
                 ..
             } => recorder.record(reasons, cpu, record::exit(call)),
-            _ => recorder.record_slowly(cpu, record::returned(call, outcome, &mut [0; 4])),
+            _ => recorder.record_slowly(cpu, record::returned(call, outcome, &mut [0; 5])),
         }
     }
 }
 
-/// Whether only a note can show that the top frame is ours, given the task's state inside it.
+/// Whether the return stack has frames that the task's state `inside` a call does not count.
+#[inline(always)]
+fn is_stacked(inside: &TaskState, frame: Frame) -> bool {
+    inside.depth <= frame.below
+}
+
+/// Whether only a note can show that the top frame is ours.
 #[inline(always)]
 fn needs_proof(inside: &TaskState, frame: Frame) -> bool {
-    fgraph::hears_foreign_exits() && inside.depth <= frame.below
+    fgraph::hears_foreign_exits() && is_stacked(inside, frame)
 }

@@ -25,7 +25,7 @@ fn modes_follow_tracefs() -> Result<()> {
         let is_per_cpu = file.starts_with("per_cpu/");
         let counterpart = match file.rsplit('/').next().unwrap_or(&file) {
             "function_table" => "available_filter_functions",
-            "capture_stats" | "hot_functions" => "available_tracers",
+            "capture_stats" | "changes" | "hot_functions" | "overhead" => "available_tracers",
             "call_graph" | "call_graph_folded" | "call_graph_folded_sleep" | "function_stats"
                 if is_per_cpu =>
             {

@@ -10,8 +10,10 @@ use rftrace_testkit::capture::{self, Tree};
 tests![
     one_slow_read_among_thousands_is_kept_whole,
     a_tree_stays_whole_while_others_run,
-    interrupts_stay_out_of_a_tree,
-    a_tree_that_is_too_big_is_marked,
+    interrupts_add_no_lines_to_a_tree,
+    a_tree_that_is_too_big_is_folded,
+    open_calls_that_outgrow_a_tree_are_marked,
+    calls_that_are_still_running_are_stored_on_request,
     a_call_without_room_is_counted,
     the_pipe_streams_trees,
     conditions_read_back_and_bad_ones_are_refused,
@@ -92,7 +94,7 @@ fn a_tree_stays_whole_while_others_run() -> Result<()> {
     Ok(())
 }
 
-fn interrupts_stay_out_of_a_tree() -> Result<()> {
+fn interrupts_add_no_lines_to_a_tree() -> Result<()> {
     start("wl_tree wl_interrupted", EVERY_CALL)?;
     (0..3).try_for_each(|kind| run(format!("interrupt {kind}")))?;
     let storm = Storm::start(300)?;
@@ -104,26 +106,75 @@ fn interrupts_stay_out_of_a_tree() -> Result<()> {
     Ok(())
 }
 
-fn a_tree_that_is_too_big_is_marked() -> Result<()> {
-    start("wl_parent", EVERY_CALL)?;
+fn a_tree_that_is_too_big_is_folded() -> Result<()> {
+    start("wl_parent wl_marathon", EVERY_CALL)?;
     run("parent 1000")?;
     assert_eq!(only_tree("trace")?.outline().len(), 1002);
 
-    RFTRACE.set("capture_tree_kb", 1)?;
-    RFTRACE.truncate("trace")?;
-    run("parent 100")?;
-    let tree = only_tree("trace")?;
-    let summary = "32 calls, incomplete: no room for 69 more";
-    assert!(tree.summary().starts_with(summary), "{tree:?}");
-    assert_eq!(tree.lines[32], "  /* no room for 69 more calls */");
-    assert_eq!(counts()?, [1, 1, 1, 0]);
+    // The limit is the setting, or else the buffer that the tree goes to.
+    for (tree_kb, buffer_kb) in [(512, 1408), (4, 1408), (512, 16)] {
+        RFTRACE.set("capture_tree_kb", tree_kb)?;
+        RFTRACE.set("buffer_size_kb", buffer_kb)?;
+        RFTRACE.truncate("trace")?;
+        run("marathon 50")?;
+        let tree = only_tree("trace")?;
+        assert_eq!(tree.calls()?, 1 + 50 * 1001 + 3 + 20 * 1002, "{tree:?}");
+        assert!(tree.summary().ends_with(" more folded"), "{tree:?}");
+        let is_sleep =
+            |line: &String| line.starts_with("    wl_sleep();") && line.contains("/* blocked ");
+        assert!(tree.lines.iter().any(is_sleep), "{tree:?}");
+        assert_eq!(counts()?, [1, 1, 0, 0]);
+    }
+    Ok(())
+}
 
-    // Nor can it be bigger than the buffer that it goes to.
-    RFTRACE.set("capture_tree_kb", 512)?;
-    RFTRACE.set("buffer_size_kb", 8)?;
-    RFTRACE.truncate("trace")?;
-    run("parent 5000")?;
-    assert!(only_tree("trace")?.summary().contains("incomplete"));
+fn open_calls_that_outgrow_a_tree_are_marked() -> Result<()> {
+    RFTRACE.set("capture_tree_kb", 1)?;
+    start("", EVERY_CALL)?;
+    run("linger 40")?;
+    let tree = only_tree("trace")?;
+    assert!(
+        tree.summary().contains("incomplete: no room for "),
+        "{tree:?}"
+    );
+    assert!(tree
+        .lines
+        .iter()
+        .any(|line| line.trim().starts_with("/* no room for ")));
+    assert_eq!(counts()?, [1, 1, 1, 0]);
+    Ok(())
+}
+
+fn calls_that_are_still_running_are_stored_on_request() -> Result<()> {
+    assert_refused("capture_running", "new\n", Errno::INVAL)?;
+    let (mut sleeper, mut spinner) = (Task::spawn("sleeper", 0)?, Task::spawn("spinner", 1)?);
+    start("wl_parker wl_hog", "slower_than 3600s")?;
+    assert_refused("capture_running", "some\n", Errno::INVAL)?;
+    sleeper.park()?;
+    spinner.hog()?;
+    let stored_after = |request| -> Result<Vec<Tree>> {
+        RFTRACE.truncate("trace")?;
+        RFTRACE.set("capture_running", request)?;
+        assert_eq!(RFTRACE.read("capture_running")?, "done\n");
+        let mut trees = RFTRACE.captured("trace")?;
+        trees.sort_by_key(|tree| tree.pid != sleeper.pid);
+        Ok(trees)
+    };
+    assert!(stored_after("new")?.is_empty());
+    RFTRACE.set("capture_when", EVERY_CALL)?;
+    for (request, count) in [("new", 2), ("new", 0), ("all", 2), ("new", 0)] {
+        let trees = stored_after(request)?;
+        let seen = Vec::from_iter(trees.iter().map(|tree| (tree.pid, tree.outline())));
+        let expected = [
+            (sleeper.pid, vec!["wl_parker() {", "  wl_park();", "}"]),
+            (spinner.pid, vec!["wl_hog();"]),
+        ];
+        assert_eq!(seen, expected[..count]);
+        assert!(trees
+            .iter()
+            .all(|tree| tree.summary().ends_with(", still running")));
+    }
+    assert_eq!(counts()?, [0; 4]);
     Ok(())
 }
 

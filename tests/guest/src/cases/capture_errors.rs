@@ -10,6 +10,7 @@ tests![
     the_origin_is_the_last_failure_not_a_handled_one,
     a_void_function_can_be_taken_for_the_origin,
     an_error_is_seen_in_an_int_or_a_pointer,
+    a_system_call_returns_a_long,
     a_failing_mount_shows_where_its_error_arose,
     a_match_takes_a_snapshot_or_stops_tracing,
 ];
@@ -49,13 +50,27 @@ fn a_void_function_can_be_taken_for_the_origin() -> Result<()> {
 fn an_error_is_seen_in_an_int_or_a_pointer() -> Result<()> {
     start("wl_relay", "error")?;
     let errors = [-2_i64 as u64, 0xffff_fffe, 0x1234_5678_ffff_fffe];
-    let others = [0, 2, 0xffff_f000, -4096_i64 as u64, 0xffff_8880_0000_1000];
-    for value in errors.into_iter().chain(others) {
+    let pointers = [0xffff_8880_0000_1000, 0xffff_8880_ffff_fffe];
+    let others = [0, 2, 0xffff_f000, -4096_i64 as u64];
+    for value in errors.into_iter().chain(others).chain(pointers) {
         run(format!("value {value}"))?;
     }
     let trees = RFTRACE.captured("trace")?;
     let summaries = Vec::from_iter(trees.iter().map(|tree| tree.summary()));
     assert_eq!(summaries, ["2 calls, error ENOENT from wl_value"; 3]);
+    Ok(())
+}
+
+fn a_system_call_returns_a_long() -> Result<()> {
+    use rustix::fs::{memfd_create, seek, MemfdFlags, SeekFrom};
+
+    let file = memfd_create("large", MemfdFlags::empty())?;
+    RFTRACE.set("set_graph_function", "sys_lseek")?;
+    RFTRACE.set("capture_when", "error")?;
+    RFTRACE.start("capture", "sys_lseek")?;
+    assert_eq!(seek(&file, SeekFrom::Start(0xffff_fff3))?, 0xffff_fff3);
+    assert_eq!(errno_of(seek(&file, SeekFrom::End(-1))), Some(Errno::INVAL));
+    assert!(only_tree("trace")?.summary().contains("error EINVAL"));
     Ok(())
 }
 

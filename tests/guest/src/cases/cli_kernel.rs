@@ -6,7 +6,9 @@ mod answers;
 mod record;
 mod session;
 pub mod shell;
+mod slow;
 mod tiers;
+mod why;
 
 const STOCK: &[&str] = &["stock"];
 
@@ -15,7 +17,9 @@ pub fn tests() -> Vec<crate::suite::Test> {
         answers::tests(),
         record::tests(),
         session::tests(),
+        slow::tests(),
         tiers::tests(),
+        why::tests(),
     ]
     .concat()
 }

@@ -23,7 +23,7 @@ fn the_kernels_work_nests_under_the_function_that_caused_it() -> Result<()> {
         let is_row = |row: &String| row.starts_with(name) && row.ends_with(" 3");
         assert!(calls.iter().any(is_row), "{name} in {calls:?}");
     }
-    shell.ok("rftrace export --format folded -o stacks")?;
+    shell.ok("rftrace export --format folded --raw-times -o stacks")?;
     shell.ok("rftrace export --format perfetto -o timeline")?;
     check(&folded(&fs::read_to_string(shell.path("stacks"))?));
     check(&perfetto(&fs::read(shell.path("timeline"))?));

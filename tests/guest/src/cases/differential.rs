@@ -66,7 +66,8 @@ fn graph_text(tracefs: Tracefs) -> Result<Vec<String>> {
         (Some((cpu, _)), Some((_, call))) => format!("{cpu}) TIME {}", call.trim_start()),
         _ => line.clone(),
     };
-    Ok(tracefs.lines("trace")?.iter().map(blank).collect())
+    let lines = rftrace_testkit::text::without_overhead_notice(tracefs.lines("trace")?);
+    Ok(lines.iter().map(blank).collect())
 }
 
 fn compare(tracer: Tracer, text: fn(Tracefs) -> Result<Vec<String>>) -> Result<()> {

@@ -4,11 +4,17 @@
 
 use super::call_graph;
 use crate::support::*;
+use std::collections::BTreeSet;
 
 tests![
     a_call_graph_starts_at_the_real_root,
     the_text_shows_them_under_an_option,
     the_graphs_rules_apply_to_them,
+    // KASAN and lockdep call the unwinder themselves, at any time.
+    the_unwinders_calls_stay_out.only_on(&["stock"]),
+    a_call_graph_keeps_them_through_preemptions,
+    the_text_keeps_them_through_preemptions,
+    a_preemption_at_a_functions_start_invents_no_call,
 ];
 
 const OPTION: &str = "options/funcgraph-earlier";
@@ -27,6 +33,7 @@ fn a_call_graph_starts_at_the_real_root() -> Result<()> {
         format!("{outer} 0"),
         format!("{inner} 0"),
         format!("{inner};wl_leaf 1"),
+        format!("{inner};wl_park (begun before the trace) 0"),
     ];
     assert_eq!(call_graph::paths()?, expected);
 
@@ -69,12 +76,7 @@ fn the_text_shows_them_under_an_option() -> Result<()> {
 fn the_graphs_rules_apply_to_them() -> Result<()> {
     let mut sleeper = Task::spawn("sleeper", 1)?;
     RFTRACE.set(OPTION, 1)?;
-    // The unwinder's own calls must stay out.
-    RFTRACE.set("set_ftrace_pid", sleeper.pid)?;
-    RFTRACE.start(
-        "function_graph",
-        "wl_* workload_park stack_trace_save unwind_*",
-    )?;
+    RFTRACE.start("function_graph", "wl_* workload_park")?;
     RFTRACE.set("set_graph_function", "wl_parker")?;
     assert_eq!(after_parking(&mut sleeper)?, RECOVERED);
     RFTRACE.set("max_graph_depth", 1)?;
@@ -82,5 +84,68 @@ fn the_graphs_rules_apply_to_them() -> Result<()> {
     RFTRACE.set("max_graph_depth", 0)?;
     RFTRACE.set("set_graph_notrace", "workload_park")?;
     assert!(after_parking(&mut sleeper)?.is_empty());
+    Ok(())
+}
+
+fn the_unwinders_calls_stay_out() -> Result<()> {
+    let mut sleeper = Task::spawn("sleeper", 1)?;
+    RFTRACE.set(OPTION, 1)?;
+    RFTRACE.set("set_ftrace_pid", sleeper.pid)?;
+    RFTRACE.start("function_graph", "wl_* stack_trace_save unwind_*")?;
+    assert_eq!(after_parking(&mut sleeper)?, RECOVERED);
+    Ok(())
+}
+
+/// With the first filter, a preempted task is unwound at the switch. With the second, at a call before that.
+const BUSY_FILTERS: [&str; 2] = ["wl_busy wl_leaf", "wl_busy wl_leaf rcu_note_context_switch"];
+
+/// Traces a task that is in `wl_busy` already, and preempts it at many different instructions.
+fn preempt_a_busy_task(tracer: &str, filter: &str) -> Result<()> {
+    RFTRACE.set("current_tracer", "nop")?;
+    RFTRACE.set("tracing_on", 1)?;
+    let mut busy = Task::spawn("busy", 0)?;
+    RFTRACE.set("set_ftrace_pid", busy.pid)?;
+    busy.enter("busy")?;
+    RFTRACE.start(tracer, filter)?;
+    (0..200).for_each(|_| sleep(Duration::from_micros(500)));
+    RFTRACE.set("tracing_on", 0)
+}
+
+fn a_call_graph_keeps_them_through_preemptions() -> Result<()> {
+    for filter in BUSY_FILTERS {
+        preempt_a_busy_task("call_graph", filter)?;
+        let mut paths = call_graph::paths()?;
+        paths.retain(|path| path.contains("wl_leaf ") && !path.contains("wl_leaf ("));
+        let expected = "wl_busy (begun before the trace);wl_leaf ";
+        assert!(
+            paths.len() == 1 && paths[0].starts_with(expected),
+            "{filter}: {paths:?}"
+        );
+    }
+    Ok(())
+}
+
+fn the_text_keeps_them_through_preemptions() -> Result<()> {
+    RFTRACE.set(OPTION, 1)?;
+    // Only with the scheduler's records is a task unwound at a switch.
+    RFTRACE.set("options/record-sched", 1)?;
+    for filter in BUSY_FILTERS {
+        preempt_a_busy_task("function_graph", filter)?;
+        let mut calls = lines::bodies("trace")?;
+        calls.retain(|line| line.contains("wl_leaf(") && !line.contains("begun before"));
+        let outside = calls.iter().filter(|line| line.starts_with("wl_leaf("));
+        assert!(!calls.is_empty());
+        assert_eq!(outside.count(), 0, "{filter}: of {} calls", calls.len());
+    }
+    Ok(())
+}
+
+/// Where functions have no padding, the byte before one's first instruction belongs to another.
+fn a_preemption_at_a_functions_start_invents_no_call() -> Result<()> {
+    preempt_a_busy_task("call_graph", "wl_* workload_*")?;
+    let rows = RFTRACE.profile("call_graph")?.rows;
+    let names = rows.iter().filter_map(|row| row.function.split(' ').next());
+    let expected = ["wl_busy", "wl_leaf", "workload_busy"];
+    assert_eq!(BTreeSet::from_iter(names), BTreeSet::from(expected));
     Ok(())
 }

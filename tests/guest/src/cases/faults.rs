@@ -15,6 +15,7 @@ tests![
     a_list_changes_wholly_or_not_at_all.only_on(&["debug"]),
     recording_changes_wholly_or_not_at_all.only_on(&["debug"]),
     counting_changes_wholly_or_not_at_all.only_on(&["debug"]),
+    a_calibration_is_whole_or_says_that_it_failed.only_on(&["debug"]),
     a_snapshot_is_taken_or_nothing_changes.only_on(&["debug"]),
     a_marker_is_whole_or_absent.only_on(&["debug"]),
     a_read_is_whole_or_fails.only_on(&["debug"]),
@@ -122,6 +123,8 @@ fn sweep_settings(group: usize) -> Result<()> {
     let injector = Injector::new()?;
     let pid = own_pid().to_string();
     let pids = format!("1 {pid}");
+    // A calibration follows the write, and its failure is logged without undoing that.
+    RFTRACE.set("options/subtract-overhead", 0)?;
     RFTRACE.set("buffer_size_kb", 4)?;
     RFTRACE.set("call_graph_size_kb", 1)?;
     RFTRACE.set("in_flight_size_kb", 4)?;
@@ -199,6 +202,34 @@ fn sweep_settings(group: usize) -> Result<()> {
         }
         assert!(refusals > 0, "no failure reached {file}");
         assert_eq!(read_all(&SETTINGS)?, settings, "after sweeping {file}");
+    }
+    Ok(())
+}
+
+fn a_calibration_is_whole_or_says_that_it_failed() -> Result<()> {
+    const OPTION: &str = "options/subtract-overhead";
+    let (injector, mut failures) = (Injector::new()?, 0);
+    RFTRACE.start("capture", "wl_leaf")?;
+    let patched = FTRACE.lines("enabled_functions")?.len();
+    // Each page of its buffers is a chance to fail, so the later ones are sampled.
+    for nth in std::iter::successors(Some(1), |nth| Some(nth + 1 + nth / 2)) {
+        RFTRACE.set(OPTION, 0)?;
+        RFTRACE.truncate("error_log")?;
+        let outcome = injector.run(nth, || RFTRACE.set(OPTION, 1))?;
+        let is_subtracting = !RFTRACE.read("overhead")?.is_empty();
+        if outcome != Some(false) && !is_subtracting {
+            assert!(RFTRACE.read("trace")?.contains("nothing is subtracted"));
+            assert_ne!(RFTRACE.read("error_log")?, "", "failure {nth}");
+            failures += 1;
+        }
+        assert_eq!(FTRACE.lines("enabled_functions")?.len(), patched);
+        let before = activity()?;
+        run("leaves 1")?;
+        assert_ne!(activity()?, before, "failure {nth} stopped the tracer");
+        if outcome.is_none() {
+            assert!(is_subtracting && failures > 0);
+            break;
+        }
     }
     Ok(())
 }

@@ -8,7 +8,14 @@ use crate::support::*;
 
 tests![
     the_header_names_it_and_the_filter_stays,
+    a_header_fits_its_figures_while_the_option_changes,
     a_parent_takes_as_long_as_with_untraced_children
+        .in_boot(COUNTED)
+        .only_on(&["stock", "lts"]),
+    calls_that_are_turned_away_cost_nothing_either
+        .in_boot(COUNTED)
+        .only_on(&["stock", "lts"]),
+    a_threshold_compares_corrected_times
         .in_boot(COUNTED)
         .only_on(&["stock", "lts"]),
 ];
@@ -21,11 +28,16 @@ fn the_header_names_it_and_the_filter_stays() -> Result<()> {
         Ok(lines.find(|line| line.starts_with("# subtract-overhead: ")))
     };
     let is_measured = |line: Option<String>| line.is_some_and(|l| l.ends_with("each traced call"));
+    RFTRACE.set(OPTION, 0)?;
     Tracer::Graph.start()?;
     let patched = FTRACE.lines("enabled_functions")?.len();
-    assert_eq!(notice("trace")?, None);
+    assert_eq!(
+        (notice("trace")?, RFTRACE.read("overhead")?),
+        (None, String::new())
+    );
     RFTRACE.set(OPTION, 1)?;
     assert!(is_measured(notice("trace")?));
+    assert!(RFTRACE.read("overhead")?.starts_with("call_inside: "));
     assert_eq!(FTRACE.lines("enabled_functions")?.len(), patched);
     assert_eq!(lines::traced("tree 1")?, TREE);
     RFTRACE.set("current_tracer", "call_graph")?;
@@ -36,7 +48,27 @@ fn the_header_names_it_and_the_filter_stays() -> Result<()> {
     Ok(())
 }
 
-/// The least of a few, since a timer's tick is no part of the call.
+/// Changing the option resets the call graph, so its rows show whether a read came before or after.
+fn a_header_fits_its_figures_while_the_option_changes() -> Result<()> {
+    RFTRACE.set("call_graph_size_kb", 64)?;
+    RFTRACE.start("call_graph", "wl_leaf")?;
+    for _ in 0..3 {
+        RFTRACE.set(OPTION, 0)?;
+        run("leaves 1")?;
+        let change = std::thread::spawn(|| pin_to(1).and_then(|()| RFTRACE.set(OPTION, 1)));
+        let mut has_changed = false;
+        while !has_changed {
+            has_changed = change.is_finished();
+            let graph = RFTRACE.profile("call_graph")?;
+            let subtracts = graph.header.contains("subtract-overhead");
+            assert_eq!(subtracts, graph.rows.is_empty(), "{graph:?}");
+        }
+        task::join(change)?;
+    }
+    Ok(())
+}
+
+/// Its running time, or for `function_graph`'s text the least of a few durations, which include ticks.
 fn parents_time(tracer: &str) -> Result<Duration> {
     let once = |_| {
         RFTRACE.truncate("trace")?;
@@ -47,7 +79,7 @@ fn parents_time(tracer: &str) -> Result<Duration> {
         run("parent 1000")?;
         Ok(match tracer {
             "call_graph" => RFTRACE.profile("call_graph")?.row("wl_parent")?.durations[0],
-            "capture" => only_tree("trace")?.duration,
+            "capture" => only_tree("trace")?.running()?,
             _ => {
                 let trace = RFTRACE.graph_trace()?;
                 let last = trace.calls().last().and_then(|call| call.duration);
@@ -55,7 +87,7 @@ fn parents_time(tracer: &str) -> Result<Duration> {
             }
         })
     };
-    let times = (0..3).map(once).collect::<Result<Vec<_>>>()?;
+    let times = (0..6).map(once).collect::<Result<Vec<_>>>()?;
     times.into_iter().min().context("no time")
 }
 
@@ -63,15 +95,54 @@ fn a_parent_takes_as_long_as_with_untraced_children() -> Result<()> {
     RFTRACE.set("capture_when", EVERY_CALL)?;
     for tracer in ["function_graph", "call_graph", "capture"] {
         RFTRACE.start(tracer, "wl_parent")?;
+        RFTRACE.set(OPTION, 1)?;
         let alone = parents_time(tracer)?;
         RFTRACE.set("set_ftrace_filter", "wl_parent wl_leaf")?;
-        let inflated = parents_time(tracer)?;
-        RFTRACE.set(OPTION, 1)?;
         let corrected = parents_time(tracer)?;
         RFTRACE.set(OPTION, 0)?;
+        let inflated = parents_time(tracer)?;
         print!("({tracer}: {alone:?}, {inflated:?}, {corrected:?}) ");
         assert!(inflated > 10 * alone);
         assert!(corrected.abs_diff(alone) <= alone / 10, "{tracer}");
     }
+    Ok(())
+}
+
+fn calls_that_are_turned_away_cost_nothing_either() -> Result<()> {
+    RFTRACE.set("capture_when", EVERY_CALL)?;
+    let mut faults = Vec::new();
+    for tracer in ["function_graph", "call_graph", "capture"] {
+        RFTRACE.start(tracer, "wl_parent")?;
+        let alone = parents_time(tracer)?;
+        RFTRACE.set("set_ftrace_filter", "wl_parent wl_leaf")?;
+        for (file, value, default) in [
+            ("max_graph_depth", "1", "0"),
+            ("set_graph_notrace", "wl_leaf", ""),
+            ("tracing_thresh", "1", "0"),
+        ] {
+            RFTRACE.set(file, value)?;
+            let corrected = parents_time(tracer)?;
+            RFTRACE.set(file, default)?;
+            if corrected.abs_diff(alone) > alone / 10 {
+                faults.push(format!("{tracer}, {file}: {corrected:?} for {alone:?}"));
+            }
+        }
+    }
+    assert_eq!(faults, [""; 0]);
+    Ok(())
+}
+
+fn a_threshold_compares_corrected_times() -> Result<()> {
+    RFTRACE.start("function_graph", "wl_parent wl_leaf")?;
+    RFTRACE.set("tracing_thresh", 100)?;
+    let recorded = |children: u32| -> Result<usize> {
+        RFTRACE.truncate("trace")?;
+        (0..9).try_for_each(|_| run(format!("parent {children}")))?;
+        Ok(RFTRACE.read("trace")?.matches("wl_parent").count())
+    };
+    // A leaf takes about 7 ns, and a hundred times that while it is traced.
+    assert_eq!((recorded(1000)?, recorded(50_000)?), (0, 9));
+    RFTRACE.set(OPTION, 0)?;
+    assert_eq!(recorded(1000)?, 9);
     Ok(())
 }

@@ -87,11 +87,11 @@ fn follow_everything() -> Result<()> {
     let functions = RFTRACE.profile("function_stats")?;
     assert_eq!(functions.row("wl_leaf")?.calls, 3);
     assert!(functions.row("wl_nmi")?.calls > 0);
-    let folded = RFTRACE.read("per_cpu/cpu0/call_graph_folded")?;
-    let stack = folded.lines().find(|line| line.contains(";wl_tree"));
+    let paths = RFTRACE.profile("per_cpu/cpu0/call_graph")?.paths();
+    let path = paths.iter().find(|path| path.ends_with(";wl_tree 1"));
     assert!(
-        stack.is_some_and(|stack| stack.contains(";vfs_write;")),
-        "{stack:?}"
+        path.is_some_and(|path| path.contains(";vfs_write;")),
+        "{path:?}"
     );
 
     RFTRACE.set("set_graph_function", "wl_mount")?;

@@ -89,7 +89,8 @@ impl Scene<'_> {
                 .iter()
                 .map(|name| invert(tracefs, name))
                 .collect::<Result<Vec<_>>>()?;
-            let mut lines = tracefs.lines(self.file)?;
+            let mut lines =
+                rftrace_testkit::text::without_overhead_notice(tracefs.lines(self.file)?);
             (self.edit)(&mut lines);
             let has_marks = !options.contains(&"funcgraph-overhead");
             Ok(lines

@@ -5,7 +5,7 @@
 use super::{Result, DEFAULT_BUFFER_KB, RFTRACE};
 
 /// As `trace_options` lists them after a load.
-pub const DEFAULT_OPTIONS: [&str; 22] = [
+pub const DEFAULT_OPTIONS: [&str; 25] = [
     "print-parent",
     "nosym-offset",
     "overwrite",
@@ -27,7 +27,10 @@ pub const DEFAULT_OPTIONS: [&str; 22] = [
     "nofuncgraph-retval",
     "nofuncgraph-retval-hex",
     "sleep-time",
-    "nosubtract-overhead",
+    "nocall-graph-parts",
+    "norecord-sched",
+    "norecord-errors",
+    "subtract-overhead",
 ];
 
 pub const COMMANDS: [&str; 4] = ["traceon", "traceoff", "stacktrace", "snapshot"];

@@ -87,15 +87,15 @@ fn each_register_has_its_type() {
 
     let spread = [
         ("result", Type::Pointer),
-        ("pair", Type::Unknown),
-        ("pair", Type::Unknown),
+        ("pair", Type::Struct),
+        ("pair", Type::Struct),
         ("c", INT),
         ("d", INT),
         ("e", Type::Signed { bits: 16 }),
     ];
     assert_eq!(
         types.signature("", "spread"),
-        signature(&spread, Type::Unknown)
+        signature(&spread, Type::Struct)
     );
 }
 

@@ -2,69 +2,104 @@
 
 //! Names and types for the functions of a tree, while modules come and go.
 
-use crate::{btf::Types, table::Table};
+use crate::{
+    btf::Types,
+    table::{Function, Table},
+};
 use anyhow::Result;
-use rftrace_core::{record::FunctionId, table::function_address, tree::Tree};
+use rftrace_core::{errno::Returns, record::FunctionId, table::function_address, tree::Tree};
 use rftrace_file::Symbol;
-use std::{collections::HashMap, fs};
+use std::{
+    collections::{HashMap, HashSet},
+    fs,
+};
 
 pub(super) struct Symbols {
     table: Table,
-    /// What [`device_events`] said before the table was read.
-    table_age: Vec<u8>,
+    before_table: Modules,
+    /// Whether the table was read after the latest tree was.
+    is_fresh: bool,
     types: Types,
     known: HashMap<u64, Symbol>,
     /// Those of `known` that hold only for the latest tree.
     in_modules: Vec<u64>,
 }
 
+/// What is known of modules without the table, which costs far more to read.
+struct Modules {
+    /// It changes when a module has been loaded or removed, but not when its init has failed.
+    device_events: Vec<u8>,
+    live: HashSet<String>,
+}
+
 impl Symbols {
     pub(super) fn load() -> Result<Self> {
         Ok(Self {
-            table_age: device_events(),
+            before_table: Modules::read(),
             table: Table::read()?,
+            is_fresh: true,
             types: Types::load(),
             known: HashMap::new(),
             in_modules: Vec::new(),
         })
     }
 
+    pub(super) fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// Notes that trees have been read, which may be newer than the table.
+    pub(super) fn grow_old(&mut self) {
+        self.is_fresh = false;
+    }
+
     /// Looks up the functions of a tree that ended at `time`.
     pub(super) fn learn(&mut self, tree: Tree<'_>, time: u64) -> Result<()> {
+        self.learn_first(tree, time, usize::MAX)
+    }
+
+    /// The same, for the root alone.
+    pub(super) fn learn_root(&mut self, tree: Tree<'_>, time: u64) -> Result<()> {
+        self.learn_first(tree, time, 1)
+    }
+
+    fn learn_first(&mut self, tree: Tree<'_>, time: u64, calls: usize) -> Result<()> {
         for address in self.in_modules.drain(..) {
             self.known.remove(&address);
         }
         let start = time.saturating_sub(tree.root().map_or(0, |root| root.duration));
-        let mut is_checked = false;
-        for call in tree.calls() {
+        let mut has_checked_events = false;
+        for call in tree.all_calls().take(calls) {
             let address = function_address(call.function);
             if self.known.contains_key(&address) {
                 continue;
             }
-            let is_built_in = self.table.at(address).any(|it| it.code.module.is_empty());
-            if !is_built_in {
+            let end = start + call.start + call.duration;
+            let found = function_at(&self.table, address, end);
+            if !found.as_ref().is_some_and(|it| it.code.module.is_empty()) {
                 self.in_modules.push(address);
-                if !std::mem::replace(&mut is_checked, true) {
+                // Any other code can have come or gone without an event.
+                let is_lasting = found.is_some_and(|it| {
+                    it.code.until.is_none() && self.before_table.live.contains(&it.code.module)
+                });
+                let mut has_new_events = || {
+                    !std::mem::replace(&mut has_checked_events, true)
+                        && device_events() != self.before_table.device_events
+                };
+                if !self.is_fresh && (!is_lasting || has_new_events()) {
                     self.refresh()?;
                 }
             }
-            let candidates = self.table.at(address);
-            let loaded = candidates
-                .filter(|it| is_built_in || it.code.since <= start + call.start + call.duration);
-            if let Some(function) = loaded.max_by_key(|it| it.code.since) {
-                let module = &function.code.module;
-                let name = match is_built_in {
-                    true => function.name.into(),
-                    false => format!("{} [{module}]", function.name),
+            if let Some(function) = function_at(&self.table, address, end) {
+                let name = match &*function.code.module {
+                    "" => function.name.into(),
+                    module => format!("{} [{module}]", function.name),
                 };
-                let signature = self.types.signature(module, function.name);
-                self.known.insert(
-                    address,
-                    Symbol {
-                        signature,
-                        ..Symbol::new(function.address, function.size, name)
-                    },
-                );
+                let symbol = Symbol {
+                    signature: self.types.signature(&function.code.module, function.name),
+                    ..Symbol::new(function.address, function.size, name)
+                };
+                self.known.insert(address, symbol);
             }
         }
         Ok(())
@@ -74,17 +109,46 @@ impl Symbols {
         self.known.get(&function_address(function))
     }
 
+    /// The function's name, or else its address.
+    pub(super) fn name_of(&self, function: FunctionId) -> String {
+        let address = || format!("{:#x}", function_address(function));
+        self.get(function)
+            .map_or_else(address, |symbol| symbol.name.clone())
+    }
+
+    pub(super) fn returns(&self, function: FunctionId) -> Returns {
+        self.get(function).map_or(Returns::Unknown, Symbol::returns)
+    }
+
     fn refresh(&mut self) -> Result<()> {
-        let age = device_events();
-        if age != self.table_age {
-            (self.table, self.table_age) = (Table::read()?, age);
-            self.types.forget_modules();
-        }
+        self.before_table = Modules::read();
+        self.table = Table::read()?;
+        self.is_fresh = true;
+        self.types.forget_modules();
         Ok(())
     }
 }
 
-/// A number that changes when a module comes or goes, and costs far less to read than the table.
+/// The function that was the last to be loaded at `address` before `time`.
+fn function_at(table: &Table, address: u64, time: u64) -> Option<Function<'_>> {
+    let loaded = table.at(address).filter(|it| it.code.since <= time);
+    loaded.max_by_key(|it| it.code.since)
+}
+
+impl Modules {
+    fn read() -> Self {
+        let device_events = device_events();
+        let list = fs::read("/proc/modules").unwrap_or_default();
+        let list = String::from_utf8_lossy(&list);
+        let live = list.lines().filter(|line| line.contains(" Live "));
+        let names = live.filter_map(|line| line.split(' ').next());
+        Self {
+            device_events,
+            live: names.map(String::from).collect(),
+        }
+    }
+}
+
 fn device_events() -> Vec<u8> {
     fs::read("/sys/kernel/uevent_seqnum").unwrap_or_default()
 }

@@ -65,6 +65,10 @@ fn args(pairs: impl IntoIterator<Item = (&'static str, String)>) -> String {
 }
 
 impl Visitor for Chrome<'_, '_> {
+    fn names_tasks(&self) -> bool {
+        true
+    }
+
     fn enter(&mut self, scene: Scene, frame: &mut Frame, _: Option<&Frame>, given: Arguments) {
         let args = args(timeline::opening(scene, frame, given));
         let rest = format!(r#","cat":"{}"{args}"#, timeline::category(scene, frame));
@@ -110,7 +114,7 @@ impl Visitor for Chrome<'_, '_> {
                 timeline::ids(task),
             );
             self.event('M', ids, 0, "thread_name", &name);
-            if task.pid == task.tid {
+            if task.is_leader() {
                 self.event('M', ids, 0, "process_name", &name);
             }
         }

@@ -6,7 +6,7 @@ use crate::{
     input::{Input, Summary},
     output::Sink,
     profile::Profile,
-    show::{counted, lower_bound, Duration},
+    show::{counted, lower_bound, taken_out, Corrected},
 };
 use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
@@ -38,6 +38,7 @@ pub(super) fn write(input: &Input, min_share: f64, sink: &mut Sink) -> Result<Su
     text +=
         "  node [shape=box, style=\"rounded,filled\", fillcolor=white, fontname=\"sans-serif\"];\n";
     text += "  edge [fontname=\"sans-serif\", fontsize=10];\n";
+    text.extend(taken_out(profile.tracing).map(|it| format!("  label=\"{it}\";\n")));
     for (&function, sums) in &shown {
         let mut label = format!(
             "{}\\n{}{}",
@@ -48,10 +49,13 @@ pub(super) fn write(input: &Input, min_share: f64, sink: &mut Sink) -> Result<Su
         label.extend(is_timed.then(|| {
             format!(
                 "\\ntotal {}, self {}",
-                Duration(sums.total),
-                Duration(sums.own)
+                Corrected(sums.total, sums.tracing),
+                Corrected(sums.own, sums.own_tracing)
             )
         }));
+        label.extend(
+            (sums.still_running > 0).then(|| format!("\\n{} still running", sums.still_running)),
+        );
         let heat = share(sums.calls, sums.own).min(1.0).sqrt() * 0.8;
         text += &format!("  f{function} [label=\"{label}\", fillcolor=\"0.07 {heat:.2} 1\"];\n");
     }

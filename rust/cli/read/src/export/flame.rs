@@ -6,7 +6,7 @@ use super::paths::{Paths, Step, ROOT};
 use crate::{
     input::Summary,
     output::Sink,
-    show::{counted, escaped, lower_bound, Duration},
+    show::{counted, escaped, lower_bound, taken_out, Corrected},
 };
 
 // `flame.js` has these too.
@@ -38,8 +38,11 @@ pub(super) fn write(
     sink: &mut Sink,
 ) {
     let mut totals: Vec<_> = paths.nodes.iter().map(|node| paths.weight(node)).collect();
+    let mut tracing: Vec<_> = paths.nodes.iter().map(|node| node.tracing).collect();
     for (index, node) in paths.nodes.iter().enumerate().skip(1).rev() {
-        totals[node.parent as usize] = totals[node.parent as usize].saturating_add(totals[index]);
+        for sums in [&mut totals, &mut tracing] {
+            sums[node.parent as usize] = sums[node.parent as usize].saturating_add(sums[index]);
+        }
     }
     let whole = totals[ROOT as usize].max(1) as f64;
     let mut blocks = vec![Block {
@@ -102,12 +105,14 @@ pub(super) fn write(
         );
         let y = HEAD + (depth - node.depth) * ROW;
         let mut details = format!("{:.2}%", share * 100.0);
-        details.extend(paths.is_timed.then(|| format!(", {}", Duration(total))));
+        let time = Corrected(total, tracing[index as usize]);
+        details.extend(paths.is_timed.then(|| format!(", {time}")));
         let is_muted =
             matches!(node.step, Step::Function(it) if summary.names.function(it).muted.is_some());
         let (bound, calls) = (lower_bound(is_muted), counted(node.calls, "call"));
         details.extend((node.calls > 0).then(|| format!(", {bound}{calls}")));
         details.extend(node.is_inherited.then_some(", began earlier"));
+        details.extend(node.is_running.then_some(", still running"));
         let class = if node.is_inherited {
             " class=\"earlier\""
         } else {
@@ -140,6 +145,7 @@ fn legend(paths: &Paths, summary: &Summary) -> String {
     let has_inherited = paths.nodes.iter().any(|node| node.is_inherited);
     let sentences = [
         has_inherited.then(|| " Dashed: began before the trace.".into()),
+        taken_out(paths.tracing()).map(|text| format!(" {text}.")),
         (lost > 0).then(|| format!(" {} lost.", counted(lost, "event"))),
         (muted > 0).then(|| format!(" {} muted.", counted(muted, "function"))),
     ];
@@ -167,6 +173,7 @@ fn colour(step: Step, label: &str, summary: &Summary) -> String {
         }
         Step::Function(_) => (240 + shade(8, 15), 130 + shade(0, 80), 60 + shade(16, 40)),
         Step::Sleep => (150, 190, 240),
+        Step::Interrupt => (215, 170, 225),
         Step::Task(_) | Step::Unknown | Step::Deeper => (205, 205, 205),
     };
     format!("#{red:02x}{green:02x}{blue:02x}")

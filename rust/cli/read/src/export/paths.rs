@@ -3,7 +3,7 @@
 //! The tree of all distinct stacks, with the time spent in each.
 
 use crate::{
-    calls::{Arguments, Ending, Frame, Remark, Scene, Visitor},
+    calls::{Arguments, Ending, Fate, Frame, Remark, Scene, Visitor},
     output::Sink,
     show::escaped,
 };
@@ -23,6 +23,8 @@ pub(super) enum Step {
     /// An index into the names of tasks.
     Task(u32),
     Sleep,
+    /// Interrupts, as far as their calls were not traced.
+    Interrupt,
     /// Calls whose entries are missing.
     Unknown,
     /// All calls beyond a limit.
@@ -35,8 +37,27 @@ pub(super) struct Node {
     pub(super) depth: u32,
     pub(super) calls: u64,
     pub(super) own: u64,
+    /// The cost of tracing that has been taken out of `own`.
+    pub(super) tracing: u64,
+    /// One of its calls had not returned by the trace's end.
+    pub(super) is_running: bool,
     /// One of its calls began before the trace, and is not counted.
     pub(super) is_inherited: bool,
+}
+
+impl Node {
+    fn new(parent: u32, step: Step, depth: u32) -> Self {
+        Self {
+            parent,
+            step,
+            depth,
+            calls: 0,
+            own: 0,
+            tracing: 0,
+            is_running: false,
+            is_inherited: false,
+        }
+    }
 }
 
 pub(super) struct Paths {
@@ -54,14 +75,7 @@ pub(super) struct Paths {
 impl Paths {
     pub(super) fn new(is_by_task: bool, has_sleep: bool) -> Self {
         Self {
-            nodes: vec![Node {
-                parent: ROOT,
-                step: Step::Unknown,
-                depth: 0,
-                calls: 0,
-                own: 0,
-                is_inherited: false,
-            }],
+            nodes: vec![Node::new(ROOT, Step::Unknown, 0)],
             children: FxHashMap::default(),
             tasks: Vec::new(),
             task_numbers: FxHashMap::default(),
@@ -79,12 +93,18 @@ impl Paths {
         }
     }
 
+    /// The cost of tracing that has been taken out of all stacks.
+    pub(super) fn tracing(&self) -> u64 {
+        (self.nodes.iter()).fold(0, |sum, node| sum.saturating_add(node.tracing))
+    }
+
     /// A step's name, safe to print, given the functions'.
     pub(super) fn label<'a>(&'a self, step: Step, labels: &'a [String]) -> &'a str {
         match step {
             Step::Function(function) => &labels[function as usize],
             Step::Task(task) => &self.tasks[task as usize],
             Step::Sleep => "[sleep]",
+            Step::Interrupt => "[interrupt]",
             Step::Unknown => "[unknown]",
             Step::Deeper => "[deeper]",
         }
@@ -153,14 +173,7 @@ impl Paths {
                 self.child(parent, Step::Deeper)
             };
         }
-        self.nodes.push(Node {
-            parent,
-            step,
-            depth: above.depth + 1,
-            calls: 0,
-            own: 0,
-            is_inherited: false,
-        });
+        self.nodes.push(Node::new(parent, step, above.depth + 1));
         self.children
             .insert((parent, step), self.nodes.len() as u32 - 1);
         self.nodes.len() as u32 - 1
@@ -191,6 +204,10 @@ impl Paths {
 }
 
 impl Visitor for Paths {
+    fn names_tasks(&self) -> bool {
+        self.is_by_task
+    }
+
     fn enter(&mut self, scene: Scene, frame: &mut Frame, parent: Option<&Frame>, _: Arguments) {
         let mut above = parent.map_or_else(|| self.base(scene), |parent| parent.tag);
         if frame.is_rootless {
@@ -201,11 +218,18 @@ impl Visitor for Paths {
     }
 
     fn leave(&mut self, _: Scene, frame: &Frame, _: Option<&Frame>, ending: &Ending) {
-        self.is_timed |= ending.duration > 0;
-        self.add(frame.tag, (!frame.is_inherited).into(), ending.own);
-        if ending.own_sleep > 0 && self.has_sleep {
-            let sleep = self.child(frame.tag, Step::Sleep);
-            self.add(sleep, 0, ending.own_sleep);
+        let own = &ending.own;
+        self.is_timed |= ending.duration() > 0 || ending.times.tracing > 0;
+        self.add(frame.tag, (!frame.is_inherited).into(), own.running);
+        let node = &mut self.nodes[frame.tag as usize];
+        node.tracing = node.tracing.saturating_add(own.tracing);
+        node.is_running |= ending.fate == Fate::Running;
+        let sleep = if self.has_sleep { own.sleep() } else { 0 };
+        for (step, time) in [(Step::Sleep, sleep), (Step::Interrupt, own.interrupted)] {
+            if time > 0 {
+                let node = self.child(frame.tag, step);
+                self.add(node, 0, time);
+            }
         }
     }
 

@@ -176,7 +176,7 @@ impl Perfetto<'_, '_> {
 
     fn describe_task(&mut self, task: &Task) {
         let ((pid, tid), name) = (timeline::ids(task), escaped(&task.name));
-        if task.pid == task.tid {
+        if task.is_leader() {
             self.describe(TrackDescriptor {
                 uuid: FIRST_PROCESS_TRACK + u64::from(pid),
                 process: Some(ProcessDescriptor {
@@ -241,6 +241,10 @@ impl Perfetto<'_, '_> {
 }
 
 impl Visitor for Perfetto<'_, '_> {
+    fn names_tasks(&self) -> bool {
+        true
+    }
+
     fn enter(&mut self, scene: Scene, frame: &mut Frame, _: Option<&Frame>, given: Arguments) {
         let (function, iid) = (
             scene.names.function(frame.named.function),

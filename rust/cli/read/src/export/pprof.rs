@@ -6,12 +6,15 @@ use super::paths::{Paths, Step};
 use crate::{
     input::Summary,
     output::Sink,
-    show::{escaped, loss},
+    show::{escaped, loss, taken_out},
 };
 use flate2::{write::GzEncoder, Compression};
 use prost::Message;
 use rustc_hash::FxHashMap;
-use std::io::{self, Write};
+use std::{
+    collections::BTreeSet,
+    io::{self, Write},
+};
 
 #[derive(Message)]
 struct Profile {
@@ -127,7 +130,13 @@ pub(super) fn write(
     profile.default_sample_type = profile.sample_type[usize::from(paths.is_timed)].kind;
     let mutings = summary.names.mutings.list();
     let lost = (summary.lost > 0).then(|| loss(None, summary.lost));
-    for comment in mutings.iter().map(ToString::to_string).chain(lost) {
+    let running = paths.nodes.iter().filter(|node| node.is_running);
+    let running: BTreeSet<_> = running.map(|node| paths.label(node.step, labels)).collect();
+    let comments = (mutings.iter().map(ToString::to_string))
+        .chain(lost)
+        .chain(taken_out(paths.tracing()))
+        .chain(running.iter().map(|label| format!("{label} still running")));
+    for comment in comments {
         let index = profile.string(&comment);
         profile.comment.push(index);
     }

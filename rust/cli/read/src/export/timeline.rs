@@ -5,8 +5,7 @@
 use crate::{
     calls::{Arguments, Ending, Frame, Remark, Scene, Task},
     replay::{arguments, comment},
-    show::Duration,
-    values,
+    show::{Corrected, Duration},
 };
 
 /// Viewers take id 0 for none, and each CPU's idle task needs its own. No real id is this high.
@@ -52,14 +51,22 @@ pub(super) fn annotations(
     frame: &Frame,
     ending: &Ending,
 ) -> impl Iterator<Item = (&'static str, String)> {
-    let signature = scene.names.site(frame.named.site).signature.as_ref();
     let value = ending
         .value
-        .and_then(|register| values::result(register, signature));
+        .and_then(|register| scene.names.result(frame.named, register));
+    let (times, has_parts) = (&ending.times, scene.names.has_sched_records);
+    let part = |name, time| (time > 0).then(|| (name, Duration(time).to_string()));
+    let duration = Corrected(ending.duration(), times.tracing);
     let annotations = [
         value.map(|value| ("result", value.text)),
         ending.fate.remark().map(|remark| ("end", remark.into())),
-        (ending.sleep > 0).then(|| ("sleep", Duration(ending.sleep).to_string())),
+        part("sleep", times.sleep()),
+        part("blocked", times.blocked).filter(|_| has_parts),
+        part("runnable", times.runnable),
+        part("interrupted", times.interrupted),
+        (ending.delays.interrupts.sources()).map(|sources| ("interrupted by", sources)),
+        part("tracing", times.tracing),
+        (times.tracing > 0).then(|| ("without tracing", duration.to_string())),
     ];
     annotations.into_iter().flatten()
 }

@@ -10,6 +10,7 @@ use crate::{
     input::{Input, Summary},
     names::Named,
     output::{Sink, Spool},
+    replay::still_running,
     show::escaped,
 };
 use anyhow::Result;
@@ -154,6 +155,10 @@ impl TraceDat {
 impl Visitor for TraceDat {
     const NEEDS_ORDER: bool = true;
 
+    fn names_tasks(&self) -> bool {
+        true
+    }
+
     fn enter(&mut self, scene: Scene, frame: &mut Frame, _: Option<&Frame>, _: Arguments) {
         self.event(
             Some(scene.task),
@@ -166,7 +171,8 @@ impl Visitor for TraceDat {
 
     fn leave(&mut self, scene: Scene, frame: &Frame, _: Option<&Frame>, ending: &Ending) {
         if matches!(ending.fate, Fate::Returned | Fate::Unwound) {
-            let start = ending.time.saturating_sub(ending.duration);
+            let elapsed = ending.duration().saturating_add(ending.times.tracing);
+            let start = ending.time.saturating_sub(elapsed);
             let values = [
                 address(frame.named),
                 frame.level.into(),
@@ -175,6 +181,9 @@ impl Visitor for TraceDat {
                 ending.time,
             ];
             self.event(Some(scene.task), ending.time, &EXIT, &values, &[]);
+        } else if ending.fate == Fate::Running {
+            let text = still_running(scene.names, frame);
+            self.marker(Some(scene.task), ending.time, &text);
         }
     }
 

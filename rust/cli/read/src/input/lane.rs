@@ -29,7 +29,9 @@ pub(super) struct Lane<'a> {
     pub(super) head: Option<Event>,
     /// The time of the event before it.
     pub(super) latest: u64,
-    /// How many events were lost between the two.
+    /// The time of the latest event that a running task has written about itself.
+    pub(super) busy_until: u64,
+    /// How many events were lost before the head.
     pub(super) lost: u64,
     /// The times of the events on both sides of each gap so far.
     gaps: Vec<(u64, u64)>,
@@ -46,6 +48,7 @@ impl<'a> Lane<'a> {
             decoder: None,
             head: None,
             latest: 0,
+            busy_until: 0,
             lost: 0,
             gaps: Vec::new(),
         }

@@ -5,13 +5,13 @@
 use super::{
     lane::{Lane, Supply},
     records::Records,
-    tasks::{Tasks, FIRST_COROUTINE},
+    tasks::{self, Tasks, FIRST_COROUTINE},
     Summary,
 };
 use crate::{calls::Visitor, muting::Muting, pairing::Pairer};
 use anyhow::{ensure, Result};
 use indicatif::ProgressBar;
-use rftrace_core::{record::Body, tree::Tree};
+use rftrace_core::{record::Body, sched::SchedRecord, tree::Tree};
 use rftrace_file::{Reader, Space, Unpacker};
 use std::{
     cmp::Reverse,
@@ -26,10 +26,12 @@ const MAX_RUN: u32 = 256;
 /// The most that a kernel can have. Each holds a chunk in memory, however small that is in the file.
 const MAX_CPUS: usize = 8192;
 
-pub(super) fn read<V: Visitor>(
+/// With `needs_order`, different tasks' events come in order of time as well.
+pub(super) fn read(
     reader: &Reader<File>,
+    needs_order: bool,
     mut tasks: Tasks,
-    pairer: &mut Pairer<V>,
+    pairer: &mut Pairer<impl Visitor>,
     summary: &mut Summary,
     progress: &ProgressBar,
 ) -> Result<()> {
@@ -75,7 +77,7 @@ pub(super) fn read<V: Visitor>(
         };
         let Some(mut event) = head else { continue };
         let task = event.task;
-        let stack = tasks.resume(&lanes[..cpus], &lanes[index], &event, pairer);
+        let stack = tasks.take(&lanes[..cpus], &lanes[index], &event, pairer);
         let lane = &mut lanes[index];
         if lane.lost > 0 {
             records.forget(lane.stream);
@@ -83,30 +85,35 @@ pub(super) fn read<V: Visitor>(
         }
         // While a task stays in one stream it has no events in another, so the others can wait.
         let limit = match queue.peek() {
-            Some(&Reverse((time, _)))
-                if V::NEEDS_ORDER || is_mixed || task.pid >= FIRST_COROUTINE =>
-            {
+            Some(&Reverse((time, _))) if needs_order || is_mixed || task.pid >= FIRST_COROUTINE => {
                 time
             }
             _ => u64::MAX,
         };
         let limit = limit.min(next_muting);
         let mut run = 0;
-        lane.head = loop {
-            let latest = records.take(lane, &event, limit, stack, pairer)?;
-            run += 1;
-            summary.end = summary.end.max(latest);
-            match lane.next(latest, &mut supply)? {
-                Some(next)
-                    if next.task == task
-                        && next.time <= limit
-                        && lane.lost == 0
-                        && run < MAX_RUN =>
-                {
-                    event = next;
-                }
-                other => break other,
+        lane.head = match stack {
+            None => {
+                summary.end = summary.end.max(event.time);
+                lane.next(event.time, &mut supply)?
             }
+            Some(stack) => loop {
+                let latest = records.take(lane, &event, limit, stack, pairer)?;
+                run += 1;
+                (summary.end, lane.busy_until) = (summary.end.max(latest), latest);
+                match lane.next(latest, &mut supply)? {
+                    Some(next)
+                        if next.task == task
+                            && next.time <= limit
+                            && lane.lost == 0
+                            && run < MAX_RUN
+                            && !tasks::needs_order(&next.body) =>
+                    {
+                        event = next;
+                    }
+                    other => break other,
+                }
+            },
         };
         match lane.head {
             Some(next) => queue.push(Reverse((next.time, index))),
@@ -115,7 +122,7 @@ pub(super) fn read<V: Visitor>(
         pairer.visitor.check()?;
     }
     report_mutings(&mut mutings, u64::MAX, pairer);
-    tasks.end_all(&lanes[..cpus], pairer);
+    tasks.end_all(&lanes[..cpus], summary.end, pairer);
     Ok(())
 }
 
@@ -127,6 +134,7 @@ fn earliest_whole_call(mut lane: Lane, supply: &mut Supply) -> u64 {
         let duration = match event.body {
             Body::Entry(_) | Body::Function(_) => break,
             Body::Return(_, outcome) => outcome.duration,
+            Body::Sched(SchedRecord::Unreturned { duration, .. }) => Some(duration),
             Body::TreePart(part) if part.first == 0 => {
                 Tree::new(lane.payload()).root().map(|root| root.duration)
             }

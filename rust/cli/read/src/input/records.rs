@@ -2,22 +2,22 @@
 
 //! What each kind of record means for its task's stack.
 
-use super::lane::Lane;
+use super::{lane::Lane, trees::whole_calls};
 use crate::{
     calls::{Arguments, Remark, Visitor},
     names::{Era, Names},
-    pairing::{Entry, Pairer, Plain, Stack, Whole},
-    tree::origin_by_types,
+    pairing::{Charge, Entry, Pairer, Plain, Stack},
 };
 use anyhow::{anyhow, ensure, Result};
 use rftrace_core::{
     page::Event,
-    record::{Body, Call, FunctionId, Outcome},
+    record::{Body, Call, Outcome},
+    sched::SchedRecord,
     storage::Heap,
     table::caller_address,
-    tree::{Added, Assembler, Tree},
+    tree::{Added, Assembler},
 };
-use rftrace_file::{Space, Stream};
+use rftrace_file::{Cost, Space, Stream};
 use rustc_hash::FxHashMap;
 use std::ops::RangeInclusive;
 
@@ -46,6 +46,7 @@ impl Records {
         pairer: &mut Pairer<impl Visitor>,
     ) -> Result<u64> {
         let (era, last) = pairer.names.era(lane.stream.space, event.time);
+        let last = last.min(pairer.costs.seek(event.time));
         if !take_call(era, event.time, event.body, lane.payload(), stack, pairer) {
             self.take_rare(lane, event.time, event.body, stack, pairer)?;
         }
@@ -57,9 +58,11 @@ impl Records {
                 take_call(era, time, body, &[], stack, pairer)
             });
         } else if era.space == Space::KERNEL {
-            latest = take_plain::<false>(lane, era, latest..=until, stack, names, visitor);
+            let cost = pairer.costs.of(stack);
+            latest = take_plain::<false>(lane, (era, cost), latest..=until, stack, names, visitor);
         } else {
-            latest = take_plain::<true>(lane, era, latest..=until, stack, names, visitor);
+            let cost = Cost::default();
+            latest = take_plain::<true>(lane, (era, cost), latest..=until, stack, names, visitor);
         }
         ensure!(
             stack.depth() <= MAX_DEPTH,
@@ -111,7 +114,7 @@ impl Records {
                     .map_err(|_| anyhow!("out of memory"))?;
                 if added == Added::Whole {
                     let calls = whole_calls(assembler.tree(), pairer.names, space, time);
-                    pairer.play(stack, &calls);
+                    pairer.play_tree(stack, calls);
                 }
             }
             Body::Open(Call { function, depth }) => {
@@ -122,10 +125,29 @@ impl Records {
                     depth,
                     arguments: Arguments::Registers(&[]),
                 };
+                // The writer lists all the frames again when it finds more.
+                let is_repeated =
+                    pairer.names.has_sched_records && stack.has_backfilled(depth, named);
                 match space {
+                    Space::KERNEL if is_repeated => {}
                     Space::KERNEL => pairer.enter_kernel(stack, entry, true),
                     _ => pairer.enter_user(stack, entry, true),
                 }
+            }
+            Body::Overhead(cost, cause) if !pairer.costs.is_raw => {
+                stack.charge(time, Charge::Tracing(cost, cause))
+            }
+            Body::Sched(record) if pairer.names.has_sched_records => {
+                let charge = match record {
+                    SchedRecord::InterruptEntry(source) => Charge::InterruptEntry(source),
+                    SchedRecord::InterruptExit(source) => Charge::InterruptExit(source),
+                    // Traced calls inside it have been counted already.
+                    SchedRecord::Nmi(duration) => {
+                        Charge::Nmi(duration.min(time.saturating_sub(stack.now)))
+                    }
+                    _ => return Ok(()),
+                };
+                stack.charge(time, charge);
             }
             _ => {}
         }
@@ -169,23 +191,20 @@ fn take_call(
     true
 }
 
-/// Takes events in `times` by the short path. Returns the time of the last, or else their start.
+/// Takes events in `times` by the fast path. Returns the time of the last, or else their start.
 /// As separate parameters, the references tell the compiler that they do not overlap.
 #[inline(never)]
 fn take_plain<const IS_USER: bool>(
     lane: &mut Lane,
-    era: Era,
+    setting: (Era, Cost),
     times: RangeInclusive<u64>,
     stack: &mut Stack,
     names: &mut Names,
     visitor: &mut impl Visitor,
 ) -> u64 {
     let (mut latest, until) = times.into_inner();
-    let mut plain = Plain::<_, IS_USER> {
-        era,
-        stack,
-        names,
-        visitor,
+    let Some(mut plain) = Plain::<_, IS_USER>::new(setting, stack, names, visitor) else {
+        return latest;
     };
     lane.each_call(
         until,
@@ -204,32 +223,4 @@ fn take_plain<const IS_USER: bool>(
         },
     );
     latest
-}
-
-/// The calls of a tree that was written at `time`.
-fn whole_calls(tree: Tree, names: &mut Names, space: Space, time: u64) -> Vec<Whole> {
-    let start = time.saturating_sub(tree.root().map_or(0, |root| root.duration));
-    let mut sites = FxHashMap::default();
-    let mut calls = Vec::new();
-    for call in tree.calls() {
-        let start = start.saturating_add(call.start);
-        let named = names.of_id(space, call.function, start);
-        sites.insert(call.function.bits(), named.site);
-        calls.push(Whole {
-            named,
-            depth: call.depth,
-            start,
-            duration: call.duration,
-            value: call.value,
-            arguments: tree.arguments(&call),
-            omitted: call.omitted,
-            is_origin: false,
-        });
-    }
-    let signature = |id: FunctionId| names.site(*sites.get(&id.bits())?).signature.as_ref();
-    let origin = origin_by_types(&tree, signature);
-    if let Some(index) = origin.and_then(|origin| tree.calls().position(|call| call == origin)) {
-        calls[index].is_origin = true;
-    }
-    calls
 }

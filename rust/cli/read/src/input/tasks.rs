@@ -2,14 +2,25 @@
 
 //! Follows tasks from stream to stream: whether one has slept, lost events, or ended.
 
+mod ending;
+mod sched;
+
+pub(super) use sched::needs_order;
+
 use super::lane::Lane;
 use crate::{
     calls::{Fate, Visitor},
-    pairing::{Pairer, Stack},
+    names::Named,
+    pairing::{Charge, Pairer, Stack},
 };
-use rftrace_core::{page::Event, record};
+use rftrace_core::{
+    account::{OffCpu, Sleep},
+    page::Event,
+    record::{self, Body},
+};
 use rftrace_file::{End, Thread};
 use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
 
 /// No thread has an id from here on. The runtime gives them to coroutines.
 pub(super) const FIRST_COROUTINE: u32 = 1 << 22;
@@ -17,67 +28,185 @@ pub(super) const FIRST_COROUTINE: u32 = 1 << 22;
 /// With more tasks than this, those without open calls give up their memory when they are switched out.
 const MANY_TASKS: usize = 1024;
 
-/// A thread's id, and for an idle task its CPU.
+/// A thread's id in the records, and for an idle task its CPU.
 type Key = (u32, u32);
+
+/// A task's latest kernel record.
+#[derive(Clone, Copy)]
+struct LastSeen {
+    time: u64,
+    /// Unknown if the task was only described, from another CPU.
+    cpu: Option<u32>,
+    migrations: u32,
+}
+
+#[derive(Clone, Default)]
+struct Notes {
+    threads: FxHashMap<u32, Thread>,
+    ends: FxHashMap<(u32, bool), Vec<End>>,
+}
 
 #[derive(Default)]
 struct Followed {
     stack: Stack,
     name: Option<[u64; 2]>,
-    /// The CPU and the count of migrations at its latest kernel event.
-    in_kernel: Option<(u32, u32)>,
+    /// Its process in the records, once the scheduler probe has told that.
+    process: Option<u32>,
+    in_kernel: Option<LastSeen>,
     /// The count of migrations at its latest user event, which tells one program from the next.
     in_user: Option<u32>,
-    /// When another task was first seen on its CPU.
-    off_since: Option<u64>,
+    /// When another task was first seen on its CPU, in a trace without the scheduler probe's records.
+    displaced_at: Option<u64>,
+    /// By those records: that it has left its CPU, and when it got one again.
+    off_cpu: Option<OffCpu>,
+    switched_in: Option<(u32, u64)>,
+    /// It was there when recording ended, and in these calls if it was off its CPU.
+    is_there_at_end: bool,
+    last_stack: Option<Vec<Named>>,
 }
 
 #[derive(Default)]
 pub(super) struct Tasks {
     followed: FxHashMap<Key, Box<Followed>>,
     running: FxHashMap<u32, Key>,
-    threads: FxHashMap<u32, Thread>,
-    ends: FxHashMap<(u32, bool), Vec<End>>,
+    notes: Notes,
+    /// The threads that have begun an `exec`, each with the leader whose id it will get.
+    execs: VecDeque<(Key, Key)>,
+    /// The task that each CPU has just found present, whose stack comes next.
+    introduced: FxHashMap<u32, Key>,
+    /// Whether the tasks that were there when recording ended have said so.
+    has_last_stacks: bool,
 }
 
 impl Tasks {
     pub(super) fn note_threads(&mut self, threads: Vec<Thread>) {
-        self.threads
-            .extend(threads.into_iter().map(|thread| (thread.tid, thread)));
+        (self.notes.threads).extend(threads.into_iter().map(|thread| (thread.tid, thread)));
     }
 
     pub(super) fn note_end(&mut self, end: End) {
-        self.ends
-            .entry((end.id, end.is_process))
-            .or_default()
-            .push(end);
+        let ends = self.notes.ends.entry((end.id, end.is_process));
+        ends.or_default().push(end);
     }
 
-    /// The stack of the task whose `event` is the next of `lane`.
-    pub(super) fn resume(
+    /// One with the same notes, that has seen no event.
+    pub(super) fn fresh(&self) -> Self {
+        Self {
+            notes: self.notes.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// Takes the next `event` of `lane`. If that is for a task's stack to take, returns the stack.
+    pub(super) fn take(
+        &mut self,
+        cpus: &[Lane],
+        lane: &Lane,
+        event: &Event,
+        pairer: &mut Pairer<impl Visitor>,
+    ) -> Option<&mut Stack> {
+        match (event.body, lane.cpu()) {
+            (Body::Sched(record), Some(cpu)) if pairer.names.has_sched_records => {
+                if needs_order(&event.body) {
+                    self.take_sched(cpus, (lane, cpu), event, record, pairer);
+                    return None;
+                }
+            }
+            (Body::Sched(_), _) => return None,
+            _ => {}
+        }
+        Some(match lane.cpu() {
+            Some(cpu) => &mut self.resume(cpus, (lane, cpu), event, pairer).stack,
+            None => self.resume_user(cpus, lane, event, pairer),
+        })
+    }
+
+    /// The task that is running on `cpu`, and has written `event` about itself.
+    fn resume(
+        &mut self,
+        cpus: &[Lane],
+        (lane, cpu): (&Lane, u32),
+        event: &Event,
+        pairer: &mut Pairer<impl Visitor>,
+    ) -> &mut Followed {
+        let key = self.identify(cpu, event, pairer);
+        if let Some(previous) = self.running.insert(cpu, key).filter(|&it| it != key) {
+            self.displace(previous, cpu, event.time, pairer);
+        }
+        let task = self.follow(key, event, pairer);
+        let displaced_at = task.displaced_at.take();
+        let was_here = task.in_kernel.is_some_and(|seen| seen.cpu == Some(cpu));
+        let is_first = task.in_kernel.is_none();
+        if task.see(cpus, Some(cpu), event, pairer) {
+            if is_first && lane.lost > 0 {
+                pairer.gap(&mut task.stack, false);
+            }
+            if let Some(since) = displaced_at {
+                let sleep = Sleep {
+                    blocked: lane.latest.saturating_sub(since),
+                    runnable: 0,
+                };
+                task.stack.charge(task.stack.now, Charge::Sleep(sleep));
+            }
+        }
+        // A task that has left this CPU makes a few more calls on its way.
+        if task.switched_in.is_some() || !was_here {
+            task.end_sleep(cpus, event.time);
+        }
+        task
+    }
+
+    fn resume_user(
         &mut self,
         cpus: &[Lane],
         lane: &Lane,
         event: &Event,
         pairer: &mut Pairer<impl Visitor>,
     ) -> &mut Stack {
-        let record::Task {
-            pid: tid,
-            migrations,
-            name,
-        } = event.task;
-        let key = (tid, lane.cpu().filter(|_| tid == 0).unwrap_or(0));
-        if let Some(cpu) = lane.cpu() {
-            if let Some(previous) = self.running.insert(cpu, key).filter(|&it| it != key) {
-                self.switch_out(previous, cpu, event.time, pairer);
-            }
-            let seen = self.followed.get(&key).and_then(|task| task.in_kernel);
-            if seen.is_some_and(|(_, before)| is_another(before, migrations)) {
-                self.end(key, true, pairer);
+        let task = self.follow((event.task.pid, 0), event, pairer);
+        task.displaced_at = None;
+        if task.switched_in.is_some() {
+            task.end_sleep(cpus, event.time);
+        }
+        let (stack, migrations) = (&mut task.stack, event.task.migrations);
+        if (task.in_user.replace(migrations)).is_some_and(|before| is_another(before, migrations)) {
+            pairer.close_all(stack, Fate::NeverReturned);
+        }
+        if lane.lost > 0 {
+            pairer.gap(stack, true);
+        }
+        stack.task.cpu = None;
+        stack
+    }
+
+    /// The key of a kernel record's task. Ends any other task that had it.
+    fn identify(&mut self, cpu: u32, event: &Event, pairer: &mut Pairer<impl Visitor>) -> Key {
+        let (tid, migrations) = (event.task.pid, event.task.migrations);
+        let key = (tid, if tid == 0 { cpu } else { 0 });
+        if self.has_origin(key, migrations) != Some(true) {
+            self.swap_after_exec(key, migrations);
+            if self.has_origin(key, migrations) == Some(false) {
+                self.end(key, None, pairer);
             }
         }
-        let thread = self.threads.get(&tid);
+        key
+    }
+
+    /// Whether the task at `key`, if the kernel has shown one, can have that count of migrations.
+    fn has_origin(&self, key: Key, migrations: u32) -> Option<bool> {
+        let seen = self.followed.get(&key)?.in_kernel?;
+        Some(!is_another(seen.migrations, migrations))
+    }
+
+    /// The task at `key`, under the name that `event` gives it.
+    fn follow(
+        &mut self,
+        key: Key,
+        event: &Event,
+        pairer: &mut Pairer<impl Visitor>,
+    ) -> &mut Followed {
+        let (tid, name) = (key.0, event.task.name);
         let task = self.followed.entry(key).or_insert_with(|| {
+            let thread = self.notes.threads.get(&tid);
             let (pid, name) = thread.map_or((tid, String::new()), |it| (it.pid, it.name.clone()));
             let mut stack = pairer.new_task(tid, pid, name);
             stack.now = event.time;
@@ -91,58 +220,11 @@ impl Tasks {
             let bytes = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
             pairer.rename(&mut task.stack, String::from_utf8_lossy(bytes).into());
         }
-
-        let (stack, off_since) = (&mut task.stack, task.off_since.take());
-        if let Some(cpu) = lane.cpu() {
-            let before = task.in_kernel.replace((cpu, migrations));
-            let has_gap = |lane: &Lane| lane.has_gap(stack.now, event.time);
-            let may_have_lost = before.is_some_and(|(old_cpu, old_migrations)| {
-                match migrations.wrapping_sub(old_migrations) {
-                    0 | 1 => has_gap(lane) || find(cpus, old_cpu).is_some_and(has_gap),
-                    _ => cpus.iter().any(has_gap),
-                }
-            });
-            if may_have_lost || (before.is_none() && lane.lost > 0) {
-                pairer.gap(stack, false);
-            } else if let Some(since) = off_since {
-                stack.slept(lane.latest.saturating_sub(since));
-            }
-        } else {
-            if task
-                .in_user
-                .replace(migrations)
-                .is_some_and(|before| is_another(before, migrations))
-            {
-                pairer.close_all(stack, Fate::NeverReturned);
-            }
-            if lane.lost > 0 {
-                pairer.gap(stack, true);
-            }
-        }
-        stack.task.cpu = lane.cpu();
-        stack
+        task
     }
 
-    /// Ends the tasks that are left at the end of the trace.
-    pub(super) fn end_all(mut self, cpus: &[Lane], pairer: &mut Pairer<impl Visitor>) {
-        let mut left: Vec<_> = self
-            .followed
-            .iter()
-            .map(|(key, task)| (task.stack.task.serial, *key))
-            .collect();
-        left.sort_unstable();
-        for (_, key) in left {
-            if let Some(task) = self.followed.get_mut(&key) {
-                let lane = task.in_kernel.and_then(|(cpu, _)| find(cpus, cpu));
-                if lane.is_some_and(|lane| lane.has_gap(task.stack.now, u64::MAX)) {
-                    pairer.close_kernel(&mut task.stack, Fate::Lost);
-                }
-            }
-            self.end(key, false, pairer);
-        }
-    }
-
-    fn switch_out(&mut self, key: Key, cpu: u32, time: u64, pairer: &mut Pairer<impl Visitor>) {
+    /// Another task has been seen running on the CPU where the one at `key` last ran.
+    fn displace(&mut self, key: Key, cpu: u32, time: u64, pairer: &mut Pairer<impl Visitor>) {
         let is_crowded = self.followed.len() > MANY_TASKS;
         let Some(task) = self
             .followed
@@ -151,40 +233,53 @@ impl Tasks {
         else {
             return;
         };
-        task.off_since = Some(time);
+        task.displaced_at = Some(time).filter(|_| !pairer.names.has_sched_records);
         if task.stack.is_dying {
-            self.end(key, true, pairer);
+            self.end(key, None, pairer);
         } else if is_crowded {
             task.stack.shrink();
         }
     }
+}
 
-    fn end(&mut self, key: Key, is_gone: bool, pairer: &mut Pairer<impl Visitor>) {
-        let Some(task) = self.followed.remove(&key) else {
-            return;
-        };
-        let mut stack = task.stack;
-        let ids = [(stack.task.tid, false), (stack.task.pid, true)];
-        let ends = ids.iter().filter_map(|id| self.ends.get(id)).flatten();
-        // Ids are reused.
-        let end = ends.min_by_key(|end| (end.time < stack.now, end.time.abs_diff(stack.now)));
-        let is_gone = is_gone || stack.is_exiting();
-        let fate = match end {
-            Some(&End {
-                signal: Some(signal),
-                ..
-            }) => Fate::Killed(signal),
-            None if !is_gone => Fate::Unfinished,
-            _ => Fate::NeverReturned,
-        };
-        if stack.has_user_calls() && fate != Fate::Unfinished {
-            pairer.close_kernel(&mut stack, Fate::NeverReturned);
-            // The kernel's last event is nearer to the end than the recorder's notice of it.
-            if let Some(end) = end.filter(|_| !is_gone) {
-                stack.now = stack.now.max(end.time);
+impl Followed {
+    /// Notes a kernel record, and the CPU that it shows the task to be on, if any. Returns `false`,
+    /// and forgets what the task was doing, if some of its records since the last may be lost.
+    fn see(
+        &mut self,
+        cpus: &[Lane],
+        cpu: Option<u32>,
+        event: &Event,
+        pairer: &mut Pairer<impl Visitor>,
+    ) -> bool {
+        let (time, migrations) = (event.time, event.task.migrations);
+        let (mut now_on, mut is_whole) = (cpu, true);
+        if let Some(before) = self.in_kernel {
+            let has_gap = |lane: &Lane| lane.has_gap(self.stack.now.max(before.time), time);
+            let has_gap_on = |cpu| find(cpus, cpu).is_some_and(has_gap);
+            let moves = migrations.wrapping_sub(before.migrations);
+            is_whole = !match (moves, before.cpu, cpu) {
+                (0 | 1, Some(old), Some(new)) => has_gap_on(old) || has_gap_on(new),
+                (0, Some(only), None) | (0, None, Some(only)) => has_gap_on(only),
+                _ => cpus.iter().any(has_gap),
+            };
+            now_on = cpu.or(before.cpu.filter(|_| moves == 0));
+        }
+        self.in_kernel = Some(LastSeen {
+            time,
+            cpu: now_on,
+            migrations,
+        });
+        if !is_whole {
+            (self.off_cpu, self.switched_in) = (None, None);
+            if self.stack.has_events || !matches!(event.body, Body::Sched(_)) {
+                pairer.gap(&mut self.stack, false);
+            } else {
+                pairer.close_kernel(&mut self.stack, Fate::Lost);
             }
         }
-        pairer.end_task(stack, fate);
+        self.stack.task.cpu = cpu.or(self.stack.task.cpu);
+        is_whole
     }
 }
 

@@ -239,6 +239,7 @@ impl<V: Visitor> Importer<'_, '_, V> {
         let outcome = |value| Outcome {
             value,
             duration: columns.duration,
+            overhead: None,
             is_unwound: false,
         };
         match body {
@@ -286,7 +287,8 @@ impl<V: Visitor> Importer<'_, '_, V> {
                         },
                     ),
                     None => (
-                        after(time).filter(|_| columns.time.is_none()),
+                        after(stack.waiting_since(depth).unwrap_or(time))
+                            .filter(|_| columns.time.is_none()),
                         outcome(value),
                     ),
                 };

@@ -2,7 +2,11 @@
 
 //! What is kept for each task between its events.
 
-use super::Whole;
+use super::{
+    account::{Delayed, Window},
+    deferred::Deferred,
+    whole::{Unreturned, Waiting},
+};
 use crate::{
     calls::{Frame, Task},
     names::{Named, Role},
@@ -12,9 +16,13 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct Stack {
     pub(crate) task: Task,
-    /// The time of its latest event.
+    /// The time of its latest event that was certainly inside its open calls.
     pub(crate) now: u64,
     pub(crate) is_dying: bool,
+    /// It has made a call or a remark, and is not only known to the scheduler probe.
+    pub(crate) has_events: bool,
+    /// Its kernel calls are recorded only when they return.
+    pub(super) has_threshold: bool,
     pub(super) is_selected: bool,
     /// Under any of its names so far.
     pub(super) was_selected: bool,
@@ -24,7 +32,14 @@ pub(crate) struct Stack {
     pub(super) floor: Option<u32>,
     /// A bit for each function that has a shown call open.
     pub(super) active: Vec<u64>,
-    pub(super) waiting: Vec<Whole>,
+    pub(super) waiting: Waiting,
+    pub(super) unreturned: Unreturned,
+    /// What tracing has cost it so far, in 256ths of a nanosecond.
+    pub(super) tracing: u64,
+    /// One for each frame that is delayed.
+    pub(super) delayed: Vec<Delayed>,
+    pub(super) windows: Vec<Window>,
+    pub(super) deferred: Deferred,
 }
 
 impl Stack {
@@ -48,17 +63,10 @@ impl Stack {
         frame.is(depth, named).then_some(frame.start)
     }
 
-    /// Notes that the task was off the CPU for so long since its latest event.
-    pub(crate) fn slept(&mut self, duration: u64) {
-        if let Some(top) = self.frames.last_mut() {
-            top.own_sleep = top.own_sleep.saturating_add(duration);
-        }
-    }
-
     /// Frees the memory of a stack that is empty.
     pub(crate) fn shrink(&mut self) {
         if self.frames.is_empty() {
-            (self.frames, self.active) = Default::default();
+            (self.frames, self.active, self.delayed) = Default::default();
         }
     }
 
@@ -67,6 +75,29 @@ impl Stack {
         self.frames
             .last()
             .filter(|_| self.frames.len() > self.user_frames)
+    }
+
+    /// The depth of a kernel call that the innermost open call would make.
+    pub(super) fn next_depth(&self) -> u32 {
+        self.kernel_top()
+            .map_or(0, |top| top.depth.saturating_add(1))
+    }
+
+    /// Whether it is inside kernel calls from before the trace.
+    #[inline]
+    pub(super) fn is_backfilled(&self) -> bool {
+        (self.frames.get(self.user_frames)).is_some_and(|frame| frame.is_inherited)
+    }
+
+    /// Whether it has no kernel call and no interrupt open, and nothing that waits.
+    #[inline]
+    pub(super) fn is_out_of_kernel(&self) -> bool {
+        self.kernel_top().is_none() && self.windows.is_empty() && self.is_settled()
+    }
+
+    #[inline]
+    pub(super) fn is_settled(&self) -> bool {
+        self.waiting.is_empty() && self.deferred.is_empty()
     }
 
     /// An interrupt can record between another event's reading of the clock and its record.

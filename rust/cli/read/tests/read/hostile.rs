@@ -78,7 +78,9 @@ fn any_record() -> impl Strategy<Value = Vec<u64>> {
         (0..3_u64, 0..4_u64, 1..4_u64).prop_map(|(id, depth, tag)| (depth << 31) | (id << 2) | tag);
     let word = prop_oneof![call.clone(), Just(u64::MAX), Just(2 << 32), any::<u64>()];
     let long = (
-        select(vec![1, 2, 3, 3, 4, 5, 6, 7, 8, 8, 32, 60]),
+        select(vec![
+            1, 2, 3, 3, 4, 5, 6, 7, 8, 8, 32, 33, 35, 38, 39, 40, 41, 60,
+        ]),
         0..8_u64,
         vec(word, 9),
     );
@@ -115,6 +117,11 @@ const PIECES: [&str; 20] = [
     "\n",
 ];
 
+/// An underscore joins the words of one step.
+const SCHEDULER_WORDS: &str = "f{ g{{ f{_} [_f{_]_}~9/4 [_f{_] (_x{_) user kernel cpu0 cpu1 @0 @7 @8 \
+    exec block preempt die in in wake:7 irq( irq) soft( soft) nmi:3 cost:2 present fork of:7_execve \
+    swap:7 name:x local:1:1 asleep:f,g running:g last:f,g last";
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 48,
@@ -147,6 +154,26 @@ proptest! {
             script.add(&Vec::from_iter(["0"].into_iter().chain(words.split(' ')).map(later)).join(" "));
         }
         compare_paths(&script.trace());
+    }
+
+    #[test]
+    fn any_records_of_the_scheduler(
+        steps in vec((select(SCHEDULER_WORDS.split(' ').collect::<Vec<_>>()), 0..4_u64, any_record()), 0..120),
+        threshold in 0..2_u64,
+    ) {
+        let (mut script, mut time) = (Script::new("sched"), 0);
+        script.recording.threshold_ns = threshold * 1000;
+        script.notes.push(crate::account::calibration(9, 1, 2));
+        for (words, delay, record) in steps {
+            time += delay * delay * 4;
+            script.add(&format!("{time} {}", words.replace('_', " ")));
+            if delay == 0 {
+                script.record(&record);
+            }
+        }
+        let bytes = script.bytes();
+        read_in_every_way(&bytes);
+        compare_paths(&Trace::of(bytes));
     }
 
     #[test]

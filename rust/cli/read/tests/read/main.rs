@@ -2,6 +2,7 @@
 
 //! The readers, from their command lines to their output.
 
+mod account;
 mod exports;
 mod hostile;
 mod muting;
@@ -9,5 +10,7 @@ mod options;
 mod pairing;
 mod properties;
 mod script;
+mod tasks;
 mod text;
+mod threshold;
 mod trees;

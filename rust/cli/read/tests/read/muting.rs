@@ -45,7 +45,9 @@ fn tables_and_trees_give_lower_bounds() {
     let plain = Trace::new("0 hot{ 9 }");
     let diff = run(&format!("diff {} {}", plain.path(), trace.path())).unwrap();
     let diff = String::from_utf8(diff).unwrap();
-    assert!(diff.contains(" muted  hot\n") && diff.ends_with(&format!("# new: hot {SAID}\n")));
+    assert!(
+        diff.contains(" muted         -  hot\n") && diff.ends_with(&format!("# new: hot {SAID}\n"))
+    );
 }
 
 #[test]

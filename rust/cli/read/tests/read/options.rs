@@ -7,7 +7,7 @@ use crate::{
     script::{run, Script, Trace, USER},
 };
 use rftrace_file::{Note, Object, Source, Space, Symbol, Thread};
-use std::{fs, io, process::Command};
+use std::{fs, io, os::unix::fs::PermissionsExt, process::Command};
 
 const TWO_TASKS: &str = "0 a{ 1 b{ 2 c{ 3 } 4 } 5 d{ 25 } 30 } @8 cpu1 10 b{ 11 c{ 13 } 14 }";
 
@@ -118,12 +118,60 @@ fn each_word_that_matches_nothing_is_told() {
         .ends_with("matches \"nosuch\""));
     assert_eq!(trace.warnings("report -t cat -t 8 -N b"), "");
     assert!(trace.warnings("report -N x").ends_with("hides nothing"));
-    for message in [
-        trace.warnings("report -N a,b"),
-        trace.error("report -f a,b"),
-        trace.error("report -t 7,8"),
+    assert!(trace.error("report -f a,x").contains("matches \"x\""));
+    assert!(trace.error("report -t 7,8").ends_with("repeat the option"));
+}
+
+#[test]
+fn a_reader_takes_the_names_that_a_recorder_takes() {
+    let trace = Trace::new(
+        "0 __x64_sys_read{ 1 } foo.isra.0{ 3 } foobar{ 6 } user lookup(int){ 10 } f(a,b){ 15 }",
+    );
+    for (option, expected) in [
+        ("-f sys_read", "__x64_sys_read 1"),
+        ("-f foo", "foo.isra.0 2"),
+        ("-f lookup", "lookup(int) 4"),
+        ("-f foobar,f(a,b)", "f(a,b) 5, foobar 3"),
+        ("-N f*,lookup", "__x64_sys_read 1"),
     ] {
-        assert!(message.ends_with("repeat the option"), "{message}");
+        assert_eq!(trace.folded(option), expected, "{option}");
+    }
+    assert!(trace
+        .text("report -c x,sys_read")
+        .contains("__x64_sys_read"));
+    let text = Trace::of(" 0) 1.000 us |  f [ext4]();\n 0) 2.000 us |  f();\n");
+    assert_eq!(text.folded("-f :mod:ext*"), "f [ext4] 1");
+    assert_eq!(text.folded("-f f:mod:!ext4"), "f 2");
+}
+
+#[test]
+fn each_time_in_a_replay_goes_with_its_own_duration() {
+    let text = Trace::new("1 a{ 2 } 5 a{ 8 }").text("replay --color never --time");
+    let expected =
+        "     0.000001000 |     1.000 us | a();\n     0.000005000 |     3.000 us | a();\n";
+    assert!(text.ends_with(expected), "{text}");
+}
+
+#[test]
+fn an_export_is_as_private_as_its_trace() {
+    let (trace, folder) = (Trace::new("a{ }"), tempfile::tempdir().unwrap());
+    let set_mode = |path: &str, mode| {
+        fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+    };
+    let mode = |path: &str| fs::metadata(path).unwrap().permissions().mode() & 0o777;
+    let [old, new, public] =
+        ["old", "new", "public"].map(|name| format!("{}/{name}.json", folder.path().display()));
+    fs::write(&old, "").unwrap();
+    let usual = mode(&old);
+    set_mode(&old, 0o644);
+    for (input_mode, path, expected) in [
+        (0o600, &new, 0o600),
+        (0o400, &old, 0o600),
+        (0o644, &public, usual),
+    ] {
+        set_mode(trace.path(), input_mode);
+        trace.run(&format!("export -o {path}")).unwrap();
+        assert_eq!(mode(path), expected, "{path}");
     }
 }
 
@@ -182,15 +230,30 @@ fn diff_puts_the_greatest_change_first() {
         .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
         .collect();
     let expected = [
-        "1 1 10.000 us 15.000 us +5.000 us +50.0% slower",
-        "1 - 2.000 us - -2.000 us gone gone",
-        "- 1 - 1.000 us +1.000 us new fresh",
-        "1 1 1.000 us 1.000 us 0 ns +0.0% same",
+        "1 1 10.000 us 15.000 us +5.000 us +50.0% +50.0% slower",
+        "1 - 2.000 us - -2.000 us gone - gone",
+        "- 1 - 1.000 us +1.000 us new - fresh",
+        "1 1 1.000 us 1.000 us 0 ns +0.0% +0.0% same",
     ];
     assert_eq!(rows, expected);
     let json = run(&format!("diff --json {} {}", old.path(), new.path())).unwrap();
     let json: serde_json::Value = serde_json::from_slice(&json).unwrap();
     assert_eq!(json["functions"][0]["new"]["total_ns"], 15_000);
+}
+
+#[test]
+fn diff_tells_more_calls_from_slower_calls() {
+    let old = Trace::new("0 more{ 2 } slower{ 4 }");
+    let new = Trace::new("0 more{ 2 } more{ 4 } slower{ 8 }");
+    let text = run(&format!("diff {} {}", old.path(), new.path())).unwrap();
+    let text = String::from_utf8(text).unwrap();
+    for row in [
+        "PER CALL  FUNCTION",
+        "+100.0%     +0.0%  more",
+        "+100.0%   +100.0%  slower",
+    ] {
+        assert!(text.contains(row), "{text}");
+    }
 }
 
 #[test]

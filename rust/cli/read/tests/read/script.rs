@@ -12,13 +12,31 @@
 //! | `exec` | The task's id now belongs to another |
 //! | `(`, `)` and `[`, `]` | The events between are lost; are left out without a count |
 //! | `+`, `-` | Depths are one too deep; right again |
+//! | `}~5/2` | It says that it took 5 us, of which 2 were tracing |
+//! | `cost:3`, `slow:3` | Tracing has added 3 us for hidden calls; for a slow path |
+//!
+//! These are the scheduler probe's records, and mark the trace as having those:
+//!
+//! | Word | Meaning |
+//! |---|---|
+//! | `sched` | Only the mark |
+//! | `block`, `preempt`, `die`, `in` | The task leaves its CPU; gets one |
+//! | `wake:7` | It wakes that task |
+//! | `irq(`, `irq)`, `soft(`, `soft)`, `nmi:3` | An interrupt begins; ends; has taken 3 us |
+//! | `sched(`, `sched)` | The scheduler begins to preempt it; returns to it |
+//! | `open:0:90` | Its open call at that depth has taken 90 us so far |
+//! | `present`, `fork`, `execve`, `name:ls` | It is there; is new; begins an `exec`; is renamed |
+//! | `of:7`, `local:2:1` | Its process from now on; its ids in the recorder's namespace |
+//! | `swap:7` | It swaps ids with that task |
+//! | `asleep:f,g`, `running:f`, `last:f,g`, `last` | Its stack: at first, blocked or running; at the end, blocked or running |
 
 use crate::properties::run_to;
 use rftrace_core::{
-    record::{self, Call, CallerId, FunctionId, Hit, Outcome, Task},
+    record::{self, Call, CallerId, Cause, FunctionId, Hit, Outcome, Task},
+    sched::{Interrupt, RunState, SchedRecord, TaskChange, TaskIds},
     table::function_address,
 };
-use rftrace_file::{Note, Object, PageBuilder, Space, Stream, Symbol, Writer};
+use rftrace_file::{Note, Object, PageBuilder, Recording, Space, Stream, Symbol, Writer};
 use serde_json::Value;
 use std::{collections::BTreeMap, io::Write};
 use tempfile::NamedTempFile;
@@ -30,6 +48,9 @@ pub struct Script {
     pub notes: Vec<Note>,
     pub symbols: BTreeMap<(Space, String), Symbol>,
     pub task_name: Option<&'static str>,
+    pub recording: Recording,
+    names: BTreeMap<u32, String>,
+    ids: BTreeMap<u32, TaskIds>,
     builders: BTreeMap<Stream, PageBuilder>,
     stacks: BTreeMap<(u32, Space), Vec<FunctionId>>,
     /// Each task's latest CPU, and its count of migrations.
@@ -73,14 +94,21 @@ impl Script {
     }
 
     pub fn record(&mut self, words: &[u64]) {
+        self.record_about(words, true);
+    }
+
+    /// `is_here` tells whether the task is on the record's CPU.
+    fn record_about(&mut self, words: &[u64], is_here: bool) {
         let (cpu, migrations) = self.places.entry(self.task()).or_default();
         let (number, migrations) = if self.space == USER {
             (self.tid, *migrations & 0xffff_0000)
         } else {
-            *migrations += u32::from(cpu.replace(self.cpu).is_some_and(|old| old != self.cpu));
+            *migrations +=
+                u32::from(is_here && cpu.replace(self.cpu).is_some_and(|old| old != self.cpu));
             (self.cpu, *migrations)
         };
-        let name = self.task_name.unwrap_or("cat").as_bytes();
+        let name = self.names.get(&self.tid).map(String::as_str);
+        let name = name.or(self.task_name).unwrap_or("cat").as_bytes();
         let name = [record::marker_payload(name).next().unwrap(), 0];
         let builder = self
             .builders
@@ -106,6 +134,9 @@ impl Script {
 
     pub fn bytes(mut self) -> Vec<u8> {
         let mut writer = Writer::new(Vec::new()).unwrap();
+        if self.recording != Recording::default() {
+            self.notes.push(Note::Recording(self.recording));
+        }
         for space in [Space::KERNEL, USER] {
             let symbols = self.symbols.iter().filter(|(key, _)| key.0 == space);
             let symbols = symbols.map(|(_, symbol)| symbol.clone()).collect();
@@ -131,6 +162,15 @@ impl Script {
     fn word(&mut self, word: &str) {
         let after = |prefix| word.strip_prefix(prefix)?.parse::<i64>().ok();
         match word {
+            _ if self.sched_word(word).is_some() => self.recording.has_sched_records = true,
+            _ if word.starts_with("cost:") => {
+                let cost = after("cost:").unwrap() as u64 * 1000;
+                self.record(&record::overhead(cost, Cause::HiddenCalls));
+            }
+            _ if word.starts_with("slow:") => {
+                let cost = after("slow:").unwrap() as u64 * 1000;
+                self.record(&record::overhead(cost, Cause::SlowPath));
+            }
             "user" => self.space = USER,
             "kernel" => self.space = Space::KERNEL,
             "(" | "[" => self.dropping = Some(word == "("),
@@ -144,14 +184,20 @@ impl Script {
             _ if word.starts_with("cpu") => self.cpu = after("cpu").unwrap() as u32,
             _ if word.starts_with('}') => {
                 let function = self.stack().pop().unwrap();
+                let times = word
+                    .strip_prefix("}~")
+                    .into_iter()
+                    .flat_map(|it| it.split('/'));
+                let mut times = times.map(|time| time.parse::<u64>().unwrap() * 1000);
                 let outcome = Outcome {
                     value: after("}=").map(|value| value as u64),
-                    duration: after("}~").map(|time| time as u64 * 1000),
+                    duration: times.next(),
+                    overhead: times.next(),
                     is_unwound: word == "}!",
                 };
                 match (self.call(function), word) {
                     (call, "}") => self.record(&record::exit(call)),
-                    (call, _) => self.record(record::returned(call, outcome, &mut [0; 4])),
+                    (call, _) => self.record(record::returned(call, outcome, &mut [0; 5])),
                 }
             }
             _ if word.ends_with('{') => {
@@ -176,6 +222,107 @@ impl Script {
                 None => self.time = word.parse::<u64>().unwrap() * 1000,
             },
         }
+    }
+
+    fn sched_word(&mut self, word: &str) -> Option<()> {
+        let (kind, rest) = word.split_once(':').unwrap_or((word, ""));
+        let mut numbers = rest.split(':').map(|number| number.parse::<u32>().unwrap());
+        let (tid, depth) = (self.tid, self.stack().len() as u32);
+        let ids = self.ids.entry(tid).or_insert(TaskIds {
+            process: tid,
+            ..TaskIds::default()
+        });
+        let out = |state| SchedRecord::SwitchOut {
+            state,
+            depth,
+            next: 0,
+        };
+        let (timer, receive) = (Interrupt::Vector(0), Interrupt::Softirq(3));
+        let record = match kind {
+            "sched" => return Some(()),
+            "block" => out(RunState::Sleeping),
+            "preempt" => out(RunState::Runnable),
+            "die" => out(RunState::Dead),
+            "in" => SchedRecord::SwitchIn(*ids),
+            "wake" => SchedRecord::Wakeup {
+                woken: numbers.next()?,
+                in_interrupt: false,
+            },
+            "irq(" => SchedRecord::InterruptEntry(timer),
+            "irq)" => SchedRecord::InterruptExit(timer),
+            "soft(" => SchedRecord::InterruptEntry(receive),
+            "soft)" => SchedRecord::InterruptExit(receive),
+            "sched(" => SchedRecord::InterruptEntry(Interrupt::Preemption),
+            "sched)" => SchedRecord::InterruptExit(Interrupt::Preemption),
+            "open" => {
+                let depth = numbers.next()?;
+                SchedRecord::Unreturned {
+                    call: Call {
+                        function: self.stack()[depth as usize],
+                        depth,
+                    },
+                    duration: u64::from(numbers.next()?) * 1000,
+                    overhead: 0,
+                }
+            }
+            "nmi" => SchedRecord::Nmi(u64::from(numbers.next()?) * 1000),
+            "present" => SchedRecord::Task(TaskChange::Present, *ids),
+            "fork" => SchedRecord::Task(TaskChange::Fork, *ids),
+            "execve" => SchedRecord::Task(TaskChange::Exec, *ids),
+            "name" => {
+                self.names.insert(tid, rest.into());
+                SchedRecord::Task(TaskChange::Rename, *ids)
+            }
+            "of" => return numbers.next().map(|process| ids.process = process),
+            "local" => {
+                (ids.local_thread, ids.local_process) = (numbers.next()?, numbers.next()?);
+                return Some(());
+            }
+            "swap" => return numbers.next().map(|other| self.swap(other)),
+            "asleep" | "running" | "last" => {
+                self.task_stack(kind, rest);
+                return Some(());
+            }
+            _ => return None,
+        };
+        let is_here = !matches!(
+            record,
+            SchedRecord::Task(..) | SchedRecord::Unreturned { .. }
+        );
+        self.record_about(record::sched(record, &mut [0; 4]), is_here);
+        Some(())
+    }
+
+    fn task_stack(&mut self, kind: &str, names: &str) {
+        let ids: Vec<_> = names.split_terminator(',').map(|it| self.id(it)).collect();
+        let state = match kind == "running" || ids.is_empty() {
+            true => RunState::Running,
+            false => RunState::Sleeping,
+        };
+        let mut words = record::task_stack_prefix(state, kind == "last", ids.len() as u16).to_vec();
+        words.extend(ids.iter().map(|id| u64::from(id.bits())));
+        self.record_about(&words, false);
+        if kind != "last" {
+            *self.stack() = ids;
+        }
+    }
+
+    fn swap(&mut self, other: u32) {
+        fn swap<K: Ord + Copy, V>(map: &mut BTreeMap<K, V>, a: K, b: K) {
+            let (of_a, of_b) = (map.remove(&a), map.remove(&b));
+            map.extend(
+                of_a.map(|it| (b, it))
+                    .into_iter()
+                    .chain(of_b.map(|it| (a, it))),
+            );
+        }
+        swap(&mut self.places, self.tid, other);
+        swap(
+            &mut self.stacks,
+            (self.tid, self.space),
+            (other, self.space),
+        );
+        self.tid = other;
     }
 
     fn stack(&mut self) -> &mut Vec<FunctionId> {
@@ -260,7 +407,7 @@ impl Trace {
         rows.find(|row| row["name"] == name).expect(name).clone()
     }
 
-    /// A function's calls, and its total, self and sleep in microseconds.
+    /// A function's calls, and its total, self and known sleep in microseconds.
     pub fn sums(&self, name: &str) -> [u64; 4] {
         let row = self.row(name);
         let columns = [
@@ -269,7 +416,24 @@ impl Trace {
             ("self_ns", 1000),
             ("sleep_ns", 1000),
         ];
-        columns.map(|(column, unit)| row[column].as_u64().unwrap() / unit)
+        columns.map(|(column, unit)| row[column].as_u64().unwrap_or(0) / unit)
+    }
+
+    /// A function's total, self, sleep, runnable, interrupt and overhead, in microseconds.
+    pub fn parts(&self, name: &str) -> [u64; 6] {
+        let row = self.row(name);
+        let columns = [
+            "total",
+            "self",
+            "sleep",
+            "runnable",
+            "interrupt",
+            "overhead",
+        ];
+        columns.map(|column| match &row[format!("{column}_ns")] {
+            Value::Null if column == "overhead" => 0,
+            time => time.as_u64().unwrap() / 1000,
+        })
     }
 }
 

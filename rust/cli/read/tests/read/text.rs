@@ -173,3 +173,9 @@ CPU:0 [LOST THE BEGINNING OF A TREE]
     );
     assert!(!trace.warnings("report").contains("not understood"));
 }
+
+#[test]
+fn only_the_first_comment_of_a_call_counts() {
+    let trace = Trace::of(" 0) 6.000 us |  f(); /* ret=0x5 */ /* blocked 5 ns */\n");
+    assert_eq!(trace.tree(""), "f() = 5;");
+}

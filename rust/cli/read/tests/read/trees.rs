@@ -4,11 +4,14 @@
 
 use crate::script::{calls_of, Script};
 use rftrace_core::{
+    account::Sleep,
+    overhead::Cost,
     record::{self, Call},
-    tree::{self, Part, Tree, CELL_WORDS, HAS_VALUE},
+    sched::Interrupt,
+    tree::{self, Cell, Part, Totals, Tree, CELL_WORDS, HAS_VALUE},
 };
 use rftrace_file::{Parameter, Signature, Space, Type};
-use rftrace_read::tree::{origin, print, Style};
+use rftrace_read::tree::{account, origin, print, Style};
 
 /// A mount that fails: each call's name, depth, start, duration and value.
 const CALLS: [(&str, u32, u64, u64, i64); 9] = [
@@ -152,4 +155,95 @@ fn a_leaf_that_is_handed_an_error_pointer_is_not_the_origin() {
     };
     assert_eq!(origin_after(Type::Pointer), "step");
     assert_eq!(origin_after(Type::Signed { bits: 32 }), "walk");
+}
+
+/// The account and the lines of a tree whose calls `build` makes from a name, a depth and a duration.
+fn explained(build: impl FnOnce(&mut dyn FnMut(&str, u32, u64) -> Cell) -> Vec<Cell>) -> String {
+    let (mut script, mut out) = (Script::new("1000"), Vec::new());
+    let cells = build(&mut |name, depth, duration| {
+        let function = script.id(name);
+        Cell([tree::call_word(Call { function, depth }), 0, duration, 0])
+    });
+    let cells = Vec::from_iter(cells.iter().flat_map(|cell| cell.0));
+    let symbol = |id| {
+        let mut symbols = script.symbols.values();
+        symbols.find(|it| record::FunctionId::new(it.address as u32) == id)
+    };
+    let style = Style {
+        folds_noise: true,
+        ..Style::default()
+    };
+    let tree = Tree::new(&cells);
+    print(&mut out, &tree, &symbol, style).unwrap();
+    let heading = account(&tree, &symbol).unwrap_or_default();
+    format!("{heading}\n{}", String::from_utf8(out).unwrap())
+}
+
+#[test]
+fn waits_interrupts_and_folded_calls_are_accounted_for() {
+    let sleep = Sleep {
+        blocked: 6_000_000,
+        runnable: 500_000,
+    };
+    let text = explained(|call| {
+        let totals = Totals {
+            sleep,
+            interrupted: 2_000_000,
+            tracing: 3_000_000,
+        };
+        let cost = Cost {
+            inside: 100 << 8,
+            outside: 200 << 8,
+        };
+        let mut cells = vec![
+            call("fsync", 0, 8_600_000),
+            Cell::folded(1, 0, 90_000, 10_000, 0),
+            call("commit", 1, 6_500_000),
+            call("schedule", 2, 6_500_000),
+            Cell::wait(3, 0, sleep),
+            call("send", 1, 2_001_000),
+            Cell::interrupt(2, 0, 2_000_000, Some(Interrupt::Softirq(3))),
+            call("net_rx_action", 0, 1_999_000).moved_into_interrupt(3, 0),
+            call("put", 1, 20),
+        ];
+        cells.extend(Cell::summary(totals, cost, false));
+        cells
+    });
+    let expected = "\
+6.000 ms blocked in commit, 2.000 ms interrupted by softirq NET_RX, 500.000 us runnable, \
+~100.000 us running; 3.000 ms of tracing taken out
+             | fsync() {
+  ~90.000 us |   /* 10000 calls folded */
+             |   commit() {
+    6.500 ms |     schedule(); /* blocked 6.000 ms, runnable 500.000 us */
+    6.500 ms |   } /* commit */
+             |   send() {
+             |     <softirq NET_RX> {
+    1.999 ms |       net_rx_action();
+    2.000 ms |     } /* <softirq NET_RX> */
+    2.001 ms |   } /* send; interrupted 2.000 ms by softirq NET_RX */
+      ~20 ns |   put();
+    8.600 ms | } /* fsync */
+";
+    assert_eq!(text, expected);
+}
+
+#[test]
+fn a_long_loop_is_shown_by_its_ends() {
+    let text = explained(|call| {
+        let mut cells = vec![call("read", 0, 100_000)];
+        for _ in 0..500 {
+            cells.extend([call("get", 1, 10), call("copy", 1, 10), call("check", 2, 5)]);
+        }
+        cells
+    });
+    assert_eq!(text.lines().count(), 1 + 2 + 12 + 1 + 6, "{text}");
+    assert!(
+        text.contains("9.820 us |   /* 1473 calls folded */"),
+        "{text}"
+    );
+    assert!(
+        text.starts_with('\n'),
+        "a tree without a summary has no account"
+    );
 }

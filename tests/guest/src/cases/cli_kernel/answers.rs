@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! `rftrace why`, `slow` and `top`.
+//! `rftrace why` and `top`.
 
 use super::{shell::Shell, STOCK};
 use crate::support::{settings::read_all, *};
@@ -14,7 +14,6 @@ tests![
     why_folds_the_whole_kernel_to_the_path_of_the_error
         .only_on(STOCK)
         .slow(),
-    slow_keeps_the_one_slow_call_of_thousands.only_on(STOCK),
     top_counts_every_call.only_on(STOCK),
     top_obeys_keys_and_gives_the_terminal_back.only_on(STOCK),
 ];
@@ -27,7 +26,7 @@ fn outline(out: &str) -> Vec<String> {
     calls.map(|call| call.replace(" [workload]", "")).collect()
 }
 
-fn headings(out: &str) -> Vec<&str> {
+pub(super) fn headings(out: &str) -> Vec<&str> {
     let headings = out.lines().filter(|line| line.starts_with("# "));
     headings
         .filter_map(|line| Some(line.split_once(": ")?.1))
@@ -107,31 +106,6 @@ fn why_folds_the_whole_kernel_to_the_path_of_the_error() -> Result<()> {
     Ok(())
 }
 
-fn slow_keeps_the_one_slow_call_of_thousands() -> Result<()> {
-    let shell = Shell::new()?;
-    let command = "sh -c 'echo reads 1100000 >/dev/workload'";
-    let ended = shell.ok(&format!(
-        "rftrace slow 1s -b 100 -g wl_read -l 'wl_*' -- {command}"
-    ))?;
-    let lines = outline(&ended.out);
-    // The module has no BTF, so its functions' values are whatever the register held.
-    let names = lines[1..]
-        .iter()
-        .filter_map(|line| Some(line.split_once('(')?.0));
-    assert_eq!(
-        Vec::from_iter(names),
-        ["wl_read", "  wl_leaf", "  wl_sleep", "  wl_leaf"],
-        "{ended:?}"
-    );
-    assert!(
-        ended
-            .err
-            .contains("1 of 5000 calls took longer than 1.000 s"),
-        "{ended:?}"
-    );
-    Ok(())
-}
-
 fn top_counts_every_call() -> Result<()> {
     let shell = Shell::new()?;
     let before = read_all(&SETTINGS)?;
@@ -144,7 +118,12 @@ fn top_counts_every_call() -> Result<()> {
             .skip(2)
             .map(|line| Vec::from_iter(line.split_whitespace()));
         let rows = rows.filter_map(|words| Some(format!("{} {}", words.get(12)?, words[6])));
-        assert_eq!(Vec::from_iter(rows), ["wl_leaf 21", "wl_branch 7"], "{out}");
+        // Three functions have 7 calls, and their times decide which comes first.
+        let rows = Vec::from_iter(rows);
+        assert!(
+            matches!(&rows[..], [first, second] if first == "wl_leaf 21" && second.ends_with(" 7")),
+            "{out}"
+        );
     }
     assert_eq!(read_all(&SETTINGS)?, before);
     Ok(())

@@ -14,6 +14,7 @@ tests![
     a_command_and_its_children_are_recorded_and_nobody_else,
     a_running_process_is_followed_with_its_threads.only_on(STOCK),
     a_call_that_began_earlier_is_the_root.only_on(STOCK),
+    a_threshold_keeps_the_calls_that_have_not_returned,
     a_cgroup_is_followed.only_on(STOCK),
     the_recorder_leaves_itself_out_of_the_whole_machine.only_on(STOCK),
     modules_that_came_and_went_keep_their_names.only_on(STOCK),
@@ -62,6 +63,35 @@ fn a_running_process_is_followed_with_its_threads() -> Result<()> {
         1,
         "is a thread",
     )
+}
+
+fn a_threshold_keeps_the_calls_that_have_not_returned() -> Result<()> {
+    let shell = Shell::new()?;
+    let (mut sleeper, mut spinner) = (Task::spawn("sleeper", 0)?, Task::spawn("spinner", 1)?);
+    let pid = std::process::id();
+    let tracing = shell.start(&format!(
+        "record -b 100 -l wl_park,wl_hog -t 100ms -p {pid}"
+    ))?;
+    let whole = timed(|| {
+        sleeper.park()?;
+        spinner.hog()?;
+        sleep(millis(300));
+        // The module cannot stop while a task spins in the kernel, but the recording does.
+        let ending = std::thread::spawn(|| tracing.interrupt());
+        wait_until("recording stops", || {
+            Ok(RFTRACE.read("tracing_on")? == "0\n")
+        })?;
+        spinner.release()?;
+        ending.join().expect("it does not panic").map(drop)
+    })?;
+    let replay = shell.ok("rftrace replay")?.out;
+    for function in ["wl_park", "wl_hog"] {
+        let is_its = |line: &&str| line.contains(function) && line.contains("still running");
+        let line = replay.lines().find(is_its);
+        let line = line.with_context(|| format!("no {function} in {replay}"))?;
+        assert_between(super::slow::time_before(line, " |")?, millis(300), whole);
+    }
+    Ok(())
 }
 
 fn a_cgroup_is_followed() -> Result<()> {
@@ -169,7 +199,7 @@ fn a_call_that_began_earlier_is_the_root() -> Result<()> {
     sleeper.signal(Signal::KILL)?;
     tracing.wait()?;
     let stacks = shell
-        .ok("rftrace export --format folded")?
+        .ok("rftrace export --format folded --raw-times")?
         .out
         .replace("_[k]", "");
     assert!(

@@ -3,6 +3,7 @@
 //! How the `rftrace` command takes the module, and how it leaves it.
 
 use super::{shell::Shell, STOCK};
+use crate::suite::LATE_CPUS;
 use crate::support::{modules, settings::read_all, *};
 use rustix::process::Signal;
 use std::fs;
@@ -13,6 +14,12 @@ tests![
     a_session_in_use_is_left_alone.only_on(STOCK),
     time_or_a_signal_ends_the_command.only_on(STOCK),
     a_killed_recorder_leaves_a_file_that_opens.only_on(STOCK),
+    a_killed_command_leaves_no_setting_behind.only_on(STOCK),
+    interference_is_an_error.only_on(STOCK),
+    the_tracer_runs_ahead_and_its_command_does_not.only_on(STOCK),
+    more_cpus_than_files_are_recorded
+        .only_on(STOCK)
+        .in_boot(LATE_CPUS),
     the_module_is_loaded_idle_when_needed
         .only_on(STOCK)
         .unloaded()
@@ -133,6 +140,56 @@ fn a_killed_recorder_leaves_a_file_that_opens() -> Result<()> {
     tracing.0.signal(Signal::KILL)?;
     tracing.wait()?;
     assert!(has_calls()? && shell.ok("rftrace report")?.err.contains("warning"));
+    // Waits until the settings are back.
+    shell
+        .ok("rftrace record -b 100 -l wl_leaf -- true")
+        .map(drop)
+}
+
+fn a_killed_command_leaves_no_setting_behind() -> Result<()> {
+    let shell = Shell::new()?;
+    RFTRACE.set("set_ftrace_filter", "wl_twig")?;
+    let before = read_all(&SETTINGS)?;
+    for command in ["record -b 100", "slow 1s -b 100", "top"] {
+        let tracing = shell.start(&format!("{command} -l wl_leaf -g wl_tree -p 1"))?;
+        tracing.0.signal(Signal::KILL)?;
+        tracing.wait()?;
+        wait_until("the settings are back", || {
+            Ok(read_all(&SETTINGS)? == before)
+        })?;
+    }
+    Ok(())
+}
+
+fn interference_is_an_error() -> Result<()> {
+    let shell = Shell::new()?;
+    let before = read_all(&SETTINGS)?;
+    for (file, value) in [
+        ("current_tracer", "nop"),
+        ("tracing_on", "0"),
+        ("set_ftrace_filter", "wl_twig"),
+        ("trace", ""),
+    ] {
+        let path = RFTRACE.path(file);
+        let script = format!(
+            "echo leaves 2 >/dev/workload; echo {value} >{}",
+            path.display()
+        );
+        let line = format!("rftrace record -b 100 -l wl_leaf -- sh -c '{script}'");
+        shell.refused(&line, 1, &format!("another program changed {file} "))?;
+        assert!(shell.ok("rftrace report")?.err.contains("cut short"));
+        assert_eq!(read_all(&SETTINGS)?, before);
+    }
+    Ok(())
+}
+
+fn more_cpus_than_files_are_recorded() -> Result<()> {
+    let shell = Shell::new()?;
+    // The boot has 8 CPUs, and the command needs about 10 files of its own.
+    let script = "ulimit -n; echo leaves 2 >/dev/workload";
+    let line = format!("ulimit -n 16; rftrace record -b 100 -l wl_leaf -- sh -c '{script}'");
+    assert_eq!(shell.ok(&line)?.out, "16\n");
+    assert_eq!(shell.calls()?, ["wl_leaf 2"]);
     Ok(())
 }
 
@@ -166,4 +223,16 @@ fn the_module_is_loaded_idle_when_needed() -> Result<()> {
     shell.ok("rftrace record -b 100 -l wl_leaf -- sh -c 'echo leaves 2 >/dev/workload' && rftrace doctor")?;
     assert_eq!(shell.calls()?, ["wl_leaf 2"]);
     modules::unload()
+}
+
+fn the_tracer_runs_ahead_and_its_command_does_not() -> Result<()> {
+    let shell = Shell::new()?;
+    let nice_values = r#"sh -c 'cut -d" " -f19 /proc/$PPID/stat /proc/$$/stat'"#;
+    for subcommand in ["record", "top", "why -e EPERM", "slow 100s"] {
+        let ended = shell.ok(&format!(
+            "renice -n 3 -p $$; rftrace {subcommand} -l wl_leaf -- {nice_values}"
+        ))?;
+        assert!(ended.out.contains("-15\n3\n"), "{ended:?}");
+    }
+    Ok(())
 }

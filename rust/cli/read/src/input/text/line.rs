@@ -153,7 +153,12 @@ fn task(text: &str) -> Option<TaskName<'_>> {
 
 fn body(text: &str) -> Option<Body<'_>> {
     let (code, comment) = match text.split_once("/*") {
-        Some((code, comment)) => (code.trim_end(), comment.trim_end_matches("*/").trim()),
+        Some(("", marker)) => ("", marker.trim_end_matches("*/").trim()),
+        // A captured call's line can have more comments after the first.
+        Some((code, comments)) => {
+            let first = comments.split_once("*/").map_or(comments, |it| it.0);
+            (code.trim_end(), first.trim())
+        }
         None => (text, ""),
     };
     // The value has stood as `ret=0x0` and as `= 0x0`, and trace-cmd has it in parentheses.

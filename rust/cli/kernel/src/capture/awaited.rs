@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! [`Awaited`] roots: words of `-g` that match nothing yet, since their module is not loaded.
+
+use crate::{control, say};
+use anyhow::{bail, Result};
+use rftrace_core::input::Refusal;
+
+const LIST: &str = "set_graph_function";
+const ANY_MODULE: &str = ":mod:*";
+
+/// Each word that waits, with the module's reason for refusing it as it stood.
+pub(super) struct Awaited(Vec<(String, String)>);
+
+impl Awaited {
+    /// Has those of `words` that match nothing wait for a module. It changes the list of roots.
+    pub(super) fn find(words: &mut [String]) -> Result<Self> {
+        let mut awaited = Vec::new();
+        let is_plain = |word: &&mut String| !word.starts_with('!') && !word.contains(":mod:");
+        for word in words.iter_mut().filter(is_plain) {
+            let Err(refusal) = control::write(LIST, word) else {
+                continue;
+            };
+            let refusal = refusal.to_string();
+            if !refusal.contains(&Refusal::NoMatch.to_string()) {
+                bail!(refusal);
+            }
+            let waiting = format!("{word}{ANY_MODULE}");
+            let nearest = refusal.find('\n').map_or("", |end| &refusal[end..]);
+            say(format_args!(
+                "no function matches '{word}' yet; waiting for a module that has one{nearest}"
+            ));
+            *word = waiting.clone();
+            awaited.push((waiting, refusal));
+        }
+        Ok(Self(awaited))
+    }
+
+    /// Fails if a word still waits, which is most likely a mistake in it.
+    pub(super) fn check(&self) -> Result<()> {
+        for (word, refusal) in &self.0 {
+            if control::read(LIST)?.lines().any(|line| line == word) {
+                bail!("{refusal}");
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! [`Printer`] makes the text of one tree: a heading, and the calls under it.
+
+use super::{reader::Found, symbols::Symbols, syscalls};
+use anyhow::Result;
+use rftrace_core::record::Task;
+use rftrace_read::{
+    show::escaped,
+    tree::{self, Style},
+};
+
+pub(super) struct Printer {
+    pub(super) symbols: Symbols,
+    style: Style,
+}
+
+impl Printer {
+    pub(super) fn new(folds_noise: bool, marks_origin: bool) -> Result<Self> {
+        Ok(Self {
+            symbols: Symbols::load()?,
+            style: Style {
+                colour: rftrace_read::wants_colour(),
+                folds_noise,
+                marks_origin,
+            },
+        })
+    }
+
+    /// The tree under a heading that names its root, and goes on with `outcome`.
+    pub(super) fn describe(&mut self, found: &Found<'_>, outcome: &str) -> Result<Vec<u8>> {
+        self.symbols.learn(found.tree, found.time)?;
+        let root = found.tree.root();
+        let root = root.map_or_else(String::new, |root| self.symbols.name_of(root.function));
+        let root = syscalls::of_function(&root).unwrap_or(&root);
+        let mut text = heading(&found.task, &format!("{root} {outcome}"));
+        self.body(&mut text, found)?;
+        Ok(text)
+    }
+
+    /// Adds the calls, and an empty line. `symbols` must have learnt the tree.
+    pub(super) fn body(&self, text: &mut Vec<u8>, found: &Found<'_>) -> Result<()> {
+        let symbol = |function| self.symbols.get(function);
+        tree::print(text, &found.tree, &symbol, self.style)?;
+        text.push(b'\n');
+        Ok(())
+    }
+}
+
+/// The line `# NAME-PID: what`.
+pub(super) fn heading(task: &Task, what: &str) -> Vec<u8> {
+    let name = task.name_bytes();
+    let name = String::from_utf8_lossy(name.split(|&byte| byte == 0).next().unwrap_or_default());
+    format!("# {}\n", escaped(&format!("{name}-{}: {what}", task.pid))).into_bytes()
+}

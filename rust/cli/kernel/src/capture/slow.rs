@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `rftrace slow`: the calls that take longer than a limit.
+
+mod open_calls;
+
+use super::{print::Printer, reader::Found, Capture, Counts, Question, Report};
+use crate::{say, target::Run};
+use anyhow::Result;
+use open_calls::OpenCalls;
+use rftrace_core::tree::Captured;
+use rftrace_read::{show, tree};
+use std::{process::ExitCode, time::Duration};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+A call that has not returned is shown as 'still running' once it passes the limit, and again at the end.
+
+Examples:
+  rftrace slow 5ms -- make
+  rftrace slow 1ms --syscall fsync,fdatasync -p 1234
+  rftrace slow 200us -g handle_mm_fault -a --duration 1m")]
+pub struct Slow {
+    /// Show the calls that take longer than this, such as 5ms
+    #[arg(value_name = "TIME", value_parser = crate::time::duration)]
+    limit: Duration,
+
+    #[command(flatten)]
+    capture: Capture,
+}
+
+impl Slow {
+    pub(crate) fn run(self) -> Result<ExitCode> {
+        self.capture.run(SlowerThan {
+            limit: self.limit,
+            open_calls: OpenCalls::new(),
+            traces_command: false,
+            own_calls: 0,
+        })
+    }
+}
+
+struct SlowerThan {
+    limit: Duration,
+    open_calls: OpenCalls,
+    traces_command: bool,
+    /// The kept calls that this program made in the command's process, before its `exec`.
+    own_calls: u64,
+}
+
+impl Question for SlowerThan {
+    const MARKS_ORIGIN: bool = false;
+
+    fn conditions(&self) -> String {
+        format!("slower_than {}ns", self.limit.as_nanos())
+    }
+
+    fn start(&mut self, run: &Run, _: &mut Report) -> Result<()> {
+        self.traces_command = run.traces_command();
+        Ok(())
+    }
+
+    fn answer(&mut self, found: &Found<'_>, report: &mut Report) -> Result<()> {
+        let Some(root) = found.tree.root() else {
+            return Ok(());
+        };
+        if self.traces_command && found.tree.summary().is_some_and(|it| it.began_earlier) {
+            self.own_calls += u64::from(!root.is_open);
+            return Ok(());
+        }
+        self.open_calls.note(found, &root);
+        report
+            .output
+            .show(|| describe(found, &root, &mut report.printer))
+    }
+
+    fn tick(&mut self, _: &Run, _: &mut Report) -> Result<()> {
+        self.open_calls.tick()
+    }
+
+    fn finish(&mut self, _: &Run, report: &mut Report) -> Result<bool> {
+        Ok(!report.output.has_reached_count() && self.open_calls.finish()?)
+    }
+
+    fn summarise(&self, counts: &Counts) {
+        let (what, limit) = (counts.what, show::Duration(self.limit.as_nanos() as u64));
+        if counts.has_reached_count {
+            let shown = counts.shown;
+            return say(format_args!(
+                "stopped after {shown} {what} that took longer than {limit}"
+            ));
+        }
+        let adjusted = |returned: u64| {
+            (returned + self.open_calls.unreturned()).saturating_sub(self.own_calls)
+        };
+        let (slow, calls) = (adjusted(counts.matched), adjusted(counts.calls));
+        let running = match self.open_calls.still_running() {
+            0 => String::new(),
+            1 => "; 1 is still running".into(),
+            count => format!("; {count} are still running"),
+        };
+        say(format_args!(
+            "{slow} of {calls} {what} took longer than {limit}{running}"
+        ));
+    }
+}
+
+/// The tree, under a heading that accounts for the root's time.
+fn describe(found: &Found<'_>, root: &Captured, printer: &mut Printer) -> Result<Vec<u8>> {
+    let summary = found.tree.summary();
+    let verb = if root.is_open {
+        "still running after"
+    } else {
+        "took"
+    };
+    let bound = if summary.is_some_and(|it| it.began_earlier) {
+        "more than "
+    } else {
+        ""
+    };
+    let duration = show::Corrected(root.duration, summary.map_or(0, |it| it.times.tracing));
+    printer.symbols.learn(found.tree, found.time)?;
+    let account = tree::account(&found.tree, &|function| printer.symbols.get(function));
+    let account = account.map(|text| format!(": {text}")).unwrap_or_default();
+    printer.describe(found, &format!("{verb} {bound}{duration}{account}"))
+}

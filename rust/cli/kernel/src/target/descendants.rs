@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The traced processes that outlive those that were asked for, as a daemon does its starter.
+
+use crate::control;
+use anyhow::Result;
+use rftrace_read::show::escaped;
+use std::fs;
+
+/// How many are named in a message.
+const MAX_NAMED: usize = 5;
+
+pub(super) struct Descendant {
+    pub(super) pid: u32,
+    name: String,
+}
+
+/// Those that are running. The module's list has followed every fork.
+pub(super) fn running() -> Result<Vec<Descendant>> {
+    let list = control::read("set_process")?;
+    let pids = list.lines().filter_map(|line| line.parse().ok());
+    Ok(pids.filter_map(describe).collect())
+}
+
+fn describe(pid: u32) -> Option<Descendant> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
+    // A leader is a zombie while its other threads run on.
+    let has_ended = field("State:\t")?.starts_with(['Z', 'X']) && field("Threads:\t")? == "1";
+    let name = escaped(field("Name:\t")?).into();
+    (!has_ended).then_some(Descendant { pid, name })
+}
+
+/// Such as `nginx-12, nginx-13 and 2 more`.
+pub(super) fn names(descendants: &[Descendant]) -> String {
+    let name = |it: &Descendant| format!("{}-{}", it.name, it.pid);
+    let names: Vec<_> = descendants.iter().take(MAX_NAMED).map(name).collect();
+    match descendants.len() - names.len() {
+        0 => names.join(", "),
+        more => format!("{} and {more} more", names.join(", ")),
+    }
+}

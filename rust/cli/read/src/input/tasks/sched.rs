@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What the scheduler probe's records say about tasks: switches, wakeups, ids and stacks.
+
+use super::{find, Followed, Key, Tasks};
+use crate::{
+    calls::Visitor,
+    input::lane::Lane,
+    pairing::{Charge, Pairer, Whole},
+};
+use rftrace_core::{
+    account::OffCpu,
+    page::Event,
+    record::{Body, FunctionId},
+    sched::{RunState, SchedRecord, TaskChange, TaskIds},
+};
+use rftrace_file::Space;
+
+/// How many threads can be between the start of an `exec` and their change of id.
+const MAX_EXECS: usize = 256;
+
+/// Whether a record must come after all earlier ones, also those of other tasks and CPUs.
+pub(in crate::input) fn needs_order(body: &Body) -> bool {
+    use SchedRecord::{InterruptEntry, InterruptExit, Nmi};
+    match body {
+        Body::Sched(InterruptEntry(_) | InterruptExit(_) | Nmi(_)) => false,
+        other => matches!(other, Body::Sched(_)),
+    }
+}
+
+impl Tasks {
+    /// Takes a record that [`needs_order`].
+    pub(super) fn take_sched(
+        &mut self,
+        cpus: &[Lane],
+        (lane, cpu): (&Lane, u32),
+        event: &Event,
+        record: SchedRecord,
+        pairer: &mut Pairer<impl Visitor>,
+    ) {
+        let time = event.time;
+        match record {
+            SchedRecord::SwitchOut { state, depth, .. } => {
+                let task = self.resume(cpus, (lane, cpu), event, pairer);
+                pairer.switch_out(&mut task.stack, time, depth);
+                if state == RunState::Runnable {
+                    task.stack.count_preemption();
+                }
+                task.stack.is_dying |= state == RunState::Dead;
+                task.off_cpu = off_cpu(time, state);
+            }
+            SchedRecord::SwitchIn(ids) => {
+                let key = self.identify(cpu, event, pairer);
+                let task = self.follow(key, event, pairer);
+                task.see(cpus, Some(cpu), event, pairer);
+                task.switched_in = Some((cpu, time));
+                task.set_ids(key, ids);
+            }
+            SchedRecord::Wakeup { woken, .. } => {
+                let task = self.followed.get_mut(&(woken, 0));
+                if let Some(off_cpu) = task.and_then(|task| task.off_cpu.as_mut()) {
+                    off_cpu.woken.get_or_insert(time);
+                }
+            }
+            SchedRecord::Task(change, ids) => {
+                if change == TaskChange::Fork {
+                    self.end((event.task.pid, 0), None, pairer);
+                }
+                let key = self.identify(cpu, event, pairer);
+                self.describe(cpus, key, event, pairer).set_ids(key, ids);
+                if change == TaskChange::Present {
+                    self.introduced.insert(cpu, key);
+                } else if change == TaskChange::Exec && ids.process != key.0 {
+                    self.execs.truncate(MAX_EXECS - 1);
+                    self.execs.push_front((key, (ids.process, 0)));
+                }
+            }
+            SchedRecord::Stack { state, is_last } => {
+                self.take_stack(cpus, (lane, cpu), event, (state, is_last), pairer);
+            }
+            SchedRecord::Unreturned {
+                call,
+                duration,
+                overhead,
+            } => {
+                let key = self.identify(cpu, event, pairer);
+                let named = pairer.names.of_id(Space::KERNEL, call.function, time);
+                let tracing = Some(overhead).filter(|_| !pairer.costs.is_raw);
+                let call = Whole::new(named, call.depth, time.saturating_sub(duration), duration);
+                let task = self.describe(cpus, key, event, pairer);
+                task.stack.add_unreturned(Whole { tracing, ..call });
+            }
+            _ => {}
+        }
+    }
+
+    /// Swaps a thread and its leader, if the record of one of them has the id that the other had.
+    pub(super) fn swap_after_exec(&mut self, key: Key, migrations: u32) {
+        let is_swapped = |&(thread, leader): &(Key, Key)| {
+            let other = if key == thread { leader } else { thread };
+            [thread, leader].contains(&key) && self.has_origin(other, migrations) == Some(true)
+        };
+        let index = self.execs.iter().position(is_swapped);
+        let Some((thread, leader)) = index.and_then(|index| self.execs.remove(index)) else {
+            return;
+        };
+        let tasks = [thread, leader].map(|key| self.followed.remove(&key));
+        for (task, key) in tasks.into_iter().zip([leader, thread]) {
+            if let Some(mut task) = task {
+                task.stack.task.leads = Some(key == leader);
+                self.followed.insert(key, task);
+            }
+        }
+        for running in self.running.values_mut() {
+            if *running == thread {
+                *running = leader;
+            } else if *running == leader {
+                *running = thread;
+            }
+        }
+    }
+
+    /// The task that `event` is about, which may be anywhere.
+    fn describe(
+        &mut self,
+        cpus: &[Lane],
+        key: Key,
+        event: &Event,
+        pairer: &mut Pairer<impl Visitor>,
+    ) -> &mut Followed {
+        let task = self.follow(key, event, pairer);
+        task.see(cpus, None, event, pairer);
+        if task.switched_in.is_some() {
+            task.end_sleep(cpus, event.time);
+        }
+        task
+    }
+
+    fn take_stack(
+        &mut self,
+        cpus: &[Lane],
+        (lane, cpu): (&Lane, u32),
+        event: &Event,
+        (state, is_last): (RunState, bool),
+        pairer: &mut Pairer<impl Visitor>,
+    ) {
+        let (key, time) = (self.identify(cpu, event, pairer), event.time);
+        let is_first = self.introduced.remove(&cpu) == Some(key);
+        self.has_last_stacks |= is_last;
+        let ids = lane.payload().iter().map(|&id| FunctionId::new(id as u32));
+        let functions: Vec<_> = ids
+            .map(|id| pairer.names.of_id(Space::KERNEL, id, time))
+            .collect();
+        let task = self.describe(cpus, key, event, pairer);
+        // Timelines need a CPU for each call.
+        task.stack.task.cpu.get_or_insert(cpu);
+        task.is_there_at_end = is_last;
+        if is_last {
+            task.last_stack = (state != RunState::Running).then_some(functions);
+        } else if task.off_cpu.is_none() && (state != RunState::Running || !is_first) {
+            // A task that runs, or has run since recording began, tells itself what it is in.
+            pairer.backfill(&mut task.stack, time, &functions);
+            task.off_cpu = off_cpu(time, state);
+        }
+    }
+}
+
+impl Followed {
+    /// Charges its sleep, now that it is seen running at `time`.
+    ///
+    /// Both switch records precede the last calls of the task that leaves. So the sleep begins after
+    /// this task's, and ends after those of the task before it.
+    pub(super) fn end_sleep(&mut self, cpus: &[Lane], time: u64) {
+        let switched_in = self.switched_in.take();
+        let Some(off_cpu) = self.asleep_since_last_call() else {
+            return;
+        };
+        let end = switched_in.map_or(time, |(cpu, switch)| {
+            let busy_until = find(cpus, cpu).map_or(0, |lane| lane.busy_until);
+            switch.max(busy_until.min(time))
+        });
+        let may_be_lost = || cpus.iter().any(|lane| lane.has_gap(off_cpu.since, end));
+        let sleep = if off_cpu.woken.is_none() && may_be_lost() {
+            off_cpu.until(end)
+        } else {
+            off_cpu.end(end)
+        };
+        self.stack.charge(end, Charge::Sleep(sleep));
+        self.stack.confirm(end);
+    }
+
+    /// Takes its sleep in progress.
+    pub(super) fn asleep_since_last_call(&mut self) -> Option<OffCpu> {
+        let off_cpu = self.off_cpu.take()?;
+        let since = off_cpu.since.max(self.stack.now);
+        Some(OffCpu { since, ..off_cpu })
+    }
+
+    /// The first ids count: a task loses its local ones as it dies, and its own by `exec`.
+    fn set_ids(&mut self, key: Key, ids: TaskIds) {
+        if self.process.replace(ids.process).is_some() {
+            return;
+        }
+        let (task, global) = (&mut self.stack.task, (key.0, ids.process));
+        let is_local = ids.local_thread != 0;
+        task.global_ids = is_local.then_some(global);
+        (task.tid, task.pid) = if is_local {
+            (ids.local_thread, ids.local_process)
+        } else {
+            global
+        };
+    }
+}
+
+fn off_cpu(since: u64, state: RunState) -> Option<OffCpu> {
+    let off_cpu = OffCpu {
+        since,
+        state,
+        woken: None,
+    };
+    (!matches!(state, RunState::Running | RunState::Dead)).then_some(off_cpu)
+}

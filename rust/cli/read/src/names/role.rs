@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What a kernel function's name tells about its task.
+
+use crate::calls::Context;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Plain,
+    /// Its own time is spent off the CPU.
+    Sleeps,
+    /// The same, if it calls one that [`Role::Resumes`].
+    MaySleep,
+    /// The first call after a switch of tasks.
+    Resumes,
+    /// It does not return.
+    Exits,
+    /// The task runs no more after its next switch.
+    Dies,
+    /// It is part of an interrupt, but lies outside the scheduler probe's records of that.
+    Interrupt(Context),
+    /// It ends a hard interrupt, and may run soft ones.
+    IrqExit,
+}
+
+impl Role {
+    /// Names stand in for the scheduler probe's records of sleep, and complete those of interrupts.
+    pub(super) fn of(name: &str, has_sched_records: bool) -> Self {
+        // The compiler's clones have a suffix, such as `.isra.0`.
+        match name.split('.').next().unwrap_or(name) {
+            "do_exit" => Self::Exits,
+            "do_task_dead" => Self::Dies,
+            name if has_sched_records => Self::in_interrupt(name),
+            "schedule"
+            | "__schedule"
+            | "schedule_idle"
+            | "schedule_timeout"
+            | "io_schedule"
+            | "io_schedule_timeout"
+            | "schedule_preempt_disabled"
+            | "schedule_rtlock"
+            | "preempt_schedule_irq" => Self::Sleeps,
+            "__cond_resched" => Self::MaySleep,
+            "finish_task_switch" => Self::Resumes,
+            _ => Self::Plain,
+        }
+    }
+
+    fn in_interrupt(name: &str) -> Self {
+        Self::Interrupt(match name {
+            "irq_exit" | "irq_exit_rcu" => return Self::IrqExit,
+            "__irq_exit_rcu" | "__do_softirq" | "handle_softirqs" => Context::Softirq,
+            // The way back to the task, on which it can be preempted.
+            "preempt_schedule_irq" => Context::Preemption,
+            _ if name.ends_with("irqentry_exit_cond_resched") => Context::Preemption,
+            _ if name.trim_start_matches('_').starts_with("hrtimer_rearm") => Context::Softirq,
+            "irq_enter"
+            | "irq_enter_rcu"
+            | "__common_interrupt"
+            | "handle_edge_irq"
+            | "handle_fasteoi_irq"
+            | "handle_level_irq"
+            | "handle_irq_event"
+            | "handle_irq_event_percpu"
+            | "__handle_irq_event_percpu" => Context::Hardirq,
+            "nmi_handle" => Context::Nmi,
+            _ if name.starts_with("__sysvec_") => Context::Hardirq,
+            _ => return Self::Plain,
+        })
+    }
+}

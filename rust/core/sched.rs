@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! What the scheduler probe reports: context switches, wakeups, interrupts and the lives of tasks.
+
+use crate::record::Call;
+use core::fmt;
+
+/// The x86 system vectors. Each has the tracepoints `NAME_entry` and `NAME_exit`, and its place in
+/// this list is part of the raw format.
+pub const VECTORS: [&str; 11] = [
+    "local_timer",
+    "reschedule",
+    "call_function",
+    "call_function_single",
+    "irq_work",
+    "x86_platform_ipi",
+    "spurious_apic",
+    "error_apic",
+    "threshold_apic",
+    "deferred_error_apic",
+    "thermal_apic",
+];
+
+/// The kernel's `softirq_to_name`.
+const SOFTIRQS: [&str; 10] = [
+    "HI", "TIMER", "NET_TX", "NET_RX", "BLOCK", "IRQ_POLL", "TASKLET", "SCHED", "HRTIMER", "RCU",
+];
+
+/// A task's scheduling state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RunState {
+    /// On a CPU.
+    Running,
+    /// Waiting for a CPU, as after a preemption.
+    Runnable,
+    /// Blocked until an event or a signal: `S` in `ps`.
+    Sleeping,
+    /// Blocked until an event: `D` or `I`.
+    Uninterruptible,
+    /// Stopped, traced, parked or frozen.
+    Stopped,
+    /// Leaving its CPU for the last time.
+    Dead,
+}
+
+impl RunState {
+    /// The opposite of `as u8`. A state from a later version counts as [`Self::Stopped`].
+    #[inline(always)]
+    pub fn from_number(number: u8) -> Self {
+        match number {
+            0 => Self::Running,
+            1 => Self::Runnable,
+            2 => Self::Sleeping,
+            3 => Self::Uninterruptible,
+            5 => Self::Dead,
+            _ => Self::Stopped,
+        }
+    }
+
+    /// Whether the task needs a wakeup before it can run.
+    #[inline(always)]
+    pub fn is_blocked(self) -> bool {
+        !matches!(self, Self::Running | Self::Runnable)
+    }
+}
+
+/// The source of an interrupt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interrupt {
+    /// A device, by its number in `/proc/interrupts`.
+    Device(u32),
+    /// A system vector, by its place in [`VECTORS`].
+    Vector(u32),
+    /// A soft interrupt, by the kernel's number for it.
+    Softirq(u32),
+    /// A non-maskable interrupt.
+    Nmi,
+    /// The scheduler, while it preempts the task and while it resumes it.
+    Preemption,
+}
+
+impl Interrupt {
+    const KIND_SHIFT: u32 = 30;
+
+    /// Its kind in the top two bits, and its number in the others.
+    #[inline(always)]
+    pub fn bits(self) -> u32 {
+        let (kind, number) = match self {
+            Self::Device(number) => (0, number),
+            Self::Vector(number) => (1, number),
+            Self::Softirq(number) => (2, number),
+            Self::Nmi => (3, 0),
+            Self::Preemption => (3, 1),
+        };
+        (kind << Self::KIND_SHIFT) | (number % (1 << Self::KIND_SHIFT))
+    }
+
+    /// The opposite of [`Self::bits`].
+    #[inline(always)]
+    pub fn from_bits(bits: u32) -> Self {
+        let number = bits % (1 << Self::KIND_SHIFT);
+        match bits >> Self::KIND_SHIFT {
+            0 => Self::Device(number),
+            1 => Self::Vector(number),
+            2 => Self::Softirq(number),
+            _ if number == 1 => Self::Preemption,
+            _ => Self::Nmi,
+        }
+    }
+}
+
+/// Reads `irq 24`, `irq local_timer`, `softirq NET_RX`, `NMI` or `preemption`.
+impl fmt::Display for Interrupt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (kind, names, number): (_, &[&str], _) = match *self {
+            Self::Device(number) => ("irq", &[], number),
+            Self::Vector(number) => ("irq", &VECTORS, number),
+            Self::Softirq(number) => ("softirq", &SOFTIRQS, number),
+            Self::Nmi => return f.write_str("NMI"),
+            Self::Preemption => return f.write_str("preemption"),
+        };
+        match names.get(number as usize) {
+            Some(name) => write!(f, "{kind} {name}"),
+            None => write!(f, "{kind} {number}"),
+        }
+    }
+}
+
+/// A task's ids, besides the thread id that its sync record has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TaskIds {
+    /// Its process, in the initial pid namespace.
+    pub process: u32,
+    /// Its thread id in the pid namespace of whoever started the recording, or 0 if it has none there.
+    pub local_thread: u32,
+    /// Its process in that namespace, or 0.
+    pub local_process: u32,
+}
+
+/// A step in a task's life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TaskChange {
+    /// It existed when recording began.
+    Present,
+    /// It has been created. An earlier task with its thread id has ended.
+    Fork,
+    /// It is about to `exec`. A thread that is not its process's leader then swaps ids with that.
+    Exec,
+    /// It gets the name in its sync record.
+    Rename,
+}
+
+/// A record of the scheduler probe. None counts as an event.
+///
+/// The task of a [`Self::SwitchIn`], a [`Self::Task`], a [`Self::Stack`] or a [`Self::Unreturned`] is
+/// the one that the record is about, which need not be running on the record's CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SchedRecord {
+    /// The task leaves its CPU. It may make a few more calls on its way.
+    SwitchOut {
+        /// The state that it leaves in.
+        state: RunState,
+        /// How many traced calls it is in, those from before the trace included.
+        depth: u32,
+        /// The thread id of the task that follows it.
+        next: u32,
+    },
+    /// The task gets the CPU.
+    SwitchIn(TaskIds),
+    /// The task, or an interrupt that has stopped it, wakes a traced task. The waker need not be traced.
+    Wakeup {
+        /// The thread id of the task that is woken.
+        woken: u32,
+        /// Whether the waker is an interrupt.
+        in_interrupt: bool,
+    },
+    /// An interrupt's handler begins. Interrupts nest, and their calls may be traced as well.
+    InterruptEntry(Interrupt),
+    /// The innermost handler ends.
+    InterruptExit(Interrupt),
+    /// An NMI's handler has just ended, after so many nanoseconds.
+    Nmi(u64),
+    /// Describes the task.
+    Task(TaskChange, TaskIds),
+    /// What the task is in when recording begins or ends. The payload is the ids of the traced
+    /// functions on its stack, the outermost first; a running task has none.
+    Stack {
+        /// Its state.
+        state: RunState,
+        /// Whether recording ends here.
+        is_last: bool,
+    },
+    /// As recording ends, a call has passed the threshold and has not returned.
+    Unreturned {
+        /// Which.
+        call: Call,
+        /// Its nanoseconds so far.
+        duration: u64,
+        /// How many of them tracing has added.
+        overhead: u64,
+    },
+}

@@ -1,0 +1,308 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Captured trees. A folded tree is compared with the same run's whole one.
+
+mod support;
+#[path = "capture/task.rs"]
+mod task;
+
+use proptest::{collection::vec, prelude::*};
+use rftrace_core::{
+    account::Sleep,
+    capture::Counts,
+    errno::Returns,
+    record::FunctionId,
+    tree::{Captured, Entry, Tree},
+};
+use task::*;
+
+fn action() -> impl Strategy<Value = Action> {
+    let time = || (0..24_u32, 1..4_u64).prop_map(|(bits, factor)| factor << bits);
+    let value = || prop::sample::select(&[0, 0, 0, 7, EINVAL, EINVAL, ENOENT][..]);
+    let simple = prop_oneof![
+        time().prop_map(Action::Run),
+        (time(), time()).prop_map(|(blocked, runnable)| Action::Sleep(blocked, runnable)),
+        (time(), 0..80_usize).prop_map(|(time, calls)| Action::Interrupt(time, calls)),
+        (1..200_usize).prop_map(Action::Leaves),
+        (1..4_u32, value()).prop_map(|(function, value)| Action::Call(function, value, vec![])),
+        value().prop_map(|value| Action::Call(VOID, value, vec![])),
+    ];
+    simple.prop_recursive(5, 200, 8, move |inner| {
+        let function = prop::sample::select(&[1, 2, 3, 4, 5, 6, ROOT][..]);
+        (function, value(), vec(inner, 0..8))
+            .prop_map(|(function, value, inside)| Action::Call(function, value, inside))
+    })
+}
+
+fn origin(tree: Tree<'_>) -> Option<(FunctionId, u64)> {
+    let returns = |function| {
+        if function == id(VOID) {
+            Returns::Void
+        } else {
+            Returns::Int
+        }
+    };
+    tree.error_origin(returns)
+        .map(|call| (call.function, call.start))
+}
+
+/// What folding must not change in a call: what lies inside it adds up to the same.
+fn facts(tree: Tree<'_>, call: &Captured) -> impl PartialEq + std::fmt::Debug {
+    let (mut calls, mut sleep, mut children) = (0, 0, 0);
+    for entry in tree.inside(call) {
+        calls += if entry.is_of_interrupt() {
+            0
+        } else {
+            entry.calls()
+        };
+        children += if entry.depth() == call.depth + 1 {
+            entry.duration()
+        } else {
+            0
+        };
+        sleep += match entry {
+            Entry::Wait(wait) => wait.sleep.total(),
+            Entry::Folded(folded) => folded.sleep,
+            _ => 0,
+        };
+    }
+    let call_itself = Captured { place: 0, ..*call };
+    (call_itself, tree.arguments(call), calls, sleep, children)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(100))]
+
+    #[test]
+    fn a_folded_tree_agrees_with_the_whole_one(
+        actions in vec(action(), 1..12),
+        (limit, chunks) in prop_oneof![(64..600_u32, Just(600)), (Just(PLENTY), 4..12_usize)],
+        has_arguments: bool,
+    ) {
+        let root = Action::Call(ROOT, EINVAL, actions);
+        let [whole, folded] = [(PLENTY, 3000), (limit, chunks)].map(|(limit, chunks)| {
+            let mut task = Task::new(limit, chunks);
+            task.at.has_arguments = has_arguments;
+            task.play(&root);
+            assert_eq!(task.tally.counts(None).no_room, 0);
+            task.trees()
+        });
+        prop_assert_eq!(whole.len(), folded.len());
+        for (whole, folded) in whole.iter().zip(&folded) {
+            let (whole, folded) = (Tree::new(whole), Tree::new(folded));
+            prop_assert_eq!((whole.folded(), folded.omitted()), (0, 0));
+            prop_assert_eq!(whole.summary(), folded.summary());
+            prop_assert!(folded.cells().len() / 4 <= limit as usize + 2);
+            let mut originals = whole.calls();
+            for call in folded.calls() {
+                let original = originals.find(|it| it.start == call.start).unwrap();
+                prop_assert_eq!(facts(whole, &original), facts(folded, &call));
+            }
+            let hides_failure = |entry| matches!(entry, Entry::Folded(it) if it.hides_failure);
+            if origin(folded).is_some() || !folded.entries().any(hides_failure) {
+                prop_assert_eq!(origin(whole), origin(folded));
+            }
+        }
+    }
+}
+
+#[test]
+fn among_a_million_calls_the_slow_one_and_the_origin_stay() {
+    // At the default limit, at one beyond what a fold reads, and with a pool that runs out.
+    for (limit, chunks) in [(1 << 14, 3000), (50_000, 3000), (PLENTY, 6)] {
+        let task = Task::new(limit, chunks);
+        let work = || {
+            for _ in 0..500 {
+                task.call(1, || task.leaves(997));
+                task.call(2, || task.call(3, || ENOENT));
+            }
+        };
+        task.call(ROOT, || {
+            work();
+            task.call(4, || task.call(5, || task.sleep(9_000_000, 500)));
+            task.call(6, || task.call(7, || EINVAL));
+            task.call(VOID, || EINVAL);
+            work();
+            EINVAL
+        });
+        let trees = task.trees();
+        let tree = Tree::new(&trees[0]);
+        assert_eq!(tree.calls().count() as u64 + tree.folded(), 1_000_006);
+        assert_eq!(origin(tree).unwrap().0, id(7));
+        let sleeper = tree.calls().find(|call| call.function == id(5)).unwrap();
+        let sleep = Sleep {
+            blocked: 9_000_000,
+            runnable: 500,
+        };
+        assert_eq!((sleeper.depth, tree.own_delays(&sleeper).sleep), (2, sleep));
+        let counts = Counts {
+            calls: 1,
+            kept: 1,
+            incomplete: 0,
+            no_room: 0,
+        };
+        assert_eq!(task.tally.counts(None), counts);
+    }
+}
+
+#[test]
+fn an_overestimated_cost_hides_no_sleep() {
+    let mut task = Task::new(1000, 600);
+    task.run(1 << 30);
+    (task.at.cost, task.at.slower_than) = (100, 5000);
+    task.call(ROOT, || {
+        task.call(1, || {
+            task.leaves(100) + task.call(2, || task.sleep(5000, 0)) + task.leaves(100)
+        });
+        task.leaves(3000)
+    });
+    let trees = task.trees();
+    let tree = Tree::new(&trees[0]);
+    let slow = Vec::from_iter(
+        tree.calls()
+            .filter(|call| call.duration >= 5000)
+            .map(|it| it.function),
+    );
+    assert_eq!(slow, [id(ROOT), id(1), id(2)]);
+    let times = tree.summary().unwrap().times;
+    assert_eq!((times.running, times.blocked), (0, 5000));
+}
+
+#[test]
+fn every_chunk_comes_back() {
+    let task = Task::new(PLENTY, 8);
+    for _ in 0..20 {
+        task.call(ROOT, || task.leaves(3000) + task.interrupt(5, 100));
+    }
+    let sizes = Vec::from_iter(task.trees().iter().map(Vec::len));
+    assert_eq!(sizes, [sizes[0]; 20]);
+}
+
+#[test]
+fn an_origin_that_is_folded_away_is_unknown() {
+    let task = Task::new(32, 600);
+    task.call(ROOT, || {
+        task.call(1, || EINVAL);
+        (2..60).for_each(|function| _ = task.call(function, || ENOENT));
+        EINVAL
+    });
+    assert_eq!(origin(Tree::new(&task.trees()[0])), None);
+}
+
+#[test]
+fn calls_deeper_than_the_limit_are_counted_as_omitted() {
+    fn descend(task: &Task, depth: u32) -> u64 {
+        task.call(1, || {
+            if depth > 1 {
+                descend(task, depth - 1)
+            } else {
+                0
+            }
+        })
+    }
+    let task = Task::new(32, 600);
+    task.call(ROOT, || descend(&task, 40));
+    let trees = task.trees();
+    assert_eq!(
+        (
+            Tree::new(&trees[0]).calls().count(),
+            Tree::new(&trees[0]).omitted()
+        ),
+        (32, 9)
+    );
+    assert_eq!(task.tally.counts(None).incomplete, 1);
+}
+
+#[test]
+fn each_root_has_the_account_of_its_own_time() {
+    let task = Task::new(PLENTY, 600);
+    task.call(ROOT, || {
+        task.sleep(1000, 200);
+        task.call(ROOT, || task.interrupt(300, 2) + task.sleep(50, 7))
+    });
+    let trees = task.trees();
+    let parts = |cells| {
+        let times = Tree::new(cells).summary().unwrap().times;
+        [
+            times.running,
+            times.blocked,
+            times.runnable,
+            times.interrupted,
+        ]
+    };
+    // The inner root's one nanosecond counts as the way into the interrupt.
+    assert_eq!(
+        [parts(&trees[0]), parts(&trees[1])],
+        [[0, 50, 7, 304], [1, 1050, 207, 304]]
+    );
+
+    let inner = Tree::new(&trees[0]);
+    let shape = Vec::from_iter(
+        inner
+            .entries()
+            .map(|entry| (entry.depth(), entry.duration())),
+    );
+    assert_eq!(
+        shape,
+        [(0, 361), (1, 303), (2, 3), (3, 1), (3, 1), (1, 57), (1, 1)]
+    );
+    assert_eq!(
+        inner.own_delays(&inner.root().unwrap()).source,
+        Some(DEVICE)
+    );
+    assert_eq!((inner.calls().count(), inner.all_calls().count()), (1, 4));
+}
+
+#[test]
+fn an_open_call_is_stored_once_in_each_round_and_again_at_its_return() {
+    let mut task = Task::new(PLENTY, 600);
+    task.at.slower_than = 1000;
+    task.call(ROOT, || {
+        task.leaves(1);
+        task.call(1, || {
+            task.leave_cpu();
+            for (time, round) in [(500, 1), (1000, 1), (100, 1), (400, 2)] {
+                task.run(time);
+                task.store_open(round);
+            }
+            task.come_back(0, 10);
+            0
+        })
+    });
+    let trees = task.trees();
+    let describe = |cells| {
+        let tree = Tree::new(cells);
+        let open = tree.calls().filter(|call| call.is_open).count();
+        let blocked = tree.summary().unwrap().times.blocked;
+        (tree.call_id(), tree.root().unwrap().duration, open, blocked)
+    };
+    let expected = [(0, 1503, 2, 1500), (0, 2003, 2, 2000), (0, 2013, 0, 2000)];
+    assert_eq!(
+        Vec::from_iter(trees.iter().map(|cells| describe(cells))),
+        expected
+    );
+}
+
+#[test]
+fn a_call_from_before_the_trace_is_shown_from_its_stack() {
+    let mut task = Task::new(PLENTY, 600);
+    task.at.slower_than = 1000;
+    let both = (&task.at, &task.sink());
+    task.follower.backfill(both, &task.word, &[id(ROOT), id(1)]);
+    task.leave_cpu();
+    task.run(5000);
+    task.store_open(1);
+    task.come_back(1000, 0);
+    task.follower.backfill(both, &task.word, &[]);
+    let trees = task.trees();
+    let describe = |cells| {
+        let (tree, root) = (Tree::new(cells), Tree::new(cells).root().unwrap());
+        assert!(tree.summary().unwrap().began_earlier);
+        (tree.calls().count(), root.duration, root.is_open)
+    };
+    let expected = [(2, 5000, true), (2, 6000, false)];
+    assert_eq!(
+        Vec::from_iter(trees.iter().map(|cells| describe(cells))),
+        expected
+    );
+}

@@ -1,0 +1,268 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A task under the `capture` tracer, with a clock that the test sets.
+
+use crate::support::call;
+use rftrace_core::{
+    capture::{Capture, Keeper, Tally},
+    context::Context,
+    depth::Generation,
+    follow::{Admission, Arrival, Follower, Place, Pool, Scene},
+    overhead::{Calibration, FRACTION_BITS},
+    record::{Arguments, FunctionId},
+    sched::{Interrupt, RunState},
+    storage::Heap,
+    tree::{Added, Assembler, Part},
+    word::Word,
+};
+use std::{
+    cell::{Cell, RefCell},
+    sync::atomic::Ordering,
+};
+
+const HARDIRQ: u64 = 1 << Context::HARDIRQ_DEPTH.trailing_zeros();
+pub const EINVAL: u64 = -22_i64 as u64;
+pub const ENOENT: u64 = -2_i64 as u64;
+pub const DEVICE: Interrupt = Interrupt::Device(24);
+
+/// Functions with a meaning: a root wherever it is called, and one that returns nothing.
+pub const ROOT: u32 = 100;
+pub const VOID: u32 = 101;
+
+pub const PLENTY: u32 = 1 << 21;
+
+#[derive(Default)]
+pub struct Moment {
+    pub now: Cell<u64>,
+    pub count: Cell<u64>,
+    pub value: Cell<u64>,
+    pub limit: u32,
+    pub has_arguments: bool,
+    pub slower_than: u64,
+    /// What each return subtracts, in nanoseconds.
+    pub cost: u32,
+    pub assembler: RefCell<Assembler<Heap>>,
+    pub trees: RefCell<Vec<Vec<u64>>>,
+}
+
+impl Scene for Moment {
+    fn cpu(&self) -> u16 {
+        0
+    }
+    fn count(&self) -> u64 {
+        self.count.get()
+    }
+    fn read_clock(&self) -> u64 {
+        self.now.get()
+    }
+    fn nanoseconds(&self, reading: u64) -> u64 {
+        reading
+    }
+    fn distrust_clock(&self) {
+        panic!("this clock never runs backwards");
+    }
+    fn cost_inside(&self) -> u32 {
+        self.cost << FRACTION_BITS
+    }
+    fn cost_outside(&self) -> u32 {
+        0
+    }
+    fn calibration(&self) -> Calibration {
+        Calibration::default()
+    }
+    fn counts_sleep(&self) -> bool {
+        true
+    }
+    fn is_recording(&self) -> bool {
+        true
+    }
+    fn overruns(&self) -> u32 {
+        0
+    }
+    fn arguments(&self) -> Option<Arguments> {
+        self.has_arguments.then(|| [self.now.get(); 6])
+    }
+    fn value(&self) -> Option<u64> {
+        Some(self.value.get())
+    }
+}
+
+impl Keeper for Moment {
+    fn cell_limit(&self) -> u32 {
+        self.limit
+    }
+    fn wants(&self, _: FunctionId, duration: u64, _: Option<u64>) -> bool {
+        duration >= self.slower_than
+    }
+    fn store(&self, part: Part, cells: &[Word]) {
+        let words = Vec::from_iter(cells.iter().map(|word| word.load(Ordering::Relaxed)));
+        let mut assembler = self.assembler.borrow_mut();
+        if assembler.add(part, &words).unwrap() == Added::Whole {
+            self.trees
+                .borrow_mut()
+                .push(assembler.tree().cells().into());
+        }
+    }
+    fn chunk_share(&self) -> u32 {
+        0
+    }
+    fn has_kept(&self) {}
+    fn collecting_round(&self) -> Option<u64> {
+        None
+    }
+}
+
+pub struct Task {
+    pub follower: Follower<Vec<Word>>,
+    pub tally: Tally<Vec<Word>>,
+    pub at: Moment,
+    pub word: Word,
+    pub frames: Cell<u32>,
+}
+
+fn zeros(length: usize) -> Vec<Word> {
+    (0..length).map(|_| Word::new(0)).collect()
+}
+
+pub fn id(function: u32) -> FunctionId {
+    call(function, 0).function
+}
+
+impl Task {
+    pub fn new(limit: u32, chunks: usize) -> Self {
+        let words = zeros(Pool::<Vec<Word>>::words_for(&[chunks]).unwrap());
+        Self {
+            follower: Follower::new(Pool::new(words, &[chunks]), Generation::new(1)),
+            tally: Tally::new(zeros(8)),
+            at: Moment {
+                limit,
+                ..Moment::default()
+            },
+            word: Word::new(0),
+            frames: Cell::new(0),
+        }
+    }
+
+    pub fn sink(&self) -> Capture<'_, Vec<Word>> {
+        Capture {
+            pool: self.follower.pool(),
+            tally: &self.tally,
+        }
+    }
+
+    pub fn run(&self, nanoseconds: u64) {
+        self.at.now.set(self.at.now() + nanoseconds);
+    }
+
+    /// `body` gives the result. Each call takes a nanosecond more, so that no two have one start.
+    pub fn call(&self, function: u32, body: impl FnOnce() -> u64) -> u64 {
+        let call = call(function, self.frames.get());
+        let arrival = Arrival {
+            call,
+            opens_interrupt: false,
+            opens_preemption: false,
+        };
+        let admit = |_: Place| {
+            if function == ROOT {
+                Admission::Root
+            } else {
+                Admission::Followed
+            }
+        };
+        let both = (&self.at, &self.sink());
+        let is_ordinary = function != ROOT && !self.at.has_arguments;
+        let is_hooked = (is_ordinary && self.follower.try_enter(both, &self.word, call))
+            || self.follower.enter(both, &self.word, arrival, admit);
+        self.frames.set(call.depth + u32::from(is_hooked));
+        self.run(1);
+        self.at.value.set(body());
+        self.frames.set(call.depth);
+        if is_hooked && !self.follower.try_leave(both, &self.word, call) {
+            self.follower.leave(both, &self.word, call);
+        }
+        self.at.value.get()
+    }
+
+    pub fn leaves(&self, count: usize) -> u64 {
+        (0..count).for_each(|_| _ = self.call(9, || 0));
+        0
+    }
+
+    pub fn leave_cpu(&self) {
+        let from = (Some(&self.word), RunState::Sleeping);
+        self.follower.switch((&self.at, &self.sink()), from, None);
+    }
+
+    pub fn come_back(&self, blocked: u64, runnable: u64) {
+        self.run(blocked);
+        self.follower.note_wakeup(&self.at, &self.word);
+        self.run(runnable);
+        let from = (None, RunState::Runnable);
+        self.follower
+            .switch((&self.at, &self.sink()), from, Some(&self.word));
+    }
+
+    pub fn sleep(&self, blocked: u64, runnable: u64) -> u64 {
+        self.leave_cpu();
+        self.come_back(blocked, runnable);
+        0
+    }
+
+    /// The handler takes so long before its traced call, which makes so many more.
+    pub fn interrupt(&self, nanoseconds: u64, calls: usize) -> u64 {
+        self.at.count.set(HARDIRQ);
+        self.follower.enter_handler(&self.at, &self.word, DEVICE);
+        self.run(nanoseconds);
+        self.call(8, || self.leaves(calls));
+        self.follower
+            .leave_handler((&self.at, &self.sink()), &self.word, DEVICE);
+        self.at.count.set(0);
+        0
+    }
+
+    pub fn store_open(&self, round: u64) {
+        let sink = self.sink();
+        assert!(self.follower.visit(
+            (&self.at, &sink),
+            &self.word,
+            false,
+            |strand, time, off_cpu| {
+                sink.store_open(
+                    &self.at,
+                    strand,
+                    round,
+                    time,
+                    off_cpu.map(|(_, sleep)| sleep),
+                );
+            }
+        ));
+    }
+
+    pub fn play(&self, action: &Action) {
+        match action {
+            Action::Run(time) => self.run(*time),
+            Action::Sleep(blocked, runnable) => _ = self.sleep(*blocked, *runnable),
+            Action::Interrupt(time, calls) => _ = self.interrupt(*time, *calls),
+            Action::Leaves(count) => _ = self.leaves(*count),
+            Action::Call(function, value, inside) => {
+                self.call(*function, || {
+                    inside.iter().for_each(|action| self.play(action));
+                    *value
+                });
+            }
+        }
+    }
+
+    pub fn trees(&self) -> Vec<Vec<u64>> {
+        self.at.trees.take()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    Run(u64),
+    Sleep(u64, u64),
+    Interrupt(u64, usize),
+    Leaves(usize),
+    Call(u32, u64, Vec<Action>),
+}

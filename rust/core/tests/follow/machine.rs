@@ -1,0 +1,298 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Tasks that call, sleep and are interrupted, by a clock that the test sets.
+
+use crate::support::call;
+use rftrace_core::{
+    context::Context,
+    depth::Generation,
+    follow::{Admission, Arrival, Follower, Place, Pool, Scene},
+    overhead::Calibration,
+    profile::{self, Figures, Graph, Label, Line, Shard},
+    record::Arguments,
+    sched::{Interrupt, RunState},
+    storage::Heap,
+    word::{Steady, Word},
+};
+use std::{
+    cell::{Cell, RefCell},
+    ops::Deref,
+    sync::atomic::{AtomicUsize, Ordering},
+};
+
+const FUNCTION_WORDS: usize = 1 << 12;
+
+pub const CPUS: usize = 4;
+pub const TIMER: Interrupt = Interrupt::Vector(0);
+pub const NET_RX: Interrupt = Interrupt::Softirq(3);
+
+/// Words of which more and more are shown.
+pub struct Growing {
+    all: Vec<Word>,
+    length: AtomicUsize,
+}
+
+impl Growing {
+    fn new(length: usize, reserve: usize) -> Self {
+        Self {
+            all: (0..length + reserve).map(|_| Word::new(0)).collect(),
+            length: length.into(),
+        }
+    }
+
+    pub fn extend(&self, words: usize) {
+        self.length.fetch_add(words, Ordering::SeqCst);
+    }
+}
+
+impl Deref for Growing {
+    type Target = [Word];
+
+    fn deref(&self) -> &[Word] {
+        &self.all[..self.length.load(Ordering::SeqCst)]
+    }
+}
+
+// SAFETY: The length only rises, and the vector does not move.
+unsafe impl Steady for Growing {}
+
+pub struct Machine {
+    pub follower: Follower<Growing>,
+    pub profile: profile::Profile<Heap, Growing>,
+    pub calibration: Calibration,
+}
+
+impl Machine {
+    /// Has so many chunks in all, and so many words in each CPU's tree.
+    pub fn new(chunks: usize, tree_words: usize) -> Self {
+        let mut shares = [0; CPUS];
+        shares[0] = chunks;
+        let words = Growing::new(Pool::<Growing>::words_for(&shares).unwrap(), 1 << 16);
+        let shard = |_| Shard::new(Growing::new(tree_words, FUNCTION_WORDS)).unwrap();
+        let eras = Growing::new(profile::Profile::<Heap, Growing>::ERA_WORDS, 0);
+        Self {
+            follower: Follower::new(Pool::new(words, &shares), Generation::new(1)),
+            profile: profile::Profile::new((0..CPUS).map(shard).collect(), eras),
+            calibration: Calibration::default(),
+        }
+    }
+
+    pub fn roomy() -> Self {
+        Self::new(3, 1 << 14)
+    }
+
+    pub fn with_function_tables(self) -> Self {
+        for shard in self.profile.shards() {
+            shard.add_functions(|words| words.extend(FUNCTION_WORDS));
+        }
+        self
+    }
+
+    pub fn graph(&self) -> Graph<Heap> {
+        let mut graph = Graph::new(self.calibration);
+        (0..CPUS as u32).for_each(|cpu| graph.add(&self.profile, cpu).unwrap());
+        graph
+    }
+
+    pub fn functions(&self) -> Vec<Line> {
+        self.graph().functions(true).unwrap()
+    }
+
+    pub fn figures(&self, function: u32) -> Figures {
+        self.figures_of(Label::Function(call(function, 0).function, None))
+    }
+
+    pub fn figures_of(&self, label: Label) -> Figures {
+        let line = self
+            .functions()
+            .into_iter()
+            .find(|line| line.label == label);
+        line.unwrap().figures
+    }
+
+    pub fn task(&self) -> Task<'_> {
+        Task {
+            machine: self,
+            word: Word::new(0),
+            cpu: Cell::new(0),
+            now: Cell::new(0),
+            count: Cell::new(0),
+            frames: Cell::new(0),
+            max_depth: Cell::new(u32::MAX),
+            ambush: RefCell::new(None),
+        }
+    }
+}
+
+/// An action, and how many readings of the clock pass before it.
+type Ambush = (u32, fn(&Task<'_>));
+
+pub struct Task<'a> {
+    machine: &'a Machine,
+    pub word: Word,
+    pub cpu: Cell<u16>,
+    now: Cell<u64>,
+    count: Cell<u64>,
+    frames: Cell<u32>,
+    pub max_depth: Cell<u32>,
+    /// Callbacks read the clock while they hold a stack, so this interrupts them there.
+    pub ambush: RefCell<Option<Ambush>>,
+}
+
+impl Scene for Task<'_> {
+    fn cpu(&self) -> u16 {
+        self.cpu.get()
+    }
+    fn count(&self) -> u64 {
+        self.count.get()
+    }
+    fn read_clock(&self) -> u64 {
+        let reading = self.now.get();
+        match self.ambush.take() {
+            Some((0, action)) => action(self),
+            Some((later, action)) => _ = self.ambush.replace(Some((later - 1, action))),
+            None => {}
+        }
+        reading
+    }
+    fn nanoseconds(&self, reading: u64) -> u64 {
+        reading
+    }
+    fn distrust_clock(&self) {
+        panic!("this clock never runs backwards");
+    }
+    fn cost_inside(&self) -> u32 {
+        self.machine.calibration.call.inside
+    }
+    fn cost_outside(&self) -> u32 {
+        self.machine.calibration.call.outside
+    }
+    fn calibration(&self) -> Calibration {
+        self.machine.calibration
+    }
+    fn counts_sleep(&self) -> bool {
+        true
+    }
+    fn is_recording(&self) -> bool {
+        true
+    }
+    fn overruns(&self) -> u32 {
+        0
+    }
+    fn arguments(&self) -> Option<Arguments> {
+        None
+    }
+    fn value(&self) -> Option<u64> {
+        None
+    }
+}
+
+impl<'a> Task<'a> {
+    pub fn both(&self) -> (&Self, &'a profile::Profile<Heap, Growing>) {
+        (self, &self.machine.profile)
+    }
+
+    pub fn run(&self, nanoseconds: u64) {
+        self.now.set(self.now.get() + nanoseconds);
+    }
+
+    pub fn call(&self, function: u32, body: impl FnOnce()) {
+        let (follower, call) = (&self.machine.follower, call(function, self.frames.get()));
+        let arrival = Arrival {
+            call,
+            opens_interrupt: false,
+            opens_preemption: false,
+        };
+        let admit = |place| match place {
+            Place::Inside(depth) if depth >= self.max_depth.get() => Admission::Refused,
+            Place::Inside(_) => Admission::Followed,
+            Place::Outermost { .. } => Admission::Root,
+        };
+        // fgraph pushes its frame before it calls back, and pops it afterwards.
+        self.frames.set(call.depth + 1);
+        let is_unlimited = self.max_depth.get() == u32::MAX;
+        let is_hooked = is_unlimited && follower.try_enter(self.both(), &self.word, call)
+            || follower.enter(self.both(), &self.word, arrival, admit);
+        self.frames.set(call.depth + u32::from(is_hooked));
+        body();
+        if is_hooked && !follower.try_leave(self.both(), &self.word, call) {
+            follower.leave(self.both(), &self.word, call);
+        }
+        self.frames.set(call.depth);
+    }
+
+    pub fn leaf(&self, function: u32, nanoseconds: u64) {
+        self.call(function, || self.run(nanoseconds));
+    }
+
+    /// Runs `body` in an interrupt, outside its handler.
+    pub fn in_interrupt(&self, source: Interrupt, body: impl FnOnce()) {
+        let bit = match source {
+            Interrupt::Softirq(_) => Context::SOFTIRQ,
+            Interrupt::Nmi => 1 << Context::NMI_DEPTH.trailing_zeros(),
+            _ => 1 << Context::HARDIRQ_DEPTH.trailing_zeros(),
+        };
+        self.count.set(self.count.get() + bit);
+        body();
+        self.count.set(self.count.get() - bit);
+    }
+
+    /// Runs `body` between a handler's tracepoints.
+    pub fn handler(&self, source: Interrupt, body: impl FnOnce()) {
+        let (follower, start) = (&self.machine.follower, self.now.get());
+        if source == Interrupt::Nmi {
+            body();
+            return follower.leave_nmi(self.both(), &self.word, self.now.get() - start);
+        }
+        follower.enter_handler(self, &self.word, source);
+        body();
+        follower.leave_handler(self.both(), &self.word, source);
+    }
+
+    pub fn interrupt(&self, source: Interrupt, body: impl FnOnce()) {
+        self.in_interrupt(source, || self.handler(source, body));
+    }
+
+    pub fn switch_out(&self, state: RunState) {
+        let from = (Some(&self.word), state);
+        self.machine.follower.switch(self.both(), from, None);
+    }
+
+    pub fn wake(&self) {
+        self.machine.follower.note_wakeup(self, &self.word);
+    }
+
+    pub fn switch_in(&self, cpu: u16) {
+        self.cpu.set(cpu);
+        let from = (None, RunState::Runnable);
+        self.machine
+            .follower
+            .switch(self.both(), from, Some(&self.word));
+    }
+
+    pub fn sleep(&self, blocked: u64, runnable: u64, wakes_on: u16) {
+        self.switch_out(RunState::Sleeping);
+        self.run(blocked);
+        self.wake();
+        self.run(runnable);
+        self.switch_in(wakes_on);
+    }
+
+    /// What a reader of the call graph does first.
+    pub fn charge_open(&self) {
+        let follower = &self.machine.follower;
+        assert!(
+            follower.visit(self.both(), &self.word, false, |strand, _, off_cpu| {
+                let (_, sleep) = off_cpu.unwrap();
+                self.machine.profile.charge_open(strand, sleep, |_| true);
+            })
+        );
+    }
+
+    pub fn backfill(&self, functions: &[u32]) {
+        let functions = Vec::from_iter(functions.iter().map(|&it| call(it, 0).function));
+        self.machine
+            .follower
+            .backfill(self.both(), &self.word, &functions);
+    }
+}

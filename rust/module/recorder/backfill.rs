@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Backfill: finding, from its stack, the calls that a task was already in when tracing began.
+//!
+//! Their returns are not hooked. Instead a task that has any is unwound again at each of its
+//! outermost calls, until it has none.
+
+use super::{Recorder, MAX_STACK_FRAMES, SITE_BYTES};
+use crate::{functions::Table, storage::Kernel};
+use core::ops::Range;
+use kernel::sync::Arc;
+use rftrace_core::{depth::MAX_EARLIER, record::FunctionId, site_set::SiteSet, table::function_id};
+use rftrace_ffi::{fgraph::LockedTask, guarded, pinned::Pinned, symbols::Symbols};
+
+/// What tells whether a return address lies in a traced function.
+pub(crate) struct Traced {
+    table: Arc<Table>,
+    /// `None` for all.
+    sites: Option<SiteSet<Kernel>>,
+    entry_text: Range<u64>,
+    return_to_handler: Range<u64>,
+}
+
+impl Traced {
+    pub(crate) fn new(
+        table: Arc<Table>,
+        sites: Option<SiteSet<Kernel>>,
+        symbols: &Symbols,
+    ) -> Self {
+        let start = symbols.return_to_handler();
+        let size = table.name(start, u64::MAX).map_or(0, |name| name.size);
+        Self {
+            table,
+            sites,
+            entry_text: symbols.entry_text(),
+            return_to_handler: start..start.wrapping_add(size.into()),
+        }
+    }
+
+    /// Whether a stack trace is sure to be complete. An unwinder can skip a caller, or stop, in code
+    /// without a stack frame: `return_to_handler`, or a function interrupted at its start or end.
+    #[inline(always)]
+    fn is_reliable(&self, addresses: &[u64]) -> bool {
+        // The outermost frame is the entry from user space.
+        let mut inner = addresses.iter().rev().skip(1);
+        !inner.any(|it| self.entry_text.contains(it))
+            && !addresses
+                .iter()
+                .any(|it| self.return_to_handler.contains(it))
+    }
+}
+
+/// The calls on a task's stack that the graph would have shown, the outermost first.
+pub(crate) struct Backfill {
+    functions: [FunctionId; MAX_EARLIER],
+    count: usize,
+    /// One of them is in `set_graph_notrace`.
+    pub(crate) is_muted: bool,
+    /// An unreliable stack trace may lack a call, so even an empty one must not end the backfill.
+    pub(crate) is_reliable: bool,
+}
+
+impl Backfill {
+    #[inline(always)]
+    pub(crate) fn functions(&self) -> &[FunctionId] {
+        self.functions.get(..self.count).unwrap_or_default()
+    }
+}
+
+impl Recorder {
+    /// The running task's calls; with a `site`, those around the call that is calling back from there.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn backfill_running(&self, cpu: Pinned<'_>, site: Option<u64>) -> Backfill {
+        let mut addresses = [0; MAX_STACK_FRAMES];
+        // An idle task also runs where RCU, which the unwinder needs, does not watch its CPU.
+        let can_unwind = self.traced.get(cpu).is_some() && cpu.task().pid() != 0;
+        let depth = can_unwind.then(|| guarded::stack_trace(&mut addresses));
+        let found = addresses.get(..depth.unwrap_or(0)).unwrap_or_default();
+        let mut callers = found.iter();
+        if let Some(site) = site {
+            callers.find(|&&address| address == site.wrapping_add(SITE_BYTES));
+        }
+        self.traced_frames(cpu, callers.as_slice())
+    }
+
+    /// The calls of a task that is off its CPU.
+    pub(crate) fn backfill_locked(&self, cpu: Pinned<'_>, task: LockedTask<'_>) -> Backfill {
+        self.traced_frames(cpu, task.stack_trace(&mut [0; MAX_STACK_FRAMES]))
+    }
+
+    /// `addresses` are return addresses, the innermost first.
+    #[inline(always)]
+    fn traced_frames(&self, cpu: Pinned<'_>, addresses: &[u64]) -> Backfill {
+        let mut found = Backfill {
+            functions: [FunctionId::new(0); MAX_EARLIER],
+            count: 0,
+            is_muted: false,
+            is_reliable: true,
+        };
+        let Some(traced) = self.traced.get(cpu) else {
+            return found;
+        };
+        found.is_reliable = traced.is_reliable(addresses);
+        let rules = self.graph_rules.get(cpu);
+        let mut roots = rules.and_then(|rules| rules.roots.as_ref());
+        for (index, &address) in addresses.iter().enumerate().rev() {
+            // After a call that never returns, a return address lies in the next function. The
+            // address that follows entry code is that of an interrupted instruction instead.
+            let inner = addresses.get(index.wrapping_sub(1));
+            let is_return = !inner.is_some_and(|it| traced.entry_text.contains(it));
+            let instruction = address.wrapping_sub(is_return.into());
+            let Some((_, function)) = traced.table.function_around(instruction) else {
+                continue;
+            };
+            let has = |sites: &SiteSet<Kernel>| sites.contains(function.site);
+            // A task that was preempted before the site's callback will still report the call.
+            let is_past_site = address > function.site.wrapping_add(SITE_BYTES);
+            if !is_past_site || !traced.sites.as_ref().is_none_or(has) {
+                continue;
+            }
+            found.is_muted |= rules.is_some_and(|rules| has(&rules.muted));
+            roots = roots.filter(|&roots| !has(roots));
+            let is_shown = roots.is_none() && !found.is_muted;
+            if let Some(place) = found.functions.get_mut(found.count).filter(|_| is_shown) {
+                *place = function_id(function.site);
+                found.count = found.count.wrapping_add(1);
+            }
+        }
+        found
+    }
+}

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Telling errors in roots' return values, and recording those that programs get.
+
+use super::Recorder;
+use crate::{
+    functions::Table,
+    storage::{enomem, Kernel, List},
+};
+use core::sync::atomic::Ordering::Relaxed;
+use kernel::{prelude::*, sync::Arc};
+use rftrace_core::{
+    errno::{Errno, Returns},
+    record::{ErrorRecord, FunctionId, Request},
+    site_set::SiteSet,
+    storage::List as _,
+    table::{function_address, function_id},
+};
+use rftrace_ffi::{cpu, memory::Words, pinned::Pinned, rcu::Rcu};
+
+/// Each CPU's counters have a cache line.
+const WORDS_PER_CPU: usize = 8;
+
+#[derive(Default)]
+pub(crate) struct Errors {
+    pub(crate) types: Rcu<ReturnTypes>,
+    /// Only under `record-errors`.
+    pub(crate) counts: Rcu<ErrorCounts>,
+}
+
+/// The kernel's functions whose names tell their return types. The module knows no others.
+pub(crate) struct ReturnTypes {
+    syscalls: SiteSet<Kernel>,
+    driver_probe: Option<FunctionId>,
+}
+
+impl ReturnTypes {
+    pub(crate) fn new(table: &Table) -> Result<Arc<Self>> {
+        let (mut syscalls, mut driver_probe) = (List::default(), None);
+        let kernel = table.live().next().ok_or(ENOENT)?;
+        for function in kernel.object.functions() {
+            match Returns::by_name(function.name) {
+                Returns::Long => syscalls.try_push(function.site).map_err(enomem)?,
+                Returns::IntOfEitherSign => {
+                    driver_probe.get_or_insert(function_id(function.site));
+                }
+                _ => {}
+            }
+        }
+        let types = Self {
+            syscalls: SiteSet::new(&syscalls).map_err(enomem)?,
+            driver_probe,
+        };
+        Ok(Arc::new(types, GFP_KERNEL)?)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum ErrorCounter {
+    /// The system calls that have an error record.
+    Syscalls,
+    /// The io_uring operations that have one.
+    IoUring,
+    /// The roots that were drivers' probes, whether or not they failed.
+    DriverProbes,
+}
+
+/// Counts that hold even when the buffers lose records.
+pub(crate) struct ErrorCounts(Words);
+
+impl ErrorCounts {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let words = Words::zeroed((cpu::id_limit() as usize).saturating_mul(WORDS_PER_CPU))?;
+        Ok(Arc::new(Self(words), GFP_KERNEL)?)
+    }
+
+    pub(crate) fn sum(&self, counter: ErrorCounter) -> u64 {
+        let words = self.0.iter().skip(counter as usize).step_by(WORDS_PER_CPU);
+        words.fold(0, |sum, word| sum.wrapping_add(word.load(Relaxed)))
+    }
+
+    /// Only tasks count, each while it is pinned to `cpu`.
+    #[inline(always)]
+    fn count(&self, cpu: u16, counter: ErrorCounter) {
+        let index = usize::from(cpu).wrapping_mul(WORDS_PER_CPU) | counter as usize;
+        if let Some(word) = self.0.get(index) {
+            word.store(word.load(Relaxed).wrapping_add(1), Relaxed);
+        }
+    }
+}
+
+impl Recorder {
+    /// Whether `capture_when` wants the tree of a root that has just returned.
+    #[inline(always)]
+    pub(crate) fn wants_tree(
+        &self,
+        cpu: Pinned<'_>,
+        root: FunctionId,
+        duration: u64,
+        value: Option<u64>,
+    ) -> bool {
+        self.capture.conditions.get(cpu).is_some_and(|conditions| {
+            let error = value.and_then(|value| self.error_of_root(cpu, root, value));
+            conditions.keep(duration, error)
+        })
+    }
+
+    #[inline(always)]
+    fn error_of_root(&self, cpu: Pinned<'_>, function: FunctionId, value: u64) -> Option<Errno> {
+        let types = self.errors.types.get(cpu)?;
+        if types.driver_probe == Some(function) {
+            self.count_error(cpu, ErrorCounter::DriverProbes);
+            return Errno::returned(value, Returns::IntOfEitherSign);
+        }
+        // What is no error without its type is none as a `long` either.
+        let errno = Errno::returned(value, Returns::Unknown)?;
+        if types.syscalls.contains(function_address(function)) {
+            return Errno::returned(value, Returns::Long);
+        }
+        Some(errno)
+    }
+
+    /// Records an error of the running task, if that is traced and `capture_when` wants it.
+    #[inline(never)]
+    pub(crate) fn record_error(&self, cpu: Pinned<'_>, record: ErrorRecord) {
+        let (reasons, conditions) = (self.gate.get(), self.capture.conditions.get(cpu));
+        if conditions.is_some_and(|conditions| conditions.want(record.errno))
+            && self.is_recording(reasons, cpu)
+            && self.selects(reasons, cpu, cpu.task())
+        {
+            let counter = match record.request {
+                Request::IoUring(_) => ErrorCounter::IoUring,
+                _ => ErrorCounter::Syscalls,
+            };
+            self.count_error(cpu, counter);
+            self.record_slowly(cpu, &record.encode());
+        }
+    }
+
+    #[inline(always)]
+    fn count_error(&self, cpu: Pinned<'_>, counter: ErrorCounter) {
+        if let Some(counts) = self.errors.counts.get(cpu) {
+            counts.count(self.cpu_number(cpu), counter);
+        }
+    }
+}

@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The cost of tracing, as callbacks subtract it or pass it on to readers.
+
+use super::{Reasons, Recorder};
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use kernel::{prelude::*, sync::Arc};
+use rftrace_core::{
+    overhead::{self, Calibration, Cost, FRACTION_BITS},
+    record::{self, Cause},
+    word::{Access, Word},
+};
+use rftrace_ffi::{
+    cpu,
+    memory::Words,
+    pinned::{Pinned, Task},
+};
+
+/// Each CPU's word has a cache line to itself.
+const WORDS_PER_CPU: usize = 8;
+
+/// Declares [`SharedCost`], with a getter for each figure of a calibration.
+macro_rules! shared_cost {
+    ($($name:ident: $($field:ident).+,)*) => {
+        /// A [`Calibration`] that can change under callbacks.
+        #[derive(Default)]
+        pub(crate) struct SharedCost {
+            $($name: AtomicU32,)*
+        }
+
+        impl SharedCost {
+            $(#[inline(always)]
+            pub(crate) fn $name(&self) -> u32 {
+                self.$name.load(Ordering::Relaxed)
+            })*
+
+            pub(crate) fn set(&self, calibration: Calibration) {
+                $(self.$name.store(calibration.$($field).+, Ordering::Relaxed);)*
+            }
+        }
+    };
+}
+
+shared_cost! {
+    inside: call.inside,
+    outside: call.outside,
+    slow_inside: slow_call.inside,
+    slow_outside: slow_call.outside,
+    stacked_inside: stacked_call.inside,
+    stacked_outside: stacked_call.outside,
+    too_deep: too_deep,
+    hidden: hidden,
+    notrace_call: notrace_call,
+    overhead_record: overhead_record,
+    chunk_share: chunk_share,
+}
+
+impl SharedCost {
+    #[inline(always)]
+    pub(crate) fn of_call(&self, is_slow: bool) -> Cost {
+        let (inside, outside) = if is_slow {
+            (self.slow_inside(), self.slow_outside())
+        } else {
+            (self.inside(), self.outside())
+        };
+        Cost { inside, outside }
+    }
+}
+
+/// For each CPU, the cost that its task has had since its latest record, and that no record shows.
+pub(crate) struct UnrecordedCost(Words);
+
+impl UnrecordedCost {
+    pub(super) fn new() -> Result<Self> {
+        Words::zeroed((cpu::id_limit() as usize).saturating_mul(WORDS_PER_CPU)).map(Self)
+    }
+
+    #[inline(always)]
+    fn of(&self, cpu: u16) -> Option<&Word> {
+        self.0.get(usize::from(cpu).wrapping_mul(WORDS_PER_CPU))
+    }
+}
+
+/// What tracing has cost each task, for `tracing_thresh` to take out.
+pub(crate) struct TracingClocks(overhead::TracingClocks<Words>);
+
+impl TracingClocks {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let words = Words::zeroed(rftrace_core::pids::task_slots(cpu::id_limit()))?;
+        let clocks = overhead::TracingClocks::new(words);
+        Ok(Arc::new(Self(clocks), GFP_KERNEL)?)
+    }
+}
+
+/// The sites that are patched for a calibration alone. Other tasks' calls of them are turned away.
+#[derive(Default)]
+pub(crate) struct CalibrationSites([AtomicU64; 2]);
+
+impl CalibrationSites {
+    pub(crate) fn set(&self, sites: [Option<u64>; 2]) {
+        for (word, site) in self.0.iter().zip(sites) {
+            word.store(site.unwrap_or(0), Ordering::Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn contains(&self, site: u64) -> bool {
+        self.0
+            .iter()
+            .any(|word| word.load(Ordering::Relaxed) == site)
+    }
+}
+
+impl Recorder {
+    /// A task's tracing clock, while there is a threshold to correct.
+    #[inline(always)]
+    pub(crate) fn tracing_clock<'a>(
+        &'a self,
+        cpu: Pinned<'a>,
+        task: Task<'_>,
+    ) -> Option<overhead::TracingClock<'a>> {
+        let TracingClocks(clocks) = self.tracing_clocks.get(cpu)?;
+        clocks.of(task.pid(), self.cpu_number(cpu))
+    }
+
+    /// Notes a cost of the running task's that no record of a call will account for.
+    #[inline(always)]
+    pub(crate) fn add_unrecorded_cost(&self, cpu: Pinned<'_>, cost: u64) {
+        if let Some(word) = self.unrecorded_cost.of(self.cpu_number(cpu)) {
+            word.increase(cost);
+        }
+        if let Some(clock) = self.tracing_clock(cpu, cpu.task()) {
+            clock.advance(cost);
+        }
+    }
+
+    /// Records that cost. This comes before each record that divides the task's time.
+    #[inline(always)]
+    pub(crate) fn flush_unrecorded_cost(&self, reasons: Reasons, cpu: Pinned<'_>) {
+        if reasons.has(Reasons::HIDE_CALLS | Reasons::THRESHOLD) {
+            let word = self.unrecorded_cost.of(self.cpu_number(cpu));
+            if let Some(word) = word.filter(|word| word.get_own() >> FRACTION_BITS != 0) {
+                self.record_overhead(reasons, cpu, word);
+            }
+        }
+    }
+
+    /// Records by how much the inside or the outside of a stacked call's cost exceeds
+    /// the cost that readers assume.
+    #[inline(never)]
+    pub(crate) fn record_stacked_cost(
+        &self,
+        cpu: Pinned<'_>,
+        is_inside: bool,
+        is_backfilled: bool,
+    ) {
+        let assumed = self.cost.of_call(is_backfilled);
+        let (cost, assumed) = match is_inside {
+            true => (self.cost.stacked_inside(), assumed.inside),
+            false => (self.cost.stacked_outside(), assumed.outside),
+        };
+        if cost != 0 {
+            let excess = cost.saturating_sub(assumed) >> FRACTION_BITS;
+            self.record_slowly(cpu, &record::overhead(excess.into(), Cause::SlowPath));
+        }
+    }
+
+    #[inline(never)]
+    fn record_overhead(&self, reasons: Reasons, cpu: Pinned<'_>, word: &Word) {
+        // Under a threshold each return has its own overhead, and the records serve only to take
+        // tracing out of interrupts.
+        let is_wanted = self.is_recording(reasons, cpu)
+            && (!reasons.has(Reasons::THRESHOLD) || self.sched_records.get(cpu).is_some());
+        if is_wanted {
+            self.add_unrecorded_cost(cpu, self.cost.overhead_record().into());
+        }
+        let nanoseconds = loop {
+            let cost = word.get_own();
+            if word.replace(cost, cost % (1 << FRACTION_BITS)) {
+                break cost >> FRACTION_BITS;
+            }
+        };
+        if is_wanted {
+            self.record_slowly(cpu, &record::overhead(nanoseconds, Cause::HiddenCalls));
+        }
+    }
+}

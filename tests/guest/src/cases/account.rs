@@ -1,0 +1,236 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Each command's times, against those of the same calls while nothing is traced.
+
+use super::cli_kernel::shell::Shell;
+use crate::suite::COUNTED;
+use crate::support::{background::Process, *};
+use std::process::Command;
+
+/// Lock debugging makes interrupts and switches take several times as long.
+const KERNELS: &[&str] = &["stock"];
+
+tests![
+    record_gives_the_untraced_times
+        .in_boot(COUNTED)
+        .only_on(KERNELS),
+    top_gives_the_untraced_times
+        .in_boot(COUNTED)
+        .only_on(KERNELS),
+    slow_gives_the_untraced_times
+        .in_boot(COUNTED)
+        .only_on(KERNELS),
+    self_times_add_up_to_the_untraced_cpu_time
+        .in_boot(COUNTED)
+        .only_on(KERNELS),
+];
+
+/// How many children each caller has, and how often it is called.
+const CALLERS: [(u64, u64); 5] = [(1, 4000), (10, 500), (100, 50), (1000, 10), (10_000, 3)];
+
+/// The ways to trace them, each with whether a CPU hog runs beside.
+fn ways() -> Result<Vec<(&'static str, bool)>> {
+    let mut ways = vec![
+        ("", false),
+        ("", true),
+        ("-l 'wl_*'", true),
+        ("-l 'wl_*' -a", false),
+        ("-l 'wl_*' -g 'workload_callers'", false),
+        ("-l 'wl_*' -g 'wl_caller_*'", true),
+    ];
+    if RFTRACE.set("options/funcgraph-args", 1).is_ok() {
+        ways.push(("-l 'wl_*' -A", false));
+    }
+    RFTRACE.truncate("error_log")?;
+    RFTRACE.set("options/funcgraph-args", 0).map(|()| ways)
+}
+
+fn command(children: u64, calls: u64) -> String {
+    format!("callers {}", calls * 100_000 + children)
+}
+
+/// The nanoseconds of one call. The least of a few rounds has no timer's tick.
+fn untraced(children: u64) -> Result<f64> {
+    let time = |calls| -> Result<f64> {
+        let command = command(children, calls);
+        let rounds = (0..8).map(|_| timed(|| run(&command)));
+        let least = rounds.collect::<Result<Vec<_>>>()?.into_iter().min();
+        Ok(least.context("no round")?.as_nanos() as f64)
+    };
+    // Numbers of one length take equally long to parse.
+    let (few, many) = if children < 1000 { (100, 300) } else { (1, 3) };
+    // A turn of the loop around the call takes two instructions.
+    Ok((time(many)? - time(few)?) / (many - few) as f64 - 2.0)
+}
+
+/// Traces all callers in each way. `running` gets the options and the command, and returns a
+/// function that gives a caller's mean running time.
+fn compare<F: Fn(&str) -> Result<f64>>(
+    has_arguments: bool,
+    running: impl Fn(&Shell, &str) -> Result<F>,
+) -> Result<()> {
+    let shell = Shell::new()?;
+    let truths = CALLERS.map(|(children, _)| untraced(children));
+    let truths = truths.into_iter().collect::<Result<Vec<_>>>()?;
+    let script = CALLERS.map(|(children, calls)| command(children, calls));
+    let script = script.map(|line| format!("echo {line} >/dev/workload"));
+    let (mut faults, mut worst) = (Vec::new(), 0_f64);
+    for (options, has_hog) in ways()? {
+        if options.contains("-A") && !has_arguments {
+            continue;
+        }
+        let hog = || Process::spawn(Command::new("sh").args(["-c", "while :; do :; done"]));
+        let _hog = has_hog.then(hog).transpose()?;
+        let of_caller = running(
+            &shell,
+            &format!("{options} -- sh -c '{}'", script.join("; ")),
+        )?;
+        for ((children, _), truth) in CALLERS.iter().zip(&truths) {
+            let shown = of_caller(&format!("wl_caller_of_{children}"))?;
+            let error = (shown / truth - 1.0).abs();
+            worst = worst.max(error);
+            if error > 0.1 {
+                let way = format!("[{options}], hog {has_hog}, {children} children");
+                faults.push(format!("{way}: {shown:.1} ns for {truth:.1}"));
+            }
+        }
+    }
+    print!("(off by {:.1}% at most) ", worst * 100.0);
+    ensure!(faults.is_empty(), "{}", faults.join("\n"));
+    Ok(())
+}
+
+/// The values of a key in the rows of `report --json`, with the rows' names.
+fn column<'a>(report: &'a str, key: &str) -> Vec<(&'a str, f64)> {
+    let values = |key: &str| {
+        let start = format!("      \"{key}\": ");
+        let found = report.lines().filter_map(|line| line.strip_prefix(&start));
+        Vec::from_iter(found.map(|value| value.trim_matches(['"', ','])))
+    };
+    let rows = values("name").into_iter().zip(values(key));
+    Vec::from_iter(rows.filter_map(|(name, value)| Some((name, value.parse().ok()?))))
+}
+
+fn record_gives_the_untraced_times() -> Result<()> {
+    compare(true, |shell, arguments| {
+        shell.ok(&format!("rftrace record -b 8192 {arguments}"))?;
+        let report = shell.report()?;
+        Ok(move |caller: &str| {
+            let value = |key| {
+                let found = column(&report, key).into_iter().find(|row| row.0 == caller);
+                Ok::<_, anyhow::Error>(found.with_context(|| format!("no {key} for {caller}"))?.1)
+            };
+            Ok(
+                (value("total_ns")? - value("sleep_ns")? - value("interrupt_ns")?)
+                    / value("calls")?,
+            )
+        })
+    })
+}
+
+/// The nanoseconds of each duration in a line, such as `~1.5 us`.
+fn durations(line: &str) -> Vec<f64> {
+    let words = Vec::from_iter(line.split_whitespace());
+    let duration = |pair: &[&str]| {
+        let units = [("ns", 1.0), ("us", 1e3), ("ms", 1e6), ("s", 1e9)];
+        let unit = pair[1].trim_end_matches([',', ':', ';']);
+        let (_, scale) = units.into_iter().find(|(name, _)| *name == unit)?;
+        Some(pair[0].trim_start_matches('~').parse::<f64>().ok()? * scale)
+    };
+    words.windows(2).filter_map(duration).collect()
+}
+
+/// The cells of `top`'s row for a function.
+fn row<'a>(table: &'a str, function: &str) -> Result<&'a str> {
+    let is_its = |line: &&str| line.split_whitespace().any(|word| word == function);
+    let found = table.lines().rfind(is_its);
+    found.with_context(|| format!("no row for {function} in {table}"))
+}
+
+fn top_gives_the_untraced_times() -> Result<()> {
+    compare(false, |shell, arguments| {
+        let table = shell
+            .ok(&format!("rftrace top -i 100s --rows 9999 {arguments}"))?
+            .out;
+        // `top` has no column for interrupts, but self times have none in them.
+        Ok(move |caller: &str| {
+            let own = |function| Ok::<_, anyhow::Error>(durations(row(&table, function)?)[0]);
+            let children: u64 = caller["wl_caller_of_".len()..].parse()?;
+            let (_, calls) = CALLERS
+                .iter()
+                .find(|it| it.0 == children)
+                .context("a caller")?;
+            let all_children: u64 = CALLERS
+                .iter()
+                .map(|(children, calls)| children * calls)
+                .sum();
+            let child = own("wl_small")? / all_children as f64;
+            Ok(own(caller)? / *calls as f64 + child * children as f64)
+        })
+    })
+}
+
+fn slow_gives_the_untraced_times() -> Result<()> {
+    compare(true, |shell, arguments| {
+        let arguments = arguments.replace("-g 'workload_callers'", "");
+        let trees = shell
+            .ok(&format!(
+                "rftrace slow 1ns -b 8192 -g 'wl_caller_*' {arguments}"
+            ))?
+            .out;
+        Ok(move |caller: &str| {
+            let headings = trees
+                .lines()
+                .filter(|line| line.contains(&format!(": {caller} [workload] took ")));
+            let running = |line: &str| durations(line.split_once(" running")?.0).pop();
+            let mut times = Vec::from_iter(headings.filter_map(running));
+            times.sort_by(f64::total_cmp);
+            times
+                .get(times.len() / 2)
+                .copied()
+                .with_context(|| format!("no tree of {caller}"))
+        })
+    })
+}
+
+fn self_times_add_up_to_the_untraced_cpu_time() -> Result<()> {
+    let shell = Shell::new()?;
+    let work = "dd if=/proc/kallsyms of=/dev/null bs=4k count=100";
+    let time = |line: &str| -> Result<f64> {
+        let rounds = (0..3).map(|_| timed(|| shell.ok(line).map(drop)));
+        let least = rounds.collect::<Result<Vec<_>>>()?.into_iter().min();
+        Ok(least.context("no round")?.as_nanos() as f64)
+    };
+    // Starting a program is partly the program's own work, which no kernel function accounts for.
+    let idle = work.replace("count=100", "count=1");
+    let truth = time(work)? - time(&idle)?;
+
+    let recorded = |work: &str| -> Result<f64> {
+        shell.ok(&format!("rftrace record -- {work}"))?;
+        Ok(column(&shell.report()?, "self_ns")
+            .iter()
+            .map(|row| row.1)
+            .sum())
+    };
+    let topped = |work: &str| -> Result<f64> {
+        let table = shell
+            .ok(&format!("rftrace top -i 100s --rows 9999 -- {work}"))?
+            .out;
+        let rows = table.lines().skip_while(|line| !line.contains("SELF"));
+        Ok(rows
+            .filter_map(|line| durations(line).first().copied())
+            .sum())
+    };
+    let sums = [
+        recorded(work)? - recorded(&idle)?,
+        topped(work)? - topped(&idle)?,
+    ];
+    let errors = sums.map(|sum| sum / truth - 1.0);
+    print!(
+        "(off by {:.1}% and {:.1}%) ",
+        errors[0] * 100.0,
+        errors[1] * 100.0
+    );
+    assert!(errors.iter().all(|error| error.abs() <= 0.1));
+    Ok(())
+}

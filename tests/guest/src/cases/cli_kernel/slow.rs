@@ -1,0 +1,238 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! `rftrace slow`, and the trees that it shares with `why`.
+
+use super::{
+    shell::{Ended, Shell},
+    STOCK,
+};
+use crate::support::{task::Crowd, *};
+use std::time::{Duration, Instant};
+
+tests![
+    the_one_slow_call_of_thousands_is_kept.only_on(STOCK),
+    a_blocked_call_is_shown_twice_as_still_running.only_on(STOCK),
+    a_call_that_spins_is_still_running.only_on(STOCK),
+    a_task_that_was_blocked_before_is_shown_from_its_stack.only_on(STOCK),
+    more_open_calls_than_the_buffer_holds_are_all_shown.only_on(STOCK),
+    ten_thousand_blocked_threads_are_all_shown
+        .only_on(STOCK)
+        .slow(),
+    a_million_calls_hide_neither_a_sleep_nor_an_error.only_on(STOCK),
+    an_interrupt_is_blamed_for_its_time.only_on(STOCK),
+];
+
+/// What the headings say after the task.
+fn headings(ended: &Ended) -> Vec<String> {
+    let headings = ended.out.lines().filter(|line| line.starts_with("# "));
+    let texts = headings.filter_map(|line| Some(line.split_once(": ")?.1));
+    texts.map(|text| text.replace(" [workload]", "")).collect()
+}
+
+/// The last tree's calls, indented, without their values and comments.
+fn last_calls(ended: &Ended) -> Vec<String> {
+    let lines = ended.out.rsplit("# ").next().unwrap_or_default().lines();
+    let calls = lines.filter_map(|line| Some(line.split_once(" | ")?.1.split_once('(')?.0));
+    calls.map(|call| call.replace(" [workload]", "")).collect()
+}
+
+/// The duration that stands just before `words`.
+pub(super) fn time_before(text: &str, words: &str) -> Result<Duration> {
+    let (before, _) = text
+        .split_once(words)
+        .with_context(|| format!("no {words:?} in {text:?}"))?;
+    let mut parts = before.trim_end().rsplit([' ', '~']);
+    let (unit, number) = parts.next().zip(parts.next()).context("no duration")?;
+    let units = [("s", 1.0), ("ms", 1e-3), ("us", 1e-6), ("ns", 1e-9)];
+    let (_, seconds) = units
+        .iter()
+        .find(|(name, _)| *name == unit)
+        .context("no unit")?;
+    Ok(Duration::from_secs_f64(number.parse::<f64>()? * seconds))
+}
+
+fn workload(command: &str) -> String {
+    format!("sh -c 'echo {command} >/dev/workload'")
+}
+
+fn the_one_slow_call_of_thousands_is_kept() -> Result<()> {
+    let command = workload("reads 1100000");
+    let ended = Shell::new()?.ok(&format!(
+        "rftrace slow 1s -b 100 -g wl_read -l 'wl_*' -- {command}"
+    ))?;
+    let expected = ["wl_read", "  wl_leaf", "  wl_sleep", "  wl_leaf"];
+    assert_eq!(last_calls(&ended), expected, "{ended:?}");
+    let heading = headings(&ended).pop().context("no tree")?;
+    assert!(
+        heading.starts_with("wl_read took ") && heading.ends_with("of tracing taken out"),
+        "{heading}"
+    );
+    assert!(time_before(&heading, "blocked in wl_sleep")? > millis(1090));
+    assert!(
+        ended
+            .err
+            .contains("1 of 5000 calls took longer than 1.000 s\n"),
+        "{ended:?}"
+    );
+    Ok(())
+}
+
+fn a_blocked_call_is_shown_twice_as_still_running() -> Result<()> {
+    let shell = Shell::new()?;
+    let ended =
+        shell.ok("mkfifo f; rftrace slow 500ms -d 2s -s openat -l fifo_open,schedule -- cat f")?;
+    let headings = headings(&ended);
+    assert_eq!(headings.len(), 2, "{ended:?}");
+    assert!(
+        headings
+            .iter()
+            .all(|it| it.starts_with("openat still running after ")),
+        "{ended:?}"
+    );
+    let [first, last] = [0, 1].map(|index| time_before(&headings[index], "blocked in fifo_open"));
+    assert_between(first?, millis(400), last?);
+    assert_eq!(
+        last_calls(&ended),
+        ["__x64_sys_openat", "  fifo_open", "    schedule"]
+    );
+    assert!(ended.err.starts_with("rftrace: 1 of "), "{ended:?}");
+    assert!(
+        ended.err.contains("500.000 ms; 1 is still running"),
+        "{ended:?}"
+    );
+    Ok(())
+}
+
+fn a_call_that_spins_is_still_running() -> Result<()> {
+    let shell = Shell::new()?;
+    for command in ["treadmill 0", "treadmill 1"] {
+        let (command, root, began) = (workload(command), "wl_endless", Instant::now());
+        let ended = shell.ok(&format!(
+            "rftrace slow 20ms -d 2s -g {root} -l 'wl_*' -- {command}"
+        ))?;
+        assert!(
+            began.elapsed() < Duration::from_secs(19),
+            "the command was not ended in time"
+        );
+        let start = format!("{root} still running after ");
+        let headings = headings(&ended);
+        assert_eq!(
+            Vec::from_iter(headings.iter().map(|it| it.starts_with(&start))),
+            [true; 2],
+            "{ended:?}"
+        );
+        // Of millions of calls, up to ten on each level are opened.
+        assert!(ended.out.lines().count() < 1000, "{ended:?}");
+        assert!(
+            ended
+                .err
+                .contains("1 of 1 calls took longer than 20.000 ms; 1 is still"),
+            "{ended:?}"
+        );
+    }
+    Ok(())
+}
+
+fn a_task_that_was_blocked_before_is_shown_from_its_stack() -> Result<()> {
+    let (shell, mut sleeper) = (Shell::new()?, Task::spawn("sleeper", 0)?);
+    sleeper.park()?;
+    let slow = format!(
+        "rftrace slow 100ms -g wl_parker -l 'wl_*' -p {}",
+        std::process::id()
+    );
+    let ended = shell.ok(&format!("{slow} -d 1s"))?;
+    let headings_of_hang = headings(&ended);
+    assert_eq!(headings_of_hang.len(), 2, "{ended:?}");
+    assert!(
+        headings_of_hang[1].starts_with("wl_parker still running after more than "),
+        "{ended:?}"
+    );
+    assert!(time_before(&headings_of_hang[1], "blocked in wl_park")? > millis(900));
+    assert_eq!(last_calls(&ended), ["wl_parker", "  wl_park"]);
+
+    let tracing = shell.start(&format!("{} -d 60s", slow.trim_start_matches("rftrace ")))?;
+    std::thread::sleep(millis(500));
+    sleeper.release()?;
+    sleeper.run("tree 1")?;
+    let ended = tracing.interrupt()?;
+    let last = headings(&ended).pop().context("no tree")?;
+    assert!(last.starts_with("wl_parker took more than "), "{ended:?}");
+    assert!(
+        ended
+            .err
+            .contains("1 of 1 calls took longer than 100.000 ms\n"),
+        "{ended:?}"
+    );
+    Ok(())
+}
+
+fn all_of_a_crowd_are_shown(size: usize, options: &str) -> Result<()> {
+    let (shell, _crowd) = (Shell::new()?, Crowd::park(size)?);
+    let pid = std::process::id();
+    let ended = shell.ok(&format!(
+        "rftrace slow 10ms -g wl_parker -l 'wl_*' -p {pid} {options}"
+    ))?;
+    let summary =
+        format!("{size} of {size} calls took longer than 10.000 ms; {size} are still running");
+    assert_eq!(ended.err, format!("rftrace: {summary}\n"));
+    assert_eq!(headings(&ended).len(), 2 * size);
+    Ok(())
+}
+
+fn more_open_calls_than_the_buffer_holds_are_all_shown() -> Result<()> {
+    all_of_a_crowd_are_shown(150, "-b 32 -d 2s")
+}
+
+fn ten_thousand_blocked_threads_are_all_shown() -> Result<()> {
+    crate::cases::call_graph_limits::allow_many_files()?;
+    let _threads = system::Knob::set("/proc/sys/kernel/threads-max", "20000")?;
+    all_of_a_crowd_are_shown(10_000, "-d 10s")
+}
+
+fn a_million_calls_hide_neither_a_sleep_nor_an_error() -> Result<()> {
+    let (shell, options) = (Shell::new()?, "-g wl_marathon -l 'wl_*' --");
+    let ended = shell.ok(&format!(
+        "rftrace slow 150ms {options} {}",
+        workload("marathon 1000")
+    ))?;
+    let heading = headings(&ended).pop().context("no tree")?;
+    assert!(
+        time_before(&heading, "blocked in wl_sleep")? > millis(190),
+        "{ended:?}"
+    );
+    assert!(ended.out.contains(" calls folded"), "{ended:?}");
+    assert!(last_calls(&ended).len() < 100, "{ended:?}");
+
+    let ended = shell.ok(&format!(
+        "rftrace why {options} {}",
+        workload("lost_marathon 1000")
+    ))?;
+    assert_eq!(
+        headings(&ended),
+        ["wl_marathon failed with ENOSPC, from wl_refuse"]
+    );
+    assert!(
+        last_calls(&ended).contains(&"  wl_guilty".into()),
+        "{ended:?}"
+    );
+    Ok(())
+}
+
+fn an_interrupt_is_blamed_for_its_time() -> Result<()> {
+    let (shell, command) = (Shell::new()?, workload("victim 200000"));
+    for (filter, calls) in [
+        ("wl_*", &["wl_victim", "    wl_intruder"][..]),
+        ("wl_leaf", &["wl_victim"]),
+    ] {
+        let ended = shell.ok(&format!(
+            "rftrace slow 100ms -g wl_victim -l '{filter}' -- {command}"
+        ))?;
+        let heading = headings(&ended).pop().context("no tree")?;
+        assert!(
+            time_before(&heading, "interrupted by irq irq_work")? > millis(190),
+            "{ended:?}"
+        );
+        assert_eq!(last_calls(&ended), calls, "{ended:?}");
+    }
+    Ok(())
+}
