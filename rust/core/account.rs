@@ -77,7 +77,8 @@ pub fn is_approximate(remains: u64, tracing: u64) -> bool {
 /// they would weigh in its running time. A remainder that they can explain is theirs.
 #[inline]
 pub fn entry_and_exit_time(remainder: u64, handlers: u32, preemptions: u32) -> u64 {
-    const AROUND_HANDLER_NS: u64 = 2500;
+    // Under `--icount` a tick takes up to 2,800 ns outside its handler, and a preemption 7,300.
+    const AROUND_HANDLER_NS: u64 = 4000;
     const AROUND_PREEMPTION_NS: u64 = 10_000;
     let around_handlers = u64::from(handlers).wrapping_mul(AROUND_HANDLER_NS);
     let around_preemptions = u64::from(preemptions).wrapping_mul(AROUND_PREEMPTION_NS);

@@ -189,7 +189,7 @@ impl<W: Steady> Follower<W> {
             Some(strand) if strand.top().is_some_and(Frame::is_muted) => {
                 let cost = scene.calibration().hidden;
                 return match strand.is_interrupted(interrupts) || opens_strand {
-                    true => self.turn_away((scene, sink), strand, cost),
+                    true => Self::turn_away_interrupt((scene, sink), strand, cost),
                     false => self.turn_away_own((scene, sink), strand, cost),
                 };
             }
@@ -201,7 +201,7 @@ impl<W: Steady> Follower<W> {
                 let is_slow = admission == Admission::Root || strand.is_dormant();
                 let mut cost = scene.calibration().of_call(is_slow).outside;
                 if admission == Admission::Muted {
-                    self.turn_away((scene, sink), strand, scene.calibration().notrace_call / 2);
+                    Self::charge_own((scene, sink), strand, scene.calibration().notrace_call / 2);
                     cost = 0;
                 }
                 let time = self.lock_at((scene, sink), strand, cost);
@@ -223,10 +223,10 @@ impl<W: Steady> Follower<W> {
         });
         let is_followed = admission != Admission::Refused
             && self.begin((scene, sink), word, arrival.call, interrupts, admission);
-        match outer.filter(|_| !is_followed) {
-            Some(outer) => self.turn_away((scene, sink), outer, scene.calibration().hidden),
-            None => is_followed,
+        if let Some(outer) = outer.filter(|_| !is_followed) {
+            Self::turn_away_interrupt((scene, sink), outer, scene.calibration().hidden);
         }
+        is_followed
     }
 
     /// Hears of a return, which may also be one that it did not ask for.
@@ -264,15 +264,9 @@ impl<W: Steady> Follower<W> {
         self.idle_or_busy(word).filter(|strand| !strand.is_busy())
     }
 
-    /// Subtracts the `cost` of a call that is not followed. Returns `false`.
+    /// Subtracts the `cost` of a call that the sink does not see.
     #[inline(always)]
-    fn turn_away<C: Scene>(
-        &self,
-        both: (&C, &impl Sink<C>),
-        strand: Strand<'_>,
-        cost: u32,
-    ) -> bool {
-        let (scene, sink) = both;
+    fn charge<C: Scene>((scene, sink): (&C, &impl Sink<C>), strand: Strand<'_>, cost: u32) {
         strand.add_tracing(cost.into());
         if !strand.is_busy() {
             strand.lock();
@@ -280,10 +274,28 @@ impl<W: Steady> Follower<W> {
             sink.charge_tracing(scene, strand, strand.take(Field::ExtraTracing));
             strand.set_idle();
         }
+    }
+
+    /// The same for a call of the strand's own code. [`Self::lock_at`] must follow.
+    #[inline(always)]
+    fn charge_own<C: Scene>(both: (&C, &impl Sink<C>), strand: Strand<'_>, cost: u32) {
+        strand.advance_latest(cost);
+        Self::charge(both, strand, cost);
+    }
+
+    /// Declines a call by an interrupt that has stopped the strand. Returns `false`.
+    #[inline(always)]
+    fn turn_away_interrupt<C: Scene>(
+        both: (&C, &impl Sink<C>),
+        strand: Strand<'_>,
+        cost: u32,
+    ) -> bool {
+        strand.note_disturbance(both.0, 0);
+        Self::charge(both, strand, cost);
         false
     }
 
-    /// The same for a call of the strand's own code, which ends a disturbance as any other does.
+    /// Declines a call of the strand's own code, which ends a disturbance as any other does.
     #[inline(never)]
     fn turn_away_own<C: Scene>(
         &self,
@@ -291,7 +303,7 @@ impl<W: Steady> Follower<W> {
         strand: Strand<'_>,
         cost: u32,
     ) -> bool {
-        self.turn_away(both, strand, cost);
+        Self::charge_own(both, strand, cost);
         self.lock_at(both, strand, 0);
         strand.set_idle();
         false
@@ -301,6 +313,7 @@ impl<W: Steady> Follower<W> {
     #[inline(always)]
     fn lock_at<C: Scene>(&self, both: (&C, &impl Sink<C>), strand: Strand<'_>, cost: u32) -> u64 {
         strand.lock();
+        strand.advance_latest(cost);
         strand.exclude(cost.into());
         self.settle(both, strand);
         let time = strand.time(both.0, 0);
@@ -326,6 +339,8 @@ impl<W: Steady> Follower<W> {
         let time = strand.time(scene, 0);
         strand.set(Field::Began, time);
         strand.set(Field::LastSeen, time);
+        // An interrupt before that reading has found no earlier event to measure from.
+        strand.set(Field::RunningBefore, time);
         sink.begin(scene, strand, Level::of_strand(interrupts), time);
         Some(strand)
     }
@@ -401,7 +416,7 @@ impl<W: Steady> Follower<W> {
         let mut cost = scene.calibration().of_call(is_slow).inside;
         if top.is_muted() && depth > 0 {
             // Its entry has subtracted the other half.
-            self.turn_away((scene, sink), strand, scene.calibration().notrace_call / 2);
+            Self::charge_own((scene, sink), strand, scene.calibration().notrace_call / 2);
             cost = 0;
         }
         let time = self.lock_at((scene, sink), strand, cost);

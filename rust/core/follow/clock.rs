@@ -86,6 +86,13 @@ impl Strand<'_> {
         self.add(Field::ExtraTracing, fractions);
     }
 
+    /// Comes just before an event's `cost` is subtracted. An interrupt before the event reads the clock
+    /// works out the previous event's time from [`Field::Latest`], and must not find it earlier.
+    #[inline(always)]
+    pub(super) fn advance_latest(self, cost: u32) {
+        self.add(Field::Latest, (cost >> FRACTION_BITS).into());
+    }
+
     /// Takes nanoseconds that are not tracing out of its clock.
     #[inline(always)]
     pub(super) fn withhold(self, nanoseconds: u64) {

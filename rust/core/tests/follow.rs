@@ -10,7 +10,7 @@ mod support;
 
 use machine::{Machine, Task, NET_RX, TIMER};
 use rftrace_core::{
-    follow::Level,
+    follow::{Admission, Level},
     overhead::{Calibration, Cost, FRACTION_BITS},
     profile::Label,
     sched::{Interrupt, RunState},
@@ -183,6 +183,8 @@ fn costly() -> Machine {
         call: cost(40, 60),
         slow_call: cost(90, 150),
         too_deep: 25 << FRACTION_BITS,
+        hidden: 30 << FRACTION_BITS,
+        notrace_call: 140 << FRACTION_BITS,
         ..Calibration::default()
     };
     Machine {
@@ -280,6 +282,35 @@ fn the_way_into_an_interrupt_and_a_preemption_is_not_running_time() {
 }
 
 #[test]
+fn the_longest_measured_way_into_a_tick_is_not_running_time() {
+    let machine = Machine::roomy();
+    let task = machine.task();
+    task.call(1, || {
+        task.run(2800);
+        task.interrupt(TIMER, || task.run(3000));
+    });
+    assert_eq!(machine.figures(1).interrupted, 5800);
+}
+
+#[test]
+fn a_tick_before_a_roots_first_reading_does_not_hide_the_way_into_a_preemption() {
+    let machine = Machine::roomy();
+    let task = machine.task();
+    task.run(1_000_000);
+    let tick: Interruption = |task| task.interrupt(TIMER, || task.run(3000));
+    task.ambush.replace(Some((0, tick)));
+    task.call(1, || {
+        task.run(2000);
+        task.switch_out(RunState::Runnable);
+        task.run(90_000);
+        task.switch_in(0);
+        task.run(2000);
+        task.leaf(2, 20);
+    });
+    assert_eq!(machine.figures(1).running, 20);
+}
+
+#[test]
 fn the_schedulers_calls_in_a_preemption_are_roots_of_their_own() {
     let machine = Machine::roomy();
     let task = machine.task();
@@ -318,6 +349,53 @@ fn the_time_of_hidden_calls_is_not_taken_for_the_way_into_an_interrupt() {
     });
     let outer = machine.figures(1);
     assert_eq!((outer.running, outer.interrupted), (1980, 3020));
+}
+
+#[test]
+fn an_interrupt_inside_a_slow_path_takes_no_cost_out_twice() {
+    for admission in [Admission::Followed, Admission::Muted, Admission::Refused] {
+        for readings in 0..6 {
+            let machine = costly();
+            let task = machine.task();
+            task.call(1, || {
+                task.admission.set(Some(admission));
+                task.ambush.replace(Some((readings, |task| {
+                    task.run(700);
+                    task.interrupt(TIMER, || task.run(3000));
+                })));
+                for _ in 0..10 {
+                    let (outside, inside) = match admission {
+                        Admission::Followed => (60, 40),
+                        Admission::Muted => (70, 70),
+                        _ => (25, 0),
+                    };
+                    task.run(outside);
+                    task.leaf(2, inside);
+                }
+                task.run(90 + 5000);
+            });
+            let (outer, case) = (machine.figures(1), format!("{admission:?} {readings}"));
+            assert_eq!(outer.running, 5000, "{case}");
+            assert!(outer.interrupted >= 3000, "{case}");
+        }
+    }
+}
+
+#[test]
+fn an_interrupts_hidden_calls_are_taken_out_once() {
+    let machine = costly();
+    let task = machine.task();
+    task.call(1, || {
+        task.admission.set(Some(Admission::Refused));
+        task.run(700);
+        task.interrupt(TIMER, || task.leaf(2, 30 + 3000));
+        task.admission.set(None);
+        task.run(60);
+        task.leaf(3, 40);
+        task.run(90 + 5000);
+    });
+    let outer = machine.figures(1);
+    assert_eq!((outer.running, outer.interrupted), (5000, 3700));
 }
 
 #[test]

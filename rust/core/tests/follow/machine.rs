@@ -119,6 +119,7 @@ impl Machine {
             count: Cell::new(0),
             frames: Cell::new(0),
             max_depth: Cell::new(u32::MAX),
+            admission: Cell::new(None),
             ambush: RefCell::new(None),
         }
     }
@@ -135,6 +136,8 @@ pub struct Task<'a> {
     count: Cell<u64>,
     frames: Cell<u32>,
     pub max_depth: Cell<u32>,
+    /// What the filters say of every call, which then takes the slow path.
+    pub admission: Cell<Option<Admission>>,
     /// Callbacks read the clock while they hold a stack, so this interrupts them there.
     pub ambush: RefCell<Option<Ambush>>,
 }
@@ -203,19 +206,22 @@ impl<'a> Task<'a> {
             opens_interrupt: false,
             opens_preemption: false,
         };
-        let admit = |place| match place {
-            Place::Inside(depth) if depth >= self.max_depth.get() => Admission::Refused,
-            Place::Inside(_) => Admission::Followed,
-            Place::Outermost { .. } => Admission::Root,
+        let admit = |place| {
+            self.admission.get().unwrap_or(match place {
+                Place::Inside(depth) if depth >= self.max_depth.get() => Admission::Refused,
+                Place::Inside(_) => Admission::Followed,
+                Place::Outermost { .. } => Admission::Root,
+            })
         };
         // fgraph pushes its frame before it calls back, and pops it afterwards.
         self.frames.set(call.depth + 1);
-        let is_unlimited = self.max_depth.get() == u32::MAX;
+        let is_unfiltered = self.admission.get().is_none();
+        let is_unlimited = is_unfiltered && self.max_depth.get() == u32::MAX;
         let is_hooked = is_unlimited && follower.try_enter(self.both(), &self.word, call)
             || follower.enter(self.both(), &self.word, arrival, admit);
         self.frames.set(call.depth + u32::from(is_hooked));
         body();
-        if is_hooked && !follower.try_leave(self.both(), &self.word, call) {
+        if is_hooked && !(is_unfiltered && follower.try_leave(self.both(), &self.word, call)) {
             follower.leave(self.both(), &self.word, call);
         }
         self.frames.set(call.depth);

@@ -159,7 +159,8 @@ fn the_way_into_and_out_of_an_interrupt_is_interrupted_between_close_calls() {
              16 preempt 26 in 29 }",
             [20, 10],
         ),
-        ("12 irq( 29 irq)", [23, 0]),
+        ("13 irq( 29 irq)", [20, 0]),
+        ("14 irq( 29 irq)", [25, 0]),
         ("11 cost:0 irq( 29 irq)", [22, 0]),
         ("13 slow:2 irq( 29 irq)", [20, 0]),
     ] {

@@ -59,8 +59,8 @@ fn a_task_that_was_blocked_already_is_shown_from_its_stack() {
 
 #[test]
 fn an_interrupt_counts_in_a_backfilled_frame_once_that_proves_open() {
-    let trace = Trace::new("0 old{{ 2 irq( 5 irq) 6 f{ 7 } 8 irq( 9 irq) 20 last");
-    assert_eq!(trace.parts("old"), [7, 3, 0, 0, 3, 0]);
+    let trace = Trace::new("0 old{{ 4 irq( 7 irq) 8 f{ 9 } 10 irq( 11 irq) 20 last");
+    assert_eq!(trace.parts("old"), [9, 5, 0, 0, 3, 0]);
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn any_calls() -> impl Strategy<Value = Vec<Step>> {
     let leaf = prop_oneof![
         4 => (1..20_u64).prop_map(Step::Run),
         1 => (1..20_u64).prop_map(Step::Sleep),
-        1 => (1..20_u64).prop_map(Step::Interrupt),
+        1 => (3..20_u64).prop_map(Step::Interrupt),
     ];
     let step = leaf.prop_recursive(6, 80, 5, |inner| {
         (0..6_u8, prop::collection::vec(inner, 0..5)).prop_map(|(name, it)| Step::Call(name, it))
@@ -63,7 +63,7 @@ impl Traces {
             Step::Run(_) => String::new(),
             Step::Sleep(_) => format!(" {start} block {} wake:7 {end} in", end - 1),
             // More time lies around it than its way in and out could explain.
-            Step::Interrupt(_) => format!(" {} irq( {end} irq)", start + 1),
+            Step::Interrupt(_) => format!(" {} irq( {end} irq)", start + 3),
             Step::Call(name, steps) => {
                 let hidden = format!(" [ f{name}{{ ]");
                 self.pruned += &match is_kept {
