@@ -3,6 +3,7 @@
 
 passed=0
 failed=0
+reasons=
 
 # stage NAME COMMAND...: a stage that breaks or runs nothing counts as one failure.
 stage() {
@@ -10,14 +11,21 @@ stage() {
 	shift
 	say "running the $name"
 	log=$(mktemp)
-	"$@" | tee "$log" || status=$?
+	"$@" 2>&1 | tee "$log" || status=$?
 	read -r good bad < <(awk '/^test result: / { good += $4; bad += $6 } END { print good + 0, bad + 0 }' "$log")
-	rm "$log"
-	if [ "$bad" = 0 ] && { [ "$status" != 0 ] || [ "$good" = 0 ]; }; then
-		say "the $name failed: exit status $status after $good tests"
-		bad=1
+	if [ "$bad" != 0 ] || [ "$status" != 0 ] || [ "$good" = 0 ]; then
+		reasons+="The $name failed, with exit status $status after $good passed tests:"$'\n'
+		reasons+=$(reasons_in "$log")$'\n'
+		[ "$bad" != 0 ] || bad=1
 	fi
+	rm "$log"
 	passed=$((passed + good)) failed=$((failed + bad))
+}
+
+# reasons_in LOG: each failed test's message, the launcher's complaints, and the log's end.
+reasons_in() {
+	grep -a -A 6 -e '^---- ' -e 'rftrace: the guest' "$1" || true
+	tail -n 3 "$1"
 }
 
 # in_background NAME COMMAND...: keeps its output for await_background. An emulated guest uses one core.
@@ -40,7 +48,9 @@ replay_background() {
 	return "${background_status:-0}"
 }
 
+# Repeats the failures, which can lie a thousand lines up.
 total() {
+	printf %s "$reasons"
 	echo "$passed passed, $failed failed"
 	[ "$failed" = 0 ]
 }

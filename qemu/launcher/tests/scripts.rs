@@ -100,6 +100,19 @@ fn a_stage_that_fails_or_runs_nothing_fails_the_total() {
 }
 
 #[test]
+fn the_total_repeats_why_stages_failed() {
+    let code = r#". scripts/stages.sh
+        a() { echo '---- pipe::drains ----'; echo 'left: 1'; seq 99; false; }
+        b() { say 'the guest timed out'; seq 99; false; }
+        stage first a; stage second b; echo done; total"#;
+    let finished = bash(code, &tree(&[]));
+    let (_, summary) = finished.stdout.split_once("done\n").unwrap();
+    for reason in ["first", "pipe::drains", "left: 1", "second", "timed out"] {
+        assert!(summary.contains(reason), "no {reason} in {summary}");
+    }
+}
+
+#[test]
 fn a_cached_step_runs_again_only_after_an_interruption_or_a_change() {
     let cache = tree(&[]);
     let step = |recipe: &str, body: &str| {
