@@ -106,6 +106,12 @@ int workload_parent(unsigned long count)
 	return 0;
 }
 
+int workload_shielded_parent(unsigned long count)
+{
+	guard(irq)();
+	return workload_parent(min(count, 50000UL));
+}
+
 int workload_parents(unsigned long count)
 {
 	while (count--)

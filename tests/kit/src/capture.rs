@@ -58,21 +58,6 @@ impl Tree {
         self.lines.iter().map(count).sum()
     }
 
-    /// Its duration without the waits and interrupts that its lines name.
-    pub fn running(&self) -> Result<Duration> {
-        let mut running = self.duration;
-        for line in &self.lines {
-            for part in ["blocked ", "runnable ", "interrupted "] {
-                if let Some((nanoseconds, _)) =
-                    line.split_once(part).and_then(|it| it.1.split_once(" ns"))
-                {
-                    running -= Duration::from_nanos(nanoseconds.parse()?);
-                }
-            }
-        }
-        Ok(running)
-    }
-
     /// What the heading says after the duration.
     pub fn summary(&self) -> &str {
         self.heading.split_once(" ns in ").map_or("", |s| s.1)

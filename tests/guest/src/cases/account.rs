@@ -63,16 +63,17 @@ fn untraced(children: u64) -> Result<f64> {
     Ok((time(many)? - time(few)?) / (many - few) as f64 - 2.0)
 }
 
-/// Traces all callers in each way. `running` gets the options and the command, and returns a
-/// function that gives a caller's mean running time.
+/// Traces so many `rounds` of all callers in each way. `running` gets the options and the command,
+/// and returns a function that gives a caller's mean running time.
 fn compare<F: Fn(&str) -> Result<f64>>(
     has_arguments: bool,
+    rounds: u64,
     running: impl Fn(&Shell, &str) -> Result<F>,
 ) -> Result<()> {
     let shell = Shell::new()?;
     let truths = CALLERS.map(|(children, _)| untraced(children));
     let truths = truths.into_iter().collect::<Result<Vec<_>>>()?;
-    let script = CALLERS.map(|(children, calls)| command(children, calls));
+    let script = CALLERS.map(|(children, calls)| command(children, rounds * calls));
     let script = script.map(|line| format!("echo {line} >/dev/workload"));
     let (mut faults, mut worst) = (Vec::new(), 0_f64);
     for (options, has_hog) in ways()? {
@@ -112,7 +113,7 @@ fn column<'a>(report: &'a str, key: &str) -> Vec<(&'a str, f64)> {
 }
 
 fn record_gives_the_untraced_times() -> Result<()> {
-    compare(true, |shell, arguments| {
+    compare(true, 1, |shell, arguments| {
         shell.ok(&format!("rftrace record -b 8192 {arguments}"))?;
         let report = shell.report()?;
         Ok(move |caller: &str| {
@@ -148,7 +149,10 @@ fn row<'a>(table: &'a str, function: &str) -> Result<&'a str> {
 }
 
 fn top_gives_the_untraced_times() -> Result<()> {
-    compare(false, |shell, arguments| {
+    // A tick inside the fast path moves a few microseconds between a caller's self time and its
+    // child's. In one round that is several percent.
+    const ROUNDS: u64 = 8;
+    compare(false, ROUNDS, |shell, arguments| {
         let table = shell
             .ok(&format!("rftrace top -i 100s --rows 9999 {arguments}"))?
             .out;
@@ -165,13 +169,13 @@ fn top_gives_the_untraced_times() -> Result<()> {
                 .map(|(children, calls)| children * calls)
                 .sum();
             let child = own("wl_small")? / all_children as f64;
-            Ok(own(caller)? / *calls as f64 + child * children as f64)
+            Ok((own(caller)? / *calls as f64 + child * children as f64) / ROUNDS as f64)
         })
     })
 }
 
 fn slow_gives_the_untraced_times() -> Result<()> {
-    compare(true, |shell, arguments| {
+    compare(true, 1, |shell, arguments| {
         let arguments = arguments.replace("-g 'workload_callers'", "");
         let trees = shell
             .ok(&format!(

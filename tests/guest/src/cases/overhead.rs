@@ -68,18 +68,14 @@ fn a_header_fits_its_figures_while_the_option_changes() -> Result<()> {
     Ok(())
 }
 
-/// Its running time, or for `function_graph`'s text the least of a few durations, which include ticks.
+/// The duration of a call that no interrupt meets, so that it repeats. `account` has those that do.
 fn parents_time(tracer: &str) -> Result<Duration> {
     let once = |_| {
         RFTRACE.truncate("trace")?;
-        RFTRACE.truncate("call_graph")?;
-        // The first call makes the nodes of a call graph.
-        run("parent 1000")?;
-        RFTRACE.truncate("trace")?;
-        run("parent 1000")?;
+        run("shielded_parent 1000")?;
         Ok(match tracer {
             "call_graph" => RFTRACE.profile("call_graph")?.row("wl_parent")?.durations[0],
-            "capture" => only_tree("trace")?.running()?,
+            "capture" => only_tree("trace")?.duration,
             _ => {
                 let trace = RFTRACE.graph_trace()?;
                 let last = trace.calls().last().and_then(|call| call.duration);
@@ -87,7 +83,9 @@ fn parents_time(tracer: &str) -> Result<Duration> {
             }
         })
     };
-    let times = (0..6).map(once).collect::<Result<Vec<_>>>()?;
+    RFTRACE.truncate("call_graph")?;
+    // Making a call graph's nodes adds time to one round, and so can a ring's sync record.
+    let times = (0..3).map(once).collect::<Result<Vec<_>>>()?;
     times.into_iter().min().context("no time")
 }
 
@@ -137,7 +135,7 @@ fn a_threshold_compares_corrected_times() -> Result<()> {
     RFTRACE.set("tracing_thresh", 100)?;
     let recorded = |children: u32| -> Result<usize> {
         RFTRACE.truncate("trace")?;
-        (0..9).try_for_each(|_| run(format!("parent {children}")))?;
+        (0..9).try_for_each(|_| run(format!("shielded_parent {children}")))?;
         Ok(RFTRACE.read("trace")?.matches("wl_parent").count())
     };
     // A leaf takes about 7 ns, and a hundred times that while it is traced.
