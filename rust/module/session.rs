@@ -39,6 +39,7 @@ use crate::{
     tracers::{Attachment, Following, GraphTracer, Profile, Purpose, Tracer},
 };
 use core::ops::DerefMut;
+use function_lists::PLACEHOLDER;
 use kernel::{
     new_mutex,
     prelude::*,
@@ -140,6 +141,7 @@ pub(crate) struct Session {
     pub(crate) recorder: Arc<Recorder>,
     sched_probe: Arc<SchedProbe>,
     symbols: Symbols,
+    placeholder_site: u64,
     untraced_round: u64,
 }
 
@@ -153,6 +155,9 @@ impl Session {
         let kernel = functions::kernel_object(&symbols)?;
         table.load(kernel, 0).map_err(enomem)?;
         let table = Arc::new(table, GFP_KERNEL)?;
+        let placeholder_site = functions::site_of(&table, PLACEHOLDER.as_bytes())
+            .ok_or(ENOENT)
+            .inspect_err(|_| pr_err!("this kernel cannot trace {PLACEHOLDER}\n"))?;
         let types = ReturnTypes::new(&table)?;
         cpu::while_settled(|settled| recorder.errors.types.replace(Some(types), settled));
         let errors = ErrorLog::new()?;
@@ -179,6 +184,7 @@ impl Session {
             changes: KBox::pin_init(new_mutex!(Changes::default()), GFP_KERNEL)?,
             recorder,
             symbols,
+            placeholder_site,
             untraced_round: calibration::untraced_round(),
         })
     }
@@ -258,7 +264,7 @@ impl Session {
     ) -> Result {
         let following = self.new_following(&self.recorder, purpose.clone(), sizes)?;
         self.charge_open_calls(control);
-        let sites = control.functions.traced().sites();
+        let sites = self.sites_for(tracer, control.functions.traced());
         let (attachment, probe) = (&mut control.attachment, &mut control.sched);
         self.attach(attachment, probe, tracer, following, sites)?;
         control.tracer = tracer;

@@ -42,7 +42,7 @@ impl Reasons {
     pub(crate) const FOR_GRAPH: Self =
         Self(Self::FOR_BOTH.0 | Self::between(Self::DEPTH_LIMIT, Self::CALIBRATING).0);
 
-    /// Of the graph's rules, `set_graph_notrace` has members.
+    /// Of the graph's rules, `set_graph_notrace` is not clear.
     pub(crate) const GRAPH_NOTRACE: Self = Self(1 << 20);
     /// These turn calls away inside traced ones.
     pub(crate) const HIDE_CALLS: Self =

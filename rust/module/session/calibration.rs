@@ -55,6 +55,17 @@ impl Session {
             outer: site(calibration::OUTER)?,
             inner: site(calibration::INNER)?,
         };
+        self.without_counting(control, [probes.outer, probes.inner], |control| {
+            self.measure_at(control, reasons, probes)
+        })?
+    }
+
+    fn measure_at(
+        &self,
+        control: &mut Control,
+        reasons: Reasons,
+        probes: Probes,
+    ) -> Result<Calibration, Failure> {
         let (tracer, mut stand_in) = (
             control.tracer,
             StandIn::new(self, control, reasons, probes)?,
@@ -74,7 +85,7 @@ impl Session {
             }
             Ok::<_, Error>(calibration)
         };
-        let Some(Sites::Only(sites)) = control.functions.traced().sites() else {
+        let Some(Sites::Only(sites)) = self.sites_for(tracer, control.functions.traced()) else {
             return Ok(measure(registration)?);
         };
 

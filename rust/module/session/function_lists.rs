@@ -6,11 +6,12 @@ mod selection;
 
 use super::{Control, Session};
 use crate::{
-    functions::{self, Table},
+    functions::Table,
     recorder::Reasons,
     storage::{enomem, Kernel},
-    tracers::{Attachment, Commands, Tracer},
+    tracers::{Commands, Tracer},
 };
+use core::slice;
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
     filter,
@@ -23,7 +24,7 @@ use selection::{graph_rules, Selection};
 pub(crate) type Filter = filter::Filter<Kernel>;
 
 /// Stays patched while a graph tracer has nothing to trace. It runs only as the machine stops.
-const PLACEHOLDER: &[u8] = b"kernel_halt";
+pub(super) const PLACEHOLDER: &str = "kernel_halt";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FunctionList {
@@ -154,6 +155,19 @@ impl Session {
         result
     }
 
+    /// The sites that call `tracer`. A graph tracer always has one, so that it can be calibrated
+    /// before its first call, and calls in flight return to it after its last.
+    pub(super) fn sites_for<'a>(
+        &'a self,
+        tracer: Tracer,
+        traced: &'a Selection,
+    ) -> Option<Sites<'a>> {
+        let placeholder = Sites::Only(slice::from_ref(&self.placeholder_site));
+        traced
+            .sites()
+            .or(tracer.takes_durations().then_some(placeholder))
+    }
+
     /// Tells ftrace and the recorder what the lists now select.
     pub(super) fn retarget(&self, control: &mut Control) -> Result {
         let (table, state) = (self.table(), &control.functions);
@@ -175,23 +189,22 @@ impl Session {
             .transpose()?;
 
         if are_sites_new {
-            match (&mut control.attachment, traced.sites()) {
+            let tracer = control.tracer;
+            match (&mut control.attachment, self.sites_for(tracer, &traced)) {
                 (Some(attachment), Some(sites)) => attachment.set_sites(sites)?,
-                (attachment, sites @ Some(_)) => {
-                    // The tracer goes on with what it has gathered.
-                    let (tracer, gathered) = (control.tracer, &control.following);
-                    let (purpose, sizes) = (gathered.purpose(tracer), gathered.sizes());
-                    let following = self.new_following(&self.recorder, purpose, sizes)?;
-                    self.attach(attachment, &mut control.sched, tracer, following, sites)?
+                // Only a tracer that takes no durations can be without an attachment.
+                (attachment, Some(sites)) => {
+                    *attachment = tracer.attach(&self.symbols, &self.recorder, None, sites)?
                 }
-                (_, None) => stand_by(&mut control.attachment, &table)?,
+                (attachment, None) => *attachment = None,
             }
         }
         if let Some(rules) = rules {
             self.recorder
                 .gate
                 .set(Reasons::GRAPH_RULES, rules.is_some());
-            let has_muted = matches!(muted.sites(), Some(Sites::Only(_)));
+            // Even a list that waits for a module counts, so that its load calls for no calibration.
+            let has_muted = muted.sites() != Some(Sites::All);
             self.recorder.gate.set(Reasons::GRAPH_NOTRACE, has_muted);
             cpu::while_settled(|settled| self.recorder.graph_rules.replace(rules, settled));
         }
@@ -240,15 +253,4 @@ impl Session {
         }
         Ok(())
     }
-}
-
-/// Traces no more calls. A graph tracer stays attached, so that those in flight still return to it.
-fn stand_by(attachment: &mut Option<Attachment>, table: &Table) -> Result {
-    match (attachment.as_mut(), functions::site_of(table, PLACEHOLDER)) {
-        (Some(graph @ Attachment::Graph(_)), Some(site)) => {
-            graph.set_sites(Sites::Only(&[site]))?
-        }
-        _ => *attachment = None,
-    }
-    Ok(())
 }

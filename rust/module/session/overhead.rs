@@ -6,7 +6,7 @@ use super::{sched::ProbeUser, Control, Session};
 use crate::{
     failure::Failure,
     recorder::{Reasons, TracingClocks},
-    tracers::{Attachment, Tracer},
+    tracers::Tracer,
 };
 use rftrace_core::{
     options::Switch,
@@ -85,9 +85,7 @@ impl Session {
             let state = self.overhead.lock();
             (state.basis, state.overhead)
         };
-        let is_running = matches!(control.attachment, Some(Attachment::Graph(_)))
-            && control.functions.traced().sites().is_some();
-        if basis == old_basis || (basis.is_some() && !is_running) {
+        if basis == old_basis {
             return;
         }
 

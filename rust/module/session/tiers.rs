@@ -21,7 +21,7 @@ use rftrace_core::{
 };
 use rftrace_ffi::{
     cpu,
-    ftrace::Registration,
+    ftrace::{Registration, Sites},
     memory::Words,
     worker::{Job, Worker},
 };
@@ -176,14 +176,44 @@ impl Session {
     /// Brings the count-only tier in step with the lists and the tracer. A failure is logged.
     pub(super) fn attach_counter(&self, control: &mut Control) {
         let sites = control.functions.counted().sites();
-        let counter = &mut control.tiers.counter;
-        let result = match (counter.as_mut(), sites) {
-            (Some(old), Some(sites)) if control.tracer != Tracer::Nop => old.set_sites(sites),
-            (None, Some(sites)) if control.tracer != Tracer::Nop => {
+        self.count_at(&mut control.tiers.counter, control.tracer, sites);
+    }
+
+    /// Runs `work` with the count-only tier off `sites`, whose calls it would slow down and make hot.
+    pub(super) fn without_counting<R>(
+        &self,
+        control: &mut Control,
+        sites: [u64; 2],
+        work: impl FnOnce(&mut Control) -> R,
+    ) -> Result<R> {
+        let is_spared = |site: &u64| sites.contains(site);
+        let rest = match control.functions.counted().sites() {
+            Some(Sites::Only(counted)) if counted.iter().any(is_spared) => {
+                let rest = counted.iter().copied().filter(|site| !is_spared(site));
+                List::try_collect(rest).map_err(enomem)?
+            }
+            _ => return Ok(work(control)),
+        };
+        let rest = (!rest.is_empty()).then_some(Sites::Only(&rest));
+        self.count_at(&mut control.tiers.counter, control.tracer, rest);
+        let result = work(control);
+        self.attach_counter(control);
+        Ok(result)
+    }
+
+    fn count_at(
+        &self,
+        counter: &mut Option<Registration<Counter>>,
+        tracer: Tracer,
+        sites: Option<Sites<'_>>,
+    ) {
+        let result = match (counter.as_mut(), sites.filter(|_| tracer != Tracer::Nop)) {
+            (Some(old), Some(sites)) => old.set_sites(sites),
+            (None, Some(sites)) => {
                 Registration::new(&self.symbols, Counter(self.recorder.clone()), sites)
                     .map(|new| *counter = Some(new))
             }
-            _ => {
+            (_, None) => {
                 *counter = None;
                 Ok(())
             }
@@ -194,12 +224,12 @@ impl Session {
         }
     }
 
-    /// Moves the functions that have become hot, in one batch. Returns whether there were any.
-    fn change_tiers(&self) -> Result<bool> {
+    /// Moves the functions that have become hot, in one batch.
+    fn change_tiers(&self) -> Result {
         let control = &mut *self.control.lock();
         let (Some(old), Some((heat, judge))) = (&control.tiers.history, &mut control.tiers.watch)
         else {
-            return Ok(false);
+            return Ok(());
         };
         let (old, table, mut chosen) = (old.clone(), self.table(), List::default());
         let found = judge.review(heat, old.action, control.tiers.limits);
@@ -210,7 +240,7 @@ impl Session {
             }
         }
         if chosen.is_empty() || old.is_full() {
-            return Ok(false);
+            return Ok(());
         }
         let new = old.with(&chosen, self.recorder.now()).map_err(enomem)?;
         let new = Arc::new(new, GFP_KERNEL)?;
@@ -221,7 +251,7 @@ impl Session {
         }
         self.share_history(control);
         self.announce(control, new.action, &new.changes()[old.changes().len()..]);
-        Ok(true)
+        Ok(())
     }
 
     /// Tells those who read a pipe, and so see no header.
@@ -264,10 +294,8 @@ impl Session {
 impl Job for Session {
     fn work(&self) -> u32 {
         let start = self.recorder.clock().now();
-        match self.change_tiers() {
-            Ok(true) => self.review_overhead(),
-            Ok(false) => {}
-            Err(error) => _ = self.refuse("hot_action", error.into(), b""),
+        if let Err(error) = self.change_tiers() {
+            self.refuse("hot_action", error.into(), b"");
         }
         // Patching is slow, and holds up every other writer.
         let taken_ms = self.recorder.clock().now().saturating_sub(start) / 1_000_000;

@@ -3,12 +3,17 @@
 //! `options/subtract-overhead`.
 
 use super::capture::{only_tree, EVERY_CALL};
+use super::{call_graph, tiers};
 use crate::suite::COUNTED;
+use crate::support::modules::Plugin;
 use crate::support::*;
 
 tests![
     the_header_names_it_and_the_filter_stays,
     a_header_fits_its_figures_while_the_option_changes,
+    a_tracer_is_calibrated_before_it_has_a_function,
+    a_module_that_comes_needs_no_new_calibration,
+    a_calibration_makes_no_function_hot,
     a_parent_takes_as_long_as_with_untraced_children
         .in_boot(COUNTED)
         .only_on(&["stock", "lts"]),
@@ -66,6 +71,45 @@ fn a_header_fits_its_figures_while_the_option_changes() -> Result<()> {
         task::join(change)?;
     }
     Ok(())
+}
+
+/// A calibration resets the call graph, so a late one would lose the first calls.
+fn a_tracer_is_calibrated_before_it_has_a_function() -> Result<()> {
+    RFTRACE.start("call_graph", "plugin_helper:mod:plugin_a")?;
+    let calibration = RFTRACE.read("overhead")?;
+    let plugin = Plugin::load("plugin_a")?;
+    plugin.call(3)?;
+    RFTRACE.set("tracing_on", 0)?;
+    assert_eq!(call_graph::paths()?, ["plugin_helper [plugin_a] 3"]);
+    assert!(calibration.starts_with("call_inside: "));
+
+    RFTRACE.set("current_tracer", "nop")?;
+    RFTRACE.set("hot_action", "promote")?;
+    RFTRACE.start("call_graph", "wl_leaf")?;
+    assert!(RFTRACE.read("overhead")?.starts_with("call_inside: "));
+    Ok(())
+}
+
+fn a_module_that_comes_needs_no_new_calibration() -> Result<()> {
+    RFTRACE.set("set_graph_notrace", "plugin_helper:mod:plugin_a")?;
+    RFTRACE.start("function_graph", "wl_leaf *:mod:plugin_a")?;
+    let calibration = RFTRACE.read("overhead")?;
+    assert!(calibration.starts_with("call_inside: "));
+    let _plugin = Plugin::load("plugin_a")?;
+    RFTRACE.set("tracing_on", 0)?;
+    assert_eq!(RFTRACE.read("overhead")?, calibration);
+    Ok(())
+}
+
+/// The worker finds `wl_leaf` hot no sooner than it would the function that a calibration calls.
+fn a_calibration_makes_no_function_hot() -> Result<()> {
+    RFTRACE.set("hot_action", "promote")?;
+    RFTRACE.start("function_graph", "noop_fsync wl_leaf wl_twig")?;
+    run("leaves 1000")?;
+    tiers::await_changes(&["promoted 1000 wl_leaf"])?;
+    RFTRACE.set("max_graph_depth", 9)?;
+    run("tree 1000")?;
+    tiers::await_changes(&["promoted 1000 wl_leaf", "promoted 1000 wl_twig"])
 }
 
 /// The duration of a call that no interrupt meets, so that it repeats. `account` has those that do.

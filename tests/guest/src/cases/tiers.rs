@@ -46,7 +46,7 @@ fn changes() -> Result<Vec<String>> {
     Ok(changes)
 }
 
-fn await_changes(expected: &[&str]) -> Result<()> {
+pub fn await_changes(expected: &[&str]) -> Result<()> {
     wait_until(
         "the tiers change",
         || Ok(changes()?.len() >= expected.len()),
