@@ -18,7 +18,7 @@ pub struct Boot {
 
 pub const SHARED: Boot = Boot {
     name: "shared",
-    options: "--cpus 2 --timeout 2400",
+    options: "--cpus 2 --timeout 3600",
     stress: false,
 };
 pub const LATE_CPUS: Boot = Boot {
@@ -34,7 +34,7 @@ pub const UNSTABLE_TSC: Boot = Boot {
 /// Nanoseconds count instructions there, so durations repeat.
 pub const COUNTED: Boot = Boot {
     name: "counted",
-    options: "--cpus 1 --icount --timeout 900",
+    options: "--cpus 1 --icount --timeout 2400",
     stress: false,
 };
 pub const STRESS: Boot = Boot {

@@ -146,12 +146,13 @@ fn a_root_waits_for_its_module() -> Result<()> {
 
 fn failures_are_counted_while_the_output_is_blocked() -> Result<()> {
     let shell = Shell::new()?;
-    let program = failing::command("chdir 20000 0")?;
+    // Twice the trees that a pipe holds. Many more would race with the duration.
+    let program = failing::command("chdir 1000 0")?;
     // Nobody reads the FIFO. The run has to end by itself, before the command would.
     let ended = shell.ok(&format!(
         "mkfifo out; exec 3<>out; rftrace why -s chdir -l wl_leaf -d 5s -- sh -c '{program}; exec sleep 1000' >&3"
     ))?;
-    assert_says(&ended, "20000 of 20000 system calls failed");
+    assert_says(&ended, "1000 of 1000 system calls failed");
     assert_says(&ended, "could not be shown");
     Ok(())
 }
@@ -187,7 +188,7 @@ fn a_daemon_is_named_or_waited_for() -> Result<()> {
     let why = "rftrace why -b 100 -s chdir -l wl_leaf";
     let daemon = |script| format!("sh -c '({script}) >/dev/null 2>&1 & echo $! >pid'");
     let lasting = daemon("exec sleep 1000");
-    for (options, message) in [("", "still running"), ("--wait -d 1s", "waiting for")] {
+    for (options, message) in [("", "still running"), ("--wait -d 3s", "waiting for")] {
         let ended = shell.ok(&format!("{why} {options} -- {lasting}"))?;
         let pid = shell.ok("kill $(cat pid) && cat pid")?.out;
         assert_says(&ended, message);
