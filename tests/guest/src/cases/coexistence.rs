@@ -150,14 +150,10 @@ fn each_return_hook_can_stop_while_a_task_sleeps_inside() -> Result<()> {
 
 fn stack_traces_stay_whole() -> Result<()> {
     let mut sleeper = Task::spawn("sleeper", 0)?;
-    let task = format!("/proc/self/task/{}", sleeper.pid);
+    let file = format!("/proc/self/task/{}/stack", sleeper.pid);
     let mut parked_stack = || -> Result<String> {
         sleeper.park()?;
-        // `stat` shows a task as sleeping before it has left its CPU. This file waits for that.
-        wait_until("the task sleeps", || {
-            Ok(fs::read_to_string(format!("{task}/syscall"))? != "running\n")
-        })?;
-        let stack = fs::read_to_string(format!("{task}/stack"))?;
+        let stack = fs::read_to_string(&file)?;
         sleeper.release().map(|()| stack)
     };
     let untraced = parked_stack()?;

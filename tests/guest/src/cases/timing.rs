@@ -95,16 +95,12 @@ fn a_threshold_changes_while_a_task_is_inside_a_call() -> Result<()> {
 
 fn sleep_time_can_be_left_out() -> Result<()> {
     let mut sleeper = Task::spawn("sleeper", 0)?;
-    let wait_channel = format!("/proc/self/task/{}/wchan", sleeper.pid);
     RFTRACE.start("function_graph", "wl_park wl_spin")?;
     for counts_sleep in [false, true] {
         RFTRACE.set("options/sleep-time", u8::from(counts_sleep))?;
         RFTRACE.truncate("trace")?;
         let start = Instant::now();
         sleeper.park()?;
-        wait_until("the task blocks", || {
-            Ok(std::fs::read(&wait_channel)? != b"0")
-        })?;
         let pause = Instant::now();
         sleep(millis(100));
         let asleep = pause.elapsed();

@@ -4,6 +4,7 @@
 
 use super::{counters, pin_to, run, undo, wait_until};
 use anyhow::{anyhow, Result};
+use std::fs;
 use std::sync::mpsc::{channel, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
@@ -45,9 +46,14 @@ impl Task {
         self.results.recv()?
     }
 
-    /// Returns once the task is inside `wl_parker` and `wl_park`.
+    /// Returns once the task is asleep in `wl_parker` and `wl_park`.
     pub fn park(&mut self) -> Result<()> {
-        self.enter("park")
+        self.enter("park")?;
+        // `stat` shows a task as sleeping before it has left its CPU. This file waits for that.
+        let syscall = format!("/proc/self/task/{}/syscall", self.pid);
+        wait_until("a task sleeps", || {
+            Ok(fs::read_to_string(&syscall)? != "running\n")
+        })
     }
 
     /// Returns once the task is spinning in `wl_hog`.

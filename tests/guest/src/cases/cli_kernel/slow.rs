@@ -180,7 +180,7 @@ fn all_of_a_crowd_are_shown(size: usize, options: &str) -> Result<()> {
 }
 
 fn more_open_calls_than_the_buffer_holds_are_all_shown() -> Result<()> {
-    all_of_a_crowd_are_shown(150, "-b 32 -d 2s")
+    all_of_a_crowd_are_shown(150, "-b 32 -d 4s")
 }
 
 fn ten_thousand_blocked_threads_are_all_shown() -> Result<()> {
