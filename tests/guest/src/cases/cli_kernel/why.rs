@@ -146,14 +146,20 @@ fn a_root_waits_for_its_module() -> Result<()> {
 
 fn failures_are_counted_while_the_output_is_blocked() -> Result<()> {
     let shell = Shell::new()?;
-    // Twice the trees that a pipe holds. Many more would race with the duration.
-    let program = failing::command("chdir 1000 0")?;
-    // Nobody reads the FIFO. The run has to end by itself, before the command would.
-    let ended = shell.ok(&format!(
-        "mkfifo out; exec 3<>out; rftrace why -s chdir -l wl_leaf -d 5s -- sh -c '{program}; exec sleep 1000' >&3"
-    ))?;
-    assert_says(&ended, "1000 of 1000 system calls failed");
-    assert_says(&ended, "could not be shown");
+    // A pipe holds about 500 trees. The longer program would race with a duration, so it sends a signal.
+    for (calls, options, ending, status) in [
+        (1000, "-d 5s", "", 0),
+        (20_000, "", "kill -TERM $PPID;", 128 + libc::SIGTERM),
+    ] {
+        let program = failing::command(&format!("chdir {calls} 0"))?;
+        // Nobody reads the FIFO. The run has to end before the command would.
+        let ended = shell.run(&format!(
+            "mkfifo {calls}; exec 3<>{calls}; rftrace why -s chdir -l wl_leaf {options} -- sh -c '{program}; {ending} exec sleep 1000' >&3"
+        ))?;
+        assert_eq!(ended.status, Some(status), "{ended:#?}");
+        assert_says(&ended, &format!("{calls} of {calls} system calls failed"));
+        assert_says(&ended, "could not be shown");
+    }
     Ok(())
 }
 
