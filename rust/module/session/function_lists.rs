@@ -83,7 +83,7 @@ impl State {
     }
 
     pub(super) fn has_roots(&self) -> bool {
-        self.roots.sites() != Some(Sites::All)
+        !self.roots.is_clear()
     }
 
     pub(super) fn traced(&self) -> &Selection {
@@ -203,9 +203,10 @@ impl Session {
             self.recorder
                 .gate
                 .set(Reasons::GRAPH_RULES, rules.is_some());
-            // Even a list that waits for a module counts, so that its load calls for no calibration.
-            let has_muted = muted.sites() != Some(Sites::All);
-            self.recorder.gate.set(Reasons::GRAPH_NOTRACE, has_muted);
+            // A list that waits for a module counts too, or loading it would outdate the calibration.
+            self.recorder
+                .gate
+                .set(Reasons::GRAPH_NOTRACE, !muted.is_clear());
             cpu::while_settled(|settled| self.recorder.graph_rules.replace(rules, settled));
         }
         let state = &mut control.functions;

@@ -51,6 +51,10 @@ impl Selection {
         Self(Some(List::default()))
     }
 
+    pub(super) fn is_clear(&self) -> bool {
+        self.0.is_none()
+    }
+
     pub(super) fn share(&self, table: &Arc<Table>, symbols: &Symbols) -> Result<Arc<Traced>> {
         let sites = self.0.as_deref().map(SiteSet::new).transpose();
         let traced = Traced::new(table.clone(), sites.map_err(enomem)?, symbols);
@@ -127,7 +131,7 @@ impl State {
 }
 
 pub(super) fn graph_rules(roots: &Selection, muted: &Selection) -> Result<Option<Arc<GraphRules>>> {
-    if roots.0.is_none() && muted.0.is_none() {
+    if roots.is_clear() && muted.is_clear() {
         return Ok(None);
     }
     let rules = GraphRules {

@@ -101,7 +101,7 @@ fn a_module_that_comes_needs_no_new_calibration() -> Result<()> {
     Ok(())
 }
 
-/// The worker finds `wl_leaf` hot no sooner than it would the function that a calibration calls.
+/// A calibration calls `noop_fsync`. Each promotion shows that the worker has read the counts since one.
 fn a_calibration_makes_no_function_hot() -> Result<()> {
     RFTRACE.set("hot_action", "promote")?;
     RFTRACE.start("function_graph", "noop_fsync wl_leaf wl_twig")?;

@@ -49,7 +49,7 @@ impl Task {
     /// Returns once the task is asleep in `wl_parker` and `wl_park`.
     pub fn park(&mut self) -> Result<()> {
         self.enter("park")?;
-        // `stat` shows a task as sleeping before it has left its CPU. This file waits for that.
+        // `stat` shows a task as sleeping before it has left its CPU. `syscall` waits until it has.
         let syscall = format!("/proc/self/task/{}/syscall", self.pid);
         wait_until("a task sleeps", || {
             Ok(fs::read_to_string(&syscall)? != "running\n")
