@@ -7,6 +7,7 @@
 //! lost, recorded depths only identify frames, and the depth shown comes from the frames below.
 
 use crate::{
+    empty_levels::EmptyLevels,
     pairing::OpenCalls,
     record::{Call, FunctionId},
     storage::{List, NoMemory, Storage},
@@ -50,12 +51,13 @@ pub(crate) struct Stack<S: Storage> {
     open: usize,
     /// The depth of a call with no known frame below it, if an exit has revealed it.
     floor: Option<u32>,
+    pub(crate) empty_levels: EmptyLevels,
 }
 
 impl<S: Storage> Stack<S> {
     /// Forgets the open calls, because they may have returned unseen.
     pub(crate) fn forget(&mut self) {
-        (self.open, self.floor) = (0, None);
+        (self.open, self.floor, self.empty_levels) = Default::default();
     }
 
     #[inline(always)]
@@ -80,9 +82,10 @@ impl<S: Storage> Stack<S> {
     #[inline(always)]
     pub(crate) fn enter(&mut self, call: Call, start: u64, serial: u64) -> Result<u32, NoMemory> {
         self.abandon_from(call.depth);
+        let depth = self.empty_levels.correct(call.depth);
         let frame = Frame {
             recorded: call,
-            shown_depth: call.depth.min(self.next_depth().unwrap_or(u32::MAX)),
+            shown_depth: depth.min(self.next_depth().unwrap_or(u32::MAX)),
             start,
             earlier_overhead: self.overhead,
             earlier_shown: self.shown,
@@ -96,16 +99,20 @@ impl<S: Storage> Stack<S> {
         Ok(frame.shown_depth)
     }
 
-    /// Returns the call's frame, if its entry is known.
+    /// Returns the depth to show the call at, and its frame if its entry is known.
     #[inline(always)]
-    pub(crate) fn leave(&mut self, call: Call) -> Option<Frame> {
+    pub(crate) fn leave(&mut self, call: Call) -> (u32, Option<Frame>) {
         let is_paired = self.pair(Some(call.function), call.depth);
         let frame = self.top().filter(|_| is_paired).copied();
         self.open = self.open.wrapping_sub(is_paired.into());
+        let depth = match frame {
+            Some(frame) => frame.shown_depth,
+            None => self.empty_levels.correct(call.depth),
+        };
         if self.open == 0 {
-            self.floor = Some(frame.map_or(call.depth, |frame| frame.shown_depth));
+            self.floor = Some(depth);
         }
-        frame
+        (depth, frame)
     }
 }
 
@@ -178,6 +185,7 @@ impl<S: Storage> Calls<S> {
             frames: Default::default(),
             open: 0,
             floor: None,
+            empty_levels: EmptyLevels::default(),
         })?;
         // Pids mostly rise, so this mostly moves nothing.
         for later in (index..self.stacks.len().saturating_sub(1)).rev() {

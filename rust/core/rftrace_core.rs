@@ -39,6 +39,7 @@ pub mod context;
 pub mod cpumask;
 pub mod demangle;
 pub mod depth;
+pub mod empty_levels;
 pub mod errno;
 pub mod filter;
 pub mod follow;

@@ -49,6 +49,8 @@ pub struct Timeline<S: Storage, W: 'static> {
     pub costs: Option<Costs>,
     /// Whether to turn runs of equal calls into [`RowKind::Repeated`].
     pub folds_repeats: bool,
+    /// Whether depths also count the calls from before the trace.
+    pub has_backfill: bool,
 }
 
 impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
@@ -78,6 +80,7 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
             walk: Walk::new()?,
             costs: None,
             folds_repeats: false,
+            has_backfill: false,
         })
     }
 

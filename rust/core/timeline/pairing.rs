@@ -6,6 +6,7 @@
 use super::{RowKind, Timeline};
 use crate::{
     calls::{Frame, Sighting, Stack},
+    empty_levels::EmptyLevels,
     lane::{Item, Lane},
     overhead::FRACTION_BITS,
     page::Event,
@@ -21,7 +22,7 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
         self.entries = self.entries.wrapping_add(1);
         let (serial, time) = (self.entries, self.row.time);
         self.make_room_for_openings()?;
-        let depth = self.stack_at(time)?.enter(call, time, serial)?;
+        let depth = self.stack_for(call, time)?.enter(call, time, serial)?;
         self.replace_opening(depth, serial);
         self.take();
 
@@ -41,8 +42,7 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
 
     #[inline(always)]
     pub(super) fn leave(&mut self, call: Call, mut outcome: Outcome) -> Result<(), NoMemory> {
-        let frame = self.close(self.row.time, call, &mut outcome)?;
-        let depth = frame.map_or(call.depth, |frame| frame.shown_depth);
+        let (depth, frame) = self.close(self.row.time, call, &mut outcome)?;
         let opening = self.replace_opening(depth, 0);
         self.row.kind = RowKind::Close {
             call: Call { depth, ..call },
@@ -85,7 +85,7 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
             .then_some((next.time, outcome))
     }
 
-    /// Returns the call's frame if that is known, and gives its outcome a duration. The writer's goes
+    /// Returns what [`Stack::leave`] does, and gives the call's outcome a duration. The writer's goes
     /// first: it may leave out sleep.
     #[inline(always)]
     fn close(
@@ -93,10 +93,10 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
         time: u64,
         call: Call,
         outcome: &mut Outcome,
-    ) -> Result<Option<Frame>, NoMemory> {
+    ) -> Result<(u32, Option<Frame>), NoMemory> {
         let calibration = self.costs.as_ref().map(|costs| costs.at(time));
-        let stack = self.stack_at(time)?;
-        let frame = stack.leave(call);
+        let stack = self.stack_for(call, time)?;
+        let (depth, frame) = stack.leave(call);
         let since_entry = frame.map(|frame| time.saturating_sub(frame.start));
         outcome.duration = outcome.duration.or(since_entry);
         if let Some(calibration) = calibration {
@@ -113,7 +113,7 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
                 stack.shown = frame.earlier_shown.wrapping_add(*duration);
             }
         }
-        Ok(frame)
+        Ok((depth, frame))
     }
 
     fn make_room_for_openings(&mut self) -> Result<(), NoMemory> {
@@ -131,6 +131,25 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
             openings.get_mut(depth as usize)?,
             serial,
         ))
+    }
+
+    /// The task's stack, ready to place `call`, whose event is the lane's next.
+    #[inline(always)]
+    fn stack_for(&mut self, call: Call, time: u64) -> Result<&mut Stack<S>, NoMemory> {
+        if self.stack_at(time)?.next_depth().is_none() && call.depth > 0 && !self.has_backfill {
+            self.find_empty_levels()?;
+        }
+        self.calls.stack(self.row.task.pid, self.row.cpu)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn find_empty_levels(&mut self) -> Result<(), NoMemory> {
+        if let Some(lane) = self.lanes.get(self.lane) {
+            let stack = self.calls.stack(self.row.task.pid, self.row.cpu)?;
+            stack.empty_levels = EmptyLevels::find(lane.look_ahead()?);
+        }
+        Ok(())
     }
 
     /// The task's stack, emptied if some of its events may have been lost since it was last seen: a

@@ -40,6 +40,7 @@ impl Rows {
     pub(super) fn refresh(&mut self, session: &Session) {
         (self.names.table, self.style) = (session.table(), session.style());
         self.timeline.folds_repeats = self.style.options.has(Switch::NoRepeats);
+        self.timeline.has_backfill = self.style.options.has(Switch::GraphEarlier);
         self.timeline.costs = session.overhead_of(Tracer::Graph).costs();
     }
 

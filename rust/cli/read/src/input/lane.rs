@@ -9,7 +9,7 @@ use rftrace_core::{
     record::Body,
 };
 use rftrace_file::{Extent, Reader, Space, Stream, Unpacker};
-use std::fs::File;
+use std::{fs::File, iter};
 
 /// What all lanes read from.
 pub(super) struct Supply<'a> {
@@ -86,6 +86,19 @@ impl<'a> Lane<'a> {
             }
         }
         self.turn_page(supply)
+    }
+
+    /// The records that follow in the chunk, up to a gap or to one of another task than `pid`.
+    pub(super) fn look_ahead(&self, pid: u32) -> impl Iterator<Item = Body> + '_ {
+        let pages = &self.pages[self.page..];
+        let later = pages.iter().skip(1).map_while(|page| {
+            let decoder = Decoder::new(page).ok();
+            decoder.filter(|decoder| decoder.header().lost == 0)
+        });
+        let decoders = self.decoder.into_iter().chain(later).zip(pages);
+        decoders
+            .flat_map(|(mut decoder, page)| iter::from_fn(move || decoder.next(page).ok()?))
+            .map_while(move |event| (event.task.pid == pid).then_some(event.body))
     }
 
     /// Goes past the calls that follow in the page; see [`Decoder::each_call`].

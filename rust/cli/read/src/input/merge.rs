@@ -44,12 +44,16 @@ pub(super) fn read(
         progress: ProgressBar::hidden(),
     };
     let (mut lanes, mut queue, mut start) = (Vec::new(), BinaryHeap::new(), u64::MAX);
+    let mut records = Records::default();
     for (&stream, extents) in &reader.streams {
         if stream.space == Space::KERNEL {
             start = start.min(earliest_whole_call(Lane::new(stream, extents), &mut supply));
         }
         let mut lane = Lane::new(stream, extents);
         lane.head = lane.next(0, &mut supply)?;
+        if lane.lost > 0 {
+            records.note_loss(stream);
+        }
         match lane.head {
             Some(first) => queue.push(Reverse((first.time, lanes.len()))),
             None => report_loss(&mut lane, pairer, summary),
@@ -67,7 +71,6 @@ pub(super) fn read(
         .map_or(0, |&Reverse((time, _))| time.min(start));
 
     let is_mixed = 0 < cpus && cpus < lanes.len();
-    let mut records = Records::default();
     let mut mutings = VecDeque::from(pairer.names.mutings.list());
     while let Some(Reverse((time, index))) = queue.pop() {
         let next_muting = report_mutings(&mut mutings, time, pairer);
@@ -80,7 +83,7 @@ pub(super) fn read(
         let stack = tasks.take(&lanes[..cpus], &lanes[index], &event, pairer);
         let lane = &mut lanes[index];
         if lane.lost > 0 {
-            records.forget(lane.stream);
+            records.note_loss(lane.stream);
             report_loss(lane, pairer, summary);
         }
         // While a task stays in one stream it has no events in another, so the others can wait.

@@ -10,6 +10,7 @@ use crate::{
 };
 use anyhow::{anyhow, ensure, Result};
 use rftrace_core::{
+    empty_levels::EmptyLevels,
     page::Event,
     record::{Body, Call, Outcome},
     sched::SchedRecord,
@@ -19,7 +20,7 @@ use rftrace_core::{
 };
 use rftrace_file::{Cost, Space, Stream};
 use rustc_hash::FxHashMap;
-use std::ops::RangeInclusive;
+use std::{iter, ops::RangeInclusive};
 
 /// The most calls that a task may have open.
 const MAX_DEPTH: usize = 1 << 24;
@@ -27,12 +28,15 @@ const MAX_DEPTH: usize = 1 << 24;
 #[derive(Default)]
 pub(super) struct Records {
     trees: FxHashMap<Stream, Assembler<Heap>>,
+    /// A task may then be in calls from before the trace that no record has shown.
+    has_loss: bool,
 }
 
 impl Records {
     /// Gives up the stream's unfinished trees.
-    pub(super) fn forget(&mut self, stream: Stream) {
+    pub(super) fn note_loss(&mut self, stream: Stream) {
         self.trees.remove(&stream);
+        self.has_loss = true;
     }
 
     /// Handles the event that `lane` decoded last, and then the plain calls that follow it in its
@@ -47,8 +51,17 @@ impl Records {
     ) -> Result<u64> {
         let (era, last) = pairer.names.era(lane.stream.space, event.time);
         let last = last.min(pairer.costs.seek(event.time));
+        let lacks_floor = |stack: &Stack| era.space == Space::KERNEL && stack.lacks_floor();
+        if let (Body::Entry(call), true) = (event.body, lacks_floor(stack) && !self.has_loss) {
+            let records = iter::once(event.body).chain(lane.look_ahead(event.task.pid));
+            stack.floor = Some(EmptyLevels::find(records).correct(call.depth));
+        }
         if !take_call(era, event.time, event.body, lane.payload(), stack, pairer) {
             self.take_rare(lane, event.time, event.body, stack, pairer)?;
+        }
+        if lacks_floor(stack) {
+            // The task's first entry must come through here.
+            return Ok(event.time);
         }
         let (until, mut latest) = (until.min(last), event.time);
         let (names, visitor) = (&mut *pairer.names, &mut *pairer.visitor);

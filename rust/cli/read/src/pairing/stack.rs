@@ -29,7 +29,7 @@ pub(crate) struct Stack {
     pub(super) frames: Vec<Frame>,
     pub(super) user_frames: usize,
     /// How many unknown kernel calls enclose the known ones.
-    pub(super) floor: Option<u32>,
+    pub(crate) floor: Option<u32>,
     /// A bit for each function that has a shown call open.
     pub(super) active: Vec<u64>,
     pub(super) waiting: Waiting,
@@ -61,6 +61,11 @@ impl Stack {
     pub(crate) fn start_at(&self, depth: u32, named: Option<Named>) -> Option<u64> {
         let frame = self.frames.iter().rfind(|frame| frame.depth <= depth)?;
         frame.is(depth, named).then_some(frame.start)
+    }
+
+    /// Whether nothing has shown yet how many kernel calls it is in.
+    pub(crate) fn lacks_floor(&self) -> bool {
+        self.floor.is_none() && self.kernel_top().is_none()
     }
 
     /// Frees the memory of a stack that is empty.

@@ -54,6 +54,19 @@ fn an_interrupt_that_looks_too_deep_is_put_in_its_place() {
 }
 
 #[test]
+fn an_interrupt_before_a_tasks_first_entry_has_no_unknown_caller() {
+    for start in ["", "sched present irq("] {
+        let trace = Trace::new(&format!("0 {start} + irq{{ 2 }} - a{{ 3 }}"));
+        for options in ["", "-t cat"] {
+            assert!(!trace.folded(options).contains("[unknown]"), "{start}");
+        }
+    }
+    // The call from before the trace ends without an exit.
+    let trace = Trace::new("sched 0 ( b{ } ) + a{ 2 } - c{ 3 }");
+    assert_eq!(trace.folded(""), "[unknown];a 2, c 1");
+}
+
+#[test]
 fn no_duration_spans_a_gap() {
     let trace = Trace::new("0 a{ 1 b{ 2 } ( 3 } 90 a{ ) 91 b{ 94 } 95 } 96 a{ 97 }");
     assert_eq!(trace.folded(""), "[unknown];b 3, a 2, a;b 1");

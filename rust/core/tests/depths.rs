@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The depths of calls whose recording an interrupt has hit, wherever a reader begins.
+
+mod support;
+
+use rftrace_core::{
+    page::PAGE_WORDS,
+    record,
+    ring::Policy,
+    timeline::{Row, RowKind},
+};
+use support::{call, ring, rows, timeline, At};
+
+/// An entry or an exit, with the depth that the writer records and the true one.
+#[derive(Clone, Copy, Debug)]
+struct Step {
+    is_entry: bool,
+    recorded: u32,
+    depth: u32,
+}
+
+/// In `script`, braces are calls. Between `+` and `-` runs an interrupt that has hit the writer.
+fn steps(script: &str) -> Vec<Step> {
+    let (mut depth, mut excess, mut steps) = (0, 0, Vec::new());
+    for sign in script.chars() {
+        match sign {
+            '+' => excess += 1,
+            '-' => excess -= 1,
+            _ => {
+                let is_entry = sign == '{';
+                depth -= u32::from(!is_entry);
+                steps.push(Step {
+                    is_entry,
+                    recorded: depth + excess,
+                    depth,
+                });
+                depth += u32::from(is_entry);
+            }
+        }
+    }
+    steps
+}
+
+/// The depth that the text gives each step.
+fn shown(steps: &[Step], has_backfill: bool) -> Vec<u32> {
+    let ring = ring(8, 0, Policy::Drop);
+    for (time, step) in (1..).zip(steps) {
+        let call = call(0, step.recorded);
+        let record = match step.is_entry {
+            true => record::entry(call),
+            false => record::exit(call),
+        };
+        ring.append(&At::new(time, 7), &record);
+    }
+    let mut timeline = timeline(&[ring], true);
+    timeline.has_backfill = has_backfill;
+    let depths = |row: Row| match row.kind {
+        RowKind::Open(call) | RowKind::Close { call, .. } => vec![call.depth],
+        RowKind::Leaf(call, _) => vec![call.depth; 2],
+        other => panic!("never written: {other:?}"),
+    };
+    rows(&mut timeline).into_iter().flat_map(depths).collect()
+}
+
+fn true_depths(steps: &[Step]) -> Vec<u32> {
+    steps.iter().map(|step| step.depth).collect()
+}
+
+#[test]
+fn every_depth_is_true_from_any_first_record() {
+    for script in [
+        "+{{}}-{{}}",
+        "+{}{}-{}+{}-{}",
+        "{{+{{}{}}-{}+{{}}-}}",
+        "{{{}+{}-}+{{}}-}{}",
+        "++{}-{}-{}",
+        "{+{}+{}--{}}",
+        "{+{+{+{}-{}}-{}}-{}}",
+    ] {
+        let steps = steps(script);
+        for first in 0..steps.len() {
+            let tail = &steps[first..];
+            assert_eq!(
+                shown(tail, false),
+                true_depths(tail),
+                "{script} from {first}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_first_interrupt_may_be_longer_than_a_page() {
+    let steps = steps(&format!("+{{{}}}-{{}}", "{}".repeat(PAGE_WORDS)));
+    assert_eq!(shown(&steps, false), true_depths(&steps));
+}
+
+#[test]
+fn calls_that_have_ended_unseen_keep_their_levels() {
+    let recorded = |steps: &[Step]| Vec::from_iter(steps.iter().map(|step| step.recorded));
+    for (script, has_backfill) in [("+{}-{}", true), ("++++{}----{}", false), ("+{-{}", false)] {
+        let mut steps = steps(script);
+        let last_call = steps.len() - 2;
+        steps[last_call..].iter_mut().for_each(|it| it.recorded = 0);
+        assert_eq!(shown(&steps, has_backfill), recorded(&steps), "{script}");
+    }
+}
