@@ -4,12 +4,14 @@
 
 use crate::support::background::Storm;
 use crate::support::*;
+use std::thread;
 
 tests![
     flags_show_the_context,
     an_interrupt_nests_in_the_call_that_it_hit,
     a_storm_loses_and_invents_no_function_event,
     a_storm_leaves_every_line_at_its_depth,
+    a_storm_leaves_a_new_tasks_first_line_at_its_depth.only_on(&["stock"]),
 ];
 
 const HANDLERS: [&str; 3] = ["wl_hardirq", "wl_softirq", "wl_nmi"];
@@ -97,4 +99,19 @@ fn a_storm_leaves_every_line_at_its_depth() -> Result<()> {
             nested.filter(|call| call.function == *name).count()
         }))
     })
+}
+
+/// Only a few threads in a thousand are hit while they record their first entry.
+fn a_storm_leaves_a_new_tasks_first_line_at_its_depth() -> Result<()> {
+    Tracer::Graph.start()?;
+    for _ in 0..10 {
+        RFTRACE.truncate("trace")?;
+        let storm = Storm::start(1000)?;
+        for _ in 0..500 {
+            thread::spawn(|| run("tree 1")).join().unwrap()?;
+        }
+        storm.stop()?;
+        nesting::check_whole(&RFTRACE.graph_trace()?, own_pid())?;
+    }
+    Ok(())
 }
