@@ -27,7 +27,7 @@ pub struct EmptyLevels(u128);
 impl EmptyLevels {
     /// Finds those around the first of `records`, which one task has written in a row on one CPU.
     ///
-    /// Calls from before the trace end without an exit as well, so none may be unknown.
+    /// The task must be in no unknown call from before the trace, since that has no exit either.
     pub fn find(records: impl Iterator<Item = Body>) -> Self {
         let (mut empty, mut outermost, mut has_returned) = (0, None, false);
         for body in records.take(MAX_RECORDS) {

@@ -140,20 +140,20 @@ impl<S: Storage, W: Deref<Target = [Word]>> Lane<S, W> {
         (self.taken, self.next) = (self.scanned, None);
     }
 
-    /// The records from the next one on, up to a gap or another task's. None of them is taken.
+    /// The records from the next one on, up to a gap, a migration or another task's. None is taken.
     pub(crate) fn look_ahead(&self) -> Result<impl Iterator<Item = Body>, NoMemory> {
         let mut copy = Self {
             ring: self.ring.clone(),
             page: List::try_collect(self.page.iter().copied())?,
             ..*self
         };
-        let mut pid = None;
+        let mut task = None;
         Ok(core::iter::from_fn(move || {
             let &Item::Event(event) = copy.peek()? else {
                 return None;
             };
             copy.take();
-            (*pid.get_or_insert(event.task.pid) == event.task.pid).then_some(event.body)
+            (*task.get_or_insert(event.task) == event.task).then_some(event.body)
         }))
     }
 

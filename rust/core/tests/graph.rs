@@ -312,6 +312,18 @@ fn one_cpus_view_does_not_pair_across_an_absence() {
 }
 
 #[test]
+fn a_level_whose_exit_is_on_another_cpu_is_not_empty() {
+    let mut machine = Machine::new(2, Policy::Drop);
+    machine.enter((0, 7, 1), INNER, 1);
+    machine.leave((0, 7, 2), INNER, 1);
+    machine.leave((1, 7, 3), OUTER, 0);
+    machine.enter((0, 7, 4), OUTER, 0);
+    assert!(machine
+        .text()
+        .starts_with(" 0)   0.001 us    |    inner();\n"));
+}
+
+#[test]
 fn a_call_does_not_pair_across_what_was_cleared_on_another_cpu() {
     let mut machine = Machine::new(2, Policy::Drop);
     machine.enter((0, 7, 1), OUTER, 0);

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use rftrace_core::{
     page::{Decoder, Event, Page},
-    record::Body,
+    record::{Body, Task},
 };
 use rftrace_file::{Extent, Reader, Space, Stream, Unpacker};
 use std::{fs::File, iter};
@@ -88,8 +88,8 @@ impl<'a> Lane<'a> {
         self.turn_page(supply)
     }
 
-    /// The records that follow in the chunk, up to a gap or to one of another task than `pid`.
-    pub(super) fn look_ahead(&self, pid: u32) -> impl Iterator<Item = Body> + '_ {
+    /// The records that follow in the chunk, up to a gap, a migration of `task` or another task's.
+    pub(super) fn look_ahead(&self, task: Task) -> impl Iterator<Item = Body> + '_ {
         let pages = &self.pages[self.page..];
         let later = pages.iter().skip(1).map_while(|page| {
             let decoder = Decoder::new(page).ok();
@@ -98,7 +98,7 @@ impl<'a> Lane<'a> {
         let decoders = self.decoder.into_iter().chain(later).zip(pages);
         decoders
             .flat_map(|(mut decoder, page)| iter::from_fn(move || decoder.next(page).ok()?))
-            .map_while(move |event| (event.task.pid == pid).then_some(event.body))
+            .map_while(move |event| (event.task == task).then_some(event.body))
     }
 
     /// Goes past the calls that follow in the page; see [`Decoder::each_call`].

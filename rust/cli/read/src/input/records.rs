@@ -28,7 +28,7 @@ const MAX_DEPTH: usize = 1 << 24;
 #[derive(Default)]
 pub(super) struct Records {
     trees: FxHashMap<Stream, Assembler<Heap>>,
-    /// A task may then be in calls from before the trace that no record has shown.
+    /// After a loss, a task may be in calls from before the trace that no record has shown.
     has_loss: bool,
 }
 
@@ -53,7 +53,7 @@ impl Records {
         let last = last.min(pairer.costs.seek(event.time));
         let lacks_floor = |stack: &Stack| era.space == Space::KERNEL && stack.lacks_floor();
         if let (Body::Entry(call), true) = (event.body, lacks_floor(stack) && !self.has_loss) {
-            let records = iter::once(event.body).chain(lane.look_ahead(event.task.pid));
+            let records = iter::once(event.body).chain(lane.look_ahead(event.task));
             stack.floor = Some(EmptyLevels::find(records).correct(call.depth));
         }
         if !take_call(era, event.time, event.body, lane.payload(), stack, pairer) {

@@ -61,9 +61,16 @@ fn an_interrupt_before_a_tasks_first_entry_has_no_unknown_caller() {
             assert!(!trace.folded(options).contains("[unknown]"), "{start}");
         }
     }
-    // The call from before the trace ends without an exit.
-    let trace = Trace::new("sched 0 ( b{ } ) + a{ 2 } - c{ 3 }");
-    assert_eq!(trace.folded(""), "[unknown];a 2, c 1");
+}
+
+#[test]
+fn a_first_calls_unknown_caller_may_end_without_an_exit_on_its_cpu() {
+    for script in [
+        "sched 0 ( b{ } ) + a{ 2 } - c{ 3 }",
+        "[ b{ ] 0 a{ 2 } cpu1 } cpu0 c{ 3 }",
+    ] {
+        assert_eq!(Trace::new(script).folded(""), "[unknown];a 2, c 1");
+    }
 }
 
 #[test]
