@@ -82,7 +82,10 @@ impl<S: Storage> Stack<S> {
     #[inline(always)]
     pub(crate) fn enter(&mut self, call: Call, start: u64, serial: u64) -> Result<u32, NoMemory> {
         self.abandon_from(call.depth);
-        let depth = self.empty_levels.correct(call.depth);
+        let depth = match self.open {
+            0 => self.empty_levels.correct(call.depth),
+            _ => call.depth,
+        };
         let frame = Frame {
             recorded: call,
             shown_depth: depth.min(self.next_depth().unwrap_or(u32::MAX)),

@@ -22,7 +22,7 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
         self.entries = self.entries.wrapping_add(1);
         let (serial, time) = (self.entries, self.row.time);
         self.make_room_for_openings()?;
-        let depth = self.stack_for(call, time)?.enter(call, time, serial)?;
+        let depth = self.stack_at(time)?.enter(call, time, serial)?;
         self.replace_opening(depth, serial);
         self.take();
 
@@ -95,7 +95,7 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
         outcome: &mut Outcome,
     ) -> Result<(u32, Option<Frame>), NoMemory> {
         let calibration = self.costs.as_ref().map(|costs| costs.at(time));
-        let stack = self.stack_for(call, time)?;
+        let stack = self.stack_at(time)?;
         let (depth, frame) = stack.leave(call);
         let since_entry = frame.map(|frame| time.saturating_sub(frame.start));
         outcome.duration = outcome.duration.or(since_entry);
@@ -133,25 +133,6 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
         ))
     }
 
-    /// The task's stack, ready to place `call`, whose event is the lane's next.
-    #[inline(always)]
-    fn stack_for(&mut self, call: Call, time: u64) -> Result<&mut Stack<S>, NoMemory> {
-        if self.stack_at(time)?.next_depth().is_none() && call.depth > 0 && !self.has_backfill {
-            self.find_empty_levels()?;
-        }
-        self.calls.stack(self.row.task.pid, self.row.cpu)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn find_empty_levels(&mut self) -> Result<(), NoMemory> {
-        if let Some(lane) = self.lanes.get(self.lane) {
-            let stack = self.calls.stack(self.row.task.pid, self.row.cpu)?;
-            stack.empty_levels = EmptyLevels::find(lane.look_ahead()?);
-        }
-        Ok(())
-    }
-
     /// The task's stack, emptied if some of its events may have been lost since it was last seen: a
     /// later exit could belong to a later call.
     #[inline(always)]
@@ -163,18 +144,33 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
             cpu,
             migrations,
         };
-        if let Some(before) = stack.last_seen.replace(now) {
+        let nothing_lost = stack.last_seen.replace(now).is_some_and(|before| {
             let is_whole = |lane: &Lane<S, W>| lane.is_whole(before.time, time);
-            let nothing_lost = match (before.cpu, before.migrations) == (cpu, migrations) {
+            match (before.cpu, before.migrations) == (cpu, migrations) {
                 true => self.lanes.get(self.lane).is_some_and(is_whole),
                 false => is_whole_journey(&self.lanes, self.has_every_cpu, before, now),
-            };
-            if !nothing_lost {
-                stack.forget();
             }
+        });
+        if !nothing_lost {
+            let lane = self.lanes.get(self.lane);
+            restart(stack, lane.filter(|_| !self.has_backfill))?;
         }
         Ok(stack)
     }
+}
+
+/// Empties a task's stack. The records that come next in `lane` then stand in for its open calls.
+#[cold]
+#[inline(never)]
+fn restart<S: Storage, W: Deref<Target = [Word]>>(
+    stack: &mut Stack<S>,
+    lane: Option<&Lane<S, W>>,
+) -> Result<(), NoMemory> {
+    stack.forget();
+    if let Some(lane) = lane {
+        stack.empty_levels = EmptyLevels::find(lane.look_ahead()?);
+    }
+    Ok(())
 }
 
 /// Whether nothing has been lost on any CPU that a task may have run on between two sightings.
