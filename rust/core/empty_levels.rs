@@ -3,8 +3,8 @@
 //! Corrects the depths of a task's first records, where no open call is known to go by.
 //!
 //! A writer raises its task's depth before it records an entry, and lowers it after it has recorded
-//! an exit. An interrupt in between lies below a level that holds no call. That level shows
-//! afterwards, when the task's records rise past it without an exit:
+//! an exit. An interrupt in between is enclosed by a level that holds no call. That level shows
+//! afterwards, when the task's depth falls past it without an exit:
 //!
 //! ```text
 //! entry irq, depth 1    shown at 0
@@ -25,7 +25,7 @@ const MAX_RECORDS: usize = 1 << 14;
 pub struct EmptyLevels(u128);
 
 impl EmptyLevels {
-    /// Finds those around the first of `records`, which one task has written in a row on one CPU.
+    /// Finds the empty levels around the first of one task's consecutive `records` on one CPU.
     ///
     /// The task must be in no unknown call from before the trace, since that has no exit either.
     pub fn find(records: impl Iterator<Item = Body>) -> Self {
@@ -40,7 +40,7 @@ impl EmptyLevels {
             let least = outermost.unwrap_or(depth);
             match least.saturating_sub(open) {
                 0 => {}
-                1..=MAX_NESTING if has_returned => empty |= below(least) & !below(open),
+                1..=MAX_NESTING if has_returned => empty |= enclosing(least) & !enclosing(open),
                 // Calls have ended while tracing was off.
                 _ => break,
             }
@@ -60,13 +60,13 @@ impl EmptyLevels {
         if self.0 == 0 {
             return depth;
         }
-        // A call at an empty level, or above it, comes after the interrupt.
-        self.0 &= below(depth);
+        // A call that an empty level does not enclose comes after that level's interrupt.
+        self.0 &= enclosing(depth);
         depth.saturating_sub(self.0.count_ones())
     }
 }
 
 /// The bits of the levels that enclose `depth`.
-fn below(depth: u32) -> u128 {
+fn enclosing(depth: u32) -> u128 {
     !u128::MAX.checked_shl(depth).unwrap_or(0)
 }

@@ -159,7 +159,7 @@ impl<S: Storage, W: Deref<Target = [Word]>> Timeline<S, W> {
     }
 }
 
-/// Empties a task's stack. The records that come next in `lane` then stand in for its open calls.
+/// Empties a task's stack. The next records in `lane` tell whether its depth starts too high.
 #[cold]
 #[inline(never)]
 fn restart<S: Storage, W: Deref<Target = [Word]>>(

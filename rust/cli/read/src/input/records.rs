@@ -60,7 +60,7 @@ impl Records {
             self.take_rare(lane, event.time, event.body, stack, pairer)?;
         }
         if lacks_floor(stack) {
-            // The task's first entry must come through here.
+            // The loops below would take the task's first entry without looking ahead.
             return Ok(event.time);
         }
         let (until, mut latest) = (until.min(last), event.time);

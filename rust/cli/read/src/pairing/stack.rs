@@ -63,7 +63,7 @@ impl Stack {
         frame.is(depth, named).then_some(frame.start)
     }
 
-    /// Whether nothing has shown yet how many kernel calls it is in.
+    /// Whether nothing has shown yet how many kernel calls the task is in.
     pub(crate) fn lacks_floor(&self) -> bool {
         self.floor.is_none() && self.kernel_top().is_none()
     }
