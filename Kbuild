@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-only
 #
-# One module from three crates and a C shim.
+# One module from four crates and a C shim.
 
 obj-m := rftrace.o
 
@@ -13,7 +13,8 @@ $(error this kernel's Rust metadata is missing; Documentation/building.md says h
 endif
 endif
 
-rftrace-y := rust/module/rftrace_module.o rust/core/rftrace_core.o rust/ffi/rftrace_ffi.o
+rftrace-y := rust/module/rftrace_module.o rust/ffi/rftrace_ffi.o rust/core/rftrace_core.o
+rftrace-y += rust/format/rftrace_format.o
 rftrace-y += $(addprefix rust/ffi/shim/,errors.o calibration.o files.o guarded.o helpers.o parameters.o tasks.o \
 	unexported.o worker.o)
 
@@ -25,17 +26,20 @@ rustflags-y += -Zllvm-module-flag=override-stack-alignment:u32:8:error
 # The generic tuning splits each three-operand `lea` in two. Tuning leaves the instruction set alone.
 rustflags-y += -Ztune-cpu=nehalem
 
-rftrace_out := $(abspath $(obj))/rust
-rftrace_core_metadata := $(rftrace_out)/core/librftrace_core.rmeta
-rftrace_ffi_metadata := $(rftrace_out)/ffi/librftrace_ffi.rmeta
+rftrace_object = rust/$(1)/rftrace_$(1).o
+rftrace_metadata = rust/$(1)/librftrace_$(1).rmeta
 
-RUSTFLAGS_rust/core/rftrace_core.o += --emit=metadata=$(rftrace_core_metadata)
-RUSTFLAGS_rust/ffi/rftrace_ffi.o += --emit=metadata=$(rftrace_ffi_metadata) \
-	--extern rftrace_core=$(rftrace_core_metadata)
-RUSTFLAGS_rust/module/rftrace_module.o += --extern rftrace_core=$(rftrace_core_metadata) \
-	--extern rftrace_ffi=$(rftrace_ffi_metadata)
-$(obj)/rust/ffi/rftrace_ffi.o: $(obj)/rust/core/rftrace_core.o
-$(obj)/rust/module/rftrace_module.o: $(obj)/rust/core/rftrace_core.o $(obj)/rust/ffi/rftrace_ffi.o
+# rftrace_crate NAME, DEPENDENCIES
+define rftrace_crate
+RUSTFLAGS_$(call rftrace_object,$(1)) += --emit=metadata=$(abspath $(obj))/$(call rftrace_metadata,$(1)) \
+	$(foreach crate,$(2),--extern rftrace_$(crate)=$(abspath $(obj))/$(call rftrace_metadata,$(crate)))
+$(obj)/$(call rftrace_object,$(1)): $(foreach crate,$(2),$(obj)/$(call rftrace_object,$(crate)))
+clean-files += $(call rftrace_metadata,$(1))
+endef
+$(eval $(call rftrace_crate,format,))
+$(eval $(call rftrace_crate,core,format))
+$(eval $(call rftrace_crate,ffi,format core))
+$(eval $(call rftrace_crate,module,format core ffi))
 
 # bindgen parses with libclang whatever built the kernel, so it gets only the flags that decide what
 # the headers say and how their types are laid out.
@@ -59,4 +63,3 @@ $(obj)/rust/ffi/rftrace_ffi.o: $(obj)/$(rftrace_bindings)
 export RFTRACE_BINDINGS := $(abspath $(obj))/$(rftrace_bindings)
 
 targets += $(rftrace_bindings)
-clean-files += rust/core/librftrace_core.rmeta rust/ffi/librftrace_ffi.rmeta

@@ -22,7 +22,7 @@ use crate::{
     ftrace::{self, Sites},
     pinned::{self, Pinned, Task},
     rcu, sched,
-    symbols::Symbols,
+    symbols::Kallsyms,
 };
 use core::{
     arch::asm,
@@ -153,7 +153,7 @@ unsafe impl<H: Handler> Send for Registration<H> {}
 
 impl<H: Handler> Registration<H> {
     /// Patches `sites` to call `handler`.
-    pub fn new(_: &Symbols, handler: H, sites: Sites<'_>) -> Result<Self> {
+    pub fn new(_: &Kallsyms, handler: H, sites: Sites<'_>) -> Result<Self> {
         let ops = Opaque::new(fgraph_ops {
             entryfunc: Some(Callback::for_handler::<H>()),
             retfunc: Some(Callback::for_handler::<H>()),
@@ -170,7 +170,7 @@ impl<H: Handler> Registration<H> {
             is_registered: false,
         };
         this.set_sites(sites)?;
-        // SAFETY: `Symbols` shows that the call is bound. The ops are new, and on the heap until
+        // SAFETY: `Kallsyms` shows that the call is bound. The ops are new, and on the heap until
         // `drop` unregisters them.
         to_result(unsafe { bindings::rftrace_register_ftrace_graph(this.ops.get()) })?;
         this.is_registered = true;

@@ -4,7 +4,7 @@
 //!
 //! C header: `include/linux/ftrace.h`.
 
-use crate::{bindings, symbols::Symbols};
+use crate::{bindings, symbols::Kallsyms};
 use core::{marker::PhantomData, mem::ManuallyDrop};
 use kernel::{error::to_result, ffi::c_ulong, prelude::*, types::Opaque};
 
@@ -124,7 +124,7 @@ unsafe impl<H: Handler> Send for Registration<H> {}
 
 impl<H: Handler> Registration<H> {
     /// Patches `sites` to call `handler`.
-    pub fn new(symbols: &Symbols, handler: H, sites: Sites<'_>) -> Result<Self> {
+    pub fn new(symbols: &Kallsyms, handler: H, sites: Sites<'_>) -> Result<Self> {
         // No flags: those for recursion and RCU put a helper and an indirect call before ours.
         let ops = Opaque::new(bindings::ftrace_ops {
             func: Some(callback::<H>),
@@ -213,7 +213,7 @@ unsafe fn unhook_caller<H: Handler>(
     ops: *mut bindings::ftrace_ops,
     registers: *mut bindings::ftrace_regs,
 ) {
-    // SAFETY: The hook was made from `Symbols`, so the call is bound. It reads the registers' stack
+    // SAFETY: The hook was made from `Kallsyms`, so the call is bound. It reads the registers' stack
     // pointer and this task's return stack, in code that is not traceable.
     let caller = unsafe { bindings::rftrace_true_caller(hooked, registers) };
     // SAFETY: The other arguments are ftrace's. With another caller it does not come here again.

@@ -13,7 +13,7 @@ use core::{
     sync::atomic::{AtomicU64, AtomicU8},
 };
 use kernel::{page::PAGE_SIZE, prelude::*};
-use rftrace_core::word::Steady;
+use rftrace_core::util::local::StableSlice;
 
 /// Whether `bytes` can be had without squeezing the rest of the system: an eighth of the available
 /// memory must remain.
@@ -44,14 +44,14 @@ fn available_pages() -> usize {
 /// # Invariants
 ///
 /// The slice is a whole allocation of `rftrace_alloc_zeroed_pages`.
-pub struct Words(NonNull<[AtomicU64]>);
+pub struct VmallocBuf(NonNull<[AtomicU64]>);
 
 // SAFETY: It owns atomics, and any task can free them.
-unsafe impl Send for Words {}
+unsafe impl Send for VmallocBuf {}
 // SAFETY: It shares only atomics.
-unsafe impl Sync for Words {}
+unsafe impl Sync for VmallocBuf {}
 
-impl Words {
+impl VmallocBuf {
     /// Allocates `length` words, or fails with `ENOMEM` before the OOM killer would wake.
     pub fn zeroed(length: usize) -> Result<Self> {
         let bytes = length.checked_mul(8).filter(|&bytes| can_spare(bytes));
@@ -63,7 +63,7 @@ impl Words {
     }
 }
 
-impl Deref for Words {
+impl Deref for VmallocBuf {
     type Target = [AtomicU64];
 
     #[inline(always)]
@@ -74,26 +74,26 @@ impl Deref for Words {
 }
 
 // SAFETY: The slice is fixed when it is allocated.
-unsafe impl Steady for Words {}
+unsafe impl StableSlice for VmallocBuf {}
 
-impl Drop for Words {
+impl Drop for VmallocBuf {
     fn drop(&mut self) {
         // SAFETY: The allocation is ours, and is not used again.
         unsafe { bindings::rftrace_free_pages(self.0.as_ptr().cast()) };
     }
 }
 
-/// Like [`Words`], but bytes, and so many that the compiler can see an index to be in bounds.
+/// Like [`VmallocBuf`], but bytes, and so many that the compiler can see an index to be in bounds.
 ///
 /// # Invariants
 ///
 /// The words take at least `N` bytes, and are never used as words.
-pub struct Bytes<const N: usize>(Words);
+pub struct Bytes<const N: usize>(VmallocBuf);
 
 impl<const N: usize> Bytes<N> {
     /// Allocates them.
     pub fn zeroed() -> Result<Self> {
-        Words::zeroed(N.div_ceil(8)).map(Self)
+        VmallocBuf::zeroed(N.div_ceil(8)).map(Self)
     }
 }
 

@@ -6,7 +6,7 @@
 
 use crate::bindings::{self, task_struct};
 use core::{arch::asm, marker::PhantomData, mem::offset_of};
-use rftrace_core::sched::RunState;
+use rftrace_format::sched::RunState;
 
 const RESCHED_BIT: u32 = bindings::RFTRACE_PREEMPT_RESCHED_BIT;
 const COUNT_IS_64_BITS: bool = RESCHED_BIT == 63;

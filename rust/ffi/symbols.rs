@@ -34,13 +34,13 @@ pub(crate) unsafe fn c_string<'a>(text: *const c_char) -> &'a [u8] {
 
 /// Proof that the functions in `shim/unexported.c` have been found and can be called.
 #[derive(Clone, Copy)]
-pub struct Symbols {
+pub struct Kallsyms {
     text: (u64, u64),
     entry_text: (u64, u64),
     pub(crate) return_to_handler: c_ulong,
 }
 
-impl Symbols {
+impl Kallsyms {
     /// Finds the functions, or logs which one this kernel lacks.
     pub fn bind() -> Result<Self> {
         let lookup_address = find_lookup_function()?;

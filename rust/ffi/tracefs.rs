@@ -14,7 +14,7 @@
 
 mod operations;
 
-use crate::{bindings, sched, symbols::Symbols, user::UserBuffer};
+use crate::{bindings, sched, symbols::Kallsyms, user::UserBuffer};
 use core::{marker::PhantomData, ptr};
 use kernel::prelude::*;
 use operations::{Entry, Tables};
@@ -23,7 +23,7 @@ const MAX_NAME_BYTES: usize = 63;
 
 /// How a file is being opened.
 #[derive(Clone, Copy)]
-pub struct Access {
+pub struct LocalOps {
     /// For reading.
     pub reads: bool,
     /// For writing.
@@ -38,7 +38,7 @@ pub trait File: Send + Sized + Unpin + 'static {
     type Node: Send + Sync;
 
     /// Opens the file that was created with `node`.
-    fn open(node: &Self::Node, access: Access) -> Result<Self>;
+    fn open(node: &Self::Node, access: LocalOps) -> Result<Self>;
 
     /// Whether reading consumes it, so that it has no positions.
     fn is_stream(&self) -> bool;
@@ -85,7 +85,7 @@ unsafe impl<F: File> Sync for Tree<F> {}
 impl<F: File> Tree<F> {
     /// Creates the directory `name`, and has `fill` create its contents.
     pub fn new(
-        _: &Symbols,
+        _: &Kallsyms,
         name: &str,
         fill: impl for<'a> FnOnce(&mut Builder<'a, F>, Directory<'a>) -> Result,
     ) -> Result<Self> {

@@ -4,7 +4,7 @@
 
 mod buffer;
 
-pub(crate) use buffer::{Buffer, Lane};
+pub(crate) use buffer::{Buffer, CpuIter};
 
 use crate::{
     recorder::{Recorder, Ring},
@@ -13,17 +13,13 @@ use crate::{
 use buffer::new_ring;
 use core::ops::RangeInclusive;
 use kernel::{prelude::*, sync::Arc};
-use rftrace_core::{
-    clock::Timebase,
-    page::PAGE_BYTES,
-    ring::{self, Policy, Stats},
-    storage::List as _,
-};
+use rftrace_core::probe::ring::{self, Policy, Stats};
 use rftrace_ffi::{
     cpu::{self, Settled},
     memory,
     per_cpu::{PerCpuPair, Side},
 };
+use rftrace_format::{clock::Timebase, page::PAGE_BYTES, storage::List as _};
 
 pub(crate) const DEFAULT_SIZE_KB: u64 = 1408;
 pub(crate) const SIZES_KB: RangeInclusive<u64> = 1..=4_000_000;
@@ -140,7 +136,7 @@ impl Buffers {
         role: Role,
         cpus: Cpus,
         recorder: &Recorder,
-    ) -> Result<(List<Lane>, Stats)> {
+    ) -> Result<(List<CpuIter>, Stats)> {
         let (mut lanes, mut stats) = (List::default(), Stats::default());
         for buffer in self.of(role, cpus) {
             let (lane, own) = buffer.freeze(recorder)?;

@@ -3,8 +3,8 @@
 //! The `local` clock: the cycle counter while it can be trusted, then the kernel's own.
 
 use crate::recorder::{Gate, Reasons};
-use rftrace_core::clock::{Stamp, Timebase};
 use rftrace_ffi::clock;
+use rftrace_format::clock::{Timebase, Timestamp};
 
 /// Makes the counter's times line up with those of ftrace's default clock, if its rate is known.
 pub(crate) fn calibrate() -> Option<Timebase> {
@@ -25,17 +25,17 @@ pub(crate) struct Clock<'a> {
 
 impl Clock<'_> {
     #[inline]
-    pub(crate) fn stamp(self) -> Stamp {
+    pub(crate) fn stamp(self) -> Timestamp {
         if !self.trusts_tsc() || clock::tsc_is_unstable() {
-            return Stamp::nanoseconds(clock::global());
+            return Timestamp::nanoseconds(clock::global());
         }
-        Stamp::ticks(clock::tsc())
+        Timestamp::ticks(clock::tsc())
     }
 
     /// Gives up on the counter if it is now behind an `earlier` reading on this CPU, as after a
     /// suspend that has reset it.
     #[inline]
-    pub(crate) fn check_against(self, earlier: Stamp) {
+    pub(crate) fn check_against(self, earlier: Timestamp) {
         if earlier.as_ticks().is_some_and(|ticks| clock::tsc() < ticks) {
             self.distrust_tsc();
         }

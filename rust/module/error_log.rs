@@ -4,14 +4,16 @@
 
 use crate::{
     failure::Failure,
-    functions::Table,
+    functions::SymbolTable,
     storage::{enomem, List, Text},
 };
 use core::fmt::Write;
 use kernel::prelude::*;
 use rftrace_core::{
-    input::Refusal, nearest::nearest, pattern::Pattern, storage::List as _, text::Output,
+    config::{input::InputError, nearest::nearest, pattern::Pattern},
+    read::text::Output,
 };
+use rftrace_format::storage::List as _;
 
 const CAPACITY: usize = 32;
 const QUOTED_BYTES: usize = 120;
@@ -43,7 +45,7 @@ impl ErrorLog {
         file: &str,
         failure: Failure,
         text: &[u8],
-        table: &Table,
+        table: &SymbolTable,
     ) -> Entry {
         let mut entry = EMPTY;
         let mut out = Output::new(&mut entry.text);
@@ -55,7 +57,9 @@ impl ErrorLog {
         if text.len() > QUOTED_BYTES {
             out.bytes(b"...");
         }
-        if let (Failure::Refused(Refusal::NoMatch), Ok(pattern)) = (failure, Pattern::parse(text)) {
+        if let (Failure::Refused(InputError::NoMatch), Ok(pattern)) =
+            (failure, Pattern::parse(text))
+        {
             for (index, name) in nearest(pattern.name, table)
                 .into_iter()
                 .flatten()

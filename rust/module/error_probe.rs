@@ -10,14 +10,14 @@
 use crate::recorder::Recorder;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kernel::{prelude::*, sync::Arc};
-use rftrace_core::{
-    errno::Errno,
-    record::{ErrorRecord, Request},
-};
 use rftrace_ffi::{
-    memory::Words,
+    memory::VmallocBuf,
     pinned::Pinned,
     tracepoints::errors::{Handler, SyscallState},
+};
+use rftrace_format::{
+    errno::Errno,
+    record::{ErrorRecord, Request},
 };
 
 const SLOTS: usize = 1 << 14;
@@ -28,14 +28,14 @@ pub(crate) struct ErrorProbe {
     /// The pids of tasks that have a seccomp filter and are between two system calls. One that is
     /// here when a call ends has not begun it, so the filter has refused it. A task that loses its
     /// slot to another has its error recorded without that cause.
-    between_calls: Words,
+    between_calls: VmallocBuf,
 }
 
 impl ErrorProbe {
     pub(crate) fn new(recorder: Arc<Recorder>) -> Result<Arc<Self>> {
         let probe = Self {
             recorder,
-            between_calls: Words::zeroed(SLOTS)?,
+            between_calls: VmallocBuf::zeroed(SLOTS)?,
         };
         Ok(Arc::new(probe, GFP_KERNEL)?)
     }

@@ -4,24 +4,25 @@
 
 use core::fmt;
 use kernel::prelude::*;
-use rftrace_core::{input::Refusal, storage::NoMemory};
+use rftrace_core::config::input::InputError;
+use rftrace_format::storage::NoMemory;
 
 /// An error with a message for `error_log` and a number for the system call.
 #[derive(Clone, Copy)]
 pub(crate) enum Failure {
-    Refused(Refusal),
+    Refused(InputError),
     Kernel(Error),
 }
 
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
+impl From<InputError> for Failure {
+    fn from(refusal: InputError) -> Self {
         Self::Refused(refusal)
     }
 }
 
 impl From<NoMemory> for Failure {
     fn from(_: NoMemory) -> Self {
-        Self::Refused(Refusal::NoMemory)
+        Self::Refused(InputError::NoMemory)
     }
 }
 
@@ -37,8 +38,8 @@ impl From<Error> for Failure {
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         match failure {
-            Failure::Refused(Refusal::NoMemory) => ENOMEM,
-            Failure::Refused(Refusal::TooMany(..)) => E2BIG,
+            Failure::Refused(InputError::NoMemory) => ENOMEM,
+            Failure::Refused(InputError::TooMany(..)) => E2BIG,
             Failure::Refused(_) => EINVAL,
             Failure::Kernel(error) => error,
         }

@@ -30,13 +30,13 @@ use marker::MarkerWriter;
 use pipe::{Pipe, RawPipe};
 use profile::{Listing, View};
 use rftrace_core::{
-    input::{MAX_LONG_VALUE_BYTES, MAX_VALUE_BYTES},
-    text::Output,
+    config::input::{MAX_LONG_VALUE_BYTES, MAX_VALUE_BYTES},
+    read::text::Output,
 };
 use rftrace_ffi::{
     cpu,
-    symbols::Symbols,
-    tracefs::{self, Access, Builder, Directory, Tree},
+    symbols::Kallsyms,
+    tracefs::{self, Builder, Directory, LocalOps, Tree},
     user::UserBuffer,
 };
 use trace::Trace;
@@ -69,7 +69,7 @@ enum Kind {
     List(ListId),
     Trace(Role),
     /// Truncating the one for all CPUs resets them all.
-    Profile(View),
+    CallGraph(View),
     Marker,
     Pipe,
     RawPipe,
@@ -127,7 +127,7 @@ impl Node {
     fn is_read_only(&self) -> bool {
         match self.declaration.kind {
             Kind::Text(_) | Kind::Pipe | Kind::RawPipe => true,
-            Kind::Profile(_) => self.cpus.0.is_some(),
+            Kind::CallGraph(_) => self.cpus.0.is_some(),
             _ => false,
         }
     }
@@ -139,7 +139,7 @@ impl Node {
 }
 
 /// Creates `rftrace/` in tracefs.
-pub(crate) fn create(symbols: &Symbols, session: &Arc<Session>) -> Result<Tree<Open>> {
+pub(crate) fn create(symbols: &Kallsyms, session: &Arc<Session>) -> Result<Tree<Open>> {
     Tree::new(symbols, "rftrace", |tree, top| {
         fill(tree, top, catalog::TOP, session, Cpus::ALL)?;
         let options = tree.directory(top, "options")?;
@@ -182,7 +182,7 @@ enum Reader {
     /// The content, made afresh whenever the start is read.
     Shown(Option<Text>),
     Trace(KBox<Window<Trace>>),
-    Profile(KBox<Window<Listing>>),
+    CallGraph(KBox<Window<Listing>>),
     Pipe(KBox<Pipe>),
     RawPipe(RawPipe),
 }
@@ -211,7 +211,7 @@ pub(crate) struct Open {
 impl tracefs::File for Open {
     type Node = Node;
 
-    fn open(node: &Node, access: Access) -> Result<Self> {
+    fn open(node: &Node, access: LocalOps) -> Result<Self> {
         let kind = node.declaration.kind;
         let value =
             |store, limit, clears| ValueWriter::new(store, limit, clears).map(Writer::Value);
@@ -234,7 +234,7 @@ impl tracefs::File for Open {
                 node.note_change(node.session.recorder.is_on());
                 node.session.clear_trace(node.cpus);
             }
-            Kind::Profile(_) if access.truncates && !node.is_read_only() => {
+            Kind::CallGraph(_) if access.truncates && !node.is_read_only() => {
                 let reset = node.session.reset_profile();
                 reset.map_err(|error| node.refuse(error, b""))?;
             }
@@ -243,8 +243,8 @@ impl tracefs::File for Open {
         let reader = match kind {
             _ if !access.reads => Reader::None,
             Kind::Trace(role) => Reader::Trace(boxed(|| Window::new(Trace::open(node, role)?))?),
-            Kind::Profile(view) => {
-                Reader::Profile(boxed(|| Window::new(Listing::open(node, view)?))?)
+            Kind::CallGraph(view) => {
+                Reader::CallGraph(boxed(|| Window::new(Listing::open(node, view)?))?)
             }
             Kind::Pipe => Reader::Pipe(boxed(|| Pipe::open(node))?),
             Kind::RawPipe => Reader::RawPipe(RawPipe::open(node)?),
@@ -272,7 +272,7 @@ impl tracefs::File for Open {
                 out.put(rest.unwrap_or_default()).map(drop)
             }
             Reader::Trace(trace) => trace.read(position, out),
-            Reader::Profile(listing) => listing.read(position, out),
+            Reader::CallGraph(listing) => listing.read(position, out),
             Reader::Pipe(pipe) => pipe.read(out),
             Reader::RawPipe(pipe) => pipe.read(out),
         }

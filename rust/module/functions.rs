@@ -6,20 +6,22 @@ use crate::storage::{enomem, Kernel};
 use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
-    object::{self, Builder, Name, MAX_SITE_OFFSET},
-    table::{self, Recent},
-    text,
+    read::text,
+    symbols::{
+        section::{self, Builder, Name, MAX_SITE_OFFSET},
+        table::{self, Recent},
+    },
 };
 use rftrace_ffi::{
     modules::Module,
-    symbols::{self, SymbolBuffer, Symbols},
+    symbols::{self, Kallsyms, SymbolBuffer},
 };
 
-pub(crate) type Object = object::Object<Kernel>;
-pub(crate) type Table = table::Table<Kernel>;
+pub(crate) type TextSection = section::TextSection<Kernel>;
+pub(crate) type SymbolTable = table::SymbolTable<Kernel>;
 
 /// The kernel's own code.
-pub(crate) fn kernel_object(symbols: &Symbols) -> Result<Object> {
+pub(crate) fn kernel_object(symbols: &Kallsyms) -> Result<TextSection> {
     let mut builder = Builder::new(b"", symbols.kernel_text()).map_err(enomem)?;
     symbols.for_each_kernel_symbol(|name, address| builder.add(name, address).map_err(enomem))?;
     finish(builder, symbols)
@@ -27,10 +29,10 @@ pub(crate) fn kernel_object(symbols: &Symbols) -> Result<Object> {
 
 /// The part of a module's code that lies in `range`.
 pub(crate) fn module_object(
-    symbols: &Symbols,
+    symbols: &Kallsyms,
     module: &Module<'_>,
     range: Range<u64>,
-) -> Result<Object> {
+) -> Result<TextSection> {
     let mut builder = Builder::new(module.name(), range).map_err(enomem)?;
     for (name, address) in module.symbols() {
         builder.add(name, address).map_err(enomem)?;
@@ -38,26 +40,26 @@ pub(crate) fn module_object(
     finish(builder, symbols)
 }
 
-fn finish(builder: Builder<Kernel>, symbols: &Symbols) -> Result<Object> {
+fn finish(builder: Builder<Kernel>, symbols: &Kallsyms) -> Result<TextSection> {
     let find_site = |start| symbols.site_between(start, start + u64::from(MAX_SITE_OFFSET));
     builder.finish(find_site).map_err(enomem)
 }
 
 /// The fentry site of the kernel's own function with exactly this name.
-pub(crate) fn site_of(table: &Table, name: &[u8]) -> Option<u64> {
+pub(crate) fn site_of(table: &SymbolTable, name: &[u8]) -> Option<u64> {
     let mut relatives = table.live().next()?.object.relatives(name);
     relatives.find_map(|(found, function)| (found == name).then_some(function.site))
 }
 
 /// Names from a table. For code outside it, such as BPF programs, they are the kernel's of today.
 pub(crate) struct Names {
-    pub(crate) table: Arc<Table>,
+    pub(crate) table: Arc<SymbolTable>,
     buffer: KBox<SymbolBuffer>,
     recent: Recent<Kernel>,
 }
 
 impl Names {
-    pub(crate) fn new(table: Arc<Table>) -> Result<Self> {
+    pub(crate) fn new(table: Arc<SymbolTable>) -> Result<Self> {
         let buffer = KBox::new([0; core::mem::size_of::<SymbolBuffer>()], GFP_KERNEL)?;
         let recent = Recent::new().map_err(enomem)?;
         Ok(Self {
@@ -77,7 +79,7 @@ impl text::Names for Names {
 }
 
 #[cold]
-fn todays_name<'a>(table: &Table, address: u64, buffer: &'a mut SymbolBuffer) -> Name<'a> {
+fn todays_name<'a>(table: &SymbolTable, address: u64, buffer: &'a mut SymbolBuffer) -> Name<'a> {
     // A module that is there now came later, and the table has forgotten the one before.
     let is_reused = table
         .live()

@@ -11,7 +11,7 @@ use crate::{
 };
 use core::fmt::Write;
 use kernel::prelude::*;
-use rftrace_core::{input, pattern::Pattern};
+use rftrace_core::config::{input, pattern::Pattern};
 use rftrace_ffi::parameters;
 
 pub(crate) struct Parameters {
@@ -23,7 +23,7 @@ impl Parameters {
     /// Checks the parameters that need no session.
     pub(crate) fn read() -> Result<Self> {
         let tracer = parameters::tracer().map_or(Ok(Tracer::Graph), |name| {
-            let choices = input::Refusal::Invalid("not function_graph, function or nop");
+            let choices = input::InputError::Invalid("not function_graph, function or nop");
             Tracer::parse(name).map_err(|_| complain("tracer", name, choices.into()))
         });
         let size = parameters::buffer_size_kb().map_or(Ok(DEFAULT_SIZE_KB), |size| {

@@ -36,22 +36,26 @@ use crate::{
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
-    bitmap::Bitmap,
-    clock::{Stamp, Timebase},
-    context::Context,
-    depth::Generation,
-    heat,
-    record::{self, Task, PREFIX_WORDS},
-    ring::{self, Origin},
-    site_set::SiteSet,
+    probe::{
+        depth::Generation,
+        hot_counters,
+        ring::{self, EventSource},
+        site_set::SiteSet,
+    },
+    util::bitmap::Bitmap,
 };
 use rftrace_ffi::{
     cpu, guarded,
-    memory::Words,
+    memory::VmallocBuf,
     per_cpu::PerCpuPair,
     pinned::{self, CpuState, Pinned},
     rcu::Rcu,
     tasks::{Cgroup, PidNamespace},
+};
+use rftrace_format::{
+    clock::{Timebase, Timestamp},
+    context::Context,
+    record::{self, Task, PREFIX_WORDS},
 };
 
 /// They are gathered on the stack of whatever is being traced, so there cannot be many more.
@@ -60,8 +64,8 @@ const MAX_STACK_FRAMES: usize = 96;
 /// The length of the call at an fentry site.
 const SITE_BYTES: u64 = 5;
 
-pub(crate) type Heat = heat::Heat<Words>;
-pub(crate) type Ring = ring::Ring<Words>;
+pub(crate) type HotCounters = hot_counters::HotCounters<VmallocBuf>;
+pub(crate) type Ring = ring::Ring<VmallocBuf>;
 
 /// The sites of `set_graph_function`, unless it is clear, and of `set_graph_notrace`.
 pub(crate) struct GraphRules {
@@ -74,7 +78,7 @@ pub(crate) struct Recorder {
     pub(crate) gate: Gate,
     pub(crate) rings: PerCpuPair<Ring>,
     pub(crate) timebase: Timebase,
-    pub(crate) masked_cpus: Bitmap<Words>,
+    pub(crate) masked_cpus: Bitmap<VmallocBuf>,
     pub(crate) sieve: Sieve,
     pub(crate) task_lists: Rcu<TaskLists>,
     pub(crate) cgroup: Rcu<Cgroup>,
@@ -83,7 +87,7 @@ pub(crate) struct Recorder {
     pub(crate) traced: Rcu<Traced>,
     /// Only under `record-sched`: the namespace of whoever turned that on.
     pub(crate) sched_records: Rcu<PidNamespace>,
-    pub(crate) heat: Rcu<Heat>,
+    pub(crate) heat: Rcu<HotCounters>,
     pub(crate) max_depth: AtomicU32,
     pub(crate) threshold_ns: AtomicU64,
     pub(crate) sleep: Rcu<Sleep>,
@@ -109,7 +113,7 @@ impl Recorder {
             gate: Default::default(),
             rings,
             timebase: timebase.unwrap_or_default(),
-            masked_cpus: Bitmap::new(Words::zeroed(cpu::id_limit().div_ceil(64) as usize)?),
+            masked_cpus: Bitmap::new(VmallocBuf::zeroed(cpu::id_limit().div_ceil(64) as usize)?),
             sieve: Sieve::new()?,
             task_lists: Rcu::default(),
             cgroup: Rcu::default(),
@@ -177,7 +181,7 @@ impl Recorder {
     #[inline(always)]
     pub(crate) fn try_record<const N: usize>(&self, cpu: Pinned<'_>, event: &mut [u64; N]) -> bool {
         // If the counter is distrusted, the ring's last sync record is far from it and this fails.
-        let origin = Here(cpu, || Stamp::ticks(rftrace_ffi::clock::tsc()));
+        let origin = Here(cpu, || Timestamp::ticks(rftrace_ffi::clock::tsc()));
         self.rings.get(cpu).try_append(&origin, event)
     }
 
@@ -231,7 +235,7 @@ impl Recorder {
 
     /// This CPU's counters for `hot_action`.
     #[inline(always)]
-    pub(crate) fn counters<'a>(&'a self, cpu: Pinned<'a>) -> Option<heat::Counters<'a>> {
+    pub(crate) fn counters<'a>(&'a self, cpu: Pinned<'a>) -> Option<hot_counters::Counters<'a>> {
         self.heat.get(cpu)?.of(self.cpu_number(cpu))
     }
 
@@ -259,9 +263,9 @@ impl Recorder {
     }
 
     #[inline(always)]
-    fn stamp(&self) -> Stamp {
+    fn stamp(&self) -> Timestamp {
         match self.gate.get().has(Reasons::MONOTONIC) {
-            true => Stamp::nanoseconds(guarded::monotonic()),
+            true => Timestamp::nanoseconds(guarded::monotonic()),
             false => self.clock().stamp(),
         }
     }
@@ -289,15 +293,15 @@ pub(crate) fn context(cpu: Pinned<'_>, state: CpuState) -> Context {
 /// The running task, and a way to read the clock.
 struct Here<'a, C>(Pinned<'a>, C);
 
-impl<C: Fn() -> Stamp> Origin for Here<'_, C> {
+impl<C: Fn() -> Timestamp> EventSource for Here<'_, C> {
     #[inline(always)]
-    fn stamp(&self) -> Stamp {
+    fn stamp(&self) -> Timestamp {
         (self.1)()
     }
 
     /// Two tasks of one name differ by a multiple of 2^31 or so, which no count of migrations makes up.
     #[inline(always)]
-    fn digest(&self) -> u64 {
+    fn task_hash(&self) -> u64 {
         let task = self.0.task();
         let ids = task.ids().wrapping_mul(0x7f4a_7c15);
         ids.wrapping_add(task.migrations())

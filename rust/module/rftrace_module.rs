@@ -23,7 +23,7 @@ mod tracers;
 
 use kernel::{prelude::*, sync::Arc};
 use parameters::Parameters;
-use rftrace_ffi::{cpu::Hotplug, modules, symbols::Symbols, tracefs::Tree};
+use rftrace_ffi::{cpu::Hotplug, modules, symbols::Kallsyms, tracefs::Tree};
 use session::Session;
 
 module! {
@@ -53,7 +53,7 @@ impl Drop for Dismissal {
 impl kernel::Module for Rftrace {
     fn init(_: &'static ThisModule) -> Result<Self> {
         let parameters = Parameters::read()?;
-        let symbols = Symbols::bind()?;
+        let symbols = Kallsyms::bind()?;
         let session = Session::new(symbols, parameters.buffer_size_kb)?;
         let session = Arc::new(session, GFP_KERNEL)?;
 

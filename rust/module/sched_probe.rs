@@ -10,15 +10,13 @@ use crate::{
     tracers::{Following, GraphTracer},
 };
 use kernel::sync::Arc;
-use rftrace_core::{
-    follow::Level,
-    sched::{Interrupt, RunState, SchedRecord, TaskChange},
-};
+use rftrace_core::probe::shadow_stack::Level;
 use rftrace_ffi::{
     pinned::{CpuState, Pinned, Task},
     rcu::Rcu,
     tracepoints::sched::Handler,
 };
+use rftrace_format::sched::{Interrupt, RunState, SchedRecord, TaskChange};
 
 pub(crate) struct SchedProbe {
     pub(crate) recorder: Arc<Recorder>,

@@ -29,14 +29,14 @@ pub(crate) use task_lists::{PidDraft, PidList};
 pub(crate) use tiers::History;
 
 use crate::{
-    buffers::{Buffers, Cpus, Lane, Role},
+    buffers::{Buffers, CpuIter, Cpus, Role},
     error_log::ErrorLog,
     failure::Failure,
-    functions::{self, Table},
+    functions::{self, SymbolTable},
     recorder::{CaptureAction, Recorder, ReturnTypes, Sleep, TracingClocks},
     sched_probe::SchedProbe,
     storage::{enomem, List},
-    tracers::{Attachment, Following, GraphTracer, Profile, Purpose, Tracer},
+    tracers::{Attachment, CallGraph, Following, GraphTracer, Purpose, Tracer},
 };
 use core::ops::DerefMut;
 use function_lists::PLACEHOLDER;
@@ -45,13 +45,17 @@ use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
 };
-use rftrace_core::{capture::Counts, options::Options, ring::Stats, text::Style};
+use rftrace_core::{
+    config::options::Options,
+    probe::{capture::Counts, ring::Stats},
+    read::text::Style,
+};
 use rftrace_ffi::{
     cpu::{self, Settled},
     ftrace::Sites,
     pinned::Pinned,
     rcu::{self, Rcu},
-    symbols::Symbols,
+    symbols::Kallsyms,
     worker::Worker,
 };
 
@@ -93,7 +97,7 @@ impl Steady<'_> {
     }
 
     /// The call graph, and the tiers that applied while it grew.
-    pub(crate) fn profile(&self) -> (Option<&Profile>, Option<&Arc<History>>) {
+    pub(crate) fn profile(&self) -> (Option<&CallGraph>, Option<&Arc<History>>) {
         (self.0.following.profile(), self.0.following.tiers.as_ref())
     }
 
@@ -108,7 +112,7 @@ impl Steady<'_> {
 
 /// Readers of some buffers, and their joint account.
 pub(crate) struct Frozen {
-    pub(crate) lanes: List<Lane>,
+    pub(crate) lanes: List<CpuIter>,
     pub(crate) stats: Stats,
     /// The tracer that wrote a snapshot's events. It need not be the current one.
     pub(crate) author: Option<Tracer>,
@@ -131,7 +135,7 @@ pub(crate) struct Session {
     growth: Locked<Option<growth::Growth>>,
     buffers: Locked<Buffers>,
     /// These three change only under `control`.
-    table: Locked<Arc<Table>>,
+    table: Locked<Arc<SymbolTable>>,
     style: Locked<Style>,
     overhead: Locked<overhead::State>,
     /// How many open files have paused recording.
@@ -140,18 +144,18 @@ pub(crate) struct Session {
     pub(crate) changes: Locked<Changes>,
     pub(crate) recorder: Arc<Recorder>,
     sched_probe: Arc<SchedProbe>,
-    symbols: Symbols,
+    symbols: Kallsyms,
     placeholder_site: u64,
     untraced_round: u64,
 }
 
 impl Session {
     /// An idle session that knows the kernel's own functions.
-    pub(crate) fn new(symbols: Symbols, buffer_size_kb: u64) -> Result<Self> {
+    pub(crate) fn new(symbols: Kallsyms, buffer_size_kb: u64) -> Result<Self> {
         let (recorder, buffers) = Recorder::new(buffer_size_kb).inspect_err(|_| {
             pr_err!("not enough free memory for buffer_size_kb={buffer_size_kb}\n");
         })?;
-        let mut table = Table::default();
+        let mut table = SymbolTable::default();
         let kernel = functions::kernel_object(&symbols)?;
         table.load(kernel, 0).map_err(enomem)?;
         let table = Arc::new(table, GFP_KERNEL)?;
@@ -189,7 +193,7 @@ impl Session {
         })
     }
 
-    pub(crate) fn table(&self) -> Arc<Table> {
+    pub(crate) fn table(&self) -> Arc<SymbolTable> {
         self.table.lock().clone()
     }
 

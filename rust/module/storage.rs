@@ -4,10 +4,8 @@
 
 use core::ops::{Deref, DerefMut};
 use kernel::{prelude::*, sync::Arc};
-use rftrace_core::{
-    storage::{self, NoMemory, Storage},
-    text::{Output, MAX_LINE_BYTES},
-};
+use rftrace_core::read::text::{Output, MAX_LINE_BYTES};
+use rftrace_format::storage::{self, NoMemory, Storage};
 
 /// `kvmalloc`, in a context that may sleep.
 pub(crate) struct Kernel;

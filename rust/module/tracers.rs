@@ -8,19 +8,19 @@ mod following;
 mod function;
 mod graph;
 
-pub(crate) use commands::{CommandRunner, Commands};
+pub(crate) use commands::{CommandRunner, Triggers};
 pub(crate) use counter::Counter;
-pub(crate) use following::{Following, Profile, Purpose, Tally};
+pub(crate) use following::{CallGraph, CaptureStats, Following, Purpose};
 pub(crate) use graph::GraphTracer;
 
 use crate::recorder::Recorder;
 use function::FunctionTracer;
 use kernel::{prelude::*, sync::Arc};
-use rftrace_core::{input::Refusal, text::Layout};
+use rftrace_core::{config::input::InputError, read::text::Layout};
 use rftrace_ffi::{
     fgraph,
     ftrace::{self, Sites},
-    symbols::Symbols,
+    symbols::Kallsyms,
 };
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -43,9 +43,9 @@ impl Tracer {
         Self::Nop,
     ];
 
-    pub(crate) fn parse(name: &[u8]) -> Result<Self, Refusal> {
+    pub(crate) fn parse(name: &[u8]) -> Result<Self, InputError> {
         let tracer = Self::ALL.into_iter().find(|t| t.name().as_bytes() == name);
-        tracer.ok_or(Refusal::NotListedIn("available_tracers"))
+        tracer.ok_or(InputError::NotListedIn("available_tracers"))
     }
 
     /// The opposite of `as u8`.
@@ -78,7 +78,7 @@ impl Tracer {
     /// Has `sites` call this tracer, if it has callbacks. `graph` is there if it takes durations.
     pub(crate) fn attach(
         self,
-        symbols: &Symbols,
+        symbols: &Kallsyms,
         recorder: &Arc<Recorder>,
         graph: Option<&GraphTracer>,
         sites: Sites<'_>,

@@ -52,7 +52,7 @@ const INTERPOSED: [&str; 13] = [
 fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets it"));
     let rust = Path::new(&env::var_os("CARGO_MANIFEST_DIR").expect("Cargo sets it")).join("../..");
-    for source in ["core", "mcount"] {
+    for source in ["format", "mcount"] {
         println!("cargo::rerun-if-changed=../../{source}");
     }
 
@@ -65,13 +65,13 @@ fn main() {
         rustc.args(["--cap-lints=allow", "--out-dir"]).arg(&out);
         rustc
     };
-    run(rustc("rftrace_core", "core/rftrace_core.rs").arg("--crate-type=rlib"));
+    run(rustc("rftrace_format", "format/rftrace_format.rs").arg("--crate-type=rlib"));
     run(rustc("rftrace_session", "mcount/session/src/lib.rs").arg("--crate-type=rlib"));
     // Link-time optimisation leaves one object, whose Rust symbols cannot clash with a program's.
     // Newer compilers run it only if they also link.
     run(rustc("rftrace_mcount", "mcount/src/lib.rs")
         .args(["--crate-type=staticlib", "--emit=obj,link", "-Clto=fat"])
-        .args(["--extern=rftrace_core", "--extern=rftrace_session", "-L"])
+        .args(["--extern=rftrace_format", "--extern=rftrace_session", "-L"])
         .arg(&out));
 
     run(rustc("rftrace_osr", "mcount/osr/src/lib.rs").args(["--crate-type=lib", "--emit=obj"]));

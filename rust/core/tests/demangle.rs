@@ -2,7 +2,7 @@
 
 //! Rust's symbols as paths.
 
-use rftrace_core::demangle::rust_path;
+use rftrace_format::demangle::rust_path;
 
 fn path(symbol: &str) -> Option<String> {
     let mut buffer = [0; 256];

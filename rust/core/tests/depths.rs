@@ -5,11 +5,10 @@
 mod support;
 
 use rftrace_core::{
-    page::PAGE_WORDS,
-    record,
-    ring::Policy,
-    timeline::{Row, RowKind},
+    probe::ring::Policy,
+    read::trace_iter::{LineKind, TraceLine},
 };
+use rftrace_format::{page::PAGE_WORDS, record};
 use support::{call, ring, rows, timeline, At};
 
 /// An entry or an exit, with the depth that the writer records and the true one.
@@ -55,9 +54,9 @@ fn shown(steps: &[Step], has_backfill: bool) -> Vec<u32> {
     }
     let mut timeline = timeline(&[ring], true);
     timeline.has_backfill = has_backfill;
-    let depths = |row: Row| match row.kind {
-        RowKind::Open(call) | RowKind::Close { call, .. } => vec![call.depth],
-        RowKind::Leaf(call, _) => vec![call.depth; 2],
+    let depths = |row: TraceLine| match row.kind {
+        LineKind::Open(call) | LineKind::Close { call, .. } => vec![call.depth],
+        LineKind::Leaf(call, _) => vec![call.depth; 2],
         other => panic!("never written: {other:?}"),
     };
     rows(&mut timeline).into_iter().flat_map(depths).collect()

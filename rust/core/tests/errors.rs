@@ -2,7 +2,7 @@
 
 //! Which return values are errors.
 
-use rftrace_core::errno::{Errno, Returns};
+use rftrace_format::errno::{Errno, Returns};
 
 #[test]
 fn the_type_decides_what_is_an_error() {

@@ -5,24 +5,25 @@
 mod support;
 
 use rftrace_core::{
-    bitmap::Bitmap,
-    commands::Commands,
-    cpumask::{self, CpuMask},
-    filter::Filter,
-    input::{self, Refusal, Words, MAX_WORD_BYTES},
-    nearest::nearest,
-    pattern::Pattern,
-    pids::{PidList, MAX_PIDS},
-    site_set::SiteSet,
-    storage::Heap,
-    table::Table,
-    word::Word,
+    config::{
+        cpumask::{self, CpuMask},
+        filter::Filter,
+        input::{self, InputError, Words, MAX_WORD_BYTES},
+        nearest::nearest,
+        pattern::Pattern,
+        pids::{PidList, MAX_PIDS},
+        triggers::Triggers,
+    },
+    probe::site_set::SiteSet,
+    symbols::table::SymbolTable,
+    util::{bitmap::Bitmap, local::Local64},
 };
+use rftrace_format::storage::Heap;
 use support::{object, printed, table, FUNCTION_BYTES, TEXT};
 
 const MODULES: u64 = 0xffff_ffff_c000_0000;
 
-fn kernel() -> Table<Heap> {
+fn kernel() -> SymbolTable<Heap> {
     let functions = [
         "vfs_read",
         "vfs_readv",
@@ -41,7 +42,11 @@ fn kernel() -> Table<Heap> {
     ])
 }
 
-fn apply(filter: &mut Filter<Heap>, table: &Table<Heap>, writes: &[&[u8]]) -> Result<(), Refusal> {
+fn apply(
+    filter: &mut Filter<Heap>,
+    table: &SymbolTable<Heap>,
+    writes: &[&[u8]],
+) -> Result<(), InputError> {
     let mut take = |word: &[u8]| filter.apply(&Pattern::parse(word)?, table);
     let mut words = Words::new(vec![0; MAX_WORD_BYTES]);
     writes
@@ -50,14 +55,14 @@ fn apply(filter: &mut Filter<Heap>, table: &Table<Heap>, writes: &[&[u8]]) -> Re
     words.finish(take)
 }
 
-fn members(filter: &Filter<Heap>, table: &Table<Heap>) -> String {
+fn members(filter: &Filter<Heap>, table: &SymbolTable<Heap>) -> String {
     let names = filter.members(table).map(|(loaded, function)| {
         String::from_utf8([loaded.object.module(), b":", function.name].concat()).unwrap()
     });
     names.collect::<Vec<_>>().join(" ")
 }
 
-fn select(writes: &[&[u8]]) -> Result<String, Refusal> {
+fn select(writes: &[&[u8]]) -> Result<String, InputError> {
     let (table, mut filter) = (kernel(), Filter::default());
     apply(&mut filter, &table, writes).map(|()| members(&filter, &table))
 }
@@ -116,14 +121,17 @@ fn words_that_match_nothing_are_refused() {
     for word in ["vfs", "switc?", "sys_m*", "only_a:mod:b", "!x", "!", "a:b"] {
         let result = select(&[b"vfs_read ", word.as_bytes()]);
         assert!(
-            matches!(result, Err(Refusal::NoMatch | Refusal::Invalid(_))),
+            matches!(result, Err(InputError::NoMatch | InputError::Invalid(_))),
             "{word}"
         );
     }
-    assert_eq!(select(&[b"notrace_clock"]), Err(Refusal::Untraceable));
-    assert_eq!(select(&[b"12"]), Err(Refusal::NotInRange(1, 11)));
+    assert_eq!(select(&[b"notrace_clock"]), Err(InputError::Untraceable));
+    assert_eq!(select(&[b"12"]), Err(InputError::NotInRange(1, 11)));
     let too_long = select(&[&[b'x'; MAX_WORD_BYTES + 1]]);
-    assert!(matches!(too_long, Err(Refusal::TooMany(_, MAX_WORD_BYTES))));
+    assert!(matches!(
+        too_long,
+        Err(InputError::TooMany(_, MAX_WORD_BYTES))
+    ));
     let utf16 = select(&[b"\xff\xfev\0f\0s\0"]).unwrap_err();
     assert!(utf16.to_string().contains("UTF-16"));
 }
@@ -155,7 +163,8 @@ fn an_address_has_the_name_that_it_had_at_the_time() {
     let mut table = kernel();
     table.unload(&(MODULES..MODULES + 2 * FUNCTION_BYTES), 10);
     table.load(object("c", MODULES, &["first"]), 20).unwrap();
-    let name = |table: &Table<Heap>, time| Some(table.name(MODULES + 9, time)?.symbol.to_vec());
+    let name =
+        |table: &SymbolTable<Heap>, time| Some(table.name(MODULES + 9, time)?.symbol.to_vec());
     assert_eq!(name(&table, 5), Some(b"helper".into()));
     assert_eq!(name(&table, 15), None);
     assert_eq!(name(&table, 25), Some(b"first".into()));
@@ -195,7 +204,7 @@ fn pids_are_kept_sorted_once_each_and_within_limits() {
     for word in ["4194304", "-1", "1x", "!", "99999999999999999999"] {
         assert_eq!(
             list.apply(word.as_bytes(), Some),
-            Err(Refusal::NotInRange(0, 4_194_303))
+            Err(InputError::NotInRange(0, 4_194_303))
         );
     }
     let refused = (100_u32..).find(|pid| list.apply(pid.to_string().as_bytes(), Some).is_err());
@@ -204,7 +213,7 @@ fn pids_are_kept_sorted_once_each_and_within_limits() {
 
 #[test]
 fn a_bitmap_lists_the_members_of_a_range() {
-    let map = Bitmap::new((0..100).map(|_| Word::new(0)).collect::<Vec<_>>());
+    let map = Bitmap::new((0..100).map(|_| Local64::new(0)).collect::<Vec<_>>());
     [0, 1, 63, 64, 700, 6399, 6400]
         .into_iter()
         .for_each(|number| assert_eq!(map.set(number, true), number < 6400));
@@ -239,7 +248,7 @@ fn a_pattern_waits_for_its_module_and_is_used_once() {
         })
         .unwrap();
     assert_eq!(members(&filter, &table), "c:first");
-    assert_eq!(failed, [(b"x:mod:c".to_vec(), Refusal::NoMatch)]);
+    assert_eq!(failed, [(b"x:mod:c".to_vec(), InputError::NoMatch)]);
     assert_eq!(filter.waiting().collect::<Vec<_>>(), [b"*:mod:d"]);
 }
 
@@ -260,7 +269,7 @@ fn a_word_for_any_module_waits_for_the_first_that_has_its_function() {
 
 #[test]
 fn commands_are_added_replaced_and_removed_and_copies_share_their_counts() {
-    let (table, mut commands) = (kernel(), Commands::<Heap>::default());
+    let (table, mut commands) = (kernel(), Triggers::<Heap>::default());
     let mut apply = |word: &str| commands.apply(&Pattern::parse(word.as_bytes())?, &table);
     for word in [
         "vfs_*:traceoff",
@@ -278,7 +287,7 @@ fn commands_are_added_replaced_and_removed_and_copies_share_their_counts() {
     ] {
         assert!(apply(word).is_err(), "{word}");
     }
-    let at = |commands: &Commands<Heap>, function: u64| -> Vec<_> {
+    let at = |commands: &Triggers<Heap>, function: u64| -> Vec<_> {
         let found = commands.at(TEXT + function * FUNCTION_BYTES + 4);
         found
             .map(|command| (command.action.name(), command.take_turn()))

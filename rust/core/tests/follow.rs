@@ -9,10 +9,13 @@ mod machine;
 mod support;
 
 use machine::{Machine, Task, NET_RX, TIMER};
-use rftrace_core::{
-    follow::{Admission, Level},
-    overhead::{Calibration, Cost, FRACTION_BITS},
-    profile::Label,
+use rftrace_core::probe::{
+    call_graph::Label,
+    overhead::Calibration,
+    shadow_stack::{Admission, Level},
+};
+use rftrace_format::{
+    cost::{Cost, FRACTION_BITS},
     sched::{Interrupt, RunState},
 };
 use support::call;
@@ -139,7 +142,7 @@ fn an_interrupt_counts_once_whatever_of_it_is_traced() {
         assert_eq!((inner.own, inner.interrupted), (10_000, 600), "{index}");
         assert_eq!(inner.interrupted_by, Some(source), "{index}");
         assert_eq!(machine.figures(1).durations, [10_600; 4], "{index}");
-        assert_eq!(machine.follower.pool().spare(), 3, "{index}");
+        assert_eq!(machine.tracker.pool().spare(), 3, "{index}");
     }
 }
 
@@ -316,14 +319,14 @@ fn the_schedulers_calls_in_a_preemption_are_roots_of_their_own() {
     let task = machine.task();
     task.call(1, || {
         task.run(50_000);
-        machine.follower.enter_preemption(&task, &task.word);
+        machine.tracker.enter_preemption(&task, &task.word);
         task.leaf(2, 400);
         task.switch_out(RunState::Runnable);
         task.leaf(3, 100);
         task.run(90_000);
         task.switch_in(1);
         task.call(4, || task.leaf(5, 600));
-        machine.follower.leave_scheduler(&task.word);
+        machine.tracker.leave_scheduler(&task.word);
         task.leaf(6, 20);
     });
     let outer = machine.figures(1);
@@ -406,9 +409,9 @@ fn a_wait_for_the_pools_worker_is_tracing() {
         task.run(90 + 20_000);
         task.switch_out(RunState::Runnable);
         task.run(500);
-        machine.follower.enter_own_task(&task);
+        machine.tracker.enter_own_task(&task);
         task.run(3000);
-        machine.follower.leave_own_task(&task, &task.word);
+        machine.tracker.leave_own_task(&task, &task.word);
         task.switch_in(0);
         task.run(20_000);
     });
@@ -471,15 +474,15 @@ fn backfilled_frames_have_their_sleep_and_their_children_until_they_are_gone() {
     task.sleep(500, 0, 1);
     task.run(1000);
     task.interrupt(TIMER, || task.leaf(4, 9));
-    assert!(machine.follower.needs_backfill(&task.word));
+    assert!(machine.tracker.needs_backfill(&task.word));
     task.backfill(&[1]);
     task.leaf(3, 30);
     task.sleep(70, 0, 0);
     assert_eq!((earlier(1).total(true), earlier(2).total(true)), (600, 500));
 
     task.backfill(&[]);
-    assert!(!machine.follower.needs_backfill(&task.word));
-    assert_eq!(machine.follower.pool().spare(), 3);
+    assert!(!machine.tracker.needs_backfill(&task.word));
+    assert_eq!(machine.tracker.pool().spare(), 3);
 }
 
 #[test]
@@ -492,7 +495,7 @@ fn a_dead_task_gives_its_stack_back() {
         inside.switch_out(RunState::Dead);
         inside.leaf(3, 1);
         next.switch_out(RunState::Runnable);
-        assert_eq!(machine.follower.pool().spare(), 3);
+        assert_eq!(machine.tracker.pool().spare(), 3);
         inside.word.store(0, std::sync::atomic::Ordering::SeqCst);
     });
 }

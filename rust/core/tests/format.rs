@@ -8,15 +8,17 @@
 mod support;
 
 use rftrace_core::{
-    clock::{Stamp, Timebase},
+    probe::ring::{Cursor, Policy, Ring},
+    util::local::Local64,
+};
+use rftrace_format::{
+    address::caller_id,
+    clock::{Timebase, Timestamp},
     context::Context,
     errno::Returns,
     page::{Decoder, Event, Malformed, Page, PAGE_BYTES, PAGE_WORDS},
-    record::{self, Body, Hit, Outcome},
-    ring::{Cursor, Policy, Ring},
-    table::caller_id,
+    record::{self, Body, FunctionEvent, Outcome},
     tree::{Part, Tree},
-    word::Word,
 };
 use support::{call, task, At, TEXT};
 
@@ -36,10 +38,10 @@ fn events(page: &Page) -> Result<Vec<Event>, Malformed> {
 }
 
 /// The first page's events, with their stamps. Two ticks are a nanosecond, and tick 0 is at 100.
-fn first_page() -> Vec<(Stamp, Event)> {
+fn first_page() -> Vec<(Timestamp, Event)> {
     let mut cat = task(112, b"cat");
     cat.migrations = 3;
-    let hit = Hit {
+    let hit = FunctionEvent {
         function: call(1, 0).function,
         caller: caller_id(TEXT + 0x1235),
         context: Context {
@@ -50,20 +52,25 @@ fn first_page() -> Vec<(Stamp, Event)> {
     let worker = task(9, b"kworker/u8:1-ext");
     [
         (
-            Stamp::ticks(0x3ff_fff0),
+            Timestamp::ticks(0x3ff_fff0),
             33_554_524,
             cat,
             Body::Function(hit),
         ),
         (
-            Stamp::ticks(0x400_0010),
+            Timestamp::ticks(0x400_0010),
             33_554_540,
             cat,
             Body::Entry(call(2, 121)),
         ),
-        (Stamp::ticks(0x400_0020), 33_554_548, cat, Body::Skipped(7)),
         (
-            Stamp::nanoseconds(40_000_000),
+            Timestamp::ticks(0x400_0020),
+            33_554_548,
+            cat,
+            Body::Skipped(7),
+        ),
+        (
+            Timestamp::nanoseconds(40_000_000),
             40_000_000,
             worker,
             Body::Exit(call(3, 0)),
@@ -153,7 +160,7 @@ fn version_1_has_arguments_open_calls_and_trees() {
 
 #[test]
 fn a_ring_writes_version_1() {
-    let words: Vec<_> = (0..2 * PAGE_WORDS).map(|_| Word::new(0)).collect();
+    let words: Vec<_> = (0..2 * PAGE_WORDS).map(|_| Local64::new(0)).collect();
     let ring = Ring::new(
         words,
         3,

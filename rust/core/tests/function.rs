@@ -5,15 +5,19 @@
 mod support;
 
 use rftrace_core::{
-    clock::{Stamp, Timebase},
+    probe::{
+        depth::Generation,
+        ring::{Missed, Policy, Stats},
+        sleep::{SleepClocks, Start},
+    },
+    read::text::{self, Layout},
+    util::local::Local64,
+};
+use rftrace_format::{
+    address::caller_id,
+    clock::{Timebase, Timestamp},
     context::Context,
-    depth::Generation,
-    record::{self, Hit},
-    ring::{Missed, Policy, Stats},
-    sleep::{SleepClocks, Start},
-    table::caller_id,
-    text::{self, Layout},
-    word::Word,
+    record::{self, FunctionEvent},
 };
 use support::{call, marker, object, options, printed, ring, style, table, task, At, TEXT};
 
@@ -24,7 +28,7 @@ const PLAIN: Context = Context {
 
 fn call_from(offset: u64, context: Context) -> Vec<u64> {
     let (function, caller) = (call(0, 0).function, caller_id(TEXT + offset));
-    record::function(Hit {
+    record::function(FunctionEvent {
         function,
         caller,
         context,
@@ -133,7 +137,10 @@ fn every_flag_survives_the_record() {
 
 #[test]
 fn a_tasks_name_cannot_forge_a_line() {
-    let at = At(Stamp::ticks(1), task(1, b"a\n\x1b[m\xc3\xa9\xc2\x85\xff"));
+    let at = At(
+        Timestamp::ticks(1),
+        task(1, b"a\n\x1b[m\xc3\xa9\xc2\x85\xff"),
+    );
     let text = lines(&[(at, PLAIN)]);
     assert!(
         text.starts_with("a\\x0a\\x1b[m\u{e9}\\xc2\\x85\\xff-1 "),
@@ -144,8 +151,8 @@ fn a_tasks_name_cannot_forge_a_line() {
 
 #[test]
 fn a_change_of_clock_or_of_name_shows_at_the_next_event() {
-    let renamed = At(Stamp::nanoseconds(4000), task(1, b"renamed"));
-    let changed_clock = At(Stamp::nanoseconds(2000), task(1, b"task"));
+    let renamed = At(Timestamp::nanoseconds(4000), task(1, b"renamed"));
+    let changed_clock = At(Timestamp::nanoseconds(2000), task(1, b"task"));
     let text = lines(&[
         (At::new(1000, 1), PLAIN),
         (changed_clock, PLAIN),
@@ -163,8 +170,8 @@ fn a_change_of_clock_or_of_name_shows_at_the_next_event() {
 fn ticks_convert_within_a_part_per_billion_after_a_year() {
     let (year, start) = (365 * 86_400_u64, 987_654_321_987);
     let timebase = Timebase::new(2_893_202.try_into().unwrap(), start, 5);
-    assert_eq!(timebase.nanoseconds(Stamp::ticks(start)), 5);
-    let later = timebase.nanoseconds(Stamp::ticks(start + year * 2_893_202_000));
+    assert_eq!(timebase.nanoseconds(Timestamp::ticks(start)), 5);
+    let later = timebase.nanoseconds(Timestamp::ticks(start + year * 2_893_202_000));
     assert!(later.abs_diff(year * 1_000_000_000) <= year);
 }
 
@@ -220,7 +227,7 @@ fn a_task_leaves_its_root_when_that_returns() {
 
 #[test]
 fn a_tasks_clock_stops_while_it_is_off_its_cpu() {
-    let words = (0..rftrace_core::pids::task_slots(2)).map(|_| Word::new(0));
+    let words = (0..rftrace_core::config::pids::task_slots(2)).map(|_| Local64::new(0));
     let clocks = SleepClocks::new(words.collect::<Vec<_>>());
     let start = |pid, cpu| Start::new(clocks.running_time(pid, cpu, 100), 1, true);
     let (task, idle, other_idle) = (start(7, 0), start(0, 0), start(0, 1));

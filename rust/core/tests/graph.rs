@@ -6,13 +6,20 @@ mod support;
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use rftrace_core::{
+    probe::{
+        overhead::{Calibration, Costs},
+        ring::{Consumer, Policy, MAX_RECORD_WORDS},
+    },
+    read::{
+        cpu_iter::CpuIter,
+        text::Layout,
+        trace_iter::{LineKind, TraceIterator},
+    },
+};
+use rftrace_format::{
     context::Context,
-    lane::Lane,
-    overhead::{Calibration, Cost, Costs, FRACTION_BITS},
+    cost::{Cost, FRACTION_BITS},
     record::{self, Outcome, Task},
-    ring::{Consumer, Policy, MAX_RECORD_WORDS},
-    text::Layout,
-    timeline::{RowKind, Timeline},
 };
 use std::{collections::HashMap, sync::Arc};
 use support::{call, next_row, object, ring, rows, table, task, timeline, At, TestRing, TEXT};
@@ -171,7 +178,7 @@ fn an_overestimated_cost_makes_no_call_shorter_than_its_children() {
         let durations = rows(&mut timeline)
             .into_iter()
             .filter_map(|row| match row.kind {
-                RowKind::Leaf(_, outcome) | RowKind::Close { outcome, .. } => outcome.duration,
+                LineKind::Leaf(_, outcome) | LineKind::Close { outcome, .. } => outcome.duration,
                 _ => None,
             });
         assert_eq!(Vec::from_iter(durations), expected);
@@ -301,10 +308,10 @@ fn one_cpus_view_does_not_pair_across_an_absence() {
     machine.enter((1, 7, 3), OUTER, 0);
     machine.leave((0, 7, 4), OUTER, 0);
     let rows = rows(&mut timeline(&machine.rings[..1], false));
-    assert!(matches!(rows[0].kind, RowKind::Open(_)));
+    assert!(matches!(rows[0].kind, LineKind::Open(_)));
     assert!(matches!(
         rows[1].kind,
-        RowKind::Close {
+        LineKind::Close {
             outcome: Outcome { duration: None, .. },
             ..
         }
@@ -335,12 +342,13 @@ fn a_call_does_not_pair_across_what_was_cleared_on_another_cpu() {
     let lanes = [(Consumer::default(), 0), (cleared, 5)]
         .into_iter()
         .zip(&machine.rings);
-    let lanes = lanes
-        .map(|((consumer, at), ring)| Lane::new(ring.clone(), consumer.cursor(), at, 9).unwrap());
-    let last = rows(&mut Timeline::new(lanes.collect(), true).unwrap())
+    let lanes = lanes.map(|((consumer, at), ring)| {
+        CpuIter::new(ring.clone(), consumer.cursor(), at, 9).unwrap()
+    });
+    let last = rows(&mut TraceIterator::new(lanes.collect(), true).unwrap())
         .pop()
         .unwrap();
-    assert!(matches!(last.kind, RowKind::Close { outcome, .. } if outcome.duration.is_none()));
+    assert!(matches!(last.kind, LineKind::Close { outcome, .. } if outcome.duration.is_none()));
 }
 
 #[test]
@@ -366,7 +374,7 @@ fn a_sleeper_is_remembered_through_more_tasks_than_a_reader_keeps() {
     let last = rows(&mut timeline(&machine.rings, true)).pop().unwrap();
     assert!(matches!(
         last.kind,
-        RowKind::Close {
+        LineKind::Close {
             outcome: Outcome {
                 duration: Some(60_000),
                 ..
@@ -434,14 +442,14 @@ proptest! {
         let (mut events, mut lost, mut unpaired) = (0, 0, 0);
         for row in shown {
             match row.kind {
-                RowKind::Lost(count) => lost += count,
-                RowKind::Open(_) => events += 1,
-                RowKind::Leaf(call, Outcome { duration, .. }) => {
+                LineKind::Lost(count) => lost += count,
+                LineKind::Open(_) => events += 1,
+                LineKind::Leaf(call, Outcome { duration, .. }) => {
                     let duration = duration.unwrap();
                     prop_assert_eq!(starts[&(row.time + duration)], (row.time, call.depth));
                     events += 2;
                 }
-                RowKind::Close { call, outcome: Outcome { duration, .. }, .. } => {
+                LineKind::Close { call, outcome: Outcome { duration, .. }, .. } => {
                     let (start, depth) = starts[&row.time];
                     prop_assert_eq!(call.depth, depth);
                     prop_assert!(duration.is_none_or(|duration| duration == row.time - start));

@@ -9,10 +9,10 @@
 mod support;
 
 use loom::{model::Builder, thread};
-use rftrace_core::{
+use rftrace_core::probe::ring::{Consumer, Policy, MAX_RECORD_WORDS};
+use rftrace_format::{
     page::{Decoder, PAGE_WORDS},
     record::{self, Body},
-    ring::{Consumer, Policy, MAX_RECORD_WORDS},
 };
 use std::sync::Arc;
 use support::{call, closed_ring, ring, At, TestRing};

@@ -7,7 +7,7 @@ mod properties;
 mod support;
 
 use proptest::{prelude::*, sample::select, test_runner::RngSeed};
-use rftrace_core::glob;
+use rftrace_format::glob;
 
 const SAMPLE: &[u8] = include_bytes!("samples/pages-v1.bin");
 

@@ -5,12 +5,17 @@
 mod support;
 
 use rftrace_core::{
-    overhead::{TracingClocks, FRACTION_BITS},
+    probe::{
+        overhead::TracingClocks,
+        ring::{Cursor, Policy},
+    },
+    util::local::Local64,
+};
+use rftrace_format::{
+    cost::FRACTION_BITS,
     page::{Decoder, PAGE_WORDS},
     record::{self, Body, Call, Cause, FunctionId, Outcome},
-    ring::{Cursor, Policy},
     sched::{Interrupt, RunState, SchedRecord, TaskChange, TaskIds},
-    word::Word,
 };
 use support::{call, ring, At};
 
@@ -127,7 +132,7 @@ fn a_return_keeps_each_of_its_fields() {
 
 #[test]
 fn a_tracing_clock_knows_only_its_own_readings() {
-    let clocks = TracingClocks::new(Vec::from_iter((0..4).map(|_| Word::new(u64::MAX - 9))));
+    let clocks = TracingClocks::new(Vec::from_iter((0..4).map(|_| Local64::new(u64::MAX - 9))));
     let [own, other] = [1, 2].map(|pid| clocks.of(pid, 0).unwrap());
     let earlier = own.read();
     own.advance(30 << FRACTION_BITS);

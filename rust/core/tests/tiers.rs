@@ -5,12 +5,14 @@
 mod support;
 
 use rftrace_core::{
-    follow::Level,
-    heat::{Counters, Heat, SLOW_NS, WORDS_PER_CPU},
-    storage::Heap,
-    tiers::{Action, Judge, Limits},
-    word::Word,
+    config::tiers::{Action, HotPolicy, Limits},
+    probe::{
+        hot_counters::{Counters, HotCounters, SLOW_NS, WORDS_PER_CPU},
+        shadow_stack::Level,
+    },
+    util::local::Local64,
 };
+use rftrace_format::storage::Heap;
 use support::call;
 
 const LIMITS: Limits = Limits {
@@ -22,7 +24,9 @@ const LONG: u64 = 2 * SLOW_NS;
 /// Whether function 1 is muted after many short calls on two CPUs, and one that begins at time 0,
 /// goes on with `story`, and ends when that says.
 fn is_muted_after(story: impl FnOnce(Counters<'_>) -> u64) -> bool {
-    let heat = Heat::new(Vec::from_iter((0..2 * WORDS_PER_CPU).map(|_| Word::new(0))));
+    let heat = HotCounters::new(Vec::from_iter(
+        (0..2 * WORDS_PER_CPU).map(|_| Local64::new(0)),
+    ));
     for cpu in heat.all() {
         for _ in 0..5 {
             cpu.begin(call(1, 0), 7, Level::Task, || 0);
@@ -32,7 +36,7 @@ fn is_muted_after(story: impl FnOnce(Counters<'_>) -> u64) -> bool {
     let cpu = heat.of(0).unwrap();
     cpu.begin(call(1, 0), 7, Level::Task, || 0);
     cpu.end(call(1, 0), 7, story(cpu));
-    let hot = Judge::<Heap>::default().review(&heat, Action::Mute, LIMITS);
+    let hot = HotPolicy::<Heap>::default().review(&heat, Action::Mute, LIMITS);
     let is_it = |function| function == call(1, 0).function;
     hot.unwrap().iter().any(|hot| is_it(hot.function))
 }

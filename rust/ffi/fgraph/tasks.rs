@@ -9,7 +9,7 @@ use crate::{
 };
 use core::{slice, sync::atomic::AtomicU64};
 use kernel::ffi::{c_int, c_void};
-use rftrace_core::sched::RunState;
+use rftrace_format::sched::RunState;
 
 /// The length of a return stack: `SHADOW_STACK_SIZE` in `kernel/trace/fgraph.c`.
 const RETURN_STACK_WORDS: usize = 4096 / 8;

@@ -2,7 +2,7 @@
 
 //! Words that can be appended to while callbacks use them.
 
-use super::Words;
+use super::VmallocBuf;
 use crate::bindings;
 use core::{
     ops::Deref,
@@ -10,7 +10,7 @@ use core::{
     sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering},
 };
 use kernel::{ffi::c_void, new_mutex, page::PAGE_SIZE, prelude::*, sync::Mutex};
-use rftrace_core::word::Steady;
+use rftrace_core::util::local::StableSlice;
 
 const PAGE_WORDS: usize = PAGE_SIZE / 8;
 
@@ -30,7 +30,7 @@ pub struct GrowingWords {
 /// The mappings go before their pages do.
 struct Memory {
     mappings: KVec<Mapping>,
-    blocks: KVec<Words>,
+    blocks: KVec<VmallocBuf>,
 }
 
 /// # Invariants
@@ -49,9 +49,9 @@ impl Drop for Mapping {
 }
 
 impl GrowingWords {
-    /// Allocates `length` words, like [`Words::zeroed`].
+    /// Allocates `length` words, like [`VmallocBuf::zeroed`].
     pub fn zeroed(length: usize) -> Result<Self> {
-        let first = Words::zeroed(length.next_multiple_of(PAGE_WORDS))?;
+        let first = VmallocBuf::zeroed(length.next_multiple_of(PAGE_WORDS))?;
         let start = AtomicPtr::new(first.as_ptr().cast_mut());
         let (mappings, mut blocks) = (KVec::new(), KVec::new());
         blocks.push(first, GFP_KERNEL)?;
@@ -69,7 +69,7 @@ impl GrowingWords {
         if length > mapped {
             memory.mappings.reserve(1, GFP_KERNEL)?;
             memory.blocks.reserve(1, GFP_KERNEL)?;
-            let block = Words::zeroed((length - mapped).next_multiple_of(PAGE_WORDS))?;
+            let block = VmallocBuf::zeroed((length - mapped).next_multiple_of(PAGE_WORDS))?;
             // SAFETY: Both ranges are whole pages in the vmalloc area, which `memory` keeps for
             // longer than the new mapping.
             let start = unsafe {
@@ -105,7 +105,7 @@ impl Deref for GrowingWords {
 }
 
 // SAFETY: `length` only rises, and by the invariant `start` maps at least any earlier one.
-unsafe impl Steady for GrowingWords {
+unsafe impl StableSlice for GrowingWords {
     #[inline(always)]
     fn start(&self) -> *const AtomicU64 {
         let start = self.start.load(Ordering::Acquire);

@@ -2,7 +2,7 @@
 
 //! The `file_operations` that connect the VFS to a [`File`].
 
-use super::{Access, File};
+use super::{File, LocalOps};
 use crate::{
     bindings::{self, file, file_operations, inode, loff_t},
     modules,
@@ -114,7 +114,7 @@ unsafe extern "C" fn open<F: File>(inode: *mut inode, file: *mut file) -> c_int 
         (entry, (*file).f_mode, (*file).f_flags)
     };
     let writes = mode & bindings::RFTRACE_FMODE_WRITE != 0;
-    let access = Access {
+    let access = LocalOps {
         reads: mode & bindings::RFTRACE_FMODE_READ != 0,
         writes,
         truncates: writes && flags & bindings::O_TRUNC != 0,

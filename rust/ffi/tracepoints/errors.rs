@@ -11,7 +11,7 @@ use kernel::{
     prelude::*,
     sync::Arc,
 };
-use rftrace_core::{
+use rftrace_format::{
     errno::{Errno, Returns},
     record::Syscall,
 };

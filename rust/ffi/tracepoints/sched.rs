@@ -14,7 +14,7 @@ use kernel::{
     prelude::*,
     sync::Arc,
 };
-use rftrace_core::sched::{Interrupt, RunState, VECTORS};
+use rftrace_format::sched::{Interrupt, RunState, VECTORS};
 
 /// Hears of the scheduler's work, under the same rules as a tracing callback.
 pub trait Handler: Send + Sync + 'static {

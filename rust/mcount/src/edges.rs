@@ -22,7 +22,7 @@ use core::{
     ops::{Range, RangeInclusive},
     sync::atomic::{AtomicU32, AtomicU8, Ordering::*},
 };
-use rftrace_core::record::FunctionId;
+use rftrace_format::record::FunctionId;
 use rftrace_session::{Session, Shortage, Verdict, ID_STEP};
 
 const MAX_EDGES: usize = 1 << 20;

@@ -19,7 +19,7 @@ use core::{
     ffi::{c_int, c_void},
     mem::offset_of,
 };
-use rftrace_core::record::{MAX_DEPTH, TIME_SPAN};
+use rftrace_format::record::{MAX_DEPTH, TIME_SPAN};
 use rftrace_session::{Session, Verdict};
 
 const TRACKER: usize = offset_of!(Thread, tracker);

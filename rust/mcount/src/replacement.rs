@@ -5,7 +5,7 @@
 
 use crate::{edges::Via, frames::Slot, hooks, tracker::Step, writer::Writer};
 use core::fmt::{self, Write};
-use rftrace_core::{context::Context, record};
+use rftrace_format::{context::Context, record};
 
 /// Ends the interpreter's call, marks the moment, and begins a call of `landing`. That stands for
 /// the replacement, which may be code without hooks.

@@ -7,7 +7,7 @@ use crate::{
     sys::{self, Region},
 };
 use core::slice;
-use rftrace_core::record::{self, Call, FunctionId, MAX_DEPTH};
+use rftrace_format::record::{self, Call, FunctionId, MAX_DEPTH};
 
 #[derive(Clone, Copy)]
 #[repr(C)]

@@ -16,7 +16,7 @@ use crate::{
     writer::Writer,
 };
 use core::{mem, ops::Range, ptr, sync::atomic::Ordering::Relaxed};
-use rftrace_core::record::{self, Call, FunctionId, Outcome, Task, TIME_SPAN};
+use rftrace_format::record::{self, Call, FunctionId, Outcome, Task, TIME_SPAN};
 use rftrace_session::{Session, Shortage, Verdict, FIRST_CONTEXT, ID_STEP, OWN_WORK};
 
 /// This many tail calls in a row nest. Each further one takes the place of the last.

@@ -11,8 +11,8 @@ use core::{
     ptr,
     sync::atomic::{compiler_fence, Ordering::*},
 };
-use rftrace_core::{
-    clock::{Stamp, Timebase},
+use rftrace_format::{
+    clock::{Timebase, Timestamp},
     page::{Header, HEADER_WORDS, PAGE_BYTES, PAGE_WORDS},
     record::{self, Task, SYNC_WORDS, TIME_SPAN},
 };
@@ -110,7 +110,7 @@ impl Writer {
         }
         self.latest = ticks;
         if ticks.wrapping_sub(self.synced) >= TIME_SPAN {
-            self.put(&record::sync(Stamp::ticks(ticks), &self.task), 0);
+            self.put(&record::sync(Timestamp::ticks(ticks), &self.task), 0);
             self.advance(SYNC_WORDS, false);
             self.synced = ticks;
         }
@@ -131,7 +131,7 @@ impl Writer {
                 self.cursor.add(1 + index).write_volatile(word);
             }
             self.cursor.add(words.len()).write_volatile(0);
-            let first = record::stamped(first, Stamp::ticks(ticks));
+            let first = record::stamped(first, Timestamp::ticks(ticks));
             self.cursor.write_volatile(first);
         }
         compiler_fence(SeqCst);

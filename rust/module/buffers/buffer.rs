@@ -8,17 +8,19 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
-    clock::Timebase,
-    lane,
-    page::{PAGE_BYTES, PAGE_WORDS},
-    ring::{Consumer, Cursor, Stats},
+    probe::ring::{Consumer, Cursor, Stats},
+    read::cpu_iter,
 };
-use rftrace_ffi::memory::{self, Words};
+use rftrace_ffi::memory::{self, VmallocBuf};
+use rftrace_format::{
+    clock::Timebase,
+    page::{PAGE_BYTES, PAGE_WORDS},
+};
 
 /// How often to try for a copy that writers have not overtaken.
 const COPY_ATTEMPTS: usize = 3;
 
-pub(crate) type Lane = lane::Lane<Kernel, Words>;
+pub(crate) type CpuIter = cpu_iter::CpuIter<Kernel, VmallocBuf>;
 
 pub(crate) struct Buffer {
     pub(crate) ring: Arc<Ring>,
@@ -60,18 +62,18 @@ impl Buffer {
     }
 
     /// A reader of the ring itself, from the first event not consumed.
-    pub(crate) fn lane(&self, now: u64) -> Result<Lane> {
-        Lane::new(self.ring.clone(), self.cursor(), self.removed_at, now).map_err(enomem)
+    pub(crate) fn lane(&self, now: u64) -> Result<CpuIter> {
+        CpuIter::new(self.ring.clone(), self.cursor(), self.removed_at, now).map_err(enomem)
     }
 
     /// The time of the first event not consumed.
     pub(crate) fn oldest_time(&self, now: u64) -> Result<Option<u64>> {
-        Ok(self.lane(now)?.peek().map(lane::Item::time))
+        Ok(self.lane(now)?.peek().map(cpu_iter::Item::time))
     }
 
     /// A reader of what the ring holds now, which writers cannot disturb, and its account. If there
     /// is little memory for a copy it reads the ring itself, and shows what they overwrite as gaps.
-    pub(super) fn freeze(&self, recorder: &Recorder) -> Result<(Lane, Stats)> {
+    pub(super) fn freeze(&self, recorder: &Recorder) -> Result<(CpuIter, Stats)> {
         let cursor = self.consumer.cursor();
         let mut frozen = (self.ring.clone(), recorder.now());
         for attempt in 0..COPY_ATTEMPTS {
@@ -90,14 +92,14 @@ impl Buffer {
             }
         }
         let (ring, time) = frozen;
-        let lane = Lane::new(ring.clone(), cursor, self.removed_at, time).map_err(enomem)?;
+        let lane = CpuIter::new(ring.clone(), cursor, self.removed_at, time).map_err(enomem)?;
         let stats = self.consumer.stats(&ring, lane.end());
         Ok((lane, stats))
     }
 }
 
 pub(super) fn new_ring(cpu: u32, slots: usize, timebase: Timebase) -> Result<Arc<Ring>> {
-    let words = Words::zeroed(slots * PAGE_WORDS)?;
+    let words = VmallocBuf::zeroed(slots * PAGE_WORDS)?;
     let ring = Ring::new(words, cpu.try_into()?, timebase).ok_or(EINVAL)?;
     Ok(Arc::new(ring, GFP_KERNEL)?)
 }

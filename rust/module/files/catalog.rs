@@ -5,7 +5,7 @@
 use super::{lists, settings::*, tiers, Declaration, Kind, ListId, Node, View};
 use crate::{buffers::Role, recorder::TaskList, session::FunctionList, storage::Text};
 use kernel::prelude::*;
-use rftrace_core::options::Switch;
+use rftrace_core::config::options::TraceOption;
 
 const fn file(name: &'static str, kind: Kind, help: &'static str) -> Declaration {
     Declaration { name, kind, help }
@@ -36,22 +36,22 @@ const BUFFER_SIZE_KB: Declaration = file(
 );
 const CALL_GRAPH: Declaration = file(
     "call_graph",
-    Kind::Profile(View::Tree),
+    Kind::CallGraph(View::Tree),
     "The call_graph tracer's tree; truncate to reset",
 );
 const FOLDED: Declaration = file(
     "call_graph_folded",
-    Kind::Profile(View::Folded),
+    Kind::CallGraph(View::Folded),
     "Its stacks with their time on a CPU, for flame graphs",
 );
 const FOLDED_SLEEP: Declaration = file(
     "call_graph_folded_sleep",
-    Kind::Profile(View::FoldedSleep),
+    Kind::CallGraph(View::FoldedSleep),
     "The same with their time off it",
 );
 const FUNCTION_STATS: Declaration = file(
     "function_stats",
-    Kind::Profile(View::Functions),
+    Kind::CallGraph(View::Functions),
     "Its figures for each function",
 );
 
@@ -230,10 +230,10 @@ pub(super) const TOP: &[Declaration] = &[
 ];
 
 pub(super) const OPTIONS: &[Declaration] = &{
-    let mut files = [TRACE; Switch::ALL.len()];
+    let mut files = [TRACE; TraceOption::ALL.len()];
     let mut index = 0;
     while index < files.len() {
-        let switch = Switch::ALL[index];
+        let switch = TraceOption::ALL[index];
         files[index] = file(
             switch.name(),
             Kind::Value(show_option, store_option),

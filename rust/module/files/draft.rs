@@ -10,16 +10,16 @@ use crate::{
     failure::Failure,
     session::{Filter, FunctionList, PidDraft, PidList, Session, NO_RETURN_VALUES},
     storage::{enomem, List},
-    tracers::Commands,
+    tracers::Triggers,
 };
 use kernel::prelude::*;
-use rftrace_core::{
+use rftrace_core::config::{
     conditions::{self, Conditions},
-    input::{Refusal, Words, MAX_WORD_BYTES},
+    input::{InputError, Words, MAX_WORD_BYTES},
     pattern::Pattern,
-    storage::List as _,
 };
 use rftrace_ffi::{fgraph, sched, tasks, user::UserBuffer};
+use rftrace_format::storage::List as _;
 
 /// Each glob or command is matched against every function. Plain names are looked up, and have no limit.
 const MAX_GLOBS: usize = 1024;
@@ -31,7 +31,7 @@ enum Draft {
         list: FunctionList,
         filter: Filter,
         /// Only once a word has changed them. Truncating leaves them alone.
-        commands: Option<Commands>,
+        commands: Option<Triggers>,
         globs: usize,
     },
     Tasks(PidDraft),
@@ -83,7 +83,7 @@ impl Draft {
                 let pattern = Pattern::parse(word)?;
                 *globs += usize::from(pattern.is_costly());
                 if *globs > MAX_GLOBS {
-                    return Err(Refusal::TooMany("globs and commands", MAX_GLOBS).into());
+                    return Err(InputError::TooMany("globs and commands", MAX_GLOBS).into());
                 }
                 if pattern.command.is_none() || *list != FunctionList::Traced {
                     return Ok(filter.apply(&pattern, &session.table())?);

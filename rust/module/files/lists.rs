@@ -10,7 +10,7 @@ use crate::{
 };
 use core::fmt::Write;
 use kernel::prelude::*;
-use rftrace_core::text::name_with_module;
+use rftrace_core::read::text::name_with_module;
 use rftrace_ffi::tasks;
 
 pub(super) fn show(list: ListId, session: &Session, text: &mut Text) -> Result {

@@ -5,8 +5,9 @@
 use super::Node;
 use crate::storage::{enomem, List};
 use kernel::prelude::*;
-use rftrace_core::{record::PREFIX_WORDS, ring::MAX_RECORD_WORDS, storage::List as _};
+use rftrace_core::probe::ring::MAX_RECORD_WORDS;
 use rftrace_ffi::user::UserBuffer;
+use rftrace_format::{record::PREFIX_WORDS, storage::List as _};
 
 /// A longer write is cut short, and says how much it took.
 const MAX_BYTES: usize = (MAX_RECORD_WORDS - PREFIX_WORDS) * 8;

@@ -4,7 +4,8 @@
 
 use crate::{session::Overhead, storage::Text};
 use kernel::prelude::*;
-use rftrace_core::{capture::Counts, overhead::FRACTION_BITS};
+use rftrace_core::probe::capture::Counts;
+use rftrace_format::cost::FRACTION_BITS;
 
 pub(super) fn notice(text: &mut Text, line: core::fmt::Arguments<'_>) -> Result {
     text.line(format_args!("# {line}\n#"))

@@ -9,12 +9,12 @@ use crate::{
     storage::{enomem, List, Text},
 };
 use kernel::prelude::*;
-use rftrace_core::{
+use rftrace_core::read::text::MAX_LINE_BYTES;
+use rftrace_ffi::user::UserBuffer;
+use rftrace_format::{
     page::{PAGE_BYTES, PAGE_WORDS},
     storage::List as _,
-    text::MAX_LINE_BYTES,
 };
-use rftrace_ffi::user::UserBuffer;
 
 /// The sole right to consume some CPUs' events.
 struct Claim {

@@ -14,17 +14,18 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
-    options::Switch,
-    overhead::Calibration,
-    profile::{Graph, Label, Line, Losses},
-    record::MAX_DEPTH,
-    storage::List as _,
-    text::{
+    config::options::TraceOption,
+    probe::{
+        call_graph::{Graph, Label, Line, Losses},
+        overhead::Calibration,
+    },
+    read::text::{
         profile::{self, Columns},
         MAX_ROW_BYTES,
     },
 };
 use rftrace_ffi::{cpu, sched};
+use rftrace_format::{record::MAX_DEPTH, storage::List as _};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum View {
@@ -90,8 +91,8 @@ impl Listing {
         let graph = &mut merged.graph;
         let options = session.style().options;
         let columns = Columns {
-            counts_sleep: options.has(Switch::SleepTime),
-            has_parts: options.has(Switch::CallGraphParts),
+            counts_sleep: options.has(TraceOption::SleepTime),
+            has_parts: options.has(TraceOption::CallGraphParts),
         };
         let (losses, lines) = match view {
             View::Functions => (

@@ -4,7 +4,7 @@
 
 use super::Node;
 use crate::{
-    buffers::Lane,
+    buffers::CpuIter,
     functions::Names,
     session::Session,
     storage::{enomem, Kernel, List, Text},
@@ -12,23 +12,25 @@ use crate::{
 };
 use kernel::prelude::*;
 use rftrace_core::{
-    options::Switch,
-    text::{self, Style, MAX_ROW_BYTES},
-    timeline::Timeline,
+    config::options::TraceOption,
+    read::{
+        text::{self, Style, MAX_ROW_BYTES},
+        trace_iter::TraceIterator,
+    },
 };
-use rftrace_ffi::memory::Words;
+use rftrace_ffi::memory::VmallocBuf;
 
 pub(super) struct Rows {
-    pub(super) timeline: Timeline<Kernel, Words>,
+    pub(super) timeline: TraceIterator<Kernel, VmallocBuf>,
     pub(super) names: Names,
     pub(super) style: Style,
 }
 
 impl Rows {
-    pub(super) fn new(node: &Node, lanes: List<Lane>) -> Result<Self> {
+    pub(super) fn new(node: &Node, lanes: List<CpuIter>) -> Result<Self> {
         let has_every_cpu = node.cpus.0.is_none();
         let mut this = Self {
-            timeline: Timeline::new(lanes, has_every_cpu).map_err(enomem)?,
+            timeline: TraceIterator::new(lanes, has_every_cpu).map_err(enomem)?,
             names: Names::new(node.session.table())?,
             style: node.session.style(),
         };
@@ -39,8 +41,8 @@ impl Rows {
     /// Takes up the session's present settings and names.
     pub(super) fn refresh(&mut self, session: &Session) {
         (self.names.table, self.style) = (session.table(), session.style());
-        self.timeline.folds_repeats = self.style.options.has(Switch::NoRepeats);
-        self.timeline.has_backfill = self.style.options.has(Switch::GraphEarlier);
+        self.timeline.folds_repeats = self.style.options.has(TraceOption::NoRepeats);
+        self.timeline.has_backfill = self.style.options.has(TraceOption::GraphEarlier);
         self.timeline.costs = session.overhead_of(Tracer::Graph).costs();
     }
 

@@ -14,13 +14,15 @@ use crate::{
 use core::sync::atomic::Ordering;
 use kernel::prelude::*;
 use rftrace_core::{
-    cpumask::{self, CpuMask},
-    input::{number, Refusal},
-    options::Switch,
-    text,
-    tree::MAX_CELLS,
+    config::{
+        cpumask::{self, CpuMask},
+        input::{number, InputError},
+        options::TraceOption,
+    },
+    read::text,
 };
 use rftrace_ffi::cpu;
+use rftrace_format::tree::MAX_CELLS;
 
 type Stored = Result<(), Failure>;
 
@@ -183,7 +185,7 @@ pub(super) fn store_capture_running(node: &Node, value: &[u8]) -> Stored {
     let roots = match value {
         b"new" => OpenRoots::New,
         b"all" => OpenRoots::All,
-        _ => return Err(Refusal::Invalid("not new or all").into()),
+        _ => return Err(InputError::Invalid("not new or all").into()),
     };
     node.session.store_open_trees(roots)
 }
@@ -247,26 +249,27 @@ pub(super) fn show_clock(node: &Node, text: &mut Text) -> Result {
 pub(super) fn store_clock(node: &Node, value: &[u8]) -> Stored {
     match value {
         b"local" | b"mono" => Ok(node.session.use_monotonic_clock(value == b"mono")?),
-        _ => Err(Refusal::NotListedIn("trace_clock").into()),
+        _ => Err(InputError::NotListedIn("trace_clock").into()),
     }
 }
 
 pub(super) fn show_options(node: &Node, text: &mut Text) -> Result {
     let options = node.session.style().options;
-    Switch::ALL.iter().try_for_each(|&switch| {
+    TraceOption::ALL.iter().try_for_each(|&switch| {
         let prefix = if options.has(switch) { "" } else { "no" };
         text.line(format_args!("{prefix}{}", switch.name()))
     })
 }
 
 pub(super) fn store_options(node: &Node, word: &[u8]) -> Stored {
-    let (switch, is_on) = Switch::parse(word).ok_or(Refusal::NotListedIn("trace_options"))?;
+    let (switch, is_on) =
+        TraceOption::parse(word).ok_or(InputError::NotListedIn("trace_options"))?;
     node.session.set_option(switch, is_on)
 }
 
 /// The option that a file in `options/` is named after.
-fn switch_of(node: &Node) -> Result<Switch> {
-    Switch::named(node.declaration.name.as_bytes()).ok_or(ENOENT)
+fn switch_of(node: &Node) -> Result<TraceOption> {
+    TraceOption::named(node.declaration.name.as_bytes()).ok_or(ENOENT)
 }
 
 pub(super) fn show_option(node: &Node, text: &mut Text) -> Result {

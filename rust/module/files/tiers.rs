@@ -10,7 +10,10 @@ use crate::{
     storage::Text,
 };
 use kernel::prelude::*;
-use rftrace_core::{input::number, text::tiers, tiers::Action};
+use rftrace_core::{
+    config::{input::number, tiers::Action},
+    read::text::tiers,
+};
 
 pub(super) fn show_action(node: &Node, text: &mut Text) -> Result {
     text.line(format_args!("{}", node.session.hot_action().name()))

@@ -18,7 +18,7 @@ use crate::{
     tracers::Tracer,
 };
 use kernel::prelude::*;
-use rftrace_core::{options::Switch, ring::Stats, text};
+use rftrace_core::{config::options::TraceOption, probe::ring::Stats, read::text};
 use rftrace_ffi::cpu;
 
 pub(super) struct Trace {
@@ -30,7 +30,7 @@ pub(super) struct Trace {
 impl Trace {
     pub(super) fn open(node: &Node, role: Role) -> Result<Self> {
         let session = &node.session;
-        let pauses = role == Role::Live && session.style().options.has(Switch::PauseOnTrace);
+        let pauses = role == Role::Live && session.style().options.has(TraceOption::PauseOnTrace);
         let pause = pauses.then(|| Pause::new(session));
         session.steadily(|steady| {
             let frozen = session.freeze(role, node.cpus)?;
@@ -61,7 +61,7 @@ fn explain(
 ) -> Result<Text> {
     let (session, mut text) = (&node.session, Text::default());
     let withholds_stacks = || {
-        session.style().options.has(Switch::StackTrace)
+        session.style().options.has(TraceOption::StackTrace)
             && !session.recorder.gate.get().has(Reasons::STACKS)
     };
     let line = match (role, steady.tracer()) {

@@ -8,8 +8,9 @@ use crate::{
     storage::{enomem, List},
 };
 use kernel::prelude::*;
-use rftrace_core::{input, storage::List as _};
+use rftrace_core::config::input;
 use rftrace_ffi::user::UserBuffer;
+use rftrace_format::storage::List as _;
 
 pub(super) struct ValueWriter {
     store: Store,

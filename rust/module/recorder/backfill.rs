@@ -6,15 +6,16 @@
 //! outermost calls, until it has none.
 
 use super::{Recorder, MAX_STACK_FRAMES, SITE_BYTES};
-use crate::{functions::Table, storage::Kernel};
+use crate::{functions::SymbolTable, storage::Kernel};
 use core::ops::Range;
 use kernel::sync::Arc;
-use rftrace_core::{depth::MAX_EARLIER, record::FunctionId, site_set::SiteSet, table::function_id};
-use rftrace_ffi::{fgraph::LockedTask, guarded, pinned::Pinned, symbols::Symbols};
+use rftrace_core::probe::{depth::MAX_EARLIER, site_set::SiteSet};
+use rftrace_ffi::{fgraph::LockedTask, guarded, pinned::Pinned, symbols::Kallsyms};
+use rftrace_format::{address::function_id, record::FunctionId};
 
 /// What tells whether a return address lies in a traced function.
 pub(crate) struct Traced {
-    table: Arc<Table>,
+    table: Arc<SymbolTable>,
     /// `None` for all.
     sites: Option<SiteSet<Kernel>>,
     entry_text: Range<u64>,
@@ -23,9 +24,9 @@ pub(crate) struct Traced {
 
 impl Traced {
     pub(crate) fn new(
-        table: Arc<Table>,
+        table: Arc<SymbolTable>,
         sites: Option<SiteSet<Kernel>>,
-        symbols: &Symbols,
+        symbols: &Kallsyms,
     ) -> Self {
         let start = symbols.return_to_handler();
         let size = table.name(start, u64::MAX).map_or(0, |name| name.size);

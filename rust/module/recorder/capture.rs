@@ -4,11 +4,12 @@
 
 use super::{describe, sched::OnBehalf, Here, Reasons, Recorder};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicU8, Ordering};
-use rftrace_core::{conditions::Conditions, input::Refusal, record, tree::Part};
+use rftrace_core::config::{conditions::Conditions, input::InputError};
 use rftrace_ffi::{
     pinned::{Pinned, Task},
     rcu::Rcu,
 };
+use rftrace_format::{record, tree::Part};
 
 /// What follows the keeping of a tree.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,10 +20,10 @@ pub(crate) enum CaptureAction {
 }
 
 impl CaptureAction {
-    pub(crate) fn parse(name: &[u8]) -> Result<Self, Refusal> {
+    pub(crate) fn parse(name: &[u8]) -> Result<Self, InputError> {
         let mut all = [Self::None, Self::Snapshot, Self::TraceOff].into_iter();
         let action = all.find(|action| action.name().as_bytes() == name);
-        action.ok_or(Refusal::Invalid("not none, snapshot or traceoff"))
+        action.ok_or(InputError::Invalid("not none, snapshot or traceoff"))
     }
 
     pub(crate) fn name(self) -> &'static str {

@@ -4,19 +4,19 @@
 
 use super::Recorder;
 use crate::{
-    functions::Table,
+    functions::SymbolTable,
     storage::{enomem, Kernel, List},
 };
 use core::sync::atomic::Ordering::Relaxed;
 use kernel::{prelude::*, sync::Arc};
-use rftrace_core::{
+use rftrace_core::probe::site_set::SiteSet;
+use rftrace_ffi::{cpu, memory::VmallocBuf, pinned::Pinned, rcu::Rcu};
+use rftrace_format::{
+    address::{function_address, function_id},
     errno::{Errno, Returns},
     record::{ErrorRecord, FunctionId, Request},
-    site_set::SiteSet,
     storage::List as _,
-    table::{function_address, function_id},
 };
-use rftrace_ffi::{cpu, memory::Words, pinned::Pinned, rcu::Rcu};
 
 /// Each CPU's counters have a cache line.
 const WORDS_PER_CPU: usize = 8;
@@ -35,7 +35,7 @@ pub(crate) struct ReturnTypes {
 }
 
 impl ReturnTypes {
-    pub(crate) fn new(table: &Table) -> Result<Arc<Self>> {
+    pub(crate) fn new(table: &SymbolTable) -> Result<Arc<Self>> {
         let (mut syscalls, mut driver_probe) = (List::default(), None);
         let kernel = table.live().next().ok_or(ENOENT)?;
         for function in kernel.object.functions() {
@@ -66,11 +66,11 @@ pub(crate) enum ErrorCounter {
 }
 
 /// Counts that hold even when the buffers lose records.
-pub(crate) struct ErrorCounts(Words);
+pub(crate) struct ErrorCounts(VmallocBuf);
 
 impl ErrorCounts {
     pub(crate) fn new() -> Result<Arc<Self>> {
-        let words = Words::zeroed((cpu::id_limit() as usize).saturating_mul(WORDS_PER_CPU))?;
+        let words = VmallocBuf::zeroed((cpu::id_limit() as usize).saturating_mul(WORDS_PER_CPU))?;
         Ok(Arc::new(Self(words), GFP_KERNEL)?)
     }
 

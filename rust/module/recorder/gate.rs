@@ -6,7 +6,7 @@ use core::{
     ops::BitOr,
     sync::atomic::{AtomicU32, Ordering},
 };
-use rftrace_core::word;
+use rftrace_core::util::local;
 
 /// A set of settings that are in force.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -100,7 +100,7 @@ impl Gate {
     /// Whether any of `reasons` applies, in one instruction. It orders nothing.
     #[inline(always)]
     pub(crate) fn has(&self, reasons: Reasons) -> bool {
-        word::peek(&self.0) & reasons.0 != 0
+        local::peek(&self.0) & reasons.0 != 0
     }
 
     #[inline(always)]

@@ -6,14 +6,17 @@ use super::{Reasons, Recorder};
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
-    overhead::{self, Calibration, Cost, FRACTION_BITS},
-    record::{self, Cause},
-    word::{Access, Word},
+    probe::overhead::{self, Calibration},
+    util::local::{Local64, LocalOps},
 };
 use rftrace_ffi::{
     cpu,
-    memory::Words,
+    memory::VmallocBuf,
     pinned::{Pinned, Task},
+};
+use rftrace_format::{
+    cost::{Cost, FRACTION_BITS},
+    record::{self, Cause},
 };
 
 /// Each CPU's word has a cache line to itself.
@@ -68,25 +71,25 @@ impl SharedCost {
 }
 
 /// For each CPU, the cost that its task has had since its latest record, and that no record shows.
-pub(crate) struct UnrecordedCost(Words);
+pub(crate) struct UnrecordedCost(VmallocBuf);
 
 impl UnrecordedCost {
     pub(super) fn new() -> Result<Self> {
-        Words::zeroed((cpu::id_limit() as usize).saturating_mul(WORDS_PER_CPU)).map(Self)
+        VmallocBuf::zeroed((cpu::id_limit() as usize).saturating_mul(WORDS_PER_CPU)).map(Self)
     }
 
     #[inline(always)]
-    fn of(&self, cpu: u16) -> Option<&Word> {
+    fn of(&self, cpu: u16) -> Option<&Local64> {
         self.0.get(usize::from(cpu).wrapping_mul(WORDS_PER_CPU))
     }
 }
 
 /// What tracing has cost each task, for `tracing_thresh` to take out.
-pub(crate) struct TracingClocks(overhead::TracingClocks<Words>);
+pub(crate) struct TracingClocks(overhead::TracingClocks<VmallocBuf>);
 
 impl TracingClocks {
     pub(crate) fn new() -> Result<Arc<Self>> {
-        let words = Words::zeroed(rftrace_core::pids::task_slots(cpu::id_limit()))?;
+        let words = VmallocBuf::zeroed(rftrace_core::config::pids::task_slots(cpu::id_limit()))?;
         let clocks = overhead::TracingClocks::new(words);
         Ok(Arc::new(Self(clocks), GFP_KERNEL)?)
     }
@@ -127,7 +130,7 @@ impl Recorder {
     #[inline(always)]
     pub(crate) fn add_unrecorded_cost(&self, cpu: Pinned<'_>, cost: u64) {
         if let Some(word) = self.unrecorded_cost.of(self.cpu_number(cpu)) {
-            word.increase(cost);
+            word.local_add(cost);
         }
         if let Some(clock) = self.tracing_clock(cpu, cpu.task()) {
             clock.advance(cost);
@@ -139,7 +142,7 @@ impl Recorder {
     pub(crate) fn flush_unrecorded_cost(&self, reasons: Reasons, cpu: Pinned<'_>) {
         if reasons.has(Reasons::HIDE_CALLS | Reasons::THRESHOLD) {
             let word = self.unrecorded_cost.of(self.cpu_number(cpu));
-            if let Some(word) = word.filter(|word| word.get_own() >> FRACTION_BITS != 0) {
+            if let Some(word) = word.filter(|word| word.local_read() >> FRACTION_BITS != 0) {
                 self.record_overhead(reasons, cpu, word);
             }
         }
@@ -166,7 +169,7 @@ impl Recorder {
     }
 
     #[inline(never)]
-    fn record_overhead(&self, reasons: Reasons, cpu: Pinned<'_>, word: &Word) {
+    fn record_overhead(&self, reasons: Reasons, cpu: Pinned<'_>, word: &Local64) {
         // Under a threshold each return has its own overhead, and the records serve only to take
         // tracing out of interrupts.
         let is_wanted = self.is_recording(reasons, cpu)
@@ -175,8 +178,8 @@ impl Recorder {
             self.add_unrecorded_cost(cpu, self.cost.overhead_record().into());
         }
         let nanoseconds = loop {
-            let cost = word.get_own();
-            if word.replace(cost, cost % (1 << FRACTION_BITS)) {
+            let cost = word.local_read();
+            if word.local_cmpxchg(cost, cost % (1 << FRACTION_BITS)) {
                 break cost >> FRACTION_BITS;
             }
         };

@@ -3,16 +3,15 @@
 //! Writing the scheduler probe's records, under `options/record-sched`.
 
 use super::{describe, Recorder};
-use rftrace_core::{
-    clock::Stamp,
-    depth::MAX_EARLIER,
-    record::{self, FunctionId, PREFIX_WORDS},
-    ring::Origin,
-    sched::{RunState, SchedRecord, TaskChange, TaskIds},
-};
+use rftrace_core::probe::{depth::MAX_EARLIER, ring::EventSource};
 use rftrace_ffi::{
     pinned::{Pinned, Task},
     tasks::PidNamespace,
+};
+use rftrace_format::{
+    clock::Timestamp,
+    record::{self, FunctionId, PREFIX_WORDS},
+    sched::{RunState, SchedRecord, TaskChange, TaskIds},
 };
 
 /// Writes records about one traced task.
@@ -110,16 +109,16 @@ pub(super) struct OnBehalf<'a> {
     pub(super) task: record::Task,
 }
 
-impl Origin for OnBehalf<'_> {
+impl EventSource for OnBehalf<'_> {
     const IS_RUNNING: bool = false;
 
     #[inline(always)]
-    fn stamp(&self) -> Stamp {
+    fn stamp(&self) -> Timestamp {
         self.recorder.stamp()
     }
 
     #[inline(always)]
-    fn digest(&self) -> u64 {
+    fn task_hash(&self) -> u64 {
         0
     }
 

@@ -5,7 +5,7 @@
 
 use core::sync::atomic::{AtomicU8, Ordering};
 use kernel::prelude::*;
-use rftrace_core::word;
+use rftrace_core::util::local;
 use rftrace_ffi::{memory::Bytes, pinned};
 
 /// For each value of a pid's low 16 bits, how many listed threads have it: 64 at the most. While the
@@ -23,7 +23,7 @@ impl Sieve {
     #[inline(always)]
     pub(crate) fn rules_out_running_task(&self) -> bool {
         self.count_of(pinned::current_pid())
-            .is_some_and(|count| word::peek_byte(count) == 0)
+            .is_some_and(|count| local::peek_byte(count) == 0)
     }
 
     /// Notes that a thread has joined the list, or left it.

@@ -4,9 +4,9 @@
 
 use super::{Reasons, Recorder, Sieve};
 use kernel::{prelude::*, sync::Arc};
-use rftrace_core::{bitmap::Bitmap, pids::PID_LIMIT};
+use rftrace_core::{config::pids::PID_LIMIT, util::bitmap::Bitmap};
 use rftrace_ffi::{
-    memory::Words,
+    memory::VmallocBuf,
     pinned::{Pinned, Task},
     tasks::{self, Cgroup},
 };
@@ -44,13 +44,13 @@ impl TaskList {
 }
 
 /// A task stays listed to its very end. Its bit is put right when the pid is next handed out.
-pub(crate) struct TaskLists(Bitmap<Words>);
+pub(crate) struct TaskLists(Bitmap<VmallocBuf>);
 
 impl TaskLists {
     pub(crate) fn new() -> Result<Arc<Self>> {
         const WORDS: usize = TaskList::ALL.len() * 2 * PID_LIMIT as usize / 64;
         Ok(Arc::new(
-            Self(Bitmap::new(Words::zeroed(WORDS)?)),
+            Self(Bitmap::new(VmallocBuf::zeroed(WORDS)?)),
             GFP_KERNEL,
         )?)
     }

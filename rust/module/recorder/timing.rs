@@ -4,23 +4,23 @@
 
 use super::Recorder;
 use kernel::{prelude::*, sync::Arc};
-use rftrace_core::{pids, sleep::SleepClocks};
+use rftrace_core::{config::pids, probe::sleep::SleepClocks};
 use rftrace_ffi::{
     cpu,
-    memory::Words,
+    memory::VmallocBuf,
     pinned::{Pinned, Task},
 };
 
 /// The tasks' time off their CPUs since `sleep-time` was turned off.
 pub(crate) struct Sleep {
-    clocks: SleepClocks<Words>,
+    clocks: SleepClocks<VmallocBuf>,
     serial: u32,
 }
 
 impl Sleep {
     /// `serial` counts how many there have been.
     pub(crate) fn new(serial: u32) -> Result<Arc<Self>> {
-        let words = Words::zeroed(pids::task_slots(cpu::id_limit()))?;
+        let words = VmallocBuf::zeroed(pids::task_slots(cpu::id_limit()))?;
         let sleep = Self {
             clocks: SleepClocks::new(words),
             serial,

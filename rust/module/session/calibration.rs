@@ -16,12 +16,9 @@ use crate::{
     tracers::{Attachment, GraphTracer, Tracer},
 };
 use kernel::prelude::*;
-use rftrace_core::{
-    input::Refusal,
-    overhead::{Calibration, Cost},
-    storage::List as _,
-};
+use rftrace_core::{config::input::InputError, probe::overhead::Calibration};
 use rftrace_ffi::{calibration, cpu, fgraph::Registration, ftrace::Sites, rcu};
+use rftrace_format::{cost::Cost, storage::List as _};
 use stand_in::{Probes, Round, StandIn};
 
 /// A whole number of the ring's blocks, since starting one costs extra.
@@ -47,7 +44,7 @@ impl Session {
         reasons: Reasons,
     ) -> Result<Calibration, Failure> {
         let site = |name| {
-            functions::site_of(&self.table(), name).ok_or(Refusal::Invalid(
+            functions::site_of(&self.table(), name).ok_or(InputError::Invalid(
                 "this kernel cannot trace the functions that measure the overhead",
             ))
         };

@@ -6,16 +6,17 @@ use super::{Control, Session};
 use crate::{
     recorder::Reasons,
     storage::{enomem, List},
-    tracers::{CommandRunner, Commands},
+    tracers::{CommandRunner, Triggers},
 };
 use core::sync::atomic::Ordering;
 use kernel::{prelude::*, sync::Arc};
-use rftrace_core::{pattern::Action, storage::List as _};
+use rftrace_core::config::pattern::Action;
 use rftrace_ffi::ftrace::{Registration, Sites};
+use rftrace_format::storage::List as _;
 
 /// Commands whose functions call back. There is at least one.
 pub(super) struct Armed {
-    commands: Arc<Commands>,
+    commands: Arc<Triggers>,
     _registration: Registration<CommandRunner>,
 }
 
@@ -25,7 +26,7 @@ impl Armed {
     }
 }
 
-fn has(commands: &Commands, action: Action) -> bool {
+fn has(commands: &Triggers, action: Action) -> bool {
     commands
         .all()
         .iter()
@@ -33,17 +34,17 @@ fn has(commands: &Commands, action: Action) -> bool {
 }
 
 impl Session {
-    pub(crate) fn commands(&self) -> Result<Commands> {
+    pub(crate) fn commands(&self) -> Result<Triggers> {
         let control = self.control.lock();
         let copy = |armed: &Armed| armed.commands.copy(&self.table()).map_err(enomem);
         control
             .commands
             .as_ref()
-            .map_or_else(|| Ok(Commands::default()), copy)
+            .map_or_else(|| Ok(Triggers::default()), copy)
     }
 
     /// Registers the commands of the functions that are in memory. The caller holds `control`.
-    pub(super) fn arm(&self, commands: &Commands) -> Result<Option<Armed>> {
+    pub(super) fn arm(&self, commands: &Triggers) -> Result<Option<Armed>> {
         let commands = commands.copy(&self.table()).map_err(enomem)?;
         let sites = commands.all().iter().map(|command| command.site);
         let sites = List::try_collect(sites).map_err(enomem)?;

@@ -7,20 +7,22 @@ use crate::{
     functions,
     recorder::{CaptureAction, Recorder},
     storage::{enomem, List},
-    tracers::{Attachment, Following, Profile, Purpose, Tally, Tracer},
+    tracers::{Attachment, CallGraph, CaptureStats, Following, Purpose, Tracer},
 };
 use core::ops::RangeInclusive;
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
-    conditions::Conditions,
-    follow::{Follower, Pool, CHUNK_WORDS},
-    profile::{Shard, MAX_SHARD_WORDS, MIN_SHARD_WORDS},
-    storage::List as _,
+    config::conditions::Conditions,
+    probe::{
+        call_graph::{PerCpuTree, MAX_SHARD_WORDS, MIN_SHARD_WORDS},
+        shadow_stack::{Pool, StackTracker, CHUNK_WORDS},
+    },
 };
 use rftrace_ffi::{
     cpu,
     memory::{self, GrowingWords},
 };
+use rftrace_format::storage::List as _;
 
 pub(super) const WORDS_PER_KB: usize = 1024 / 8;
 
@@ -64,13 +66,13 @@ pub(crate) struct Sizes {
 pub(super) struct State {
     sizes: Sizes,
     /// From the latest start of `call_graph`. It can still be read under another tracer.
-    profile: Option<Arc<Profile>>,
+    profile: Option<Arc<CallGraph>>,
     /// Those that applied while it grew.
     pub(super) tiers: Option<Arc<History>>,
     /// The cost of tracing that has been subtracted from `profile`.
     pub(super) overhead: Overhead,
     /// Only under `capture`.
-    tally: Option<Arc<Tally>>,
+    tally: Option<Arc<CaptureStats>>,
     conditions: Option<Arc<Conditions>>,
 }
 
@@ -95,11 +97,11 @@ impl State {
         self.sizes
     }
 
-    pub(super) fn profile(&self) -> Option<&Profile> {
+    pub(super) fn profile(&self) -> Option<&CallGraph> {
         self.profile.as_deref()
     }
 
-    pub(super) fn tally(&self) -> Option<&Tally> {
+    pub(super) fn tally(&self) -> Option<&CaptureStats> {
         self.tally.as_deref()
     }
 
@@ -110,7 +112,7 @@ impl State {
     /// What `tracer` has been filling.
     pub(super) fn purpose(&self, tracer: Tracer) -> Option<Purpose> {
         match tracer {
-            Tracer::CallGraph => self.profile.clone().map(Purpose::Profile),
+            Tracer::CallGraph => self.profile.clone().map(Purpose::CallGraph),
             Tracer::Capture => self.tally.clone().map(Purpose::Capture),
             _ => None,
         }
@@ -120,7 +122,7 @@ impl State {
     pub(super) fn adopt(&mut self, purpose: Option<Purpose>) -> bool {
         self.tally = None;
         match purpose {
-            Some(Purpose::Profile(profile)) => {
+            Some(Purpose::CallGraph(profile)) => {
                 let old = self.profile.replace(profile.clone());
                 return !old.is_some_and(|old| Arc::ptr_eq(&old, &profile));
             }
@@ -150,15 +152,19 @@ impl Sizes {
                 is_spare.then_some(()).ok_or(ENOMEM)?;
                 let mut shards = List::default();
                 for &length in lengths.iter() {
-                    let shard = Shard::new(GrowingWords::zeroed(length)?).ok_or(EINVAL)?;
+                    let shard = PerCpuTree::new(GrowingWords::zeroed(length)?).ok_or(EINVAL)?;
                     shards.try_push(shard).map_err(enomem)?;
                 }
-                let profile = Profile::new(shards, GrowingWords::zeroed(Profile::ERA_WORDS)?);
-                Some(Purpose::Profile(Arc::new(profile, GFP_KERNEL)?))
+                let profile = CallGraph::new(shards, GrowingWords::zeroed(CallGraph::ERA_WORDS)?);
+                Some(Purpose::CallGraph(Arc::new(profile, GFP_KERNEL)?))
             }
             Tracer::Capture => {
-                let words = GrowingWords::zeroed(cpu::id_limit() as usize * Tally::WORDS_PER_CPU)?;
-                Some(Purpose::Capture(Arc::new(Tally::new(words), GFP_KERNEL)?))
+                let words =
+                    GrowingWords::zeroed(cpu::id_limit() as usize * CaptureStats::WORDS_PER_CPU)?;
+                Some(Purpose::Capture(Arc::new(
+                    CaptureStats::new(words),
+                    GFP_KERNEL,
+                )?))
             }
             _ => None,
         })
@@ -188,7 +194,7 @@ impl Session {
         let site = |name| functions::site_of(&self.table(), name).unwrap_or(0);
         let following = Following {
             recorder: recorder.clone(),
-            follower: Follower::new(Pool::new(words, &chunks), recorder.new_generation()),
+            tracker: StackTracker::new(Pool::new(words, &chunks), recorder.new_generation()),
             purpose,
             sizes,
             interrupt_site: site(INTERRUPT_ENTRY),

@@ -6,16 +6,16 @@ mod selection;
 
 use super::{Control, Session};
 use crate::{
-    functions::Table,
+    functions::SymbolTable,
     recorder::Reasons,
     storage::{enomem, Kernel},
-    tracers::{Commands, Tracer},
+    tracers::{Tracer, Triggers},
 };
 use core::slice;
 use kernel::{prelude::*, sync::Arc};
-use rftrace_core::{
+use rftrace_core::config::{
     filter,
-    options::{Options, Switch},
+    options::{Options, TraceOption},
     tiers::Action,
 };
 use rftrace_ffi::{cpu, ftrace::Sites};
@@ -61,7 +61,7 @@ pub(super) struct State {
     /// The count-only tier.
     counted: Selection,
     /// The table that the recorder has for finding earlier calls.
-    shared_table: Option<Arc<Table>>,
+    shared_table: Option<Arc<SymbolTable>>,
 }
 
 impl Default for State {
@@ -110,7 +110,7 @@ impl Session {
         &self,
         list: FunctionList,
         filter: Filter,
-        commands: Option<Commands>,
+        commands: Option<Triggers>,
     ) -> Result {
         let mut control = self.control.lock();
         let commands = commands.map(|commands| self.arm(&commands)).transpose()?;
@@ -182,7 +182,7 @@ impl Session {
             .transpose()?;
 
         let are_sites_new = traced.sites() != state.traced.sites();
-        let is_stale = |old: &Arc<Table>| are_sites_new || !Arc::ptr_eq(old, &table);
+        let is_stale = |old: &Arc<SymbolTable>| are_sites_new || !Arc::ptr_eq(old, &table);
         let shared = state.shared_table.as_ref().filter(|&old| is_stale(old));
         let shared = shared
             .map(|_| traced.share(&table, &self.symbols))
@@ -236,7 +236,7 @@ impl Session {
         options: Options,
     ) -> Result {
         let is_wanted = match tracer {
-            Tracer::Graph => options.has(Switch::GraphEarlier),
+            Tracer::Graph => options.has(TraceOption::GraphEarlier),
             _ => tracer.takes_durations(),
         };
         let (state, gate) = (&mut control.functions, &self.recorder.gate);

@@ -5,9 +5,9 @@
 use super::following::WORDS_PER_KB;
 use crate::tracers::{Following, Purpose};
 use kernel::{prelude::*, sync::Arc};
-use rftrace_core::{
-    follow::{Demand, CHUNK_WORDS},
-    profile::FUNCTION_WORDS,
+use rftrace_core::probe::{
+    call_graph::FUNCTION_WORDS,
+    shadow_stack::{Demand, CHUNK_WORDS},
 };
 use rftrace_ffi::{
     cpu, memory, tasks,
@@ -35,14 +35,14 @@ impl Growth {
     pub(super) fn start(following: Arc<Following>) -> Result<Self> {
         // Under `capture` a task has a tree besides its stack.
         let chunks_per_task = match following.purpose {
-            Purpose::Profile(_) => 1,
+            Purpose::CallGraph(_) => 1,
             Purpose::Capture(_) => 2,
         };
         let job = Arc::new(Grower { following }, GFP_KERNEL)?;
         job.grow(tasks::count() * chunks_per_task);
         let worker = Worker::start(job.clone())?;
         worker.raise_priority();
-        job.following.follower.set_own_task(worker.pid());
+        job.following.tracker.set_own_task(worker.pid());
         Ok(Self {
             job,
             _worker: worker,
@@ -51,7 +51,7 @@ impl Growth {
 
     /// Gives a CPU that is about to start its tree. Without that, its calls count by function.
     pub(super) fn prepare(&self, cpu: u32) -> Result {
-        let Purpose::Profile(profile) = &self.job.following.purpose else {
+        let Purpose::CallGraph(profile) = &self.job.following.purpose else {
             return Ok(());
         };
         let length = self.job.following.sizes.call_graph_kb * WORDS_PER_KB;
@@ -64,7 +64,7 @@ impl Growth {
 impl Grower {
     /// What cannot be had now is tried again. Meanwhile the tracer counts what finds no room.
     fn grow(&self, expected: usize) {
-        let (pool, sizes) = (self.following.follower.pool(), self.following.sizes);
+        let (pool, sizes) = (self.following.tracker.pool(), self.following.sizes);
         let base = sizes.chunks_per_cpu() * cpu::online_count() as usize;
         let most = memory::total_bytes() / MEMORY_DIVISOR / (CHUNK_WORDS * 8);
         let demand = Demand {
@@ -78,7 +78,7 @@ impl Grower {
                 words.grow_to((words.len() + missing * CHUNK_WORDS).min(u32::MAX as usize))
             });
         }
-        if let Purpose::Profile(profile) = &self.following.purpose {
+        if let Purpose::CallGraph(profile) = &self.following.purpose {
             let lacks_stacks = !sizes.pool_grows() || pool.is_low();
             for (cpu, shard) in (0..).zip(profile.shards()) {
                 if shard.needs_functions(lacks_stacks) && cpu::is_online(cpu) {

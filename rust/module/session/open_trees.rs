@@ -12,8 +12,9 @@ use crate::{
     tracers::{Attachment, Tracer},
 };
 use core::sync::atomic::Ordering;
-use rftrace_core::{capture, input::Refusal, sched::RunState};
+use rftrace_core::{config::input::InputError, probe::capture};
 use rftrace_ffi::{cpu, pinned};
+use rftrace_format::sched::RunState;
 
 /// How often a CPU is interrupted until its task is found outside a callback.
 const ATTEMPTS: usize = 200;
@@ -35,7 +36,7 @@ impl Session {
         let (Some(Attachment::Graph(registration)), Tracer::Capture) =
             (&control.attachment, control.tracer)
         else {
-            return Err(Refusal::Invalid("the current tracer is not capture").into());
+            return Err(InputError::Invalid("the current tracer is not capture").into());
         };
         let (recorder, requests) = (&*self.recorder, &self.recorder.capture.requests);
         requests.has_more.store(false, Ordering::Relaxed);

@@ -9,8 +9,8 @@ use crate::{
     tracers::Tracer,
 };
 use rftrace_core::{
-    options::Switch,
-    overhead::{Calibration, Costs},
+    config::options::TraceOption,
+    probe::overhead::{Calibration, Costs},
 };
 use rftrace_ffi::cpu;
 
@@ -63,7 +63,7 @@ impl Session {
 
     /// What is subtracted from the durations that `author` has put in a buffer.
     pub(crate) fn overhead_of(&self, author: Tracer) -> Overhead {
-        let is_on = self.style().options.has(Switch::SubtractOverhead);
+        let is_on = self.style().options.has(TraceOption::SubtractOverhead);
         let state = self.overhead.lock();
         match state.of_graph {
             _ if author == state.tracer => state.overhead,
@@ -105,7 +105,7 @@ impl Session {
             }
             (Ok(Some(calibration)), None) => Overhead::Subtracted(Costs::new(calibration)),
             (Err(failure), _) => {
-                self.refuse(Switch::SubtractOverhead.name(), failure, b"1");
+                self.refuse(TraceOption::SubtractOverhead.name(), failure, b"1");
                 // Subtracting nothing needs nothing, so it cannot fail.
                 let _ = self.subtract(&mut control, None);
                 Overhead::Unknown
@@ -125,7 +125,7 @@ impl Session {
         let is_new = old_basis.is_none_or(|old| old.tracer != Tracer::CallGraph);
         if is_new || old.costs().is_some() != overhead.costs().is_some() {
             if let Err(error) = self.restart_profile(&mut control) {
-                self.refuse(Switch::SubtractOverhead.name(), error.into(), b"");
+                self.refuse(TraceOption::SubtractOverhead.name(), error.into(), b"");
             }
         }
     }
@@ -133,7 +133,7 @@ impl Session {
     fn wanted_basis(&self) -> Option<Basis> {
         let tracer = self.overhead.lock().tracer;
         let reasons = self.recorder.gate.get().that_cost();
-        let is_wanted = self.style().options.has(Switch::SubtractOverhead);
+        let is_wanted = self.style().options.has(TraceOption::SubtractOverhead);
         (is_wanted && tracer.takes_durations()).then_some(Basis { tracer, reasons })
     }
 

@@ -9,8 +9,8 @@ use crate::{
     tracers::{Attachment, GraphTracer},
 };
 use kernel::{prelude::*, sync::Arc};
-use rftrace_core::sched::TaskChange;
 use rftrace_ffi::{cpu, tasks::PidNamespace, tracepoints::Probes};
+use rftrace_format::sched::TaskChange;
 
 /// A setting that needs the probe.
 #[derive(Clone, Copy)]

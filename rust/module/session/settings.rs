@@ -12,41 +12,44 @@ use crate::{
 };
 use core::sync::atomic::Ordering;
 use kernel::{prelude::*, sync::Arc};
-use rftrace_core::{input::Refusal, options::Switch, ring::Policy};
+use rftrace_core::{
+    config::{input::InputError, options::TraceOption},
+    probe::ring::Policy,
+};
 use rftrace_ffi::{cpu, fgraph, rcu, sched};
 
-pub(crate) const NO_RETURN_VALUES: Refusal =
-    Refusal::Invalid("this kernel passes return values only with CONFIG_FUNCTION_GRAPH_RETVAL");
+pub(crate) const NO_RETURN_VALUES: InputError =
+    InputError::Invalid("this kernel passes return values only with CONFIG_FUNCTION_GRAPH_RETVAL");
 
 impl Session {
-    pub(crate) fn set_option(&self, switch: Switch, is_on: bool) -> Result<(), Failure> {
+    pub(crate) fn set_option(&self, switch: TraceOption, is_on: bool) -> Result<(), Failure> {
         let (mut control, gate) = (self.control.lock(), &self.recorder.gate);
         let options = self.style().options;
         match switch {
             _ if options.has(switch) == is_on => return Ok(()),
-            Switch::Overwrite if is_on => self.buffers().set_policy(Policy::Overwrite),
-            Switch::Overwrite => self.buffers().set_policy(Policy::Drop),
-            Switch::FunctionFork => gate.set(Reasons::FOLLOW_FORKS, is_on),
-            Switch::GraphIrqs => gate.set(Reasons::NO_IRQS, !is_on),
-            Switch::GraphRetval if fgraph::HAS_RETURN_VALUES => {
+            TraceOption::Overwrite if is_on => self.buffers().set_policy(Policy::Overwrite),
+            TraceOption::Overwrite => self.buffers().set_policy(Policy::Drop),
+            TraceOption::FunctionFork => gate.set(Reasons::FOLLOW_FORKS, is_on),
+            TraceOption::GraphIrqs => gate.set(Reasons::NO_IRQS, !is_on),
+            TraceOption::GraphRetval if fgraph::HAS_RETURN_VALUES => {
                 gate.set(Reasons::RETURN_VALUES, is_on)
             }
-            Switch::GraphRetval => return Err(NO_RETURN_VALUES.into()),
-            Switch::Arguments => gate.set(Reasons::ARGUMENTS, is_on),
-            Switch::GraphArguments if fgraph::HAS_ARGUMENTS => {
+            TraceOption::GraphRetval => return Err(NO_RETURN_VALUES.into()),
+            TraceOption::Arguments => gate.set(Reasons::ARGUMENTS, is_on),
+            TraceOption::GraphArguments if fgraph::HAS_ARGUMENTS => {
                 gate.set(Reasons::GRAPH_ARGUMENTS, is_on)
             }
-            Switch::GraphArguments => {
+            TraceOption::GraphArguments => {
                 let reason = "this kernel passes no registers to graph tracers; func-args works";
-                return Err(Refusal::Invalid(reason).into());
+                return Err(InputError::Invalid(reason).into());
             }
-            Switch::GraphEarlier => {
+            TraceOption::GraphEarlier => {
                 let tracer = control.tracer;
                 self.look_for_earlier_calls(&mut control, tracer, options.with(switch, is_on))?
             }
-            Switch::SleepTime => self.count_sleep(&mut control, is_on)?,
-            Switch::RecordErrors => self.record_errors(&mut control, is_on)?,
-            Switch::RecordSched => self.record_sched(&mut control, is_on)?,
+            TraceOption::SleepTime => self.count_sleep(&mut control, is_on)?,
+            TraceOption::RecordErrors => self.record_errors(&mut control, is_on)?,
+            TraceOption::RecordSched => self.record_sched(&mut control, is_on)?,
             // The others concern readers, or `allow_stacks` or `review_overhead` looks at them.
             _ => {}
         }
@@ -59,7 +62,7 @@ impl Session {
     /// clearing the filter does not lead to that.
     pub(super) fn allow_stacks(&self, control: &Control) {
         let is_filtered = !control.functions.list(FunctionList::Traced).is_clear();
-        let is_wanted = self.style().options.has(Switch::StackTrace);
+        let is_wanted = self.style().options.has(TraceOption::StackTrace);
         self.recorder
             .gate
             .set(Reasons::STACKS, is_wanted && is_filtered);

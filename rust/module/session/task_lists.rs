@@ -9,8 +9,9 @@ use crate::{
     storage::{enomem, Kernel, List, Text},
 };
 use kernel::{prelude::*, sync::Arc};
-use rftrace_core::{cpumask::CpuMask, input::Refusal, pids, storage::List as _};
+use rftrace_core::config::{cpumask::CpuMask, input::InputError, pids};
 use rftrace_ffi::{cpu, tasks::Cgroup};
+use rftrace_format::storage::List as _;
 
 /// Where users see the hierarchy, and so what they are likely to paste.
 const CGROUP_MOUNT: &[u8] = b"/sys/fs/cgroup";
@@ -103,10 +104,10 @@ impl Session {
                 .filter(|rest| matches!(rest, [] | [b'/', ..]));
             let cgroup =
                 Cgroup::find(inside.unwrap_or(path)).map_err(|error| match error == ENOMEM {
-                    true => Refusal::NoMemory,
-                    false => Refusal::Invalid("no cgroup of the v2 hierarchy has this path"),
+                    true => InputError::NoMemory,
+                    false => InputError::Invalid("no cgroup of the v2 hierarchy has this path"),
                 })?;
-            Ok(Arc::new(cgroup, GFP_KERNEL).or(Err(Refusal::NoMemory))?)
+            Ok(Arc::new(cgroup, GFP_KERNEL).or(Err(InputError::NoMemory))?)
         };
         let cgroup = (!path.is_empty()).then(find).transpose()?;
         let path = List::try_collect(path.iter().copied())?;

@@ -6,25 +6,24 @@ use super::{sched::ProbeUser, Control, Session};
 use crate::{
     buffers::{Cpus, Role},
     functions::Names,
-    recorder::{Heat, Reasons},
+    recorder::{HotCounters, Reasons},
     storage::{enomem, Kernel, List, Text},
     tracers::{Counter, Tracer},
 };
 use core::{mem, ops::Range};
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
-    heat::WORDS_PER_CPU,
-    storage::List as _,
-    table::function_address,
-    text,
-    tiers::{self, Action, Change, Judge, Limits},
+    config::tiers::{self, Action, Change, HotPolicy, Limits},
+    probe::hot_counters::WORDS_PER_CPU,
+    read::text,
 };
 use rftrace_ffi::{
     cpu,
     ftrace::{Registration, Sites},
-    memory::Words,
+    memory::VmallocBuf,
     worker::{Job, Worker},
 };
+use rftrace_format::{address::function_address, storage::List as _};
 
 pub(crate) type History = tiers::History<Kernel>;
 
@@ -38,7 +37,7 @@ pub(super) struct State {
     /// Outlasts its action, as long as what was recorded under it may still be read.
     history: Option<Arc<History>>,
     /// Only while there is an action.
-    watch: Option<(Arc<Heat>, Judge<Kernel>)>,
+    watch: Option<(Arc<HotCounters>, HotPolicy<Kernel>)>,
     counter: Option<Registration<Counter>>,
 }
 
@@ -85,9 +84,9 @@ impl State {
     }
 }
 
-pub(crate) fn new_heat() -> Result<Arc<Heat>> {
-    let words = Words::zeroed(cpu::id_limit() as usize * WORDS_PER_CPU)?;
-    Ok(Arc::new(Heat::new(words), GFP_KERNEL)?)
+pub(crate) fn new_heat() -> Result<Arc<HotCounters>> {
+    let words = VmallocBuf::zeroed(cpu::id_limit() as usize * WORDS_PER_CPU)?;
+    Ok(Arc::new(HotCounters::new(words), GFP_KERNEL)?)
 }
 
 impl Session {
@@ -123,7 +122,7 @@ impl Session {
         if action != Action::Off {
             let new = History::new(action, self.recorder.now());
             history = Some(Arc::new(new, GFP_KERNEL)?);
-            watch = Some((new_heat()?, Judge::default()));
+            watch = Some((new_heat()?, HotPolicy::default()));
         }
         if action == Action::Mute {
             self.need_probe(&mut control.sched, ProbeUser::Muting)?;

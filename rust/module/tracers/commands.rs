@@ -11,18 +11,18 @@ use crate::{
 };
 use core::sync::atomic::Ordering;
 use kernel::sync::Arc;
-use rftrace_core::{commands, pattern::Action};
+use rftrace_core::config::{pattern::Action, triggers};
 use rftrace_ffi::{
     ftrace::{Call, Handler},
     guarded,
     pinned::{CpuState, Pinned},
 };
 
-pub(crate) type Commands = commands::Commands<Kernel>;
+pub(crate) type Triggers = triggers::Triggers<Kernel>;
 
 pub(crate) struct CommandRunner {
     pub(crate) recorder: Arc<Recorder>,
-    pub(crate) commands: Arc<Commands>,
+    pub(crate) commands: Arc<Triggers>,
     pub(crate) serial: u64,
 }
 

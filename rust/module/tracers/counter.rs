@@ -6,11 +6,11 @@
 
 use crate::recorder::{Reasons, Recorder};
 use kernel::sync::Arc;
-use rftrace_core::table::function_id;
 use rftrace_ffi::{
     ftrace::{Call, Handler},
     pinned::Pinned,
 };
+use rftrace_format::address::function_id;
 
 /// The count-only tier of `promote`.
 pub(crate) struct Counter(pub(crate) Arc<Recorder>);

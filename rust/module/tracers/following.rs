@@ -8,7 +8,7 @@
 macro_rules! with_sink {
     ($this:ident, |$sink:ident| $body:expr) => {
         match &$this.purpose {
-            Purpose::Profile(profile) => {
+            Purpose::CallGraph(profile) => {
                 let $sink = &**profile;
                 $body
             }
@@ -34,32 +34,31 @@ use crate::{
 use core::sync::atomic::Ordering;
 use kernel::sync::Arc;
 use moment::Moment;
-use rftrace_core::{
+use rftrace_core::probe::{
+    call_graph,
     capture::{self, Capture},
-    follow::{Admission, Arrival, Follower, Level, Place},
-    profile,
-    record::Call,
-    table::function_id,
+    shadow_stack::{Admission, Arrival, Level, Place, StackTracker},
 };
 use rftrace_ffi::{
     fgraph::{Entering, Frame, Hooked, Leaving, TaskWord},
     memory::GrowingWords,
     pinned::Pinned,
 };
+use rftrace_format::{address::function_id, record::Call};
 
-pub(crate) type Profile = profile::Profile<Kernel, GrowingWords>;
-pub(crate) type Tally = capture::Tally<GrowingWords>;
+pub(crate) type CallGraph = call_graph::CallGraph<Kernel, GrowingWords>;
+pub(crate) type CaptureStats = capture::CaptureStats<GrowingWords>;
 
 /// What the calls are followed for.
 #[derive(Clone)]
 pub(crate) enum Purpose {
-    Profile(Arc<Profile>),
-    Capture(Arc<Tally>),
+    CallGraph(Arc<CallGraph>),
+    Capture(Arc<CaptureStats>),
 }
 
 pub(crate) struct Following {
     pub(crate) recorder: Arc<Recorder>,
-    pub(crate) follower: Follower<GrowingWords>,
+    pub(crate) tracker: StackTracker<GrowingWords>,
     pub(crate) purpose: Purpose,
     pub(crate) sizes: Sizes,
     /// The site of the function with which a hardware interrupt begins, or zero.
@@ -94,17 +93,17 @@ impl Following {
         let reasons = self.recorder.gate.get();
         if reasons.has(Reasons::FOR_BOTH) && !self.recorder.wants_call(reasons, cpu) {
             if reasons.has(Reasons::OFF | Reasons::PAUSED) {
-                self.follower.lose_track(word.as_atomic());
+                self.tracker.lose_track(word.as_atomic());
             }
             return false;
         }
-        let needs_backfill = self.follower.needs_backfill(word.as_atomic());
+        let needs_backfill = self.tracker.needs_backfill(word.as_atomic());
         if needs_backfill && !self.backfill_at_entry(cpu, word.as_atomic(), frame) {
             return false;
         }
         let mut moment = Moment::<false>::new(&self.recorder, cpu);
         moment.entering = entering;
-        let is_after_interrupt = self.follower.has_been_interrupted(word.as_atomic());
+        let is_after_interrupt = self.tracker.has_been_interrupted(word.as_atomic());
         let arrival = Arrival {
             call: call(frame),
             opens_interrupt: frame.site == self.interrupt_site
@@ -114,7 +113,7 @@ impl Following {
         };
         let admit = |place| self.admit(reasons, cpu, frame.site, place);
         with_sink!(self, |sink| {
-            self.follower
+            self.tracker
                 .enter((&moment, sink), word.as_atomic(), arrival, admit)
         })
     }
@@ -130,14 +129,14 @@ impl Following {
         let mut moment = self.moment(cpu);
         moment.leaving = leaving;
         with_sink!(self, |sink| {
-            self.follower
+            self.tracker
                 .leave((&moment, sink), word.as_atomic(), call(frame))
         });
     }
 
     #[inline(always)]
-    fn capture<'a>(&'a self, tally: &'a Tally) -> Capture<'a, GrowingWords> {
-        let pool = self.follower.pool();
+    fn capture<'a>(&'a self, tally: &'a CaptureStats) -> Capture<'a, GrowingWords> {
+        let pool = self.tracker.pool();
         Capture { pool, tally }
     }
 
@@ -173,7 +172,7 @@ impl Following {
         }
         let roots = rules.and_then(|rules| rules.roots.as_ref());
         let is_listed = || roots.is_some_and(|roots| roots.contains(site));
-        let is_profile = matches!(self.purpose, Purpose::Profile(_));
+        let is_profile = matches!(self.purpose, Purpose::CallGraph(_));
         match place {
             Place::Inside(depth) => {
                 let limit = self.recorder.max_depth.load(Ordering::Relaxed);

@@ -6,13 +6,13 @@
 
 use crate::recorder::{context, Reasons, Recorder};
 use kernel::sync::{Arc, ArcBorrow};
-use rftrace_core::{
-    record::{self, Hit},
-    table::{caller_id, function_id},
-};
 use rftrace_ffi::{
     ftrace::{Call, Handler, Registers},
     pinned::{CpuState, Pinned},
+};
+use rftrace_format::{
+    address::{caller_id, function_id},
+    record::{self, FunctionEvent},
 };
 
 pub(crate) struct FunctionTracer(pub(super) Arc<Recorder>);
@@ -71,8 +71,8 @@ fn record_slowly(cpu: Pinned<'_>, first: u64, recorder: ArcBorrow<'_, Recorder>,
 }
 
 #[inline(always)]
-fn hit(cpu: Pinned<'_>, site: u64, caller: u64, state: CpuState) -> Hit {
-    Hit {
+fn hit(cpu: Pinned<'_>, site: u64, caller: u64, state: CpuState) -> FunctionEvent {
+    FunctionEvent {
         function: function_id(site),
         caller: caller_id(caller),
         context: context(cpu, state),

@@ -14,16 +14,15 @@ mod plain;
 use super::Following;
 use crate::recorder::{Reasons, Recorder};
 use kernel::sync::Arc;
-use rftrace_core::{
+use rftrace_core::probe::{
     depth::{Generation, TaskState},
-    follow::Level,
-    record::Call,
-    table::function_id,
+    shadow_stack::Level,
 };
 use rftrace_ffi::{
     fgraph::{Entering, Frame, Handler, Hooked, Leaving, TaskWord},
     pinned::{CpuState, Pinned},
 };
+use rftrace_format::{address::function_id, record::Call};
 
 #[derive(Clone)]
 pub(crate) struct GraphTracer {

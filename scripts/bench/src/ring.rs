@@ -4,11 +4,15 @@
 
 use crate::measure::median;
 use anyhow::{ensure, Context, Result};
-use rftrace_core::clock::{Stamp, Timebase};
-use rftrace_core::page::PAGE_WORDS;
-use rftrace_core::record::{self, Call, FunctionId, Task};
-use rftrace_core::ring::{Cursor, Origin, Policy, Ring};
-use rftrace_core::word::Word;
+use rftrace_core::{
+    probe::ring::{Cursor, EventSource, Policy, Ring},
+    util::local::Local64,
+};
+use rftrace_format::{
+    clock::{Timebase, Timestamp},
+    page::PAGE_WORDS,
+    record::{self, Call, FunctionId, Task},
+};
 use std::hint::black_box;
 
 const EVENTS: u32 = 10_000_000;
@@ -17,13 +21,13 @@ const PAGES: usize = 1408 / 4;
 
 struct OneTask;
 
-impl Origin for OneTask {
-    fn stamp(&self) -> Stamp {
+impl EventSource for OneTask {
+    fn stamp(&self) -> Timestamp {
         // SAFETY: Every x86-64 CPU has the instruction.
-        Stamp::ticks(unsafe { std::arch::x86_64::_rdtsc() })
+        Timestamp::ticks(unsafe { std::arch::x86_64::_rdtsc() })
     }
 
-    fn digest(&self) -> u64 {
+    fn task_hash(&self) -> u64 {
         black_box(1)
     }
 
@@ -33,7 +37,7 @@ impl Origin for OneTask {
 }
 
 pub fn run() -> Result<()> {
-    let words = Vec::from_iter((0..PAGES * PAGE_WORDS).map(|_| Word::new(0)));
+    let words = Vec::from_iter((0..PAGES * PAGE_WORDS).map(|_| Local64::new(0)));
     let ring = Ring::new(words, 0, Timebase::default()).context("making a ring")?;
     ring.set_policy(Policy::Overwrite);
     let function = FunctionId::new(4);

@@ -2,13 +2,13 @@
 
 //! Makes pages from records, for traces that come from somewhere other than a ring.
 
-use rftrace_core::{
-    clock::{Stamp, Timebase},
+use rftrace_format::{
+    clock::{Timebase, Timestamp},
     page::{Header, HEADER_WORDS, PAGE_BYTES, PAGE_WORDS},
     record::{self, Task, SYNC_WORDS, TIME_SPAN},
 };
 
-/// One stream's pages, from records that `rftrace_core::record` has encoded.
+/// One stream's pages, from records that `rftrace_format::record` has encoded.
 #[derive(Default)]
 pub struct PageBuilder {
     cpu: u16,
@@ -40,7 +40,7 @@ impl PageBuilder {
         if self.words.is_empty() || self.words.len() + SYNC_WORDS + record.len() >= PAGE_WORDS {
             self.start_page(0);
         }
-        let stamp = Stamp::nanoseconds(time);
+        let stamp = Timestamp::nanoseconds(time);
         let is_near = |(synced, of)| of == task && time.wrapping_sub(synced) < TIME_SPAN;
         if !self.synced.is_some_and(is_near) {
             let mut sync = record::sync(stamp, &task);

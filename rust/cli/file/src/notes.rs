@@ -6,7 +6,7 @@
 //! The names of the fields are part of the format. A field may be added, if it has a default.
 
 use crate::Space;
-use rftrace_core::errno::Returns;
+use rftrace_format::errno::Returns;
 use serde::{Deserialize, Serialize};
 
 /// One piece of knowledge about a recording.
@@ -115,7 +115,7 @@ pub struct Object {
 
 /// The name of a range of addresses.
 ///
-/// In the kernel, ids stand for addresses as `rftrace_core::table` says. In any other space an id is
+/// In the kernel, ids stand for addresses as `rftrace_format::address` says. In any other space an id is
 /// its own address.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

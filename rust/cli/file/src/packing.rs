@@ -7,7 +7,7 @@
 //! bytes of that move out of the word. The lowest is noise, and is not compressed at all.
 
 use crate::Stream;
-use rftrace_core::page::{Page, HEADER_WORDS, PAGE_BYTES, PAGE_WORDS};
+use rftrace_format::page::{Page, HEADER_WORDS, PAGE_BYTES, PAGE_WORDS};
 use std::io;
 use zstd::bulk::{Compressor, Decompressor};
 

@@ -9,7 +9,7 @@ use crate::{
     },
     Note, Stream, Unpacker, CHUNK_PAGES, MAGIC, VERSION,
 };
-use rftrace_core::page::{Page, PAGE_BYTES, PAGE_WORDS};
+use rftrace_format::page::{Page, PAGE_BYTES, PAGE_WORDS};
 use std::{
     collections::BTreeMap,
     fmt,

@@ -8,7 +8,7 @@ use crate::{
     },
     Note, Object, Packed, Packer, Stream, CHUNK_PAGES, MAGIC, VERSION,
 };
-use rftrace_core::page::PAGE_BYTES;
+use rftrace_format::page::PAGE_BYTES;
 use std::{
     collections::BTreeMap,
     io::{self, Write},

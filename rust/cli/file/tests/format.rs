@@ -3,11 +3,11 @@
 //! What is written is read back, and what is not as it was written is noticed.
 
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
-use rftrace_core::{
+use rftrace_file::*;
+use rftrace_format::{
     page::{Page, PAGE_BYTES},
     record::{self, Call, FunctionId, Task},
 };
-use rftrace_file::*;
 use std::collections::BTreeMap;
 
 #[derive(Debug, Default, PartialEq)]

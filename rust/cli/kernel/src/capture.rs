@@ -12,7 +12,8 @@ mod symbols;
 mod syscalls;
 mod why;
 
-pub(crate) use {slow::Slow, why::Why};
+pub(crate) use slow::Slow;
+pub(crate) use why::Why;
 
 use crate::{
     control,
@@ -28,7 +29,7 @@ use awaited::Awaited;
 use output::Output;
 use print::Printer;
 use reader::{Found, Reader};
-use rftrace_core::record::{ErrorRecord, Task};
+use rftrace_format::record::{ErrorRecord, Task};
 use std::process::ExitCode;
 
 #[derive(clap::Args)]

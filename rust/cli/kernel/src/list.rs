@@ -4,7 +4,7 @@
 
 use crate::{control, module};
 use anyhow::{ensure, Context, Result};
-use rftrace_core::glob;
+use rftrace_format::glob;
 use std::io::{self, BufWriter, Write};
 
 #[derive(clap::Args)]

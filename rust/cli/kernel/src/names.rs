@@ -7,8 +7,8 @@ use crate::{
     table::{Function, Table},
 };
 use anyhow::Result;
-use rftrace_core::{record::FunctionId, table::function_address};
 use rftrace_file::{Object, Space, Symbol};
+use rftrace_format::{address::function_address, record::FunctionId};
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
     fs::{self, File},

@@ -4,7 +4,7 @@
 
 use crate::{control, Tiers};
 use anyhow::{ensure, Context, Result};
-use rftrace_core::pattern::Pattern;
+use rftrace_core::config::pattern::Pattern;
 use std::{fs, time::Duration};
 
 /// Enough for a tenth of a second of the busiest CPU, while the reader is kept waiting.

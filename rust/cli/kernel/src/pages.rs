@@ -4,7 +4,7 @@
 
 use crate::control;
 use anyhow::{bail, Context, Result};
-use rftrace_core::page::Page;
+use rftrace_format::page::Page;
 use rustix::{
     fs::{open, Mode, OFlags},
     io::{fcntl_dupfd_cloexec, Errno},

@@ -3,15 +3,14 @@
 //! The threads that empty the CPUs' buffers and compress the pages, so that a slow disk or a symbol
 //! lookup does not hold them up.
 
-use crate::pages::Pipe;
-use crate::process::Priority;
+use crate::{pages::Pipe, process::Priority};
 use anyhow::{anyhow, Context, Result};
-use rftrace_core::{
+use rftrace_file::{Packed, Packer, Stream, CHUNK_PAGES};
+use rftrace_format::{
     page::{Decoder, Page, PAGE_WORDS},
     record::{Body, FunctionId},
     sched::SchedRecord,
 };
-use rftrace_file::{Packed, Packer, Stream, CHUNK_PAGES};
 use std::{
     collections::HashSet,
     sync::{

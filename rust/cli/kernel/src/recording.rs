@@ -13,11 +13,11 @@ use crate::{
     Options,
 };
 use anyhow::{Context, Result};
-use rftrace_core::{
-    clock::{Stamp, Timebase},
+use rftrace_file::{Calibration, Cost, Note, Object, Writer};
+use rftrace_format::{
+    clock::{Timebase, Timestamp},
     page::{Header, PAGE_WORDS},
 };
-use rftrace_file::{Calibration, Cost, Note, Object, Writer};
 use std::{io::Write, process::Command, sync::Arc, time::SystemTime};
 
 const TRACER: &str = "function_graph";
@@ -143,7 +143,9 @@ fn find_timebase(session: &Session, pipes: &[Pipe]) -> Result<Option<Timebase>> 
     for pipe in pipes {
         if pipe.read(&mut pages)? > 0 {
             let timebase = Header::decode(&pages[0])?.timebase;
-            return Ok(Stamp(pages[0][FIRST_STAMP]).as_ticks().map(|_| timebase));
+            return Ok(Timestamp(pages[0][FIRST_STAMP])
+                .as_ticks()
+                .map(|_| timebase));
         }
     }
     anyhow::bail!("the module does not record; is another program changing its settings?")

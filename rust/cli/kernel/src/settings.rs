@@ -4,7 +4,7 @@
 
 use crate::control;
 use anyhow::Result;
-use rftrace_core::options::{Options, Switch};
+use rftrace_core::config::options::{Options, TraceOption};
 
 const FUNCTION_LISTS: [&str; 4] = [
     "set_ftrace_filter",
@@ -70,7 +70,7 @@ impl Settings {
             .chain(VALUES)
             .map(|(name, text)| (name.into(), text.into()))
             .collect();
-        for &switch in Switch::ALL.iter() {
+        for &switch in TraceOption::ALL.iter() {
             let is_on = Options::default().has(switch);
             files.push((
                 format!("options/{}", switch.name()),

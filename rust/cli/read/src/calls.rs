@@ -8,7 +8,7 @@ use crate::{
     names::{Named, Names},
     show::escaped,
 };
-use rftrace_core::account::Times;
+use rftrace_format::account::Times;
 use std::io;
 
 /// A thread, a CPU's idle task or a coroutine.

@@ -3,7 +3,7 @@
 //! What kept a call from running, in words: its sleep, and the interrupts that hit it.
 
 use crate::show::Duration;
-use rftrace_core::{account::Sleep, sched::Interrupt};
+use rftrace_format::{account::Sleep, sched::Interrupt};
 
 /// The interrupts that hit a call itself, and not one of the calls that it made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

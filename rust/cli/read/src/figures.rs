@@ -8,7 +8,7 @@ use crate::{
     profile::Profile,
     show::{lower_bound, Duration},
 };
-use rftrace_core::account::is_approximate;
+use rftrace_format::account::is_approximate;
 use serde::Serialize;
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]

@@ -14,8 +14,8 @@ use crate::{
     show::escaped,
     values::{self, Value},
 };
-use rftrace_core::demangle::{rust_path, PathBuffer};
 use rftrace_file::{CallSite, Object, Signature, Source, Space, Symbol};
+use rftrace_format::demangle::{rust_path, PathBuffer};
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, ops::Range, rc::Rc};
 

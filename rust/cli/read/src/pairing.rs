@@ -24,7 +24,7 @@ use crate::{
     names::{Named, Names, Role},
     selection::Selection,
 };
-use rftrace_core::{pairing::OpenCalls, record::Outcome};
+use rftrace_format::{pairing::OpenCalls, record::Outcome};
 
 /// How far down the stack to look for a user call that returns out of turn.
 const MAX_SEARCH: usize = 128;

@@ -6,7 +6,7 @@ use crate::{
     calls::{Ending, Fate, Frame, Remark, Scene, Visitor},
     histogram::Histogram,
 };
-use rftrace_core::account::Times;
+use rftrace_format::account::Times;
 use rustc_hash::FxHashMap;
 
 const MAX_UNCOUNTED: usize = 1024;

@@ -7,10 +7,8 @@ use crate::{
     names::Names,
     show::{parse_duration, scaled},
 };
-use rftrace_core::{
-    glob,
-    pattern::{name, Pattern},
-};
+use rftrace_core::config::pattern::Pattern;
+use rftrace_format::{glob, name};
 use std::fmt;
 
 /// A point in a trace.

@@ -2,7 +2,7 @@
 
 //! Durations, times and names as people read and write them.
 
-use rftrace_core::account::is_approximate;
+use rftrace_format::account::is_approximate;
 use std::{borrow::Cow, fmt};
 
 const UNITS: [(&str, u64); 4] = [

@@ -9,13 +9,13 @@ mod print;
 pub use account::account;
 pub use print::{print, Style};
 
-use rftrace_core::{
+use rftrace_file::{returns, Signature, Symbol, Type};
+use rftrace_format::{
+    address::function_address,
     errno::Returns,
     record::FunctionId,
-    table::function_address,
     tree::{Captured, Entry, Tree},
 };
-use rftrace_file::{returns, Signature, Symbol, Type};
 
 /// Where the root's error seems to have arisen. Types tell two kinds of call that only pass an
 /// error on: a `void` one, and a leaf that takes a pointer and repeats the `ERR_PTR` of the call

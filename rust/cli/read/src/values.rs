@@ -3,8 +3,8 @@
 //! Registers as the values that a function's signature says they are.
 
 use crate::show::escaped;
-use rftrace_core::errno::Errno;
 use rftrace_file::{returns, Signature, Type};
+use rftrace_format::errno::Errno;
 
 /// Larger unsigned numbers are mostly flags or addresses, and read better in hexadecimal.
 const LARGEST_DECIMAL: u64 = 1 << 24;

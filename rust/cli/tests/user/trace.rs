@@ -2,11 +2,11 @@
 
 //! A strict reader of user traces, which shares no pairing code with the command's readers.
 
-use rftrace_core::{
+use rftrace_file::{Note, Reader, Symbol, Unpacker};
+use rftrace_format::{
     page::{Decoder, Event},
     record::{Body, MAX_DEPTH},
 };
-use rftrace_file::{Note, Reader, Symbol, Unpacker};
 use std::{collections::HashMap, fs::File, path::Path};
 
 pub struct Call {

@@ -2,7 +2,7 @@
 
 //! Turns the program's TSC readings into time.
 
-use rftrace_core::clock::{Stamp, Timebase};
+use rftrace_format::clock::{Timebase, Timestamp};
 use rustix::time::{clock_gettime, ClockId};
 use std::{cell::OnceCell, fs, thread, time::Duration};
 
@@ -56,14 +56,14 @@ impl Clock {
             let elapsed = u128::from(now.nanoseconds - self.first.nanoseconds);
             let ticks = now.ticks.saturating_sub(self.first.ticks).max(1);
             let scale = ((elapsed << 32) / u128::from(ticks)) as u64;
-            let unshifted = Timebase { scale, offset: 0 }.nanoseconds(Stamp::ticks(now.ticks));
+            let unshifted = Timebase { scale, offset: 0 }.nanoseconds(Timestamp::ticks(now.ticks));
             let offset = now.nanoseconds.wrapping_sub(unshifted);
             Timebase { scale, offset }
         })
     }
 
     pub fn now(&self) -> u64 {
-        let stamp = Stamp::ticks(ticks());
+        let stamp = Timestamp::ticks(ticks());
         self.timebase().nanoseconds(stamp)
     }
 }

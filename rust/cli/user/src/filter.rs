@@ -3,7 +3,7 @@
 //! Which of a program's functions to trace.
 
 use anyhow::{ensure, Result};
-use rftrace_core::{glob, pattern::name::matches};
+use rftrace_format::{glob, name::matches};
 use rftrace_session::{Rule, Verdict};
 
 #[derive(clap::Args)]

@@ -11,11 +11,11 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use clap::value_parser;
-use rftrace_core::{
+use rftrace_file::{Muted, Note, Writer};
+use rftrace_format::{
     page::Page,
     record::{Body, Call},
 };
-use rftrace_file::{Muted, Note, Writer};
 use rftrace_kernel::say;
 use rftrace_read::show::{escaped, parse_duration};
 use rftrace_session::{Place, Session, OWN_WORK};

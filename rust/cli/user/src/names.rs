@@ -10,8 +10,8 @@ use crate::{
     shared,
 };
 use anyhow::{ensure, Result};
-use rftrace_core::pattern::name;
 use rftrace_file::{CallSite, Note, Source, Symbol};
+use rftrace_format::name;
 use rftrace_kernel::say;
 use rftrace_read::show::escaped;
 use rftrace_session::{Boundary, Object, Place, Session, Site, OWN_WORK};

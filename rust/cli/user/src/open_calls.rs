@@ -2,7 +2,7 @@
 
 //! Pairs one task's entries and returns while they are being recorded.
 
-use rftrace_core::{
+use rftrace_format::{
     page::Event,
     record::{Body, Call},
 };

@@ -4,7 +4,7 @@
 
 use crate::{filter::Filter, heat::Muting, signals::Starter};
 use clap::value_parser;
-use rftrace_core::page::PAGE_BYTES;
+use rftrace_format::page::PAGE_BYTES;
 use rftrace_kernel::{Functions, Roots, Setup};
 use rftrace_read::show::parse_duration;
 use std::{ffi::OsString, path::PathBuf};

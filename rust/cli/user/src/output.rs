@@ -4,8 +4,8 @@
 
 use crate::{heat::Heat, options::Run, sieve::Sieve, window::Window};
 use anyhow::{Context, Result};
-use rftrace_core::page::{Decoder, Event, Page, PAGE_BYTES, PAGE_WORDS};
 use rftrace_file::{Note, Space, Stream, Writer, CHUNK_PAGES};
+use rftrace_format::page::{Decoder, Event, Page, PAGE_BYTES, PAGE_WORDS};
 use std::{collections::HashMap, fs::File};
 
 /// The ids of all processes of a run.

@@ -4,8 +4,8 @@
 
 use crate::{clock::Clock, output::Output, shared::Shared, signals};
 use anyhow::Result;
-use rftrace_core::page::{Header, Page};
 use rftrace_file::{Note, Thread};
+use rftrace_format::page::{Header, Page};
 use rftrace_session::Ring;
 use std::{fs, os::unix::fs::MetadataExt, sync::atomic::Ordering::*};
 

@@ -6,7 +6,7 @@
 
 use crate::runtime::path_for_children;
 use anyhow::{ensure, Context, Result};
-use rftrace_core::page::{Page, PAGE_BYTES};
+use rftrace_format::page::{Page, PAGE_BYTES};
 use rftrace_session::{Session, MAGIC, MAX_RINGS, OWN_WORK, RINGS_OFFSET};
 use rustix::{
     fs::{fcntl_add_seals, ftruncate, memfd_create, MemfdFlags, SealFlags},

@@ -8,11 +8,11 @@ use crate::{
     output::{decode, Sink},
 };
 use anyhow::Result;
-use rftrace_core::{
+use rftrace_file::PageBuilder;
+use rftrace_format::{
     page::{Event, Page},
     record::{self, Body},
 };
-use rftrace_file::PageBuilder;
 use std::collections::{BTreeMap, HashMap};
 
 pub struct Sieve {

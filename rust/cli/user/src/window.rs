@@ -4,11 +4,11 @@
 
 use crate::{open_calls::OpenCalls, output::decode};
 use anyhow::Result;
-use rftrace_core::{
+use rftrace_file::PageBuilder;
+use rftrace_format::{
     page::Page,
     record::{self, Task},
 };
-use rftrace_file::PageBuilder;
 use std::collections::{BTreeMap, VecDeque};
 
 #[derive(Default)]

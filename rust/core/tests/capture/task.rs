@@ -4,16 +4,21 @@
 
 use crate::support::call;
 use rftrace_core::{
-    capture::{Capture, Keeper, Tally},
+    probe::{
+        capture::{Capture, CapturePolicy, CaptureStats},
+        depth::Generation,
+        overhead::Calibration,
+        shadow_stack::{Admission, Arrival, Place, Pool, ProbeContext, StackTracker},
+    },
+    util::local::Local64,
+};
+use rftrace_format::{
     context::Context,
-    depth::Generation,
-    follow::{Admission, Arrival, Follower, Place, Pool, Scene},
-    overhead::{Calibration, FRACTION_BITS},
+    cost::FRACTION_BITS,
     record::{Arguments, FunctionId},
     sched::{Interrupt, RunState},
     storage::Heap,
     tree::{Added, Assembler, Part},
-    word::Word,
 };
 use std::{
     cell::{Cell, RefCell},
@@ -45,7 +50,7 @@ pub struct Moment {
     pub trees: RefCell<Vec<Vec<u64>>>,
 }
 
-impl Scene for Moment {
+impl ProbeContext for Moment {
     fn cpu(&self) -> u16 {
         0
     }
@@ -87,14 +92,14 @@ impl Scene for Moment {
     }
 }
 
-impl Keeper for Moment {
+impl CapturePolicy for Moment {
     fn cell_limit(&self) -> u32 {
         self.limit
     }
     fn wants(&self, _: FunctionId, duration: u64, _: Option<u64>) -> bool {
         duration >= self.slower_than
     }
-    fn store(&self, part: Part, cells: &[Word]) {
+    fn store(&self, part: Part, cells: &[Local64]) {
         let words = Vec::from_iter(cells.iter().map(|word| word.load(Ordering::Relaxed)));
         let mut assembler = self.assembler.borrow_mut();
         if assembler.add(part, &words).unwrap() == Added::Whole {
@@ -113,15 +118,15 @@ impl Keeper for Moment {
 }
 
 pub struct Task {
-    pub follower: Follower<Vec<Word>>,
-    pub tally: Tally<Vec<Word>>,
+    pub tracker: StackTracker<Vec<Local64>>,
+    pub tally: CaptureStats<Vec<Local64>>,
     pub at: Moment,
-    pub word: Word,
+    pub word: Local64,
     pub frames: Cell<u32>,
 }
 
-fn zeros(length: usize) -> Vec<Word> {
-    (0..length).map(|_| Word::new(0)).collect()
+fn zeros(length: usize) -> Vec<Local64> {
+    (0..length).map(|_| Local64::new(0)).collect()
 }
 
 pub fn id(function: u32) -> FunctionId {
@@ -130,22 +135,22 @@ pub fn id(function: u32) -> FunctionId {
 
 impl Task {
     pub fn new(limit: u32, chunks: usize) -> Self {
-        let words = zeros(Pool::<Vec<Word>>::words_for(&[chunks]).unwrap());
+        let words = zeros(Pool::<Vec<Local64>>::words_for(&[chunks]).unwrap());
         Self {
-            follower: Follower::new(Pool::new(words, &[chunks]), Generation::new(1)),
-            tally: Tally::new(zeros(8)),
+            tracker: StackTracker::new(Pool::new(words, &[chunks]), Generation::new(1)),
+            tally: CaptureStats::new(zeros(8)),
             at: Moment {
                 limit,
                 ..Moment::default()
             },
-            word: Word::new(0),
+            word: Local64::new(0),
             frames: Cell::new(0),
         }
     }
 
-    pub fn sink(&self) -> Capture<'_, Vec<Word>> {
+    pub fn sink(&self) -> Capture<'_, Vec<Local64>> {
         Capture {
-            pool: self.follower.pool(),
+            pool: self.tracker.pool(),
             tally: &self.tally,
         }
     }
@@ -171,14 +176,14 @@ impl Task {
         };
         let both = (&self.at, &self.sink());
         let is_ordinary = function != ROOT && !self.at.has_arguments;
-        let is_hooked = (is_ordinary && self.follower.try_enter(both, &self.word, call))
-            || self.follower.enter(both, &self.word, arrival, admit);
+        let is_hooked = (is_ordinary && self.tracker.try_enter(both, &self.word, call))
+            || self.tracker.enter(both, &self.word, arrival, admit);
         self.frames.set(call.depth + u32::from(is_hooked));
         self.run(1);
         self.at.value.set(body());
         self.frames.set(call.depth);
-        if is_hooked && !self.follower.try_leave(both, &self.word, call) {
-            self.follower.leave(both, &self.word, call);
+        if is_hooked && !self.tracker.try_leave(both, &self.word, call) {
+            self.tracker.leave(both, &self.word, call);
         }
         self.at.value.get()
     }
@@ -190,15 +195,15 @@ impl Task {
 
     pub fn leave_cpu(&self) {
         let from = (Some(&self.word), RunState::Sleeping);
-        self.follower.switch((&self.at, &self.sink()), from, None);
+        self.tracker.switch((&self.at, &self.sink()), from, None);
     }
 
     pub fn come_back(&self, blocked: u64, runnable: u64) {
         self.run(blocked);
-        self.follower.note_wakeup(&self.at, &self.word);
+        self.tracker.note_wakeup(&self.at, &self.word);
         self.run(runnable);
         let from = (None, RunState::Runnable);
-        self.follower
+        self.tracker
             .switch((&self.at, &self.sink()), from, Some(&self.word));
     }
 
@@ -211,10 +216,10 @@ impl Task {
     /// The handler takes so long before its traced call, which makes so many more.
     pub fn interrupt(&self, nanoseconds: u64, calls: usize) -> u64 {
         self.at.count.set(HARDIRQ);
-        self.follower.enter_handler(&self.at, &self.word, DEVICE);
+        self.tracker.enter_handler(&self.at, &self.word, DEVICE);
         self.run(nanoseconds);
         self.call(8, || self.leaves(calls));
-        self.follower
+        self.tracker
             .leave_handler((&self.at, &self.sink()), &self.word, DEVICE);
         self.at.count.set(0);
         0
@@ -222,7 +227,7 @@ impl Task {
 
     pub fn store_open(&self, round: u64) {
         let sink = self.sink();
-        assert!(self.follower.visit(
+        assert!(self.tracker.visit(
             (&self.at, &sink),
             &self.word,
             false,

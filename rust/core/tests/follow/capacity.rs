@@ -4,11 +4,11 @@
 
 use crate::machine::{Machine, Task, CPUS, NET_RX, TIMER};
 use proptest::prelude::*;
-use rftrace_core::{
-    follow::{Demand, CHUNK_WORDS},
-    overhead::FRACTION_BITS,
-    profile::{Figures, Label, Line, MIN_SHARD_WORDS},
+use rftrace_core::probe::{
+    call_graph::{Figures, Label, Line, MIN_SHARD_WORDS},
+    shadow_stack::{Demand, CHUNK_WORDS},
 };
+use rftrace_format::cost::FRACTION_BITS;
 use std::thread;
 
 /// Has so many tasks be inside function 1 at once.
@@ -27,7 +27,7 @@ fn one_cpu_can_use_the_whole_pool_and_what_it_grows_by() {
     let figures = machine.figures(1);
     assert_eq!((figures.calls, figures.untimed), (5, 2));
 
-    let pool = machine.follower.pool();
+    let pool = machine.tracker.pool();
     pool.grow(|words| words.extend(2 * CHUNK_WORDS));
     crowd(&machine, 5, 2);
     let figures = machine.figures(1);
@@ -39,7 +39,7 @@ fn one_cpu_can_use_the_whole_pool_and_what_it_grows_by() {
 fn cpus_share_a_growing_pool_without_losing_a_chunk() {
     const ROUNDS: u64 = 5000;
     let machine = &Machine::new(3, 1 << 14).with_function_tables();
-    let pool = machine.follower.pool();
+    let pool = machine.tracker.pool();
     thread::scope(|scope| {
         for cpu in 0..CPUS as u16 {
             scope.spawn(move || (0..ROUNDS).for_each(|_| crowd(machine, 3, cpu)));

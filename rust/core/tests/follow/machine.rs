@@ -4,15 +4,19 @@
 
 use crate::support::call;
 use rftrace_core::{
+    probe::{
+        call_graph::{self, Figures, Graph, Label, Line, PerCpuTree},
+        depth::Generation,
+        overhead::Calibration,
+        shadow_stack::{Admission, Arrival, Place, Pool, ProbeContext, StackTracker},
+    },
+    util::local::{Local64, StableSlice},
+};
+use rftrace_format::{
     context::Context,
-    depth::Generation,
-    follow::{Admission, Arrival, Follower, Place, Pool, Scene},
-    overhead::Calibration,
-    profile::{self, Figures, Graph, Label, Line, Shard},
     record::Arguments,
     sched::{Interrupt, RunState},
     storage::Heap,
-    word::{Steady, Word},
 };
 use std::{
     cell::{Cell, RefCell},
@@ -28,14 +32,14 @@ pub const NET_RX: Interrupt = Interrupt::Softirq(3);
 
 /// Words of which more and more are shown.
 pub struct Growing {
-    all: Vec<Word>,
+    all: Vec<Local64>,
     length: AtomicUsize,
 }
 
 impl Growing {
     fn new(length: usize, reserve: usize) -> Self {
         Self {
-            all: (0..length + reserve).map(|_| Word::new(0)).collect(),
+            all: (0..length + reserve).map(|_| Local64::new(0)).collect(),
             length: length.into(),
         }
     }
@@ -46,19 +50,19 @@ impl Growing {
 }
 
 impl Deref for Growing {
-    type Target = [Word];
+    type Target = [Local64];
 
-    fn deref(&self) -> &[Word] {
+    fn deref(&self) -> &[Local64] {
         &self.all[..self.length.load(Ordering::SeqCst)]
     }
 }
 
 // SAFETY: The length only rises, and the vector does not move.
-unsafe impl Steady for Growing {}
+unsafe impl StableSlice for Growing {}
 
 pub struct Machine {
-    pub follower: Follower<Growing>,
-    pub profile: profile::Profile<Heap, Growing>,
+    pub tracker: StackTracker<Growing>,
+    pub profile: call_graph::CallGraph<Heap, Growing>,
     pub calibration: Calibration,
 }
 
@@ -68,11 +72,11 @@ impl Machine {
         let mut shares = [0; CPUS];
         shares[0] = chunks;
         let words = Growing::new(Pool::<Growing>::words_for(&shares).unwrap(), 1 << 16);
-        let shard = |_| Shard::new(Growing::new(tree_words, FUNCTION_WORDS)).unwrap();
-        let eras = Growing::new(profile::Profile::<Heap, Growing>::ERA_WORDS, 0);
+        let shard = |_| PerCpuTree::new(Growing::new(tree_words, FUNCTION_WORDS)).unwrap();
+        let eras = Growing::new(call_graph::CallGraph::<Heap, Growing>::ERA_WORDS, 0);
         Self {
-            follower: Follower::new(Pool::new(words, &shares), Generation::new(1)),
-            profile: profile::Profile::new((0..CPUS).map(shard).collect(), eras),
+            tracker: StackTracker::new(Pool::new(words, &shares), Generation::new(1)),
+            profile: call_graph::CallGraph::new((0..CPUS).map(shard).collect(), eras),
             calibration: Calibration::default(),
         }
     }
@@ -113,7 +117,7 @@ impl Machine {
     pub fn task(&self) -> Task<'_> {
         Task {
             machine: self,
-            word: Word::new(0),
+            word: Local64::new(0),
             cpu: Cell::new(0),
             now: Cell::new(0),
             count: Cell::new(0),
@@ -130,7 +134,7 @@ type Ambush = (u32, fn(&Task<'_>));
 
 pub struct Task<'a> {
     machine: &'a Machine,
-    pub word: Word,
+    pub word: Local64,
     pub cpu: Cell<u16>,
     now: Cell<u64>,
     count: Cell<u64>,
@@ -142,7 +146,7 @@ pub struct Task<'a> {
     pub ambush: RefCell<Option<Ambush>>,
 }
 
-impl Scene for Task<'_> {
+impl ProbeContext for Task<'_> {
     fn cpu(&self) -> u16 {
         self.cpu.get()
     }
@@ -191,7 +195,7 @@ impl Scene for Task<'_> {
 }
 
 impl<'a> Task<'a> {
-    pub fn both(&self) -> (&Self, &'a profile::Profile<Heap, Growing>) {
+    pub fn both(&self) -> (&Self, &'a call_graph::CallGraph<Heap, Growing>) {
         (self, &self.machine.profile)
     }
 
@@ -200,7 +204,7 @@ impl<'a> Task<'a> {
     }
 
     pub fn call(&self, function: u32, body: impl FnOnce()) {
-        let (follower, call) = (&self.machine.follower, call(function, self.frames.get()));
+        let (tracker, call) = (&self.machine.tracker, call(function, self.frames.get()));
         let arrival = Arrival {
             call,
             opens_interrupt: false,
@@ -217,12 +221,12 @@ impl<'a> Task<'a> {
         self.frames.set(call.depth + 1);
         let is_unfiltered = self.admission.get().is_none();
         let is_unlimited = is_unfiltered && self.max_depth.get() == u32::MAX;
-        let is_hooked = is_unlimited && follower.try_enter(self.both(), &self.word, call)
-            || follower.enter(self.both(), &self.word, arrival, admit);
+        let is_hooked = is_unlimited && tracker.try_enter(self.both(), &self.word, call)
+            || tracker.enter(self.both(), &self.word, arrival, admit);
         self.frames.set(call.depth + u32::from(is_hooked));
         body();
-        if is_hooked && !(is_unfiltered && follower.try_leave(self.both(), &self.word, call)) {
-            follower.leave(self.both(), &self.word, call);
+        if is_hooked && !(is_unfiltered && tracker.try_leave(self.both(), &self.word, call)) {
+            tracker.leave(self.both(), &self.word, call);
         }
         self.frames.set(call.depth);
     }
@@ -245,14 +249,14 @@ impl<'a> Task<'a> {
 
     /// Runs `body` between a handler's tracepoints.
     pub fn handler(&self, source: Interrupt, body: impl FnOnce()) {
-        let (follower, start) = (&self.machine.follower, self.now.get());
+        let (tracker, start) = (&self.machine.tracker, self.now.get());
         if source == Interrupt::Nmi {
             body();
-            return follower.leave_nmi(self.both(), &self.word, self.now.get() - start);
+            return tracker.leave_nmi(self.both(), &self.word, self.now.get() - start);
         }
-        follower.enter_handler(self, &self.word, source);
+        tracker.enter_handler(self, &self.word, source);
         body();
-        follower.leave_handler(self.both(), &self.word, source);
+        tracker.leave_handler(self.both(), &self.word, source);
     }
 
     pub fn interrupt(&self, source: Interrupt, body: impl FnOnce()) {
@@ -261,18 +265,18 @@ impl<'a> Task<'a> {
 
     pub fn switch_out(&self, state: RunState) {
         let from = (Some(&self.word), state);
-        self.machine.follower.switch(self.both(), from, None);
+        self.machine.tracker.switch(self.both(), from, None);
     }
 
     pub fn wake(&self) {
-        self.machine.follower.note_wakeup(self, &self.word);
+        self.machine.tracker.note_wakeup(self, &self.word);
     }
 
     pub fn switch_in(&self, cpu: u16) {
         self.cpu.set(cpu);
         let from = (None, RunState::Runnable);
         self.machine
-            .follower
+            .tracker
             .switch(self.both(), from, Some(&self.word));
     }
 
@@ -286,9 +290,9 @@ impl<'a> Task<'a> {
 
     /// What a reader of the call graph does first.
     pub fn charge_open(&self) {
-        let follower = &self.machine.follower;
+        let tracker = &self.machine.tracker;
         assert!(
-            follower.visit(self.both(), &self.word, false, |strand, _, off_cpu| {
+            tracker.visit(self.both(), &self.word, false, |strand, _, off_cpu| {
                 let (_, sleep) = off_cpu.unwrap();
                 self.machine.profile.charge_open(strand, sleep, |_| true);
             })
@@ -298,7 +302,7 @@ impl<'a> Task<'a> {
     pub fn backfill(&self, functions: &[u32]) {
         let functions = Vec::from_iter(functions.iter().map(|&it| call(it, 0).function));
         self.machine
-            .follower
+            .tracker
             .backfill(self.both(), &self.word, &functions);
     }
 }

@@ -6,30 +6,37 @@
 #![allow(dead_code)]
 
 use rftrace_core::{
-    clock::{Stamp, Timebase},
+    config::options::{Options, TraceOption},
+    probe::ring::{Cursor, EventSource, Policy, Ring},
+    read::{
+        cpu_iter::CpuIter,
+        text::{self, Layout, Names, Output, Style, MAX_ROW_BYTES},
+        trace_iter::{TraceIterator, TraceLine},
+    },
+    symbols::{
+        section::{Builder, Name, TextSection},
+        table::SymbolTable,
+    },
+    util::local::Local64,
+};
+use rftrace_format::{
+    address::function_id,
+    clock::{Timebase, Timestamp},
     context::Context,
-    lane::Lane,
-    object::{Builder, Name, Object},
-    options::{Options, Switch},
     page::PAGE_WORDS,
     record::{self, Call, Task},
-    ring::{Cursor, Origin, Policy, Ring},
     storage::Heap,
-    table::{function_id, Table},
-    text::{self, Layout, Names, Output, Style, MAX_ROW_BYTES},
-    timeline::{Row, Timeline},
-    word::Word,
 };
 use std::sync::Arc;
 
-pub type TestRing = Ring<Vec<Word>>;
+pub type TestRing = Ring<Vec<Local64>>;
 
 pub const TEXT: u64 = 0xffff_ffff_8100_0000;
 pub const FUNCTION_BYTES: u64 = 0x40;
 
 /// A tick is a nanosecond.
 pub fn closed_ring(slots: usize, cpu: u16) -> TestRing {
-    let words = (0..slots * PAGE_WORDS).map(|_| Word::new(0)).collect();
+    let words = (0..slots * PAGE_WORDS).map(|_| Local64::new(0)).collect();
     let timebase = Timebase::new(1_000_000.try_into().unwrap(), 0, 0);
     Ring::new(words, cpu, timebase).unwrap()
 }
@@ -42,11 +49,11 @@ pub fn ring(slots: usize, cpu: u16, policy: Policy) -> Arc<TestRing> {
 
 /// A moment in a task.
 #[derive(Clone, Copy)]
-pub struct At(pub Stamp, pub Task);
+pub struct At(pub Timestamp, pub Task);
 
 impl At {
     pub fn new(time: u64, pid: u32) -> Self {
-        Self(Stamp::ticks(time), task(pid, b"task"))
+        Self(Timestamp::ticks(time), task(pid, b"task"))
     }
 }
 
@@ -61,12 +68,12 @@ pub fn task(pid: u32, name: &[u8]) -> Task {
     }
 }
 
-impl Origin for At {
-    fn stamp(&self) -> Stamp {
+impl EventSource for At {
+    fn stamp(&self) -> Timestamp {
         self.0
     }
 
-    fn digest(&self) -> u64 {
+    fn task_hash(&self) -> u64 {
         let numbers = (u64::from(self.1.pid) << 32) | u64::from(self.1.migrations);
         numbers.wrapping_add(self.1.name[0]) ^ self.1.name[1]
     }
@@ -84,7 +91,7 @@ pub fn call(function: u32, depth: u32) -> Call {
 
 /// Functions one after another from `start`. Names joined by `=` are aliases, and those that start
 /// with `notrace` have no fentry site.
-pub fn object(module: &str, start: u64, names: &[&str]) -> Object<Heap> {
+pub fn object(module: &str, start: u64, names: &[&str]) -> TextSection<Heap> {
     let address = |index: usize| start + index as u64 * FUNCTION_BYTES;
     let mut builder = Builder::new(module.as_bytes(), start..address(names.len())).unwrap();
     // Backwards, since a module's symbols come in no order.
@@ -98,29 +105,32 @@ pub fn object(module: &str, start: u64, names: &[&str]) -> Object<Heap> {
     builder.finish(find_site).unwrap()
 }
 
-pub fn table(objects: impl IntoIterator<Item = Object<Heap>>) -> Table<Heap> {
-    let mut table = Table::default();
+pub fn table(objects: impl IntoIterator<Item = TextSection<Heap>>) -> SymbolTable<Heap> {
+    let mut table = SymbolTable::default();
     objects
         .into_iter()
         .for_each(|object| table.load(object, 0).unwrap());
     table
 }
 
-pub fn timeline(rings: &[Arc<TestRing>], has_every_cpu: bool) -> Timeline<Heap, Vec<Word>> {
+pub fn timeline(rings: &[Arc<TestRing>], has_every_cpu: bool) -> TraceIterator<Heap, Vec<Local64>> {
     let lane =
-        |ring: &Arc<TestRing>| Lane::new(ring.clone(), Cursor::default(), 0, u64::MAX).unwrap();
-    Timeline::new(rings.iter().map(lane).collect(), has_every_cpu).unwrap()
+        |ring: &Arc<TestRing>| CpuIter::new(ring.clone(), Cursor::default(), 0, u64::MAX).unwrap();
+    TraceIterator::new(rings.iter().map(lane).collect(), has_every_cpu).unwrap()
 }
 
-pub fn rows(timeline: &mut Timeline<Heap, Vec<Word>>) -> Vec<Row> {
+pub fn rows(timeline: &mut TraceIterator<Heap, Vec<Local64>>) -> Vec<TraceLine> {
     std::iter::from_fn(|| next_row(timeline, u64::MAX)).collect()
 }
 
-pub fn next_row(timeline: &mut Timeline<Heap, Vec<Word>>, horizon: u64) -> Option<Row> {
+pub fn next_row(
+    timeline: &mut TraceIterator<Heap, Vec<Local64>>,
+    horizon: u64,
+) -> Option<TraceLine> {
     timeline.advance(horizon).unwrap().then(|| *timeline.row())
 }
 
-pub struct TableNames<'a>(pub &'a Table<Heap>);
+pub struct TableNames<'a>(pub &'a SymbolTable<Heap>);
 
 impl Names for TableNames<'_> {
     fn name(&mut self, address: u64, time: u64) -> Name<'_> {
@@ -148,9 +158,9 @@ pub fn style(layout: Layout, options: Options) -> Style {
 }
 
 /// All that the rings hold.
-pub fn text(rings: &[Arc<TestRing>], table: &Table<Heap>, style: Style) -> String {
+pub fn text(rings: &[Arc<TestRing>], table: &SymbolTable<Heap>, style: Style) -> String {
     let (mut timeline, mut text) = (timeline(rings, true), String::new());
-    timeline.folds_repeats = style.options.has(Switch::NoRepeats);
+    timeline.folds_repeats = style.options.has(TraceOption::NoRepeats);
     while let Some(row) = next_row(&mut timeline, u64::MAX) {
         let names = &mut TableNames(table);
         text += &printed(|out| text::row(out, &row, timeline.payload(), &style, names));
@@ -162,7 +172,7 @@ pub fn text(rings: &[Arc<TestRing>], table: &Table<Heap>, style: Style) -> Strin
 pub fn options(words: &str) -> Options {
     let switches = words
         .split_whitespace()
-        .map(|word| Switch::parse(word.as_bytes()).unwrap());
+        .map(|word| TraceOption::parse(word.as_bytes()).unwrap());
     switches.fold(Options::default(), |options, (switch, is_on)| {
         options.with(switch, is_on)
     })

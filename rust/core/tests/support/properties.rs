@@ -5,28 +5,34 @@
 
 use super::support::{object, options, printed, style, table, TableNames, TEXT};
 use rftrace_core::{
-    commands::Commands,
-    conditions::{Conditions, Draft},
-    cpumask::{self, CpuMask},
+    config::{
+        conditions::{Conditions, Draft},
+        cpumask::{self, CpuMask},
+        filter::Filter,
+        input::{self, InputError, Words},
+        nearest::nearest,
+        options::TraceOption,
+        pattern::Pattern,
+        pids::PidList,
+        triggers::Triggers,
+    },
+    read::{
+        text::{self, Layout},
+        trace_iter::{LineKind, TraceLine},
+    },
+};
+use rftrace_format::{
     demangle::rust_path,
     errno::Returns,
-    filter::Filter,
     glob,
-    input::{self, Refusal, Words},
-    nearest::nearest,
-    options::Switch,
     page::{Decoder, PAGE_WORDS},
-    pattern::Pattern,
-    pids::PidList,
     record::Body,
     storage::Heap,
-    text::{self, Layout},
-    timeline::{Row, RowKind},
     tree::{Step, Tree, Walk},
 };
 use std::collections::BTreeSet;
 
-fn words_of(writes: &mut dyn Iterator<Item = &[u8]>) -> Result<Vec<Vec<u8>>, Refusal> {
+fn words_of(writes: &mut dyn Iterator<Item = &[u8]>) -> Result<Vec<Vec<u8>>, InputError> {
     let (mut words, mut found) = (Words::new(vec![0; 12]), Vec::new());
     let mut take = |word: &[u8]| {
         found.push(word.to_vec());
@@ -55,7 +61,7 @@ pub fn value(bytes: &[u8]) {
         return;
     };
     assert_eq!(value, value.trim_ascii());
-    if let Some((switch, _)) = Switch::parse(value) {
+    if let Some((switch, _)) = TraceOption::parse(value) {
         assert!(value.ends_with(switch.name().as_bytes()));
     }
     if let Ok(number) = input::number(value, 1..=500) {
@@ -106,7 +112,7 @@ pub fn filter(word: &[u8]) {
     }
     assert_eq!(filter.members(&table).count() + filter.waiting().count(), 0);
 
-    let mut commands = Commands::<Heap>::default();
+    let mut commands = Triggers::<Heap>::default();
     let mut apply = |word: &[u8]| commands.apply(&Pattern::parse(word)?, &table);
     if apply(word).is_ok() {
         apply(&[b"!", word].concat()).unwrap();
@@ -166,7 +172,7 @@ pub fn conditions(bytes: &[u8]) {
     let again = parse(Conditions::default(), text("").as_bytes());
     assert_eq!(again.as_ref(), Ok(&conditions));
     let none = parse(conditions.clone(), text("!").as_bytes()).unwrap();
-    assert!(none.is_empty() && !none.keep(u64::MAX, rftrace_core::errno::Errno::new(1)));
+    assert!(none.is_empty() && !none.keep(u64::MAX, rftrace_format::errno::Errno::new(1)));
 }
 
 /// A walk through any cells ends, and closes all that it opens.
@@ -210,24 +216,24 @@ pub fn page(bytes: &[u8]) {
             return;
         };
         let kind = match event.body {
-            Body::Function(hit) => RowKind::Function(hit),
-            Body::Entry(call) => RowKind::Open(call),
-            Body::Exit(call) => RowKind::Leaf(call, Default::default()),
-            Body::Return(call, outcome) => RowKind::Leaf(call, outcome),
-            Body::Marker(context, length) => RowKind::Marker {
+            Body::Function(hit) => LineKind::Function(hit),
+            Body::Entry(call) => LineKind::Open(call),
+            Body::Exit(call) => LineKind::Leaf(call, Default::default()),
+            Body::Return(call, outcome) => LineKind::Leaf(call, outcome),
+            Body::Marker(context, length) => LineKind::Marker {
                 context,
                 length,
                 depth: 0,
             },
-            Body::Stack(context) => RowKind::Stack(context),
-            Body::Skipped(calls) => RowKind::Skipped(calls),
+            Body::Stack(context) => LineKind::Stack(context),
+            Body::Skipped(calls) => LineKind::Skipped(calls),
             Body::TreePart(_) => {
                 tree(decoder.payload(&page));
                 continue;
             }
             _ => continue,
         };
-        let row = Row {
+        let row = TraceLine {
             cpu: decoder.header().cpu,
             time: event.time,
             task: event.task,
@@ -239,7 +245,7 @@ pub fn page(bytes: &[u8]) {
             style(Layout::Flat, options("funcgraph-retval")),
         );
         let text = printed(|out| text::row(out, &row, payload, &style, &mut TableNames(&table)));
-        let frames = if matches!(kind, RowKind::Stack(_)) {
+        let frames = if matches!(kind, LineKind::Stack(_)) {
             payload.len()
         } else {
             0

@@ -12,14 +12,13 @@ use crate::{
 use core::sync::atomic::Ordering;
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
-    conditions::Conditions,
-    overhead::{Calibration, Cost, FRACTION_BITS},
-    profile::{Graph, Label},
-    site_set::SiteSet,
-    storage::List as _,
-    table::function_id,
-    timeline::{RowKind, Timeline},
-    tree::Step,
+    config::conditions::Conditions,
+    probe::{
+        call_graph::{Graph, Label},
+        overhead::Calibration,
+        site_set::SiteSet,
+    },
+    read::trace_iter::{LineKind, TraceIterator},
 };
 use rftrace_ffi::{
     calibration::Calls,
@@ -27,6 +26,12 @@ use rftrace_ffi::{
     fgraph::Registration,
     pinned::Pinned,
     tasks::{Cgroup, PidNamespace},
+};
+use rftrace_format::{
+    address::function_id,
+    cost::{Cost, FRACTION_BITS},
+    storage::List as _,
+    tree::Step,
 };
 
 /// Holds a round in which each call is a kept tree, with arguments and a summary.
@@ -227,7 +232,7 @@ impl StandIn {
 
     /// The sum of the durations that it has given to the latest round's inner calls.
     pub(super) fn take_recorded(&mut self, round: Round) -> Result<u64> {
-        if let Some(Purpose::Profile(profile)) = &self.purpose {
+        if let Some(Purpose::CallGraph(profile)) = &self.purpose {
             let mut graph = Graph::<Kernel>::default();
             cpu::possible()
                 .try_for_each(|cpu| graph.add(profile, cpu))
@@ -246,16 +251,16 @@ impl StandIn {
             let lane = buffer.lane(self.recorder.now())?;
             lanes.try_push(lane).map_err(enomem)?;
         }
-        let mut timeline = Timeline::<Kernel, _>::new(lanes, true).map_err(enomem)?;
+        let mut timeline = TraceIterator::<Kernel, _>::new(lanes, true).map_err(enomem)?;
         let (inner, mut sum) = (function_id(self.probes.inner), 0);
         while timeline.advance(u64::MAX).map_err(enomem)? {
             sum += match timeline.row().kind {
-                RowKind::Leaf(call, outcome) | RowKind::Close { call, outcome, .. }
+                LineKind::Leaf(call, outcome) | LineKind::Close { call, outcome, .. }
                     if call.function == inner =>
                 {
                     outcome.duration.unwrap_or(0)
                 }
-                RowKind::Captured(Step::Leaf(call), _) if call.function == inner => call.duration,
+                LineKind::Captured(Step::Leaf(call), _) if call.function == inner => call.duration,
                 _ => 0,
             };
         }

@@ -4,21 +4,19 @@
 
 use super::{Filter, State};
 use crate::{
-    functions::Table,
+    functions::SymbolTable,
     recorder::{GraphRules, Traced},
     session::History,
     storage::{enomem, List},
 };
 use kernel::{prelude::*, sync::Arc};
-use rftrace_core::{
-    object::Function,
+use rftrace_core::{config::tiers::Action, probe::site_set::SiteSet, symbols::section::Function};
+use rftrace_ffi::{ftrace::Sites, symbols::Kallsyms};
+use rftrace_format::{
+    address::{function_address, function_id},
     record::FunctionId,
-    site_set::SiteSet,
     storage::List as _,
-    table::{function_address, function_id},
-    tiers::Action,
 };
-use rftrace_ffi::{ftrace::Sites, symbols::Symbols};
 
 /// A system call without arguments goes by the second name.
 const SYSTEM_CALLS: [&[u8]; 2] = [b"__x64_sys_", b"__do_sys_"];
@@ -28,14 +26,17 @@ const SYSTEM_CALLS: [&[u8]; 2] = [b"__x64_sys_", b"__do_sys_"];
 pub(in crate::session) struct Selection(Option<List<u64>>);
 
 impl Selection {
-    pub(super) fn of(filter: &Filter, table: &Table) -> Result<Self> {
+    pub(super) fn of(filter: &Filter, table: &SymbolTable) -> Result<Self> {
         let sites = || List::try_collect(filter.members(table).map(|(_, function)| function.site));
         let sites = (!filter.is_clear()).then(sites).transpose();
         sites.map(Self).map_err(enomem)
     }
 
     /// ftrace has no list of exceptions by address, so all but a few is spelled out.
-    fn matching(table: &Table, is_wanted: impl Fn(u64, &Function<'_>) -> bool) -> Result<Self> {
+    fn matching(
+        table: &SymbolTable,
+        is_wanted: impl Fn(u64, &Function<'_>) -> bool,
+    ) -> Result<Self> {
         let mut sites = List::default();
         for loaded in table.live() {
             for function in loaded.object.functions() {
@@ -55,7 +56,11 @@ impl Selection {
         self.0.is_none()
     }
 
-    pub(super) fn share(&self, table: &Arc<Table>, symbols: &Symbols) -> Result<Arc<Traced>> {
+    pub(super) fn share(
+        &self,
+        table: &Arc<SymbolTable>,
+        symbols: &Kallsyms,
+    ) -> Result<Arc<Traced>> {
         let sites = self.0.as_deref().map(SiteSet::new).transpose();
         let traced = Traced::new(table.clone(), sites.map_err(enomem)?, symbols);
         Ok(Arc::new(traced, GFP_KERNEL)?)
@@ -75,7 +80,7 @@ impl State {
     /// Whether a function is in memory, and `action` may change its tier.
     pub(in crate::session) fn can_move(
         &self,
-        table: &Table,
+        table: &SymbolTable,
         function: FunctionId,
         action: Action,
     ) -> bool {
@@ -101,7 +106,7 @@ impl State {
     /// The sites to trace, and those only to count.
     pub(super) fn select(
         &self,
-        table: &Table,
+        table: &SymbolTable,
         tiers: Option<&History>,
     ) -> Result<(Selection, Selection)> {
         let [traced, untraced, ..] = &self.lists;

@@ -4,13 +4,10 @@
 
 use super::Moment;
 use core::sync::atomic::{AtomicU64, Ordering};
-use rftrace_core::{
-    capture::{self, Keeper},
-    record::FunctionId,
-    tree::Part,
-};
+use rftrace_core::probe::capture::{self, CapturePolicy};
+use rftrace_format::{record::FunctionId, tree::Part};
 
-impl<const QUICK: bool> Keeper for Moment<'_, QUICK> {
+impl<const QUICK: bool> CapturePolicy for Moment<'_, QUICK> {
     #[inline(always)]
     fn cell_limit(&self) -> u32 {
         let in_ring = capture::cells_in_ring(self.recorder.rings.get(self.cpu).slots());

@@ -3,16 +3,16 @@
 //! What a follower learns from, and does through, the callback that it runs in.
 
 use crate::recorder::{Reasons, Recorder};
-use rftrace_core::{
-    follow::{Scene, Strand},
+use rftrace_core::probe::{
     overhead::Calibration,
-    record::Arguments,
+    shadow_stack::{ProbeContext, ShadowStack},
 };
 use rftrace_ffi::{
     clock,
     fgraph::{Entering, Leaving},
     pinned::{CpuState, Pinned, Task},
 };
+use rftrace_format::record::Arguments;
 
 /// One callback. A `QUICK` one has found that the TSC can be trusted.
 #[derive(Clone, Copy)]
@@ -57,14 +57,14 @@ impl<'a, const QUICK: bool> Moment<'a, QUICK> {
         recorder: &'a Recorder,
         cpu: Pinned<'a>,
         with: &T,
-        strand: Strand<'_>,
-        work: impl FnOnce(&Self, &T, Strand<'_>),
+        strand: ShadowStack<'_>,
+        work: impl FnOnce(&Self, &T, ShadowStack<'_>),
     ) {
         work(&Self::new(recorder, cpu), with, strand)
     }
 }
 
-impl<const QUICK: bool> Scene for Moment<'_, QUICK> {
+impl<const QUICK: bool> ProbeContext for Moment<'_, QUICK> {
     #[inline(always)]
     fn cpu(&self) -> u16 {
         self.recorder.cpu_number(self.cpu)
@@ -123,8 +123,8 @@ impl<const QUICK: bool> Scene for Moment<'_, QUICK> {
     fn out_of_line<T>(
         &self,
         with: &T,
-        strand: Strand<'_>,
-        work: impl FnOnce(&Self, &T, Strand<'_>),
+        strand: ShadowStack<'_>,
+        work: impl FnOnce(&Self, &T, ShadowStack<'_>),
     ) {
         Self::run(self.recorder, self.cpu, with, strand, work)
     }

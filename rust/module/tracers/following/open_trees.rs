@@ -4,11 +4,11 @@
 
 use super::{Following, Purpose};
 use core::sync::atomic::AtomicU64;
-use rftrace_core::sched::RunState;
 use rftrace_ffi::{
     fgraph::{self, LockedTask},
     pinned::{Pinned, Task},
 };
+use rftrace_format::sched::RunState;
 
 impl Following {
     /// For a task that is off its CPU. Returns how many cells it has stored.
@@ -49,7 +49,7 @@ impl Following {
         };
         let (sink, mut cells) = (self.capture(tally), 0);
         let is_in_root = || !recorder.backfill_running(cpu, None).functions().is_empty();
-        let is_visited = self.follower.visit(
+        let is_visited = self.tracker.visit(
             (&moment, &sink),
             word,
             is_runnable,

@@ -2,9 +2,9 @@
 
 //! The followers' short paths, one for each tracer and event. Each falls back on the general one.
 
-use super::{call, Following, Moment, Profile, Purpose, Tally};
+use super::{call, CallGraph, CaptureStats, Following, Moment, Purpose};
 use kernel::sync::ArcBorrow;
-use rftrace_core::follow::Sink;
+use rftrace_core::probe::shadow_stack::StackConsumer;
 use rftrace_ffi::{
     fgraph::{Frame, Hooked, Leaving, TaskWord},
     pinned::Pinned,
@@ -20,7 +20,7 @@ impl Following {
         frame: Frame,
     ) -> Hooked {
         match &self.purpose {
-            Purpose::Profile(profile) => {
+            Purpose::CallGraph(profile) => {
                 self.enter_profile(cpu, profile.as_arc_borrow(), word, frame)
             }
             Purpose::Capture(tally) => self.enter_capture(cpu, word, tally.as_arc_borrow(), frame),
@@ -36,7 +36,7 @@ impl Following {
         frame: Frame,
     ) {
         match &self.purpose {
-            Purpose::Profile(profile) => {
+            Purpose::CallGraph(profile) => {
                 self.leave_profile(cpu, profile.as_arc_borrow(), word, frame)
             }
             Purpose::Capture(tally) => self.leave_capture(cpu, word, leaving, frame, tally),
@@ -47,7 +47,7 @@ impl Following {
     fn enter_profile(
         &self,
         cpu: Pinned<'_>,
-        profile: ArcBorrow<'_, Profile>,
+        profile: ArcBorrow<'_, CallGraph>,
         word: TaskWord<'_>,
         frame: Frame,
     ) -> Hooked {
@@ -62,7 +62,7 @@ impl Following {
         &self,
         cpu: Pinned<'_>,
         word: TaskWord<'_>,
-        tally: ArcBorrow<'_, Tally>,
+        tally: ArcBorrow<'_, CaptureStats>,
         frame: Frame,
     ) -> Hooked {
         let rules = self.recorder.graph_rules.get(cpu);
@@ -78,7 +78,7 @@ impl Following {
     fn leave_profile(
         &self,
         cpu: Pinned<'_>,
-        profile: ArcBorrow<'_, Profile>,
+        profile: ArcBorrow<'_, CallGraph>,
         word: TaskWord<'_>,
         frame: Frame,
     ) {
@@ -94,7 +94,7 @@ impl Following {
         word: TaskWord<'_>,
         leaving: Leaving<'_>,
         frame: Frame,
-        tally: &Tally,
+        tally: &CaptureStats,
     ) {
         if !self.try_leave(cpu, word, Some(leaving), frame, &self.capture(tally)) {
             self.general_exit(cpu, word, frame, Some(leaving));
@@ -107,14 +107,14 @@ impl Following {
         cpu: Pinned<'a>,
         word: TaskWord<'_>,
         frame: Frame,
-        sink: &impl Sink<Moment<'a, true>>,
+        sink: &impl StackConsumer<Moment<'a, true>>,
     ) -> bool {
         let recorder = &*self.recorder;
         if frame.site == self.interrupt_site {
             return false;
         }
         let both = (&Moment::new(recorder, cpu), sink);
-        self.follower.try_enter(both, word.as_atomic(), call(frame))
+        self.tracker.try_enter(both, word.as_atomic(), call(frame))
     }
 
     #[inline(always)]
@@ -124,12 +124,12 @@ impl Following {
         word: TaskWord<'_>,
         leaving: Option<Leaving<'a>>,
         frame: Frame,
-        sink: &impl Sink<Moment<'a, true>>,
+        sink: &impl StackConsumer<Moment<'a, true>>,
     ) -> bool {
         let recorder = &*self.recorder;
         let mut moment = Moment::new(recorder, cpu);
         moment.leaving = leaving;
-        self.follower
+        self.tracker
             .try_leave((&moment, sink), word.as_atomic(), call(frame))
     }
 }

@@ -5,15 +5,15 @@
 use super::{Following, Moment, Purpose};
 use crate::recorder::{Backfill, Reasons};
 use core::sync::atomic::{AtomicU64, Ordering};
-use rftrace_core::{
-    follow::Level,
-    record::FunctionId,
-    sched::{Interrupt, RunState},
-};
+use rftrace_core::probe::shadow_stack::Level;
 use rftrace_ffi::{
     fgraph::{self, Frame, LockedTask, TaskWord},
     guarded,
     pinned::{CpuState, Pinned, Task},
+};
+use rftrace_format::{
+    record::FunctionId,
+    sched::{Interrupt, RunState},
 };
 
 #[inline(always)]
@@ -27,33 +27,33 @@ impl Following {
         self.recorder.clock().heed_kernel();
         let (moment, from) = (self.moment(cpu), word_of(cpu, cpu.task()));
         let needs_backfill =
-            |word: &_| state != RunState::Dead && self.follower.needs_backfill(word);
+            |word: &_| state != RunState::Dead && self.tracker.needs_backfill(word);
         if let Some(word) = from.filter(|word| needs_backfill(word)) {
             self.backfill_at_switch(cpu, word);
         }
-        if self.follower.is_own_task(to.pid()) {
-            self.follower.enter_own_task(&moment);
+        if self.tracker.is_own_task(to.pid()) {
+            self.tracker.enter_own_task(&moment);
         }
-        if let Some(word) = word_of(cpu, to).filter(|_| self.follower.is_own_task(cpu.task().pid()))
+        if let Some(word) = word_of(cpu, to).filter(|_| self.tracker.is_own_task(cpu.task().pid()))
         {
-            self.follower.leave_own_task(&moment, word);
+            self.tracker.leave_own_task(&moment, word);
         }
         with_sink!(self, |sink| {
-            self.follower
+            self.tracker
                 .switch((&moment, sink), (from, state), word_of(cpu, to))
         });
     }
 
     pub(crate) fn on_wakeup(&self, cpu: Pinned<'_>, task: Task<'_>) {
         if let Some(word) = word_of(cpu, task) {
-            self.follower.note_wakeup(&self.moment(cpu), word);
+            self.tracker.note_wakeup(&self.moment(cpu), word);
         }
     }
 
     pub(crate) fn on_interrupt_entry(&self, cpu: Pinned<'_>, source: Interrupt) {
         if let Some(word) = word_of(cpu, cpu.task()) {
             let moment = Moment::<false>::new(&self.recorder, cpu);
-            self.follower.enter_handler(&moment, word, source);
+            self.tracker.enter_handler(&moment, word, source);
         }
     }
 
@@ -61,7 +61,7 @@ impl Following {
         if let Some(word) = word_of(cpu, cpu.task()) {
             let moment = self.moment(cpu);
             with_sink!(self, |sink| {
-                self.follower.leave_handler((&moment, sink), word, source)
+                self.tracker.leave_handler((&moment, sink), word, source)
             });
         }
     }
@@ -69,13 +69,13 @@ impl Following {
     pub(crate) fn on_preemption(&self, cpu: Pinned<'_>) {
         if let Some(word) = word_of(cpu, cpu.task()) {
             let moment = Moment::<false>::new(&self.recorder, cpu);
-            self.follower.enter_preemption(&moment, word);
+            self.tracker.enter_preemption(&moment, word);
         }
     }
 
     pub(crate) fn on_scheduler_exit(&self, cpu: Pinned<'_>) {
         if let Some(word) = word_of(cpu, cpu.task()) {
-            self.follower.leave_scheduler(word);
+            self.tracker.leave_scheduler(word);
         }
     }
 
@@ -83,7 +83,7 @@ impl Following {
         if let Some(word) = word_of(cpu, cpu.task()) {
             let moment = self.moment(cpu);
             with_sink!(self, |sink| {
-                self.follower.leave_nmi((&moment, sink), word, duration)
+                self.tracker.leave_nmi((&moment, sink), word, duration)
             });
         }
     }
@@ -95,14 +95,14 @@ impl Following {
         locked: LockedTask<'_>,
         found: &Backfill,
     ) {
-        let is_traced = |_: &_| !self.follower.is_own_task(locked.task().pid());
+        let is_traced = |_: &_| !self.tracker.is_own_task(locked.task().pid());
         let Some(word) = locked.word().filter(is_traced).map(TaskWord::as_atomic) else {
             return;
         };
         let moment = self.moment(cpu).about(locked.task());
         self.set_base_from(&moment, word, found);
         with_sink!(self, |sink| {
-            self.follower.pause((&moment, sink), word, locked.state())
+            self.tracker.pause((&moment, sink), word, locked.state())
         });
         // What it has slept before now is no part of the trace.
         self.charge_sleep(cpu, locked, |_| false);
@@ -123,12 +123,12 @@ impl Following {
         locked: LockedTask<'_>,
         is_recording: impl Fn(u16) -> bool,
     ) {
-        let (Purpose::Profile(profile), Some(word)) = (&self.purpose, locked.word()) else {
+        let (Purpose::CallGraph(profile), Some(word)) = (&self.purpose, locked.word()) else {
             return;
         };
         let both = (&self.moment(cpu).about(locked.task()), &**profile);
         let is_runnable = locked.state() == RunState::Runnable;
-        self.follower
+        self.tracker
             .visit(both, word.as_atomic(), is_runnable, |strand, _, off_cpu| {
                 if let Some((_, sleep)) = off_cpu {
                     profile.charge_open(strand, sleep, is_recording);
@@ -152,7 +152,7 @@ impl Following {
             return true;
         }
         // The pool's worker is never backfilled, so each of its calls comes here.
-        if self.follower.is_own_task(cpu.task().pid()) {
+        if self.tracker.is_own_task(cpu.task().pid()) {
             return false;
         }
         let moment = Moment::<false>::new(&self.recorder, cpu);
@@ -161,7 +161,7 @@ impl Following {
             self.set_base(&moment, word, &[]);
             return true;
         }
-        let found = self.follower.as_tracing(&moment, word, || {
+        let found = self.tracker.as_tracing(&moment, word, || {
             self.recorder.backfill_running(cpu, Some(frame.site))
         });
         self.set_base_from(&moment, word, &found);
@@ -172,17 +172,17 @@ impl Following {
     #[cold]
     #[inline(never)]
     fn backfill_at_switch(&self, cpu: Pinned<'_>, word: &AtomicU64) {
-        if self.follower.is_own_task(cpu.task().pid()) {
+        if self.tracker.is_own_task(cpu.task().pid()) {
             return;
         }
         let (moment, reasons) = (self.moment(cpu), self.recorder.gate.get());
         if self.recorder.wants_call(reasons, cpu) {
             let unwind = || self.recorder.backfill_running(cpu, None);
-            let found = self.follower.as_tracing(&moment, word, unwind);
+            let found = self.tracker.as_tracing(&moment, word, unwind);
             self.set_base_from(&moment, word, &found);
-        } else if self.follower.has_stack(word) {
+        } else if self.tracker.has_stack(word) {
             self.set_base(&moment, word, &[]);
-            self.follower.lose_track(word);
+            self.tracker.lose_track(word);
         }
     }
 
@@ -192,7 +192,7 @@ impl Following {
     fn set_base_from(&self, moment: &Moment<'_, false>, word: &AtomicU64, found: &Backfill) {
         self.set_base(moment, word, found.functions());
         if found.is_muted || !found.is_reliable {
-            self.follower.lose_track(word);
+            self.tracker.lose_track(word);
         }
     }
 
@@ -201,7 +201,7 @@ impl Following {
         let limit = self.recorder.max_depth.load(Ordering::Relaxed) as usize;
         let shown = functions.get(..limit).filter(|_| limit != 0);
         with_sink!(self, |sink| {
-            self.follower
+            self.tracker
                 .backfill((moment, sink), word, shown.unwrap_or(functions))
         });
     }

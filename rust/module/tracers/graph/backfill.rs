@@ -6,16 +6,16 @@ use super::GraphTracer;
 use crate::recorder::{Backfill, Reasons};
 use core::sync::atomic::Ordering;
 use rftrace_core::{
-    depth::UNKNOWN_EARLIER,
-    follow::Level,
-    record::{self, Call},
-    sched::{RunState, SchedRecord},
-    unreturned::Labels,
-    word::Access,
+    probe::{depth::UNKNOWN_EARLIER, shadow_stack::Level, unreturned::Labels},
+    util::local::LocalOps,
 };
 use rftrace_ffi::{
     fgraph::{self, Frame, LockedTask, TaskWord},
     pinned::{CpuState, Pinned},
+};
+use rftrace_format::{
+    record::{self, Call},
+    sched::{RunState, SchedRecord},
 };
 
 impl GraphTracer {

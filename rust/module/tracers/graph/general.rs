@@ -6,17 +6,16 @@ use super::{call, GraphTracer};
 use crate::recorder::Reasons;
 use core::sync::atomic::Ordering;
 use rftrace_core::{
-    context::Context,
-    depth::TaskState,
-    overhead::TracingClock,
-    record::{self, Call, Outcome},
-    sleep::Start,
-    unreturned::Labels,
-    word::Access,
+    probe::{depth::TaskState, overhead::TracingClock, sleep::Start, unreturned::Labels},
+    util::local::LocalOps,
 };
 use rftrace_ffi::{
     fgraph::{self, Entering, Frame, Hooked, Leaving, TaskWord},
     pinned::{CpuState, Pinned},
+};
+use rftrace_format::{
+    context::Context,
+    record::{self, Call, Outcome},
 };
 
 /// Why a call is turned away.
@@ -49,7 +48,7 @@ impl GraphTracer {
             let skipped = state.report(overruns);
             let result = change(&mut state);
             let new = self.generation.pack(state);
-            if new == old || word.as_atomic().replace(old, new) {
+            if new == old || word.as_atomic().local_cmpxchg(old, new) {
                 if skipped > 0 && self.recorder.wants_call(self.recorder.gate.get(), cpu) {
                     self.recorder.record_skipped(cpu, skipped);
                 }

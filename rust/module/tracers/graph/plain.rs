@@ -6,11 +6,11 @@
 //! between then looks too deep, which a reader can correct, and never looks like a sibling.
 
 use super::{call, GraphTracer};
-use rftrace_core::record;
 use rftrace_ffi::{
     fgraph::{Frame, Hooked, TaskWord},
     pinned::Pinned,
 };
+use rftrace_format::record;
 
 impl GraphTracer {
     #[inline(always)]

@@ -2,11 +2,11 @@
 
 //! Traces of random call trees: no function is hotter than another, and little repeats.
 
-use rftrace_core::{
-    record::{self, Call, FunctionId, Task},
-    table::function_address,
-};
 use rftrace_file::{Note, Object, PageBuilder, Space, Stream, Symbol, Writer};
+use rftrace_format::{
+    address::function_address,
+    record::{self, Call, FunctionId, Task},
+};
 use std::{fs::File, io};
 
 const FUNCTIONS: u64 = 3000;

@@ -2,8 +2,8 @@
 
 //! A long trace from a short recording.
 
-use rftrace_core::page::Header;
 use rftrace_file::{Reader, Unpacker, Writer};
+use rftrace_format::page::Header;
 use std::{error::Error, fs::File};
 
 /// Longer than any recording.

@@ -2,11 +2,9 @@
 
 //! Timestamps across idle gaps, from the TSC and from the kernel's clock.
 
-use crate::suite::UNSTABLE_TSC;
-use crate::support::*;
-use rftrace_core::{clock::Stamp, page::PAGE_BYTES};
-use std::fs;
-use std::io::Read;
+use crate::{suite::UNSTABLE_TSC, support::*};
+use rftrace_format::{clock::Timestamp, page::PAGE_BYTES};
+use std::{fs, io::Read};
 
 tests![
     timestamps_survive_idle_gaps,
@@ -103,12 +101,14 @@ fn an_unstable_tsc_gives_way_to_the_kernels_clock() -> Result<()> {
 }
 
 /// An emulator's TSC is steady whatever the kernel thinks, so only the raw stamp tells the clocks apart.
-fn first_stamp() -> Result<Stamp> {
+fn first_stamp() -> Result<Timestamp> {
     // After the header's five words, the second word of the sync record that starts every page.
     const OFFSET: usize = 6 * 8;
     let mut page = [0; PAGE_BYTES];
     pipe::open_nonblocking("per_cpu/cpu0/trace_pipe_raw")?.read_exact(&mut page)?;
-    Ok(Stamp(u64::from_le_bytes(page[OFFSET..][..8].try_into()?)))
+    Ok(Timestamp(u64::from_le_bytes(
+        page[OFFSET..][..8].try_into()?,
+    )))
 }
 
 fn a_stable_tsc_is_read_directly() -> Result<()> {

@@ -2,12 +2,15 @@
 
 //! `trace_pipe_raw`, decoded as any user-space reader would.
 
-use crate::support::pipe::{drain_by, open_nonblocking};
-use crate::support::*;
-use rftrace_core::page::{Decoder, Event, Page, PAGE_BYTES};
-use rftrace_core::record::Body;
-use std::fs::File;
-use std::io::Read;
+use crate::support::{
+    pipe::{drain_by, open_nonblocking},
+    *,
+};
+use rftrace_format::{
+    page::{Decoder, Event, Page, PAGE_BYTES},
+    record::Body,
+};
+use std::{fs::File, io::Read};
 
 tests![
     function_records_agree_with_the_text,

@@ -4,7 +4,7 @@
 
 use crate::{control, say};
 use anyhow::{bail, Result};
-use rftrace_core::input::Refusal;
+use rftrace_core::config::input::InputError;
 
 const LIST: &str = "set_graph_function";
 const ANY_MODULE: &str = ":mod:*";
@@ -22,7 +22,7 @@ impl Awaited {
                 continue;
             };
             let refusal = refusal.to_string();
-            if !refusal.contains(&Refusal::NoMatch.to_string()) {
+            if !refusal.contains(&InputError::NoMatch.to_string()) {
                 bail!(refusal);
             }
             let waiting = format!("{word}{ANY_MODULE}");

@@ -4,7 +4,7 @@
 
 use super::{reader::Found, symbols::Symbols, syscalls};
 use anyhow::Result;
-use rftrace_core::record::Task;
+use rftrace_format::record::Task;
 use rftrace_read::{
     show::escaped,
     tree::{self, Style},

@@ -8,7 +8,7 @@
 use super::{Question, Report};
 use crate::pages::Pipe;
 use anyhow::{anyhow, Result};
-use rftrace_core::{
+use rftrace_format::{
     page::{Decoder, Page, PAGE_WORDS},
     record::{Body, ErrorRecord, Task},
     storage::Heap,

@@ -8,7 +8,7 @@ use super::{print::Printer, reader::Found, Capture, Counts, Question, Report};
 use crate::{say, target::Run};
 use anyhow::Result;
 use open_calls::OpenCalls;
-use rftrace_core::tree::Captured;
+use rftrace_format::tree::Captured;
 use rftrace_read::{show, tree};
 use std::{process::ExitCode, time::Duration};
 

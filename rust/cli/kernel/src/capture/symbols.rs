@@ -7,8 +7,8 @@ use crate::{
     table::{Function, Table},
 };
 use anyhow::Result;
-use rftrace_core::{errno::Returns, record::FunctionId, table::function_address, tree::Tree};
 use rftrace_file::Symbol;
+use rftrace_format::{address::function_address, errno::Returns, record::FunctionId, tree::Tree};
 use std::{
     collections::{HashMap, HashSet},
     fs,

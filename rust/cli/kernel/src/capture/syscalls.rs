@@ -4,7 +4,7 @@
 
 use crate::table::Table;
 use anyhow::{ensure, Result};
-use rftrace_core::{errno::SYSCALL_PREFIXES, record::Syscall};
+use rftrace_format::{errno::SYSCALL_PREFIXES, record::Syscall};
 use std::collections::HashSet;
 
 /// System calls whose functions are named otherwise.

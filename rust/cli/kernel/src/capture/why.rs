@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{control, table::Table};
 use anyhow::{Context, Result};
-use rftrace_core::{
+use rftrace_format::{
     errno::{Errno, Returns},
     record::{ErrorRecord, Request, Syscall, Task},
     tree::Tree,

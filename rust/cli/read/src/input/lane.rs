@@ -4,11 +4,11 @@
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use rftrace_core::{
+use rftrace_file::{Extent, Reader, Space, Stream, Unpacker};
+use rftrace_format::{
     page::{Decoder, Event, Page},
     record::{Body, Task},
 };
-use rftrace_file::{Extent, Reader, Space, Stream, Unpacker};
 use std::{fs::File, iter};
 
 /// What all lanes read from.

@@ -11,8 +11,8 @@ use super::{
 use crate::{calls::Visitor, muting::Muting, pairing::Pairer};
 use anyhow::{ensure, Result};
 use indicatif::ProgressBar;
-use rftrace_core::{record::Body, sched::SchedRecord, tree::Tree};
 use rftrace_file::{Reader, Space, Unpacker};
+use rftrace_format::{record::Body, sched::SchedRecord, tree::Tree};
 use std::{
     cmp::Reverse,
     collections::{BinaryHeap, VecDeque},

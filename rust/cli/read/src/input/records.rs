@@ -9,16 +9,16 @@ use crate::{
     pairing::{Charge, Entry, Pairer, Plain, Stack},
 };
 use anyhow::{anyhow, ensure, Result};
-use rftrace_core::{
+use rftrace_file::{Cost, Space, Stream};
+use rftrace_format::{
+    address::caller_address,
     empty_levels::EmptyLevels,
     page::Event,
     record::{Body, Call, Outcome},
     sched::SchedRecord,
     storage::Heap,
-    table::caller_address,
     tree::{Added, Assembler},
 };
-use rftrace_file::{Cost, Space, Stream};
 use rustc_hash::FxHashMap;
 use std::{iter, ops::RangeInclusive};
 

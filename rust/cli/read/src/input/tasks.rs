@@ -13,12 +13,12 @@ use crate::{
     names::Named,
     pairing::{Charge, Pairer, Stack},
 };
-use rftrace_core::{
+use rftrace_file::{End, Thread};
+use rftrace_format::{
     account::{OffCpu, Sleep},
     page::Event,
     record::{self, Body},
 };
-use rftrace_file::{End, Thread};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 

@@ -16,7 +16,7 @@ use crate::{
 use anyhow::{bail, ensure, Result};
 use indicatif::ProgressBar;
 use line::{Body, Columns, Line, TaskName};
-use rftrace_core::record::Outcome;
+use rftrace_format::record::Outcome;
 use std::{
     collections::BTreeMap,
     fs::File,

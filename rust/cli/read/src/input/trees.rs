@@ -8,12 +8,12 @@ use crate::{
     pairing::Whole,
     tree::origin_by_declarations,
 };
-use rftrace_core::{
+use rftrace_file::Space;
+use rftrace_format::{
     account::Sleep,
     record::FunctionId,
     tree::{Entry, Tree},
 };
-use rftrace_file::Space;
 use rustc_hash::FxHashMap;
 
 /// The calls of a tree that was written at `time`. Folded calls count as their caller's own time.

@@ -3,8 +3,8 @@
 //! A cache in front of [`Names::at`], which a report would otherwise spend much of its time in.
 
 use super::{Named, Names};
-use rftrace_core::{record::FunctionId, table::function_address};
 use rftrace_file::Space;
+use rftrace_format::{address::function_address, record::FunctionId};
 
 const INDEX_BITS: u32 = 14;
 

@@ -21,9 +21,9 @@ use crate::{
     delays::{add_sleep, Delays, Interrupts},
     names::Role,
 };
-use rftrace_core::{
+use rftrace_format::{
     account::{Sleep, Times},
-    overhead::FRACTION_BITS,
+    cost::FRACTION_BITS,
     record::{Cause, Outcome},
     sched::Interrupt,
 };

@@ -10,7 +10,7 @@ use crate::{
     calls::{Frame, Sight},
     names::Named,
 };
-use rftrace_core::{overhead::FRACTION_BITS, record::Cause};
+use rftrace_format::{cost::FRACTION_BITS, record::Cause};
 use std::{collections::VecDeque, mem};
 
 /// Once twice as many charges wait, the older ones are summed, [`GROUP`] at a time. A call that

@@ -7,7 +7,7 @@
 
 use super::{account::tracing_between, Stack};
 use crate::{calls::Context, names::Role};
-use rftrace_core::account::entry_and_exit_time;
+use rftrace_format::account::entry_and_exit_time;
 
 /// The innermost call's time since it began or its latest child returned.
 #[derive(Clone, Copy, Default)]

@@ -10,8 +10,8 @@ use crate::{
     calls::{Arguments, Context, Frame, Scene, Sight, Visitor},
     names::{Era, Names, Role},
 };
-use rftrace_core::record::{Call, Outcome};
 use rftrace_file::Cost;
+use rftrace_format::record::{Call, Outcome};
 
 /// One task's calls, in user code or in the kernel.
 pub(crate) struct Plain<'a, V, const IS_USER: bool> {

@@ -8,7 +8,7 @@ use crate::{
     delays::Delays,
     names::{Named, Role},
 };
-use rftrace_core::record::{self, Outcome, MAX_DEPTH};
+use rftrace_format::record::{self, Outcome, MAX_DEPTH};
 use std::mem;
 
 /// How many returns wait for those of their callers, in a trace without entries.

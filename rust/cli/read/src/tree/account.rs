@@ -4,12 +4,12 @@
 
 use super::name_of;
 use crate::show::{taken_out, Corrected, Duration};
-use rftrace_core::{
+use rftrace_file::Symbol;
+use rftrace_format::{
     record::FunctionId,
     sched::Interrupt,
     tree::{Captured, Entry, Interrupted, Tree},
 };
-use rftrace_file::Symbol;
 use std::cmp::Reverse;
 
 /// How many places of blocking are named.

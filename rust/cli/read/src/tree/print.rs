@@ -9,13 +9,13 @@ use crate::{
     show::{counted, escaped, Duration},
     values::{self, Value},
 };
-use rftrace_core::{
+use rftrace_file::Symbol;
+use rftrace_format::{
     errno::Errno,
     glob,
     record::FunctionId,
     tree::{Captured, Entry, Interrupted, Summary, Tree},
 };
-use rftrace_file::Symbol;
 use std::io::{self, Write};
 
 /// A call matters if it took this share of the root's time.

@@ -4,13 +4,13 @@
 
 use crate::script::{Script, Trace};
 use proptest::prelude::*;
-use rftrace_core::{
+use rftrace_file::{Calibration, Cost, Note};
+use rftrace_format::{
     account::Sleep,
     record::{self, Call},
     sched::Interrupt,
     tree::{call_word, Cell, Part},
 };
-use rftrace_file::{Calibration, Cost, Note};
 use serde_json::Value;
 
 /// Each call costs so many microseconds inside and outside its stamps; twice that if backfilled.

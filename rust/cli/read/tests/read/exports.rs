@@ -168,8 +168,8 @@ fn trace_cmd_reads_trace_dat_and_its_report_reads_back() {
         script.add(&format!("{start} a{{ b{{ {} }} }}", start + 1));
     }
     let text = [b'm'; 200];
-    let payload = rftrace_core::record::marker_payload(&text);
-    let marker: Vec<_> = rftrace_core::record::marker_prefix(Default::default(), 200)
+    let payload = rftrace_format::record::marker_payload(&text);
+    let marker: Vec<_> = rftrace_format::record::marker_prefix(Default::default(), 200)
         .into_iter()
         .chain(payload)
         .collect();

@@ -13,7 +13,7 @@ use proptest::{
     sample::{select, Index},
     test_runner::RngSeed,
 };
-use rftrace_core::record;
+use rftrace_format::record;
 
 fn read_in_every_way(bytes: &[u8]) {
     COMMANDS.iter().for_each(|it| properties::check(it, bytes));

@@ -3,8 +3,8 @@
 //! What must hold whatever a reader is given. `tests/fuzz` runs these too.
 
 use clap::Parser;
-use rftrace_core::record::{self, Task};
 use rftrace_file::{Note, PageBuilder, Space, Stream, Writer, MAGIC};
+use rftrace_format::record::{self, Task};
 use serde_json::Value;
 use std::{collections::BTreeMap, io::Write};
 

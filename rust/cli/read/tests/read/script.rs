@@ -31,12 +31,12 @@
 //! | `asleep:f,g`, `running:f`, `last:f,g`, `last` | Its stack: at first, blocked or running; at the end, blocked or running |
 
 use crate::properties::run_to;
-use rftrace_core::{
-    record::{self, Call, CallerId, Cause, FunctionId, Hit, Outcome, Task},
-    sched::{Interrupt, RunState, SchedRecord, TaskChange, TaskIds},
-    table::function_address,
-};
 use rftrace_file::{Note, Object, PageBuilder, Recording, Space, Stream, Symbol, Writer};
+use rftrace_format::{
+    address::function_address,
+    record::{self, Call, CallerId, Cause, FunctionEvent, FunctionId, Outcome, Task},
+    sched::{Interrupt, RunState, SchedRecord, TaskChange, TaskIds},
+};
 use serde_json::Value;
 use std::{collections::BTreeMap, io::Write};
 use tempfile::NamedTempFile;
@@ -213,7 +213,7 @@ impl Script {
                     // The call is the last instruction of its function.
                     let (function, caller) =
                         (self.id(callee), CallerId::new(self.id(caller).bits() + 64));
-                    self.record(&record::function(Hit {
+                    self.record(&record::function(FunctionEvent {
                         function,
                         caller,
                         context: Default::default(),

@@ -3,14 +3,14 @@
 //! The trees of the `capture` tracer, with typed values.
 
 use crate::script::{calls_of, Script};
-use rftrace_core::{
+use rftrace_file::{Parameter, Signature, Space, Type};
+use rftrace_format::{
     account::Sleep,
-    overhead::Cost,
+    cost::Cost,
     record::{self, Call},
     sched::Interrupt,
     tree::{self, Cell, Part, Totals, Tree, CELL_WORDS, HAS_VALUE},
 };
-use rftrace_file::{Parameter, Signature, Space, Type};
 use rftrace_read::tree::{account, origin, print, Style};
 
 /// A mount that fails: each call's name, depth, start, duration and value.

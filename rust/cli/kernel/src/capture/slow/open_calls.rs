@@ -5,7 +5,7 @@
 
 use crate::{capture::reader::Found, control};
 use anyhow::Result;
-use rftrace_core::tree::Captured;
+use rftrace_format::tree::Captured;
 use std::{
     collections::HashMap,
     mem,

@@ -8,13 +8,13 @@ use crate::{
     input::lane::Lane,
     pairing::{Charge, Pairer, Whole},
 };
-use rftrace_core::{
+use rftrace_file::Space;
+use rftrace_format::{
     account::OffCpu,
     page::Event,
     record::{Body, FunctionId},
     sched::{RunState, SchedRecord, TaskChange, TaskIds},
 };
-use rftrace_file::Space;
 
 /// How many threads can be between the start of an `exec` and their change of id.
 const MAX_EXECS: usize = 256;

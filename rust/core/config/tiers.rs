@@ -1,0 +1,276 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Deciding which functions change tier, and remembering which have.
+
+use crate::{
+    config::input::InputError,
+    probe::hot_counters::{HotCounters, Usage},
+    util::{
+        index::Indexed,
+        local::{Local64, LocalOps},
+    },
+};
+use core::ops::Deref;
+use rftrace_format::{
+    record::FunctionId,
+    storage::{sort_by_key, List, NoMemory, Storage},
+};
+
+/// Bounds the memory that a loop of module loads can take. Then no more functions change.
+const MAX_CHANGES: usize = 1 << 17;
+
+/// What happens to hot functions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Action {
+    /// Nothing.
+    #[default]
+    Off,
+    /// The short ones are no longer traced.
+    Mute,
+    /// They are traced; the others are only counted.
+    Promote,
+}
+
+impl Action {
+    /// The action with this name.
+    pub fn parse(name: &[u8]) -> Result<Self, InputError> {
+        let mut all = [Self::Off, Self::Mute, Self::Promote].into_iter();
+        let action = all.find(|action| action.name().as_bytes() == name);
+        action.ok_or(InputError::Invalid("not off, mute or promote"))
+    }
+
+    /// What users call it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Off => "off",
+            Self::Mute => "mute",
+            Self::Promote => "promote",
+        }
+    }
+
+    /// What it makes of a function.
+    pub fn participle(self) -> &'static str {
+        match self {
+            Self::Off => "restored",
+            Self::Mute => "muted",
+            Self::Promote => "promoted",
+        }
+    }
+}
+
+/// When a function is hot.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// After so many calls.
+    pub threshold: u64,
+    /// To be muted, those must also have had a mean below this many nanoseconds.
+    pub shorter_than: u64,
+}
+
+/// A function that is hot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hot {
+    /// Which.
+    pub function: FunctionId,
+    /// All its calls so far.
+    pub calls: u64,
+    /// The mean nanoseconds of the latest, if they were timed.
+    pub mean: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Seen {
+    function: FunctionId,
+    usage: Usage,
+    /// What it was when the function was last judged. Its callees may have been muted since.
+    judged: Usage,
+}
+
+/// Adds up the CPUs' counters.
+pub struct HotPolicy<S: Storage>(Indexed<S, Seen>);
+
+impl<S: Storage> Default for HotPolicy<S> {
+    fn default() -> Self {
+        Self(Indexed::default())
+    }
+}
+
+impl<S: Storage> HotPolicy<S> {
+    /// The functions that `action` should now take. Each needs as many calls again to be named again.
+    pub fn review<W: Deref<Target = [Local64]>>(
+        &mut self,
+        heat: &HotCounters<W>,
+        action: Action,
+        limits: Limits,
+    ) -> Result<S::List<Hot>, NoMemory> {
+        self.add_up(heat)?;
+        let mut found = S::List::default();
+        for seen in self.0.iter_mut() {
+            let calls = seen.usage.calls.wrapping_sub(seen.judged.calls);
+            if calls < limits.threshold {
+                continue;
+            }
+            let time = seen.usage.time.wrapping_sub(seen.judged.time);
+            let (function, mean) = (seen.function, time.checked_div(calls).unwrap_or(0));
+            let is_short = || {
+                mean < limits.shorter_than
+                    && !seen.usage.has_been_slow
+                    && !heat.all().any(|cpu| cpu.may_have_missed(function))
+            };
+            if action == Action::Promote || is_short() {
+                found.try_push(Hot {
+                    function,
+                    calls: seen.usage.calls,
+                    mean,
+                })?;
+            }
+            seen.judged = seen.usage;
+        }
+        Ok(found)
+    }
+
+    /// Disregards the calls so far of functions that have left memory.
+    pub fn forget<W: Deref<Target = [Local64]>>(
+        &mut self,
+        heat: &HotCounters<W>,
+        has_gone: impl Fn(FunctionId) -> bool,
+    ) -> Result<(), NoMemory> {
+        self.add_up(heat)?;
+        for seen in self.0.iter_mut().filter(|seen| has_gone(seen.function)) {
+            seen.judged = seen.usage;
+        }
+        Ok(())
+    }
+
+    fn add_up<W: Deref<Target = [Local64]>>(
+        &mut self,
+        heat: &HotCounters<W>,
+    ) -> Result<(), NoMemory> {
+        for seen in self.0.iter_mut() {
+            seen.usage = Usage::default();
+        }
+        for cpu in heat.all() {
+            cpu.try_for_each(|function, usage| {
+                let new = || Seen {
+                    function,
+                    usage: Usage::default(),
+                    judged: Usage::default(),
+                };
+                let position = self.0.position((function.bits().into(), 0), new)?;
+                let sum = &mut self.0.get_mut(position as usize).ok_or(NoMemory)?.usage;
+                sum.calls = sum.calls.wrapping_add(usage.calls);
+                sum.time = sum.time.wrapping_add(usage.time);
+                sum.has_been_slow |= usage.has_been_slow;
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// One function's change of tier.
+pub struct Change {
+    /// The function, as it was then.
+    pub hot: Hot,
+    /// When the patching began.
+    pub since: u64,
+    /// Changes in place, so that ending it cannot fail.
+    until: Local64,
+}
+
+impl Change {
+    /// When it stopped applying, if it has.
+    pub fn until(&self) -> Option<u64> {
+        Some(self.until.get()).filter(|&until| until != u64::MAX)
+    }
+
+    /// Notes that it no longer applies.
+    pub fn end(&self, time: u64) {
+        self.until.set(self.until.get().min(time));
+    }
+}
+
+/// The changes since an action was chosen. New ones go into a copy.
+pub struct History<S: Storage> {
+    /// Which.
+    pub action: Action,
+    /// When.
+    pub began: u64,
+    ended: Local64,
+    changes: S::List<Change>,
+    /// Their positions, sorted by function.
+    order: S::List<(u32, u32)>,
+}
+
+impl<S: Storage> History<S> {
+    /// One with no change yet.
+    pub fn new(action: Action, began: u64) -> Self {
+        Self {
+            action,
+            began,
+            ended: Local64::new(u64::MAX),
+            changes: Default::default(),
+            order: Default::default(),
+        }
+    }
+
+    /// A copy in which more functions have changed at `time`.
+    pub fn with(&self, more: &[Hot], time: u64) -> Result<Self, NoMemory> {
+        let change = |hot, since, until| Change {
+            hot,
+            since,
+            until: Local64::new(until),
+        };
+        let mut copy = Self::new(self.action, self.began);
+        for old in self.changes.iter() {
+            copy.changes
+                .try_push(change(old.hot, old.since, old.until.get()))?;
+        }
+        for &hot in more {
+            copy.changes.try_push(change(hot, time, u64::MAX))?;
+        }
+        for (position, change) in (0..u32::MAX).zip(copy.changes.iter()) {
+            copy.order
+                .try_push((change.hot.function.bits(), position))?;
+        }
+        sort_by_key(&mut copy.order, |&entry| entry);
+        Ok(copy)
+    }
+
+    /// Whether it takes no more.
+    pub fn is_full(&self) -> bool {
+        self.changes.len() >= MAX_CHANGES
+    }
+
+    /// In order of time.
+    pub fn changes(&self) -> &[Change] {
+        &self.changes
+    }
+
+    /// A function's latest.
+    pub fn latest(&self, function: FunctionId) -> Option<&Change> {
+        let bits = function.bits();
+        let after = self.order.partition_point(|&(other, _)| other <= bits);
+        let &(other, position) = self.order.get(after.checked_sub(1)?)?;
+        self.changes
+            .get(position as usize)
+            .filter(|_| other == bits)
+    }
+
+    /// Whether a change of this function is in force.
+    pub fn applies_to(&self, function: FunctionId) -> bool {
+        self.latest(function)
+            .is_some_and(|change| change.until().is_none())
+    }
+
+    /// When the action was turned off, if it has been.
+    pub fn ended(&self) -> Option<u64> {
+        Some(self.ended.get()).filter(|&ended| ended != u64::MAX)
+    }
+
+    /// Notes that the action has been turned off.
+    pub fn end(&self, time: u64) {
+        self.ended.set(self.ended.get().min(time));
+        self.changes.iter().for_each(|change| change.end(time));
+    }
+}

@@ -1,0 +1,397 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A reader's copy of some CPUs' trees, merged, with the totals worked out.
+
+use super::{
+    histogram::{self, Row, OCTAVES},
+    Figures, Label, Line, Losses,
+};
+use crate::{
+    probe::{overhead::Calibration, shadow_stack::Level},
+    util::index::Indexed,
+};
+use core::cmp::Reverse;
+use rftrace_format::{
+    cost::FRACTION_BITS,
+    record::DEPTHS,
+    sched::Interrupt,
+    storage::{sort_by_key, List, NoMemory, Storage},
+};
+
+pub(super) const NONE: u32 = u32::MAX;
+/// The parent of a function's calls that have no node. They stand outside the tree.
+pub(super) const UNPLACED: u32 = NONE - 1;
+
+/// Sums of nanoseconds. Running time is signed: subtracting the cost of tracing can overshoot.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Sums {
+    pub(super) running: i64,
+    pub(super) sleep: u64,
+    pub(super) runnable: u64,
+    pub(super) interrupted: u64,
+    /// As `Detail::Longest`.
+    pub(super) longest_interrupt: u64,
+    /// With a cost's fraction.
+    tracing: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Node {
+    label: Label,
+    pub(super) parent: u32,
+    pub(super) calls: u64,
+    pub(super) untimed: u64,
+    pub(super) own: Sums,
+    total: Sums,
+    pub(super) extra_tracing: u64,
+    /// Only if it is [`UNPLACED`]: its running time with its children's, and their calls.
+    pub(super) counted_running: i64,
+    pub(super) children: u64,
+    pub(super) min: u64,
+    pub(super) max: u64,
+    pub(super) first_row: u32,
+    /// In a walk from the heaviest child to the lightest.
+    first_child: u32,
+    sibling: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct LinkedRow {
+    pub(super) octave: u32,
+    pub(super) next: u32,
+    pub(super) counts: Row,
+}
+
+/// A calling-context tree. A parent stands before its children.
+pub struct Graph<S: Storage> {
+    pub(super) nodes: Indexed<S, Node>,
+    pub(super) rows: Indexed<S, LinkedRow>,
+    pub(super) losses: Losses,
+    /// The durations that the functions' percentiles leave out.
+    pub(super) unranked: u64,
+    calibration: Calibration,
+}
+
+impl<S: Storage> Default for Graph<S> {
+    fn default() -> Self {
+        Self::new(Calibration::default())
+    }
+}
+
+impl<S: Storage> Graph<S> {
+    /// An empty one, for counters from which `calibration` has been subtracted.
+    pub fn new(calibration: Calibration) -> Self {
+        Self {
+            nodes: Default::default(),
+            rows: Default::default(),
+            losses: Losses::default(),
+            unranked: 0,
+            calibration,
+        }
+    }
+
+    /// What [`Self::tree`] lacks.
+    pub fn losses(&self) -> Losses {
+        let calls = self
+            .overflows()
+            .fold(0, |sum, it| it.calls.wrapping_add(sum));
+        Losses {
+            folded: calls.saturating_sub(self.losses.unfollowed),
+            ..self.losses
+        }
+    }
+
+    /// What [`Self::functions`] lacks.
+    pub fn losses_of_functions(&self) -> Losses {
+        let mut unplaced = self.nodes.iter().filter(|node| node.parent == UNPLACED);
+        let others = unplaced.find(|node| node.label == Label::Overflow);
+        Losses {
+            folded: others.map_or(0, |node| node.calls.saturating_sub(node.untimed)),
+            unbucketed: self.unranked,
+            ..self.losses
+        }
+    }
+
+    fn overflows(&self) -> impl Iterator<Item = &Node> {
+        let is_overflow = |node: &&Node| node.label == Label::Overflow && node.parent != UNPLACED;
+        self.nodes.iter().filter(is_overflow)
+    }
+
+    /// A line for each node, under its parent and after its heavier siblings. Sleep weighs if it `counts`.
+    pub fn tree(&mut self, counts_sleep: bool) -> Result<S::List<Line>, NoMemory> {
+        self.link(counts_sleep)?;
+        let (mut lines, mut rows) = (S::List::default(), S::List::try_filled([0; 7], OCTAVES)?);
+        lines.try_reserve(self.nodes.len())?;
+        self.walk(|node, depth| {
+            let mut figures = node.figures();
+            self.gather(node, &mut rows);
+            figures.durations = durations(node.min, node.max, &mut rows);
+            lines.try_push(Line {
+                label: node.label,
+                depth,
+                figures,
+            })
+        })?;
+        Ok(lines)
+    }
+
+    /// A line for each function, the heaviest first. A call inside another of the same function adds
+    /// nothing to its total.
+    pub fn functions(&mut self, counts_sleep: bool) -> Result<S::List<Line>, NoMemory> {
+        self.link(counts_sleep)?;
+        let mut functions = Indexed::<S, Node>::default();
+        let (mut members, mut path) = (S::List::default(), S::List::try_filled(NONE, DEPTHS)?);
+        let mut absorb = |node: &Node, outer: &[u32]| {
+            let (kind, time) = node.label.key();
+            let position =
+                functions.position((kind.into(), time), || Node::new(node.label, NONE))?;
+            let function = functions.get_mut(position as usize).ok_or(NoMemory)?;
+            function.absorb(node, outer.contains(&position));
+            members.try_push((position, node.first_row))?;
+            Ok(position)
+        };
+        self.walk(|node, depth| {
+            let (outer, rest) = path.split_at_mut_checked(depth as usize).ok_or(NoMemory)?;
+            *rest.first_mut().ok_or(NoMemory)? = match node.label {
+                Label::Root(_) | Label::Overflow => NONE,
+                _ => absorb(node, outer)?,
+            };
+            Ok(())
+        })?;
+        for node in self.nodes.iter().filter(|node| node.parent == UNPLACED) {
+            if node.label != Label::Overflow || node.calls > 0 {
+                absorb(node, &[])?;
+            }
+        }
+
+        sort_by_key(&mut members, |&(position, _)| position);
+        let (mut lines, mut rows) = (S::List::default(), S::List::try_filled([0; 7], OCTAVES)?);
+        for (function, members) in functions.iter().zip(members.chunk_by(|a, b| a.0 == b.0)) {
+            for &(_, first_row) in members {
+                self.gather(
+                    &Node {
+                        first_row,
+                        ..*function
+                    },
+                    &mut rows,
+                );
+            }
+            let mut figures = function.figures();
+            figures.durations = durations(function.min, function.max, &mut rows);
+            lines.try_push(Line {
+                label: function.label,
+                depth: 0,
+                figures,
+            })?;
+        }
+        sort_by_key(&mut lines, |line: &Line| {
+            (Reverse(line.figures.total(counts_sleep)), line.label.key())
+        });
+        Ok(lines)
+    }
+
+    /// Works out what has been subtracted from each node's own time. The fast path does not count that.
+    fn price(&mut self) -> Result<(), NoMemory> {
+        for node in self.nodes.iter_mut() {
+            node.own.tracing = node.extra_tracing;
+        }
+        let add = |node: &mut Node, calls: u64, cost: u32| {
+            node.own.tracing = node
+                .own
+                .tracing
+                .wrapping_add(calls.wrapping_mul(cost.into()));
+        };
+        for position in 0..self.nodes.len() {
+            let node = *self.nodes.get(position).ok_or(NoMemory)?;
+            let parent = self.nodes.get_mut(node.parent as usize);
+            let label = parent.as_ref().map(|parent| parent.label);
+            let is_outermost = matches!(label, Some(Label::Root(_) | Label::Earlier(..)));
+            let is_overflow = node.label == Label::Overflow;
+            let cost = self.calibration.of_call(is_outermost && !is_overflow);
+            let (calls, mut children) = (node.calls.saturating_sub(node.untimed), node.children);
+            match parent.filter(|_| !is_outermost) {
+                _ if is_overflow => children = calls,
+                Some(parent) => add(parent, calls, cost.outside),
+                None => {}
+            }
+            if !matches!(node.label, Label::Root(_)) {
+                let node = self.nodes.get_mut(position).ok_or(NoMemory)?;
+                add(node, calls, cost.inside);
+                add(node, children, self.calibration.call.outside);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives totals to the calls that have no node. What tracing their children has cost is not
+    /// counted, so it is taken to be the same share as in all the overflow.
+    fn sum_unplaced(&mut self) {
+        let mut overflow = Sums::default();
+        self.overflows().for_each(|node| overflow.add(&node.own));
+        let share = overflow.tracing.checked_div(overflow.running.max(0) as u64);
+        let is_function =
+            |node: &&mut Node| node.parent == UNPLACED && node.label != Label::Overflow;
+        for node in self.nodes.iter_mut().filter(is_function) {
+            node.total.running = node.counted_running;
+            let below = node.counted_running.saturating_sub(node.own.running).max(0) as u64;
+            let below = below.saturating_mul(share.unwrap_or(0));
+            node.total.tracing = node.own.tracing.saturating_add(below);
+        }
+    }
+
+    /// Works out the totals, and the order of siblings.
+    fn link(&mut self, counts_sleep: bool) -> Result<(), NoMemory> {
+        self.price()?;
+        for node in self.nodes.iter_mut() {
+            (node.total, node.first_child) = (node.own, NONE);
+            if let Label::Root(_) = node.label {
+                node.calls = 0;
+            }
+        }
+        self.sum_unplaced();
+        let mut order = S::List::default();
+        order.try_reserve(self.nodes.len())?;
+        for position in (0..self.nodes.len()).rev() {
+            let node = *self.nodes.get(position).ok_or(NoMemory)?;
+            if let Some(parent) = self.nodes.get_mut(node.parent as usize) {
+                parent.total.add(&node.total);
+                if matches!(parent.label, Label::Root(_)) {
+                    parent.calls = parent.calls.wrapping_add(node.calls);
+                }
+                order.try_push((node.figures().total(counts_sleep), position as u32))?;
+            }
+        }
+        sort_by_key(&mut order, |&entry| entry);
+        for &(_, position) in order.iter() {
+            let parent = self.nodes.get(position as usize).ok_or(NoMemory)?.parent;
+            let parent = self.nodes.get_mut(parent as usize).ok_or(NoMemory)?;
+            let sibling = core::mem::replace(&mut parent.first_child, position);
+            self.nodes
+                .get_mut(position as usize)
+                .ok_or(NoMemory)?
+                .sibling = sibling;
+        }
+        Ok(())
+    }
+
+    /// Visits each node with its depth, the tasks' first. A root with nothing under it is left out.
+    fn walk(
+        &self,
+        mut visit: impl FnMut(&Node, u32) -> Result<(), NoMemory>,
+    ) -> Result<(), NoMemory> {
+        let node_at = |position: u32| self.nodes.get(position as usize);
+        for level in Level::ALL {
+            let is_it = |node: &&Node| node.label == Label::Root(level) && node.first_child != NONE;
+            let Some(root) = self.nodes.iter().take(Level::ALL.len()).find(is_it) else {
+                continue;
+            };
+            let mut depth = u32::from(level != Level::Task);
+            if depth > 0 {
+                visit(root, 0)?;
+            }
+            let mut next = node_at(root.first_child);
+            while let Some(mut node) = next {
+                visit(node, depth)?;
+                next = node_at(node.first_child);
+                depth = depth.wrapping_add(1);
+                while next.is_none() && node.parent != NONE {
+                    (next, depth) = (node_at(node.sibling), depth.wrapping_sub(1));
+                    node = node_at(node.parent).ok_or(NoMemory)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a node's histogram to `rows`.
+    fn gather(&self, node: &Node, rows: &mut [Row]) {
+        let mut next = node.first_row;
+        while let Some(row) = self.rows.get(next as usize) {
+            if let Some(sum) = rows.get_mut(row.octave as usize) {
+                add_counts(sum, &row.counts);
+            }
+            next = row.next;
+        }
+    }
+}
+
+impl Sums {
+    fn add(&mut self, other: &Self) {
+        self.running = self.running.wrapping_add(other.running);
+        self.sleep = self.sleep.wrapping_add(other.sleep);
+        self.runnable = self.runnable.wrapping_add(other.runnable);
+        self.interrupted = self.interrupted.wrapping_add(other.interrupted);
+        self.longest_interrupt = self.longest_interrupt.max(other.longest_interrupt);
+        self.tracing = self.tracing.wrapping_add(other.tracing);
+    }
+}
+
+impl Node {
+    pub(super) fn new(label: Label, parent: u32) -> Self {
+        Self {
+            label,
+            parent,
+            calls: 0,
+            untimed: 0,
+            own: Sums::default(),
+            total: Sums::default(),
+            extra_tracing: 0,
+            counted_running: 0,
+            children: 0,
+            min: u64::MAX,
+            max: 0,
+            first_row: NONE,
+            first_child: NONE,
+            sibling: NONE,
+        }
+    }
+
+    fn absorb(&mut self, other: &Self, is_recursive: bool) {
+        self.calls = self.calls.wrapping_add(other.calls);
+        self.untimed = self.untimed.wrapping_add(other.untimed);
+        self.own.add(&other.own);
+        (self.min, self.max) = (self.min.min(other.min), self.max.max(other.max));
+        if !is_recursive {
+            self.total.add(&other.total);
+        }
+    }
+
+    fn figures(&self) -> Figures {
+        let longest = self.total.longest_interrupt;
+        Figures {
+            calls: self.calls,
+            untimed: self.untimed,
+            running: self.total.running.max(0) as u64,
+            own: self.own.running.max(0) as u64,
+            sleep: self.total.sleep,
+            own_sleep: self.own.sleep,
+            runnable: self.total.runnable,
+            interrupted: self.total.interrupted,
+            interrupted_by: (longest >> 32 != 0).then(|| Interrupt::from_bits(longest as u32)),
+            has_returned: self.min != u64::MAX,
+            tracing: self.total.tracing >> FRACTION_BITS,
+            own_tracing: self.own.tracing >> FRACTION_BITS,
+            durations: [0; 4],
+        }
+    }
+}
+
+pub(super) fn add_counts(sum: &mut Row, counts: &Row) {
+    for (sum, &count) in sum.iter_mut().zip(counts) {
+        *sum = sum.wrapping_add(count);
+    }
+}
+
+/// [`Figures::durations`], from `rows`, which it empties.
+fn durations(min: u64, max: u64, rows: &mut [Row]) -> [u64; 4] {
+    // A writer may be halfway, so a count can lie beyond the extremes.
+    let used = rows.iter().rposition(|row| *row != Row::default());
+    let rows = used
+        .and_then(|last| rows.get_mut(..=last))
+        .unwrap_or_default();
+    let min = min.min(max);
+    let percentile = |percent| histogram::percentile(rows, percent).max(min).min(max);
+    let durations = [min, percentile(50), percentile(99), max];
+    rows.fill(Row::default());
+    durations
+}

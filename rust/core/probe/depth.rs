@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! What the graph tracer knows of a task, packed into the one word that fgraph keeps for it.
+//!
+//! fgraph's own depth counts every user's frames. The word outlives tracer switches and reloads,
+//! and passes from one fgraph user to the next, so it says nothing unless it carries the current
+//! generation.
+//!
+//! ```text
+//!  63        40 39     35 34               16       15      14        8     7     6     0
+//! | generation | earlier | overruns reported | root in IRQ | root level | muted  | depth |
+//! ```
+
+use rftrace_format::record::MAX_DEPTH;
+
+const MUTED: u64 = 1 << 7;
+const ROOT_SHIFT: u32 = 8;
+const ROOT_IN_IRQ: u64 = 1 << 15;
+const OVERRUNS_SHIFT: u32 = 16;
+const OVERRUNS_MASK: u32 = 0x7_ffff;
+const EARLIER_SHIFT: u32 = 35;
+const GENERATION_SHIFT: u32 = 40;
+
+/// The most calls from before the trace that a task is shown to be in.
+pub const MAX_EARLIER: usize = 30;
+
+/// In [`TaskState::earlier`]: nobody has looked.
+pub const UNKNOWN_EARLIER: u32 = 0x1f;
+
+/// Marks the words of one registration of the tracer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Generation(u64);
+
+impl Generation {
+    /// From a number that earlier registrations, also of earlier loads, are unlikely to have used.
+    pub fn new(unique: u64) -> Self {
+        // Other users leave zeros, small numbers and pointers behind.
+        Self((unique % 0xfe_ffff).wrapping_add(1) << GENERATION_SHIFT)
+    }
+
+    /// The word of a task that has `depth` frames of ours, and nothing else to remember.
+    #[inline(always)]
+    pub fn plain(self, depth: u32) -> u64 {
+        self.0 | u64::from(depth)
+    }
+
+    /// Whether `word` is [`Self::plain`] for this depth.
+    #[inline(always)]
+    pub fn is_plain(self, word: u64, depth: u32) -> bool {
+        word.wrapping_sub(depth.into()) == self.0
+    }
+
+    /// The number in a word that [`Self::plain`] has made. For any other it is above `u32::MAX`.
+    #[inline(always)]
+    pub fn unmark(self, word: u64) -> u64 {
+        word ^ self.0
+    }
+
+    /// Reads a task's word. `overruns` is the task's count of them, and `frames` how many frames
+    /// it has for all users together.
+    #[inline(always)]
+    pub fn unpack(self, word: u64, overruns: u32, frames: u32) -> TaskState {
+        if (word ^ self.0) >> GENERATION_SHIFT != 0 {
+            return TaskState {
+                earlier: UNKNOWN_EARLIER,
+                overruns_reported: overruns,
+                ..TaskState::default()
+            };
+        }
+        let mut state = TaskState {
+            depth: word as u32 & MAX_DEPTH,
+            is_muted: word & MUTED != 0,
+            root_level: (word >> ROOT_SHIFT) as u32 & MAX_DEPTH,
+            root_is_in_irq: word & ROOT_IN_IRQ != 0,
+            earlier: (word >> EARLIER_SHIFT) as u32 & UNKNOWN_EARLIER,
+            overruns_reported: (word >> OVERRUNS_SHIFT) as u32 & OVERRUNS_MASK,
+        };
+        // While another user registers, fgraph can pop a frame without telling us.
+        if state.depth > frames {
+            state.return_to(frames);
+        }
+        state
+    }
+
+    /// The word for a state.
+    #[inline(always)]
+    pub fn pack(self, state: TaskState) -> u64 {
+        let flag = |flag: u64, is_set: bool| if is_set { flag } else { 0 };
+        self.plain(state.depth & MAX_DEPTH)
+            | flag(MUTED, state.is_muted)
+            | (u64::from(state.root_level & MAX_DEPTH) << ROOT_SHIFT)
+            | flag(ROOT_IN_IRQ, state.root_is_in_irq)
+            | (u64::from(state.earlier & UNKNOWN_EARLIER) << EARLIER_SHIFT)
+            | (u64::from(state.overruns_reported & OVERRUNS_MASK) << OVERRUNS_SHIFT)
+    }
+}
+
+/// A task's word, unpacked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TaskState {
+    /// How many of its open calls return to us.
+    pub depth: u32,
+    /// The innermost of them is in `set_graph_notrace`: it is not shown, and nor is what it calls.
+    pub is_muted: bool,
+    /// One more than the depth of the outermost open call from `set_graph_function`; or zero.
+    pub root_level: u32,
+    /// That call was made by a hardware interrupt.
+    pub root_is_in_irq: bool,
+    /// How many calls from before the trace enclose them all, or [`UNKNOWN_EARLIER`].
+    pub earlier: u32,
+    overruns_reported: u32,
+}
+
+impl TaskState {
+    /// How many calls from before the trace are known.
+    #[inline(always)]
+    pub fn base(&self) -> u32 {
+        self.earlier % UNKNOWN_EARLIER
+    }
+
+    /// The depth to record for a call with `depth` of its open calls around it.
+    #[inline(always)]
+    pub fn shown(&self, depth: u32) -> u32 {
+        depth.wrapping_add(self.base()).min(MAX_DEPTH)
+    }
+
+    /// Returns how many of the task's `overruns` are new, and notes them as reported.
+    #[inline(always)]
+    pub fn report(&mut self, overruns: u32) -> u32 {
+        let reported = core::mem::replace(&mut self.overruns_reported, overruns);
+        overruns.wrapping_sub(reported) & OVERRUNS_MASK
+    }
+
+    /// Closes the calls at `depth` and deeper.
+    #[inline(always)]
+    pub fn return_to(&mut self, depth: u32) {
+        (self.depth, self.is_muted) = (depth, false);
+        if self.root_level > depth {
+            (self.root_level, self.root_is_in_irq) = (0, false);
+        }
+    }
+}

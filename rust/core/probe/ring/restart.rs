@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Clearing a ring from a callback, which cannot reach its consumer: it leaves a mark for that.
+
+use super::{Consumer, End, Missed, Ring};
+use crate::util::local::{Local64, LocalOps};
+use core::ops::Deref;
+
+/// An [`End`] under a sequence count, which is odd while it changes.
+#[derive(Default)]
+pub(super) struct Mark {
+    sequence: Local64,
+    end: [Local64; 6],
+    /// The sequence count that the consumer has dealt with.
+    seen: Local64,
+}
+
+impl<W: Deref<Target = [Local64]>> Ring<W> {
+    /// Has the consumer forget what the ring holds now. Any context may call this, one at a time.
+    #[inline(always)]
+    pub fn restart(&self) {
+        let (mark, end) = (&self.mark, self.end());
+        let Missed {
+            dropped,
+            lapped,
+            skipped,
+        } = end.missed;
+        let values = [
+            end.block,
+            end.offset as u64,
+            end.events,
+            dropped,
+            lapped,
+            skipped,
+        ];
+        let sequence = mark.sequence.get();
+        mark.sequence.set(sequence.wrapping_add(1));
+        for (word, value) in mark.end.iter().zip(values) {
+            word.set(value);
+        }
+        mark.sequence.set(sequence.wrapping_add(2));
+        self.wanted.set(end.block);
+    }
+}
+
+impl Consumer {
+    /// Obeys the latest [`Ring::restart`]. One that is under way waits for the next call.
+    pub fn catch_up<W: Deref<Target = [Local64]>>(&mut self, ring: &Ring<W>) {
+        let (mark, sequence) = (&ring.mark, ring.mark.sequence.get());
+        if sequence == mark.seen.get() || sequence % 2 == 1 {
+            return;
+        }
+        let [block, offset, events, dropped, lapped, skipped] =
+            mark.end.each_ref().map(Local64::get);
+        if mark.sequence.get() == sequence {
+            mark.seen.set(sequence);
+            let end = End {
+                block,
+                offset: offset as usize,
+                events,
+                missed: Missed {
+                    dropped,
+                    lapped,
+                    skipped,
+                },
+            };
+            self.clear_to(ring, &end);
+        }
+    }
+}

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! A set of fentry sites that a callback can test in a few instructions.
+
+use rftrace_format::{
+    address::function_id,
+    storage::{List, NoMemory, Storage},
+};
+
+const EMPTY: u32 = 0;
+/// An insertion that has displaced so many keys is taken to be in a cycle.
+const MAX_DISPLACEMENTS: usize = 64;
+
+/// A cuckoo hash table that does not change. A test costs the same for every site, so that the
+/// calibration of one function holds for all.
+pub struct SiteSet<S: Storage>(S::List<u32>);
+
+impl<S: Storage> SiteSet<S> {
+    /// The set of these sites.
+    pub fn new(sites: &[u64]) -> Result<Self, NoMemory> {
+        let mut length = sites.len().saturating_mul(3).next_power_of_two();
+        loop {
+            let mut set = Self(List::try_filled(EMPTY, length)?);
+            if sites.iter().all(|&site| set.insert(site)) {
+                return Ok(set);
+            }
+            length = length.checked_mul(2).ok_or(NoMemory)?;
+        }
+    }
+
+    /// Whether it has this site.
+    #[inline(always)]
+    pub fn contains(&self, site: u64) -> bool {
+        let key = key(site);
+        let has = |place: usize| self.0.get(place).is_some_and(|&found| found == key);
+        let (first, second) = self.places(key);
+        has(first) | has(second)
+    }
+
+    /// Returns `false`, and may lose another key, if the table is too small.
+    fn insert(&mut self, site: u64) -> bool {
+        if self.contains(site) {
+            return true;
+        }
+        let mut homeless = key(site);
+        let mut place = self.places(homeless).0;
+        for _ in 0..MAX_DISPLACEMENTS {
+            if let Some(slot) = self.0.get_mut(place) {
+                homeless = core::mem::replace(slot, homeless);
+            }
+            if homeless == EMPTY {
+                return true;
+            }
+            let (first, second) = self.places(homeless);
+            place = if place == first { second } else { first };
+        }
+        false
+    }
+
+    #[inline(always)]
+    fn places(&self, key: u32) -> (usize, usize) {
+        let hash = u64::from(key).wrapping_mul(0x9e37_79b9_7f4a_7c15) as usize;
+        let mask = self.0.len().wrapping_sub(1);
+        ((hash >> 42) & mask, (hash >> 21) & mask)
+    }
+}
+
+#[inline(always)]
+fn key(site: u64) -> u32 {
+    function_id(site).bits() | 1
+}

@@ -1,0 +1,221 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! One CPU's events and gaps, one at a time.
+
+use crate::{
+    probe::ring::{Cursor, End, Ring},
+    util::local::Local64,
+};
+use core::ops::Deref;
+use rftrace_format::{
+    page::{Decoder, Event, Page, PAGE_WORDS},
+    record::Body,
+    storage::{List, NoMemory, Storage},
+};
+
+/// What a lane yields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Item {
+    /// A record.
+    Event(Event),
+    /// A gap.
+    Lost {
+        /// The time of the event after it, or failing that of the one before it.
+        time: u64,
+        /// How many events it swallowed.
+        count: u64,
+    },
+}
+
+impl Item {
+    /// Where the item belongs among other CPUs' items.
+    #[inline]
+    pub fn time(&self) -> u64 {
+        match *self {
+            Self::Event(Event { time, .. }) | Self::Lost { time, .. } => time,
+        }
+    }
+}
+
+/// A reader of one ring that looks one item ahead.
+pub struct CpuIter<S: Storage, W: 'static> {
+    ring: S::Shared<Ring<W>>,
+    first: (Cursor, u64),
+    /// Where reading stops, and a time up to which that leaves nothing out.
+    end: End,
+    end_time: u64,
+
+    /// On the heap, since a page is a quarter of a kernel stack.
+    page: S::List<u64>,
+    /// The position in `page`, and the end that it was copied up to.
+    open: Option<(Decoder, End)>,
+    next: Option<Item>,
+    /// The places before and after `next`.
+    taken: Cursor,
+    scanned: Cursor,
+
+    latest_time: u64,
+    /// No event later than this has been lost. `u64::MAX` while in a gap.
+    whole_since: u64,
+}
+
+impl<S: Storage, W: Deref<Target = [Local64]>> CpuIter<S, W> {
+    /// Reads from `cursor` up to what the ring holds now. `now` is a time from before the call, and
+    /// `removed_at` one from after the last event before `cursor` was cleared or consumed.
+    pub fn new(
+        ring: S::Shared<Ring<W>>,
+        cursor: Cursor,
+        removed_at: u64,
+        now: u64,
+    ) -> Result<Self, NoMemory> {
+        Ok(Self {
+            end: ring.end(),
+            end_time: now,
+            ring,
+            first: (cursor, removed_at),
+            page: List::try_filled(0, PAGE_WORDS)?,
+            open: None,
+            next: None,
+            taken: cursor,
+            scanned: cursor,
+            latest_time: 0,
+            whole_since: removed_at,
+        })
+    }
+
+    /// Goes on up to what the ring holds now. It may have been replaced or cleared meanwhile.
+    pub fn resume(&mut self, ring: S::Shared<Ring<W>>, cursor: Cursor, now: u64) {
+        (self.end, self.end_time) = (ring.end(), now);
+        let old = core::mem::replace(&mut self.ring, ring);
+        if cursor != self.taken || !core::ptr::eq(&*old, &*self.ring) {
+            self.seek(cursor);
+            self.whole_since = now;
+        }
+    }
+
+    /// Starts again from the first cursor, with the same end.
+    pub(crate) fn rewind(&mut self) {
+        self.seek(self.first.0);
+        (self.latest_time, self.whole_since) = (0, self.first.1);
+    }
+
+    fn seek(&mut self, cursor: Cursor) {
+        (self.open, self.next) = (None, None);
+        (self.taken, self.scanned) = (cursor, cursor);
+    }
+
+    /// The CPU whose events these are.
+    pub fn cpu(&self) -> u16 {
+        self.ring.cpu()
+    }
+
+    /// Where reading stops.
+    pub fn end(&self) -> &End {
+        &self.end
+    }
+
+    /// The place after the last item taken.
+    pub fn cursor(&self) -> Cursor {
+        self.taken
+    }
+
+    /// The next item.
+    #[inline(always)]
+    pub fn peek(&mut self) -> Option<&Item> {
+        if self.next.is_none() {
+            self.scan();
+        }
+        self.next.as_ref()
+    }
+
+    /// Moves past the item that [`Self::peek`] returned.
+    #[inline(always)]
+    pub fn take(&mut self) {
+        let Some(item) = &self.next else {
+            return;
+        };
+        self.latest_time = item.time();
+        self.whole_since = match item {
+            Item::Lost { .. } => u64::MAX,
+            Item::Event(_) => self.whole_since.min(self.latest_time),
+        };
+        (self.taken, self.next) = (self.scanned, None);
+    }
+
+    /// The records from the next one on, up to a gap, a migration or another task's. None is taken.
+    pub(crate) fn look_ahead(&self) -> Result<impl Iterator<Item = Body>, NoMemory> {
+        let mut copy = Self {
+            ring: self.ring.clone(),
+            page: List::try_collect(self.page.iter().copied())?,
+            ..*self
+        };
+        let mut task = None;
+        Ok(core::iter::from_fn(move || {
+            let &Item::Event(event) = copy.peek()? else {
+                return None;
+            };
+            copy.take();
+            (*task.get_or_insert(event.task) == event.task).then_some(event.body)
+        }))
+    }
+
+    /// The payload of the item that [`Self::peek`] returned last.
+    #[inline(always)]
+    pub(crate) fn payload(&self) -> Option<&[u64]> {
+        Some(self.open.as_ref()?.0.payload(self.page.first_chunk()?))
+    }
+
+    /// Whether all that this CPU saw from `start` to `now` has been taken or is about to be. The
+    /// lane must have been peeked, and its next item must not be earlier than `now`.
+    #[inline(always)]
+    pub(crate) fn is_whole(&self, start: u64, now: u64) -> bool {
+        self.whole_since <= start
+            && match self.next {
+                Some(Item::Event(_)) => true,
+                Some(Item::Lost { .. }) => false,
+                None => now <= self.end_time,
+            }
+    }
+
+    #[inline(never)]
+    fn scan(&mut self) {
+        if let (Some((decoder, _)), Some(page)) = (&mut self.open, self.page.first_chunk()) {
+            let next = &mut self.next;
+            if decoder.next_short(page, |event| *next = Some(Item::Event(event))) {
+                return self.scanned.pass(decoder, true);
+            }
+        }
+        self.next = self.scan_far();
+    }
+
+    #[inline(never)]
+    fn scan_far(&mut self) -> Option<Item> {
+        let page: &mut Page = self.page.first_chunk_mut()?;
+        loop {
+            if let Some((decoder, end)) = &mut self.open {
+                while let Ok(Some(event)) = decoder.next(page) {
+                    self.scanned.pass(decoder, event.body.is_event());
+                    if !matches!(
+                        event.body,
+                        Body::Unknown { .. } | Body::Sched(_) | Body::Error(_)
+                    ) {
+                        return Some(Item::Event(event));
+                    }
+                }
+                self.scanned.close_page(decoder, end);
+                self.open = None;
+            }
+            // Nothing is pending, and moving on frees the finished block for writers.
+            self.taken = self.scanned;
+
+            let decoder = self.scanned.open_page(&self.ring, &self.end, page)?;
+            self.open = Some((decoder, self.end));
+            let count = decoder.header().lost;
+            if count > 0 {
+                let first = { decoder }.next(page).ok().flatten();
+                let time = first.map_or(self.latest_time, |event| event.time);
+                return Some(Item::Lost { time, count });
+            }
+        }
+    }
+}

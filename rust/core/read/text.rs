@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The text of `trace`, in ftrace's layouts.
+
+mod capture;
+mod flat;
+mod graph;
+mod header;
+mod output;
+pub mod profile;
+pub mod tiers;
+
+pub use header::{header, stats, Layout};
+pub use output::Output;
+
+use crate::{
+    config::options::Options,
+    read::trace_iter::{LineKind, TraceLine},
+    symbols::section::Name,
+};
+use core::fmt::Write;
+use rftrace_format::record::Task;
+
+/// Room for a line with two of the longest names, or with the longest path or mask.
+pub const MAX_LINE_BYTES: usize = 8 * 1024;
+
+/// Room for any row: the longest marker with every byte escaped, or a stack of the longest names.
+pub const MAX_ROW_BYTES: usize = 64 * 1024;
+
+/// Knows what lay at an address.
+pub trait Names {
+    /// The name of the code that was at `address` at `time`.
+    fn name(&mut self, address: u64, time: u64) -> Name<'_>;
+}
+
+/// What the text depends on besides the rows.
+#[derive(Clone, Copy, Debug)]
+pub struct Style {
+    /// The greatest number that a CPU can have.
+    pub last_cpu: u16,
+    /// The tracer's layout, which the header and markers follow.
+    pub layout: Layout,
+    /// The options.
+    pub options: Options,
+}
+
+/// Prints one row, given its payload.
+pub fn row(
+    out: &mut Output<'_>,
+    row: &TraceLine,
+    payload: &[u64],
+    style: &Style,
+    names: &mut impl Names,
+) {
+    let cpu = row.cpu;
+    match row.kind {
+        // An `Output` never fails.
+        LineKind::Lost(count) => _ = writeln!(out, "CPU:{cpu} [LOST {count} EVENTS]"),
+        LineKind::Skipped(count) => {
+            _ = writeln!(out, "CPU:{cpu} [SKIPPED {count} CALLS: RETURN STACK FULL]");
+        }
+        LineKind::Function(hit) => {
+            flat::Line::start(out, row, style, hit.context).call(&hit, payload, None, names)
+        }
+        LineKind::Repeated(hit, count, time) => {
+            for (row, repeats) in [(row, None), (&TraceLine { time, ..*row }, Some(count))] {
+                flat::Line::start(out, row, style, hit.context).call(&hit, payload, repeats, names);
+            }
+        }
+        LineKind::Stack(context) => {
+            flat::Line::start(out, row, style, context).stack(payload, names)
+        }
+        LineKind::Marker {
+            context,
+            length,
+            depth,
+        } => match style.layout {
+            Layout::Flat => flat::Line::start(out, row, style, context).marker(payload, length),
+            Layout::Graph => {
+                graph::Line::start(out, row, style, None).marker(payload, length, depth)
+            }
+        },
+        LineKind::Open(call) => {
+            graph::Line::start(out, row, style, None).open(call, payload, names)
+        }
+        LineKind::Earlier(call) => graph::Line::start(out, row, style, None).earlier(call, names),
+        LineKind::Leaf(call, outcome) => {
+            let line = graph::Line::start(out, row, style, outcome.duration);
+            line.leaf(call, payload, graph::Value::of(&outcome, style), names);
+        }
+        LineKind::Close {
+            call,
+            outcome,
+            is_far,
+        } => {
+            let line = graph::Line::start(out, row, style, outcome.duration);
+            line.close(call, graph::Value::of(&outcome, style), is_far, names);
+        }
+        LineKind::Capture(heading) => capture::heading(out, row, &heading, names),
+        LineKind::Captured(step, annotation) => {
+            capture::step(out, row, style, (step, annotation), payload, names)
+        }
+        LineKind::Fragment => _ = writeln!(out, "CPU:{cpu} [LOST THE BEGINNING OF A TREE]"),
+    }
+}
+
+/// Nanoseconds, printed as seconds with six decimals. It takes a width.
+pub struct Seconds(pub u64);
+
+impl core::fmt::Display for Seconds {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        let (microseconds, width) = (self.0 / 1000, f.width().unwrap_or(0).saturating_sub(7));
+        let (whole, fraction) = (microseconds / 1_000_000, microseconds % 1_000_000);
+        write!(f, "{whole:width$}.{fraction:06}")
+    }
+}
+
+/// Prints a name as the kernel's `%ps` does.
+#[inline(always)]
+pub fn name_with_module(out: &mut Output<'_>, symbol: &[u8], module: &[u8]) {
+    out.escaped(symbol);
+    module_suffix(out, module);
+}
+
+/// Prints argument registers, without their brackets.
+#[inline]
+fn arguments(out: &mut Output<'_>, registers: &[u64]) {
+    for (index, register) in registers.iter().enumerate() {
+        let separator = if index == 0 { "" } else { ", " };
+        let _ = write!(out, "{separator}{register:#x}");
+    }
+}
+
+#[inline(always)]
+fn module_suffix(out: &mut Output<'_>, module: &[u8]) {
+    if !module.is_empty() {
+        out.bytes(b" [");
+        out.escaped(module);
+        out.byte(b']');
+    }
+}
+
+/// Prints the first `length` bytes of `words`, less a last newline.
+fn marker_text(out: &mut Output<'_>, words: &[u64], length: u16) {
+    let bytes = words
+        .iter()
+        .flat_map(|word| word.to_le_bytes())
+        .take(length.into());
+    let ends_line = bytes.clone().last() == Some(b'\n');
+    let mut bytes = bytes
+        .take(length.saturating_sub(ends_line.into()).into())
+        .peekable();
+    // A character at a time, so that none is split.
+    while let Some(first) = bytes.next() {
+        let mut character = [first, 0, 0, 0];
+        let mut length = 1_usize;
+        for place in character.iter_mut().skip(1) {
+            if let Some(continuation) = bytes.next_if(|byte| byte & 0xc0 == 0x80) {
+                (*place, length) = (continuation, length.saturating_add(1));
+            }
+        }
+        out.escaped(character.get(..length).unwrap_or_default());
+    }
+}
+
+/// Prints at most `limit` bytes of a task's name into `buffer`, and returns the text.
+fn task_name<'a>(task: &Task, limit: usize, buffer: &'a mut [u8; 64]) -> &'a [u8] {
+    let bytes = task.name_bytes();
+    let name = match task.pid {
+        0 => b"<idle>",
+        _ => bytes.split(|&byte| byte == 0).next().unwrap_or_default(),
+    };
+    let mut out = Output::new(buffer);
+    out.escaped(name.get(..limit).unwrap_or(name));
+    out.into_written()
+}

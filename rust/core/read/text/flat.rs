@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The lines that start with a task, a CPU, flags and a time.
+//!
+//! ```text
+//!              cat-112     [001] d..1.    12.345678: mutex_unlock <-pipe_read
+//! ```
+
+use super::{arguments, marker_text, module_suffix, task_name, Names, Output, Style};
+use crate::{config::options::TraceOption, read::trace_iter::TraceLine, symbols::section::Name};
+use core::fmt::Write;
+use rftrace_format::{
+    address::{caller_address, function_address},
+    context::Context,
+    record::FunctionEvent,
+};
+
+const NAME_WIDTH: usize = 16;
+const PID_WIDTH: usize = 7;
+
+/// A line whose columns have been printed.
+pub(super) struct Line<'a, 'b> {
+    out: &'a mut Output<'b>,
+    style: &'a Style,
+    time: u64,
+}
+
+impl<'a, 'b> Line<'a, 'b> {
+    pub(super) fn start(
+        out: &'a mut Output<'b>,
+        row: &TraceLine,
+        style: &'a Style,
+        context: Context,
+    ) -> Self {
+        let mut buffer = [0; 64];
+        let name = task_name(&row.task, NAME_WIDTH, &mut buffer);
+        out.repeat(b' ', NAME_WIDTH.saturating_sub(name.len()));
+        out.bytes(name);
+        out.byte(b'-');
+        let end = out.written().saturating_add(PID_WIDTH);
+        out.number(row.task.pid.into(), 0, b' ');
+        out.repeat(b' ', end.saturating_sub(out.written()));
+
+        out.bytes(b" [");
+        out.number(row.cpu.into(), 3, b'0');
+        out.bytes(b"] ");
+        if style.options.has(TraceOption::IrqInfo) {
+            out.bytes(&context.column());
+        }
+        out.byte(b' ');
+        out.seconds(row.time);
+        out.bytes(b": ");
+        Self {
+            out,
+            style,
+            time: row.time,
+        }
+    }
+
+    /// With `repeats`, the line stands for so many calls, and its time is that of the last.
+    pub(super) fn call(
+        mut self,
+        hit: &FunctionEvent,
+        registers: &[u64],
+        repeats: Option<u64>,
+        names: &mut impl Names,
+    ) {
+        let function = names.name(function_address(hit.function), self.time);
+        // The id points up to three bytes into a site, which is at offset 0 or 4.
+        let offset = function.offset & !3;
+        self.name(Name { offset, ..function });
+        if !registers.is_empty() && self.style.options.has(TraceOption::Arguments) {
+            self.out.byte(b'(');
+            arguments(self.out, registers);
+            self.out.byte(b')');
+        }
+        let shows_caller = self.style.options.has(TraceOption::PrintParent);
+        if let Some(caller) = caller_address(hit.caller).filter(|_| shows_caller) {
+            self.out.bytes(b" <-");
+            self.name(names.name(caller, self.time));
+        }
+        if let Some(repeats) = repeats {
+            // An `Output` never fails.
+            let _ = write!(self.out, " (repeats: {repeats}, last_ts: ");
+            self.out.seconds(self.time);
+            self.out.byte(b')');
+        }
+        self.out.byte(b'\n');
+    }
+
+    pub(super) fn marker(self, words: &[u64], length: u16) {
+        self.out.bytes(b"tracing_mark_write: ");
+        marker_text(self.out, words, length);
+        self.out.byte(b'\n');
+    }
+
+    pub(super) fn stack(mut self, addresses: &[u64], names: &mut impl Names) {
+        self.out.bytes(b"<stack trace>\n");
+        for &address in addresses {
+            self.out.bytes(b" => ");
+            self.name(names.name(address, self.time));
+            self.out.byte(b'\n');
+        }
+    }
+
+    #[inline]
+    fn name(&mut self, name: Name<'_>) {
+        self.out.escaped(name.symbol);
+        if self.style.options.has(TraceOption::SymOffset) && name.size != 0 {
+            let _ = write!(self.out, "+{:#x}/{:#x}", name.offset, name.size);
+            module_suffix(self.out, name.module);
+        }
+    }
+}

@@ -1,0 +1,286 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The `function_graph` tracer's lines.
+//!
+//! ```text
+//!  1)               |  vfs_read() {
+//!  1)   0.412 us    |    rw_verify_area();
+//!  1) + 12.706 us   |  }
+//! ```
+
+use super::{
+    arguments, marker_text, name_with_module, output::digits, task_name, Names, Output, Style,
+};
+use crate::{
+    config::options::{Options, TraceOption},
+    read::trace_iter::TraceLine,
+};
+use core::fmt::Write;
+use rftrace_format::{
+    address::function_address,
+    errno::Errno,
+    record::{Call, Outcome, Task},
+};
+
+const RULE: &[u8] = b" ------------------------------------------\n";
+const TASK_WIDTH: usize = 14;
+const TASK_NAME_BYTES: usize = 7;
+const DURATION_DIGITS: usize = 7;
+
+/// The mark for a duration above so many nanoseconds.
+const OVERHEAD_MARKS: [(u64, u8); 6] = [
+    (10_000, b'+'),
+    (100_000, b'!'),
+    (1_000_000, b'#'),
+    (10_000_000, b'*'),
+    (100_000_000, b'@'),
+    (1_000_000_000, b'$'),
+];
+
+/// A return register, and how to show it.
+#[derive(Clone, Copy)]
+pub(super) enum Value {
+    /// As ftrace does.
+    Plain(u64),
+    /// With the name of its error, and a mark if a tree's error arose here.
+    Judged {
+        register: u64,
+        errno: Option<Errno>,
+        is_origin: bool,
+    },
+}
+
+impl Value {
+    #[inline]
+    pub(super) fn of(outcome: &Outcome, style: &Style) -> Option<Self> {
+        let is_shown = style.options.has(TraceOption::GraphRetval);
+        outcome.value.filter(|_| is_shown).map(Self::Plain)
+    }
+}
+
+/// A line whose columns have been printed, and whose call comes next.
+pub(super) struct Line<'a, 'b> {
+    out: &'a mut Output<'b>,
+    options: Options,
+    time: u64,
+}
+
+impl<'a, 'b> Line<'a, 'b> {
+    #[inline(always)]
+    pub(super) fn start(
+        out: &'a mut Output<'b>,
+        row: &TraceLine,
+        style: &Style,
+        nanoseconds: Option<u64>,
+    ) -> Self {
+        if let Some(previous) = &row.previous_task {
+            banner(out, row, style, previous);
+        }
+        let options = style.options;
+        if options.has(TraceOption::GraphAbstime) {
+            // Here ftrace rounds down.
+            out.seconds(row.time.saturating_sub(row.time % 1000));
+            out.bytes(b" |  ");
+        }
+        if options.has(TraceOption::GraphCpu) {
+            cpu(out, row, style);
+        }
+        if options.has(TraceOption::GraphProc) {
+            task(out, &row.task);
+            out.bytes(b" | ");
+        }
+        if options.has(TraceOption::GraphDuration) {
+            match nanoseconds {
+                Some(nanoseconds) => {
+                    duration(out, nanoseconds, options.has(TraceOption::GraphOverhead))
+                }
+                None => out.bytes(b"              "),
+            }
+            out.bytes(b"|  ");
+        }
+        Self {
+            out,
+            options,
+            time: row.time,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn open(mut self, call: Call, registers: &[u64], names: &mut impl Names) {
+        self.call(call, registers, names);
+        self.out.bytes(b") {\n");
+    }
+
+    pub(super) fn earlier(mut self, call: Call, names: &mut impl Names) {
+        self.call(call, &[], names);
+        self.out.bytes(b") { /* begun before the trace */\n");
+    }
+
+    #[inline(always)]
+    pub(super) fn leaf(
+        mut self,
+        call: Call,
+        registers: &[u64],
+        value: Option<Value>,
+        names: &mut impl Names,
+    ) {
+        self.call(call, registers, names);
+        self.out.bytes(b");");
+        if let Some(value) = value {
+            self.out.bytes(b" /*");
+            self.value(value);
+            self.out.bytes(b" */");
+        }
+        self.out.byte(b'\n');
+    }
+
+    pub(super) fn close(
+        mut self,
+        call: Call,
+        value: Option<Value>,
+        is_far: bool,
+        names: &mut impl Names,
+    ) {
+        self.indent(call.depth);
+        self.out.byte(b'}');
+        if is_far || value.is_some() || self.options.has(TraceOption::GraphTail) {
+            self.out.bytes(b" /* ");
+            self.name(call, names);
+            value.into_iter().for_each(|value| self.value(value));
+            self.out.bytes(b" */");
+        }
+        self.out.byte(b'\n');
+    }
+
+    pub(super) fn marker(mut self, words: &[u64], length: u16, depth: u32) {
+        // ftrace does not indent inside an outermost call either.
+        self.indent(if depth > 1 { depth } else { 0 });
+        self.out.bytes(b"/* ");
+        marker_text(self.out, words, length);
+        self.out.bytes(b" */\n");
+    }
+
+    pub(super) fn comment(mut self, depth: u32, text: core::fmt::Arguments<'_>) {
+        self.indent(depth);
+        let _ = writeln!(self.out, "/* {text} */");
+    }
+
+    #[inline]
+    fn call(&mut self, call: Call, registers: &[u64], names: &mut impl Names) {
+        self.indent(call.depth);
+        self.name(call, names);
+        self.out.byte(b'(');
+        if self.options.has(TraceOption::GraphArguments) {
+            arguments(self.out, registers);
+        }
+    }
+
+    #[inline(always)]
+    fn indent(&mut self, depth: u32) {
+        self.out.repeat(b' ', (depth as usize).saturating_mul(2));
+    }
+
+    fn name(&mut self, call: Call, names: &mut impl Names) {
+        let name = names.name(function_address(call.function), self.time);
+        name_with_module(self.out, name.symbol, name.module);
+    }
+
+    /// What looks like an error, as an `int` or as a pointer, is in decimal.
+    fn value(&mut self, value: Value) {
+        let (register, errno) = match value {
+            Value::Plain(register) => {
+                let is_extended = matches!(register >> 32, 0 | 0xffff_ffff);
+                (register, Errno::in_value(register).filter(|_| is_extended))
+            }
+            Value::Judged {
+                register, errno, ..
+            } => (register, errno),
+        };
+        // An `Output` never fails.
+        let _ = match errno.filter(|_| !self.options.has(TraceOption::GraphRetvalHex)) {
+            Some(_) => write!(self.out, " ret={}", register as i32),
+            None => write!(self.out, " ret={register:#x}"),
+        };
+        if let (Value::Judged { .. }, Some(errno)) = (value, errno) {
+            let _ = errno.name().map(|name| write!(self.out, " {name}"));
+        }
+        if let Value::Judged {
+            is_origin: true, ..
+        } = value
+        {
+            self.out.bytes(b" <-- error origin");
+        }
+    }
+}
+
+#[cold]
+fn banner(out: &mut Output<'_>, row: &TraceLine, style: &Style, previous: &Task) {
+    out.bytes(RULE);
+    cpu(out, row, style);
+    task(out, previous);
+    out.bytes(b" => ");
+    task(out, &row.task);
+    out.byte(b'\n');
+    out.bytes(RULE);
+    out.byte(b'\n');
+}
+
+#[inline(always)]
+fn cpu(out: &mut Output<'_>, row: &TraceLine, style: &Style) {
+    match (u8::try_from(row.cpu), style.last_cpu) {
+        (Ok(cpu @ ..10), ..10) => out.bytes(&[b' ', b'0' | cpu, b')', b' ']),
+        _ => wide_cpu(out, row, style),
+    }
+}
+
+#[inline(never)]
+fn wide_cpu(out: &mut Output<'_>, row: &TraceLine, style: &Style) {
+    out.byte(b' ');
+    out.number(row.cpu.into(), digits(style.last_cpu.into()), b' ');
+    out.bytes(b") ");
+}
+
+/// Prints `name-pid`, centred.
+fn task(out: &mut Output<'_>, task: &Task) {
+    let mut buffer = [0; 64];
+    let name = task_name(task, TASK_NAME_BYTES, &mut buffer);
+    let spare = (TASK_WIDTH - 1)
+        .saturating_sub(name.len())
+        .saturating_sub(digits(task.pid.into()));
+    out.repeat(b' ', spare / 2);
+    out.bytes(name);
+    out.byte(b'-');
+    out.number(task.pid.into(), 0, b' ');
+    out.repeat(b' ', spare.div_ceil(2));
+}
+
+/// Prints the overhead mark, then microseconds with as many decimals as fit.
+fn duration(out: &mut Output<'_>, nanoseconds: u64, is_marked: bool) {
+    let marks = OVERHEAD_MARKS
+        .iter()
+        .take_while(|(limit, _)| nanoseconds > *limit);
+    let mark = marks.last().filter(|_| is_marked);
+    out.bytes(&[mark.map_or(b' ', |&(_, mark)| mark), b' ']);
+
+    let start = out.written();
+    match nanoseconds {
+        ..10_000_000 => out.thousandths(nanoseconds),
+        _ => long_duration(out, nanoseconds),
+    }
+    let length = out.written().saturating_sub(start);
+    out.bytes(b" us ");
+    out.repeat(b' ', (DURATION_DIGITS + 1).saturating_sub(length));
+}
+
+#[cold]
+fn long_duration(out: &mut Output<'_>, nanoseconds: u64) {
+    let (whole, fraction) = (nanoseconds / 1000, nanoseconds % 1000);
+    out.number(whole, 0, b' ');
+    let (fraction, width) = match DURATION_DIGITS.saturating_sub(digits(whole)) {
+        0 => return,
+        1 => (fraction / 100, 1),
+        _ => (fraction / 10, 2),
+    };
+    out.byte(b'.');
+    out.number(fraction, width, b'0');
+}

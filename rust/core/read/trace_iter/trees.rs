@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The rows of the trees that `capture` has kept.
+
+use super::{LineKind, TraceIterator};
+use crate::util::local::Local64;
+use core::ops::Deref;
+use rftrace_format::{
+    errno::Returns,
+    storage::{NoMemory, Storage},
+    tree::{Added, Annotation, Captured, Delays, Heading, Part, Step, Tree},
+};
+
+/// The tree whose steps come next.
+#[derive(Clone, Copy)]
+pub(super) struct Unfolding {
+    start: u64,
+    origin: Option<u32>,
+}
+
+impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
+    /// Returns whether the part makes a row.
+    #[cold]
+    pub(super) fn take_part(&mut self, part: Part) -> Result<bool, NoMemory> {
+        let (Some(lane), Some(shown)) =
+            (self.lanes.get_mut(self.lane), self.shown.get_mut(self.lane))
+        else {
+            return Ok(false);
+        };
+        let added = shown.trees.add(part, lane.payload().unwrap_or_default())?;
+        lane.take();
+        let tree = shown.trees.tree();
+        (self.row.previous_task, self.row.kind) = (None, LineKind::Fragment);
+        if let (Added::Whole, Some(root)) = (added, tree.root()) {
+            // Whether the root's value is an error depends on its name, which only the text knows.
+            let origin = tree.error_origin(|function| {
+                if function == root.function {
+                    Returns::IntOfEitherSign
+                } else {
+                    Returns::Unknown
+                }
+            });
+            let summary = tree.summary();
+            self.row.kind = LineKind::Capture(Heading {
+                root,
+                calls: tree.calls().count() as u64,
+                folded: tree.folded(),
+                omitted: tree.omitted(),
+                origin: origin.map(|origin| origin.function),
+                began_earlier: summary.is_some_and(|it| it.began_earlier),
+            });
+            self.walk.start(tree);
+            let tracing = summary.map_or(0, |it| it.times.tracing);
+            let elapsed = root.duration.saturating_add(tracing);
+            self.unfolding = Some(Unfolding {
+                start: self.row.time.saturating_sub(elapsed),
+                origin: origin.map(|origin| origin.place),
+            });
+        }
+        Ok(added != Added::Pending)
+    }
+
+    /// Turns the row into its tree's next one, if there is any.
+    #[cold]
+    pub(super) fn next_step(&mut self) -> Option<()> {
+        let unfolding = self.unfolding.take()?;
+        let tree = self.shown.get(self.lane)?.trees.tree();
+        let step = self.walk.next(tree)?;
+        let (call, start, elapsed) = match step {
+            Step::Open(call) | Step::Leaf(call) => (Some(call), call.start, 0),
+            Step::Omitted(call) | Step::Close(call) => (Some(call), call.start, call.duration),
+            Step::Folded(folded) => (None, folded.start, 0),
+        };
+        let annotation = match step {
+            Step::Leaf(call) | Step::Close(call) => annotation(tree, &call, unfolding.origin),
+            _ => Annotation::default(),
+        };
+        self.arguments = call.and_then(|call| tree.arguments(&call));
+        self.unfolding = Some(unfolding);
+        self.row.time = unfolding
+            .start
+            .saturating_add(start.saturating_add(elapsed));
+        self.row.kind = LineKind::Captured(step, annotation);
+        Some(())
+    }
+}
+
+fn annotation(tree: Tree<'_>, call: &Captured, origin: Option<u32>) -> Annotation {
+    let root = tree.root();
+    let result = root.and_then(|root| Some((root.function, root.value?)));
+    // Beside an error, a passing timer tick is noise.
+    let delays = if root.is_some_and(|root| root.errno().is_some()) {
+        Delays::default()
+    } else {
+        tree.own_delays(call)
+    };
+    Annotation {
+        origin_of: result.filter(|_| origin == Some(call.place)),
+        delays,
+    }
+}

@@ -1,0 +1,316 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The symbols of one stretch of code: the kernel's text, or a module's text or init text.
+
+use core::ops::Range;
+use rftrace_format::{
+    demangle::{rust_path, PathBuffer},
+    storage::{sort_by_key, List, NoMemory, Storage},
+};
+
+/// How far into a function its fentry site can lie: past an `endbr64`.
+pub const MAX_SITE_OFFSET: u8 = 4;
+
+const NO_SITE: u8 = u8::MAX;
+const NO_SYMBOL: u32 = u32::MAX;
+
+#[derive(Clone, Copy)]
+struct Symbol {
+    offset: u32,
+    /// The distance to the next symbol, as the kernel reckons sizes.
+    size: u32,
+    name_start: u32,
+    name_length: u16,
+    /// Set only in the first symbol at an address. The others are aliases.
+    site_offset: u8,
+    /// The next symbol whose stem has the same hash.
+    next: u32,
+}
+
+/// A traceable function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Function<'a> {
+    /// Its place among the object's symbols, which are sorted by address.
+    pub index: usize,
+    /// The name that the kernel prints for its address, or its path if it is in Rust.
+    pub name: &'a [u8],
+    /// The address of its fentry site.
+    pub site: u64,
+}
+
+/// What is known of an address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Name<'a> {
+    /// The symbol that holds it.
+    pub symbol: &'a [u8],
+    /// The module that holds it; empty for the kernel itself.
+    pub module: &'a [u8],
+    /// How far into the symbol it lies.
+    pub offset: u32,
+    /// The symbol's size; zero if unknown.
+    pub size: u32,
+}
+
+/// A symbol table that does not change once built.
+pub struct TextSection<S: Storage> {
+    module: S::List<u8>,
+    range: Range<u64>,
+    symbols: S::List<Symbol>,
+    names: S::List<u8>,
+    buckets: S::List<u32>,
+    /// The indexes of the symbols that have a site.
+    traceable: S::List<u32>,
+}
+
+/// Collects an [`TextSection`]'s symbols.
+pub struct Builder<S: Storage> {
+    object: TextSection<S>,
+    path: PathBuffer,
+}
+
+impl<S: Storage> Builder<S> {
+    /// For the code in `range`. `module` is empty for the kernel itself.
+    pub fn new(module: &[u8], range: Range<u64>) -> Result<Self, NoMemory> {
+        let object = TextSection {
+            module: List::try_collect(module.iter().copied())?,
+            range,
+            symbols: Default::default(),
+            names: Default::default(),
+            buckets: Default::default(),
+            traceable: Default::default(),
+        };
+        let path = [0; size_of::<PathBuffer>()];
+        Ok(Self { object, path })
+    }
+
+    /// Adds a symbol, unless it lies elsewhere or is only a label. Of several at one address, the
+    /// first added names it. A Rust symbol goes by its path.
+    pub fn add(&mut self, name: &[u8], address: u64) -> Result<(), NoMemory> {
+        let object = &mut self.object;
+        let starts_with = |prefixes: [&[u8]; 2]| prefixes.iter().any(|p| name.starts_with(p));
+        if name.is_empty() || starts_with([b".L", b"$"]) || !object.range.contains(&address) {
+            return Ok(());
+        }
+        // The padding before a function names nothing, but it ends the function before it.
+        let name = if starts_with([b"__pfx_", b"__cfi_"]) {
+            b""
+        } else {
+            rust_path(name, &mut self.path).unwrap_or(name)
+        };
+        let symbol = Symbol {
+            offset: u32::try_from(address.wrapping_sub(object.range.start)).or(Err(NoMemory))?,
+            size: 0,
+            name_start: u32::try_from(object.names.len()).or(Err(NoMemory))?,
+            name_length: u16::try_from(name.len()).unwrap_or(u16::MAX),
+            site_offset: NO_SITE,
+            next: NO_SYMBOL,
+        };
+        object.names.try_extend(name.iter().copied())?;
+        object.symbols.try_push(symbol)
+    }
+
+    /// `find_site` returns the fentry site within [`MAX_SITE_OFFSET`] of an address, if any.
+    pub fn finish(
+        self,
+        find_site: impl Fn(u64) -> Option<u64>,
+    ) -> Result<TextSection<S>, NoMemory> {
+        let mut object = self.object;
+        sort_by_key(&mut object.symbols, |s| (s.offset, s.name_start));
+        let mut next = (
+            object.range.end.saturating_sub(object.range.start) as u32,
+            0,
+        );
+        for symbol in object.symbols.iter_mut().rev() {
+            if symbol.offset != next.0 {
+                next = (symbol.offset, next.0.saturating_sub(symbol.offset));
+            }
+            symbol.size = next.1;
+        }
+        let named = object
+            .symbols
+            .iter()
+            .filter(|symbol| symbol.name_length > 0);
+        object.symbols = List::try_collect(named.copied())?;
+
+        let bucket_count = (object.symbols.len() / 2).next_power_of_two();
+        object.buckets = List::try_filled(NO_SYMBOL, bucket_count)?;
+        let mut unindexed = object.symbols.len();
+        while let Some(last) = unindexed.checked_sub(1) {
+            let (first, address) = object.first_alias(last);
+            let symbol = object.symbols.get_mut(first).ok_or(NoMemory)?;
+            let site_offset = find_site(address)
+                .and_then(|site| u8::try_from(site.checked_sub(address)?).ok())
+                .filter(|&offset| offset <= MAX_SITE_OFFSET && u32::from(offset) < symbol.size);
+            if let Some(offset) = site_offset {
+                symbol.site_offset = offset;
+                object.traceable.try_push(first as u32)?;
+                (first..unindexed).for_each(|alias| object.index_name(alias));
+            }
+            unindexed = first;
+        }
+        object.traceable.reverse();
+        Ok(object)
+    }
+}
+
+impl<S: Storage> TextSection<S> {
+    /// The module's name; empty for the kernel itself.
+    pub fn module(&self) -> &[u8] {
+        &self.module
+    }
+
+    /// The addresses that it covers.
+    pub fn range(&self) -> &Range<u64> {
+        &self.range
+    }
+
+    /// One more than the greatest [`Function::index`] could be.
+    pub fn symbol_count(&self) -> usize {
+        self.symbols.len()
+    }
+
+    /// The symbol that holds `address`.
+    pub fn locate(&self, address: u64) -> Option<Name<'_>> {
+        self.name_in(self.symbol_around(address)?.0, address)
+    }
+
+    /// The same, given the symbol's index.
+    #[inline]
+    pub(crate) fn name_in(&self, index: usize, address: u64) -> Option<Name<'_>> {
+        let symbol = self.symbols.get(index)?;
+        let start = self.address(symbol);
+        Some(Name {
+            symbol: self.name(symbol),
+            module: &self.module,
+            offset: address.wrapping_sub(start) as u32,
+            size: symbol.size,
+        })
+    }
+
+    /// The traceable function that holds `address`.
+    pub fn function_around(&self, address: u64) -> Option<Function<'_>> {
+        self.function(self.symbol_around(address)?.0)
+    }
+
+    /// Its index and its start.
+    pub(crate) fn symbol_around(&self, address: u64) -> Option<(usize, u64)> {
+        if !self.range.contains(&address) {
+            return None;
+        }
+        let offset = address.wrapping_sub(self.range.start);
+        // Callbacks come here, and the standard searches can panic on overflow.
+        let (mut after, mut end) = (0, self.symbols.len());
+        while after < end {
+            let middle = after.wrapping_add(end) / 2;
+            match u64::from(self.symbols.get(middle)?.offset) <= offset {
+                true => after = middle.wrapping_add(1),
+                false => end = middle,
+            }
+        }
+        Some(self.first_alias(after.checked_sub(1)?))
+    }
+
+    /// Whether any symbol has this name, traceable or not. It looks at them all.
+    pub fn has_symbol(&self, name: &[u8]) -> bool {
+        self.symbols.iter().any(|symbol| self.name(symbol) == name)
+    }
+
+    /// How many functions are traceable.
+    pub fn function_count(&self) -> usize {
+        self.traceable.len()
+    }
+
+    /// The traceable function that has `position` others before it.
+    pub fn function_at(&self, position: usize) -> Option<Function<'_>> {
+        self.function(*self.traceable.get(position)? as usize)
+    }
+
+    /// The traceable functions, by address.
+    pub fn functions(&self) -> impl Iterator<Item = Function<'_>> {
+        let mut position = 0;
+        core::iter::from_fn(move || self.next_function(&mut position, |_| true))
+    }
+
+    /// Moves `position` past the next of them whose [`Function::index`] is wanted.
+    pub(crate) fn next_function(
+        &self,
+        position: &mut usize,
+        is_wanted: impl Fn(usize) -> bool,
+    ) -> Option<Function<'_>> {
+        loop {
+            let index = *self.traceable.get(*position)? as usize;
+            *position = position.saturating_add(1);
+            if is_wanted(index) {
+                return self.function(index);
+            }
+        }
+    }
+
+    /// The traceable functions with a name, perhaps an alias, that is `name` up to the first dot.
+    /// Yields that name too.
+    pub fn relatives<'a>(
+        &'a self,
+        name: &'a [u8],
+    ) -> impl Iterator<Item = (&'a [u8], Function<'a>)> {
+        let symbol_at = |index: u32| Some((index as usize, self.symbols.get(index as usize)?));
+        let head = self.buckets.get(self.bucket(name)).copied();
+        core::iter::successors(head.and_then(symbol_at), move |(_, symbol)| {
+            symbol_at(symbol.next)
+        })
+        .filter(move |(_, symbol)| stem(self.name(symbol)) == stem(name))
+        .filter_map(|(index, symbol)| {
+            Some((self.name(symbol), self.function(self.first_alias(index).0)?))
+        })
+    }
+
+    fn function(&self, index: usize) -> Option<Function<'_>> {
+        let symbol = self.symbols.get(index)?;
+        (symbol.site_offset != NO_SITE).then(|| Function {
+            index,
+            name: self.name(symbol),
+            site: self.address(symbol).wrapping_add(symbol.site_offset.into()),
+        })
+    }
+
+    fn address(&self, symbol: &Symbol) -> u64 {
+        self.range.start.wrapping_add(symbol.offset.into())
+    }
+
+    fn name(&self, symbol: &Symbol) -> &[u8] {
+        let rest = self.names.get(symbol.name_start as usize..);
+        rest.and_then(|rest| rest.get(..symbol.name_length.into()))
+            .unwrap_or_default()
+    }
+
+    /// The first symbol with the address of the one at `index`, and that address.
+    fn first_alias(&self, index: usize) -> (usize, u64) {
+        let Some([earlier @ .., symbol]) = self.symbols.get(..=index) else {
+            return (index, self.range.end);
+        };
+        let (mut first, is_alias) = (index, |other: &Symbol| other.offset == symbol.offset);
+        while earlier.get(first.wrapping_sub(1)).is_some_and(is_alias) {
+            first = first.wrapping_sub(1);
+        }
+        (first, self.address(symbol))
+    }
+
+    fn bucket(&self, name: &[u8]) -> usize {
+        let hash = stem(name).iter().fold(0_usize, |hash, &byte| {
+            hash.wrapping_mul(31).wrapping_add(byte.into())
+        });
+        hash & self.buckets.len().wrapping_sub(1)
+    }
+
+    fn index_name(&mut self, index: usize) {
+        let bucket = self.symbols.get(index).map(|s| self.bucket(self.name(s)));
+        let head = bucket.and_then(|bucket| self.buckets.get_mut(bucket));
+        if let (Some(head), Some(symbol)) = (head, self.symbols.get_mut(index)) {
+            symbol.next = core::mem::replace(head, index as u32);
+        }
+    }
+}
+
+/// A name without what the compiler appends to a clone, such as `.isra.0`.
+fn stem(name: &[u8]) -> &[u8] {
+    name.split(|&byte| byte == b'.').next().unwrap_or(name)
+}

@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The function table: every [`TextSection`] with its lifetime, and the kernel's use of record ids.
+//!
+//! Modules reuse each other's addresses, so an address has a name only together with a time. Objects
+//! are added to a copy of the table; a reader keeps the one that it started with.
+
+use crate::{
+    symbols::section::{Function, Name, TextSection},
+    util::local::{Local64, LocalOps},
+};
+use core::ops::Range;
+use rftrace_format::storage::{List, NoMemory, Storage};
+
+/// Bounds the memory that a loop of module loads can pin through one old event.
+const MAX_UNLOADED: usize = 1024;
+
+/// An object and when it was in memory.
+pub struct Loaded<S: Storage> {
+    /// Its symbols.
+    pub object: S::Shared<TextSection<S>>,
+    /// Tells it from every other object that the table has ever held.
+    pub serial: u64,
+    since: u64,
+    /// Changes in place, so that noting an unload cannot fail for lack of memory.
+    until: Local64,
+}
+
+impl<S: Storage> Loaded<S> {
+    /// When it came, and when it left if it has.
+    pub fn lifetime(&self) -> (u64, Option<u64>) {
+        let until = self.until.get();
+        (self.since, (until != u64::MAX).then_some(until))
+    }
+
+    fn is_live(&self) -> bool {
+        self.until.get() == u64::MAX
+    }
+}
+
+/// Objects in the order of their loading.
+pub struct SymbolTable<S: Storage> {
+    objects: S::List<S::Shared<Loaded<S>>>,
+    next_serial: u64,
+}
+
+impl<S: Storage> Default for SymbolTable<S> {
+    fn default() -> Self {
+        Self {
+            objects: Default::default(),
+            next_serial: 0,
+        }
+    }
+}
+
+impl<S: Storage> SymbolTable<S> {
+    /// A copy to add to, without the objects that were gone before `oldest_event`.
+    pub fn copy_since(&self, oldest_event: u64) -> Result<Self, NoMemory> {
+        let unloaded = self.objects.len().saturating_sub(self.live().count());
+        let mut excess = unloaded.saturating_sub(MAX_UNLOADED);
+        let kept = self.objects.iter().filter(|loaded| {
+            let is_excess = excess > 0 && !loaded.is_live();
+            excess = excess.saturating_sub(is_excess.into());
+            !is_excess && loaded.until.get() >= oldest_event
+        });
+        Ok(Self {
+            objects: List::try_collect(kept.cloned())?,
+            next_serial: self.next_serial,
+        })
+    }
+
+    /// Adds an object that has been in memory since `time`.
+    pub fn load(&mut self, object: TextSection<S>, time: u64) -> Result<(), NoMemory> {
+        self.objects.try_push(S::share(Loaded {
+            object: S::share(object)?,
+            serial: self.next_serial,
+            since: time,
+            until: Local64::new(u64::MAX),
+        })?)?;
+        self.next_serial = self.next_serial.wrapping_add(1);
+        Ok(())
+    }
+
+    /// Notes that the object at `range` left memory at `time`, here and in every copy.
+    pub fn unload(&self, range: &Range<u64>, time: u64) {
+        if let Some(loaded) = self.find(range) {
+            loaded.until.set(time);
+        }
+    }
+
+    /// A copy for events by another clock: what is in memory, as if it had always been.
+    pub fn without_history(&self) -> Result<Self, NoMemory> {
+        let mut objects = S::List::default();
+        for loaded in self.live() {
+            objects.try_push(S::share(Loaded {
+                object: loaded.object.clone(),
+                serial: loaded.serial,
+                since: 0,
+                until: Local64::new(u64::MAX),
+            })?)?;
+        }
+        Ok(Self { objects, ..*self })
+    }
+
+    /// How many functions can be traced.
+    pub fn function_count(&self) -> usize {
+        self.live()
+            .map(|loaded| loaded.object.function_count())
+            .sum()
+    }
+
+    /// The traceable function that has `position` others before it.
+    pub fn function(&self, mut position: usize) -> Option<(&Loaded<S>, Function<'_>)> {
+        self.live().find_map(|loaded| {
+            let function = loaded.object.function_at(position);
+            position = position.saturating_sub(loaded.object.function_count());
+            Some((loaded, function?))
+        })
+    }
+
+    /// The traceable function that holds `address` now.
+    pub fn function_around(&self, address: u64) -> Option<(&Loaded<S>, Function<'_>)> {
+        self.live()
+            .find_map(|loaded| Some((loaded, loaded.object.function_around(address)?)))
+    }
+
+    /// The object that is at `range` now.
+    pub fn find(&self, range: &Range<u64>) -> Option<&Loaded<S>> {
+        self.live().find(|loaded| loaded.object.range() == range)
+    }
+
+    /// The objects, also those that have left.
+    pub fn all(&self) -> impl Iterator<Item = &Loaded<S>> {
+        self.objects.iter().map(|loaded| &**loaded)
+    }
+
+    /// The objects that are in memory.
+    pub fn live(&self) -> impl Iterator<Item = &Loaded<S>> {
+        self.all().filter(|loaded| loaded.is_live())
+    }
+
+    /// What was at `address` at `time`.
+    pub fn name(&self, address: u64, time: u64) -> Option<Name<'_>> {
+        let loaded = self.objects.iter().find(|loaded| {
+            loaded.object.range().contains(&address)
+                && (loaded.since..=loaded.until.get()).contains(&time)
+        })?;
+        loaded.object.locate(address)
+    }
+}
+
+/// Saves a reader the search for addresses that it has named before. It serves copies of one table.
+pub struct Recent<S: Storage>(S::List<(u32, u32)>);
+
+impl<S: Storage> Recent<S> {
+    const BITS: u32 = 13;
+
+    /// One that remembers nothing yet.
+    pub fn new() -> Result<Self, NoMemory> {
+        List::try_filled((0, 0), 1 << Self::BITS).map(Self)
+    }
+
+    /// [`SymbolTable::name`]. Only the first object, the kernel's, is remembered: it never leaves.
+    #[inline]
+    pub fn name<'a>(
+        &mut self,
+        table: &'a SymbolTable<S>,
+        address: u64,
+        time: u64,
+    ) -> Option<Name<'a>> {
+        let kernel = &table.objects.first()?.object;
+        if !kernel.range().contains(&address) {
+            return table.name(address, time);
+        }
+        let key = address as u32;
+        let place = key.wrapping_mul(0x9e37_79b9) >> (32 - Self::BITS);
+        let entry = self.0.get_mut(place as usize)?;
+        if entry.0 != key {
+            *entry = (key, kernel.symbol_around(address)?.0 as u32);
+        }
+        kernel.name_in(entry.1 as usize, address)
+    }
+}

@@ -1,0 +1,8 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Small data structures, fit for any context.
+
+pub mod bitmap;
+pub(crate) mod index;
+#[allow(unsafe_code)]
+pub mod local;

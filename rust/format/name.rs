@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The one rule for whether a name or a glob that a user gives means a function. The module, the
+//! recorder of programs and the readers all go by it.
+
+use crate::glob;
+
+/// The prefix of a system call's entry point, before `sys_`.
+const SYSCALL_PREFIX: &[u8] = b"__x64_";
+
+/// How a pattern fits a function's name, the closest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fit {
+    /// It matches the whole name.
+    Whole,
+    /// It leaves out a C++ function's parameters, or the suffix of a compiler's clone.
+    Stem,
+    /// It is `sys_NAME`, and the function is that system call's entry point.
+    Syscall,
+}
+
+/// How `pattern` fits `name`, if it does.
+pub fn fit(pattern: &[u8], name: &[u8]) -> Option<Fit> {
+    // A C++ operator's name can look like a glob.
+    let is_match = |form: &[u8]| form == pattern || glob::matches(pattern, form);
+    let ends = name.iter().enumerate();
+    let mut stems = ends.filter(|(_, byte)| b"(.".contains(byte));
+    if is_match(name) {
+        Some(Fit::Whole)
+    } else if stems.any(|(end, _)| name.get(..end).is_some_and(is_match)) {
+        Some(Fit::Stem)
+    } else {
+        let is_entry = is_syscall(pattern) && name.strip_prefix(SYSCALL_PREFIX) == Some(pattern);
+        is_entry.then_some(Fit::Syscall)
+    }
+}
+
+/// Whether `pattern` fits `name` in any way.
+pub fn matches(pattern: &str, name: &str) -> bool {
+    fit(pattern.as_bytes(), name.as_bytes()).is_some()
+}
+
+/// The name that `pattern` fits as a [`Fit::Syscall`], made in `buffer`.
+pub fn syscall_entry<'a>(pattern: &[u8], buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    let entry = buffer.get_mut(..SYSCALL_PREFIX.len().checked_add(pattern.len())?)?;
+    for (place, &byte) in entry.iter_mut().zip(SYSCALL_PREFIX.iter().chain(pattern)) {
+        *place = byte;
+    }
+    is_syscall(pattern).then_some(entry)
+}
+
+fn is_syscall(pattern: &[u8]) -> bool {
+    pattern.starts_with(b"sys_")
+}
+
+#[test]
+fn a_pattern_may_leave_out_parameters_suffixes_and_the_prefix_of_a_system_call() {
+    use Fit::*;
+    for (pattern, name, expected) in [
+        (
+            "shape::area(int) const",
+            "shape::area(int) const",
+            Some(Whole),
+        ),
+        ("vfs_*", "vfs_read.cold", Some(Whole)),
+        ("parse", "parse.constprop.0", Some(Stem)),
+        ("shape::area", "shape::area(int) const", Some(Stem)),
+        ("row::operator[]", "row::operator[](long)", Some(Stem)),
+        ("*::area", "(anonymous namespace)::area()", Some(Stem)),
+        ("sys_read", "__x64_sys_read", Some(Syscall)),
+        ("sys_read", "__x64_sys_readv", None),
+        ("parse", "parse_line", None),
+        ("area", "shape::area(int)", None),
+    ] {
+        let found = fit(pattern.as_bytes(), name.as_bytes());
+        assert_eq!(found, expected, "{pattern} {name}");
+    }
+}

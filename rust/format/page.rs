@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Pages: the self-contained units in which records leave a ring, and their decoder.
+//!
+//! A page is a copy of one block of a ring. `trace_pipe_raw` delivers pages as little-endian words.
+
+mod calls;
+
+use crate::{
+    clock::{Timebase, Timestamp},
+    record::{self, Body, Decoded, Task},
+};
+use core::fmt;
+
+/// The length of a page, and of a block. The model checker needs short ones.
+pub const PAGE_WORDS: usize = if cfg!(loom) { 16 } else { 512 };
+
+/// The size of a page.
+pub const PAGE_BYTES: usize = PAGE_WORDS * 8;
+
+/// The version of the format that this crate writes.
+pub const VERSION: u8 = 1;
+
+/// The length of a [`Header`].
+pub const HEADER_WORDS: usize = 5;
+
+const MAGIC: [u8; 3] = *b"RFT";
+
+/// A page's words.
+pub type Page = [u64; PAGE_WORDS];
+
+/// What a page starts with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    /// The CPU that wrote it.
+    pub cpu: u16,
+    /// The word at which its new records start. Earlier ones were delivered before, or cleared.
+    pub start: u16,
+    /// How many events the ring had stored before this block's first.
+    pub first_event: u64,
+    /// How many events were lost just before the new records.
+    ///
+    /// While a block is in its ring, this is instead how many the ring had ever dropped.
+    pub lost: u64,
+    /// The conversion of its stamps.
+    pub timebase: Timebase,
+}
+
+impl Header {
+    /// Its words.
+    #[inline]
+    pub fn encode(&self) -> [u64; HEADER_WORDS] {
+        let [r, f, t] = MAGIC;
+        let identity = u64::from(u32::from_le_bytes([r, f, t, VERSION]));
+        [
+            (u64::from(self.start) << 48) | (u64::from(self.cpu) << 32) | identity,
+            self.first_event,
+            self.lost,
+            self.timebase.scale,
+            self.timebase.offset,
+        ]
+    }
+
+    /// Reads a page's header.
+    pub fn decode(page: &Page) -> Result<Self, Malformed> {
+        let &[identity, first_event, lost, scale, offset, ..] = page;
+        match (identity as u32).to_le_bytes() {
+            [magic @ .., _] if magic != MAGIC => Err(Malformed::Magic),
+            [.., VERSION] => Ok(Self {
+                cpu: (identity >> 32) as u16,
+                start: (identity >> 48) as u16,
+                first_event,
+                lost,
+                timebase: Timebase { scale, offset },
+            }),
+            [.., version] => Err(Malformed::Version(version)),
+        }
+    }
+
+    /// Puts it at the start of a page.
+    pub fn write(&self, page: &mut Page) {
+        for (word, value) in page.iter_mut().zip(self.encode()) {
+            *word = value;
+        }
+    }
+}
+
+/// Why a page cannot be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Malformed {
+    /// It is not a page.
+    Magic,
+    /// It is in a version of the format that this crate does not know.
+    Version(u8),
+    /// The record at this word is cut short, or has no sync record before it.
+    Record(usize),
+}
+
+impl fmt::Display for Malformed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Magic => f.write_str("not an rftrace page"),
+            Self::Version(version) => {
+                write!(f, "page in format version {version}, not {VERSION}")
+            }
+            Self::Record(word) => write!(f, "damaged record at word {word} of a page"),
+        }
+    }
+}
+
+impl core::error::Error for Malformed {}
+
+/// A decoded record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Event {
+    /// When it happened, in nanoseconds.
+    pub time: u64,
+    /// The task that was running.
+    pub task: Task,
+    /// What happened.
+    pub body: Body,
+}
+
+/// A position in a page. It holds no reference, so that a reader can own both.
+#[derive(Clone, Copy, Debug)]
+pub struct Decoder {
+    header: Header,
+    /// Where the last record began and ended.
+    start: usize,
+    offset: usize,
+    synced: Option<(Timestamp, Task)>,
+}
+
+impl Decoder {
+    /// Starts at a page's first new record.
+    pub fn new(page: &Page) -> Result<Self, Malformed> {
+        Ok(Self {
+            header: Header::decode(page)?,
+            start: HEADER_WORDS,
+            offset: HEADER_WORDS,
+            synced: None,
+        })
+    }
+
+    /// The page's header.
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// The payload of the record that was decoded last; see [`Body`].
+    #[inline(always)]
+    pub fn payload<'a>(&self, page: &'a Page) -> &'a [u64] {
+        if self.offset.wrapping_sub(self.start) <= record::PREFIX_WORDS {
+            return &[];
+        }
+        record::payload(page.get(self.start..self.offset).unwrap_or_default())
+    }
+
+    /// The word after the last record decoded.
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// Decodes the next record of the page that the decoder was made for.
+    #[inline]
+    pub fn next(&mut self, page: &Page) -> Result<Option<Event>, Malformed> {
+        loop {
+            let at = self.offset;
+            let first = match page.get(at) {
+                None | Some(&record::END) => return Ok(None),
+                Some(&first) => first,
+            };
+            let end = at.saturating_add(record::length(first));
+            let decoded = page.get(at..end).and_then(record::decode);
+            match (decoded, self.synced) {
+                (Some(Decoded::Sync(stamp, task)), _) => {
+                    self.offset = end;
+                    self.synced = Some((stamp, task));
+                }
+                (Some(Decoded::Body(body)), Some((synced, task))) => {
+                    (self.start, self.offset) = (at, end);
+                    if at >= usize::from(self.header.start) {
+                        let stamp = record::stamp(first, synced);
+                        let time = self.header.timebase.nanoseconds(stamp);
+                        return Ok(Some(Event { time, task, body }));
+                    }
+                }
+                _ => return Err(Malformed::Record(at)),
+            }
+        }
+    }
+}

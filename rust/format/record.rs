@@ -1,0 +1,274 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Records: what writers put in a ring. `Documentation/raw-format.md` is the specification.
+//!
+//! ```text
+//!            63      38 37       31 30          2 1  0
+//! entry     |   time   |   depth   |  function   | 2  |
+//! exit      |   time   |   depth   |  function   | 3  |
+//! function  |   time   |   flags   |  function   | 1  |   then  | count | caller |
+//!
+//!            63      38   24     23     8 7     2 1  0
+//! long      |   time   | event  | length | kind  | 0  |   then length - 1 words
+//! ```
+//!
+//! `time` is the low bits of a [`Timestamp`]; the latest sync record supplies the rest, and the task.
+
+mod decode;
+mod encode;
+mod error;
+mod sched;
+
+pub use encode::*;
+pub use error::{ErrorRecord, Request, Syscall};
+pub use sched::{sched, task_stack_prefix};
+
+pub use decode::*;
+
+use crate::{clock::Timestamp, context::Context, sched::SchedRecord, tree::Part};
+
+const TAG_MASK: u64 = 3;
+const TAG_LONG: u64 = 0;
+const TAG_FUNCTION: u64 = 1;
+const TAG_ENTRY: u64 = 2;
+const TAG_EXIT: u64 = 3;
+
+const FUNCTION_MASK: u32 = 0x7fff_fffc;
+const CALLER_MASK: u32 = 0x7fff_ffff;
+const DEPTH_SHIFT: u32 = 31;
+const TIME_SHIFT: u32 = 38;
+
+const KIND_SHIFT: u32 = 2;
+const KIND_MASK: u8 = 0x3f;
+const LENGTH_SHIFT: u32 = 8;
+const LONG_IS_EVENT: u64 = 1 << 24;
+
+const KIND_SYNC: u8 = 1;
+const KIND_SKIPPED: u8 = 2;
+const KIND_RETURN: u8 = 3;
+const KIND_MARKER: u8 = 4;
+const KIND_STACK: u8 = 5;
+const KIND_ENTRY_ARGUMENTS: u8 = 6;
+const KIND_FUNCTION_ARGUMENTS: u8 = 7;
+const KIND_TREE_PART: u8 = 8;
+const KIND_OPEN: u8 = 32;
+const KIND_OVERHEAD: u8 = 41;
+
+const RETURN_HAS_VALUE: u64 = 1 << 25;
+const RETURN_HAS_DURATION: u64 = 1 << 26;
+const RETURN_IS_UNWOUND: u64 = 1 << 27;
+const RETURN_HAS_OVERHEAD: u64 = 1 << 28;
+const OVERHEAD_IS_OF_SLOW_PATH: u64 = 1 << 25;
+const MARKER_LENGTH_SHIFT: u32 = 25;
+const MARKER_LENGTH_MASK: u16 = 0x1fff;
+
+/// The registers in which a function takes its first six arguments.
+pub type Arguments = [u64; 6];
+
+/// The words of a marker, a stack or a tree's part before its payload.
+pub const PREFIX_WORDS: usize = 2;
+
+/// The word after a block's last record.
+pub const END: u64 = 0;
+
+/// The length of a sync record.
+pub const SYNC_WORDS: usize = 5;
+
+/// How many ticks past its sync record a record's time can be.
+pub const TIME_SPAN: u64 = 1 << (64 - TIME_SHIFT);
+
+/// The greatest depth that an entry or an exit holds.
+pub const MAX_DEPTH: u32 = 0x7f;
+
+/// How many depths there are.
+pub const DEPTHS: usize = MAX_DEPTH as usize + 1;
+
+/// Names a function to whoever knows the traced code: a multiple of 4, below 2^31.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FunctionId(u32);
+
+impl FunctionId {
+    /// Keeps the bits that an id has.
+    #[inline(always)]
+    pub fn new(bits: u32) -> Self {
+        Self(bits & FUNCTION_MASK)
+    }
+
+    /// The id as a number.
+    pub fn bits(self) -> u32 {
+        self.0
+    }
+}
+
+/// Names the place that a function was called from: a number below 2^31, or 0 for none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CallerId(u32);
+
+impl CallerId {
+    /// Keeps the bits that an id has.
+    #[inline(always)]
+    pub fn new(bits: u32) -> Self {
+        Self(bits & CALLER_MASK)
+    }
+
+    /// The id as a number.
+    pub fn bits(self) -> u32 {
+        self.0
+    }
+}
+
+/// The task that a run of records belongs to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Task {
+    /// Its thread id. Every CPU's idle task has 0.
+    pub pid: u32,
+    /// How often it had changed CPU, which tells a reader which rings may hold its other events.
+    /// Counts from [`Task::origin`].
+    pub migrations: u32,
+    /// Its name, in little-endian words, up to the first zero byte.
+    pub name: [u64; 2],
+}
+
+impl Task {
+    /// The migration counts of two tasks that have had one pid differ by at least this, most likely.
+    pub const ORIGIN_STEP: u32 = 1 << 15;
+
+    /// Where the count of migrations starts for the task that `identity` tells from all others.
+    /// A thread that calls `execve` takes over its leader's pid, and must not inherit its calls.
+    #[inline(always)]
+    pub fn origin(identity: u64) -> u32 {
+        (identity.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32 & 0xffff_0000
+    }
+
+    /// The name's bytes, with zeros after its end.
+    pub fn name_bytes(&self) -> [u8; 16] {
+        let [head, tail] = self.name;
+        ((u128::from(tail) << 64) | u128::from(head)).to_le_bytes()
+    }
+}
+
+/// A function at a depth of its task's call stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Call {
+    /// The function.
+    pub function: FunctionId,
+    /// How many traced calls enclose it.
+    pub depth: u32,
+}
+
+impl Call {
+    #[inline(always)]
+    pub fn encode(self, tag: u64) -> u64 {
+        let depth = self.depth & MAX_DEPTH;
+        Self { depth, ..self }.encode_shallow(tag)
+    }
+
+    /// For a depth that is known to be at most [`MAX_DEPTH`], as any in a kernel's return stack is.
+    #[inline(always)]
+    pub fn encode_shallow(self, tag: u64) -> u64 {
+        (u64::from(self.depth) << DEPTH_SHIFT) | u64::from(self.function.0) | tag
+    }
+
+    #[inline(always)]
+    pub fn decode(word: u64) -> Self {
+        Self {
+            function: FunctionId::new(word as u32),
+            depth: (word >> DEPTH_SHIFT) as u32 & MAX_DEPTH,
+        }
+    }
+}
+
+/// What a [`Body::Overhead`] is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// Calls that left no record, as when a filter has turned them away.
+    HiddenCalls,
+    /// The next entry or exit, which has cost more than its calibration says.
+    SlowPath,
+}
+
+/// A call as the `function` tracer sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FunctionEvent {
+    /// The function.
+    pub function: FunctionId,
+    /// Where it was called from.
+    pub caller: CallerId,
+    /// What the CPU was doing.
+    pub context: Context,
+}
+
+/// What is known of a call once it has returned.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Outcome {
+    /// The register that holds its result, if it has one.
+    pub value: Option<u64>,
+    /// How long it took, in nanoseconds.
+    pub duration: Option<u64>,
+    /// How much of `duration` tracing added, where the calls inside it have left no records.
+    pub overhead: Option<u64>,
+    /// It did not return, but was left by an exception, a `longjmp` or its thread's end.
+    pub is_unwound: bool,
+}
+
+/// What a record says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Body {
+    /// A function was called. The payload, if there is one, is its [`Arguments`].
+    Function(FunctionEvent),
+    /// A call began. The payload, if there is one, is its [`Arguments`].
+    Entry(Call),
+    /// A call had begun before the stream did.
+    Open(Call),
+    /// A call returned.
+    Exit(Call),
+    /// A call returned, and the writer had more to say.
+    Return(Call, Outcome),
+    /// A task wrote this many bytes to `trace_marker`. They are the record's payload.
+    Marker(Context, u16),
+    /// The payload is the return addresses on the stack, the innermost first.
+    Stack(Context),
+    /// The payload is some cells of a [`Tree`](crate::tree::Tree).
+    TreePart(Part),
+    /// This many of the task's calls went untraced because its return stack was full.
+    Skipped(u64),
+    /// Something that the scheduler probe has seen.
+    Sched(SchedRecord),
+    /// Since the task's previous record, tracing has added this many nanoseconds that no record
+    /// accounts for.
+    Overhead(u64, Cause),
+    /// The task has got an error from the kernel.
+    Error(ErrorRecord),
+    /// A kind from a later version.
+    Unknown {
+        /// Its number.
+        kind: u8,
+        /// Whether it counts as an event.
+        is_event: bool,
+    },
+}
+
+impl Body {
+    /// Whether the record counts in a ring's statistics.
+    pub fn is_event(&self) -> bool {
+        match *self {
+            Self::Skipped(_)
+            | Self::Open(_)
+            | Self::Sched(_)
+            | Self::Overhead(..)
+            | Self::Error(_) => false,
+            Self::Unknown { is_event, .. } => is_event,
+            _ => true,
+        }
+    }
+
+    /// Either kind of exit.
+    #[inline]
+    pub fn as_return(&self) -> Option<(Call, Outcome)> {
+        match *self {
+            Self::Exit(call) => Some((call, Outcome::default())),
+            Self::Return(call, outcome) => Some((call, outcome)),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Reading records.
+
+use super::*;
+
+#[inline]
+pub fn is_event(first: u64) -> bool {
+    first & TAG_MASK != TAG_LONG || first & LONG_IS_EVENT != 0
+}
+
+/// The length in words of the record that starts with `first`.
+#[inline(always)]
+pub fn length(first: u64) -> usize {
+    match first & TAG_MASK {
+        TAG_LONG => usize::from((first >> LENGTH_SHIFT) as u16),
+        TAG_FUNCTION => 2,
+        _ => 1,
+    }
+}
+
+/// The full stamp of the record that starts with `first`.
+#[inline(always)]
+pub fn stamp(first: u64, synced: Timestamp) -> Timestamp {
+    let elapsed = (first >> TIME_SHIFT).wrapping_sub(synced.0) % TIME_SPAN;
+    Timestamp(synced.0.wrapping_add(elapsed))
+}
+
+/// The payload of one whole record.
+#[inline]
+pub fn payload(words: &[u64]) -> &[u64] {
+    let payload = match words.first().map(|&first| (first & TAG_MASK, kind(first))) {
+        Some((TAG_LONG, KIND_ENTRY_ARGUMENTS)) => words.get(2..8),
+        Some((TAG_LONG, KIND_FUNCTION_ARGUMENTS)) => words.get(3..9),
+        _ => words.get(PREFIX_WORDS..),
+    };
+    payload.unwrap_or_default()
+}
+
+#[inline(always)]
+fn kind(first: u64) -> u8 {
+    (first >> KIND_SHIFT) as u8 & KIND_MASK
+}
+
+#[inline(always)]
+fn hit(first: u64, second: u64) -> FunctionEvent {
+    let call = Call::decode(first);
+    FunctionEvent {
+        function: call.function,
+        caller: CallerId::new(second as u32),
+        context: context_of(second, call.depth),
+    }
+}
+
+pub enum Decoded {
+    Sync(Timestamp, Task),
+    Body(Body),
+}
+
+/// Decodes a record that is not long, given its first word and the next.
+#[inline(always)]
+pub fn decode_short(first: u64, second: u64) -> Option<Body> {
+    match first & TAG_MASK {
+        TAG_ENTRY => Some(Body::Entry(Call::decode(first))),
+        TAG_EXIT => Some(Body::Exit(Call::decode(first))),
+        TAG_FUNCTION => Some(Body::Function(hit(first, second))),
+        _ => None,
+    }
+}
+
+/// Decodes one whole record. A later version may lengthen a long record, but not shorten it.
+#[inline]
+pub fn decode(words: &[u64]) -> Option<Decoded> {
+    let (&first, rest) = words.split_first()?;
+    if first & TAG_MASK != TAG_LONG {
+        return decode_short(first, *words.last()?).map(Decoded::Body);
+    }
+    let kind = kind(first);
+    let body = match kind {
+        KIND_SYNC => {
+            let &[stamp, ids, head, tail] = rest.first_chunk()?;
+            let task = Task {
+                pid: ids as u32,
+                migrations: (ids >> 32) as u32,
+                name: [head, tail],
+            };
+            return Some(Decoded::Sync(Timestamp(stamp), task));
+        }
+        KIND_OPEN => Body::Open(Call::decode(*rest.first()?)),
+        KIND_SKIPPED => Body::Skipped(*rest.first()?),
+        KIND_OVERHEAD if first & OVERHEAD_IS_OF_SLOW_PATH != 0 => {
+            Body::Overhead(*rest.first()?, Cause::SlowPath)
+        }
+        KIND_OVERHEAD => Body::Overhead(*rest.first()?, Cause::HiddenCalls),
+        KIND_RETURN => {
+            let mut rest = rest.iter().copied();
+            let call = Call::decode(rest.next()?);
+            let mut field = |flag: u64| match first & flag {
+                0 => Some(None),
+                _ => rest.next().map(Some),
+            };
+            let (value, duration) = (field(RETURN_HAS_VALUE)?, field(RETURN_HAS_DURATION)?);
+            let overhead = field(RETURN_HAS_OVERHEAD)?;
+            let is_unwound = first & RETURN_IS_UNWOUND != 0;
+            Body::Return(
+                call,
+                Outcome {
+                    value,
+                    duration,
+                    overhead,
+                    is_unwound,
+                },
+            )
+        }
+        KIND_MARKER => {
+            let length = (first >> MARKER_LENGTH_SHIFT) as u16 & MARKER_LENGTH_MASK;
+            let &word = rest.get(..=length.div_ceil(8).into())?.first()?;
+            Body::Marker(context_of(word, word as u32), length)
+        }
+        KIND_STACK => Body::Stack(rest.first().map(|&word| context_of(word, word as u32))?),
+        KIND_ENTRY_ARGUMENTS => {
+            let &[call, _, _, _, _, _, _] = rest.first_chunk()?;
+            Body::Entry(Call::decode(call))
+        }
+        KIND_FUNCTION_ARGUMENTS => {
+            let &[first, second, _, _, _, _, _, _] = rest.first_chunk()?;
+            Body::Function(hit(first, second))
+        }
+        KIND_TREE_PART => Body::TreePart(rest.first().map(|&word| Part {
+            first: word as u32,
+            total: (word >> 32) as u32,
+        })?),
+        error::KIND_ERROR => ErrorRecord::decode(*rest.first()?).map_or(
+            Body::Unknown {
+                kind,
+                is_event: false,
+            },
+            Body::Error,
+        ),
+        _ if sched::has_kind(kind) => Body::Sched(sched::decode(kind, rest)?),
+        _ => Body::Unknown {
+            kind,
+            is_event: is_event(first),
+        },
+    };
+    Some(Decoded::Body(body))
+}
+
+#[inline(always)]
+fn context_of(word: u64, flags: u32) -> Context {
+    Context {
+        count: (word & !u64::from(CALLER_MASK)).rotate_right(32),
+        flags: flags & MAX_DEPTH,
+    }
+}

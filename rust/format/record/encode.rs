@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! Making records.
+
+use super::*;
+
+/// Encodes [`Body::Function`].
+#[inline(always)]
+pub fn function(hit: FunctionEvent) -> [u64; 2] {
+    let first = Call {
+        function: hit.function,
+        depth: hit.context.flags,
+    };
+    [
+        first.encode(TAG_FUNCTION),
+        with_count(hit.context.count, hit.caller.0),
+    ]
+}
+
+/// Encodes [`Body::Entry`].
+#[inline(always)]
+pub fn entry(call: Call) -> [u64; 1] {
+    [call.encode(TAG_ENTRY)]
+}
+
+/// Encodes [`Body::Function`] with a payload.
+#[inline(always)]
+pub fn function_with_arguments(hit: FunctionEvent, [a, b, c, d, e, f]: Arguments) -> [u64; 9] {
+    let (header, [first, second]) = (long_header(KIND_FUNCTION_ARGUMENTS, 9, true), function(hit));
+    [header, first, second, a, b, c, d, e, f]
+}
+
+/// Encodes [`Body::Entry`] with a payload.
+#[inline(always)]
+pub fn entry_with_arguments(call: Call, [a, b, c, d, e, f]: Arguments) -> [u64; 8] {
+    let (header, [first]) = (long_header(KIND_ENTRY_ARGUMENTS, 8, true), entry(call));
+    [header, first, a, b, c, d, e, f]
+}
+
+/// Encodes [`Body::Open`].
+#[inline]
+pub fn open(call: Call) -> [u64; 2] {
+    [long_header(KIND_OPEN, 2, false), call.encode(TAG_ENTRY)]
+}
+
+/// [`entry`] or [`exit`], for a depth that is known to be at most [`MAX_DEPTH`].
+#[inline(always)]
+pub fn shallow<const IS_ENTRY: bool>(call: Call) -> [u64; 1] {
+    [call.encode_shallow(if IS_ENTRY { TAG_ENTRY } else { TAG_EXIT })]
+}
+
+/// Encodes [`Body::Exit`].
+#[inline(always)]
+pub fn exit(call: Call) -> [u64; 1] {
+    [call.encode(TAG_EXIT)]
+}
+
+/// Encodes [`Body::Return`] in `buffer`.
+#[inline(always)]
+pub fn returned(call: Call, outcome: Outcome, buffer: &mut [u64; 5]) -> &[u64] {
+    let (mut flags, mut length) = (0, 2_u16);
+    let mut add = |flag: u64, field: Option<u64>| {
+        if let Some((word, value)) = buffer.get_mut(usize::from(length)).zip(field) {
+            (*word, flags, length) = (value, flags | flag, length.wrapping_add(1));
+        }
+    };
+    add(RETURN_HAS_VALUE, outcome.value);
+    add(RETURN_HAS_DURATION, outcome.duration);
+    add(RETURN_HAS_OVERHEAD, outcome.overhead);
+    if outcome.is_unwound {
+        flags |= RETURN_IS_UNWOUND;
+    }
+    buffer[0] = long_header(KIND_RETURN, length, true) | flags;
+    buffer[1] = call.encode(TAG_EXIT);
+    buffer.get(..length.into()).unwrap_or_default()
+}
+
+/// The payload of a [`Body::Marker`].
+pub fn marker_payload(text: &[u8]) -> impl Iterator<Item = u64> + '_ {
+    let pack = |word: u64, &byte: &u8| (word << 8) | u64::from(byte);
+    text.chunks(8).map(move |bytes| bytes.iter().rfold(0, pack))
+}
+
+/// The start of a [`Body::Marker`] of `length` bytes.
+#[inline]
+pub fn marker_prefix(context: Context, length: u16) -> [u64; PREFIX_WORDS] {
+    let length = length & MARKER_LENGTH_MASK;
+    let [header, context] = prefix(KIND_MARKER, context, length.div_ceil(8));
+    [header | (u64::from(length) << MARKER_LENGTH_SHIFT), context]
+}
+
+/// The start of a [`Body::Stack`] of `frames` addresses.
+#[inline(always)]
+pub fn stack_prefix(context: Context, frames: u16) -> [u64; PREFIX_WORDS] {
+    prefix(KIND_STACK, context, frames)
+}
+
+/// The start of a [`Body::TreePart`] whose cells take `payload_words`.
+#[inline(always)]
+pub fn tree_part_prefix(part: Part, payload_words: u16) -> [u64; PREFIX_WORDS] {
+    let words = payload_words.wrapping_add(PREFIX_WORDS as u16);
+    [
+        long_header(KIND_TREE_PART, words, true),
+        (u64::from(part.total) << 32) | u64::from(part.first),
+    ]
+}
+
+#[inline(always)]
+fn prefix(kind: u8, context: Context, payload_words: u16) -> [u64; PREFIX_WORDS] {
+    let words = payload_words.wrapping_add(PREFIX_WORDS as u16);
+    [
+        long_header(kind, words, true),
+        with_count(context.count, context.flags),
+    ]
+}
+
+/// A preemption count leaves 31 bits of its word free.
+#[inline(always)]
+fn with_count(count: u64, low: u32) -> u64 {
+    u64::from(low) | count.rotate_left(32)
+}
+
+/// Encodes [`Body::Skipped`].
+#[inline]
+pub fn skipped(calls: u64) -> [u64; 2] {
+    [long_header(KIND_SKIPPED, 2, false), calls]
+}
+
+/// Encodes [`Body::Overhead`].
+#[inline]
+pub fn overhead(nanoseconds: u64, cause: Cause) -> [u64; 2] {
+    let flag = match cause {
+        Cause::HiddenCalls => 0,
+        Cause::SlowPath => OVERHEAD_IS_OF_SLOW_PATH,
+    };
+    [long_header(KIND_OVERHEAD, 2, false) | flag, nanoseconds]
+}
+
+/// The first word of a long record that is `words` long, this one included.
+#[inline]
+pub fn long_header(kind: u8, words: u16, is_event: bool) -> u64 {
+    let event = if is_event { LONG_IS_EVENT } else { 0 };
+    event
+        | (u64::from(words) << LENGTH_SHIFT)
+        | (u64::from(kind & KIND_MASK) << KIND_SHIFT)
+        | TAG_LONG
+}
+
+/// Encodes a sync record: the records after it are `task`'s, and not before `stamp`.
+#[inline]
+pub fn sync(stamp: Timestamp, task: &Task) -> [u64; SYNC_WORDS] {
+    let [head, tail] = task.name;
+    [
+        long_header(KIND_SYNC, SYNC_WORDS as u16, false),
+        stamp.0,
+        (u64::from(task.migrations) << 32) | u64::from(task.pid),
+        head,
+        tail,
+    ]
+}
+
+/// Fills in the time of a record's first word.
+#[inline(always)]
+pub fn stamped(first: u64, stamp: Timestamp) -> u64 {
+    first | (stamp.0 << TIME_SHIFT)
+}
+
+#[inline]
+pub fn unstamped(first: u64) -> u64 {
+    first & ((1 << TIME_SHIFT) - 1)
+}

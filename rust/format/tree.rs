@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: GPL-2.0-only OR MIT
+
+//! The trees that the `capture` tracer keeps. `Documentation/raw-format.md` is the specification.
+//!
+//! A [`Tree`] is a list of [`Cell`]s: calls, waits and interrupts in the order in which they began,
+//! and then a summary.
+
+mod assembler;
+mod cell;
+mod entry;
+mod origin;
+mod walk;
+
+pub use crate::account::Totals;
+pub use assembler::{Added, Assembler};
+pub use cell::{argument_cells, call_word, with_omitted, Cell, CELL_WORDS, HAS_VALUE};
+pub use entry::{Captured, Delays, Entry, Folded, Interrupted, Summary, Wait};
+pub use walk::{Annotation, Heading, Step, Walk};
+
+pub use cell::{Kind, IS_OPEN};
+
+use crate::{account::Times, cost::Cost, record::Arguments};
+
+/// The most cells that a tree has.
+pub const MAX_CELLS: u32 = 1 << 22;
+
+/// Where a record's cells belong in their tree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Part {
+    /// How many cells come before them.
+    pub first: u32,
+    /// How many the whole tree has.
+    pub total: u32,
+}
+
+/// A whole tree. Its root returned just before the time of its last part, unless it is still open.
+#[derive(Clone, Copy, Debug)]
+pub struct Tree<'a>(&'a [u64]);
+
+impl<'a> Tree<'a> {
+    /// The tree in these cells.
+    pub fn new(cells: &'a [u64]) -> Self {
+        Self(cells)
+    }
+
+    /// What it was made from.
+    pub fn cells(self) -> &'a [u64] {
+        self.0
+    }
+
+    /// The call that was kept, unless the tree is damaged.
+    pub fn root(self) -> Option<Captured> {
+        self.call_at(0)
+    }
+
+    /// A number that all trees of one call share, and that tells it from its task's other calls of
+    /// that function. A call is written more than once if it is shown while it is still running.
+    pub fn call_id(self) -> u64 {
+        self.cell(0).map_or(0, Cell::start)
+    }
+
+    /// The account of the root's time. A tree from a module that kept none has none.
+    pub fn summary(self) -> Option<Summary> {
+        let mut end = (0..self.length())
+            .rev()
+            .filter_map(|place| self.cell(place));
+        let mut find = |kind| {
+            let mut end = end.by_ref().take_while(|cell| cell.depth().is_none());
+            end.find(|cell| cell.is(kind))
+        };
+        let (trailer, totals) = (find(Kind::Trailer)?, find(Kind::Totals)?.totals());
+        let [_, inside, outside, _] = trailer.0.map(|word| word as u32);
+        let times = Times::divide(self.root()?.duration, totals.sleep, totals.interrupted, 0);
+        Some(Summary {
+            times: Times {
+                tracing: totals.tracing,
+                ..times
+            },
+            cost: Cost { inside, outside },
+            began_earlier: trailer.has_flag(),
+        })
+    }
+
+    /// Everything in it, in the order in which it began.
+    pub fn entries(self) -> impl Iterator<Item = Entry> + 'a {
+        self.entries_from(0)
+    }
+
+    /// The entries that lie inside a call, at any depth.
+    pub fn inside(self, call: &Captured) -> impl Iterator<Item = Entry> + 'a {
+        let depth = call.depth;
+        self.entries_from(call.place.saturating_add(1))
+            .take_while(move |entry| entry.depth() > depth)
+    }
+
+    /// What held up a call itself, and not one of its children.
+    pub fn own_delays(self, call: &Captured) -> Delays {
+        let (mut delays, mut longest) = (Delays::default(), 0);
+        let depth = call.depth.saturating_add(1);
+        for entry in self.inside(call).filter(|entry| entry.depth() == depth) {
+            match entry {
+                Entry::Wait(Wait { sleep, .. }) => {
+                    let sum = &mut delays.sleep;
+                    sum.blocked = sum.blocked.saturating_add(sleep.blocked);
+                    sum.runnable = sum.runnable.saturating_add(sleep.runnable);
+                }
+                Entry::Interrupt(it) => {
+                    delays.interrupted = delays.interrupted.saturating_add(it.duration);
+                    if it.duration >= longest {
+                        (delays.source, longest) = (it.source, it.duration);
+                    }
+                }
+                Entry::Call(_) | Entry::Folded(_) => {}
+            }
+        }
+        delays
+    }
+
+    /// The task's own calls, in the order in which they began.
+    pub fn calls(self) -> impl Iterator<Item = Captured> + 'a {
+        self.all_calls().filter(|call| !call.in_interrupt)
+    }
+
+    /// The same with the calls of interrupts.
+    pub fn all_calls(self) -> impl Iterator<Item = Captured> + 'a {
+        self.entries().filter_map(|entry| match entry {
+            Entry::Call(call) => Some(call),
+            _ => None,
+        })
+    }
+
+    /// A call's argument registers, if they were recorded.
+    pub fn arguments(self, call: &Captured) -> Option<Arguments> {
+        let half = |cells_on: u32| self.cell(call.place.checked_add(cells_on)?)?.registers();
+        let ([a, b, c], [d, e, f]) = (half(1)?, half(2)?);
+        Some([a, b, c, d, e, f])
+    }
+
+    /// How many of the task's calls found no room.
+    pub fn omitted(self) -> u64 {
+        self.calls().map(|call| u64::from(call.omitted)).sum()
+    }
+
+    /// How many calls are folded, outside interrupts.
+    pub fn folded(self) -> u64 {
+        let calls = self.entries().map(|entry| match entry {
+            Entry::Folded(folded) if !folded.in_interrupt => folded.calls,
+            _ => 0,
+        });
+        calls.fold(0, u64::saturating_add)
+    }
+
+    fn length(self) -> u32 {
+        (self.0.len() / CELL_WORDS) as u32
+    }
+
+    fn cell(self, place: u32) -> Option<Cell> {
+        let index = (place as usize).checked_mul(CELL_WORDS)?;
+        self.0.get(index..)?.first_chunk().copied().map(Cell)
+    }
+
+    fn entries_from(self, first: u32) -> impl Iterator<Item = Entry> + 'a {
+        (first..self.length()).filter_map(move |place| self.entry_at(place))
+    }
+
+    fn entry_at(self, place: u32) -> Option<Entry> {
+        Entry::decode(self.cell(place)?, place, self.cell(0)?)
+    }
+
+    fn call_at(self, place: u32) -> Option<Captured> {
+        match self.entry_at(place)? {
+            Entry::Call(call) if !call.in_interrupt => Some(call),
+            _ => None,
+        }
+    }
+}
