@@ -46,7 +46,7 @@ fuzz: ## Fuzz each parser and the page decoder for FUZZ_SECONDS (default: 30)
 	@tests/fuzz/run
 
 bench: ## Measure rftrace beside the kernel's tracers
-	@scripts/bench/run
+	@tests/bench/run
 
 lint: ## Check formatting, clippy, shell scripts, layering, machine code and licences
 	@scripts/lint

@@ -16,7 +16,7 @@ const REPORT_TARGET: f64 = 4.0;
 fn main() -> Result<ExitCode> {
     let arguments: Vec<_> = env::args().skip(1).collect();
     let [rftrace, folder, programs @ ..] = &arguments[..] else {
-        anyhow::bail!("run scripts/bench/user");
+        anyhow::bail!("run tests/bench/user");
     };
     env::set_current_dir(folder)?;
     println!(
