@@ -16,13 +16,12 @@ pub(crate) use slow::Slow;
 pub(crate) use why::Why;
 
 use crate::{
-    control,
-    pages::{Pipe, Totals},
+    raw_pages::RawPages, tracer_dir::{field, TracerDir},
     say,
-    session::Session,
-    table::Table,
+    instance::Instance,
+    function_table::FunctionTable,
     target::{Run, Target},
-    Functions, Roots, Setup,
+    Functions, Roots, Setup, Totals,
 };
 use anyhow::{Context, Result};
 use awaited::Awaited;
@@ -80,7 +79,7 @@ trait Question {
     fn conditions(&self) -> String;
 
     /// Called before the tracer starts, to add `roots` and to set what else the module must know.
-    fn prepare(&self, _roots: &mut Vec<String>, _: &Table) -> Result<()> {
+    fn prepare(&self, _: &TracerDir, _roots: &mut Vec<String>, _: &FunctionTable) -> Result<()> {
         Ok(())
     }
 
@@ -101,13 +100,13 @@ trait Question {
     fn hear_gap(&mut self) {}
 
     /// Called about every 10 ms, after the trees that have arrived.
-    fn tick(&mut self, _: &Run, _: &mut Report) -> Result<()> {
+    fn tick(&mut self, _: &TracerDir) -> Result<()> {
         Ok(())
     }
 
     /// Called after the last tick, while the module still records. For as long as it returns
     /// true, what it has made the module write is read and it is called again.
-    fn finish(&mut self, _: &Run, _: &mut Report) -> Result<bool> {
+    fn finish(&mut self, _: &TracerDir, _: &mut Report) -> Result<bool> {
         Ok(false)
     }
 
@@ -147,7 +146,7 @@ struct Counts {
 impl Counts {
     /// A line of `capture_stats` that only some settings bring.
     fn of_module(&self, name: &str) -> u64 {
-        control::field(&self.stats, name).unwrap_or(0)
+        field(&self.stats, name).unwrap_or(0)
     }
 }
 
@@ -161,63 +160,66 @@ impl Capture {
         self.syscall.is_empty() && self.roots.roots.is_empty()
     }
 
-    fn configure(&self, question: &impl Question, table: &Table) -> Result<Awaited> {
+    fn configure(&self, dir: &TracerDir, question: &impl Question, table: &FunctionTable) -> Result<Awaited> {
         let mut roots = self.roots.roots.clone();
-        let awaited = Awaited::find(&mut roots)?;
+        let awaited = Awaited::find(dir, &mut roots)?;
         if roots.is_empty() || !self.syscall.is_empty() {
             roots.splice(..0, syscalls::roots(&self.syscall, table));
         }
-        question.prepare(&mut roots, table)?;
-        self.functions.apply(&roots)?;
-        self.setup.size_buffers()?;
-        control::write("capture_when", &question.conditions())?;
+        question.prepare(dir, &mut roots, table)?;
+        self.functions.apply(dir, &roots)?;
+        self.setup.size_buffers(dir)?;
+        dir.write("capture_when", &question.conditions())?;
         if self.args {
-            control::write("trace_options", "funcgraph-args")?;
+            dir.write("trace_options", "funcgraph-args")?;
         }
         if let Some(size) = self.tree_size {
-            control::write("capture_tree_kb", &size.to_string())?;
+            dir.write("capture_tree_kb", &size.to_string())?;
         }
         if self.raw_times {
-            control::write("options/subtract-overhead", "0")?;
+            dir.write("options/subtract-overhead", "0")?;
         }
         Ok(awaited)
     }
 
     fn watch<Q: Question>(&self, run: &mut Run, question: &mut Q) -> Result<()> {
-        let (session, pipes) = Session::claim(self.setup.force, Pipe::open_all)?;
-        let mut reader = Reader::new(pipes);
+        let instance = Instance::create(self.setup.force)?;
+ let dir = instance.dir();
+        let mut reader = Reader::new(RawPages::open_pipes(dir)?);
         let mut report = Report {
-            printer: Printer::new(!self.full, Q::MARKS_ORIGIN)?,
+            printer: Printer::new(dir, !self.full, Q::MARKS_ORIGIN)?,
             output: Output::new(self.count)?,
         };
-        let awaited = self.configure(question, report.printer.symbols.table())?;
-        session.start("capture")?;
-        run.select(&session)?;
-        run.start(&session)?;
+        let awaited = self.configure(dir, question, report.printer.symbols.table())?;
+        instance.start("capture")?;
+        run.select(&instance)?;
+        run.start(&instance)?;
         run.announce();
         question.start(run, &mut report)?;
 
         while run.tick()? {
             reader.read_some(question, &mut report)?;
-            question.tick(run, &mut report)?;
+            question.tick(dir)?;
             report.output.check()?;
             if report.output.has_reached_count() {
                 run.quit();
             }
         }
-        while question.finish(run, &mut report)? {
+        while question.finish(dir, &mut report)? {
             reader.catch_up(question, &mut report)?;
         }
-        run.stop(&session)?;
+        run.stop(&instance)?;
         while reader.read_some(question, &mut report)? && !report.output.has_reached_count() {}
         question.flush(&mut report)?;
-        let have_roots_come = awaited.check();
-        let (totals, stats) = (Totals::read()?, control::read("capture_stats")?);
-        session.end()?;
+        let have_roots_come = awaited.check(dir);
+        let (totals, stats) = (Totals::read(dir)?, dir.read("capture_stats")?);
+        let trees_read = reader.trees;
+ drop(reader);
+ instance.remove()?;
         let unprinted = report.output.finish(|| run.must_end())?;
 
         let counter = |name| {
-            control::field(&stats, name).with_context(|| format!("capture_stats has no '{name}'"))
+            field(&stats, name).with_context(|| format!("capture_stats has no '{name}'"))
         };
         question.summarise(&Counts {
             what: if self.roots.roots.is_empty() {
@@ -227,7 +229,7 @@ impl Capture {
             },
             calls: counter("calls")?,
             matched: counter("kept")?,
-            trees_read: reader.trees,
+            trees_read,
             shown: report.output.shown(),
             has_reached_count: report.output.has_reached_count(),
             stats: stats.clone(),

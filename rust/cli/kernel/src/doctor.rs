@@ -2,7 +2,7 @@
 
 //! `rftrace doctor`: what this machine lacks, and how to get it. It changes nothing.
 
-use crate::{btf, control, module};
+use crate::{btf, module, tracer_dir::TOP_LEVEL};
 use anyhow::Result;
 use std::{
     collections::HashSet,
@@ -103,7 +103,7 @@ impl Machine {
         let lockdown = self.read("/sys/kernel/security/lockdown");
         let demands_signature = lockdown.contains("[integrity]")
             || self.read("/sys/module/module/parameters/sig_enforce") == "Y";
-        let tracer = self.read(&format!("{}/current_tracer", control::DIRECTORY));
+        let tracer = self.read(&format!("{}/current_tracer", TOP_LEVEL));
         let lack = |what: &str, advice: &str| Lack(what.into(), advice.into());
         let note = |what: &str, advice: &str| Note(what.into(), advice.into());
         let others = [
@@ -122,7 +122,7 @@ impl Machine {
             }),
             (self.read(module::FTRACE_ENABLED) == "0").then(|| lack("function tracing is switched off", "sysctl kernel.ftrace_enabled=1")),
             (!matches!(&*tracer, "" | "nop")).then(|| {
-                let advice = format!("To stop it: echo nop > {}/current_tracer", control::DIRECTORY);
+                let advice = format!("To stop it: echo nop > {}/current_tracer", TOP_LEVEL);
                 Note(format!("the tracer is in use: {tracer} is running"), advice)
             }),
             Some(match self.has(&format!("{}/vmlinux", btf::DIRECTORY)) {

@@ -6,29 +6,29 @@
 
 mod btf;
 mod capture;
-mod control;
 mod doctor;
+mod function_table;
+mod instance;
 mod list;
 mod module;
-mod names;
 mod options;
-mod pages;
 mod process;
-mod pump;
+mod raw_pages;
 mod record;
 mod recording;
-mod session;
 mod settings;
-mod table;
 mod target;
 mod tasks;
 mod tiers;
 mod time;
 mod top;
+mod totals;
+mod trace_file;
+mod tracer_dir;
 mod watchdog;
 
 pub use options::{word, Functions, Options, Roots, Setup};
-pub use pages::Totals;
+pub use totals::Totals;
 pub use process::Stop;
 pub use record::{create_trace_file, megabytes};
 pub use recording::Recording;

@@ -2,7 +2,7 @@
 
 //! `rftrace list`.
 
-use crate::{control, module};
+use crate::{module, tracer_dir::TracerDir};
 use anyhow::{ensure, Context, Result};
 use rftrace_format::glob;
 use std::io::{self, BufWriter, Write};
@@ -21,7 +21,7 @@ pub struct List {
 impl List {
     pub(crate) fn run(self) -> Result<()> {
         module::ensure_loaded()?;
-        let functions = control::read("available_filter_functions")?;
+        let functions = TracerDir::top_level().read("available_filter_functions")?;
         let lines = matching(&functions, &self.glob);
         ensure!(
             !lines.is_empty(),
@@ -43,7 +43,7 @@ fn matching<'a>(functions: &'a str, word: &str) -> Vec<&'a str> {
     let (name, modules) = word
         .split_once(":mod:")
         .map_or((word, None), |(name, modules)| (name, Some(modules)));
-    let admits = |module: &str| {
+    let is_module_selected = |module: &str| {
         modules.is_none_or(|modules| {
             let pattern = modules.strip_prefix('!').unwrap_or(modules);
             let is_named = is_match(pattern, module) && pattern.is_empty() == module.is_empty();
@@ -53,11 +53,11 @@ fn matching<'a>(functions: &'a str, word: &str) -> Vec<&'a str> {
     let select = |pattern: String| -> Vec<_> {
         let is_selected = |line: &&str| {
             let (function, module) = line.split_once(" [").unwrap_or((line, ""));
-            is_match(&pattern, function) && admits(module.trim_end_matches(']'))
+            is_match(&pattern, function) && is_module_selected(module.trim_end_matches(']'))
         };
         functions.lines().filter(is_selected).collect()
     };
-    let readings = match name {
+    let candidates = match name {
         "" => vec!["*".into()],
         _ if glob::is_pattern(name.as_bytes()) => vec![name.into()],
         _ => vec![
@@ -67,7 +67,7 @@ fn matching<'a>(functions: &'a str, word: &str) -> Vec<&'a str> {
             format!("__do_{name}"),
         ],
     };
-    readings
+    candidates
         .into_iter()
         .map(select)
         .find(|lines| !lines.is_empty())

@@ -2,7 +2,7 @@
 
 //! Loading the module when it is not there yet.
 
-use crate::control::{DIRECTORY, TRACEFS};
+use crate::tracer_dir::{TOP_LEVEL, TRACEFS};
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use rustix::{
     io::Errno,
@@ -18,7 +18,7 @@ use std::{
 
 pub(crate) const FTRACE_ENABLED: &str = "/proc/sys/kernel/ftrace_enabled";
 
-const IDLE: &std::ffi::CStr = c"tracer=nop";
+const IDLE_PARAMETERS: &std::ffi::CStr = c"tracer=nop";
 
 pub(crate) fn is_loaded() -> bool {
     Path::new("/sys/module/rftrace").exists()
@@ -30,9 +30,15 @@ pub(crate) fn chosen_file() -> Option<PathBuf> {
     file.map(PathBuf::from)
 }
 
+/// Like [`ensure_loaded`], for commands that only look at a tracer that is running.
+pub(crate) fn require_loaded() -> Result<()> {
+    ensure!(is_loaded(), "the rftrace module is not loaded, so no tracer is running");
+    ensure_loaded()
+}
+
 /// Mounts tracefs and loads the module, idle, as far as that is needed.
 pub(crate) fn ensure_loaded() -> Result<()> {
-    let probe = || fs::metadata(format!("{DIRECTORY}/README")).map(drop);
+    let probe = || fs::metadata(format!("{TOP_LEVEL}/README")).map(drop);
     match probe().map_err(|error| error.kind()) {
         Ok(()) => return Ok(()),
         Err(ErrorKind::NotFound) if rustix::process::geteuid().is_root() => {}
@@ -49,14 +55,14 @@ pub(crate) fn ensure_loaded() -> Result<()> {
         mount("tracefs", TRACEFS, "tracefs", flags, None)
             .with_context(|| format!("cannot mount tracefs on {TRACEFS}"))?;
     }
-    probe().with_context(|| format!("the module is loaded, but {DIRECTORY} is out of reach"))
+    probe().with_context(|| format!("the module is loaded, but {TOP_LEVEL} is out of reach"))
 }
 
 fn load_file(path: &Path) -> Result<()> {
     let name = path.display();
     let file =
         File::open(path).with_context(|| format!("cannot open {name}, which RFTRACE_KO names"))?;
-    let advice = match rustix::system::finit_module(file, IDLE, 0) {
+    let advice = match rustix::system::finit_module(file, IDLE_PARAMETERS, 0) {
         Ok(()) | Err(Errno::EXIST) => return Ok(()),
         Err(Errno::NOEXEC) => "it is not an uncompressed module for this kernel".into(),
         Err(Errno::KEYREJECTED | Errno::NOKEY) => {
@@ -86,11 +92,8 @@ pub(crate) fn modprobe(arguments: &[&str]) -> Result<()> {
 
 /// A module in the current folder is only suggested: anyone may have put it there.
 fn load_installed() -> Result<()> {
-    modprobe(&["rftrace", IDLE.to_str()?]).map_err(|error| {
-        let advice = match Path::new("rftrace.ko").exists() {
-            true => "To use the one in this folder: insmod rftrace.ko tracer=nop",
-            false => "'rftrace doctor' says how to get it.",
-        };
+    modprobe(&["rftrace", IDLE_PARAMETERS.to_str()?]).map_err(|error| {
+        let advice = if Path::new("rftrace.ko").exists() { "To use the one in this folder: insmod rftrace.ko tracer=nop" } else { "'rftrace doctor' says how to get it." };
         anyhow!("cannot load the rftrace module: {error:#}\n{advice}")
     })
 }

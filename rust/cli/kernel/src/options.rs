@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The choices of what to trace that several subcommands share.
+//! The options that several subcommands share, and the writes to a tracer's files that they stand for.
 
-use crate::{control, Tiers};
+use crate::{tracer_dir::{field, TracerDir}, Tiers};
 use anyhow::{ensure, Context, Result};
 use rftrace_core::config::pattern::Pattern;
 use std::{fs, time::Duration};
@@ -33,12 +33,9 @@ pub struct Functions {
 
 impl Functions {
     /// With `roots`, only those and what they call are traced.
-    pub(crate) fn apply(&self, roots: &[String]) -> Result<()> {
+    pub(crate) fn apply(&self, dir: &TracerDir, roots: &[String]) -> Result<()> {
         // A root that the filter left out would never start a tree.
-        let filter = match self.filter.is_empty() {
-            true => Vec::new(),
-            false => [roots, &self.filter].concat(),
-        };
+        let filter = if self.filter.is_empty() { Vec::new() } else { [roots, &self.filter].concat() };
         let lists = [
             ("set_graph_function", roots),
             ("set_ftrace_filter", &filter),
@@ -46,9 +43,9 @@ impl Functions {
             ("set_graph_notrace", &self.prune),
         ];
         for (file, words) in lists.iter().filter(|(_, words)| !words.is_empty()) {
-            control::write(file, &words.join("\n"))?;
+            dir.write(file, &words.join("\n"))?;
         }
-        control::write("max_graph_depth", &self.depth.unwrap_or(0).to_string())
+        dir.write("max_graph_depth", &self.depth.unwrap_or(0).to_string())
     }
 }
 
@@ -74,18 +71,18 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub(crate) fn size_buffers(&self) -> Result<()> {
+    pub(crate) fn size_buffers(&self, dir: &TracerDir) -> Result<()> {
         let size = match self.buffer_size {
             Some(size) => size,
             None => {
                 let memory =
                     fs::read_to_string("/proc/meminfo").context("cannot read /proc/meminfo")?;
-                let available = control::field(&memory.replace(" kB", ""), "MemAvailable");
-                let share = available.unwrap_or(u64::MAX) / 8 / control::cpus()?.len() as u64;
+                let available = field(&memory.replace(" kB", ""), "MemAvailable");
+                let share = available.unwrap_or(u64::MAX) / 8 / dir.cpus()?.len() as u64;
                 share.clamp(64, DEFAULT_BUFFER_KB)
             }
         };
-        control::write("buffer_size_kb", &size.to_string())
+        dir.write("buffer_size_kb", &size.to_string())
     }
 }
 
@@ -123,28 +120,28 @@ pub struct Options {
 }
 
 impl Options {
-    pub(crate) fn apply(&self) -> Result<()> {
-        self.functions.apply(&self.roots.roots)?;
-        let switches = [
+    pub(crate) fn apply(&self, dir: &TracerDir) -> Result<()> {
+        self.functions.apply(dir, &self.roots.roots)?;
+        let options = [
             ("funcgraph-retval", self.retval || self.args),
             ("funcgraph-args", self.args),
             ("nofuncgraph-irqs", self.no_irqs),
         ];
-        for (option, _) in switches.iter().filter(|(_, is_wanted)| *is_wanted) {
-            control::write("trace_options", option)?;
+        for (option, _) in options.iter().filter(|(_, is_wanted)| *is_wanted) {
+            dir.write("trace_options", option)?;
         }
         if let Some(threshold) = self.threshold {
-            control::write(
+            dir.write(
                 "tracing_thresh",
                 &threshold.as_nanos().div_ceil(1000).to_string(),
             )?;
         }
-        self.setup.size_buffers()?;
-        self.tiers.apply()
+        self.setup.size_buffers(dir)?;
+        self.tiers.apply(dir)
     }
 }
 
-/// One word of a function list. A command such as `:traceoff` would outlive the session.
+/// One word of a function list. It refuses triggers such as `:traceoff`, which would cut a trace short.
 pub fn word(text: &str) -> Result<String> {
     let text = text.trim();
     ensure!(!text.is_empty(), "it names no function");

@@ -4,7 +4,7 @@
 
 #![allow(unsafe_code)]
 
-use crate::control;
+use crate::tracer_dir::TracerDir;
 use anyhow::Result;
 use rustix::{
     fs::{open, Mode, OFlags},
@@ -93,12 +93,12 @@ impl Drop for Stop {
 }
 
 /// Has the child select itself and start the recording, as the last thing before its `execve`.
-pub(crate) fn trace_from_exec(command: &mut Command) -> Result<()> {
-    let list = CString::new(control::path("set_process").as_os_str().as_bytes())?;
+pub(crate) fn trace_from_exec(command: &mut Command, dir: &TracerDir) -> Result<()> {
+    let list = CString::new(dir.path("set_process").as_os_str().as_bytes())?;
     let switch = File::options()
         .write(true)
-        .open(control::path("tracing_on"));
-    let switch = switch.map_err(|error| control::failure(error, "open", "tracing_on"))?;
+        .open(dir.path("tracing_on"));
+    let switch = switch.map_err(|error| dir.error(error, "open", "tracing_on"))?;
     let name = Path::new(command.get_program())
         .file_name()
         .unwrap_or_default();

@@ -3,12 +3,10 @@
 //! `rftrace record`.
 
 use crate::{
-    control,
-    pages::Totals,
-    recording::WRITING,
+    trace_file::CANNOT_WRITE,
     say,
     target::{Run, Target},
-    Options, Recording,
+    Options, Recording, Totals,
 };
 use anyhow::{anyhow, Context, Result};
 use rftrace_file::{Note, Writer};
@@ -57,15 +55,15 @@ impl Record {
 
     fn record(&self, run: &mut Run) -> Result<()> {
         let mut recording = Recording::prepare(&self.options)?;
-        control::write("options/funcgraph-earlier", "1")?;
-        run.select(&recording.session)?;
-        let mut writer = Writer::new(create_trace_file(&self.output)?).context(WRITING)?;
+        recording.instance.dir().write("options/funcgraph-earlier", "1")?;
+        run.select(&recording.instance)?;
+        let mut writer = Writer::new(create_trace_file(&self.output)?).context(CANNOT_WRITE)?;
         let mut description = recording.description(self.target.command_line())?;
         writer
             .note(&Note::Recording(description.clone()))
-            .context(WRITING)?;
+            .context(CANNOT_WRITE)?;
 
-        run.start(&recording.session)?;
+        run.start(&recording.instance)?;
         run.announce();
         // A command has the terminal to itself.
         let shows_progress = !run.has_command() && io::stderr().is_terminal();
@@ -78,17 +76,17 @@ impl Record {
                 let _ = write!(
                     io::stderr(),
                     "{seconds} s: {}, {size}\x1b[K\r",
-                    Totals::read()?
+                    Totals::read(recording.instance.dir())?
                 );
             }
         }
-        run.stop(&recording.session)?;
+        run.stop(&recording.instance)?;
         let totals = recording.finish(&mut writer)?;
         description.exit_status = run.exit_status();
         writer
             .note(&Note::Recording(description))
-            .context(WRITING)?;
-        let (_, size) = writer.finish().context(WRITING)?;
+            .context(CANNOT_WRITE)?;
+        let (_, size) = writer.finish().context(CANNOT_WRITE)?;
         if shows_progress {
             let _ = write!(io::stderr(), "\r\x1b[K");
         }

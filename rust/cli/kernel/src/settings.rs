@@ -2,7 +2,7 @@
 
 //! All that decides what the module records, as a value that can be read and written back.
 
-use crate::control;
+use crate::tracer_dir::TracerDir;
 use anyhow::Result;
 use rftrace_core::config::options::{Options, TraceOption};
 
@@ -42,9 +42,9 @@ impl Settings {
             .map(|(name, _)| name)
             .collect();
         names.push("capture_tree_kb".into());
-        match control::read("buffer_size_kb")?.as_str() {
+        match TracerDir::top_level().read("buffer_size_kb")?.as_str() {
             "X" => names.extend(
-                control::cpus()?
+                TracerDir::top_level().cpus()?
                     .iter()
                     .map(|cpu| format!("per_cpu/cpu{cpu}/buffer_size_kb")),
             ),
@@ -54,8 +54,8 @@ impl Settings {
             .into_iter()
             .map(|name| current(&name).map(|text| (name, text)));
         Ok(Self {
-            tracer: control::read("current_tracer")?,
-            tracing_on: control::read("tracing_on")?,
+            tracer: TracerDir::top_level().read("current_tracer")?,
+            tracing_on: TracerDir::top_level().read("tracing_on")?,
             files: files.collect::<Result<_>>()?,
         })
     }
@@ -77,7 +77,7 @@ impl Settings {
                 u8::from(is_on).to_string(),
             ));
         }
-        let cpus = control::cpus()?
+        let cpus = TracerDir::top_level().cpus()?
             .last()
             .map_or(1, |&last| usize::from(last) + 1);
         files.push(("tracing_cpumask".into(), full_mask(cpus)));
@@ -116,7 +116,7 @@ impl Settings {
         let mut results = Vec::from(stop.map(|(name, text)| set(name, text)));
         if had_profile {
             // Or its memory would stay allocated.
-            results.push(control::truncate("call_graph"));
+            results.push(TracerDir::top_level().truncate("call_graph"));
         }
         results.extend(files.chain(start).map(|(name, text)| set(name, text)));
         results.into_iter().collect()
@@ -129,13 +129,13 @@ fn set(name: &str, text: &str) -> Result<()> {
         return Ok(());
     }
     match text {
-        "" => control::truncate(name),
-        _ => control::write(name, text),
+        "" => TracerDir::top_level().truncate(name),
+        _ => TracerDir::top_level().write(name, text),
     }
 }
 
 fn current(name: &str) -> Result<String> {
-    let text = control::read(name)?;
+    let text = TracerDir::top_level().read(name)?;
     Ok(match (name, text.as_str()) {
         (
             _,

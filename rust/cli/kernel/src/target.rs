@@ -4,7 +4,7 @@
 
 mod descendants;
 
-use crate::{control, process, say, session::Session, Stop};
+use crate::{instance::Instance, process, say, tracer_dir::TracerDir, Stop};
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use rustix::{
     event::{poll, PollFd, PollFlags, Timespec},
@@ -127,6 +127,8 @@ fn unstartable(error: anyhow::Error) -> Result<ExitCode> {
 /// A [`Target`] that is being traced.
 pub(crate) struct Run<'a> {
     target: &'a Target,
+    /// The directory of the instance, once [`Self::start`] has been called.
+    dir: Option<TracerDir>,
     stop: Stop,
     priority: process::Priority,
     program: Option<PathBuf>,
@@ -158,6 +160,7 @@ impl<'a> Run<'a> {
                 .iter()
                 .map(|&pid| open_process(pid))
                 .collect::<Result<_>>()?,
+            dir: None,
             stop: Stop::install(),
             priority: process::Priority::raise(),
             child: None,
@@ -170,7 +173,7 @@ impl<'a> Run<'a> {
     }
 
     /// Selects the tasks. This process must have started all its threads.
-    pub(crate) fn select(&self, session: &Session) -> Result<()> {
+    pub(crate) fn select(&self, instance: &Instance) -> Result<()> {
         if let Some(signal) = self.stop.signal() {
             let status = 128 + signal.as_raw() as u8;
             bail!(Unstartable {
@@ -179,11 +182,11 @@ impl<'a> Run<'a> {
             });
         }
         if let Some(cgroup) = &self.target.cgroup {
-            control::write("set_cgroup", cgroup)?;
+            instance.dir().write("set_cgroup", cgroup)?;
         }
         match self.traces_command() || !self.target.pid.is_empty() {
-            true => session.follow(&self.target.pid),
-            false => session.leave_out_self(),
+            true => instance.follow(&self.target.pid),
+            false => instance.exclude_self(),
         }
     }
 
@@ -196,10 +199,11 @@ impl<'a> Run<'a> {
     }
 
     /// Starts the recording and the command, after [`Self::select`].
-    pub(crate) fn start(&mut self, session: &Session) -> Result<()> {
+    pub(crate) fn start(&mut self, instance: &Instance) -> Result<()> {
         if !self.traces_command() {
-            session.resume()?;
+            instance.resume()?;
         }
+        self.dir = Some(instance.dir().clone());
         self.started = Instant::now();
         let (Some(program), [name, arguments @ ..]) = (&self.program, &*self.target.command) else {
             return Ok(());
@@ -208,7 +212,7 @@ impl<'a> Run<'a> {
         command.arg0(name).args(arguments);
         self.priority.pass_to(&mut command);
         if self.traces_command() {
-            process::trace_from_exec(&mut command)?;
+            process::trace_from_exec(&mut command, instance.dir())?;
         }
         let child = command.spawn().map_err(|error| Unstartable {
             message: format!("cannot run {name:?}: {error}"),
@@ -256,11 +260,11 @@ impl<'a> Run<'a> {
     fn await_descendants(&mut self) -> Result<bool> {
         // With `-p` and a command, the command alone sets the end.
         let follows = self.traces_command() || self.program.is_none();
-        if !follows || self.must_end() {
+        let Some(dir) = self.dir.as_ref().filter(|_| follows && !self.must_end()) else {
             return Ok(false);
-        }
+        };
         loop {
-            let left = descendants::running()?;
+            let left = descendants::running(dir)?;
             let Some(first) = left.first() else {
                 return Ok(false);
             };
@@ -302,8 +306,8 @@ impl<'a> Run<'a> {
 
     /// Stops recording. The command gets its signal now, since the session cannot end while a task
     /// spins in the kernel.
-    pub(crate) fn stop(&mut self, session: &Session) -> Result<()> {
-        session.pause()?;
+    pub(crate) fn stop(&mut self, instance: &Instance) -> Result<()> {
+        instance.pause()?;
         self.signal_command()
     }
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Having the module mute or promote hot functions, and noting in a file which it did.
+//! [`Tiers`] has the module mute or promote hot functions, and [`TierChanges`] reads which it did.
 
-use crate::control;
+use crate::tracer_dir::TracerDir;
 use anyhow::{Context, Result};
 use rftrace_file::{Muted, Space};
 use rftrace_read::show::parse_duration;
@@ -31,55 +31,49 @@ pub struct Tiers {
 }
 
 impl Tiers {
-    pub(crate) fn is_on(&self) -> bool {
-        self.mute || self.promote
-    }
+    
 
-    /// This can clear the buffers, so it comes before the recording.
-    pub(crate) fn apply(&self) -> Result<()> {
+    /// Writing `hot_action` can clear the buffers, so call this before recording.
+    pub(crate) fn apply(&self, dir: &TracerDir) -> Result<()> {
         if let Some(calls) = self.hot_threshold {
-            control::write("hot_threshold", &calls.to_string())?;
+            dir.write("hot_threshold", &calls.to_string())?;
         }
         if let Some(limit) = self.hot_shorter_than {
-            control::write("hot_shorter_than_ns", &limit.as_nanos().to_string())?;
+            dir.write("hot_shorter_than_ns", &limit.as_nanos().to_string())?;
         }
-        match (self.mute, self.promote) {
-            (true, _) => control::write("hot_action", "mute"),
-            (_, true) => control::write("hot_action", "promote"),
-            _ => Ok(()),
-        }
+        if self.mute { dir.write("hot_action", "mute")?; } else if self.promote { dir.write("hot_action", "promote")?; } Ok(())
     }
 }
 
-/// The changes of tier that a file has been told.
+/// The lines of `hot_functions` that the trace file has already, by time and function.
 #[derive(Default)]
-pub(crate) struct Changes {
-    told: HashSet<(u64, String)>,
+pub(crate) struct TierChanges {
+    written: HashSet<(u64, String)>,
 }
 
-impl Changes {
-    /// When each function that has changed tier since the last call goes untraced.
-    pub(crate) fn news(&mut self) -> Result<Vec<Muted>> {
-        let mut news = Vec::new();
-        for line in control::read("hot_functions")?.lines().skip(1) {
-            let (time, gap) = parse(line)
+impl TierChanges {
+    /// The functions that changed tier since the last call, each with the span in which it is untraced.
+    pub(crate) fn read_new(&mut self, dir: &TracerDir) -> Result<Vec<Muted>> {
+        let mut new = Vec::new();
+        for line in dir.read("hot_functions")?.lines().skip(1) {
+            let (time, untraced) = parse(line)
                 .with_context(|| format!("hot_functions has the strange line {line:?}"))?;
             if self
-                .told
-                .insert((time, format!("{} {}", gap.name, gap.object)))
+                .written
+                .insert((time, format!("{} {}", untraced.name, untraced.object)))
             {
-                news.push(gap);
+                new.push(untraced);
             }
         }
-        Ok(news)
+        Ok(new)
     }
 
     pub(crate) fn count(&self) -> u64 {
-        self.told.len() as u64
+        self.written.len() as u64
     }
 }
 
-/// When a line's function changed tier, and when that leaves it untraced.
+/// Returns when a line's function changed tier, and the span in which it is untraced.
 fn parse(line: &str) -> Option<(u64, Muted)> {
     let words: Vec<_> = line.split_ascii_whitespace().collect();
     let [since, until, tier, _calls, _mean, name @ ..] = &*words else {
@@ -111,13 +105,13 @@ fn parse(line: &str) -> Option<(u64, Muted)> {
 
 #[test]
 fn a_promoted_function_was_untraced_until_then() {
-    let gap = |line| parse(line).map(|(_, gap)| (gap.name, gap.object, gap.since, gap.until));
+    let untraced = |line| parse(line).map(|(_, untraced)| (untraced.name, untraced.object, untraced.since, untraced.until));
     let muted = ("kfree".into(), String::new(), 2_500_001_000, None);
-    assert_eq!(gap("  2.500001  - muted  1002  80  kfree"), Some(muted));
+    assert_eq!(untraced("  2.500001  - muted  1002  80  kfree"), Some(muted));
     let promoted = ("f".into(), "ext4".into(), 0, Some(3_000_000_000));
     assert_eq!(
-        gap("3.000000 4.000000 promoted 1000 - f [ext4]"),
+        untraced("3.000000 4.000000 promoted 1000 - f [ext4]"),
         Some(promoted)
     );
-    assert_eq!(gap("3.000000 - frozen 1000 - f"), None);
+    assert_eq!(untraced("3.000000 - frozen 1000 - f"), None);
 }

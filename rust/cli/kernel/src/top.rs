@@ -7,8 +7,7 @@ mod screen;
 mod table;
 
 use crate::{
-    control,
-    session::Session,
+    instance::Instance,
     target::{Run, Target},
     Functions, Roots, Tiers,
 };
@@ -79,16 +78,17 @@ impl Top {
     }
 
     fn watch(&self, run: &mut Run) -> Result<()> {
-        let (session, ()) = Session::claim(self.force, || Ok(()))?;
-        self.functions.apply(&self.roots.roots)?;
-        self.tiers.apply()?;
-        control::write("options/call-graph-parts", "1")?;
+        let instance = Instance::create(self.force)?;
+        let dir = instance.dir();
+        self.functions.apply(dir, &self.roots.roots)?;
+        self.tiers.apply(dir)?;
+        dir.write("options/call-graph-parts", "1")?;
         if self.raw_times {
-            control::write("options/subtract-overhead", "0")?;
+            dir.write("options/subtract-overhead", "0")?;
         }
-        session.start("call_graph")?;
-        run.select(&session)?;
-        run.start(&session)?;
+        instance.start("call_graph")?;
+        run.select(&instance)?;
+        run.start(&instance)?;
 
         let screen = if run.has_command() {
             None
@@ -99,7 +99,7 @@ impl Top {
         let mut is_stale = screen.is_some();
         while run.tick()? {
             if run.elapsed() >= next {
-                table.update(&control::read("function_stats")?, run.elapsed())?;
+                table.update(&dir.read("function_stats")?, run.elapsed())?;
                 (next, is_stale) = (run.elapsed() + self.interval, true);
             }
             match screen.as_ref().and_then(Screen::key) {
@@ -122,9 +122,9 @@ impl Top {
             }
         }
         drop(screen);
-        run.stop(&session)?;
-        table.update(&control::read("function_stats")?, run.elapsed())?;
-        session.end()?;
+        run.stop(&instance)?;
+        table.update(&dir.read("function_stats")?, run.elapsed())?;
+        instance.remove()?;
         self.print(&table, sort)
     }
 

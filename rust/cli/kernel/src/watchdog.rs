@@ -4,7 +4,7 @@
 
 #![allow(unsafe_code)]
 
-use crate::{control, settings::Settings};
+use crate::{settings::Settings, tracer_dir::TracerDir};
 use anyhow::{Context, Result};
 use rustix::{
     fs::{flock, FlockOperation},
@@ -30,8 +30,8 @@ pub(crate) struct RestoreLock {
 impl RestoreLock {
     /// Waits for the watchdog of a command that was killed.
     pub(crate) fn acquire() -> Result<Self> {
-        let file = File::open(control::path("tracing_on"))
-            .map_err(|error| control::failure(error, "open", "tracing_on"))?;
+        let file = File::open(TracerDir::top_level().path("tracing_on"))
+            .map_err(|error| TracerDir::top_level().error(error, "open", "tracing_on"))?;
         retry_on_intr(|| flock(&file, FlockOperation::LockExclusive))?;
         Ok(Self { _file: file })
     }

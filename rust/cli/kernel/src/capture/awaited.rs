@@ -2,7 +2,7 @@
 
 //! [`Awaited`] roots: words of `-g` that match nothing yet, since their module is not loaded.
 
-use crate::{control, say};
+use crate::{say, tracer_dir::TracerDir};
 use anyhow::{bail, Result};
 use rftrace_core::config::input::InputError;
 
@@ -14,11 +14,11 @@ pub(super) struct Awaited(Vec<(String, String)>);
 
 impl Awaited {
     /// Has those of `words` that match nothing wait for a module. It changes the list of roots.
-    pub(super) fn find(words: &mut [String]) -> Result<Self> {
+    pub(super) fn find(dir: &TracerDir, words: &mut [String]) -> Result<Self> {
         let mut awaited = Vec::new();
         let is_plain = |word: &&mut String| !word.starts_with('!') && !word.contains(":mod:");
         for word in words.iter_mut().filter(is_plain) {
-            let Err(refusal) = control::write(LIST, word) else {
+            let Err(refusal) = dir.write(LIST, word) else {
                 continue;
             };
             let refusal = refusal.to_string();
@@ -37,9 +37,9 @@ impl Awaited {
     }
 
     /// Fails if a word still waits, which is most likely a mistake in it.
-    pub(super) fn check(&self) -> Result<()> {
+    pub(super) fn check(&self, dir: &TracerDir) -> Result<()> {
         for (word, refusal) in &self.0 {
-            if control::read(LIST)?.lines().any(|line| line == word) {
+            if dir.read(LIST)?.lines().any(|line| line == word) {
                 bail!("{refusal}");
             }
         }

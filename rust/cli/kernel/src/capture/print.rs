@@ -3,6 +3,7 @@
 //! [`Printer`] makes the text of one tree: a heading, and the calls under it.
 
 use super::{reader::Found, symbols::Symbols, syscalls};
+use crate::tracer_dir::TracerDir;
 use anyhow::Result;
 use rftrace_format::record::Task;
 use rftrace_read::{
@@ -16,9 +17,9 @@ pub(super) struct Printer {
 }
 
 impl Printer {
-    pub(super) fn new(folds_noise: bool, marks_origin: bool) -> Result<Self> {
+    pub(super) fn new(dir: &TracerDir, folds_noise: bool, marks_origin: bool) -> Result<Self> {
         Ok(Self {
-            symbols: Symbols::load()?,
+            symbols: Symbols::load(dir)?,
             style: Style {
                 colour: rftrace_read::wants_colour(),
                 folds_noise,

@@ -6,7 +6,7 @@
 //! So what is read waits for another round, which finds all that is older.
 
 use super::{Question, Report};
-use crate::pages::Pipe;
+use crate::raw_pages::RawPages;
 use anyhow::{anyhow, Result};
 use rftrace_format::{
     page::{Decoder, Page, PAGE_WORDS},
@@ -43,7 +43,7 @@ enum Content {
 }
 
 struct Lane {
-    pipe: Pipe,
+    pipe: RawPages,
     assembler: Assembler<Heap>,
     /// The time of its latest record.
     time: u64,
@@ -60,7 +60,7 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub(super) fn new(pipes: Vec<Pipe>) -> Self {
+    pub(super) fn new(pipes: Vec<RawPages>) -> Self {
         let lane = |pipe| Lane {
             pipe,
             assembler: Assembler::default(),

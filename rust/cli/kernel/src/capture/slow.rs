@@ -5,7 +5,7 @@
 mod open_calls;
 
 use super::{print::Printer, reader::Found, Capture, Counts, Question, Report};
-use crate::{say, target::Run};
+use crate::{say, target::Run, tracer_dir::TracerDir};
 use anyhow::Result;
 use open_calls::OpenCalls;
 use rftrace_format::tree::Captured;
@@ -74,12 +74,12 @@ impl Question for SlowerThan {
             .show(|| describe(found, &root, &mut report.printer))
     }
 
-    fn tick(&mut self, _: &Run, _: &mut Report) -> Result<()> {
-        self.open_calls.tick()
+    fn tick(&mut self, dir: &TracerDir) -> Result<()> {
+        self.open_calls.tick(dir)
     }
 
-    fn finish(&mut self, _: &Run, report: &mut Report) -> Result<bool> {
-        Ok(!report.output.has_reached_count() && self.open_calls.finish()?)
+    fn finish(&mut self, dir: &TracerDir, report: &mut Report) -> Result<bool> {
+        Ok(!report.output.has_reached_count() && self.open_calls.finish(dir)?)
     }
 
     fn summarise(&self, counts: &Counts) {

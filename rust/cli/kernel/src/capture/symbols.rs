@@ -4,7 +4,7 @@
 
 use crate::{
     btf::Types,
-    table::{Function, Table},
+    function_table::{Function, FunctionTable}, tracer_dir::TracerDir,
 };
 use anyhow::Result;
 use rftrace_file::Symbol;
@@ -15,7 +15,8 @@ use std::{
 };
 
 pub(super) struct Symbols {
-    table: Table,
+ dir: TracerDir,
+    table: FunctionTable,
     before_table: Modules,
     /// Whether the table was read after the latest tree was.
     is_fresh: bool,
@@ -33,10 +34,10 @@ struct Modules {
 }
 
 impl Symbols {
-    pub(super) fn load() -> Result<Self> {
+    pub(super) fn load(dir: &TracerDir) -> Result<Self> {
         Ok(Self {
             before_table: Modules::read(),
-            table: Table::read()?,
+            table: FunctionTable::read(dir)?, dir: dir.clone(),
             is_fresh: true,
             types: Types::load(),
             known: HashMap::new(),
@@ -44,7 +45,7 @@ impl Symbols {
         })
     }
 
-    pub(super) fn table(&self) -> &Table {
+    pub(super) fn table(&self) -> &FunctionTable {
         &self.table
     }
 
@@ -76,11 +77,11 @@ impl Symbols {
             }
             let end = start + call.start + call.duration;
             let found = function_at(&self.table, address, end);
-            if !found.as_ref().is_some_and(|it| it.code.module.is_empty()) {
+            if !found.as_ref().is_some_and(|it| it.section.module.is_empty()) {
                 self.in_modules.push(address);
                 // Any other code can have come or gone without an event.
                 let is_lasting = found.is_some_and(|it| {
-                    it.code.until.is_none() && self.before_table.live.contains(&it.code.module)
+                    it.section.until.is_none() && self.before_table.live.contains(&it.section.module)
                 });
                 let mut has_new_events = || {
                     !std::mem::replace(&mut has_checked_events, true)
@@ -91,12 +92,12 @@ impl Symbols {
                 }
             }
             if let Some(function) = function_at(&self.table, address, end) {
-                let name = match &*function.code.module {
+                let name = match &*function.section.module {
                     "" => function.name.into(),
                     module => format!("{} [{module}]", function.name),
                 };
                 let symbol = Symbol {
-                    signature: self.types.signature(&function.code.module, function.name),
+                    signature: self.types.signature(&function.section.module, function.name),
                     ..Symbol::new(function.address, function.size, name)
                 };
                 self.known.insert(address, symbol);
@@ -122,7 +123,7 @@ impl Symbols {
 
     fn refresh(&mut self) -> Result<()> {
         self.before_table = Modules::read();
-        self.table = Table::read()?;
+        self.table = FunctionTable::read(&self.dir)?;
         self.is_fresh = true;
         self.types.forget_modules();
         Ok(())
@@ -130,9 +131,9 @@ impl Symbols {
 }
 
 /// The function that was the last to be loaded at `address` before `time`.
-fn function_at(table: &Table, address: u64, time: u64) -> Option<Function<'_>> {
-    let loaded = table.at(address).filter(|it| it.code.since <= time);
-    loaded.max_by_key(|it| it.code.since)
+fn function_at(table: &FunctionTable, address: u64, time: u64) -> Option<Function<'_>> {
+    let loaded = table.at(address).filter(|it| it.section.since <= time);
+    loaded.max_by_key(|it| it.section.since)
 }
 
 impl Modules {

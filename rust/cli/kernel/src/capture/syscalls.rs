@@ -2,7 +2,7 @@
 
 //! The names of system calls and of io_uring's operations, and the kernel's functions for them.
 
-use crate::table::Table;
+use crate::function_table::FunctionTable;
 use anyhow::{ensure, Result};
 use rftrace_format::{errno::SYSCALL_PREFIXES, record::Syscall};
 use std::collections::HashSet;
@@ -71,7 +71,7 @@ fn usual_name(name: &str) -> &str {
 }
 
 /// Words for `set_graph_function` that select the entries of the `wanted` system calls, or of all.
-pub(super) fn roots(wanted: &[String], table: &Table) -> Vec<String> {
+pub(super) fn roots(wanted: &[String], table: &FunctionTable) -> Vec<String> {
     let entries = entries(table.built_in());
     if wanted.is_empty() {
         return entries.into_iter().map(String::from).collect();

@@ -11,7 +11,7 @@ mod summary;
 use super::{
     print::heading, reader::Found, symbols::Symbols, syscalls, Capture, Counts, Question, Report,
 };
-use crate::{control, table::Table};
+use crate::{function_table::FunctionTable, tracer_dir::TracerDir};
 use anyhow::{Context, Result};
 use rftrace_format::{
     errno::{Errno, Returns},
@@ -112,13 +112,13 @@ impl Question for Failed<'_> {
         errors.iter().map(condition).collect()
     }
 
-    fn prepare(&self, roots: &mut Vec<String>, table: &Table) -> Result<()> {
+    fn prepare(&self, dir: &TracerDir, roots: &mut Vec<String>, table: &FunctionTable) -> Result<()> {
         if self.watches_all {
             // The system call that loads a driver succeeds even if the driver's probe fails.
             let is_probe = |name: &&str| is_driver_probe(name);
             roots.extend(table.built_in().find(is_probe).map(String::from));
         }
-        control::write("options/record-errors", "1")
+        dir.write("options/record-errors", "1")
     }
 
     fn answer(&mut self, found: &Found<'_>, report: &mut Report) -> Result<()> {

@@ -2,7 +2,7 @@
 
 //! The traced processes that outlive those that were asked for, as a daemon does its starter.
 
-use crate::control;
+use crate::tracer_dir::TracerDir;
 use anyhow::Result;
 use rftrace_read::show::escaped;
 use std::fs;
@@ -16,8 +16,8 @@ pub(super) struct Descendant {
 }
 
 /// Those that are running. The module's list has followed every fork.
-pub(super) fn running() -> Result<Vec<Descendant>> {
-    let list = control::read("set_process")?;
+pub(super) fn running(dir: &TracerDir) -> Result<Vec<Descendant>> {
+    let list = dir.read("set_process")?;
     let pids = list.lines().filter_map(|line| line.parse().ok());
     Ok(pids.filter_map(describe).collect())
 }

@@ -3,7 +3,7 @@
 //! [`OpenCalls`] asks the module for the calls that have passed the limit and are still running, and
 //! remembers them until they return.
 
-use crate::{capture::reader::Found, control};
+use crate::{capture::reader::Found, tracer_dir::TracerDir};
 use anyhow::Result;
 use rftrace_format::tree::Captured;
 use std::{
@@ -52,21 +52,21 @@ impl OpenCalls {
     }
 
     /// Asks for the calls that have not been shown yet, if it is time to.
-    pub(super) fn tick(&mut self) -> Result<()> {
+    pub(super) fn tick(&mut self, dir: &TracerDir) -> Result<()> {
         let start = Instant::now();
         if mem::take(&mut self.are_arriving) || start < self.next_visit {
             return Ok(());
         }
-        if !ask("new")? {
+        if !ask(dir, "new")? {
             self.next_visit = Instant::now() + INTERVAL.max(start.elapsed() * REST_PER_VISIT);
         }
         Ok(())
     }
 
     /// Asks for all of them again. Returns whether more will come once the buffers have been read.
-    pub(super) fn finish(&mut self) -> Result<bool> {
+    pub(super) fn finish(&mut self, dir: &TracerDir) -> Result<bool> {
         let has_begun = mem::replace(&mut self.is_ending, true);
-        ask(if has_begun { "new" } else { "all" })
+        ask(dir, if has_begun { "new" } else { "all" })
     }
 
     /// How many have been shown and have not returned. A task can also end inside its call.
@@ -81,7 +81,7 @@ impl OpenCalls {
 }
 
 /// Returns whether the module has left some for the next request.
-fn ask(which: &str) -> Result<bool> {
-    control::write(FILE, which)?;
-    Ok(control::read(FILE)? == "more")
+fn ask(dir: &TracerDir, which: &str) -> Result<bool> {
+    dir.write(FILE, which)?;
+    Ok(dir.read(FILE)? == "more")
 }

@@ -1,72 +1,82 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The module's `function_table`: which function lay where, and when.
+//! [`FunctionTable`] is the parsed `function_table`: which function was at which address, and when.
 
-use crate::control;
+use crate::tracer_dir::TracerDir;
 use anyhow::{Context, Result};
 use std::ops::Range;
 
 /// The kernel's code, or a module's, or a module's init code.
-pub(crate) struct Code {
+pub(crate) struct TextSection {
     /// Empty for the kernel itself.
     pub(crate) module: String,
+    /// When it was loaded, in nanoseconds of the trace clock.
     pub(crate) since: u64,
     pub(crate) until: Option<u64>,
-    /// By address.
+    /// Sorted by address.
     functions: Vec<Entry>,
 }
 
 struct Entry {
     address: u64,
     size: u64,
-    /// Where it is in the table's text.
+    /// The name's range in the table's text.
     name: Range<usize>,
 }
 
 pub(crate) struct Function<'a> {
-    pub(crate) code: &'a Code,
+    pub(crate) section: &'a TextSection,
     pub(crate) address: u64,
     pub(crate) size: u64,
     pub(crate) name: &'a str,
 }
 
-pub(crate) struct Table {
+pub(crate) struct FunctionTable {
     text: String,
-    pub(crate) codes: Vec<Code>,
+    sections: Vec<TextSection>,
 }
 
-impl Table {
-    pub(crate) fn read() -> Result<Self> {
-        Self::parse(control::read("function_table")?)
+impl FunctionTable {
+    pub(crate) fn read(dir: &TracerDir) -> Result<Self> {
+        Self::parse(dir.read("function_table")?)
     }
 
     fn parse(text: String) -> Result<Self> {
-        let (mut codes, mut end) = (Vec::new(), 0);
+        let (mut sections, mut end) = (Vec::new(), 0);
         for line in text.split('\n') {
             end += line.len();
-            add_line(&mut codes, line, end)
+            add_line(&mut sections, line, end)
                 .with_context(|| format!("function_table has the strange line {line:?}"))?;
             end += 1;
         }
-        Ok(Self { text, codes })
+        Ok(Self { text, sections })
     }
 
     /// The names of the kernel's own functions.
     pub(crate) fn built_in(&self) -> impl Iterator<Item = &str> {
-        let own = self.codes.iter().filter(|code| code.module.is_empty());
-        let entries = own.flat_map(|code| &code.functions);
+        let own = self.sections.iter().filter(|section| section.module.is_empty());
+        let entries = own.flat_map(|section| &section.functions);
         entries.map(|entry| &self.text[entry.name.clone()])
     }
 
-    /// Every function that has held `address`. Modules reuse each other's.
+    /// When the module of `section` was unloaded. Its init section has the same name and time of
+    /// loading, and is freed earlier.
+    pub(crate) fn unloaded_at(&self, section: &TextSection) -> Option<u64> {
+        let sections = self.sections.iter();
+        sections
+            .filter(|other| other.since == section.since && other.module == section.module)
+            .try_fold(0, |latest, other| Some(other.until?.max(latest)))
+    }
+
+    /// Every function that has been at `address`. A module can reuse an unloaded one's addresses.
     pub(crate) fn at(&self, address: u64) -> impl Iterator<Item = Function<'_>> {
-        self.codes.iter().filter_map(move |code| {
-            let after = code
+        self.sections.iter().filter_map(move |section| {
+            let after = section
                 .functions
                 .partition_point(|entry| entry.address <= address);
-            let entry = &code.functions[after.checked_sub(1)?];
+            let entry = &section.functions[after.checked_sub(1)?];
             (address - entry.address < entry.size).then(|| Function {
-                code,
+                section,
                 address: entry.address,
                 size: entry.size,
                 name: &self.text[entry.name.clone()],
@@ -75,11 +85,11 @@ impl Table {
     }
 }
 
-/// Takes in a line that ends at the offset `end`.
-fn add_line(codes: &mut Vec<Code>, line: &str, end: usize) -> Option<()> {
+/// Parses a line that ends at offset `end` of the table's text.
+fn add_line(sections: &mut Vec<TextSection>, line: &str, end: usize) -> Option<()> {
     if let Some(header) = line.strip_prefix("# object ") {
         let mut fields = header.split(' ');
-        codes.push(Code {
+        sections.push(TextSection {
             since: fields.next()?.parse().ok()?,
             until: fields.next()?.parse().ok(),
             module: fields.next().unwrap_or_default().into(),
@@ -90,7 +100,7 @@ fn add_line(codes: &mut Vec<Code>, line: &str, end: usize) -> Option<()> {
         let mut number = || u64::from_str_radix(fields.next()?, 16).ok();
         let (address, size) = (number()?, number()?);
         let name = end - fields.next()?.len()..end;
-        codes.last_mut()?.functions.push(Entry {
+        sections.last_mut()?.functions.push(Entry {
             address,
             size,
             name,

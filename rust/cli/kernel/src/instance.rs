@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Sole use of the module for a while: a [`Session`] starts from the defaults, and leaves every
+//! Sole use of the module for a while: a [`Instance`] starts from the defaults, and leaves every
 //! setting as it found it.
 
 use crate::{
-    control, module,
+    module, tracer_dir::{field, TracerDir},
     settings::Settings,
     watchdog::{RestoreLock, Watchdog},
 };
@@ -20,7 +20,8 @@ use std::{
 };
 
 /// Holds the module, and keeps other rftrace commands out.
-pub(crate) struct Session {
+pub(crate) struct Instance {
+    dir: TracerDir,
     found: Option<Settings>,
     /// The count in the module's `changes` that this process knows of.
     known_changes: Cell<u64>,
@@ -30,18 +31,17 @@ pub(crate) struct Session {
     _lock: File,
 }
 
-impl Session {
+impl Instance {
     /// Loads the module if needed. A tracer that runs is stopped only with `force`.
-    /// `open` takes what else may be busy, before anything is changed.
-    pub(crate) fn claim<T>(force: bool, open: impl FnOnce() -> Result<T>) -> Result<(Self, T)> {
+    pub(crate) fn create(force: bool) -> Result<Self> {
         module::ensure_loaded()?;
         let is_disabled = fs::read(module::FTRACE_ENABLED).is_ok_and(|text| text.starts_with(b"0"));
         ensure!(
             !is_disabled,
             "function tracing is switched off: sysctl kernel.ftrace_enabled=1"
         );
-        let lock = File::open(control::path("current_tracer"))
-            .map_err(|error| control::failure(error, "open", "current_tracer"))?;
+        let lock = File::open(TracerDir::top_level().path("current_tracer"))
+            .map_err(|error| TracerDir::top_level().error(error, "open", "current_tracer"))?;
         match flock(&lock, FlockOperation::NonBlockingLockExclusive) {
             Err(Errno::WOULDBLOCK) => {
                 bail!("the tracer is in use by another rftrace command; wait for that to end")
@@ -52,44 +52,47 @@ impl Session {
         let found = Settings::read()?;
         check_idle(&found, force)?;
         let watchdog = Watchdog::start(&found, restore_lock, &lock)?;
-        let opened = open()?;
-        let session = Self {
-            found: Some(found),
+        let dir = TracerDir::top_level();
+        drop(crate::raw_pages::RawPages::open_pipes(&dir).context("the tracer is in use: another program is reading its trace_pipe")?);
+        let instance = Self {
+            dir, found: Some(found),
             known_changes: Cell::new(0),
             interference: OnceCell::new(),
             watchdog,
             _lock: lock,
         };
         Settings::defaults()?.apply()?;
-        session.known_changes.set(changes()?.0);
-        Ok((session, opened))
+        instance.known_changes.set(changes()?.0);
+        Ok(instance)
     }
+
+    pub(crate) fn dir(&self) -> &TracerDir { &self.dir }
 
     /// Patches the kernel. Nothing is recorded until [`Self::resume`].
     pub(crate) fn start(&self, tracer: &str) -> Result<()> {
-        let available = control::read("available_tracers")?;
+        let available = TracerDir::top_level().read("available_tracers")?;
         ensure!(
             available.split(' ').any(|name| name == tracer),
             "the loaded module has no {tracer} tracer; it is older than this command, so reload it"
         );
-        control::write("current_tracer", tracer)
+        TracerDir::top_level().write("current_tracer", tracer)
     }
 
     /// Traces only these processes, with their threads and their future children.
     pub(crate) fn follow(&self, processes: &[u32]) -> Result<()> {
-        control::write("options/function-fork", "1")?;
+        TracerDir::top_level().write("options/function-fork", "1")?;
         let words: Vec<_> = processes.iter().map(u32::to_string).collect();
-        control::write("set_process", &words.join(" "))
+        TracerDir::top_level().write("set_process", &words.join(" "))
     }
 
     /// Keeps the threads that this process has now out of the trace.
-    pub(crate) fn leave_out_self(&self) -> Result<()> {
+    pub(crate) fn exclude_self(&self) -> Result<()> {
         let threads = fs::read_dir("/proc/self/task")?.flatten();
         let words: Vec<_> = threads
             .filter_map(|entry| entry.file_name().into_string().ok())
             .chain([self.watchdog().as_raw_nonzero().to_string()])
             .collect();
-        control::write("set_ftrace_notrace_pid", &words.join(" "))
+        TracerDir::top_level().write("set_ftrace_notrace_pid", &words.join(" "))
     }
 
     /// A child of this process that is no part of the traced command, and outlives it.
@@ -98,12 +101,12 @@ impl Session {
     }
 
     pub(crate) fn resume(&self) -> Result<()> {
-        control::write("tracing_on", "1")
+        TracerDir::top_level().write("tracing_on", "1")
     }
 
     pub(crate) fn pause(&self) -> Result<()> {
         self.interference()?;
-        control::write("tracing_on", "0")?;
+        TracerDir::top_level().write("tracing_on", "0")?;
         self.known_changes.set(changes()?.0);
         Ok(())
     }
@@ -118,7 +121,7 @@ impl Session {
     }
 
     /// Like dropping it, but a failure is the caller's to report. Interference is one.
-    pub(crate) fn end(mut self) -> Result<()> {
+    pub(crate) fn remove(mut self) -> Result<()> {
         self.restore()?;
         if let Some(file) = self.interference.get() {
             bail!("another program changed {file} while tracing, so the result is incomplete");
@@ -132,7 +135,7 @@ impl Session {
     }
 }
 
-impl Drop for Session {
+impl Drop for Instance {
     fn drop(&mut self) {
         if let Err(error) = self.restore() {
             crate::say(format_args!("{error:#}"));
@@ -142,14 +145,14 @@ impl Drop for Session {
 
 /// The count in `changes`, and the file that was changed last.
 fn changes() -> Result<(u64, String)> {
-    let text = control::read("changes")?;
-    let count = control::field(&text, "count").context("changes has no 'count'")?;
+    let text = TracerDir::top_level().read("changes")?;
+    let count = field(&text, "count").context("changes has no 'count'")?;
     let latest = text.split_once("latest: ").map_or("", |(_, file)| file);
     Ok((count, latest.into()))
 }
 
 fn check_idle(found: &Settings, force: bool) -> Result<()> {
-    let directory = control::DIRECTORY;
+    let directory = TracerDir::top_level();
     if let Some(command) = found.first_command() {
         let action = command.rsplit(':').nth(1).unwrap_or_default();
         bail!(

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! [`RawPages`] reads one CPU's ring buffer as pages of the raw format.
+
+use crate::tracer_dir::TracerDir;
+use anyhow::{Context, Result};
+use rftrace_format::page::Page;
+use rustix::{
+    fs::{open, Mode, OFlags},
+    io::{fcntl_dupfd_cloexec, Errno},
+    process::{getrlimit, setrlimit, Resource, Rlimit},
+};
+use std::os::fd::OwnedFd;
+
+/// More descriptors than a command needs besides its pipes.
+const SPARE_FILES: u64 = 64;
+
+/// An open `trace_pipe_raw` or `trace_raw`.
+pub(crate) struct RawPages {
+    pub(crate) cpu: u16,
+    file: OwnedFd,
+}
+
+impl RawPages {
+    /// Opens `per_cpu/cpuN/FILE`.
+    pub(crate) fn open(dir: &TracerDir, cpu: u16, file: &str) -> Result<Self> {
+        let name = format!("per_cpu/cpu{cpu}/{file}");
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = open(dir.path(&name), flags, Mode::empty())
+            .map_err(|errno| dir.error(errno.into(), "open", &name))?;
+        Ok(Self { cpu, file })
+    }
+
+    /// Opens the consuming reader of every CPU.
+    pub(crate) fn open_pipes(dir: &TracerDir) -> Result<Vec<Self>> {
+        let open_pipe = |cpu| Self::open(dir, cpu, "trace_pipe_raw");
+        let (cpus, limit) = (dir.cpus()?, getrlimit(Resource::Nofile));
+        let count = cpus.len() as u64;
+        let Some(low_limit) = limit.current.filter(|&files| files < count + SPARE_FILES) else {
+            return cpus.into_iter().map(open_pipe).collect();
+        };
+        // The pipes get descriptors above the limit, so that children inherit the limit unchanged.
+        let raised = Rlimit {
+            current: Some(low_limit + count),
+            maximum: limit.maximum.map(|files| files.max(low_limit + count)),
+        };
+        setrlimit(Resource::Nofile, raised).with_context(|| {
+            format!("{count} CPUs need a file each, and 'ulimit -n' cannot be raised from {low_limit}")
+        })?;
+        let open_above_limit = |cpu| {
+            let file = fcntl_dupfd_cloexec(open_pipe(cpu)?.file, low_limit.try_into()?)?;
+            Ok(Self { cpu, file })
+        };
+        let pipes = cpus.into_iter().map(open_above_limit).collect();
+        setrlimit(Resource::Nofile, limit)?;
+        pipes
+    }
+
+    /// Fills the start of `pages` without waiting, and returns how many it has filled.
+    pub(crate) fn read(&self, pages: &mut [Page]) -> Result<usize> {
+        match rustix::io::read(&self.file, bytemuck::cast_slice_mut::<_, u8>(pages)) {
+            Ok(bytes) => Ok(bytes / size_of::<Page>()),
+            // A CPU that has never been online gives ENODEV.
+            Err(Errno::AGAIN | Errno::INTR | Errno::NODEV) => Ok(0),
+            Err(errno) => {
+                Err(errno).with_context(|| format!("cannot read the events of CPU {}", self.cpu))
+            }
+        }
+    }
+}

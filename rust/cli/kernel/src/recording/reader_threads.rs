@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! [`ReaderThreads`] empty the CPUs' ring buffers and compress the pages, so that neither a slow disk
+//! nor a symbol lookup lets a buffer overflow.
+
+use crate::{
+    process::Priority,
+    raw_pages::RawPages,
+    trace_file::{Batch, Batcher},
+};
+use anyhow::{anyhow, Context, Result};
+use rftrace_file::CHUNK_PAGES;
+use rftrace_format::page::{Page, PAGE_WORDS};
+use std::{
+    sync::{
+        atomic::{AtomicBool, Ordering},
+        mpsc::{sync_channel, Receiver, SyncSender},
+        Arc,
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+const MAX_THREADS: usize = 32;
+/// Bounds the memory that waits for the disk: about 40 MB, and 130 MB at the worst.
+const QUEUED_BATCHES: usize = 1024;
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// How long pages wait for their chunk to fill. A file that is cut short lacks no more than this.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
+
+pub(super) struct ReaderThreads {
+    batches: Receiver<Result<Batch>>,
+    is_ending: Arc<AtomicBool>,
+    threads: Vec<thread::JoinHandle<()>>,
+}
+
+impl ReaderThreads {
+    pub(super) fn start(pipes: &Arc<[RawPages]>) -> Result<Self> {
+        let (sender, batches) = sync_channel(QUEUED_BATCHES);
+        let mut readers = Self {
+            batches,
+            is_ending: Arc::default(),
+            threads: Vec::new(),
+        };
+        let count = pipes.len().min(MAX_THREADS);
+        for first in 0..count {
+            let (pipes, sender) = (pipes.clone(), sender.clone());
+            let is_ending = readers.is_ending.clone();
+            let thread = thread::Builder::new().spawn(move || {
+                let cpus = pipes.iter().skip(first).step_by(count).map(CpuReader::new);
+                if let Err(error) = read_cpus(cpus.collect(), &sender, &is_ending) {
+                    // Sending fails only if the recording has been abandoned.
+                    let _ = sender.send(Err(error));
+                }
+            });
+            let thread = thread.context("cannot start a reader thread")?;
+            readers.threads.push(thread);
+        }
+        Ok(readers)
+    }
+
+    /// The queued batches. Their number is bounded, so that the caller gets back to its deadline.
+    pub(super) fn ready(&self) -> impl Iterator<Item = Result<Batch>> + '_ {
+        self.batches.try_iter().take(QUEUED_BATCHES)
+    }
+
+    /// Passes the remaining batches to `write`, and joins the threads. Recording must have stopped.
+    pub(super) fn finish(&mut self, mut write: impl FnMut(Batch) -> Result<()>) -> Result<()> {
+        self.is_ending.store(true, Ordering::Release);
+        self.batches.iter().try_for_each(|batch| write(batch?))?;
+        let joined = self.threads.drain(..).try_for_each(|thread| thread.join());
+        joined.map_err(|_| anyhow!("a reader thread has failed"))
+    }
+}
+
+impl Drop for ReaderThreads {
+    fn drop(&mut self) {
+        self.is_ending.store(true, Ordering::Release);
+        // Dropping the receiver wakes a thread that is blocked on a full queue.
+        self.batches = sync_channel(0).1;
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
+    }
+}
+
+/// One CPU's pipe, and the chunk that is being filled from it.
+struct CpuReader<'a> {
+    pipe: &'a RawPages,
+    chunk: Vec<Page>,
+    filled: usize,
+    flushed_at: Instant,
+}
+
+impl<'a> CpuReader<'a> {
+    fn new(pipe: &'a RawPages) -> Self {
+        Self {
+            pipe,
+            chunk: vec![[0; PAGE_WORDS]; CHUNK_PAGES],
+            filled: 0,
+            flushed_at: Instant::now(),
+        }
+    }
+}
+
+/// The body of a reader thread.
+fn read_cpus(
+    mut cpus: Vec<CpuReader>,
+    sender: &SyncSender<Result<Batch>>,
+    is_ending: &AtomicBool,
+) -> Result<()> {
+    Priority::raise();
+    let mut batcher = Batcher::new()?;
+    loop {
+        let is_draining = is_ending.load(Ordering::Acquire);
+        let mut is_behind = false;
+        for cpu in &mut cpus {
+            let new_pages = cpu.pipe.read(&mut cpu.chunk[cpu.filled..])?;
+            let mut batch = batcher.scan(&cpu.chunk[cpu.filled..][..new_pages])?;
+            cpu.filled += new_pages;
+            let is_full = cpu.filled == CHUNK_PAGES;
+            // While the writer runs, a single page is the one that it is filling. Reading again at
+            // once would fetch that page over and over.
+            is_behind |= is_full || new_pages > usize::from(!is_draining);
+
+            let is_drained = is_draining && new_pages == 0;
+            let must_flush = is_full || is_drained || cpu.flushed_at.elapsed() > FLUSH_INTERVAL;
+            if must_flush && cpu.filled > 0 {
+                batch.pages = Some(batcher.pack(cpu.pipe.cpu, &cpu.chunk[..cpu.filled])?);
+                (cpu.filled, cpu.flushed_at) = (0, Instant::now());
+            }
+            if !batch.is_empty() && sender.send(Ok(batch)).is_err() {
+                return Ok(());
+            }
+        }
+        if is_behind {
+            continue;
+        }
+        if is_draining {
+            return Ok(());
+        }
+        thread::sleep(POLL_INTERVAL);
+    }
+}

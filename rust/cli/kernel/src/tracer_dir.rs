@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! [`TracerDir`] reads and writes the files of one tracer: the top level, or an instance. Its errors
+//! say what the module refused, and why.
+
+use anyhow::{anyhow, bail, ensure, Context, Result};
+use std::{
+    fmt, fs,
+    io::{self, ErrorKind},
+    path::{Path, PathBuf},
+};
+
+pub(crate) const TRACEFS: &str = "/sys/kernel/tracing";
+pub(crate) const TOP_LEVEL: &str = "/sys/kernel/tracing/rftrace";
+
+/// The directory of one tracer. It holds nothing open, and changes nothing by itself.
+#[derive(Clone)]
+pub(crate) struct TracerDir(PathBuf);
+
+impl TracerDir {
+    pub(crate) fn top_level() -> Self {
+        Self(TOP_LEVEL.into())
+    }
+
+    /// The directory of the instance `name`, which need not exist.
+    pub(crate) fn instance(name: &str) -> Self {
+        Self(Path::new(TOP_LEVEL).join("instances").join(name))
+    }
+
+    /// The tracer that `--instance` names, which must exist. No name, or `/`, is the top level.
+    /// This does not load the module, since a new one would have nothing to show.
+    pub(crate) fn find(name: Option<&str>) -> Result<Self> {
+        crate::module::require_loaded()?;
+        let Some(name) = name.filter(|&name| name != "/") else {
+            return Ok(Self::top_level());
+        };
+        let names = instance_names()?;
+        let known = match &*names {
+            [] => "none".into(),
+            names => format!("{names:?}"),
+        };
+        ensure!(
+            names.iter().any(|known| known == name),
+            "there is no instance {name:?}; {TOP_LEVEL}/instances has {known}"
+        );
+        Ok(Self::instance(name))
+    }
+
+    pub(crate) fn path(&self, file: &str) -> PathBuf {
+        self.0.join(file)
+    }
+
+    /// A file's text, without trailing white space.
+    pub(crate) fn read(&self, file: &str) -> Result<String> {
+        let bytes = fs::read(self.path(file)).map_err(|error| self.error(error, "read", file))?;
+        Ok(String::from_utf8_lossy(&bytes).trim_end().to_owned())
+    }
+
+    /// Replaces a file's content with `value` and a newline.
+    pub(crate) fn write(&self, file: &str, value: &str) -> Result<()> {
+        let log_before = self.read("error_log")?;
+        let written = fs::write(self.path(file), format!("{value}\n"));
+        // A list takes effect when it is closed, and only the log shows a failure of that.
+        let log = self.read("error_log")?;
+        if let Some(reason) = last_error(&log, file).filter(|_| log != log_before) {
+            bail!("{reason}");
+        }
+        written.map_err(|error| self.error(error, "write", file))
+    }
+
+    /// Empties a file, as the shell's `: >` does.
+    pub(crate) fn truncate(&self, file: &str) -> Result<()> {
+        fs::write(self.path(file), "").map_err(|error| self.error(error, "truncate", file))
+    }
+
+    /// The message for a failure to `verb` one of the files.
+    pub(crate) fn error(&self, error: io::Error, verb: &str, file: &str) -> anyhow::Error {
+        let advice = match error.kind() {
+            ErrorKind::NotFound if !self.0.exists() => "; the tracer has been removed",
+            ErrorKind::NotFound => "; the loaded module is older than this command, so reload it",
+            ErrorKind::PermissionDenied => "; 'rftrace doctor' says what forbids it",
+            _ => "",
+        };
+        anyhow!("cannot {verb} {self}/{file}: {error}{advice}")
+    }
+
+    /// Every possible CPU, in order.
+    pub(crate) fn cpus(&self) -> Result<Vec<u16>> {
+        let entries = fs::read_dir(self.path("per_cpu")).context("cannot list the CPUs")?;
+        let names = entries.flatten().map(|entry| entry.file_name());
+        let mut cpus: Vec<_> = names
+            .filter_map(|name| name.to_str()?.strip_prefix("cpu")?.parse().ok())
+            .collect();
+        cpus.sort_unstable();
+        Ok(cpus)
+    }
+}
+
+impl fmt::Display for TracerDir {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&rftrace_read::show::escaped(&self.0.to_string_lossy()))
+    }
+}
+
+/// The names of all instances, in order.
+pub(crate) fn instance_names() -> Result<Vec<String>> {
+    let top_level = TracerDir::top_level();
+    let entries = fs::read_dir(top_level.path("instances"))
+        .map_err(|error| top_level.error(error, "list", "instances"))?;
+    let mut names: Vec<_> = entries
+        .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
+        .collect();
+    names.sort_unstable();
+    Ok(names)
+}
+
+/// The number after `name:`, in lines such as those of `stats`.
+pub(crate) fn field(text: &str, name: &str) -> Option<u64> {
+    let mut values = text
+        .lines()
+        .filter_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    values.next()?.trim().parse().ok()
+}
+
+/// The last entry of `error_log` as a sentence, if it is about `file`.
+fn last_error(log: &str, file: &str) -> Option<String> {
+    let mut lines = log[log.rfind("\n[").map_or(0, |at| at + 1)..].lines();
+    let (subject, reason) = lines.next()?.split_once("] ")?.1.split_once(": error: ")?;
+    if file.rsplit('/').next() != Some(subject) {
+        return None;
+    }
+    let mut detail = |label| lines.next()?.trim_start().strip_prefix(label);
+    let word = detail("Command: ").unwrap_or_default();
+    let nearest = detail("Nearest: ").map(|names| format!("\nThe nearest names are: {names}"));
+    Some(format!(
+        "{subject} refused '{word}': {reason}{}",
+        nearest.unwrap_or_default()
+    ))
+}
