@@ -26,7 +26,7 @@ pub(crate) struct Types {
 }
 
 impl Types {
-    /// On a kernel without BTF it knows no function.
+    /// On a kernel without BTF, no function has a signature.
     pub(crate) fn load() -> Self {
         Self::load_from(DIRECTORY.into())
     }
@@ -46,7 +46,7 @@ impl Types {
         self.kernel.is_some()
     }
 
-    /// A module that is loaded again may be another build.
+    /// Drops the modules' cached types, since a module that is loaded again may be another build.
     pub(crate) fn forget_modules(&mut self) {
         self.modules.clear();
     }

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What `rftrace why` and `rftrace slow` share: the options, and the loop that watches the
-//! `capture` tracer and hands its trees to a [`Question`].
+//! What `rftrace why` and `rftrace slow` share: the options, and the loop that runs the
+//! `capture` tracer and passes its trees to a [`TreeHandler`].
 
-mod awaited;
 mod output;
+mod pending_roots;
 mod print;
 mod reader;
 mod slow;
-mod symbols;
+mod symbolizer;
 mod syscalls;
 mod why;
 
@@ -16,18 +16,19 @@ pub(crate) use slow::Slow;
 pub(crate) use why::Why;
 
 use crate::{
-    raw_pages::RawPages, tracer_dir::{field, TracerDir},
-    say,
-    instance::Instance,
     function_table::FunctionTable,
+    instance::Instance,
+    raw_pages::RawPages,
+    say,
     target::{Run, Target},
+    tracer_dir::{field, TracerDir},
     Functions, Roots, Setup, Totals,
 };
 use anyhow::{Context, Result};
-use awaited::Awaited;
 use output::Output;
+use pending_roots::PendingRoots;
 use print::Printer;
-use reader::{Found, Reader};
+use reader::{CapturedTree, TreeReader};
 use rftrace_format::record::{ErrorRecord, Task};
 use std::process::ExitCode;
 
@@ -70,63 +71,61 @@ struct Capture {
     target: Target,
 }
 
-/// Which calls a subcommand wants, and what it says about them.
-trait Question {
+/// The part in which the subcommands differ: which calls to keep, and what to print for them.
+trait TreeHandler {
     /// Whether trees mark the call in which their error arose.
     const MARKS_ORIGIN: bool;
 
     /// The text for `capture_when`.
     fn conditions(&self) -> String;
 
-    /// Called before the tracer starts, to add `roots` and to set what else the module must know.
+    /// Called before the tracer starts, to add `roots` and to write further settings.
     fn prepare(&self, _: &TracerDir, _roots: &mut Vec<String>, _: &FunctionTable) -> Result<()> {
         Ok(())
     }
 
     /// Called once the recording and the command have started.
-    fn start(&mut self, _: &Run, _: &mut Report) -> Result<()> {
-        Ok(())
-    }
+    fn start(&mut self, _: &Run) {}
 
     /// Called for each tree that the module has kept, in the order of their ends.
-    fn answer(&mut self, found: &Found<'_>, report: &mut Report) -> Result<()>;
+    fn on_tree(&mut self, captured: &CapturedTree<'_>, report: &mut Report) -> Result<()>;
 
     /// Called for each error record, in order with the trees.
-    fn hear_error(&mut self, _: &Task, _: ErrorRecord, _: &mut Report) -> Result<()> {
+    fn on_error(&mut self, _: &Task, _: ErrorRecord, _: &mut Report) -> Result<()> {
         Ok(())
     }
 
     /// Called where a CPU's buffer has lost trees or records.
-    fn hear_gap(&mut self) {}
+    fn on_loss(&mut self) {}
 
     /// Called about every 10 ms, after the trees that have arrived.
     fn tick(&mut self, _: &TracerDir) -> Result<()> {
         Ok(())
     }
 
-    /// Called after the last tick, while the module still records. For as long as it returns
-    /// true, what it has made the module write is read and it is called again.
+    /// Called after the last tick, while the module still records. If it returns true, the
+    /// buffers are read and it is called again.
     fn finish(&mut self, _: &TracerDir, _: &mut Report) -> Result<bool> {
         Ok(false)
     }
 
-    /// Called when all has been read.
+    /// Called when the last tree has been read.
     fn flush(&mut self, _: &mut Report) -> Result<()> {
         Ok(())
     }
 
     /// Prints the last lines, on standard error.
-    fn summarise(&self, counts: &Counts);
+    fn summarise(&self, stats: &RunStats);
 }
 
-/// Where answers go: `printer` makes their text, and `output` takes it.
+/// The standard output of a subcommand: `printer` formats trees, and `output` writes them.
 struct Report {
     printer: Printer,
     output: Output,
 }
 
-/// What a run has seen.
-struct Counts {
+/// The counts for a subcommand's summary.
+struct RunStats {
     /// "system calls", or "calls" under `-g`.
     what: &'static str,
     /// The roots that returned.
@@ -135,41 +134,46 @@ struct Counts {
     matched: u64,
     /// The trees that were not lost.
     trees_read: u64,
-    /// The answers that were printed.
+    /// The entries that were printed.
     shown: u64,
     /// Whether `--count` ended the run.
     has_reached_count: bool,
     /// The text of `capture_stats`.
-    stats: String,
+    capture_stats: String,
 }
 
-impl Counts {
-    /// A line of `capture_stats` that only some settings bring.
-    fn of_module(&self, name: &str) -> u64 {
-        field(&self.stats, name).unwrap_or(0)
+impl RunStats {
+    /// A counter in `capture_stats`, or 0 if the settings leave it out.
+    fn module_counter(&self, name: &str) -> u64 {
+        field(&self.capture_stats, name).unwrap_or(0)
     }
 }
 
 impl Capture {
-    fn run(&self, mut question: impl Question) -> Result<ExitCode> {
+    fn run(&self, mut handler: impl TreeHandler) -> Result<ExitCode> {
         self.target.require()?;
-        self.target.supervise(|run| self.watch(run, &mut question))
+        self.target.supervise(|run| self.watch(run, &mut handler))
     }
 
     fn watches_all_syscalls(&self) -> bool {
         self.syscall.is_empty() && self.roots.roots.is_empty()
     }
 
-    fn configure(&self, dir: &TracerDir, question: &impl Question, table: &FunctionTable) -> Result<Awaited> {
+    fn configure(
+        &self,
+        dir: &TracerDir,
+        handler: &impl TreeHandler,
+        table: &FunctionTable,
+    ) -> Result<PendingRoots> {
         let mut roots = self.roots.roots.clone();
-        let awaited = Awaited::find(dir, &mut roots)?;
+        let pending_roots = PendingRoots::find(dir, &mut roots)?;
         if roots.is_empty() || !self.syscall.is_empty() {
             roots.splice(..0, syscalls::roots(&self.syscall, table));
         }
-        question.prepare(dir, &mut roots, table)?;
+        handler.prepare(dir, &mut roots, table)?;
         self.functions.apply(dir, &roots)?;
         self.setup.size_buffers(dir)?;
-        dir.write("capture_when", &question.conditions())?;
+        dir.write("capture_when", &handler.conditions())?;
         if self.args {
             dir.write("trace_options", "funcgraph-args")?;
         }
@@ -179,49 +183,48 @@ impl Capture {
         if self.raw_times {
             dir.write("options/subtract-overhead", "0")?;
         }
-        Ok(awaited)
+        Ok(pending_roots)
     }
 
-    fn watch<Q: Question>(&self, run: &mut Run, question: &mut Q) -> Result<()> {
+    fn watch<H: TreeHandler>(&self, run: &mut Run, handler: &mut H) -> Result<()> {
         let instance = Instance::create(self.setup.force)?;
- let dir = instance.dir();
-        let mut reader = Reader::new(RawPages::open_pipes(dir)?);
+        let dir = instance.dir();
+        let mut reader = TreeReader::new(RawPages::open_pipes(dir)?);
         let mut report = Report {
-            printer: Printer::new(dir, !self.full, Q::MARKS_ORIGIN)?,
+            printer: Printer::new(dir, !self.full, H::MARKS_ORIGIN)?,
             output: Output::new(self.count)?,
         };
-        let awaited = self.configure(dir, question, report.printer.symbols.table())?;
+        let pending_roots = self.configure(dir, handler, report.printer.symbols.table())?;
         instance.start("capture")?;
         run.select(&instance)?;
         run.start(&instance)?;
         run.announce();
-        question.start(run, &mut report)?;
+        handler.start(run);
 
         while run.tick()? {
-            reader.read_some(question, &mut report)?;
-            question.tick(dir)?;
+            reader.read_round(handler, &mut report)?;
+            handler.tick(dir)?;
             report.output.check()?;
             if report.output.has_reached_count() {
                 run.quit();
             }
         }
-        while question.finish(dir, &mut report)? {
-            reader.catch_up(question, &mut report)?;
+        while handler.finish(dir, &mut report)? {
+            reader.catch_up(handler, &mut report)?;
         }
         run.stop(&instance)?;
-        while reader.read_some(question, &mut report)? && !report.output.has_reached_count() {}
-        question.flush(&mut report)?;
-        let have_roots_come = awaited.check(dir);
+        while reader.read_round(handler, &mut report)? && !report.output.has_reached_count() {}
+        handler.flush(&mut report)?;
+        let roots_matched = pending_roots.check(dir);
         let (totals, stats) = (Totals::read(dir)?, dir.read("capture_stats")?);
         let trees_read = reader.trees;
- drop(reader);
- instance.remove()?;
+        drop(reader);
+        instance.remove()?;
         let unprinted = report.output.finish(|| run.must_end())?;
 
-        let counter = |name| {
-            field(&stats, name).with_context(|| format!("capture_stats has no '{name}'"))
-        };
-        question.summarise(&Counts {
+        let counter =
+            |name| field(&stats, name).with_context(|| format!("capture_stats has no '{name}'"));
+        handler.summarise(&RunStats {
             what: if self.roots.roots.is_empty() {
                 "system calls"
             } else {
@@ -232,7 +235,7 @@ impl Capture {
             trees_read,
             shown: report.output.shown(),
             has_reached_count: report.output.has_reached_count(),
-            stats: stats.clone(),
+            capture_stats: stats.clone(),
         });
         if unprinted > 0 {
             say(format_args!(
@@ -246,6 +249,6 @@ impl Capture {
             ));
         }
         totals.warn();
-        have_roots_come
+        roots_matched
     }
 }

@@ -25,15 +25,16 @@ const OPTIONS: [(&str, &str); 6] = [
 
 #[derive(Debug, PartialEq)]
 enum Finding {
-    Fine(String),
-    /// Tracing works, with a drawback. Then what to do about it.
+    Pass(String),
+    /// Tracing works, with a drawback. The second text is the advice.
     Note(String, String),
-    /// Tracing does not work. Then what to do about it.
-    Lack(String, String),
+    /// Tracing does not work. The second text is the advice.
+    Problem(String, String),
 }
 
-use Finding::{Fine, Lack, Note};
+use Finding::{Note, Pass, Problem};
 
+/// The machine to examine. Tests give it a `root` of their own.
 struct Machine {
     root: PathBuf,
     release: String,
@@ -53,8 +54,8 @@ pub(crate) fn run() -> Result<ExitCode> {
     writeln!(out, "Linux {}", machine.release)?;
     for finding in &findings {
         match finding {
-            Fine(what) => writeln!(out, "  ok       {what}")?,
-            Note(what, advice) | Lack(what, advice) => {
+            Pass(what) => writeln!(out, "  ok       {what}")?,
+            Note(what, advice) | Problem(what, advice) => {
                 let label = if matches!(finding, Note(..)) {
                     "note"
                 } else {
@@ -67,7 +68,10 @@ pub(crate) fn run() -> Result<ExitCode> {
             }
         }
     }
-    if findings.iter().any(|finding| matches!(finding, Lack(..))) {
+    if findings
+        .iter()
+        .any(|finding| matches!(finding, Problem(..)))
+    {
         writeln!(
             out,
             "The kernel cannot be traced yet. Reading traces and 'rftrace run' work regardless."
@@ -96,20 +100,21 @@ impl Machine {
 
     fn examine(&self) -> Vec<Finding> {
         let is_loaded = self.has("/sys/module/rftrace");
-        let mut findings = match is_loaded {
-            true => vec![Fine("the module is loaded".into())],
-            false => vec![self.options(), self.module()],
+        let mut findings = if is_loaded {
+            vec![Pass("the module is loaded".into())]
+        } else {
+            vec![self.options(), self.module()]
         };
         let lockdown = self.read("/sys/kernel/security/lockdown");
         let demands_signature = lockdown.contains("[integrity]")
             || self.read("/sys/module/module/parameters/sig_enforce") == "Y";
         let tracer = self.read(&format!("{}/current_tracer", TOP_LEVEL));
-        let lack = |what: &str, advice: &str| Lack(what.into(), advice.into());
+        let problem = |what: &str, advice: &str| Problem(what.into(), advice.into());
         let note = |what: &str, advice: &str| Note(what.into(), advice.into());
         let others = [
             (!self.is_root).then(|| note("tracing the kernel takes root", "Run record, why, slow, top and list with sudo.")),
             lockdown.contains("[confidentiality]").then(|| {
-                lack("the kernel's lockdown forbids all tracing", "Boot with lockdown=integrity in place of confidentiality.")
+                problem("the kernel's lockdown forbids all tracing", "Boot with lockdown=integrity in place of confidentiality.")
             }),
             (!is_loaded && demands_signature).then(|| {
                 note(
@@ -118,15 +123,15 @@ impl Machine {
                 )
             }),
             (!is_loaded && self.read("/proc/sys/kernel/modules_disabled") == "1").then(|| {
-                lack("loading modules is disabled until the next boot", "Load rftrace before kernel.modules_disabled is set.")
+                problem("loading modules is disabled until the next boot", "Load rftrace before kernel.modules_disabled is set.")
             }),
-            (self.read(module::FTRACE_ENABLED) == "0").then(|| lack("function tracing is switched off", "sysctl kernel.ftrace_enabled=1")),
+            (self.read(module::FTRACE_ENABLED) == "0").then(|| problem("function tracing is switched off", "sysctl kernel.ftrace_enabled=1")),
             (!matches!(&*tracer, "" | "nop")).then(|| {
                 let advice = format!("To stop it: echo nop > {}/current_tracer", TOP_LEVEL);
                 Note(format!("the tracer is in use: {tracer} is running"), advice)
             }),
             Some(match self.has(&format!("{}/vmlinux", btf::DIRECTORY)) {
-                true => Fine("BTF gives the types of arguments and return values".into()),
+                true => Pass("BTF gives the types of arguments and return values".into()),
                 false => note(
                     "without BTF, values have no types, and 'why' can blame a void function",
                     "Use a kernel with CONFIG_DEBUG_INFO_BTF.",
@@ -148,12 +153,12 @@ impl Machine {
         let advice = "Boot one that has all, such as Debian 13's backported kernel:\n  \
             apt-get install -t trixie-backports linux-image-amd64\nOr rebuild this one.";
         match (symbols.is_empty(), missing.is_empty()) {
-            (true, _) => Lack(
+            (true, _) => Problem(
                 "/proc/kallsyms cannot be read".into(),
                 "Mount /proc. The kernel needs CONFIG_KALLSYMS.".into(),
             ),
-            (_, true) => Fine("the kernel has Rust, kprobes and the function graph tracer".into()),
-            (_, false) => Lack(
+            (_, true) => Pass("the kernel has Rust, kprobes and the function graph tracer".into()),
+            (_, false) => Problem(
                 format!("the kernel lacks {}", missing.join(", ")),
                 advice.into(),
             ),
@@ -164,8 +169,8 @@ impl Machine {
         let release = &self.release;
         if let Some(file) = &self.chosen_module {
             return match file.is_file() {
-                true => Fine(format!("the module will be loaded from {}", file.display())),
-                false => Lack(
+                true => Pass(format!("the module will be loaded from {}", file.display())),
+                false => Problem(
                     format!("RFTRACE_KO names {}, which is no file", file.display()),
                     "Correct it, or unset it.".into(),
                 ),
@@ -176,7 +181,7 @@ impl Machine {
             .lines()
             .any(|line| line.starts_with("rftrace.ko") || line.contains("/rftrace.ko"))
         {
-            return Fine("the module is installed, and will be loaded when needed".into());
+            return Pass("the module is installed, and will be loaded when needed".into());
         }
 
         let headers = format!("/lib/modules/{release}/build");
@@ -198,7 +203,7 @@ impl Machine {
             }),
         ];
         let steps: Vec<_> = steps.into_iter().flatten().collect();
-        Lack(
+        Problem(
             "the module is not installed for this kernel".into(),
             steps.join("\n"),
         )
@@ -226,7 +231,7 @@ mod tests {
             .examine()
             .into_iter()
             .filter_map(|finding| match finding {
-                Lack(what, advice) => Some(format!("{what}\n{advice}")),
+                Problem(what, advice) => Some(format!("{what}\n{advice}")),
                 _ => None,
             });
         problems.collect()

@@ -54,7 +54,10 @@ impl FunctionTable {
 
     /// The names of the kernel's own functions.
     pub(crate) fn built_in(&self) -> impl Iterator<Item = &str> {
-        let own = self.sections.iter().filter(|section| section.module.is_empty());
+        let own = self
+            .sections
+            .iter()
+            .filter(|section| section.module.is_empty());
         let entries = own.flat_map(|section| &section.functions);
         entries.map(|entry| &self.text[entry.name.clone()])
     }

@@ -4,8 +4,9 @@
 //! setting as it found it.
 
 use crate::{
-    module, tracer_dir::{field, TracerDir},
+    module,
     settings::Settings,
+    tracer_dir::{field, TracerDir},
     watchdog::{RestoreLock, Watchdog},
 };
 use anyhow::{bail, ensure, Context, Result};
@@ -53,9 +54,13 @@ impl Instance {
         check_idle(&found, force)?;
         let watchdog = Watchdog::start(&found, restore_lock, &lock)?;
         let dir = TracerDir::top_level();
-        drop(crate::raw_pages::RawPages::open_pipes(&dir).context("the tracer is in use: another program is reading its trace_pipe")?);
+        drop(
+            crate::raw_pages::RawPages::open_pipes(&dir)
+                .context("the tracer is in use: another program is reading its trace_pipe")?,
+        );
         let instance = Self {
-            dir, found: Some(found),
+            dir,
+            found: Some(found),
             known_changes: Cell::new(0),
             interference: OnceCell::new(),
             watchdog,
@@ -66,7 +71,9 @@ impl Instance {
         Ok(instance)
     }
 
-    pub(crate) fn dir(&self) -> &TracerDir { &self.dir }
+    pub(crate) fn dir(&self) -> &TracerDir {
+        &self.dir
+    }
 
     /// Patches the kernel. Nothing is recorded until [`Self::resume`].
     pub(crate) fn start(&self, tracer: &str) -> Result<()> {

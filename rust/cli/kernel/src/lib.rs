@@ -28,11 +28,11 @@ mod tracer_dir;
 mod watchdog;
 
 pub use options::{word, Functions, Options, Roots, Setup};
-pub use totals::Totals;
 pub use process::Stop;
 pub use record::{create_trace_file, megabytes};
 pub use recording::Recording;
 pub use tiers::Tiers;
+pub use totals::Totals;
 
 use anyhow::Result;
 use std::{

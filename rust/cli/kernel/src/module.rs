@@ -32,7 +32,10 @@ pub(crate) fn chosen_file() -> Option<PathBuf> {
 
 /// Like [`ensure_loaded`], for commands that only look at a tracer that is running.
 pub(crate) fn require_loaded() -> Result<()> {
-    ensure!(is_loaded(), "the rftrace module is not loaded, so no tracer is running");
+    ensure!(
+        is_loaded(),
+        "the rftrace module is not loaded, so no tracer is running"
+    );
     ensure_loaded()
 }
 
@@ -93,7 +96,11 @@ pub(crate) fn modprobe(arguments: &[&str]) -> Result<()> {
 /// A module in the current folder is only suggested: anyone may have put it there.
 fn load_installed() -> Result<()> {
     modprobe(&["rftrace", IDLE_PARAMETERS.to_str()?]).map_err(|error| {
-        let advice = if Path::new("rftrace.ko").exists() { "To use the one in this folder: insmod rftrace.ko tracer=nop" } else { "'rftrace doctor' says how to get it." };
+        let advice = if Path::new("rftrace.ko").exists() {
+            "To use the one in this folder: insmod rftrace.ko tracer=nop"
+        } else {
+            "'rftrace doctor' says how to get it."
+        };
         anyhow!("cannot load the rftrace module: {error:#}\n{advice}")
     })
 }

@@ -2,7 +2,10 @@
 
 //! The options that several subcommands share, and the writes to a tracer's files that they stand for.
 
-use crate::{tracer_dir::{field, TracerDir}, Tiers};
+use crate::{
+    tracer_dir::{field, TracerDir},
+    Tiers,
+};
 use anyhow::{ensure, Context, Result};
 use rftrace_core::config::pattern::Pattern;
 use std::{fs, time::Duration};
@@ -35,7 +38,11 @@ impl Functions {
     /// With `roots`, only those and what they call are traced.
     pub(crate) fn apply(&self, dir: &TracerDir, roots: &[String]) -> Result<()> {
         // A root that the filter left out would never start a tree.
-        let filter = if self.filter.is_empty() { Vec::new() } else { [roots, &self.filter].concat() };
+        let filter = if self.filter.is_empty() {
+            Vec::new()
+        } else {
+            [roots, &self.filter].concat()
+        };
         let lists = [
             ("set_graph_function", roots),
             ("set_ftrace_filter", &filter),

@@ -95,9 +95,7 @@ impl Drop for Stop {
 /// Has the child select itself and start the recording, as the last thing before its `execve`.
 pub(crate) fn trace_from_exec(command: &mut Command, dir: &TracerDir) -> Result<()> {
     let list = CString::new(dir.path("set_process").as_os_str().as_bytes())?;
-    let switch = File::options()
-        .write(true)
-        .open(dir.path("tracing_on"));
+    let switch = File::options().write(true).open(dir.path("tracing_on"));
     let switch = switch.map_err(|error| dir.error(error, "open", "tracing_on"))?;
     let name = Path::new(command.get_program())
         .file_name()

@@ -45,7 +45,9 @@ impl RawPages {
             maximum: limit.maximum.map(|files| files.max(low_limit + count)),
         };
         setrlimit(Resource::Nofile, raised).with_context(|| {
-            format!("{count} CPUs need a file each, and 'ulimit -n' cannot be raised from {low_limit}")
+            format!(
+                "{count} CPUs need a file each, and 'ulimit -n' cannot be raised from {low_limit}"
+            )
         })?;
         let open_above_limit = |cpu| {
             let file = fcntl_dupfd_cloexec(open_pipe(cpu)?.file, low_limit.try_into()?)?;

@@ -3,9 +3,9 @@
 //! `rftrace record`.
 
 use crate::{
-    trace_file::CANNOT_WRITE,
     say,
     target::{Run, Target},
+    trace_file::CANNOT_WRITE,
     Options, Recording, Totals,
 };
 use anyhow::{anyhow, Context, Result};
@@ -55,7 +55,10 @@ impl Record {
 
     fn record(&self, run: &mut Run) -> Result<()> {
         let mut recording = Recording::prepare(&self.options)?;
-        recording.instance.dir().write("options/funcgraph-earlier", "1")?;
+        recording
+            .instance
+            .dir()
+            .write("options/funcgraph-earlier", "1")?;
         run.select(&recording.instance)?;
         let mut writer = Writer::new(create_trace_file(&self.output)?).context(CANNOT_WRITE)?;
         let mut description = recording.description(self.target.command_line())?;

@@ -44,7 +44,8 @@ impl Settings {
         names.push("capture_tree_kb".into());
         match TracerDir::top_level().read("buffer_size_kb")?.as_str() {
             "X" => names.extend(
-                TracerDir::top_level().cpus()?
+                TracerDir::top_level()
+                    .cpus()?
                     .iter()
                     .map(|cpu| format!("per_cpu/cpu{cpu}/buffer_size_kb")),
             ),
@@ -77,7 +78,8 @@ impl Settings {
                 u8::from(is_on).to_string(),
             ));
         }
-        let cpus = TracerDir::top_level().cpus()?
+        let cpus = TracerDir::top_level()
+            .cpus()?
             .last()
             .map_or(1, |&last| usize::from(last) + 1);
         files.push(("tracing_cpumask".into(), full_mask(cpus)));

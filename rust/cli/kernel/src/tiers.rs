@@ -31,8 +31,6 @@ pub struct Tiers {
 }
 
 impl Tiers {
-    
-
     /// Writing `hot_action` can clear the buffers, so call this before recording.
     pub(crate) fn apply(&self, dir: &TracerDir) -> Result<()> {
         if let Some(calls) = self.hot_threshold {
@@ -41,7 +39,12 @@ impl Tiers {
         if let Some(limit) = self.hot_shorter_than {
             dir.write("hot_shorter_than_ns", &limit.as_nanos().to_string())?;
         }
-        if self.mute { dir.write("hot_action", "mute")?; } else if self.promote { dir.write("hot_action", "promote")?; } Ok(())
+        if self.mute {
+            dir.write("hot_action", "mute")?;
+        } else if self.promote {
+            dir.write("hot_action", "promote")?;
+        }
+        Ok(())
     }
 }
 
@@ -105,9 +108,21 @@ fn parse(line: &str) -> Option<(u64, Muted)> {
 
 #[test]
 fn a_promoted_function_was_untraced_until_then() {
-    let untraced = |line| parse(line).map(|(_, untraced)| (untraced.name, untraced.object, untraced.since, untraced.until));
+    let untraced = |line| {
+        parse(line).map(|(_, untraced)| {
+            (
+                untraced.name,
+                untraced.object,
+                untraced.since,
+                untraced.until,
+            )
+        })
+    };
     let muted = ("kfree".into(), String::new(), 2_500_001_000, None);
-    assert_eq!(untraced("  2.500001  - muted  1002  80  kfree"), Some(muted));
+    assert_eq!(
+        untraced("  2.500001  - muted  1002  80  kfree"),
+        Some(muted)
+    );
     let promoted = ("f".into(), "ext4".into(), 0, Some(3_000_000_000));
     assert_eq!(
         untraced("3.000000 4.000000 promoted 1000 - f [ext4]"),

@@ -12,22 +12,16 @@ pub(crate) fn duration(text: &str) -> Result<Duration> {
     Ok(Duration::from_nanos(nanoseconds))
 }
 
-/// How long to go on. As with `sleep`, a number alone is seconds, and there are minutes and hours.
+/// A duration that is more than zero. As with `sleep`, a number alone is seconds, and there are minutes and hours.
 pub(crate) fn period(text: &str) -> Result<Duration> {
-    let in_seconds = |(unit, seconds)| {
-        Some(
-            duration(&format!(
-                "{}s",
-                text.strip_suffix(unit)
-                    .filter(|number| number.ends_with(|c: char| c.is_ascii_digit()))?
-            ))
-            .ok()?
-                * seconds,
-        )
+    let with_unit = |unit: &str, seconds: u32| {
+        let number = text.strip_suffix(unit)?;
+        let is_number = number.ends_with(|c: char| c.is_ascii_digit());
+        Some(duration(&format!("{number}s")).ok().filter(|_| is_number)? * seconds)
     };
-    let period = [("", 1), ("m", 60), ("h", 3600)]
-        .into_iter()
-        .find_map(in_seconds);
+    let period = with_unit("", 1)
+        .or(with_unit("m", 60))
+        .or(with_unit("h", 3600));
     let period = period.map_or_else(|| duration(text), Ok)?;
     ensure!(!period.is_zero(), "it must be more than zero");
     Ok(period)

@@ -24,9 +24,8 @@ impl Totals {
         let mut totals = Self::default();
         for cpu in dir.cpus()? {
             let stats = dir.read(&format!("per_cpu/cpu{cpu}/stats"))?;
-            let counter = |name| {
-                field(&stats, name).with_context(|| format!("stats has no '{name}'"))
-            };
+            let counter =
+                |name| field(&stats, name).with_context(|| format!("stats has no '{name}'"));
             totals.events += counter("read events")?;
             totals.lost += counter("overrun")? + counter("dropped events")?;
             totals.skipped += counter("skipped calls")?;

@@ -24,7 +24,7 @@ pub(super) enum Kind {
     Other,
 }
 
-/// What a kind's number stands for, the bytes that follow its item, and those for each member.
+/// Returns a kind, the fixed bytes that follow its `struct btf_type`, and the bytes for each member.
 fn layout(number: u32) -> Option<(Kind, usize, usize)> {
     Some(match number {
         1 => (Kind::Int, 4, 0),
@@ -44,18 +44,18 @@ fn layout(number: u32) -> Option<(Kind, usize, usize)> {
     })
 }
 
-/// One type.
+/// One `struct btf_type`, with the data that follows it.
 pub(super) struct Item<'a> {
     pub(super) kind: Kind,
     name: u32,
-    /// For enums.
+    /// `kind_flag`, which says whether an enum is signed.
     pub(super) is_signed: bool,
     pub(super) size_or_type: u32,
     rest: &'a [u8],
 }
 
 impl Item<'_> {
-    /// What follows it, in groups of `N` words.
+    /// The data after the `struct btf_type`, in groups of `N` words.
     pub(super) fn members<const N: usize>(&self) -> impl Iterator<Item = [u32; N]> + '_ {
         self.rest.chunks_exact(4 * N).filter_map(words)
     }
@@ -118,13 +118,13 @@ impl Section {
         let bytes = self.bytes.get(offset..self.types.end)?;
         let [name, info, size_or_type] = words(bytes)?;
         let (number, members) = ((info >> 24) & 0x7f, info as usize & 0xff_ffff);
-        let (kind, once, each) = layout(number).or_else(|| {
+        let (kind, fixed_bytes, member_bytes) = layout(number).or_else(|| {
             let sizes = self.bytes[self.layouts.clone()]
                 .chunks_exact(4)
                 .nth(number as usize)?;
             Some((Kind::Other, sizes[0].into(), sizes[1].into()))
         })?;
-        let rest = bytes[ITEM_BYTES..].get(..once + each * members)?;
+        let rest = bytes[ITEM_BYTES..].get(..fixed_bytes + member_bytes * members)?;
         Some(Item {
             kind,
             name,

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! [`Output`] prints answers from a thread of its own, so that a reader who does not read holds up
-//! neither the counting nor the end of the run.
+//! [`Output`] writes to standard output from a thread of its own, so that a blocked pipe holds up
+//! neither the counting nor the end of the run. An entry is one tree, or a heading without one.
 
 use anyhow::{Context, Result};
 use std::{
@@ -17,40 +17,40 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// Answers are left out while this much text waits to be read.
+/// Entries are left out while this much text waits to be read.
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
 
-/// Once the run has to end, the backlog may take this long, and each of its answers `STALL`.
-const GRACE: Duration = Duration::from_secs(5);
-const STALL: Duration = Duration::from_millis(500);
+/// Once the run has to end, the backlog may take this long, and each of its entries `STALL_TIMEOUT`.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+const STALL_TIMEOUT: Duration = Duration::from_millis(500);
 
 struct Text {
     bytes: Vec<u8>,
-    is_answer: bool,
+    is_entry: bool,
 }
 
-/// How far the writer has come.
+/// The writer thread's progress.
 #[derive(Default)]
 struct Progress {
     backlog_bytes: AtomicUsize,
-    answers: AtomicU64,
+    entries: AtomicU64,
 }
 
 pub(super) struct Output {
-    /// `None` once the last text is in.
+    /// `None` once `finish` has closed the queue.
     queue: Option<Sender<Text>>,
-    /// `None` once it has ended.
+    /// `None` once the thread has been joined.
     writer: Option<JoinHandle<io::Result<()>>>,
     progress: Arc<Progress>,
     count: Option<u64>,
     queued: u64,
     left_out: u64,
-    /// How many of `left_out` the output has no note about yet.
+    /// How many of `left_out` no comment in the output has reported yet.
     gap: u64,
 }
 
 impl Output {
-    /// It prints no more than `count` answers, on standard output.
+    /// Prints no more than `count` entries, on standard output.
     pub(super) fn new(count: Option<u64>) -> Result<Self> {
         // A descriptor of its own: a blocked write must not hold the lock of `io::stdout`.
         let file = io::stdout().as_fd().try_clone_to_owned();
@@ -73,8 +73,8 @@ impl Output {
         })
     }
 
-    /// Prints one answer, which `make` is asked for only if it can be printed.
-    pub(super) fn show(&mut self, make: impl FnOnce() -> Result<Vec<u8>>) -> Result<()> {
+    /// Prints one entry. `format` is called only if the entry is not left out.
+    pub(super) fn show(&mut self, format: impl FnOnce() -> Result<Vec<u8>>) -> Result<()> {
         if self.has_reached_count() {
             return Ok(());
         }
@@ -84,19 +84,19 @@ impl Output {
             return Ok(());
         }
         self.note_gap();
-        self.send(make()?, true);
+        self.send(format()?, true);
         self.queued += 1;
         Ok(())
     }
 
-    /// Prints a remark between two answers.
-    pub(super) fn note(&self, remark: &str) {
+    /// Prints a comment between two entries.
+    pub(super) fn note(&self, comment: &str) {
         if !self.has_reached_count() && !self.is_full() {
-            self.send_note(remark);
+            self.send_note(comment);
         }
     }
 
-    /// How many answers have been printed, or wait to be.
+    /// How many entries have been printed, or wait to be.
     pub(super) fn shown(&self) -> u64 {
         self.queued
     }
@@ -105,7 +105,7 @@ impl Output {
         self.count.is_some_and(|count| self.queued >= count)
     }
 
-    /// Fails if a write has.
+    /// Returns the writer thread's error, if it has failed.
     pub(super) fn check(&mut self) -> Result<()> {
         match self.writer.take_if(|writer| writer.is_finished()) {
             Some(writer) => Ok(writer.join().expect("the writer does not panic")?),
@@ -114,26 +114,26 @@ impl Output {
     }
 
     /// Waits for the backlog to be read, but only briefly once the run `must_end`. Returns how
-    /// many answers were not printed.
+    /// many entries were not printed.
     pub(super) fn finish(&mut self, must_end: impl Fn() -> bool) -> Result<u64> {
         self.note_gap();
         self.queue = None;
         let (mut ending_since, mut stalled_since) = (Instant::now(), Instant::now());
         let mut printed = 0;
         while self.writer.is_some()
-            && ending_since.elapsed() < GRACE
-            && stalled_since.elapsed() < STALL
+            && ending_since.elapsed() < DRAIN_TIMEOUT
+            && stalled_since.elapsed() < STALL_TIMEOUT
         {
             thread::sleep(Duration::from_millis(2));
             self.check()?;
-            let before = std::mem::replace(&mut printed, self.progress.answers.load(Relaxed));
+            let before = std::mem::replace(&mut printed, self.progress.entries.load(Relaxed));
             if !must_end() {
                 (ending_since, stalled_since) = (Instant::now(), Instant::now());
             } else if printed > before {
                 stalled_since = Instant::now();
             }
         }
-        Ok(self.left_out + self.queued - self.progress.answers.load(Relaxed))
+        Ok(self.left_out + self.queued - self.progress.entries.load(Relaxed))
     }
 
     fn is_full(&self) -> bool {
@@ -149,15 +149,15 @@ impl Output {
         }
     }
 
-    fn send_note(&self, remark: &str) {
-        self.send(format!("/* {remark} */\n\n").into_bytes(), false);
+    fn send_note(&self, comment: &str) {
+        self.send(format!("/* {comment} */\n\n").into_bytes(), false);
     }
 
-    fn send(&self, bytes: Vec<u8>, is_answer: bool) {
+    fn send(&self, bytes: Vec<u8>, is_entry: bool) {
         self.progress.backlog_bytes.fetch_add(bytes.len(), Relaxed);
         if let Some(queue) = &self.queue {
             // If the writer has failed, `check` says why.
-            let _ = queue.send(Text { bytes, is_answer });
+            let _ = queue.send(Text { bytes, is_entry });
         }
     }
 }
@@ -166,7 +166,7 @@ fn write_all(mut sink: impl Write, texts: &Receiver<Text>, progress: &Progress) 
     for text in texts {
         sink.write_all(&text.bytes)?;
         progress.backlog_bytes.fetch_sub(text.bytes.len(), Relaxed);
-        progress.answers.fetch_add(text.is_answer.into(), Relaxed);
+        progress.entries.fetch_add(text.is_entry.into(), Relaxed);
     }
     Ok(())
 }
@@ -184,7 +184,7 @@ mod tests {
     }
 
     #[test]
-    fn a_reader_who_never_reads_does_not_hold_up_the_end() {
+    fn a_blocked_pipe_does_not_hold_up_the_end() {
         let (sink, _reader) = UnixStream::pair().unwrap();
         let mut output = Output::to(sink, None).unwrap();
         show_five_halves_of_the_backlog(&mut output);
@@ -192,7 +192,7 @@ mod tests {
     }
 
     #[test]
-    fn a_late_reader_gets_the_backlog_and_hears_of_the_gap() {
+    fn a_late_reader_gets_the_backlog_and_a_comment_at_the_gap() {
         let (sink, mut reader) = UnixStream::pair().unwrap();
         let mut output = Output::to(sink, None).unwrap();
         show_five_halves_of_the_backlog(&mut output);
@@ -206,7 +206,7 @@ mod tests {
     }
 
     #[test]
-    fn a_reader_who_has_gone_is_an_error() {
+    fn a_closed_pipe_is_an_error() {
         let (sink, _) = UnixStream::pair().unwrap();
         let mut output = Output::to(sink, None).unwrap();
         output.show(|| Ok(b"x".into())).unwrap();

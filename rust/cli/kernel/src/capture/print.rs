@@ -2,7 +2,7 @@
 
 //! [`Printer`] makes the text of one tree: a heading, and the calls under it.
 
-use super::{reader::Found, symbols::Symbols, syscalls};
+use super::{reader::CapturedTree, symbolizer::Symbolizer, syscalls};
 use crate::tracer_dir::TracerDir;
 use anyhow::Result;
 use rftrace_format::record::Task;
@@ -12,14 +12,14 @@ use rftrace_read::{
 };
 
 pub(super) struct Printer {
-    pub(super) symbols: Symbols,
+    pub(super) symbols: Symbolizer,
     style: Style,
 }
 
 impl Printer {
     pub(super) fn new(dir: &TracerDir, folds_noise: bool, marks_origin: bool) -> Result<Self> {
         Ok(Self {
-            symbols: Symbols::load(dir)?,
+            symbols: Symbolizer::load(dir)?,
             style: Style {
                 colour: rftrace_read::wants_colour(),
                 folds_noise,
@@ -29,20 +29,24 @@ impl Printer {
     }
 
     /// The tree under a heading that names its root, and goes on with `outcome`.
-    pub(super) fn describe(&mut self, found: &Found<'_>, outcome: &str) -> Result<Vec<u8>> {
-        self.symbols.learn(found.tree, found.time)?;
-        let root = found.tree.root();
+    pub(super) fn describe(
+        &mut self,
+        captured: &CapturedTree<'_>,
+        outcome: &str,
+    ) -> Result<Vec<u8>> {
+        self.symbols.resolve(captured.tree, captured.time)?;
+        let root = captured.tree.root();
         let root = root.map_or_else(String::new, |root| self.symbols.name_of(root.function));
         let root = syscalls::of_function(&root).unwrap_or(&root);
-        let mut text = heading(&found.task, &format!("{root} {outcome}"));
-        self.body(&mut text, found)?;
+        let mut text = heading(&captured.task, &format!("{root} {outcome}"));
+        self.body(&mut text, captured)?;
         Ok(text)
     }
 
-    /// Adds the calls, and an empty line. `symbols` must have learnt the tree.
-    pub(super) fn body(&self, text: &mut Vec<u8>, found: &Found<'_>) -> Result<()> {
+    /// Adds the calls, and an empty line. `symbols` must have resolved the tree.
+    pub(super) fn body(&self, text: &mut Vec<u8>, captured: &CapturedTree<'_>) -> Result<()> {
         let symbol = |function| self.symbols.get(function);
-        tree::print(text, &found.tree, &symbol, self.style)?;
+        tree::print(text, &captured.tree, &symbol, self.style)?;
         text.push(b'\n');
         Ok(())
     }

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! [`Reader`] takes trees and error records out of the raw pages of all CPUs, in the order of time.
+//! [`TreeReader`] takes trees and error records out of the raw pages of all CPUs, in the order of time.
 //!
-//! A task can write on one CPU just after that was read, and then on the next just before it is.
-//! So what is read waits for another round, which finds all that is older.
+//! A round reads each CPU once. A migrating task can write on one CPU just after that CPU was read,
+//! and then on the next just before that one is. So items are queued until the following round,
+//! which is sure to have found every older one.
 
-use super::{Question, Report};
+use super::{Report, TreeHandler};
 use crate::raw_pages::RawPages;
 use anyhow::{anyhow, Result};
 use rftrace_format::{
@@ -15,14 +16,14 @@ use rftrace_format::{
     tree::{Added, Assembler, Tree},
 };
 
-/// How many pages of a CPU are taken in a round.
-const PAGES: usize = 256;
+/// How many pages of a CPU are read in a round.
+const ROUND_PAGES: usize = 256;
 
 /// Enough to empty the default buffers twice. Busy tasks may never let a reader catch up.
 const MAX_ROUNDS: usize = 32;
 
 /// A tree that the module has written.
-pub(super) struct Found<'a> {
+pub(super) struct CapturedTree<'a> {
     pub(super) tree: Tree<'a>,
     pub(super) task: Task,
     /// When it was written.
@@ -38,38 +39,39 @@ struct Item {
 enum Content {
     Cells(Vec<u64>),
     Error(ErrorRecord),
-    /// This CPU's buffer has lost records.
-    Gap(u16),
+    /// The given CPU's buffer has lost records.
+    Loss(u16),
 }
 
-struct Lane {
+struct CpuReader {
     pipe: RawPages,
     assembler: Assembler<Heap>,
     /// The time of its latest record.
     time: u64,
 }
 
-pub(super) struct Reader {
-    lanes: Vec<Lane>,
+pub(super) struct TreeReader {
+    cpus: Vec<CpuReader>,
     pages: Vec<Page>,
-    held: Vec<Item>,
+    /// Items that may still have older ones in a buffer.
+    queue: Vec<Item>,
     /// Whether the latest round has left pages in a buffer.
     is_behind: bool,
-    /// How many trees have been handed over.
+    /// How many trees have been passed to the handler.
     pub(super) trees: u64,
 }
 
-impl Reader {
+impl TreeReader {
     pub(super) fn new(pipes: Vec<RawPages>) -> Self {
-        let lane = |pipe| Lane {
+        let cpu = |pipe| CpuReader {
             pipe,
             assembler: Assembler::default(),
             time: 0,
         };
         Self {
-            lanes: pipes.into_iter().map(lane).collect(),
-            pages: vec![[0; PAGE_WORDS]; PAGES],
-            held: Vec::new(),
+            cpus: pipes.into_iter().map(cpu).collect(),
+            pages: vec![[0; PAGE_WORDS]; ROUND_PAGES],
+            queue: Vec::new(),
             is_behind: false,
             trees: 0,
         }
@@ -78,11 +80,11 @@ impl Reader {
     /// Empties the buffers, while the module goes on recording.
     pub(super) fn catch_up(
         &mut self,
-        question: &mut impl Question,
+        handler: &mut impl TreeHandler,
         report: &mut Report,
     ) -> Result<()> {
         for _ in 0..MAX_ROUNDS {
-            self.read_some(question, report)?;
+            self.read_round(handler, report)?;
             if !self.is_behind {
                 break;
             }
@@ -90,58 +92,58 @@ impl Reader {
         Ok(())
     }
 
-    /// Hands over some of what has arrived, and says whether to look for more.
-    pub(super) fn read_some(
+    /// Reads each CPU once, and passes on the items that are in order. Returns whether more may come.
+    pub(super) fn read_round(
         &mut self,
-        question: &mut impl Question,
+        handler: &mut impl TreeHandler,
         report: &mut Report,
     ) -> Result<bool> {
-        let mut complete_until = self.lanes.iter().map(|lane| lane.time).max().unwrap_or(0);
+        let mut complete_until = self.cpus.iter().map(|cpu| cpu.time).max().unwrap_or(0);
         let mut has_read = false;
         self.is_behind = false;
-        for lane in &mut self.lanes {
-            let count = lane.pipe.read(&mut self.pages)?;
+        for cpu in &mut self.cpus {
+            let count = cpu.pipe.read(&mut self.pages)?;
             for page in &self.pages[..count] {
-                lane.decode(page, &mut self.held)?;
+                cpu.decode(page, &mut self.queue)?;
             }
-            if count == PAGES {
+            if count == ROUND_PAGES {
                 self.is_behind = true;
-                complete_until = complete_until.min(lane.time);
+                complete_until = complete_until.min(cpu.time);
             }
             has_read |= count > 0;
         }
-        report.printer.symbols.grow_old();
+        report.printer.symbols.mark_stale();
 
-        self.held.sort_by_key(|item| item.time);
+        self.queue.sort_by_key(|item| item.time);
         let ready = self
-            .held
+            .queue
             .partition_point(|item| item.time <= complete_until);
-        for item in self.held.drain(..ready) {
+        for item in self.queue.drain(..ready) {
             let Item { time, task, .. } = item;
             match item.content {
                 Content::Cells(cells) => {
                     self.trees += 1;
                     let tree = Tree::new(&cells);
-                    question.answer(&Found { tree, task, time }, report)?;
+                    handler.on_tree(&CapturedTree { tree, task, time }, report)?;
                 }
-                Content::Error(record) => question.hear_error(&task, record, report)?,
-                Content::Gap(cpu) => {
-                    question.hear_gap();
+                Content::Error(record) => handler.on_error(&task, record, report)?,
+                Content::Loss(cpu) => {
+                    handler.on_loss();
                     report.output.note(&format!(
                         "trees of CPU {cpu} were lost here; raise --buffer-size"
                     ));
                 }
             }
         }
-        Ok(has_read || !self.held.is_empty())
+        Ok(has_read || !self.queue.is_empty())
     }
 }
 
-impl Lane {
+impl CpuReader {
     fn decode(&mut self, page: &Page, items: &mut Vec<Item>) -> Result<()> {
         let mut decoder = Decoder::new(page)?;
-        let mut follows_gap = decoder.header().lost > 0;
-        if follows_gap {
+        let mut follows_loss = decoder.header().lost > 0;
+        if follows_loss {
             self.assembler.forget();
         }
         while let Some(event) = decoder.next(page)? {
@@ -153,8 +155,8 @@ impl Lane {
                     content,
                 })
             };
-            if std::mem::take(&mut follows_gap) {
-                push(Content::Gap(self.pipe.cpu));
+            if std::mem::take(&mut follows_loss) {
+                push(Content::Loss(self.pipe.cpu));
             }
             match event.body {
                 Body::TreePart(part) => {

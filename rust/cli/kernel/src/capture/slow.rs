@@ -4,7 +4,7 @@
 
 mod open_calls;
 
-use super::{print::Printer, reader::Found, Capture, Counts, Question, Report};
+use super::{print::Printer, reader::CapturedTree, Capture, Report, RunStats, TreeHandler};
 use crate::{say, target::Run, tracer_dir::TracerDir};
 use anyhow::Result;
 use open_calls::OpenCalls;
@@ -31,7 +31,7 @@ pub struct Slow {
 
 impl Slow {
     pub(crate) fn run(self) -> Result<ExitCode> {
-        self.capture.run(SlowerThan {
+        self.capture.run(SlowCallHandler {
             limit: self.limit,
             open_calls: OpenCalls::new(),
             traces_command: false,
@@ -40,7 +40,7 @@ impl Slow {
     }
 }
 
-struct SlowerThan {
+struct SlowCallHandler {
     limit: Duration,
     open_calls: OpenCalls,
     traces_command: bool,
@@ -48,30 +48,29 @@ struct SlowerThan {
     own_calls: u64,
 }
 
-impl Question for SlowerThan {
+impl TreeHandler for SlowCallHandler {
     const MARKS_ORIGIN: bool = false;
 
     fn conditions(&self) -> String {
         format!("slower_than {}ns", self.limit.as_nanos())
     }
 
-    fn start(&mut self, run: &Run, _: &mut Report) -> Result<()> {
+    fn start(&mut self, run: &Run) {
         self.traces_command = run.traces_command();
-        Ok(())
     }
 
-    fn answer(&mut self, found: &Found<'_>, report: &mut Report) -> Result<()> {
-        let Some(root) = found.tree.root() else {
+    fn on_tree(&mut self, captured: &CapturedTree<'_>, report: &mut Report) -> Result<()> {
+        let Some(root) = captured.tree.root() else {
             return Ok(());
         };
-        if self.traces_command && found.tree.summary().is_some_and(|it| it.began_earlier) {
+        if self.traces_command && captured.tree.summary().is_some_and(|it| it.began_earlier) {
             self.own_calls += u64::from(!root.is_open);
             return Ok(());
         }
-        self.open_calls.note(found, &root);
+        self.open_calls.update(captured, &root);
         report
             .output
-            .show(|| describe(found, &root, &mut report.printer))
+            .show(|| describe(captured, &root, &mut report.printer))
     }
 
     fn tick(&mut self, dir: &TracerDir) -> Result<()> {
@@ -82,10 +81,10 @@ impl Question for SlowerThan {
         Ok(!report.output.has_reached_count() && self.open_calls.finish(dir)?)
     }
 
-    fn summarise(&self, counts: &Counts) {
-        let (what, limit) = (counts.what, show::Duration(self.limit.as_nanos() as u64));
-        if counts.has_reached_count {
-            let shown = counts.shown;
+    fn summarise(&self, stats: &RunStats) {
+        let (what, limit) = (stats.what, show::Duration(self.limit.as_nanos() as u64));
+        if stats.has_reached_count {
+            let shown = stats.shown;
             return say(format_args!(
                 "stopped after {shown} {what} that took longer than {limit}"
             ));
@@ -93,7 +92,7 @@ impl Question for SlowerThan {
         let adjusted = |returned: u64| {
             (returned + self.open_calls.unreturned()).saturating_sub(self.own_calls)
         };
-        let (slow, calls) = (adjusted(counts.matched), adjusted(counts.calls));
+        let (slow, calls) = (adjusted(stats.matched), adjusted(stats.calls));
         let running = match self.open_calls.still_running() {
             0 => String::new(),
             1 => "; 1 is still running".into(),
@@ -106,8 +105,12 @@ impl Question for SlowerThan {
 }
 
 /// The tree, under a heading that accounts for the root's time.
-fn describe(found: &Found<'_>, root: &Captured, printer: &mut Printer) -> Result<Vec<u8>> {
-    let summary = found.tree.summary();
+fn describe(
+    captured: &CapturedTree<'_>,
+    root: &Captured,
+    printer: &mut Printer,
+) -> Result<Vec<u8>> {
+    let summary = captured.tree.summary();
     let verb = if root.is_open {
         "still running after"
     } else {
@@ -119,8 +122,8 @@ fn describe(found: &Found<'_>, root: &Captured, printer: &mut Printer) -> Result
         ""
     };
     let duration = show::Corrected(root.duration, summary.map_or(0, |it| it.times.tracing));
-    printer.symbols.learn(found.tree, found.time)?;
-    let account = tree::account(&found.tree, &|function| printer.symbols.get(function));
+    printer.symbols.resolve(captured.tree, captured.time)?;
+    let account = tree::account(&captured.tree, &|function| printer.symbols.get(function));
     let account = account.map(|text| format!(": {text}")).unwrap_or_default();
-    printer.describe(found, &format!("{verb} {bound}{duration}{account}"))
+    printer.describe(captured, &format!("{verb} {bound}{duration}{account}"))
 }

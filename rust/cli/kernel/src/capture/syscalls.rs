@@ -82,7 +82,7 @@ pub(super) fn roots(wanted: &[String], table: &FunctionTable) -> Vec<String> {
         let before = words.len();
         words.extend(own.map(|&entry| entry.into()));
         if words.len() == before && !is_known(name) {
-            // The module refuses it, and has the nearest names.
+            // The module refuses this word, and its error lists the nearest names.
             words.push(format!("sys_{name}"));
         }
     }

@@ -9,7 +9,8 @@
 mod summary;
 
 use super::{
-    print::heading, reader::Found, symbols::Symbols, syscalls, Capture, Counts, Question, Report,
+    print::heading, reader::CapturedTree, symbolizer::Symbolizer, syscalls, Capture, Report,
+    RunStats, TreeHandler,
 };
 use crate::{function_table::FunctionTable, tracer_dir::TracerDir};
 use anyhow::{Context, Result};
@@ -23,7 +24,7 @@ use std::{
     collections::{HashMap, HashSet},
     process::ExitCode,
 };
-use summary::Tally;
+use summary::FailureCounts;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -46,31 +47,32 @@ pub struct Why {
 
 impl Why {
     pub(crate) fn run(self) -> Result<ExitCode> {
-        self.capture.run(Failed {
+        self.capture.run(FailureHandler {
             wanted: &self.errno,
             syscalls: &self.capture.syscall,
             watches_all: self.capture.watches_all_syscalls(),
-            waiting: HashMap::new(),
-            heard_since_gap: None,
-            tally: Tally::default(),
+            pending: HashMap::new(),
+            seen_since_loss: None,
+            failures: FailureCounts::default(),
         })
     }
 }
 
-struct Failed<'a> {
+struct FailureHandler<'a> {
     /// Empty for all errors.
     wanted: &'a [Errno],
     syscalls: &'a [String],
     watches_all: bool,
     /// By pid.
-    waiting: HashMap<u32, Waiting>,
-    /// Once something has been lost, the tasks whose next error record cannot have lost its tree.
-    heard_since_gap: Option<HashSet<u32>>,
-    tally: Tally,
+    pending: HashMap<u32, PendingTree>,
+    /// The tasks that have had an error record since the latest loss, so that their next record
+    /// cannot have lost its tree. `None` until something is lost.
+    seen_since_loss: Option<HashSet<u32>>,
+    failures: FailureCounts,
 }
 
 /// The tree of a system call, until its task's error record comes.
-struct Waiting {
+struct PendingTree {
     cells: Vec<u64>,
     task: Task,
     time: u64,
@@ -79,9 +81,9 @@ struct Waiting {
     errno: Errno,
 }
 
-impl Waiting {
-    fn found(&self) -> Found<'_> {
-        Found {
+impl PendingTree {
+    fn captured(&self) -> CapturedTree<'_> {
+        CapturedTree {
             tree: Tree::new(&self.cells),
             task: self.task,
             time: self.time,
@@ -93,7 +95,7 @@ impl Waiting {
     }
 }
 
-impl Question for Failed<'_> {
+impl TreeHandler for FailureHandler<'_> {
     const MARKS_ORIGIN: bool = true;
 
     fn conditions(&self) -> String {
@@ -112,7 +114,12 @@ impl Question for Failed<'_> {
         errors.iter().map(condition).collect()
     }
 
-    fn prepare(&self, dir: &TracerDir, roots: &mut Vec<String>, table: &FunctionTable) -> Result<()> {
+    fn prepare(
+        &self,
+        dir: &TracerDir,
+        roots: &mut Vec<String>,
+        table: &FunctionTable,
+    ) -> Result<()> {
         if self.watches_all {
             // The system call that loads a driver succeeds even if the driver's probe fails.
             let is_probe = |name: &&str| is_driver_probe(name);
@@ -121,43 +128,44 @@ impl Question for Failed<'_> {
         dir.write("options/record-errors", "1")
     }
 
-    fn answer(&mut self, found: &Found<'_>, report: &mut Report) -> Result<()> {
-        let Some(root) = found.tree.root() else {
+    fn on_tree(&mut self, captured: &CapturedTree<'_>, report: &mut Report) -> Result<()> {
+        let Some(root) = captured.tree.root() else {
             return Ok(());
         };
         let symbols = &mut report.printer.symbols;
-        symbols.learn_root(found.tree, found.time)?;
+        symbols.resolve_root(captured.tree, captured.time)?;
         let (function, returns) = (
             symbols.name_of(root.function),
             symbols.returns(root.function),
         );
-        // The module knows fewer types, so it also keeps what a `void` function has left behind.
+        // The module has no BTF, so it also keeps the trees of `void` functions whose return
+        // register looks like an error.
         let Some(errno) = root.value.and_then(|it| Errno::returned(it, returns)) else {
             return Ok(());
         };
         if let Some(name) = syscalls::of_function(&function) {
-            let tree = Waiting {
-                cells: found.tree.cells().into(),
-                task: found.task,
-                time: found.time,
+            let tree = PendingTree {
+                cells: captured.tree.cells().into(),
+                task: captured.task,
+                time: captured.time,
                 name: name.into(),
                 errno,
             };
-            let earlier = self.waiting.insert(found.task.pid, tree);
-            return earlier.map_or(Ok(()), |earlier| self.give_up(&earlier, report));
+            let earlier = self.pending.insert(captured.task.pid, tree);
+            return earlier.map_or(Ok(()), |earlier| self.show_unconfirmed(&earlier, report));
         }
         if !self.wants(errno) {
             return Ok(());
         }
         if self.watches_all && is_driver_probe(&function) {
-            self.tally.failed_probes += 1;
-            return show(found, "a driver's probe", errno, report);
+            self.failures.failed_probes += 1;
+            return show(captured, "a driver's probe", errno, report);
         }
-        self.tally.failed += 1;
-        show(found, &function, errno, report)
+        self.failures.failed += 1;
+        show(captured, &function, errno, report)
     }
 
-    fn hear_error(&mut self, task: &Task, record: ErrorRecord, report: &mut Report) -> Result<()> {
+    fn on_error(&mut self, task: &Task, record: ErrorRecord, report: &mut Report) -> Result<()> {
         let ErrorRecord { request, errno } = record;
         match request {
             Request::Syscall(call) => self.syscall_failed(task, call, errno, None, report),
@@ -168,27 +176,28 @@ impl Question for Failed<'_> {
         }
     }
 
-    fn hear_gap(&mut self) {
-        self.heard_since_gap = Some(HashSet::new());
+    fn on_loss(&mut self) {
+        self.seen_since_loss = Some(HashSet::new());
     }
 
     fn flush(&mut self, report: &mut Report) -> Result<()> {
-        let mut rest: Vec<_> = std::mem::take(&mut self.waiting).into_values().collect();
+        let mut rest: Vec<_> = std::mem::take(&mut self.pending).into_values().collect();
         rest.sort_by_key(|tree| tree.time);
-        rest.iter().try_for_each(|tree| self.give_up(tree, report))
+        rest.iter()
+            .try_for_each(|tree| self.show_unconfirmed(tree, report))
     }
 
-    fn summarise(&self, counts: &Counts) {
+    fn summarise(&self, stats: &RunStats) {
         let lines = self
-            .tally
-            .summary(counts, self.watches_all, !self.wanted.is_empty());
+            .failures
+            .summary(stats, self.watches_all, !self.wanted.is_empty());
         lines
             .iter()
             .for_each(|line| crate::say(format_args!("{line}")));
     }
 }
 
-impl Failed<'_> {
+impl FailureHandler<'_> {
     fn wants(&self, errno: Errno) -> bool {
         self.wanted.is_empty() || self.wanted.contains(&errno)
     }
@@ -197,20 +206,20 @@ impl Failed<'_> {
         self.watches_all || self.syscalls.iter().any(|wanted| wanted == name)
     }
 
-    /// `refuser` is what has kept the call from running, if that is known.
+    /// `denied_by` is what has kept the call from running, if that is known.
     fn syscall_failed(
         &mut self,
         task: &Task,
         call: Syscall,
         errno: Errno,
-        refuser: Option<&str>,
+        denied_by: Option<&str>,
         report: &mut Report,
     ) -> Result<()> {
-        self.tally.syscall_records += 1;
-        let follows_gap = (self.heard_since_gap.as_mut()).is_some_and(|it| it.insert(task.pid));
-        let mut tree = self.waiting.remove(&task.pid);
-        if let Some(other) = tree.take_if(|it| refuser.is_some() || !it.explains(errno)) {
-            self.give_up(&other, report)?;
+        self.failures.syscall_records += 1;
+        let follows_loss = (self.seen_since_loss.as_mut()).is_some_and(|it| it.insert(task.pid));
+        let mut tree = self.pending.remove(&task.pid);
+        if let Some(other) = tree.take_if(|it| denied_by.is_some() || !it.explains(errno)) {
+            self.show_unconfirmed(&other, report)?;
         }
         let own_name = tree.as_ref().map(|tree| &*tree.name);
         let name = syscalls::name_of(call).or(own_name.filter(|&name| name != "ni_syscall"));
@@ -218,20 +227,20 @@ impl Failed<'_> {
         if !self.wants(errno) || (tree.is_none() && !self.watches(name.unwrap_or(&number))) {
             return Ok(());
         }
-        self.tally.failed += 1;
+        self.failures.failed += 1;
         let width = if call.is_32_bit { "32-bit " } else { "" };
         let subject = match name {
             Some(name) => format!("{width}{name}"),
             None => format!("{width}system call {number}"),
         };
         if let Some(tree) = tree {
-            return show(&tree.found(), &subject, errno, report);
+            return show(&tree.captured(), &subject, errno, report);
         }
-        let has_lost_tree = follows_gap && refuser.is_none() && name.is_some();
-        self.tally.with_lost_tree += u64::from(has_lost_tree);
-        self.tally.without_tree += u64::from(!has_lost_tree);
-        let cause = match refuser {
-            Some(refuser) => format!(", from {refuser}"),
+        let has_lost_tree = follows_loss && denied_by.is_none() && name.is_some();
+        self.failures.with_lost_tree += u64::from(has_lost_tree);
+        self.failures.without_tree += u64::from(!has_lost_tree);
+        let cause = match denied_by {
+            Some(denied_by) => format!(", from {denied_by}"),
             None if has_lost_tree => "; its tree was lost".into(),
             None if errno == Errno::ENOSYS && name.is_none() => "; it is unknown".into(),
             None => "; none of its calls were recorded".into(),
@@ -246,13 +255,13 @@ impl Failed<'_> {
         errno: Errno,
         report: &mut Report,
     ) -> Result<()> {
-        self.tally.operation_records += 1;
+        self.failures.operation_records += 1;
         let name = opcode.and_then(syscalls::operation);
         let is_watched = self.watches("io_uring_enter") || name.is_some_and(|it| self.watches(it));
         if !is_watched || !self.wants(errno) {
             return Ok(());
         }
-        self.tally.failed_operations += 1;
+        self.failures.failed_operations += 1;
         let subject = match (name, opcode) {
             (Some(name), _) => format!("io_uring {name}"),
             (None, Some(opcode)) => format!("io_uring operation {opcode}"),
@@ -261,16 +270,16 @@ impl Failed<'_> {
         show_heading(task, &format!("{subject} {}", failed(errno)), report)
     }
 
-    /// Deals with a tree that gets no error record: the call was restarted, its task was killed,
-    /// or the record came too late or was lost.
-    fn give_up(&mut self, tree: &Waiting, report: &mut Report) -> Result<()> {
+    /// Shows a tree that gets no error record, unless it is a mere restart. Such a call
+    /// was restarted, or its task was killed, or its record came too late or was lost.
+    fn show_unconfirmed(&mut self, tree: &PendingTree, report: &mut Report) -> Result<()> {
         if tree.errno.is_restart() && !self.wanted.contains(&tree.errno) {
-            self.tally.restarted += 1;
+            self.failures.restarted += 1;
             return Ok(());
         }
-        self.tally.failed += 1;
-        self.tally.without_record += u64::from(!tree.errno.is_restart());
-        show(&tree.found(), &tree.name, tree.errno, report)
+        self.failures.failed += 1;
+        self.failures.without_record += u64::from(!tree.errno.is_restart());
+        show(&tree.captured(), &tree.name, tree.errno, report)
     }
 }
 
@@ -278,12 +287,23 @@ fn is_driver_probe(function: &str) -> bool {
     Returns::by_name(function.as_bytes()) == Returns::IntOfEitherSign
 }
 
-fn show(found: &Found<'_>, subject: &str, errno: Errno, report: &mut Report) -> Result<()> {
+fn show(
+    captured: &CapturedTree<'_>,
+    subject: &str,
+    errno: Errno,
+    report: &mut Report,
+) -> Result<()> {
     report.output.show(|| {
-        report.printer.symbols.learn(found.tree, found.time)?;
-        let origin = origin(found, &report.printer.symbols);
-        let mut text = heading(&found.task, &format!("{subject} {}{origin}", failed(errno)));
-        report.printer.body(&mut text, found)?;
+        report
+            .printer
+            .symbols
+            .resolve(captured.tree, captured.time)?;
+        let origin = origin(captured, &report.printer.symbols);
+        let mut text = heading(
+            &captured.task,
+            &format!("{subject} {}{origin}", failed(errno)),
+        );
+        report.printer.body(&mut text, captured)?;
         Ok(text)
     })
 }
@@ -294,8 +314,8 @@ fn show_heading(task: &Task, what: &str, report: &mut Report) -> Result<()> {
         .show(|| Ok([heading(task, what), b"\n".into()].concat()))
 }
 
-fn origin(found: &Found<'_>, symbols: &Symbols) -> String {
-    match tree::origin(&found.tree, &|function| symbols.get(function)) {
+fn origin(captured: &CapturedTree<'_>, symbols: &Symbolizer) -> String {
+    match tree::origin(&captured.tree, &|function| symbols.get(function)) {
         Some(origin) => format!(", from {}", symbols.name_of(origin.function)),
         None => "; the tree is too big to tell its origin, so raise --tree-size".into(),
     }

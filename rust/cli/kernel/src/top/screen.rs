@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! A terminal that is taken over for a while.
+//! [`Screen`] puts the terminal on its alternate screen with unbuffered keys, and restores it on drop.
 
 use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
 use std::io::{self, stdin, stdout, IsTerminal, Write};
 
-/// To the alternate screen, without a cursor or wrapping; and back.
+/// Switches to the alternate screen, and turns off the cursor and line wrapping.
 const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l";
 const LEAVE: &str = "\x1b[?7h\x1b[?25h\x1b[?1049l";
 const HOME: &str = "\x1b[H";
@@ -17,7 +17,7 @@ pub(super) struct Screen {
 }
 
 impl Screen {
-    /// There is none unless both input and output are a terminal that can do this.
+    /// Returns `None` unless standard input and output are a terminal, and not a dumb one.
     pub(super) fn open() -> io::Result<Option<Self>> {
         let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
         if is_dumb || !stdin().is_terminal() || !stdout().is_terminal() {
@@ -40,7 +40,7 @@ impl Screen {
         Ok(Some(screen))
     }
 
-    /// Rows and columns. A serial line does not know its own.
+    /// Rows and columns. A serial line reports zero for both.
     pub(super) fn size(&self) -> (usize, usize) {
         match termios::tcgetwinsize(stdout()) {
             Ok(size) if size.ws_row > 0 && size.ws_col > 0 => {

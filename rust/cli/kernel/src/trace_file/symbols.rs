@@ -48,7 +48,8 @@ impl SymbolNotes {
         addresses.retain(|&address| self.addresses.insert(address));
         self.unresolved.extend(addresses);
         let is_unknown = |&address: &u64| self.table.at(address).next().is_none();
-        if self.table_read_at.elapsed() > REREAD_INTERVAL && self.unresolved.iter().any(is_unknown) {
+        if self.table_read_at.elapsed() > REREAD_INTERVAL && self.unresolved.iter().any(is_unknown)
+        {
             self.table = FunctionTable::read(dir)?;
             self.table_read_at = Instant::now();
         }
@@ -81,7 +82,8 @@ impl SymbolNotes {
                 if self.written.insert((function.address, section.since)) {
                     // The BTF under an unloaded module's name may be that of another build.
                     let is_loaded = object.until.is_none();
-                    let signature = is_loaded.then(|| self.types.signature(&section.module, function.name));
+                    let signature =
+                        is_loaded.then(|| self.types.signature(&section.module, function.name));
                     object.symbols.push(Symbol {
                         signature: signature.flatten(),
                         ..Symbol::new(function.address, function.size, function.name)

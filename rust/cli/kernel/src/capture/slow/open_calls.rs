@@ -3,7 +3,7 @@
 //! [`OpenCalls`] asks the module for the calls that have passed the limit and are still running, and
 //! remembers them until they return.
 
-use crate::{capture::reader::Found, tracer_dir::TracerDir};
+use crate::{capture::reader::CapturedTree, tracer_dir::TracerDir};
 use anyhow::Result;
 use rftrace_format::tree::Captured;
 use std::{
@@ -14,17 +14,21 @@ use std::{
 
 const FILE: &str = "capture_running";
 
-/// The module visits every task, so asking takes at most a tenth of the time.
+/// Each request makes the module scan every task, so requests take at most a tenth of the time.
 const INTERVAL: Duration = Duration::from_millis(50);
-const REST_PER_VISIT: u32 = 9;
+const IDLE_PER_SCAN: u32 = 9;
 
-/// A call's task, its function and its tree's id.
-type Key = (u32, u32, u64);
+#[derive(PartialEq, Eq, Hash)]
+struct CallKey {
+    pid: u32,
+    function: u32,
+    call_id: u64,
+}
 
 pub(super) struct OpenCalls {
-    /// Whether each was still running at the end.
-    calls: HashMap<Key, bool>,
-    next_visit: Instant,
+    /// For each call, whether it was still running at the end.
+    calls: HashMap<CallKey, bool>,
+    next_scan: Instant,
     /// Whether an open call has arrived since the last tick, so that more may be in the buffers.
     are_arriving: bool,
     is_ending: bool,
@@ -34,15 +38,19 @@ impl OpenCalls {
     pub(super) fn new() -> Self {
         Self {
             calls: HashMap::new(),
-            next_visit: Instant::now() + INTERVAL,
+            next_scan: Instant::now() + INTERVAL,
             are_arriving: false,
             is_ending: false,
         }
     }
 
-    /// Hears of a tree, whether or not its root has returned.
-    pub(super) fn note(&mut self, found: &Found<'_>, root: &Captured) {
-        let key = (found.task.pid, root.function.bits(), found.tree.call_id());
+    /// Adds an open root, or forgets one that has returned.
+    pub(super) fn update(&mut self, captured: &CapturedTree<'_>, root: &Captured) {
+        let key = CallKey {
+            pid: captured.task.pid,
+            function: root.function.bits(),
+            call_id: captured.tree.call_id(),
+        };
         if root.is_open {
             self.are_arriving = true;
             self.calls.insert(key, self.is_ending);
@@ -54,11 +62,11 @@ impl OpenCalls {
     /// Asks for the calls that have not been shown yet, if it is time to.
     pub(super) fn tick(&mut self, dir: &TracerDir) -> Result<()> {
         let start = Instant::now();
-        if mem::take(&mut self.are_arriving) || start < self.next_visit {
+        if mem::take(&mut self.are_arriving) || start < self.next_scan {
             return Ok(());
         }
-        if !ask(dir, "new")? {
-            self.next_visit = Instant::now() + INTERVAL.max(start.elapsed() * REST_PER_VISIT);
+        if !request(dir, "new")? {
+            self.next_scan = Instant::now() + INTERVAL.max(start.elapsed() * IDLE_PER_SCAN);
         }
         Ok(())
     }
@@ -66,7 +74,7 @@ impl OpenCalls {
     /// Asks for all of them again. Returns whether more will come once the buffers have been read.
     pub(super) fn finish(&mut self, dir: &TracerDir) -> Result<bool> {
         let has_begun = mem::replace(&mut self.is_ending, true);
-        ask(dir, if has_begun { "new" } else { "all" })
+        request(dir, if has_begun { "new" } else { "all" })
     }
 
     /// How many have been shown and have not returned. A task can also end inside its call.
@@ -74,14 +82,17 @@ impl OpenCalls {
         self.calls.len() as u64
     }
 
-    /// How many of those were there at the end.
+    /// How many of those were still running at the end.
     pub(super) fn still_running(&self) -> usize {
-        self.calls.values().filter(|&&was_there| was_there).count()
+        self.calls
+            .values()
+            .filter(|&&was_running| was_running)
+            .count()
     }
 }
 
-/// Returns whether the module has left some for the next request.
-fn ask(dir: &TracerDir, which: &str) -> Result<bool> {
+/// Requests the `new` open calls, or `all`. Returns whether some did not fit in the buffers.
+fn request(dir: &TracerDir, which: &str) -> Result<bool> {
     dir.write(FILE, which)?;
     Ok(dir.read(FILE)? == "more")
 }

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! [`Tally`] counts what `why` has read, and makes its last lines.
+//! [`FailureCounts`] counts what `why` has read, and formats its summary.
 
-use super::super::Counts;
+use super::super::RunStats;
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct FailureCounts {
     /// System calls and roots of `-g`.
     pub(super) failed: u64,
     /// Those of `failed` that never had a tree, and those whose trees are among the lost ones.
@@ -22,28 +22,31 @@ pub(super) struct Tally {
     pub(super) operation_records: u64,
 }
 
-impl Tally {
-    /// `watches_all` is false under `-s` or `-g`, and `is_narrowed` is true under `-e`.
+impl FailureCounts {
+    /// `watches_all` is false under `-s` or `-g`, and `has_errno_filter` is true under `-e`.
     pub(super) fn summary(
         &self,
-        counts: &Counts,
+        stats: &RunStats,
         watches_all: bool,
-        is_narrowed: bool,
+        has_errno_filter: bool,
     ) -> Vec<String> {
-        let (what, way) = (counts.what, if is_narrowed { " in that way" } else { "" });
-        if counts.has_reached_count {
+        let (what, way) = (
+            stats.what,
+            if has_errno_filter { " in that way" } else { "" },
+        );
+        if stats.has_reached_count {
             let is_mixed = self.failed_probes + self.failed_operations > 0;
             let what = if is_mixed { "calls" } else { what };
             return vec![format!(
                 "stopped after {} {what} that failed{way}",
-                counts.shown
+                stats.shown
             )];
         }
-        let lost_trees = counts
+        let lost_trees = stats
             .matched
-            .saturating_sub(counts.trees_read + self.with_lost_tree);
-        let lost = |counter, read: u64| counts.of_module(counter).saturating_sub(read);
-        // The module counts all system calls together. Of some, only their trees tell.
+            .saturating_sub(stats.trees_read + self.with_lost_tree);
+        let lost = |counter, read: u64| stats.module_counter(counter).saturating_sub(read);
+        // The module counts all system calls together. For a selection, only the lost trees can be counted.
         let (lost_failures, lost_operations, probes) = if watches_all {
             (
                 lost(
@@ -51,13 +54,13 @@ impl Tally {
                     self.syscall_records + self.without_record,
                 ),
                 lost("failed io_uring operations", self.operation_records),
-                counts.of_module("driver probes"),
+                stats.module_counter("driver probes"),
             )
         } else {
             (lost_trees, 0, 0)
         };
         let failed = self.failed + lost_failures;
-        let calls = counts.calls + self.without_tree;
+        let calls = stats.calls + self.without_tree;
         let calls = calls.saturating_sub(probes + self.restarted).max(failed);
 
         let mut lines = vec![format!("{failed} of {calls} {what} failed{way}")];
@@ -90,31 +93,31 @@ impl Tally {
 mod tests {
     use super::*;
 
-    fn counts(calls: u64, matched: u64, trees_read: u64, stats: &str) -> Counts {
-        Counts {
+    fn stats(calls: u64, matched: u64, trees_read: u64, stats: &str) -> RunStats {
+        RunStats {
             what: "system calls",
             calls,
             matched,
             trees_read,
             shown: 0,
             has_reached_count: false,
-            stats: stats.into(),
+            capture_stats: stats.into(),
         }
     }
 
     #[test]
     fn restarts_and_probes_are_no_system_calls_and_refused_ones_are() {
-        let tally = Tally {
+        let failures = FailureCounts {
             failed: 3,
             without_tree: 2,
             syscall_records: 3,
             restarted: 5,
             failed_probes: 1,
-            ..Tally::default()
+            ..FailureCounts::default()
         };
-        let counts = counts(17, 7, 7, "failed system calls: 3\ndriver probes: 2");
+        let stats = stats(17, 7, 7, "failed system calls: 3\ndriver probes: 2");
         assert_eq!(
-            tally.summary(&counts, true, false),
+            failures.summary(&stats, true, false),
             [
                 "3 of 12 system calls failed",
                 "1 of 2 drivers' probes failed"
@@ -124,31 +127,31 @@ mod tests {
 
     #[test]
     fn a_failure_whose_record_outlives_its_tree_counts_once() {
-        let tally = Tally {
+        let failures = FailureCounts {
             failed: 301,
             with_lost_tree: 1,
             syscall_records: 301,
-            ..Tally::default()
+            ..FailureCounts::default()
         };
-        let counts = counts(5000, 5000, 300, "failed system calls: 5000");
+        let stats = stats(5000, 5000, 300, "failed system calls: 5000");
         for watches_all in [true, false] {
-            let lines = tally.summary(&counts, watches_all, false);
+            let lines = failures.summary(&stats, watches_all, false);
             assert_eq!(lines[0], "5000 of 5000 system calls failed");
             assert!(lines[1].contains(" 4699 "), "{lines:?}");
         }
     }
 
     #[test]
-    fn lost_failures_are_counted_and_owned_up_to() {
-        let tally = Tally {
+    fn lost_failures_are_counted_and_reported() {
+        let failures = FailureCounts {
             failed: 1500,
             without_record: 1,
             syscall_records: 1499,
-            ..Tally::default()
+            ..FailureCounts::default()
         };
-        let counts = counts(20_010, 20_000, 1500, "failed system calls: 20000");
+        let stats = stats(20_010, 20_000, 1500, "failed system calls: 20000");
         for watches_all in [true, false] {
-            let lines = tally.summary(&counts, watches_all, false);
+            let lines = failures.summary(&stats, watches_all, false);
             assert_eq!(lines[0], "20000 of 20010 system calls failed");
             assert!(lines[1].contains(" 18500 ") && lines[1].ends_with("--buffer-size"));
         }

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Names and types for the functions of a tree, while modules come and go.
+//! [`Symbolizer`] finds the names and types of a tree's functions, while modules are loaded and unloaded.
 
 use crate::{
     btf::Types,
-    function_table::{Function, FunctionTable}, tracer_dir::TracerDir,
+    function_table::{Function, FunctionTable},
+    tracer_dir::TracerDir,
 };
 use anyhow::Result;
 use rftrace_file::Symbol;
@@ -14,30 +15,33 @@ use std::{
     fs,
 };
 
-pub(super) struct Symbols {
- dir: TracerDir,
+pub(super) struct Symbolizer {
+    dir: TracerDir,
     table: FunctionTable,
-    before_table: Modules,
+    /// The state of the modules just before `table` was read.
+    modules: Modules,
     /// Whether the table was read after the latest tree was.
     is_fresh: bool,
     types: Types,
     known: HashMap<u64, Symbol>,
-    /// Those of `known` that hold only for the latest tree.
+    /// The keys of `known` that are in modules, and so are valid only for the latest tree.
     in_modules: Vec<u64>,
 }
 
-/// What is known of modules without the table, which costs far more to read.
+/// A cheap test of whether the function table is stale. Reading that costs far more.
 struct Modules {
-    /// It changes when a module has been loaded or removed, but not when its init has failed.
-    device_events: Vec<u8>,
+    /// `uevent_seqnum`, which changes when a module is loaded or removed, but not when its init fails.
+    uevent_seqnum: Vec<u8>,
+    /// The modules that have finished their init.
     live: HashSet<String>,
 }
 
-impl Symbols {
+impl Symbolizer {
     pub(super) fn load(dir: &TracerDir) -> Result<Self> {
         Ok(Self {
-            before_table: Modules::read(),
-            table: FunctionTable::read(dir)?, dir: dir.clone(),
+            modules: Modules::read(),
+            table: FunctionTable::read(dir)?,
+            dir: dir.clone(),
             is_fresh: true,
             types: Types::load(),
             known: HashMap::new(),
@@ -50,26 +54,26 @@ impl Symbols {
     }
 
     /// Notes that trees have been read, which may be newer than the table.
-    pub(super) fn grow_old(&mut self) {
+    pub(super) fn mark_stale(&mut self) {
         self.is_fresh = false;
     }
 
     /// Looks up the functions of a tree that ended at `time`.
-    pub(super) fn learn(&mut self, tree: Tree<'_>, time: u64) -> Result<()> {
-        self.learn_first(tree, time, usize::MAX)
+    pub(super) fn resolve(&mut self, tree: Tree<'_>, time: u64) -> Result<()> {
+        self.resolve_first(tree, time, usize::MAX)
     }
 
-    /// The same, for the root alone.
-    pub(super) fn learn_root(&mut self, tree: Tree<'_>, time: u64) -> Result<()> {
-        self.learn_first(tree, time, 1)
+    /// Looks up only the root.
+    pub(super) fn resolve_root(&mut self, tree: Tree<'_>, time: u64) -> Result<()> {
+        self.resolve_first(tree, time, 1)
     }
 
-    fn learn_first(&mut self, tree: Tree<'_>, time: u64, calls: usize) -> Result<()> {
+    fn resolve_first(&mut self, tree: Tree<'_>, time: u64, calls: usize) -> Result<()> {
         for address in self.in_modules.drain(..) {
             self.known.remove(&address);
         }
         let start = time.saturating_sub(tree.root().map_or(0, |root| root.duration));
-        let mut has_checked_events = false;
+        let mut has_checked_uevents = false;
         for call in tree.all_calls().take(calls) {
             let address = function_address(call.function);
             if self.known.contains_key(&address) {
@@ -77,17 +81,20 @@ impl Symbols {
             }
             let end = start + call.start + call.duration;
             let found = function_at(&self.table, address, end);
-            if !found.as_ref().is_some_and(|it| it.section.module.is_empty()) {
+            if !found
+                .as_ref()
+                .is_some_and(|it| it.section.module.is_empty())
+            {
                 self.in_modules.push(address);
-                // Any other code can have come or gone without an event.
-                let is_lasting = found.is_some_and(|it| {
-                    it.section.until.is_none() && self.before_table.live.contains(&it.section.module)
+                // Code that is not in a live module can come or go without a uevent.
+                let is_live = found.is_some_and(|it| {
+                    it.section.until.is_none() && self.modules.live.contains(&it.section.module)
                 });
-                let mut has_new_events = || {
-                    !std::mem::replace(&mut has_checked_events, true)
-                        && device_events() != self.before_table.device_events
+                let mut has_new_uevents = || {
+                    !std::mem::replace(&mut has_checked_uevents, true)
+                        && uevent_seqnum() != self.modules.uevent_seqnum
                 };
-                if !self.is_fresh && (!is_lasting || has_new_events()) {
+                if !self.is_fresh && (!is_live || has_new_uevents()) {
                     self.refresh()?;
                 }
             }
@@ -97,7 +104,9 @@ impl Symbols {
                     module => format!("{} [{module}]", function.name),
                 };
                 let symbol = Symbol {
-                    signature: self.types.signature(&function.section.module, function.name),
+                    signature: self
+                        .types
+                        .signature(&function.section.module, function.name),
                     ..Symbol::new(function.address, function.size, name)
                 };
                 self.known.insert(address, symbol);
@@ -122,7 +131,7 @@ impl Symbols {
     }
 
     fn refresh(&mut self) -> Result<()> {
-        self.before_table = Modules::read();
+        self.modules = Modules::read();
         self.table = FunctionTable::read(&self.dir)?;
         self.is_fresh = true;
         self.types.forget_modules();
@@ -138,18 +147,18 @@ fn function_at(table: &FunctionTable, address: u64, time: u64) -> Option<Functio
 
 impl Modules {
     fn read() -> Self {
-        let device_events = device_events();
+        let uevent_seqnum = uevent_seqnum();
         let list = fs::read("/proc/modules").unwrap_or_default();
         let list = String::from_utf8_lossy(&list);
         let live = list.lines().filter(|line| line.contains(" Live "));
         let names = live.filter_map(|line| line.split(' ').next());
         Self {
-            device_events,
+            uevent_seqnum,
             live: names.map(String::from).collect(),
         }
     }
 }
 
-fn device_events() -> Vec<u8> {
+fn uevent_seqnum() -> Vec<u8> {
     fs::read("/sys/kernel/uevent_seqnum").unwrap_or_default()
 }
