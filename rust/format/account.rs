@@ -14,22 +14,23 @@ use crate::sched::RunState;
 /// The parts of the time from a call's entry to its return, or their sums. All are nanoseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Times {
-    /// In its own code and its children's.
+    /// Spent in the call's own code and its children's.
     pub running: u64,
-    /// Off the CPU, until it was woken.
+    /// Spent off the CPU, until the task was woken.
     pub blocked: u64,
-    /// Woken or preempted, and waiting for a CPU.
+    /// Spent waiting for a CPU, after a wakeup or a preemption.
     pub runnable: u64,
-    /// In hard interrupts, soft interrupts and NMIs, without the cost of tracing those.
+    /// Spent in hard interrupts, soft interrupts and NMIs, without the cost of tracing those.
     pub interrupted: u64,
-    /// What the tracer added.
+    /// The tracer's own overhead.
     pub tracing: u64,
 }
 
 impl Times {
-    /// Divides `elapsed`. What is not accounted for is running time.
+    /// Divides `elapsed` into its parts. What the arguments do not account for is running time.
     ///
-    /// The parts always add up to `elapsed`. `tracing` is an estimate, so it gives way first.
+    /// The parts always add up to `elapsed`. If the arguments exceed it, `tracing` is cut first,
+    /// because it is an estimate.
     #[inline]
     pub fn divide(elapsed: u64, sleep: Sleep, interrupted: u64, tracing: u64) -> Self {
         let mut rest = elapsed;
@@ -63,18 +64,19 @@ impl Times {
     }
 }
 
-/// Whether a figure is approximate, because more was taken out of it for `tracing` than `remains`.
+/// Whether a corrected time is only approximate: more was subtracted for `tracing` than `remains`.
 #[inline]
 pub fn is_approximate(remains: u64, tracing: u64) -> bool {
     tracing > remains
 }
 
-/// How much of a task's `remainder` between two of its call events also counts as interrupted, given
-/// how many `handlers` have run there and how often it was preempted.
+/// The kernel's entry and exit code around interrupts and preemptions, as a share of `remainder`:
+/// the running time between two call events of a task, with so many `handlers` and `preemptions` in
+/// between.
 ///
-/// The kernel's way into and out of an interrupt or a preemption lies outside its tracepoints.
-/// Tracing makes a call of many small children so much longer that it meets many more of those, so
-/// they would weigh in its running time. A remainder that they can explain is theirs.
+/// That code runs outside the tracepoints, so it cannot be measured. Tracing stretches a call with
+/// many small children over many more interrupts, which would inflate its running time. So a
+/// remainder that is short enough to be all entry and exit code counts as interrupted.
 #[inline]
 pub fn entry_and_exit_time(remainder: u64, handlers: u32, preemptions: u32) -> u64 {
     // Under `--icount` a tick takes up to 2,800 ns outside its handler, and a preemption 7,300.
@@ -92,14 +94,14 @@ pub fn entry_and_exit_time(remainder: u64, handlers: u32, preemptions: u32) -> u
 /// Time off the CPU, in nanoseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sleep {
-    /// Until the wakeup.
+    /// From the switch to the wakeup.
     pub blocked: u64,
-    /// From the wakeup or the preemption on.
+    /// From the wakeup or the preemption until the task runs again.
     pub runnable: u64,
 }
 
 impl Sleep {
-    /// Both parts.
+    /// The sum of both parts.
     #[inline]
     pub fn total(self) -> u64 {
         self.blocked.saturating_add(self.runnable)
@@ -109,16 +111,16 @@ impl Sleep {
 /// A task that has left its CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct OffCpu {
-    /// When it left.
+    /// When the task was switched out.
     pub since: u64,
-    /// The state that it left in.
+    /// The task's state at the switch.
     pub state: RunState,
-    /// When it was first woken after that.
+    /// The time of the first wakeup after the switch.
     pub woken: Option<u64>,
 }
 
 impl OffCpu {
-    /// Its sleep so far, while it is still off the CPU.
+    /// The sleep so far of a task that is still off the CPU.
     #[inline]
     pub fn until(self, now: u64) -> Sleep {
         let elapsed = now.saturating_sub(self.since);
@@ -133,8 +135,8 @@ impl OffCpu {
         }
     }
 
-    /// Its whole sleep, when it gets a CPU at `now`. If no wakeup has been seen, that came while
-    /// the task was still on its way off the CPU.
+    /// The whole sleep of a task that is switched in at `now`. If no wakeup was seen, the wakeup
+    /// raced with the switch out, and the task was never blocked.
     #[inline]
     pub fn end(self, now: u64) -> Sleep {
         let woken = self.woken.or(Some(self.since));
@@ -145,11 +147,11 @@ impl OffCpu {
 /// The parts of a shadow stack's time that are not running, in nanoseconds since it began.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
-    /// The sleeps that have ended.
+    /// The sum of the sleeps that have ended.
     pub sleep: Sleep,
-    /// The interrupts that its consumer has been told of.
+    /// The sum of the interrupts that have been reported to the stack's consumer.
     pub interrupted: u64,
-    /// What has been subtracted for tracing.
+    /// The tracing overhead that has been subtracted.
     pub tracing: u64,
 }
 

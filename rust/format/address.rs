@@ -7,8 +7,8 @@ use crate::record::{CallerId, FunctionId};
 /// x86-64 keeps the kernel and all modules in the top 2 GiB.
 const TEXT_BASE: u64 = 0xffff_ffff_8000_0000;
 
-/// The id of the function with an fentry site at `site`. Sites are five bytes long, so the two bits
-/// that an id lacks never tell two apart.
+/// The id of the function with an fentry site at `site`. An id drops the two low bits, which is
+/// safe because sites are five bytes long.
 #[inline(always)]
 pub fn function_id(site: u64) -> FunctionId {
     FunctionId::new(site as u32)

@@ -7,8 +7,8 @@ use core::num::NonZeroU32;
 
 /// A clock reading: counter ticks, or nanoseconds if the top bit is set.
 ///
-/// Readings of the two kinds are always far apart, so a writer that changes clock starts a new sync
-/// record without having to test for it.
+/// Readings of the two kinds are always far apart. So a change of clock changes the
+/// [window](Self::window), and the writer starts a new sync record without a test of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timestamp(pub u64);
 
@@ -27,16 +27,16 @@ impl Timestamp {
         Self(nanoseconds | IN_NANOSECONDS)
     }
 
-    /// Two readings of one kind with the same window are less than [`TIME_SPAN`] apart, or else
-    /// years.
+    /// Numbers the stretch of [`TIME_SPAN`] that the reading lies in. A writer needs a new sync
+    /// record when this changes. The number repeats only after years.
     #[inline(always)]
     pub fn window(self) -> u32 {
-        // By halves, as `rdtsc` gives them, it takes one instruction.
+        // Computed from the two halves that `rdtsc` returns, this is one instruction.
         const BITS: u32 = TIME_SPAN.ilog2();
         (((self.0 >> 32) as u32) << (32 - BITS)) | (self.0 as u32 >> BITS)
     }
 
-    /// The counter's value, if this is one.
+    /// The number of ticks, unless the reading is in nanoseconds.
     #[inline]
     pub fn as_ticks(self) -> Option<u64> {
         (self.0 & IN_NANOSECONDS == 0).then_some(self.0)
@@ -53,7 +53,7 @@ pub struct Timebase {
 }
 
 impl Timebase {
-    /// For a counter that runs at `khz` and read `ticks` at the time `nanoseconds`.
+    /// The timebase of a counter that runs at `khz` and read `ticks` at the time `nanoseconds`.
     pub fn new(khz: NonZeroU32, ticks: u64, nanoseconds: u64) -> Self {
         let scale = (1_000_000_u64 << 32) / core::num::NonZeroU64::from(khz);
         let unshifted = Self { scale, offset: 0 }.nanoseconds(Timestamp::ticks(ticks));
@@ -63,19 +63,19 @@ impl Timebase {
         }
     }
 
-    /// The time of a counter's value.
+    /// Converts ticks to nanoseconds.
     #[inline(always)]
     pub fn of_ticks(&self, ticks: u64) -> u64 {
         let scaled = u128::from(ticks).wrapping_mul(u128::from(self.scale)) >> 32;
         (scaled as u64).wrapping_add(self.offset)
     }
 
-    /// The time of a reading.
+    /// Converts a reading of either kind to nanoseconds.
     #[inline]
-    pub fn nanoseconds(&self, stamp: Timestamp) -> u64 {
-        match stamp.as_ticks() {
+    pub fn nanoseconds(&self, timestamp: Timestamp) -> u64 {
+        match timestamp.as_ticks() {
             Some(ticks) => self.of_ticks(ticks),
-            None => stamp.0 & !IN_NANOSECONDS,
+            None => timestamp.0 & !IN_NANOSECONDS,
         }
     }
 }

@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What a CPU was in the middle of when it called a function: ftrace's flags column.
+//! [`Context`] is the state of interrupts and preemption at an event: ftrace's flags column.
 
-/// The state of interrupts and preemption, as a `function` record stores it.
+/// The state of interrupts and preemption, as records store it.
 ///
 /// The fields lie where x86 kernels keep them, so that a callback packs them in few instructions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Context {
     /// The preemption count. Bits 32 to 62 must be zero.
     pub count: u64,
-    /// What the count does not tell.
+    /// The state that the preemption count lacks.
     pub flags: u32,
 }
 
@@ -31,7 +31,7 @@ impl Context {
     pub const MIGRATION_DEPTH: u32 = 0xf;
     /// In `flags`: the task had been asked to reschedule.
     pub const NEED_RESCHED: u32 = 1 << 4;
-    /// In `flags`: the task had been asked to reschedule at its convenience.
+    /// In `flags`: the task had been asked to reschedule lazily.
     pub const NEED_RESCHED_LAZY: u32 = 1 << 5;
     /// In `flags`: interrupts were enabled.
     pub const IRQS_ON: u32 = 1 << 6;

@@ -2,21 +2,22 @@
 
 //! The time that tracing adds to a call, as records and trees store it.
 
-/// Costs are in nanoseconds with this many fractional bits: a thousand calls multiply any error.
+/// Costs are nanoseconds with this many fractional bits, since a rounding error would be multiplied
+/// by the number of calls.
 pub const FRACTION_BITS: u32 = 8;
 
 /// The time that tracing adds to one call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cost {
-    /// The part between the call's own two stamps.
+    /// The part between the timestamps of the call's entry and its exit.
     pub inside: u32,
-    /// The rest, which only its callers see.
+    /// The rest, which lengthens only the callers' durations.
     pub outside: u32,
 }
 
 impl Cost {
-    /// From the nanoseconds that tracing has `added` to some calls of an empty function, and the
-    /// sum of the durations that it has `recorded` for them.
+    /// The cost of one call, from a calibration: tracing has `added` so many nanoseconds to so many
+    /// `calls` of an empty function, whose `recorded` durations are all overhead.
     pub fn of(calls: u64, added: u64, recorded: u64) -> Option<Self> {
         let each =
             |sum: u64| u32::try_from(sum.checked_mul(1 << FRACTION_BITS)?.checked_div(calls)?).ok();
@@ -25,7 +26,7 @@ impl Cost {
         Some(Self { inside, outside })
     }
 
-    /// The same inside, and as much outside as makes it cost what `other` does in all.
+    /// A cost with this one's `inside` and the sum of `other`.
     #[must_use]
     pub fn with_whole_of(self, other: Self) -> Self {
         let whole = other.inside.saturating_add(other.outside);
@@ -36,7 +37,7 @@ impl Cost {
         }
     }
 
-    /// Both parts.
+    /// The sum of both parts.
     #[inline]
     pub fn whole(self) -> u64 {
         u64::from(self.inside).wrapping_add(self.outside.into())

@@ -3,18 +3,20 @@
 //! Rust's symbols, in its mangling scheme v0, as paths that can stand in a filter.
 //!
 //! A path has no generic arguments and no spaces: `<a::List<u8> as Drop>::drop` is `a::List::drop`.
-//! A closure has the name of its function, as if it had been inlined. So has all that `#[traced]` adds.
+//! A closure is named after its function, as if it had been inlined, and so is the code that
+//! `#[traced]` adds.
 
 /// Room for a path.
 pub type PathBuffer = [u8; 256];
 
 /// The module that `#[traced]` puts in a function.
 const TRACED: &[u8] = b"__traced";
-/// These bound the use of the kernel's stack, and the work that back references can cause.
+/// The limits bound the use of the kernel's stack, and the work that back references can cause.
 const MAX_DEPTH: u8 = 24;
 const MAX_STEPS: u16 = 2048;
 
-/// The path of a Rust symbol. Any other name, and one that is too complex, gives nothing.
+/// The path of a Rust symbol. Returns `None` for any other name, and for one that exceeds the
+/// limits.
 pub fn rust_path<'a>(symbol: &[u8], buffer: &'a mut PathBuffer) -> Option<&'a [u8]> {
     let mut parser = Parser {
         text: symbol.strip_prefix(b"_R")?,
@@ -22,22 +24,23 @@ pub fn rust_path<'a>(symbol: &[u8], buffer: &'a mut PathBuffer) -> Option<&'a [u
         steps: MAX_STEPS,
         buffer,
         length: 0,
-        is_whole: false,
+        is_complete: false,
     };
     parser.path(MAX_DEPTH, true)?;
     let length = parser.length;
     buffer.get(..length).filter(|path| !path.is_empty())
 }
 
-/// Its methods step over one part of the grammar, and if it `is_shown` add that to the path.
+/// A recursive descent parser. Each method consumes one production, and appends its name to the
+/// path if `is_shown`.
 struct Parser<'a> {
     text: &'a [u8],
     at: usize,
     steps: u16,
     buffer: &'a mut PathBuffer,
     length: usize,
-    /// Nothing more is to be added.
-    is_whole: bool,
+    /// Set at the `__traced` module: later segments are left out of the path.
+    is_complete: bool,
 }
 
 impl<'a> Parser<'a> {
@@ -56,7 +59,7 @@ impl<'a> Parser<'a> {
         depth.checked_sub(1)
     }
 
-    /// A number in base 62. Only back references need its value, and theirs is small.
+    /// A number in base 62. It saturates: only back references use the value, and theirs is small.
     fn number(&mut self) -> Option<usize> {
         let mut value = None;
         loop {
@@ -71,12 +74,9 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// A disambiguator, a lifetime or a binder, if one with this tag is there.
+    /// Skips a disambiguator, a lifetime or a binder, if `tag` starts one here.
     fn optional(&mut self, tag: u8) -> Option<()> {
-        match self.eat(tag) {
-            true => self.number().map(drop),
-            false => Some(()),
-        }
+        if self.eat(tag) { self.number()?; } Some(())
     }
 
     /// An identifier in ASCII.
@@ -89,15 +89,15 @@ impl<'a> Parser<'a> {
         self.eat(b'_');
         let name = self.text.get(self.at..)?.get(..length)?;
         self.at = self.at.wrapping_add(length);
-        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
-        name.iter().all(is_plain).then_some(name)
+        let is_allowed = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
+        name.iter().all(is_allowed).then_some(name)
     }
 
     fn segment(&mut self, is_shown: bool) -> Option<()> {
         self.optional(b's')?;
         let name = self.identifier()?;
-        self.is_whole |= is_shown && name == TRACED;
-        if is_shown && !self.is_whole && !name.is_empty() {
+        self.is_complete |= is_shown && name == TRACED;
+        if is_shown && !self.is_complete && !name.is_empty() {
             let separator: &[u8] = if self.length == 0 { b"" } else { b"::" };
             for &byte in separator.iter().chain(name) {
                 *self.buffer.get_mut(self.length)? = byte;
@@ -107,10 +107,10 @@ impl<'a> Parser<'a> {
         Some(())
     }
 
-    /// Shows the path or type that lies elsewhere.
-    fn show_at(&mut self, place: usize, depth: u8) -> Option<()> {
-        let here = core::mem::replace(&mut self.at, place);
-        self.kind(depth, true)?;
+    /// Appends the path or type that starts at `position`, and returns to the current position.
+    fn show_at(&mut self, position: usize, depth: u8) -> Option<()> {
+        let here = core::mem::replace(&mut self.at, position);
+        self.ty(depth, true)?;
         self.at = here;
         Some(())
     }
@@ -120,7 +120,7 @@ impl<'a> Parser<'a> {
         match self.next()? {
             b'C' => self.segment(is_shown),
             b'N' => {
-                // Closures and the compiler's shims have a capital.
+                // The namespaces of closures and of the compiler's shims are capital letters.
                 let is_named = self.next()?.is_ascii_lowercase();
                 self.path(depth, is_shown)?;
                 self.segment(is_shown && is_named)
@@ -131,21 +131,22 @@ impl<'a> Parser<'a> {
             }
             tag @ (b'M' | b'X' | b'Y') => self.implementation(tag, depth, is_shown),
             b'B' => match self.number()? {
-                place if is_shown => self.show_at(place, depth),
+                position if is_shown => self.show_at(position, depth),
                 _ => Some(()),
             },
             _ => None,
         }
     }
 
-    /// An `impl` goes by its type. If that has no path, by its trait, and failing that by its module.
+    /// An `impl` is named after its type. If the type has no path, it is named after its trait, or
+    /// else its module.
     fn implementation(&mut self, tag: u8, depth: u8, is_shown: bool) -> Option<()> {
         self.optional(b's')?;
         let (module, before) = (self.at, self.length);
         if tag != b'Y' {
             self.path(depth, false)?;
         }
-        self.kind(depth, is_shown)?;
+        self.ty(depth, is_shown)?;
         let is_nameless = is_shown && self.length == before;
         match tag {
             b'M' if is_nameless => self.show_at(module, depth),
@@ -154,7 +155,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Generic arguments or types, up to their end.
+    /// Skips generic arguments or types, up to the `E` that ends them.
     fn list(&mut self, depth: u8) -> Option<()> {
         while !self.eat(b'E') {
             if self.eat(b'L') {
@@ -162,7 +163,7 @@ impl<'a> Parser<'a> {
             } else if self.eat(b'K') {
                 self.constant()?;
             } else {
-                self.kind(depth, false)?;
+                self.ty(depth, false)?;
             }
         }
         Some(())
@@ -177,8 +178,8 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// A type. Only one with a path, or a pointer to one, shows anything.
-    fn kind(&mut self, depth: u8, is_shown: bool) -> Option<()> {
+    /// A type. Only a type with a path, or a pointer to one, appends anything.
+    fn ty(&mut self, depth: u8, is_shown: bool) -> Option<()> {
         if b"CNIMXYB".contains(self.text.get(self.at)?) {
             return self.path(depth, is_shown);
         }
@@ -187,10 +188,10 @@ impl<'a> Parser<'a> {
             b'a'..=b'z' => Some(()),
             b'R' | b'Q' | b'P' | b'O' => {
                 self.optional(b'L')?;
-                self.kind(depth, is_shown)
+                self.ty(depth, is_shown)
             }
-            b'S' => self.kind(depth, false),
-            b'A' => self.kind(depth, false).and_then(|()| self.constant()),
+            b'S' => self.ty(depth, false),
+            b'A' => self.ty(depth, false).and_then(|()| self.constant()),
             b'T' => self.list(depth),
             b'F' => {
                 self.optional(b'G')?;
@@ -199,21 +200,21 @@ impl<'a> Parser<'a> {
                     self.identifier()?;
                 }
                 self.list(depth)?;
-                self.kind(depth, false)
+                self.ty(depth, false)
             }
             b'D' => self.traits(depth, is_shown),
             _ => None,
         }
     }
 
-    /// A trait object, which goes by its first trait.
+    /// A trait object, which is named after its first trait.
     fn traits(&mut self, depth: u8, mut is_shown: bool) -> Option<()> {
         self.optional(b'G')?;
         while !self.eat(b'E') {
             self.path(depth, core::mem::take(&mut is_shown))?;
             while self.eat(b'p') {
                 self.identifier()?;
-                self.kind(depth, false)?;
+                self.ty(depth, false)?;
             }
         }
         self.optional(b'L')

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Corrects the depths of a task's first records, where no open call is known to go by.
+//! [`EmptyLevels`] corrects the depths of a task's first records, for which a reader knows no
+//! enclosing call.
 //!
 //! A writer raises its task's depth before it records an entry, and lowers it after it has recorded
-//! an exit. An interrupt in between is enclosed by a level that holds no call. That level shows
-//! afterwards, when the task's depth falls past it without an exit:
+//! an exit. An interrupt in between is recorded one level too deep, inside a level that holds no
+//! call. A reader can tell afterwards, when the task's depth falls past that level without an exit:
 //!
 //! ```text
 //! entry irq, depth 1    shown at 0
@@ -27,7 +28,8 @@ pub struct EmptyLevels(u128);
 impl EmptyLevels {
     /// Finds the empty levels around the first of one task's consecutive `records` on one CPU.
     ///
-    /// The task must be in no unknown call from before the trace, since that has no exit either.
+    /// The task must not be inside an unrecorded call from before the trace: such a call has no
+    /// exit either, and would look like an empty level.
     pub fn find(records: impl Iterator<Item = Body>) -> Self {
         let (mut empty, mut outermost, mut has_returned) = (0, None, false);
         for body in records.take(MAX_RECORDS) {
@@ -60,7 +62,7 @@ impl EmptyLevels {
         if self.0 == 0 {
             return depth;
         }
-        // A call that an empty level does not enclose comes after that level's interrupt.
+        // A call outside an empty level shows that the level's interrupt has ended.
         self.0 &= enclosing(depth);
         depth.saturating_sub(self.0.count_ones())
     }

@@ -2,7 +2,7 @@
 
 //! Error numbers: recognising one in a return value, and their names.
 
-/// The names from 1 upward, with a dash for a number that has none.
+/// The names of the errors from 1 upward, with a dash for a number that has none.
 const PUBLIC: &str = "\
     EPERM ENOENT ESRCH EINTR EIO ENXIO E2BIG ENOEXEC EBADF ECHILD EAGAIN ENOMEM EACCES \
     EFAULT ENOTBLK EBUSY EEXIST EXDEV ENODEV ENOTDIR EISDIR EINVAL ENFILE EMFILE ENOTTY \
@@ -19,7 +19,7 @@ const PUBLIC: &str = "\
     ECANCELED ENOKEY EKEYEXPIRED EKEYREVOKED EKEYREJECTED EOWNERDEAD ENOTRECOVERABLE ERFKILL \
     EHWPOISON EFTYPE";
 
-/// The same for those that should never reach a program.
+/// The names of the kernel's internal errors, from [`FIRST_INTERNAL`] upward.
 const INTERNAL: &str = "\
     ERESTARTSYS ERESTARTNOINTR ERESTARTNOHAND ENOIOCTLCMD ERESTART_RESTARTBLOCK EPROBE_DEFER \
     EOPENSTALE ENOPARAM - EBADHANDLE ENOTSYNC EBADCOOKIE ENOTSUPP ETOOSMALL ESERVERFAULT \
@@ -35,7 +35,7 @@ const ALIASES: [(&str, &str); 3] = [
 /// Where the kernel's heap and stacks lie. The low half of such an address can look like an error.
 const KERNEL_ADDRESSES: core::ops::Range<u64> = 0xff00_0000_0000_0000..0xffff_ffff_0000_0000;
 
-/// How the names of system calls' entry functions start. Calls without arguments go by the last.
+/// The prefixes of system calls' entry functions. Those without arguments have the last one.
 pub const SYSCALL_PREFIXES: [&str; 5] = [
     "__x64_sys_",
     "__x64_compat_sys_",
@@ -45,16 +45,16 @@ pub const SYSCALL_PREFIXES: [&str; 5] = [
 ];
 
 /// The driver core's function that calls a driver's probe. It returns the probe's error negated.
-pub const DRIVER_PROBE: &str = "really_probe";
+const DRIVER_PROBE: &str = "really_probe";
 
 /// A function's return type, as far as errors are concerned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Returns {
-    /// It is taken for an `int`, unless the register holds a kernel address.
+    /// Not known. The value is taken for an `int`, unless the register holds a kernel address.
     Unknown,
     /// A signed 32-bit integer, which may leave anything in the register's upper half.
     Int,
-    /// The same, where a positive value is an error too.
+    /// A signed 32-bit integer whose positive values are errors too.
     IntOfEitherSign,
     /// A 64-bit integer or a pointer.
     Long,
@@ -65,7 +65,8 @@ pub enum Returns {
 }
 
 impl Returns {
-    /// What a function's name alone tells. Unless that is `Unknown`, it overrides the declared type.
+    /// The return type that a function's name implies. Unless it is `Unknown`, it overrides the
+    /// declared type.
     pub fn by_name(name: &[u8]) -> Self {
         let mut prefixes = SYSCALL_PREFIXES.iter();
         if prefixes.any(|prefix| name.starts_with(prefix.as_bytes())) {
@@ -83,7 +84,7 @@ impl Returns {
 pub struct Errno(u16);
 
 impl Errno {
-    /// The greatest.
+    /// The kernel's `MAX_ERRNO`.
     pub const MAX: u16 = 4095;
 
     /// A signal handler has interrupted a system call.
@@ -92,9 +93,9 @@ impl Errno {
     pub const ENOSYS: Self = Self(38);
     /// Restart the system call, unless a handler without `SA_RESTART` runs.
     pub const ERESTARTSYS: Self = Self(512);
-    /// Restart it, unless a handler runs.
+    /// Restart the system call, unless a handler runs.
     pub const ERESTARTNOHAND: Self = Self(514);
-    /// The same, by way of `restart_syscall`.
+    /// Like [`Self::ERESTARTNOHAND`], but by way of `restart_syscall`.
     pub const ERESTART_RESTARTBLOCK: Self = Self(516);
 
     /// The error with this positive number.
@@ -152,13 +153,13 @@ impl Errno {
         Some(errno)
     }
 
-    /// Its positive number.
+    /// The error's positive number.
     #[inline(always)]
     pub fn number(self) -> u16 {
         self.0
     }
 
-    /// Its name, such as `ENOENT`.
+    /// The error's name, such as `ENOENT`.
     pub fn name(self) -> Option<&'static str> {
         known().find_map(|(errno, name)| (errno == self).then_some(name))
     }

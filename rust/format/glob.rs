@@ -9,7 +9,7 @@ pub fn is_pattern(text: &[u8]) -> bool {
 
 /// Whether `pattern` matches all of `text`. Takes at most the product of their lengths in steps.
 pub fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
-    // Only the latest star ever needs to take more.
+    // On a mismatch, backtracking to the latest star is enough.
     let mut after_star: Option<(&[u8], &[u8])> = None;
     loop {
         match (pattern, text) {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The one rule for whether a name or a glob that a user gives means a function. The module, the
-//! recorder of programs and the readers all go by it.
+//! Matching a user's name or glob against a function's name. The module, the recorder of programs
+//! and the readers share this rule.
 
 use crate::glob;
 
@@ -11,11 +11,11 @@ const SYSCALL_PREFIX: &[u8] = b"__x64_";
 /// How a pattern fits a function's name, the closest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fit {
-    /// It matches the whole name.
+    /// The pattern matches the whole name.
     Whole,
-    /// It leaves out a C++ function's parameters, or the suffix of a compiler's clone.
+    /// The pattern leaves out a C++ function's parameters, or the suffix of a compiler's clone.
     Stem,
-    /// It is `sys_NAME`, and the function is that system call's entry point.
+    /// The pattern is `sys_NAME`, and the function is that system call's entry point.
     Syscall,
 }
 
@@ -43,8 +43,8 @@ pub fn matches(pattern: &str, name: &str) -> bool {
 /// The name that `pattern` fits as a [`Fit::Syscall`], made in `buffer`.
 pub fn syscall_entry<'a>(pattern: &[u8], buffer: &'a mut [u8]) -> Option<&'a [u8]> {
     let entry = buffer.get_mut(..SYSCALL_PREFIX.len().checked_add(pattern.len())?)?;
-    for (place, &byte) in entry.iter_mut().zip(SYSCALL_PREFIX.iter().chain(pattern)) {
-        *place = byte;
+    for (slot, &byte) in entry.iter_mut().zip(SYSCALL_PREFIX.iter().chain(pattern)) {
+        *slot = byte;
     }
     is_syscall(pattern).then_some(entry)
 }

@@ -4,7 +4,7 @@
 //!
 //! A page is a copy of one block of a ring. `trace_pipe_raw` delivers pages as little-endian words.
 
-mod calls;
+mod fast_path;
 
 use crate::{
     clock::{Timebase, Timestamp},
@@ -32,22 +32,23 @@ pub type Page = [u64; PAGE_WORDS];
 /// What a page starts with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
-    /// The CPU that wrote it.
+    /// The CPU that wrote the page.
     pub cpu: u16,
-    /// The word at which its new records start. Earlier ones were delivered before, or cleared.
+    /// The word at which the new records start. Earlier ones were delivered before, or cleared.
     pub start: u16,
     /// How many events the ring had stored before this block's first.
     pub first_event: u64,
     /// How many events were lost just before the new records.
     ///
-    /// While a block is in its ring, this is instead how many the ring had ever dropped.
+    /// While the block is in its ring, this holds the ring's running total of dropped events
+    /// instead.
     pub lost: u64,
-    /// The conversion of its stamps.
+    /// Converts the page's timestamps to nanoseconds.
     pub timebase: Timebase,
 }
 
 impl Header {
-    /// Its words.
+    /// The header's words.
     #[inline]
     pub fn encode(&self) -> [u64; HEADER_WORDS] {
         let [r, f, t] = MAGIC;
@@ -77,7 +78,7 @@ impl Header {
         }
     }
 
-    /// Puts it at the start of a page.
+    /// Writes the header at the start of `page`.
     pub fn write(&self, page: &mut Page) {
         for (word, value) in page.iter_mut().zip(self.encode()) {
             *word = value;
@@ -88,9 +89,9 @@ impl Header {
 /// Why a page cannot be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Malformed {
-    /// It is not a page.
+    /// The magic number is wrong.
     Magic,
-    /// It is in a version of the format that this crate does not know.
+    /// The page is in a version of the format that this crate does not know.
     Version(u8),
     /// The record at this word is cut short, or has no sync record before it.
     Record(usize),
@@ -113,7 +114,7 @@ impl core::error::Error for Malformed {}
 /// A decoded record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Event {
-    /// When it happened, in nanoseconds.
+    /// The record's time, in nanoseconds.
     pub time: u64,
     /// The task that was running.
     pub task: Task,
@@ -121,13 +122,14 @@ pub struct Event {
     pub body: Body,
 }
 
-/// A position in a page. It holds no reference, so that a reader can own both.
+/// Decodes a page's records in order. It does not borrow the page, so that a reader can own both.
 #[derive(Clone, Copy, Debug)]
 pub struct Decoder {
     header: Header,
-    /// Where the last record began and ended.
+    /// The words at which the last decoded record began and ended.
     start: usize,
     offset: usize,
+    /// The content of the latest sync record.
     synced: Option<(Timestamp, Task)>,
 }
 
@@ -161,7 +163,7 @@ impl Decoder {
         self.offset
     }
 
-    /// Decodes the next record of the page that the decoder was made for.
+    /// Decodes the next record. `page` must be the one that the decoder was made for.
     #[inline]
     pub fn next(&mut self, page: &Page) -> Result<Option<Event>, Malformed> {
         loop {
@@ -173,15 +175,15 @@ impl Decoder {
             let end = at.saturating_add(record::length(first));
             let decoded = page.get(at..end).and_then(record::decode);
             match (decoded, self.synced) {
-                (Some(Decoded::Sync(stamp, task)), _) => {
+                (Some(Decoded::Sync(timestamp, task)), _) => {
                     self.offset = end;
-                    self.synced = Some((stamp, task));
+                    self.synced = Some((timestamp, task));
                 }
                 (Some(Decoded::Body(body)), Some((synced, task))) => {
                     (self.start, self.offset) = (at, end);
                     if at >= usize::from(self.header.start) {
-                        let stamp = record::stamp(first, synced);
-                        let time = self.header.timebase.nanoseconds(stamp);
+                        let timestamp = record::timestamp(first, synced);
+                        let time = self.header.timebase.nanoseconds(timestamp);
                         return Ok(Some(Event { time, task, body }));
                     }
                 }

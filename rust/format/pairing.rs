@@ -2,18 +2,19 @@
 
 //! The rule that pairs a return with its entry, for the shadow stacks, the text and the readers.
 //!
-//! An open call is known by its function and its depth. Calls can also end unseen: while tracing is
-//! off, or when fgraph drops a frame. An event that is no deeper than such a call shows that.
+//! An open call is identified by its function and its depth. A call can also end without a record:
+//! while tracing is off, or when fgraph drops a frame. The next event at its depth or above reveals
+//! that.
 
-/// One task's open calls, whose depths rise.
+/// One task's open calls, from the outermost to the innermost.
 pub trait OpenCalls {
-    /// What tells functions apart.
+    /// Identifies a function.
     type Function: PartialEq;
 
     /// The innermost call's function and depth.
     fn innermost(&self) -> Option<(Self::Function, u32)>;
 
-    /// Removes the innermost call, which has ended unseen.
+    /// Removes the innermost call, which has ended without a record.
     fn abandon(&mut self);
 
     /// Removes the calls at `depth` and deeper, as an entry there does.
@@ -24,8 +25,9 @@ pub trait OpenCalls {
         }
     }
 
-    /// Removes the calls that a return at `depth` has outlived. Returns whether it ends the one that is
-    /// then the innermost. A return without a `function` ends any call at its depth.
+    /// Removes the calls that must have ended before a return at `depth`. Returns whether the
+    /// return belongs to the call that is then the innermost. A return without a `function` matches
+    /// any call at its depth.
     #[inline(always)]
     fn pair(&mut self, function: Option<Self::Function>, depth: u32) -> bool {
         while let Some((open, open_depth)) = self.innermost().filter(|it| it.1 >= depth) {

@@ -19,11 +19,13 @@ mod encode;
 mod error;
 mod sched;
 
+pub(crate) use decode::{decode, decode_short, payload, timestamp, Decoded};
+pub use decode::{is_event, length};
 pub use encode::*;
 pub use error::{ErrorRecord, Request, Syscall};
 pub use sched::{sched, task_stack_prefix};
 
-pub use decode::*;
+
 
 use crate::{clock::Timestamp, context::Context, sched::SchedRecord, tree::Part};
 
@@ -83,12 +85,13 @@ pub const MAX_DEPTH: u32 = 0x7f;
 /// How many depths there are.
 pub const DEPTHS: usize = MAX_DEPTH as usize + 1;
 
-/// Names a function to whoever knows the traced code: a multiple of 4, below 2^31.
+/// Identifies a function: a multiple of 4, below 2^31. Only the writer of the trace can map it to a
+/// name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FunctionId(u32);
 
 impl FunctionId {
-    /// Keeps the bits that an id has.
+    /// Masks `bits` to those that an id has.
     #[inline(always)]
     pub fn new(bits: u32) -> Self {
         Self(bits & FUNCTION_MASK)
@@ -100,12 +103,12 @@ impl FunctionId {
     }
 }
 
-/// Names the place that a function was called from: a number below 2^31, or 0 for none.
+/// Identifies the return address of a call: a number below 2^31, or 0 for none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallerId(u32);
 
 impl CallerId {
-    /// Keeps the bits that an id has.
+    /// Masks `bits` to those that an id has.
     #[inline(always)]
     pub fn new(bits: u32) -> Self {
         Self(bits & CALLER_MASK)
@@ -120,27 +123,28 @@ impl CallerId {
 /// The task that a run of records belongs to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Task {
-    /// Its thread id. Every CPU's idle task has 0.
+    /// The thread id. Every CPU's idle task has 0.
     pub pid: u32,
-    /// How often it had changed CPU, which tells a reader which rings may hold its other events.
-    /// Counts from [`Task::origin`].
+    /// How often the task had changed CPU, which tells a reader which rings may hold its other
+    /// events. The count starts at [`Task::origin`].
     pub migrations: u32,
-    /// Its name, in little-endian words, up to the first zero byte.
+    /// The task's name, in little-endian words, up to the first zero byte.
     pub name: [u64; 2],
 }
 
 impl Task {
-    /// The migration counts of two tasks that have had one pid differ by at least this, most likely.
+    /// The migration counts of two tasks with the same pid almost always differ by at least this.
     pub const ORIGIN_STEP: u32 = 1 << 15;
 
-    /// Where the count of migrations starts for the task that `identity` tells from all others.
-    /// A thread that calls `execve` takes over its leader's pid, and must not inherit its calls.
+    /// The first migration count of a task, hashed from its unique `identity`. A thread that calls
+    /// `execve` takes over its leader's pid; the jump in the count keeps it from inheriting the
+    /// leader's open calls.
     #[inline(always)]
     pub fn origin(identity: u64) -> u32 {
         (identity.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32 & 0xffff_0000
     }
 
-    /// The name's bytes, with zeros after its end.
+    /// The name as bytes. Those after its first zero mean nothing.
     pub fn name_bytes(&self) -> [u8; 16] {
         let [head, tail] = self.name;
         ((u128::from(tail) << 64) | u128::from(head)).to_le_bytes()
@@ -157,18 +161,20 @@ pub struct Call {
 }
 
 impl Call {
+    /// Packs the call into a word as an entry holds it, with `tag` in the two low bits and no time.
     #[inline(always)]
     pub fn encode(self, tag: u64) -> u64 {
         let depth = self.depth & MAX_DEPTH;
         Self { depth, ..self }.encode_shallow(tag)
     }
 
-    /// For a depth that is known to be at most [`MAX_DEPTH`], as any in a kernel's return stack is.
+    /// Like [`Self::encode`], without masking the depth, which must be at most [`MAX_DEPTH`].
     #[inline(always)]
     pub fn encode_shallow(self, tag: u64) -> u64 {
         (u64::from(self.depth) << DEPTH_SHIFT) | u64::from(self.function.0) | tag
     }
 
+    /// The call in a word from [`Self::encode`]. The tag and the time are ignored.
     #[inline(always)]
     pub fn decode(word: u64) -> Self {
         Self {
@@ -192,22 +198,22 @@ pub enum Cause {
 pub struct FunctionEvent {
     /// The function.
     pub function: FunctionId,
-    /// Where it was called from.
+    /// The call's return address.
     pub caller: CallerId,
-    /// What the CPU was doing.
+    /// The state of interrupts and preemption.
     pub context: Context,
 }
 
 /// What is known of a call once it has returned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Outcome {
-    /// The register that holds its result, if it has one.
+    /// The return register, if it was recorded.
     pub value: Option<u64>,
-    /// How long it took, in nanoseconds.
+    /// The call's duration in nanoseconds, if the writer measured it.
     pub duration: Option<u64>,
-    /// How much of `duration` tracing added, where the calls inside it have left no records.
+    /// The tracing overhead in `duration`, if the calls inside have left no records to count.
     pub overhead: Option<u64>,
-    /// It did not return, but was left by an exception, a `longjmp` or its thread's end.
+    /// The call did not return, but was left by an exception, a `longjmp` or its thread's end.
     pub is_unwound: bool,
 }
 
@@ -222,7 +228,7 @@ pub enum Body {
     Open(Call),
     /// A call returned.
     Exit(Call),
-    /// A call returned, and the writer had more to say.
+    /// A call returned, with a return value, a duration or both.
     Return(Call, Outcome),
     /// A task wrote this many bytes to `trace_marker`. They are the record's payload.
     Marker(Context, u16),
@@ -232,7 +238,7 @@ pub enum Body {
     TreePart(Part),
     /// This many of the task's calls went untraced because its return stack was full.
     Skipped(u64),
-    /// Something that the scheduler probe has seen.
+    /// A record of the scheduler probe.
     Sched(SchedRecord),
     /// Since the task's previous record, tracing has added this many nanoseconds that no record
     /// accounts for.
@@ -241,9 +247,9 @@ pub enum Body {
     Error(ErrorRecord),
     /// A kind from a later version.
     Unknown {
-        /// Its number.
+        /// The kind's number.
         kind: u8,
-        /// Whether it counts as an event.
+        /// Whether the record counts as an event.
         is_event: bool,
     },
 }
@@ -262,7 +268,7 @@ impl Body {
         }
     }
 
-    /// Either kind of exit.
+    /// The call and the outcome of a [`Self::Exit`] or a [`Self::Return`].
     #[inline]
     pub fn as_return(&self) -> Option<(Call, Outcome)> {
         match *self {

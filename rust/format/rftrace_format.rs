@@ -2,9 +2,9 @@
 
 //! What the module, the command and the runtime for user programs must agree on.
 //!
-//! A writer makes [`record`]s, and [`tree`]s of calls, which reach a reader in [`page`]s. The rules
-//! for reading them stand here once: [`pairing`] a return with its entry, dividing a call's time in
-//! the [`account`], matching a [`name`], and recognising an [`errno`].
+//! Writers encode [`record`]s and [`tree`]s of calls, which reach a reader in [`page`]s. The rules
+//! that every reader shares are here too: [`pairing`] a return with its entry, dividing a call's
+//! time in the [`account`], matching a [`name`], and recognising an [`errno`].
 //!
 //! The crate has no allocator: what must grow comes from the caller's [`storage`].
 
@@ -12,7 +12,7 @@
 #![cfg_attr(not(any(MODULE, test)), no_std)]
 #![deny(unsafe_code)]
 #![warn(missing_docs)]
-// A panic here is an oops there.
+// This code also runs in the kernel, where a panic is an oops.
 #![cfg_attr(
     not(test),
     deny(

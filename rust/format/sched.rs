@@ -5,7 +5,7 @@
 use crate::record::Call;
 use core::fmt;
 
-/// The x86 system vectors. Each has the tracepoints `NAME_entry` and `NAME_exit`, and its place in
+/// The x86 system vectors. Each has the tracepoints `NAME_entry` and `NAME_exit`, and its index in
 /// this list is part of the raw format.
 pub const VECTORS: [&str; 11] = [
     "local_timer",
@@ -39,12 +39,12 @@ pub enum RunState {
     Uninterruptible,
     /// Stopped, traced, parked or frozen.
     Stopped,
-    /// Leaving its CPU for the last time.
+    /// Exited, and switched out for the last time.
     Dead,
 }
 
 impl RunState {
-    /// The opposite of `as u8`. A state from a later version counts as [`Self::Stopped`].
+    /// The inverse of `as u8`. A state from a later version counts as [`Self::Stopped`].
     #[inline(always)]
     pub fn from_number(number: u8) -> Self {
         match number {
@@ -69,7 +69,7 @@ impl RunState {
 pub enum Interrupt {
     /// A device, by its number in `/proc/interrupts`.
     Device(u32),
-    /// A system vector, by its place in [`VECTORS`].
+    /// A system vector, by its index in [`VECTORS`].
     Vector(u32),
     /// A soft interrupt, by the kernel's number for it.
     Softirq(u32),
@@ -82,7 +82,7 @@ pub enum Interrupt {
 impl Interrupt {
     const KIND_SHIFT: u32 = 30;
 
-    /// Its kind in the top two bits, and its number in the others.
+    /// Packs the kind into the top two bits, and the number into the others.
     #[inline(always)]
     pub fn bits(self) -> u32 {
         let (kind, number) = match self {
@@ -95,7 +95,7 @@ impl Interrupt {
         (kind << Self::KIND_SHIFT) | (number % (1 << Self::KIND_SHIFT))
     }
 
-    /// The opposite of [`Self::bits`].
+    /// The inverse of [`Self::bits`].
     #[inline(always)]
     pub fn from_bits(bits: u32) -> Self {
         let number = bits % (1 << Self::KIND_SHIFT);
@@ -129,24 +129,26 @@ impl fmt::Display for Interrupt {
 /// A task's ids, besides the thread id that its sync record has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TaskIds {
-    /// Its process, in the initial pid namespace.
+    /// The process id, in the initial pid namespace.
     pub process: u32,
-    /// Its thread id in the pid namespace of whoever started the recording, or 0 if it has none there.
+    /// The thread id in the pid namespace of whoever started the recording, or 0 if it has none
+    /// there.
     pub local_thread: u32,
-    /// Its process in that namespace, or 0.
+    /// The process id in that namespace, or 0.
     pub local_process: u32,
 }
 
 /// A step in a task's life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TaskChange {
-    /// It existed when recording began.
+    /// The task existed when recording began.
     Present,
-    /// It has been created. An earlier task with its thread id has ended.
+    /// The task has been created. An earlier task with its thread id has ended.
     Fork,
-    /// It is about to `exec`. A thread that is not its process's leader then swaps ids with that.
+    /// The task is about to `exec`. If it is not its process's leader, it then takes the leader's
+    /// id.
     Exec,
-    /// It gets the name in its sync record.
+    /// The task is renamed to the name in the sync record.
     Rename,
 }
 
@@ -156,18 +158,18 @@ pub enum TaskChange {
 /// the one that the record is about, which need not be running on the record's CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SchedRecord {
-    /// The task leaves its CPU. It may make a few more calls on its way.
+    /// The task is switched out. A few more of its calls can follow the record.
     SwitchOut {
-        /// The state that it leaves in.
+        /// The task's state.
         state: RunState,
-        /// How many traced calls it is in, those from before the trace included.
+        /// How many traced calls are open, those from before the trace included.
         depth: u32,
-        /// The thread id of the task that follows it.
+        /// The thread id of the task that is switched in.
         next: u32,
     },
-    /// The task gets the CPU.
+    /// The task is switched in.
     SwitchIn(TaskIds),
-    /// The task, or an interrupt that has stopped it, wakes a traced task. The waker need not be traced.
+    /// The task, or an interrupt on top of it, wakes a traced task. The waker need not be traced.
     Wakeup {
         /// The thread id of the task that is woken.
         woken: u32,
@@ -182,21 +184,21 @@ pub enum SchedRecord {
     Nmi(u64),
     /// Describes the task.
     Task(TaskChange, TaskIds),
-    /// What the task is in when recording begins or ends. The payload is the ids of the traced
-    /// functions on its stack, the outermost first; a running task has none.
+    /// The task's stack when recording begins or ends. The payload is the ids of the traced
+    /// functions on it, the outermost first; a running task has none.
     Stack {
-        /// Its state.
+        /// The task's state.
         state: RunState,
         /// Whether recording ends here.
         is_last: bool,
     },
     /// As recording ends, a call has passed the threshold and has not returned.
     Unreturned {
-        /// Which.
+        /// The call.
         call: Call,
-        /// Its nanoseconds so far.
+        /// The call's nanoseconds so far.
         duration: u64,
-        /// How many of them tracing has added.
+        /// The tracing overhead in `duration`.
         overhead: u64,
     },
 }

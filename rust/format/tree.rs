@@ -13,11 +13,11 @@ mod walk;
 
 pub use crate::account::Totals;
 pub use assembler::{Added, Assembler};
-pub use cell::{argument_cells, call_word, with_omitted, Cell, CELL_WORDS, HAS_VALUE};
+pub use cell::{argument_cells, call_word, with_omitted, Cell, Kind, CELL_WORDS, HAS_VALUE, IS_OPEN};
 pub use entry::{Captured, Delays, Entry, Folded, Interrupted, Summary, Wait};
 pub use walk::{Annotation, Heading, Step, Walk};
 
-pub use cell::{Kind, IS_OPEN};
+
 
 use crate::{account::Times, cost::Cost, record::Arguments};
 
@@ -27,9 +27,9 @@ pub const MAX_CELLS: u32 = 1 << 22;
 /// Where a record's cells belong in their tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Part {
-    /// How many cells come before them.
+    /// How many of the tree's cells come before the record's.
     pub first: u32,
-    /// How many the whole tree has.
+    /// How many cells the whole tree has.
     pub total: u32,
 }
 
@@ -43,7 +43,7 @@ impl<'a> Tree<'a> {
         Self(cells)
     }
 
-    /// What it was made from.
+    /// The words of the tree's cells.
     pub fn cells(self) -> &'a [u64] {
         self.0
     }
@@ -53,17 +53,17 @@ impl<'a> Tree<'a> {
         self.call_at(0)
     }
 
-    /// A number that all trees of one call share, and that tells it from its task's other calls of
-    /// that function. A call is written more than once if it is shown while it is still running.
+    /// Identifies the root's call among its task's calls of that function. A call that is stored
+    /// while it is still running has several trees, which share this number.
     pub fn call_id(self) -> u64 {
         self.cell(0).map_or(0, Cell::start)
     }
 
-    /// The account of the root's time. A tree from a module that kept none has none.
+    /// The account of the root's time. Trees from modules that kept no account have none.
     pub fn summary(self) -> Option<Summary> {
         let mut end = (0..self.length())
             .rev()
-            .filter_map(|place| self.cell(place));
+            .filter_map(|index| self.cell(index));
         let mut find = |kind| {
             let mut end = end.by_ref().take_while(|cell| cell.depth().is_none());
             end.find(|cell| cell.is(kind))
@@ -81,7 +81,7 @@ impl<'a> Tree<'a> {
         })
     }
 
-    /// Everything in it, in the order in which it began.
+    /// All entries, in the order in which they began.
     pub fn entries(self) -> impl Iterator<Item = Entry> + 'a {
         self.entries_from(0)
     }
@@ -93,7 +93,7 @@ impl<'a> Tree<'a> {
             .take_while(move |entry| entry.depth() > depth)
     }
 
-    /// What held up a call itself, and not one of its children.
+    /// The waits and interrupts directly inside `call`, without those inside its children.
     pub fn own_delays(self, call: &Captured) -> Delays {
         let (mut delays, mut longest) = (Delays::default(), 0);
         let depth = call.depth.saturating_add(1);
@@ -121,7 +121,7 @@ impl<'a> Tree<'a> {
         self.all_calls().filter(|call| !call.in_interrupt)
     }
 
-    /// The same with the calls of interrupts.
+    /// The calls of the task and of interrupts, in the order in which they began.
     pub fn all_calls(self) -> impl Iterator<Item = Captured> + 'a {
         self.entries().filter_map(|entry| match entry {
             Entry::Call(call) => Some(call),
@@ -154,21 +154,20 @@ impl<'a> Tree<'a> {
         (self.0.len() / CELL_WORDS) as u32
     }
 
-    fn cell(self, place: u32) -> Option<Cell> {
-        let index = (place as usize).checked_mul(CELL_WORDS)?;
-        self.0.get(index..)?.first_chunk().copied().map(Cell)
+    fn cell(self, index: u32) -> Option<Cell> {
+        let start = (index as usize).checked_mul(CELL_WORDS)?; self.0.get(start..)?.first_chunk().copied().map(Cell)
     }
 
     fn entries_from(self, first: u32) -> impl Iterator<Item = Entry> + 'a {
-        (first..self.length()).filter_map(move |place| self.entry_at(place))
+        (first..self.length()).filter_map(move |index| self.entry_at(index))
     }
 
-    fn entry_at(self, place: u32) -> Option<Entry> {
-        Entry::decode(self.cell(place)?, place, self.cell(0)?)
+    fn entry_at(self, index: u32) -> Option<Entry> {
+        Entry::decode(self.cell(index)?, index, self.cell(0)?)
     }
 
-    fn call_at(self, place: u32) -> Option<Captured> {
-        match self.entry_at(place)? {
+    fn call_at(self, index: u32) -> Option<Captured> {
+        match self.entry_at(index)? {
             Entry::Call(call) if !call.in_interrupt => Some(call),
             _ => None,
         }

@@ -7,9 +7,9 @@ mod properties;
 mod support;
 
 use proptest::{prelude::*, sample::select, test_runner::RngSeed};
-use rftrace_format::glob;
 
-const SAMPLE: &[u8] = include_bytes!("samples/pages-v1.bin");
+
+const SAMPLE: &[u8] = include_bytes!("../../format/tests/samples/pages-v1.bin");
 
 /// Text made of `pieces`, and now and then of any byte.
 fn text(pieces: &'static [&'static str], most: usize) -> impl Strategy<Value = Vec<u8>> {
@@ -18,35 +18,6 @@ fn text(pieces: &'static [&'static str], most: usize) -> impl Strategy<Value = V
         1 => any::<u8>().prop_map(|byte| vec![byte]),
     ];
     prop::collection::vec(piece, 0..most).prop_map(|pieces| pieces.concat())
-}
-
-#[test]
-fn classes_match_as_in_a_shell() {
-    for (pattern, matching, other) in [
-        ("[a-c]", "b", "d"),
-        ("[!a-c]", "d", "b"),
-        ("[]x]", "]", "["),
-        ("[a-]", "-", "b"),
-        ("[ab", "[ab", "a"),
-        ("*[0-9]_?", "a1_1_x", "a1_1_"),
-    ] {
-        assert!(
-            glob::matches(pattern.as_bytes(), matching.as_bytes()),
-            "{pattern}"
-        );
-        assert!(
-            !glob::matches(pattern.as_bytes(), other.as_bytes()),
-            "{pattern}"
-        );
-    }
-}
-
-#[test]
-fn many_stars_do_not_take_exponential_time() {
-    assert!(!glob::matches(
-        &[b"*a".repeat(500), b"b".to_vec()].concat(),
-        &[b'a'; 512]
-    ));
 }
 
 proptest! {
@@ -99,7 +70,7 @@ proptest! {
 
     #[test]
     fn damaged_trees(damage in prop::collection::vec((80..320_usize, any::<u8>()), 1..12)) {
-        let mut page = include_bytes!("samples/pages-v1-trees.bin").to_vec();
+        let mut page = include_bytes!("../../format/tests/samples/pages-v1-trees.bin").to_vec();
         damage.into_iter().for_each(|(at, byte)| page[at] = byte);
         properties::page(&page);
     }

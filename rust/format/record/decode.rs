@@ -4,6 +4,7 @@
 
 use super::*;
 
+/// Whether the record that starts with `first` counts in a ring's statistics.
 #[inline]
 pub fn is_event(first: u64) -> bool {
     first & TAG_MASK != TAG_LONG || first & LONG_IS_EVENT != 0
@@ -19,16 +20,16 @@ pub fn length(first: u64) -> usize {
     }
 }
 
-/// The full stamp of the record that starts with `first`.
+/// The full timestamp of the record that starts with `first`, given that of its sync record.
 #[inline(always)]
-pub fn stamp(first: u64, synced: Timestamp) -> Timestamp {
+pub(crate) fn timestamp(first: u64, synced: Timestamp) -> Timestamp {
     let elapsed = (first >> TIME_SHIFT).wrapping_sub(synced.0) % TIME_SPAN;
     Timestamp(synced.0.wrapping_add(elapsed))
 }
 
 /// The payload of one whole record.
 #[inline]
-pub fn payload(words: &[u64]) -> &[u64] {
+pub(crate) fn payload(words: &[u64]) -> &[u64] {
     let payload = match words.first().map(|&first| (first & TAG_MASK, kind(first))) {
         Some((TAG_LONG, KIND_ENTRY_ARGUMENTS)) => words.get(2..8),
         Some((TAG_LONG, KIND_FUNCTION_ARGUMENTS)) => words.get(3..9),
@@ -43,7 +44,7 @@ fn kind(first: u64) -> u8 {
 }
 
 #[inline(always)]
-fn hit(first: u64, second: u64) -> FunctionEvent {
+fn function_event(first: u64, second: u64) -> FunctionEvent {
     let call = Call::decode(first);
     FunctionEvent {
         function: call.function,
@@ -52,25 +53,26 @@ fn hit(first: u64, second: u64) -> FunctionEvent {
     }
 }
 
-pub enum Decoded {
+/// A decoded record. Sync records only change the decoder's state.
+pub(crate) enum Decoded {
     Sync(Timestamp, Task),
     Body(Body),
 }
 
-/// Decodes a record that is not long, given its first word and the next.
+/// Decodes a short record (a call, an entry or an exit), given its first word and the next.
 #[inline(always)]
-pub fn decode_short(first: u64, second: u64) -> Option<Body> {
+pub(crate) fn decode_short(first: u64, second: u64) -> Option<Body> {
     match first & TAG_MASK {
         TAG_ENTRY => Some(Body::Entry(Call::decode(first))),
         TAG_EXIT => Some(Body::Exit(Call::decode(first))),
-        TAG_FUNCTION => Some(Body::Function(hit(first, second))),
+        TAG_FUNCTION => Some(Body::Function(function_event(first, second))),
         _ => None,
     }
 }
 
 /// Decodes one whole record. A later version may lengthen a long record, but not shorten it.
 #[inline]
-pub fn decode(words: &[u64]) -> Option<Decoded> {
+pub(crate) fn decode(words: &[u64]) -> Option<Decoded> {
     let (&first, rest) = words.split_first()?;
     if first & TAG_MASK != TAG_LONG {
         return decode_short(first, *words.last()?).map(Decoded::Body);
@@ -78,13 +80,13 @@ pub fn decode(words: &[u64]) -> Option<Decoded> {
     let kind = kind(first);
     let body = match kind {
         KIND_SYNC => {
-            let &[stamp, ids, head, tail] = rest.first_chunk()?;
+            let &[timestamp, ids, head, tail] = rest.first_chunk()?;
             let task = Task {
                 pid: ids as u32,
                 migrations: (ids >> 32) as u32,
                 name: [head, tail],
             };
-            return Some(Decoded::Sync(Timestamp(stamp), task));
+            return Some(Decoded::Sync(Timestamp(timestamp), task));
         }
         KIND_OPEN => Body::Open(Call::decode(*rest.first()?)),
         KIND_SKIPPED => Body::Skipped(*rest.first()?),
@@ -124,7 +126,7 @@ pub fn decode(words: &[u64]) -> Option<Decoded> {
         }
         KIND_FUNCTION_ARGUMENTS => {
             let &[first, second, _, _, _, _, _, _] = rest.first_chunk()?;
-            Body::Function(hit(first, second))
+            Body::Function(function_event(first, second))
         }
         KIND_TREE_PART => Body::TreePart(rest.first().map(|&word| Part {
             first: word as u32,

@@ -6,14 +6,14 @@ use super::*;
 
 /// Encodes [`Body::Function`].
 #[inline(always)]
-pub fn function(hit: FunctionEvent) -> [u64; 2] {
+pub fn function(event: FunctionEvent) -> [u64; 2] {
     let first = Call {
-        function: hit.function,
-        depth: hit.context.flags,
+        function: event.function,
+        depth: event.context.flags,
     };
     [
         first.encode(TAG_FUNCTION),
-        with_count(hit.context.count, hit.caller.0),
+        with_count(event.context.count, event.caller.0),
     ]
 }
 
@@ -25,8 +25,8 @@ pub fn entry(call: Call) -> [u64; 1] {
 
 /// Encodes [`Body::Function`] with a payload.
 #[inline(always)]
-pub fn function_with_arguments(hit: FunctionEvent, [a, b, c, d, e, f]: Arguments) -> [u64; 9] {
-    let (header, [first, second]) = (long_header(KIND_FUNCTION_ARGUMENTS, 9, true), function(hit));
+pub fn function_with_arguments(event: FunctionEvent, [a, b, c, d, e, f]: Arguments) -> [u64; 9] {
+    let (header, [first, second]) = (long_header(KIND_FUNCTION_ARGUMENTS, 9, true), function(event));
     [header, first, second, a, b, c, d, e, f]
 }
 
@@ -43,7 +43,8 @@ pub fn open(call: Call) -> [u64; 2] {
     [long_header(KIND_OPEN, 2, false), call.encode(TAG_ENTRY)]
 }
 
-/// [`entry`] or [`exit`], for a depth that is known to be at most [`MAX_DEPTH`].
+/// [`entry`] or [`exit`] for the fast path. It does not mask the depth, which must be at most
+/// [`MAX_DEPTH`].
 #[inline(always)]
 pub fn shallow<const IS_ENTRY: bool>(call: Call) -> [u64; 1] {
     [call.encode_shallow(if IS_ENTRY { TAG_ENTRY } else { TAG_EXIT })]
@@ -114,7 +115,7 @@ fn prefix(kind: u8, context: Context, payload_words: u16) -> [u64; PREFIX_WORDS]
     ]
 }
 
-/// A preemption count leaves 31 bits of its word free.
+/// Packs a preemption count, and 31 bits of `low` into the bits that the count leaves free.
 #[inline(always)]
 fn with_count(count: u64, low: u32) -> u64 {
     u64::from(low) | count.rotate_left(32)
@@ -146,13 +147,13 @@ pub fn long_header(kind: u8, words: u16, is_event: bool) -> u64 {
         | TAG_LONG
 }
 
-/// Encodes a sync record: the records after it are `task`'s, and not before `stamp`.
+/// Encodes a sync record: the records after it belong to `task`, and are not before `timestamp`.
 #[inline]
-pub fn sync(stamp: Timestamp, task: &Task) -> [u64; SYNC_WORDS] {
+pub fn sync(timestamp: Timestamp, task: &Task) -> [u64; SYNC_WORDS] {
     let [head, tail] = task.name;
     [
         long_header(KIND_SYNC, SYNC_WORDS as u16, false),
-        stamp.0,
+        timestamp.0,
         (u64::from(task.migrations) << 32) | u64::from(task.pid),
         head,
         tail,
@@ -161,10 +162,11 @@ pub fn sync(stamp: Timestamp, task: &Task) -> [u64; SYNC_WORDS] {
 
 /// Fills in the time of a record's first word.
 #[inline(always)]
-pub fn stamped(first: u64, stamp: Timestamp) -> u64 {
-    first | (stamp.0 << TIME_SHIFT)
+pub fn stamped(first: u64, timestamp: Timestamp) -> u64 {
+    first | (timestamp.0 << TIME_SHIFT)
 }
 
+/// Clears the time in a record's first word.
 #[inline]
 pub fn unstamped(first: u64) -> u64 {
     first & ((1 << TIME_SHIFT) - 1)

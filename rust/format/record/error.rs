@@ -16,9 +16,9 @@ const NO_OPCODE: u32 = u32::MAX;
 /// A system call, by its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Syscall {
-    /// What the program asked for, whether or not the kernel has it.
+    /// The number that the program passed, which the kernel need not know.
     pub number: i32,
-    /// Whether that is a number of i386's table.
+    /// Whether the number is from i386's table.
     pub is_32_bit: bool,
 }
 

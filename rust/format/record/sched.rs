@@ -60,7 +60,7 @@ pub fn sched(record: SchedRecord, buffer: &mut [u64; 4]) -> &[u64] {
     buffer.get(..length.into()).unwrap_or_default()
 }
 
-/// The start of a [`SchedRecord::Stack`] with so many `functions`.
+/// The start of a [`SchedRecord::Stack`] with this many `functions`.
 #[inline]
 pub fn task_stack_prefix(state: RunState, is_last: bool, functions: u16) -> [u64; PREFIX_WORDS] {
     let length = functions.wrapping_add(PREFIX_WORDS as u16);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Putting one CPU's parts together into trees.
+//! [`Assembler`] joins the parts in one CPU's records into trees.
 
 use super::{Part, Tree, CELL_WORDS, MAX_CELLS};
 use crate::storage::{List, NoMemory, Storage};
@@ -9,14 +9,14 @@ use core::ops::Range;
 /// An interrupt can write a tree between two parts of another: one for each kind of context.
 const MAX_UNFINISHED: usize = 4;
 
-/// What a part has led to.
+/// The result of adding a part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Added {
     /// More parts are to come.
     Pending,
     /// [`Assembler::tree`] is ready.
     Whole,
-    /// It was the last of a tree whose beginning is gone.
+    /// The part was the last of a tree whose beginning has been lost.
     Fragment,
 }
 
@@ -26,7 +26,7 @@ struct Unfinished {
     expected: Option<Part>,
 }
 
-/// The trees that have begun, the innermost last.
+/// A stack of unfinished trees, the innermost last.
 pub struct Assembler<S: Storage> {
     /// Only the first `length` are in use.
     words: S::List<u64>,
@@ -49,12 +49,12 @@ impl<S: Storage> Default for Assembler<S> {
 }
 
 impl<S: Storage> Assembler<S> {
-    /// Gives up the unfinished trees, as it must after a gap.
+    /// Drops the unfinished trees. Call it at a gap in the records.
     pub fn forget(&mut self) {
         (self.length, self.count) = (0, 0);
     }
 
-    /// Takes a record's part and payload. After an error it can be given the same again.
+    /// Adds a record's part and payload. An error changes nothing, so the call can be repeated.
     pub fn add(&mut self, part: Part, payload: &[u64]) -> Result<Added, NoMemory> {
         let cells = payload.len() / CELL_WORDS;
         let payload = payload.get(..cells.wrapping_mul(CELL_WORDS));
@@ -79,12 +79,12 @@ impl<S: Storage> Assembler<S> {
             self.whole = start..core::mem::replace(&mut self.length, start);
             return Ok(Added::Whole);
         }
-        if let Some(place) = self.unfinished.get_mut(self.count) {
+        if let Some(slot) = self.unfinished.get_mut(self.count) {
             let expected = Some(Part {
                 first: next,
                 ..part
             });
-            *place = Unfinished { start, expected };
+            *slot = Unfinished { start, expected };
             self.count = self.count.saturating_add(1);
         }
         Ok(Added::Pending)

@@ -28,9 +28,9 @@ const TAG_ARGUMENTS: u64 = 1;
 const TAG_CALL: u64 = 2;
 const TAG_OTHER: u64 = 3;
 
-/// In a call's first word: its last word is what it returned.
+/// In a call's first word: the cell's last word is the return register.
 pub const HAS_VALUE: u64 = 1 << 38;
-/// In a call's first word: it has not returned, and its duration is the time so far.
+/// In a call's first word: the call has not returned, and its duration is the time so far.
 pub const IS_OPEN: u64 = 1 << 39;
 const CALL_DEPTH_SHIFT: u32 = 31;
 const OMITTED_SHIFT: u32 = 40;
@@ -49,14 +49,14 @@ pub fn call_word(call: Call) -> u64 {
     call.encode(TAG_CALL)
 }
 
-/// The same word, with more `calls` omitted.
+/// Adds to the count of omitted calls in a call's first word. The count saturates.
 #[inline(always)]
 pub fn with_omitted(word: u64, calls: u64) -> u64 {
     let room = MAX_OMITTED.wrapping_sub(word >> OMITTED_SHIFT);
     word.wrapping_add(calls.min(room) << OMITTED_SHIFT)
 }
 
-/// The two cells that follow a call's.
+/// The two cells that follow a call's cell to hold its arguments.
 #[inline(always)]
 pub fn argument_cells([a, b, c, d, e, f]: Arguments) -> [u64; 2 * CELL_WORDS] {
     [TAG_ARGUMENTS, a, b, c, TAG_ARGUMENTS, d, e, f]
@@ -65,16 +65,21 @@ pub fn argument_cells([a, b, c, d, e, f]: Arguments) -> [u64; 2 * CELL_WORDS] {
 /// The kinds of cell that are neither calls nor arguments. Their numbers are part of the format.
 #[derive(Clone, Copy)]
 pub enum Kind {
+    /// Finished calls that are only counted.
     Folded = 1,
+    /// One stretch off the CPU.
     Wait,
+    /// An interrupt, whose calls follow it.
     Interrupt,
     /// The task's [`Totals`] at the entry of a root inside another. Only the tracer uses it.
     Baseline,
+    /// The sums of the root's waits, interrupts and overhead.
     Totals,
+    /// The last cell, with the calibration.
     Trailer,
 }
 
-/// Four words of a tree. Those with a depth have their start and their duration in the middle two.
+/// Four words of a tree. In a cell with a depth, the middle two are its start and its duration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cell(pub [u64; CELL_WORDS]);
 
@@ -109,6 +114,7 @@ impl Cell {
         ]
     }
 
+    /// A cell of [`Kind::Baseline`] or [`Kind::Totals`].
     #[inline(always)]
     pub fn with_totals(kind: Kind, totals: Totals) -> Self {
         let Sleep { blocked, runnable } = totals.sleep;
@@ -132,24 +138,27 @@ impl Cell {
         ])
     }
 
-    /// Sets its flag: folded calls hide a failure, a wait goes on, or an interrupt's source is known.
+    /// Sets the flag if `is_set`. By kind it means that folded calls hide a failure, that a wait
+    /// has not ended, that an interrupt's source is known, or that the root began before the trace.
     #[inline(always)]
     pub fn flagged(mut self, is_set: bool) -> Self {
         self.0[0] |= if is_set { FLAG } else { 0 };
         self
     }
 
+    /// Whether the cell is of this kind.
     #[inline(always)]
     pub fn is(self, kind: Kind) -> bool {
         self.0[0] as u8 == ((kind as u8) << KIND_SHIFT) | TAG_OTHER as u8
     }
 
-    /// Whether it is a call, of the task or of an interrupt.
+    /// Whether the cell is a call, of the task or of an interrupt.
     #[inline(always)]
     pub fn is_call(self) -> bool {
         matches!(self.0[0] & TAG_MASK, TAG_CALL | TAG_INTERRUPT_CALL)
     }
 
+    /// Whether the cell lies inside an interrupt.
     #[inline(always)]
     pub fn in_interrupt(self) -> bool {
         match self.0[0] & TAG_MASK {
@@ -158,7 +167,8 @@ impl Cell {
         }
     }
 
-    /// Its level in the tree. A cell without one belongs to the call before it, or to the whole tree.
+    /// The cell's level in the tree. A cell without one belongs to the call before it, or to the
+    /// whole tree.
     #[inline(always)]
     pub fn depth(self) -> Option<u32> {
         let has_depth = self.is_call()
@@ -177,11 +187,13 @@ impl Cell {
         }
     }
 
+    /// When a cell with a depth began, by the shadow stack's clock.
     #[inline(always)]
     pub fn start(self) -> u64 {
         self.0[1]
     }
 
+    /// The nanoseconds of a cell with a depth.
     #[inline(always)]
     pub fn duration(self) -> u64 {
         self.0[2]
@@ -203,7 +215,7 @@ impl Cell {
         }
     }
 
-    /// How many calls it stands for, without those in the cells after it.
+    /// How many calls the cell stands for, without those in the cells after it.
     #[inline(always)]
     pub fn calls(self) -> u64 {
         if self.is(Kind::Folded) {
@@ -213,7 +225,7 @@ impl Cell {
         }
     }
 
-    /// How much time off the CPU it stands for.
+    /// How much time off the CPU the cell stands for.
     #[inline(always)]
     pub fn sleep(self) -> u64 {
         if self.is(Kind::Folded) {
@@ -225,6 +237,7 @@ impl Cell {
         }
     }
 
+    /// Whether the cell is [flagged](Self::flagged).
     #[inline(always)]
     pub fn has_flag(self) -> bool {
         self.0[0] & FLAG != 0
@@ -242,7 +255,7 @@ impl Cell {
             .then_some(Interrupt::from_bits(self.number() as u32))
     }
 
-    /// The opposite of [`Self::with_totals`].
+    /// The inverse of [`Self::with_totals`].
     #[inline(always)]
     pub fn totals(self) -> Totals {
         let [_, blocked, runnable, interrupted] = self.0;
@@ -253,13 +266,14 @@ impl Cell {
         }
     }
 
-    pub fn registers(self) -> Option<[u64; 3]> {
+    /// The three registers in a cell of arguments.
+    pub(super) fn registers(self) -> Option<[u64; 3]> {
         let [tag, registers @ ..] = self.0;
         (tag == TAG_ARGUMENTS).then_some(registers)
     }
 
-    /// A cell of an interrupt's own tree, as it stands in the tree that was interrupted: so many
-    /// `levels` deeper, and by a clock that is so far `ahead`.
+    /// Moves a cell from an interrupt's own tree into the tree that it interrupted: `levels`
+    /// deeper, and by a clock that is `ahead` by so many nanoseconds.
     #[inline(always)]
     pub fn moved_into_interrupt(self, levels: u32, ahead: u64) -> Self {
         let Some(depth) = self.depth() else {

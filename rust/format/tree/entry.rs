@@ -28,34 +28,35 @@ pub enum Entry {
 /// A call in a tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Captured {
-    /// The number of its cell, which tells it from the tree's other calls.
+    /// The index of the call's cell, which identifies it in its tree.
     pub place: u32,
     /// The function.
     pub function: FunctionId,
     /// How many of the tree's calls and interrupts enclose it.
     pub depth: u32,
-    /// When it began.
+    /// The start, after the root's.
     pub start: u64,
-    /// How long it took, or has taken so far.
+    /// The duration, or the time so far.
     pub duration: u64,
-    /// Its return register, if that is known.
+    /// The return register, if that is known.
     pub value: Option<u64>,
     /// How many calls at its end, at any depth below it, found no room.
     pub omitted: u32,
-    /// It had not returned when the tree was written.
+    /// The call had not returned when the tree was written.
     pub is_open: bool,
-    /// An interrupt made it.
+    /// The call was made by an interrupt.
     pub in_interrupt: bool,
 }
 
 impl Captured {
-    /// The error that it seems to have returned.
+    /// The error in the return register, taking the function's type as unknown.
     pub fn errno(&self) -> Option<Errno> {
         Errno::in_value(self.value?)
     }
 }
 
-/// Neighbours that had finished when their tree outgrew its memory, with all inside them.
+/// Finished sibling calls that were replaced by a count, with all inside them, when their tree
+/// outgrew its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Folded {
     /// The depth of the outermost ones.
@@ -70,7 +71,7 @@ pub struct Folded {
     pub sleep: u64,
     /// One of them may be the origin of its caller's error.
     pub hides_failure: bool,
-    /// An interrupt made them.
+    /// The calls were made by an interrupt.
     pub in_interrupt: bool,
 }
 
@@ -79,11 +80,11 @@ pub struct Folded {
 pub struct Wait {
     /// One more than the depth of the call that waited.
     pub depth: u32,
-    /// When it began.
+    /// The start, after the root's.
     pub start: u64,
-    /// Its two parts.
+    /// The time blocked and the time runnable.
     pub sleep: Sleep,
-    /// It had not ended when the tree was written.
+    /// The wait had not ended when the tree was written.
     pub is_open: bool,
 }
 
@@ -92,13 +93,13 @@ pub struct Wait {
 pub struct Interrupted {
     /// One more than the depth of the call that it interrupted.
     pub depth: u32,
-    /// When it began.
+    /// The start, after the root's.
     pub start: u64,
-    /// How long it took, with the interrupts inside it.
+    /// The duration, with the interrupts inside it.
     pub duration: u64,
-    /// Its source, unless it ran no handler that has a tracepoint.
+    /// The source, unless the interrupt ran no handler that has a tracepoint.
     pub source: Option<Interrupt>,
-    /// It interrupted another interrupt.
+    /// This interrupt is nested in another.
     pub in_interrupt: bool,
 }
 
@@ -109,7 +110,7 @@ pub struct Delays {
     pub sleep: Sleep,
     /// The time of the interrupts.
     pub interrupted: u64,
-    /// The source of the longest.
+    /// The source of the longest interrupt.
     pub source: Option<Interrupt>,
 }
 
@@ -126,7 +127,7 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// About how much was subtracted from a call with so many calls inside it.
+    /// About how much overhead was subtracted from a call with this many calls inside it.
     pub fn tracing_of(&self, calls_inside: u64) -> u64 {
         let inside = calls_inside.saturating_mul(self.cost.whole());
         inside.saturating_add(self.cost.inside.into()) >> FRACTION_BITS
@@ -181,7 +182,7 @@ impl Entry {
         })
     }
 
-    /// How many calls and interrupts enclose it.
+    /// How many calls and interrupts enclose the entry.
     pub fn depth(&self) -> u32 {
         match self {
             Self::Call(it) => it.depth,
@@ -191,7 +192,7 @@ impl Entry {
         }
     }
 
-    /// How long it took.
+    /// The entry's duration.
     pub fn duration(&self) -> u64 {
         match self {
             Self::Call(it) => it.duration,
@@ -201,7 +202,7 @@ impl Entry {
         }
     }
 
-    /// How many calls it stands for, without those in the entries after it.
+    /// How many calls the entry stands for, without those in the entries after it.
     pub fn calls(&self) -> u64 {
         match self {
             Self::Call(it) => u64::from(it.omitted).saturating_add(1),
@@ -210,7 +211,7 @@ impl Entry {
         }
     }
 
-    /// Whether it is an interrupt, or lies inside one.
+    /// Whether the entry is an interrupt, or lies inside one.
     pub fn is_of_interrupt(&self) -> bool {
         match self {
             Self::Call(it) => it.in_interrupt,

@@ -12,7 +12,7 @@ use crate::{
 enum LastFailure {
     None,
     Call(Captured),
-    /// It may be among folded calls.
+    /// That child may be among folded calls.
     Unknown,
 }
 
@@ -35,7 +35,8 @@ impl Tree<'_> {
         }
     }
 
-    /// Looks at `parent`'s children, and through the void ones at theirs.
+    /// Finds the last child of `parent` that returned `errno`. The children of a void child count
+    /// as `parent`'s own.
     fn last_failure_below(
         self,
         parent: &Captured,

@@ -8,16 +8,16 @@ use crate::{
     storage::{List, NoMemory, Storage},
 };
 
-/// One line.
+/// One line of a tree's call graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     /// A call with others inside it begins.
     Open(Captured),
-    /// A call with none.
+    /// A call with no others inside it.
     Leaf(Captured),
     /// Calls that are only counted.
     Folded(Folded),
-    /// Here belong the calls that are omitted from this one.
+    /// Stands for the calls at the end of this one that found no room.
     Omitted(Captured),
     /// A call that was opened ends.
     Close(Captured),
@@ -30,30 +30,31 @@ pub struct Heading {
     pub root: Captured,
     /// How many calls the tree holds one by one.
     pub calls: u64,
-    /// How many more are folded.
+    /// How many more calls are folded.
     pub folded: u64,
-    /// How many more found no room.
+    /// How many more calls found no room.
     pub omitted: u64,
-    /// Where its error arose, if what the root returned is one.
+    /// The function in which the root's error arose, if the root returned one.
     pub origin: Option<FunctionId>,
     /// Whether the root began before the trace.
     pub began_earlier: bool,
 }
 
-/// What the last line of a call in a tree says besides the call.
+/// The comments on a call's leaf or closing line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Annotation {
-    /// In the call that [`Heading::origin`] names: the root, and what that returned.
+    /// Set only in the call that [`Heading::origin`] names: the root's function and return
+    /// register.
     pub origin_of: Option<(FunctionId, u64)>,
-    /// Its own waits and interrupts.
+    /// The call's own waits and interrupts.
     pub delays: Delays,
 }
 
-/// A position in a tree. It holds no reference, so that a reader can own both.
+/// Yields a tree's [`Step`]s. It does not borrow the tree, so that a reader can own both.
 pub struct Walk<S: Storage> {
-    /// The place and the depth of the next call or run of folded calls.
+    /// The cell index and the depth of the next call or run of folded calls.
     next: Option<(u32, u32)>,
-    /// The places of the open calls. Only the first `depth` are in use.
+    /// The cell indexes of the open calls. Only the first `depth` are in use.
     open: S::List<u32>,
     depth: usize,
     has_shown_omitted: bool,
@@ -76,12 +77,12 @@ impl<S: Storage> Walk<S> {
         (self.depth, self.has_shown_omitted) = (0, false);
     }
 
-    /// Whether it has no more steps.
+    /// Whether the walk has no more steps.
     pub fn has_ended(&self) -> bool {
         self.next.is_none() && self.depth == 0
     }
 
-    /// The next step in the tree that it was started in.
+    /// The next step. `tree` must be the one that the walk was started in.
     pub fn next(&mut self, tree: Tree<'_>) -> Option<Step> {
         let below = self.depth.checked_sub(1);
         let top = below.and_then(|below| tree.call_at(*self.open.get(below)?));
@@ -93,12 +94,12 @@ impl<S: Storage> Walk<S> {
             self.depth = below?;
             return Some(Step::Close(top));
         }
-        let (place, _) = self.next?;
-        self.next = line_after(tree, place);
-        if let Entry::Folded(folded) = tree.entry_at(place)? {
+        let (index, _) = self.next?;
+        self.next = line_after(tree, index);
+        if let Entry::Folded(folded) = tree.entry_at(index)? {
             return Some(Step::Folded(folded));
         }
-        let call = tree.call_at(place)?;
+        let call = tree.call_at(index)?;
         if call.omitted == 0 && self.has_passed(&call) {
             return Some(Step::Leaf(call));
         }
@@ -113,9 +114,9 @@ impl<S: Storage> Walk<S> {
     }
 }
 
-fn line_after(tree: Tree<'_>, place: u32) -> Option<(u32, u32)> {
-    (place.checked_add(1)?..tree.length()).find_map(|place| {
-        let entry = tree.entry_at(place)?;
-        (entry.calls() > 0 && !entry.is_of_interrupt()).then_some((place, entry.depth()))
+fn line_after(tree: Tree<'_>, index: u32) -> Option<(u32, u32)> {
+    (index.checked_add(1)?..tree.length()).find_map(|index| {
+        let entry = tree.entry_at(index)?;
+        (entry.calls() > 0 && !entry.is_of_interrupt()).then_some((index, entry.depth()))
     })
 }

@@ -5,6 +5,11 @@
 // Each test binary uses some of it.
 #![allow(dead_code)]
 
+#[path = "../../../format/tests/support/mod.rs"]
+mod records;
+
+pub use records::*;
+
 use rftrace_core::{
     config::options::{Options, TraceOption},
     probe::ring::{Cursor, EventSource, Policy, Ring},
@@ -20,19 +25,18 @@ use rftrace_core::{
     util::local::Local64,
 };
 use rftrace_format::{
-    address::function_id,
+    
     clock::{Timebase, Timestamp},
     context::Context,
     page::PAGE_WORDS,
-    record::{self, Call, Task},
+    record::{self, Task},
     storage::Heap,
 };
 use std::sync::Arc;
 
 pub type TestRing = Ring<Vec<Local64>>;
 
-pub const TEXT: u64 = 0xffff_ffff_8100_0000;
-pub const FUNCTION_BYTES: u64 = 0x40;
+
 
 /// A tick is a nanosecond.
 pub fn closed_ring(slots: usize, cpu: u16) -> TestRing {
@@ -57,16 +61,7 @@ impl At {
     }
 }
 
-pub fn task(pid: u32, name: &[u8]) -> Task {
-    let mut bytes = [0; 16];
-    bytes[..name.len()].copy_from_slice(name);
-    let name = u128::from_le_bytes(bytes);
-    Task {
-        pid,
-        migrations: 0,
-        name: [name as u64, (name >> 64) as u64],
-    }
-}
+
 
 impl EventSource for At {
     fn stamp(&self) -> Timestamp {
@@ -83,11 +78,7 @@ impl EventSource for At {
     }
 }
 
-/// A call of the function with this number in an [`object`] at [`TEXT`].
-pub fn call(function: u32, depth: u32) -> Call {
-    let function = function_id(TEXT + u64::from(function) * FUNCTION_BYTES + 4);
-    Call { function, depth }
-}
+
 
 /// Functions one after another from `start`. Names joined by `=` are aliases, and those that start
 /// with `notrace` have no fentry site.

@@ -1,28 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The records behind the account of time, against the words that `raw-format.md` gives them.
+//! Records, against the words that `raw-format.md` gives them.
 
 mod support;
 
-use rftrace_core::{
-    probe::{
-        overhead::TracingClocks,
-        ring::{Cursor, Policy},
-    },
-    util::local::Local64,
-};
 use rftrace_format::{
-    cost::FRACTION_BITS,
-    page::{Decoder, PAGE_WORDS},
+    clock::{Timebase, Timestamp},
+    page::{Decoder, Header, Page, PAGE_WORDS},
     record::{self, Body, Call, Cause, FunctionId, Outcome},
     sched::{Interrupt, RunState, SchedRecord, TaskChange, TaskIds},
 };
-use support::{call, ring, At};
+use support::{call, task};
 
-fn decoded(words: &[u64]) -> (Body, Vec<u64>) {
-    let (ring, mut page) = (ring(2, 0, Policy::Drop), [0; PAGE_WORDS]);
-    ring.append(&At::new(5, 7), words);
-    assert!(Cursor::default().take_page(&ring, &ring.end(), &mut page));
+/// A page that holds one record, after its sync record.
+fn page_with(record: &[u64]) -> Page {
+    let header = Header { cpu: 0, start: 0, first_event: 0, lost: 0, timebase: Timebase::default() };
+    let sync = record::sync(Timestamp::ticks(0), &task(7, b"task"));
+    let mut words = [&header.encode(), &sync, record].concat();
+    words.resize(PAGE_WORDS, record::END);
+    words.try_into().unwrap()
+}
+
+fn decoded(record: &[u64]) -> (Body, Vec<u64>) {
+    let page = page_with(record);
     let mut decoder = Decoder::new(&page).unwrap();
     let body = decoder.next(&page).unwrap().unwrap().body;
     (body, decoder.payload(&page).to_vec())
@@ -101,21 +101,6 @@ fn each_record_has_its_documented_words() {
 }
 
 #[test]
-fn overwritten_records_are_a_loss_though_none_is_an_event() {
-    for (records, lost) in [(300, 0), (3000, 1)] {
-        let (ring, mut page) = (ring(3, 0, Policy::Overwrite), [0; PAGE_WORDS]);
-        (0..records).for_each(|time| {
-            ring.append(&At::new(time, 7), &record::overhead(1, Cause::HiddenCalls))
-        });
-        let (mut cursor, mut losses) = (Cursor::default(), 0);
-        while cursor.take_page(&ring, &ring.end(), &mut page) {
-            losses += Decoder::new(&page).unwrap().header().lost;
-        }
-        assert_eq!(losses, lost);
-    }
-}
-
-#[test]
 fn a_return_keeps_each_of_its_fields() {
     for fields in 0..8 {
         let field = |bit: u64| (fields & bit != 0).then_some(100 + bit);
@@ -128,14 +113,4 @@ fn a_return_keeps_each_of_its_fields() {
         let body = decoded(record::returned(call(2, 1), outcome, &mut [0; 5])).0;
         assert_eq!(body, Body::Return(call(2, 1), outcome));
     }
-}
-
-#[test]
-fn a_tracing_clock_knows_only_its_own_readings() {
-    let clocks = TracingClocks::new(Vec::from_iter((0..4).map(|_| Local64::new(u64::MAX - 9))));
-    let [own, other] = [1, 2].map(|pid| clocks.of(pid, 0).unwrap());
-    let earlier = own.read();
-    own.advance(30 << FRACTION_BITS);
-    assert_eq!(own.since(earlier, 2 << FRACTION_BITS), Some(32));
-    assert_eq!(other.since(earlier, 0), None);
 }

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Short ways through the calls that make up most of a page.
+//! The decoder's fast paths, for the calls that make up most of a page.
 
 use super::{Decoder, Event, Page};
 use crate::record::{self, Body, Call, Decoded};
 
 impl Decoder {
-    /// Hands `take` what [`Self::next`] would give, if that is a short record. Returns whether it is.
+    /// If the next record is a short one, passes `take` what [`Self::next`] would return. Otherwise
+    /// it returns `false`, and the caller falls back on `next`.
     #[inline(always)]
     pub fn next_short(&mut self, page: &Page, take: impl FnOnce(Event)) -> bool {
         let at = self.offset;
@@ -23,14 +24,14 @@ impl Decoder {
         let time = self
             .header
             .timebase
-            .nanoseconds(record::stamp(first, synced));
+            .nanoseconds(record::timestamp(first, synced));
         take(Event { time, task, body });
         true
     }
 
-    /// Hands `take` the time and the body of each event that [`Self::next`] would give, as long as
-    /// it is a return or an entry without arguments, and not after `until`. They all belong to the
-    /// task of the event before them. One for which `take` gives `false` is left for `next`.
+    /// Passes `take` the time and the body of each record, while those are returns or entries
+    /// without arguments, and not after `until`. They all belong to the task of the record before
+    /// them. A record for which `take` returns `false` stays for [`Self::next`].
     #[inline(always)]
     pub fn each_call(&mut self, page: &Page, until: u64, mut take: impl FnMut(u64, Body) -> bool) {
         let (timebase, mut at) = (self.header.timebase, self.offset);
@@ -38,7 +39,7 @@ impl Decoder {
             return;
         };
         while let Some(&first) = page.get(at) {
-            let time = timebase.nanoseconds(record::stamp(first, synced));
+            let time = timebase.nanoseconds(record::timestamp(first, synced));
             // Bit 1 is set in the tags of an entry and an exit, and bit 0 tells them apart.
             let (is_taken, length) = if time > until {
                 break;

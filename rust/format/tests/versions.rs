@@ -7,20 +7,17 @@
 
 mod support;
 
-use rftrace_core::{
-    probe::ring::{Cursor, Policy, Ring},
-    util::local::Local64,
-};
+
 use rftrace_format::{
     address::caller_id,
-    clock::{Timebase, Timestamp},
+    
     context::Context,
     errno::Returns,
     page::{Decoder, Event, Malformed, Page, PAGE_BYTES, PAGE_WORDS},
-    record::{self, Body, FunctionEvent, Outcome},
+    record::{Body, FunctionEvent, Outcome},
     tree::{Part, Tree},
 };
-use support::{call, task, At, TEXT};
+use support::{call, task, TEXT};
 
 fn pages(bytes: &[u8]) -> Vec<Page> {
     let word = |page: &[u8], at: usize| u64::from_le_bytes(page[8 * at..][..8].try_into().unwrap());
@@ -37,11 +34,11 @@ fn events(page: &Page) -> Result<Vec<Event>, Malformed> {
     std::iter::from_fn(|| decoder.next(page).transpose()).collect()
 }
 
-/// The first page's events, with their stamps. Two ticks are a nanosecond, and tick 0 is at 100.
-fn first_page() -> Vec<(Timestamp, Event)> {
+/// The first page's events. Two ticks are a nanosecond, and tick 0 is at 100.
+fn first_page() -> Vec<Event> {
     let mut cat = task(112, b"cat");
     cat.migrations = 3;
-    let hit = FunctionEvent {
+    let event = FunctionEvent {
         function: call(1, 0).function,
         caller: caller_id(TEXT + 0x1235),
         context: Context {
@@ -52,39 +49,34 @@ fn first_page() -> Vec<(Timestamp, Event)> {
     let worker = task(9, b"kworker/u8:1-ext");
     [
         (
-            Timestamp::ticks(0x3ff_fff0),
             33_554_524,
             cat,
-            Body::Function(hit),
+            Body::Function(event),
         ),
         (
-            Timestamp::ticks(0x400_0010),
             33_554_540,
             cat,
             Body::Entry(call(2, 121)),
         ),
         (
-            Timestamp::ticks(0x400_0020),
             33_554_548,
             cat,
             Body::Skipped(7),
         ),
         (
-            Timestamp::nanoseconds(40_000_000),
             40_000_000,
             worker,
             Body::Exit(call(3, 0)),
         ),
     ]
-    .map(|(stamp, time, task, body)| (stamp, Event { time, task, body }))
+    .map(|(time, task, body)| Event { time, task, body })
     .into()
 }
 
 #[test]
 fn version_1_reads_whole() {
     let pages = version_1();
-    let expected: Vec<_> = first_page().into_iter().map(|(_, event)| event).collect();
-    assert_eq!(events(&pages[0]), Ok(expected));
+    assert_eq!(events(&pages[0]), Ok(first_page()));
 
     // It starts in the middle, after a gap, and has a record of a kind that does not exist.
     let header = *Decoder::new(&pages[1]).unwrap().header();
@@ -148,7 +140,7 @@ fn version_1_has_arguments_open_calls_and_trees() {
     let registers = &[1, 2, 3, 4, 5, 6][..];
     assert_eq!(next(), (Body::Entry(call(2, 1)), registers));
     let (body, payload) = next();
-    assert!(matches!(body, Body::Function(hit) if hit.function == call(1, 0).function));
+    assert!(matches!(body, Body::Function(event) if event.function == call(1, 0).function));
     assert_eq!(payload, registers);
     assert_eq!(next().0, Body::Open(call(3, 0)));
     let (body, cells) = next();
@@ -156,37 +148,6 @@ fn version_1_has_arguments_open_calls_and_trees() {
     let origin = Tree::new(cells).error_origin(|_| Returns::Unknown).unwrap();
     assert_eq!(origin.function, call(2, 0).function);
     assert_eq!((origin.depth, origin.start, origin.duration), (1, 10, 5));
-}
-
-#[test]
-fn a_ring_writes_version_1() {
-    let words: Vec<_> = (0..2 * PAGE_WORDS).map(|_| Local64::new(0)).collect();
-    let ring = Ring::new(
-        words,
-        3,
-        Timebase::new(2_000_000.try_into().unwrap(), 0, 100),
-    )
-    .unwrap();
-    ring.set_policy(Policy::Drop);
-    for (stamp, event) in first_page() {
-        let record: Vec<_> = match event.body {
-            Body::Function(hit) => record::function(hit).into(),
-            Body::Entry(call) => record::entry(call).into(),
-            Body::Exit(call) => record::exit(call).into(),
-            Body::Skipped(calls) => record::skipped(calls).into(),
-            _ => unreachable!(),
-        };
-        ring.append(&At(stamp, event.task), &record);
-    }
-    let mut page = [!0; PAGE_WORDS];
-    assert!(Cursor::default().take_page(&ring, &ring.end(), &mut page));
-    // The second event's stamp has other high bits. The sample does without a sync record there, as
-    // the format allows, and a ring writes one.
-    let (mut expected, (stamp, second)) = (version_1()[0].to_vec(), first_page()[1]);
-    let mut sync = record::sync(stamp, &second.task);
-    sync[0] = record::stamped(sync[0], stamp);
-    expected.splice(12..12, sync);
-    assert_eq!(page, expected[..PAGE_WORDS]);
 }
 
 #[test]
