@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! From the rings to text: a [`cpu_iter`] decodes one ring, the [`trace_iter`] merges them by time
-//! and pairs the calls, and [`text`] prints the lines.
+//! From the rings to text: a [`cpu_iter`] decodes one ring, the [`trace_iter`] merges the CPUs by
+//! time and pairs entries with exits, and [`text`] prints the lines.
 
-mod calls;
 pub mod cpu_iter;
+mod task_stacks;
 pub mod text;
 pub mod trace_iter;

@@ -76,7 +76,10 @@ impl<'a> Parser<'a> {
 
     /// Skips a disambiguator, a lifetime or a binder, if `tag` starts one here.
     fn optional(&mut self, tag: u8) -> Option<()> {
-        if self.eat(tag) { self.number()?; } Some(())
+        if self.eat(tag) {
+            self.number()?;
+        }
+        Some(())
     }
 
     /// An identifier in ASCII.

@@ -25,8 +25,6 @@ pub use encode::*;
 pub use error::{ErrorRecord, Request, Syscall};
 pub use sched::{sched, task_stack_prefix};
 
-
-
 use crate::{clock::Timestamp, context::Context, sched::SchedRecord, tree::Part};
 
 const TAG_MASK: u64 = 3;

@@ -13,11 +13,11 @@ mod walk;
 
 pub use crate::account::Totals;
 pub use assembler::{Added, Assembler};
-pub use cell::{argument_cells, call_word, with_omitted, Cell, Kind, CELL_WORDS, HAS_VALUE, IS_OPEN};
+pub use cell::{
+    argument_cells, call_word, with_omitted, Cell, Kind, CELL_WORDS, HAS_VALUE, IS_OPEN,
+};
 pub use entry::{Captured, Delays, Entry, Folded, Interrupted, Summary, Wait};
 pub use walk::{Annotation, Heading, Step, Walk};
-
-
 
 use crate::{account::Times, cost::Cost, record::Arguments};
 
@@ -155,7 +155,8 @@ impl<'a> Tree<'a> {
     }
 
     fn cell(self, index: u32) -> Option<Cell> {
-        let start = (index as usize).checked_mul(CELL_WORDS)?; self.0.get(start..)?.first_chunk().copied().map(Cell)
+        let start = (index as usize).checked_mul(CELL_WORDS)?;
+        self.0.get(start..)?.first_chunk().copied().map(Cell)
     }
 
     fn entries_from(self, first: u32) -> impl Iterator<Item = Entry> + 'a {

@@ -14,7 +14,7 @@
 
 use crate::{
     function::{Function, Parameter},
-    tokens::{code, holds_word, is_word},
+    tokens::{code, contains_word, is_word},
 };
 use proc_macro::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use std::{
@@ -48,10 +48,10 @@ pub(crate) fn traced(function: Function) -> TokenStream {
     let names: Vec<_> = function.parameters.iter().enumerate().map(name).collect();
     let receiver = (!function.receiver.is_empty()).then(|| joined![function.receiver]);
     let parameters = function.parameters.iter().zip(&names);
-    let parameters = parameters.map(|(parameter, name)| joined![name, parameter.kind]);
+    let parameters = parameters.map(|(parameter, name)| joined![name, parameter.ty]);
     let parameters = separated(receiver.into_iter().chain(parameters));
 
-    // What says how to compile the body goes with it.
+    // Attributes that say how to compile the body move to the closure with it.
     let (mut outer, mut inner) = (TokenStream::new(), TokenStream::new());
     for (name, attribute) in &function.attributes {
         match name.as_str() {
@@ -83,7 +83,8 @@ pub(crate) fn traced(function: Function) -> TokenStream {
     ]
 }
 
-/// What the function calls a parameter. A plain name stays, for its documentation.
+/// The outer function's name for a parameter. A simple name is kept, since the documentation shows
+/// it.
 fn name((index, parameter): (usize, &Parameter)) -> TokenStream {
     let name = match &parameter.pattern[..] {
         [TokenTree::Ident(name)] if !name.to_string().starts_with('_') => name.clone(),
@@ -92,7 +93,8 @@ fn name((index, parameter): (usize, &Parameter)) -> TokenStream {
     TokenTree::from(name).into()
 }
 
-/// The body. It takes its parameters, and does not capture them, so that they stay in registers.
+/// The body, as a closure. The parameters are passed to it and not captured, so that they stay in
+/// registers.
 fn closure(function: &Function) -> TokenStream {
     let patterns = separated(function.parameters.iter().map(|it| joined![it.pattern]));
     let result = match function.result {
@@ -100,7 +102,8 @@ fn closure(function: &Function) -> TokenStream {
         _ if is_opaque(function) => TokenStream::new(),
         result => joined![result],
     };
-    // A closure would take only the fields that it uses, and change copies of them.
+    // Capture all of `self`. A `move` closure would otherwise copy the fields that it uses, and
+    // change the copies.
     let whole = receiver(function).map(|it| joined![code("let _ = &"), it, code(";")]);
     let statements = joined![whole.unwrap_or_default(), function.statements];
     let mut body = Group::new(Delimiter::Brace, statements);
@@ -114,14 +117,15 @@ fn closure(function: &Function) -> TokenStream {
     ]
 }
 
-/// The function's own `self`, which no other token of that name stands for.
+/// The function's own `self` token. Under macro hygiene, a new token of that name would not refer
+/// to it.
 fn receiver(function: &Function) -> Option<TokenStream> {
     let token = function.receiver.iter().find(|it| is_word(it, "self"));
     token.cloned().map(TokenStream::from)
 }
 
 fn is_opaque(function: &Function) -> bool {
-    function.result.iter().any(|it| holds_word(it, "impl"))
+    function.result.iter().any(|it| contains_word(it, "impl"))
 }
 
 /// What a tracer finds in the argument registers.
@@ -144,16 +148,16 @@ fn registers(function: &Function, names: &[TokenStream]) -> TokenStream {
 
 /// A closure that gives what a tracer finds in the return register.
 fn result(function: &Function) -> TokenStream {
-    code(match is_opaque(function) {
-        true => "|_| 0",
-        false => {
-            "|result| {
-                use __traced::Other as _;
-                let outcome = __traced::Seen(result).outcome();
-                outcome.map_or_else(|errno| errno, |value| __traced::Seen(value).word())
-            }"
-        }
-    })
+    if is_opaque(function) {
+        return code("|_| 0");
+    }
+    code(
+        "|result| {
+            use __traced::Other as _;
+            let outcome = __traced::Seen(result).outcome();
+            outcome.map_or_else(|errno| errno, |value| __traced::Seen(value).word())
+        }",
+    )
 }
 
 /// The module that makes and calls the site of a function with so many parameters.

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A function's definition, taken apart.
+//! [`Function`] is a function's definition, split into the parts that the expansion rearranges.
 
-use crate::tokens::{self, find, is_group, is_punct, is_word, Refusal};
+use crate::tokens::{self, find, is_group, is_punct, is_word, Unsupported};
 use proc_macro::{Delimiter, Spacing, Span, TokenTree};
 
 /// `attributes head(receiver, parameters) tail { inner_attributes statements }`.
 pub(crate) struct Function<'a> {
-    /// Each after its name.
+    /// Each attribute's name and tokens.
     pub(crate) attributes: Vec<(String, &'a [TokenTree])>,
     pub(crate) head: &'a [TokenTree],
     /// Empty if there is no `self`.
@@ -22,13 +22,14 @@ pub(crate) struct Function<'a> {
 }
 
 pub(crate) struct Parameter {
-    /// With its attributes.
+    /// The pattern, with the parameter's attributes.
     pub(crate) pattern: Vec<TokenTree>,
-    /// With the colon before it.
-    pub(crate) kind: Vec<TokenTree>,
+    /// The type, with the colon before it.
+    pub(crate) ty: Vec<TokenTree>,
 }
 
-/// The place of `fn`, if a name follows it. In a type none does.
+/// The index of the `fn` that starts a definition. That of a function pointer's type has no name
+/// after it.
 fn keyword(item: &[TokenTree]) -> Option<usize> {
     let is_it = |pair: &[_]| matches!(pair, [word, TokenTree::Ident(_)] if is_word(word, "fn"));
     item.windows(2).position(is_it)
@@ -40,10 +41,10 @@ pub(crate) fn is_function(item: &[TokenTree]) -> bool {
 
 impl<'a> Function<'a> {
     /// Fails for anything that cannot be traced.
-    pub(crate) fn parse(item: &'a [TokenTree]) -> Result<Self, Refusal> {
+    pub(crate) fn parse(item: &'a [TokenTree]) -> Result<Self, Unsupported> {
         let attributes: Vec<_> = tokens::attributes(item).collect();
         let item = &item[2 * attributes.len()..];
-        let malformed = || Refusal(Span::call_site(), "needs a function with a body");
+        let malformed = || Unsupported(Span::call_site(), "needs a function with a body");
         let name = keyword(item).ok_or_else(malformed)? + 1;
         let is_list = |token: &TokenTree| is_group(token, Delimiter::Parenthesis);
         let (head, rest) =
@@ -76,7 +77,7 @@ impl<'a> Function<'a> {
             rest = rest.get(end + 1..).unwrap_or_default();
         }
         match function.obstacle(&head[..name]) {
-            Some(reason) => Err(Refusal(head[name].span(), reason)),
+            Some(reason) => Err(Unsupported(head[name].span(), reason)),
             None => Ok(function),
         }
     }
@@ -94,16 +95,16 @@ impl<'a> Function<'a> {
                 && parameter.get(at + 1).is_some_and(|it| is_punct(it, ':'));
             !std::mem::replace(&mut is_in_path, starts_path) && is_colon && !starts_path
         });
-        let (pattern, kind) = parameter.split_at(colon.map_or(parameter.len(), |(at, _)| at));
+        let (pattern, ty) = parameter.split_at(colon.map_or(parameter.len(), |(at, _)| at));
         if pattern.last().is_some_and(|it| is_word(it, "self")) {
             self.receiver = parameter.into();
         } else {
-            let (pattern, kind) = (pattern.into(), kind.into());
-            self.parameters.push(Parameter { pattern, kind });
+            let (pattern, ty) = (pattern.into(), ty.into());
+            self.parameters.push(Parameter { pattern, ty });
         }
     }
 
-    /// Why its body cannot move into a closure that is called through a site.
+    /// Why the body cannot move into a closure that is called through a site, if it cannot.
     fn obstacle(&self, qualifiers: &[TokenTree]) -> Option<&'static str> {
         let is = |word| qualifiers.iter().any(|it| is_word(it, word));
         let is_conditional = |parameter: &Parameter| {

@@ -10,7 +10,7 @@ mod tokens;
 
 use function::Function;
 use proc_macro::{Delimiter, Group, Span, TokenStream, TokenTree};
-use tokens::{is_punct, is_word, Refusal};
+use tokens::{is_punct, is_word, Unsupported};
 
 /// Gives a function an fentry site, so that tracers see it as they see a C function.
 ///
@@ -52,13 +52,16 @@ pub fn traced(arguments: TokenStream, item: TokenStream) -> TokenStream {
     let traced = match arguments.to_string().as_str() {
         "" => trace_item(&tokens::list(item.clone())),
         "skip" => return item,
-        _ => Err(Refusal(Span::call_site(), "takes no argument but `skip`")),
+        _ => Err(Unsupported(
+            Span::call_site(),
+            "takes no argument but `skip`",
+        )),
     };
-    // With the item left in place, its users add no errors of their own.
-    traced.unwrap_or_else(|refusal| [refusal.error(), item].into_iter().collect())
+    // Keep the item beside the error, so that its users do not fail too.
+    traced.unwrap_or_else(|unsupported| [unsupported.error(), item].into_iter().collect())
 }
 
-fn trace_item(item: &[TokenTree]) -> Result<TokenStream, Refusal> {
+fn trace_item(item: &[TokenTree]) -> Result<TokenStream, Unsupported> {
     match item {
         _ if function::is_function(item) => Function::parse(item).map(expansion::traced),
         [head @ .., TokenTree::Group(body)] if is_impl(head) => {
@@ -68,7 +71,7 @@ fn trace_item(item: &[TokenTree]) -> Result<TokenStream, Refusal> {
             traced.set_span(body.span());
             Ok(head.iter().cloned().chain([traced.into()]).collect())
         }
-        _ => Err(Refusal(
+        _ => Err(Unsupported(
             Span::call_site(),
             "belongs on a function or an `impl` block",
         )),
@@ -83,7 +86,8 @@ fn is_impl(head: &[TokenTree]) -> bool {
     first.is_some_and(|token| is_word(token, "impl"))
 }
 
-/// A member with a `#[traced]` of its own is left to that.
+/// Expands a member of an `impl` block. One with a `#[traced]` of its own is left to that
+/// attribute.
 fn trace_member(member: &[TokenTree]) -> TokenStream {
     let has_own = tokens::attributes(member).any(|(name, _)| name == "traced");
     match Function::parse(member) {

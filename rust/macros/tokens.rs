@@ -4,27 +4,28 @@
 
 use proc_macro::{Delimiter, Span, TokenStream, TokenTree};
 
-/// Where `#[traced]` cannot do its job, and the end of a sentence that says why.
-pub(crate) struct Refusal(pub(crate) Span, pub(crate) &'static str);
+/// Where `#[traced]` cannot be applied, and why, as the rest of a sentence that starts with its
+/// name.
+pub(crate) struct Unsupported(pub(crate) Span, pub(crate) &'static str);
 
-impl Refusal {
+impl Unsupported {
     pub(crate) fn error(&self) -> TokenStream {
         let message = format!("#[traced] {}", self.1);
-        let place = |mut token: TokenTree| {
+        let respan = |mut token: TokenTree| {
             token.set_span(self.0);
             token
         };
         let error = code(&format!("::core::compile_error!({message:?});"));
-        error.into_iter().map(place).collect()
+        error.into_iter().map(respan).collect()
     }
 }
 
-/// The tokens of this crate's own text.
+/// Parses code that this crate supplies.
 pub(crate) fn code(text: &str) -> TokenStream {
     text.parse().expect("its brackets are balanced")
 }
 
-/// A stream's tokens. A block that came through a `macro_rules!` is taken out of its wrapping.
+/// A stream's tokens. A block that came through `macro_rules!` is taken out of its invisible group.
 pub(crate) fn list(stream: TokenStream) -> Vec<TokenTree> {
     let unwrap = |token: TokenTree| match &token {
         TokenTree::Group(group) if group.delimiter() == Delimiter::None => {
@@ -51,14 +52,18 @@ pub(crate) fn is_group(token: &TokenTree, delimiter: Delimiter) -> bool {
 }
 
 /// Whether `word` is anywhere in `token`.
-pub(crate) fn holds_word(token: &TokenTree, word: &str) -> bool {
+pub(crate) fn contains_word(token: &TokenTree, word: &str) -> bool {
     match token {
-        TokenTree::Group(group) => group.stream().into_iter().any(|it| holds_word(&it, word)),
+        TokenTree::Group(group) => group
+            .stream()
+            .into_iter()
+            .any(|it| contains_word(&it, word)),
         _ => is_word(token, word),
     }
 }
 
-/// The tokens outside angle brackets, with their places. It is for signatures, where no `<` compares.
+/// The tokens outside angle brackets, with their indexes. Only for signatures, where `<` is never a
+/// comparison.
 pub(crate) fn outermost(tokens: &[TokenTree]) -> impl Iterator<Item = (usize, &TokenTree)> {
     let (mut depth, mut is_after_minus) = (0_usize, false);
     tokens.iter().enumerate().filter(move |(_, token)| {
@@ -72,12 +77,12 @@ pub(crate) fn outermost(tokens: &[TokenTree]) -> impl Iterator<Item = (usize, &T
     })
 }
 
-/// The place of the first of them that is wanted.
+/// The index of the first wanted token outside angle brackets.
 pub(crate) fn find(tokens: &[TokenTree], is_wanted: impl Fn(&TokenTree) -> bool) -> Option<usize> {
     outermost(tokens).find_map(|(at, token)| is_wanted(token).then_some(at))
 }
 
-/// The attributes that `tokens` start with, each after the last word of its path.
+/// The attributes that `tokens` start with: the last segment of each one's path, and its tokens.
 pub(crate) fn attributes(tokens: &[TokenTree]) -> impl Iterator<Item = (String, &[TokenTree])> {
     tokens.chunks(2).map_while(|pair| match pair {
         [hash, TokenTree::Group(group)] if is_punct(hash, '#') => {

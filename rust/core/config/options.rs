@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The switches in `trace_options` and `options/`.
+//! [`TraceOption`] lists the options in `trace_options` and `options/`.
 
 /// Declares [`TraceOption`] from its variants' names, defaults and help lines.
-macro_rules! switches {
+macro_rules! options {
     ($($variant:ident $name:literal $default:literal $help:literal)*) => {
         /// One option.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,12 +15,12 @@ macro_rules! switches {
             /// Every option.
             pub const ALL: &'static [Self] = &[$(Self::$variant),*];
 
-            /// What users call it.
+            /// The option's name.
             pub const fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
             }
 
-            /// What it does when it is on.
+            /// What the option does when it is on.
             pub const fn help(self) -> &'static str {
                 match self { $(Self::$variant => $help,)* }
             }
@@ -34,7 +34,7 @@ macro_rules! switches {
     };
 }
 
-switches! {
+options! {
     PrintParent "print-parent" true "Show each function's caller"
     SymOffset "sym-offset" false "Show offsets and sizes with the names of calls and stacks"
     Overwrite "overwrite" true "When a buffer is full, lose the oldest events and not the newest"
@@ -68,7 +68,7 @@ impl TraceOption {
         Self::ALL
             .iter()
             .copied()
-            .find(|switch| switch.name().as_bytes() == name)
+            .find(|option| option.name().as_bytes() == name)
     }
 
     /// Parses `NAME` or `noNAME`.
@@ -87,14 +87,14 @@ pub struct Options(u32);
 impl Options {
     /// Whether an option is on.
     #[inline]
-    pub fn has(self, switch: TraceOption) -> bool {
-        self.0 & (1 << switch as u32) != 0
+    pub fn has(self, option: TraceOption) -> bool {
+        self.0 & (1 << option as u32) != 0
     }
 
-    /// The same, with one option turned on or off.
+    /// A copy with one option turned on or off.
     #[must_use]
-    pub fn with(self, switch: TraceOption, is_on: bool) -> Self {
-        let shift = switch as u32;
+    pub fn with(self, option: TraceOption, is_on: bool) -> Self {
+        let shift = option as u32;
         Self(self.0 & !(1 << shift) | (u32::from(is_on) << shift))
     }
 }

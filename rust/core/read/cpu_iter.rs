@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! One CPU's events and gaps, one at a time.
+//! [`CpuIter`] yields one CPU's records, and the gaps between them, one at a time.
 
 use crate::{
     probe::ring::{Cursor, End, Ring},
@@ -13,16 +13,16 @@ use rftrace_format::{
     storage::{List, NoMemory, Storage},
 };
 
-/// What a lane yields.
+/// What a [`CpuIter`] yields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Item {
     /// A record.
     Event(Event),
     /// A gap.
     Lost {
-        /// The time of the event after it, or failing that of the one before it.
+        /// The time of the event after the gap, or else of the one before it.
         time: u64,
-        /// How many events it swallowed.
+        /// How many events were lost.
         count: u64,
     },
 }
@@ -40,28 +40,31 @@ impl Item {
 /// A reader of one ring that looks one item ahead.
 pub struct CpuIter<S: Storage, W: 'static> {
     ring: S::Shared<Ring<W>>,
+    /// Where reading starts, and the `lossless_since` that holds there.
     first: (Cursor, u64),
-    /// Where reading stops, and a time up to which that leaves nothing out.
+    /// Where reading stops. All events up to `end_time` lie before it.
     end: End,
     end_time: u64,
 
-    /// On the heap, since a page is a quarter of a kernel stack.
+    /// A copy of the current block. It is on the heap, since it would fill a quarter of a kernel
+    /// stack.
     page: S::List<u64>,
-    /// The position in `page`, and the end that it was copied up to.
+    /// The position in `page`, and the ring's end when the page was copied.
     open: Option<(Decoder, End)>,
+    /// The item that has been peeked at and not taken.
     next: Option<Item>,
-    /// The places before and after `next`.
+    /// The cursors before and after `next`.
     taken: Cursor,
-    scanned: Cursor,
+    decoded: Cursor,
 
     latest_time: u64,
-    /// No event later than this has been lost. `u64::MAX` while in a gap.
-    whole_since: u64,
+    /// No event after this time has been lost. It is `u64::MAX` until the first event after a gap.
+    lossless_since: u64,
 }
 
 impl<S: Storage, W: Deref<Target = [Local64]>> CpuIter<S, W> {
-    /// Reads from `cursor` up to what the ring holds now. `now` is a time from before the call, and
-    /// `removed_at` one from after the last event before `cursor` was cleared or consumed.
+    /// Reads from `cursor` up to the ring's present end. `now` was read before this call.
+    /// `removed_at` was read after the last event before `cursor` was cleared or consumed.
     pub fn new(
         ring: S::Shared<Ring<W>>,
         cursor: Cursor,
@@ -77,31 +80,32 @@ impl<S: Storage, W: Deref<Target = [Local64]>> CpuIter<S, W> {
             open: None,
             next: None,
             taken: cursor,
-            scanned: cursor,
+            decoded: cursor,
             latest_time: 0,
-            whole_since: removed_at,
+            lossless_since: removed_at,
         })
     }
 
-    /// Goes on up to what the ring holds now. It may have been replaced or cleared meanwhile.
+    /// Moves the end up to the ring's present one. The ring may have been replaced or cleared
+    /// meanwhile.
     pub fn resume(&mut self, ring: S::Shared<Ring<W>>, cursor: Cursor, now: u64) {
         (self.end, self.end_time) = (ring.end(), now);
         let old = core::mem::replace(&mut self.ring, ring);
         if cursor != self.taken || !core::ptr::eq(&*old, &*self.ring) {
             self.seek(cursor);
-            self.whole_since = now;
+            self.lossless_since = now;
         }
     }
 
     /// Starts again from the first cursor, with the same end.
     pub(crate) fn rewind(&mut self) {
         self.seek(self.first.0);
-        (self.latest_time, self.whole_since) = (0, self.first.1);
+        (self.latest_time, self.lossless_since) = (0, self.first.1);
     }
 
     fn seek(&mut self, cursor: Cursor) {
         (self.open, self.next) = (None, None);
-        (self.taken, self.scanned) = (cursor, cursor);
+        (self.taken, self.decoded) = (cursor, cursor);
     }
 
     /// The CPU whose events these are.
@@ -114,7 +118,7 @@ impl<S: Storage, W: Deref<Target = [Local64]>> CpuIter<S, W> {
         &self.end
     }
 
-    /// The place after the last item taken.
+    /// The cursor after the last item taken.
     pub fn cursor(&self) -> Cursor {
         self.taken
     }
@@ -123,7 +127,7 @@ impl<S: Storage, W: Deref<Target = [Local64]>> CpuIter<S, W> {
     #[inline(always)]
     pub fn peek(&mut self) -> Option<&Item> {
         if self.next.is_none() {
-            self.scan();
+            self.decode_next();
         }
         self.next.as_ref()
     }
@@ -135,14 +139,15 @@ impl<S: Storage, W: Deref<Target = [Local64]>> CpuIter<S, W> {
             return;
         };
         self.latest_time = item.time();
-        self.whole_since = match item {
+        self.lossless_since = match item {
             Item::Lost { .. } => u64::MAX,
-            Item::Event(_) => self.whole_since.min(self.latest_time),
+            Item::Event(_) => self.lossless_since.min(self.latest_time),
         };
-        (self.taken, self.next) = (self.scanned, None);
+        (self.taken, self.next) = (self.decoded, None);
     }
 
-    /// The records from the next one on, up to a gap, a migration or another task's. None is taken.
+    /// The records from the next one on, up to a gap, a migration or another task's record. This
+    /// takes none of them.
     pub(crate) fn look_ahead(&self) -> Result<impl Iterator<Item = Body>, NoMemory> {
         let mut copy = Self {
             ring: self.ring.clone(),
@@ -165,11 +170,11 @@ impl<S: Storage, W: Deref<Target = [Local64]>> CpuIter<S, W> {
         Some(self.open.as_ref()?.0.payload(self.page.first_chunk()?))
     }
 
-    /// Whether all that this CPU saw from `start` to `now` has been taken or is about to be. The
-    /// lane must have been peeked, and its next item must not be earlier than `now`.
+    /// Whether none of this CPU's events from `start` to `now` is missing. The caller has called
+    /// [`Self::peek`], whose item is not earlier than `now`.
     #[inline(always)]
-    pub(crate) fn is_whole(&self, start: u64, now: u64) -> bool {
-        self.whole_since <= start
+    pub(crate) fn is_lossless(&self, start: u64, now: u64) -> bool {
+        self.lossless_since <= start
             && match self.next {
                 Some(Item::Event(_)) => true,
                 Some(Item::Lost { .. }) => false,
@@ -177,24 +182,26 @@ impl<S: Storage, W: Deref<Target = [Local64]>> CpuIter<S, W> {
             }
     }
 
+    /// Decodes the next item. This is the fast path, for a short record in the current page.
     #[inline(never)]
-    fn scan(&mut self) {
+    fn decode_next(&mut self) {
         if let (Some((decoder, _)), Some(page)) = (&mut self.open, self.page.first_chunk()) {
             let next = &mut self.next;
             if decoder.next_short(page, |event| *next = Some(Item::Event(event))) {
-                return self.scanned.pass(decoder, true);
+                return self.decoded.pass(decoder, true);
             }
         }
-        self.next = self.scan_far();
+        self.next = self.decode_slowly();
     }
 
+    /// The slow path: long records, the next page, and the gap before it.
     #[inline(never)]
-    fn scan_far(&mut self) -> Option<Item> {
+    fn decode_slowly(&mut self) -> Option<Item> {
         let page: &mut Page = self.page.first_chunk_mut()?;
         loop {
             if let Some((decoder, end)) = &mut self.open {
                 while let Ok(Some(event)) = decoder.next(page) {
-                    self.scanned.pass(decoder, event.body.is_event());
+                    self.decoded.pass(decoder, event.body.is_event());
                     if !matches!(
                         event.body,
                         Body::Unknown { .. } | Body::Sched(_) | Body::Error(_)
@@ -202,13 +209,13 @@ impl<S: Storage, W: Deref<Target = [Local64]>> CpuIter<S, W> {
                         return Some(Item::Event(event));
                     }
                 }
-                self.scanned.close_page(decoder, end);
+                self.decoded.close_page(decoder, end);
                 self.open = None;
             }
-            // Nothing is pending, and moving on frees the finished block for writers.
-            self.taken = self.scanned;
+            // No item is pending, so `taken` can leave the block, which frees it for writers.
+            self.taken = self.decoded;
 
-            let decoder = self.scanned.open_page(&self.ring, &self.end, page)?;
+            let decoder = self.decoded.open_page(&self.ring, &self.end, page)?;
             self.open = Some((decoder, self.end));
             let count = decoder.header().lost;
             if count > 0 {

@@ -24,16 +24,17 @@ use rftrace_format::record::Task;
 /// Room for a line with two of the longest names, or with the longest path or mask.
 pub const MAX_LINE_BYTES: usize = 8 * 1024;
 
-/// Room for any row: the longest marker with every byte escaped, or a stack of the longest names.
+/// Room for the text of any [`TraceLine`]: the longest marker with every byte escaped, or a stack
+/// of the longest names.
 pub const MAX_ROW_BYTES: usize = 64 * 1024;
 
-/// Knows what lay at an address.
+/// Resolves addresses to names.
 pub trait Names {
     /// The name of the code that was at `address` at `time`.
     fn name(&mut self, address: u64, time: u64) -> Name<'_>;
 }
 
-/// What the text depends on besides the rows.
+/// The settings that the text depends on.
 #[derive(Clone, Copy, Debug)]
 pub struct Style {
     /// The greatest number that a CPU can have.
@@ -44,61 +45,65 @@ pub struct Style {
     pub options: Options,
 }
 
-/// Prints one row, given its payload.
+/// Prints one line of the trace, given its payload.
 pub fn row(
     out: &mut Output<'_>,
-    row: &TraceLine,
+    line: &TraceLine,
     payload: &[u64],
     style: &Style,
     names: &mut impl Names,
 ) {
-    let cpu = row.cpu;
-    match row.kind {
+    let cpu = line.cpu;
+    match line.kind {
         // An `Output` never fails.
         LineKind::Lost(count) => _ = writeln!(out, "CPU:{cpu} [LOST {count} EVENTS]"),
         LineKind::Skipped(count) => {
             _ = writeln!(out, "CPU:{cpu} [SKIPPED {count} CALLS: RETURN STACK FULL]");
         }
-        LineKind::Function(hit) => {
-            flat::Line::start(out, row, style, hit.context).call(&hit, payload, None, names)
-        }
-        LineKind::Repeated(hit, count, time) => {
-            for (row, repeats) in [(row, None), (&TraceLine { time, ..*row }, Some(count))] {
-                flat::Line::start(out, row, style, hit.context).call(&hit, payload, repeats, names);
+        LineKind::Function(event) => flat::LinePrinter::start(out, line, style, event.context)
+            .call(&event, payload, None, names),
+        LineKind::Repeated(event, count, time) => {
+            for (line, repeats) in [(line, None), (&TraceLine { time, ..*line }, Some(count))] {
+                flat::LinePrinter::start(out, line, style, event.context)
+                    .call(&event, payload, repeats, names);
             }
         }
         LineKind::Stack(context) => {
-            flat::Line::start(out, row, style, context).stack(payload, names)
+            flat::LinePrinter::start(out, line, style, context).stack(payload, names)
         }
         LineKind::Marker {
             context,
             length,
             depth,
         } => match style.layout {
-            Layout::Flat => flat::Line::start(out, row, style, context).marker(payload, length),
+            Layout::Flat => {
+                flat::LinePrinter::start(out, line, style, context).marker(payload, length)
+            }
             Layout::Graph => {
-                graph::Line::start(out, row, style, None).marker(payload, length, depth)
+                graph::LinePrinter::start(out, line, style, None).marker(payload, length, depth)
             }
         },
         LineKind::Open(call) => {
-            graph::Line::start(out, row, style, None).open(call, payload, names)
+            graph::LinePrinter::start(out, line, style, None).open(call, payload, names)
         }
-        LineKind::Earlier(call) => graph::Line::start(out, row, style, None).earlier(call, names),
+        LineKind::Earlier(call) => {
+            graph::LinePrinter::start(out, line, style, None).backfilled(call, names)
+        }
         LineKind::Leaf(call, outcome) => {
-            let line = graph::Line::start(out, row, style, outcome.duration);
-            line.leaf(call, payload, graph::Value::of(&outcome, style), names);
+            let printer = graph::LinePrinter::start(out, line, style, outcome.duration);
+            printer.leaf(call, payload, graph::Value::of(&outcome, style), names);
         }
         LineKind::Close {
             call,
             outcome,
             is_far,
         } => {
-            let line = graph::Line::start(out, row, style, outcome.duration);
-            line.close(call, graph::Value::of(&outcome, style), is_far, names);
+            let printer = graph::LinePrinter::start(out, line, style, outcome.duration);
+            printer.close(call, graph::Value::of(&outcome, style), is_far, names);
         }
-        LineKind::Capture(heading) => capture::heading(out, row, &heading, names),
+        LineKind::Capture(heading) => capture::heading(out, line, &heading, names),
         LineKind::Captured(step, annotation) => {
-            capture::step(out, row, style, (step, annotation), payload, names)
+            capture::step(out, line, style, step, annotation, payload, names)
         }
         LineKind::Fragment => _ = writeln!(out, "CPU:{cpu} [LOST THE BEGINNING OF A TREE]"),
     }
@@ -150,13 +155,13 @@ fn marker_text(out: &mut Output<'_>, words: &[u64], length: u16) {
     let mut bytes = bytes
         .take(length.saturating_sub(ends_line.into()).into())
         .peekable();
-    // A character at a time, so that none is split.
+    // Escape one character at a time, so that a UTF-8 sequence across two words stays whole.
     while let Some(first) = bytes.next() {
         let mut character = [first, 0, 0, 0];
         let mut length = 1_usize;
-        for place in character.iter_mut().skip(1) {
+        for slot in character.iter_mut().skip(1) {
             if let Some(continuation) = bytes.next_if(|byte| byte & 0xc0 == 0x80) {
-                (*place, length) = (continuation, length.saturating_add(1));
+                (*slot, length) = (continuation, length.saturating_add(1));
             }
         }
         out.escaped(character.get(..length).unwrap_or_default());

@@ -1,18 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! All CPUs' events in order of time, with entries and exits paired.
+//! [`TraceIterator`] merges all CPUs' events by time, pairs entries with exits, and yields a
+//! [`TraceLine`] for each line of text.
 
+mod line;
 mod pairing;
-mod row;
 mod trees;
 
-pub use row::{LineKind, TraceLine};
+pub use line::{LineKind, TraceLine};
 
 use crate::{
     probe::overhead::Costs,
     read::{
-        calls::Calls,
         cpu_iter::{CpuIter, Item},
+        task_stacks::{TaskStacks, BACKFILLED},
     },
     util::local::Local64,
 };
@@ -22,34 +23,37 @@ use rftrace_format::{
     storage::{List, NoMemory, Storage},
     tree::{Assembler, Walk},
 };
-use trees::Unfolding;
+use trees::CurrentTree;
 
 /// An event further ahead of the present than this is from a clock that has jumped.
 const PLAUSIBLE_SKEW_NS: u64 = 1_000_000_000;
 
-/// What the rows so far have shown for one CPU.
-struct Shown<S: Storage> {
+/// What the lines so far have shown for one CPU.
+struct CpuOutput<S: Storage> {
     task: Option<Task>,
-    /// The serial of the latest opening at each depth.
+    /// For each depth, the serial of the call whose opening line came last.
     openings: S::List<u64>,
     trees: Assembler<S>,
 }
 
-/// A merge of lanes.
+/// A merge of [`CpuIter`]s. The work of each step happens in [`Self::advance`].
 pub struct TraceIterator<S: Storage, W: 'static> {
-    lanes: S::List<CpuIter<S, W>>,
-    shown: S::List<Shown<S>>,
+    cpus: S::List<CpuIter<S, W>>,
+    /// One for each of `cpus`.
+    shown: S::List<CpuOutput<S>>,
     has_every_cpu: bool,
-    calls: Calls<S>,
+    stacks: TaskStacks<S>,
+    /// How many entries have been read. It numbers the calls.
     entries: u64,
-    /// The latest row, which is too large to pass around, and the lane that it is from.
-    row: TraceLine,
-    lane: usize,
-    /// Of the latest row, if that is a call.
+    /// The current line. It is built in place, since copying it would show in the cost of a line.
+    line: TraceLine,
+    /// The index of the CPU that the line is from.
+    current: usize,
+    /// The line's arguments, if it is a call that has them.
     arguments: Option<Arguments>,
-    unfolding: Option<Unfolding>,
+    current_tree: Option<CurrentTree>,
     walk: Walk<S>,
-    /// What to subtract from the durations that readers work out.
+    /// The overhead to subtract from durations, if any.
     pub costs: Option<Costs>,
     /// Whether to turn runs of equal calls into [`LineKind::Repeated`].
     pub folds_repeats: bool,
@@ -58,29 +62,29 @@ pub struct TraceIterator<S: Storage, W: 'static> {
 }
 
 impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
-    /// Merges `lanes`, which are sorted by CPU. `has_every_cpu` says that there are no others.
-    pub fn new(lanes: S::List<CpuIter<S, W>>, has_every_cpu: bool) -> Result<Self, NoMemory> {
-        let shown = lanes.iter().map(|_| Shown {
+    /// Merges `cpus`, which are sorted by CPU. `has_every_cpu` says that no CPU is left out.
+    pub fn new(cpus: S::List<CpuIter<S, W>>, has_every_cpu: bool) -> Result<Self, NoMemory> {
+        let shown = cpus.iter().map(|_| CpuOutput {
             task: None,
             openings: Default::default(),
             trees: Default::default(),
         });
         Ok(Self {
             shown: List::try_collect(shown)?,
-            lanes,
+            cpus,
             has_every_cpu,
-            calls: Calls::new(),
+            stacks: TaskStacks::new(),
             entries: 0,
-            row: TraceLine {
+            line: TraceLine {
                 cpu: 0,
                 time: 0,
                 task: Task::default(),
                 previous_task: None,
                 kind: LineKind::Fragment,
             },
-            lane: 0,
+            current: 0,
             arguments: None,
-            unfolding: None,
+            current_tree: None,
             walk: Walk::new()?,
             costs: None,
             folds_repeats: false,
@@ -88,40 +92,40 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
         })
     }
 
-    /// The lanes, to resume them or to see how far they have come.
+    /// Each CPU's iterator, to resume it or to see how far it has come.
     pub fn lanes(&mut self) -> &mut [CpuIter<S, W>] {
-        &mut self.lanes
+        &mut self.cpus
     }
 
-    /// Starts again from the first row.
+    /// Starts again from the first line.
     pub fn rewind(&mut self) {
-        self.lanes.iter_mut().for_each(CpuIter::rewind);
+        self.cpus.iter_mut().for_each(CpuIter::rewind);
         for shown in self.shown.iter_mut() {
             shown.task = None;
             shown.trees.forget();
         }
-        self.unfolding = None;
+        self.current_tree = None;
         self.forget_calls();
     }
 
-    /// Forgets the open calls, as when their times are by another clock.
+    /// Forgets the open calls. Their start times mean nothing after a change of clock.
     pub fn forget_calls(&mut self) {
-        self.calls = Calls::new();
+        self.stacks = TaskStacks::new();
     }
 
-    /// Moves on to the next row, if there is one. An error consumes nothing.
+    /// Moves on to the next line, and returns whether there is one. An error consumes nothing.
     ///
-    /// A reader of live rings passes the time from before it resumed the lanes as `horizon`. Later
-    /// events wait, since another lane may yet receive an earlier one.
+    /// A reader of live rings passes as `horizon` the time from before it resumed the CPUs'
+    /// iterators. Later events wait, since another CPU may yet deliver an earlier one.
     #[inline]
     pub fn advance(&mut self, horizon: u64) -> Result<bool, NoMemory> {
-        if self.unfolding.is_some() && self.next_step().is_some() {
+        if self.current_tree.is_some() && self.next_step().is_some() {
             return Ok(true);
         }
         loop {
             let mut earliest = None;
-            for (index, lane) in self.lanes.iter_mut().enumerate() {
-                let time = lane.peek().map(Item::time);
+            for (index, iter) in self.cpus.iter_mut().enumerate() {
+                let time = iter.peek().map(Item::time);
                 if let Some(time) =
                     time.filter(|&time| earliest.is_none_or(|(least, _)| time < least))
                 {
@@ -134,64 +138,64 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
             if time > horizon && time.wrapping_sub(horizon) < PLAUSIBLE_SKEW_NS {
                 return Ok(false);
             }
-            (self.row.time, self.lane) = (time, index);
-            if self.take_row()? {
+            (self.line.time, self.current) = (time, index);
+            if self.take_line()? {
                 return Ok(true);
             }
         }
     }
 
-    /// The row that [`Self::advance`] has just found.
+    /// The line that [`Self::advance`] has just found.
     pub fn row(&self) -> &TraceLine {
-        &self.row
+        &self.line
     }
 
-    /// Its text if it is a marker, its addresses if it is a stack, or its arguments.
+    /// The line's payload: a marker's text, a stack's addresses, or a call's arguments.
     #[inline]
     pub fn payload(&self) -> &[u64] {
-        let payload = match self.row.kind {
+        let payload = match self.line.kind {
             LineKind::Marker { .. } | LineKind::Stack(_) => {
-                self.lanes.get(self.lane).and_then(CpuIter::payload)
+                self.cpus.get(self.current).and_then(CpuIter::payload)
             }
             _ => self.arguments.as_ref().map(|words| words.as_slice()),
         };
         payload.unwrap_or_default()
     }
 
-    /// Whether the next row belongs to a tree that has been consumed already.
+    /// Whether the next line belongs to a tree whose records have been consumed already.
     pub fn is_inside_tree(&self) -> bool {
-        self.unfolding.is_some() && !self.walk.has_ended()
+        self.current_tree.is_some() && !self.walk.has_ended()
     }
 
-    /// Returns whether the lane's item makes a row.
+    /// Takes the current CPU's next item, and returns whether it makes a line.
     #[inline(always)]
-    fn take_row(&mut self) -> Result<bool, NoMemory> {
-        let Some(lane) = self.lanes.get_mut(self.lane) else {
+    fn take_line(&mut self) -> Result<bool, NoMemory> {
+        let Some(iter) = self.cpus.get_mut(self.current) else {
             return Ok(false);
         };
-        self.row.cpu = lane.cpu();
+        self.line.cpu = iter.cpu();
         self.arguments = None;
-        if let Some(arguments) = lane.payload().and_then(|words| words.try_into().ok()) {
+        if let Some(arguments) = iter.payload().and_then(|words| words.try_into().ok()) {
             self.arguments = Some(arguments);
         }
-        let event = match lane.peek() {
+        let event = match iter.peek() {
             Some(Item::Event(event)) => event,
             Some(&Item::Lost { count, .. }) => {
-                if let Some(shown) = self.shown.get_mut(self.lane) {
+                if let Some(shown) = self.shown.get_mut(self.current) {
                     shown.trees.forget();
                 }
                 return Ok(self.take_gap(LineKind::Lost(count)));
             }
             None => return Ok(false),
         };
-        self.row.task = event.task;
+        self.line.task = event.task;
         match event.body {
-            Body::Function(hit) => self.take_calls(hit),
+            Body::Function(event) => self.take_calls(event),
             Body::Entry(call) => self.enter(call)?,
             Body::Exit(call) => self.leave(call, Outcome::default())?,
             Body::Return(call, outcome) => self.leave(call, outcome)?,
             Body::Marker(context, length) => {
-                let depth = self.stack_at(self.row.time)?.next_depth().unwrap_or(0);
+                let depth = self.stack_at(self.line.time)?.next_depth().unwrap_or(0);
                 self.take_as(LineKind::Marker {
                     context,
                     length,
@@ -200,8 +204,8 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
             }
             Body::Stack(context) => self.take_as(LineKind::Stack(context)),
             Body::Open(call) => {
-                let time = self.row.time;
-                self.stack_at(time)?.enter(call, time, u64::MAX)?;
+                let time = self.line.time;
+                self.stack_at(time)?.enter(call, time, BACKFILLED)?;
                 self.take_as(LineKind::Earlier(call));
             }
             Body::Skipped(calls) => return Ok(self.take_gap(LineKind::Skipped(calls))),
@@ -221,56 +225,59 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
 
     #[inline(always)]
     fn note_task(&mut self) {
-        self.row.previous_task = None;
-        if let Some(shown) = self.shown.get_mut(self.lane) {
-            if shown.task.is_some_and(|task| task.pid != self.row.task.pid) {
-                self.row.previous_task = shown.task;
+        self.line.previous_task = None;
+        if let Some(shown) = self.shown.get_mut(self.current) {
+            if shown
+                .task
+                .is_some_and(|task| task.pid != self.line.task.pid)
+            {
+                self.line.previous_task = shown.task;
             }
-            shown.task = Some(self.row.task);
+            shown.task = Some(self.line.task);
         }
     }
 
     #[inline(always)]
     fn take(&mut self) {
-        if let Some(lane) = self.lanes.get_mut(self.lane) {
-            lane.take();
+        if let Some(iter) = self.cpus.get_mut(self.current) {
+            iter.take();
         }
     }
 
     #[cold]
     fn take_as(&mut self, kind: LineKind) {
-        self.row.kind = kind;
+        self.line.kind = kind;
         self.take();
     }
 
-    /// A gap always makes a row, which is nobody's.
+    /// Takes a gap, whose line belongs to no task. Returns `true`, for the line that it makes.
     #[cold]
     fn take_gap(&mut self, kind: LineKind) -> bool {
-        (self.row.task, self.row.previous_task) = (Task::default(), None);
+        (self.line.task, self.line.previous_task) = (Task::default(), None);
         self.take_as(kind);
         true
     }
 
     /// Takes a `function` event, and those that repeat it if they are to be folded.
     #[inline(always)]
-    fn take_calls(&mut self, hit: FunctionEvent) {
-        self.row.kind = LineKind::Function(hit);
+    fn take_calls(&mut self, event: FunctionEvent) {
+        self.line.kind = LineKind::Function(event);
         self.take();
         let mut count = 0_u64;
-        while let Some(time) = self.folds_repeats.then(|| self.repeat_of(hit)).flatten() {
+        while let Some(time) = self.folds_repeats.then(|| self.repeat_of(event)).flatten() {
             count = count.saturating_add(1);
-            self.take_as(LineKind::Repeated(hit, count, time));
+            self.take_as(LineKind::Repeated(event, count, time));
         }
     }
 
-    /// The time of the lane's next event, if that is the same call again.
-    fn repeat_of(&mut self, hit: FunctionEvent) -> Option<u64> {
-        let Item::Event(next) = self.lanes.get_mut(self.lane)?.peek()? else {
+    /// The time of the current CPU's next event, if that is the same call again.
+    fn repeat_of(&mut self, event: FunctionEvent) -> Option<u64> {
+        let Item::Event(next) = self.cpus.get_mut(self.current)?.peek()? else {
             return None;
         };
         let is_alike =
-            |other: FunctionEvent| (other.function, other.caller) == (hit.function, hit.caller);
+            |other: FunctionEvent| (other.function, other.caller) == (event.function, event.caller);
         let repeats = matches!(next.body, Body::Function(other) if is_alike(other));
-        (repeats && next.task == self.row.task).then_some(next.time)
+        (repeats && next.task == self.line.task).then_some(next.time)
     }
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The symbols of one stretch of code: the kernel's text, or a module's text or init text.
+//! [`TextSection`] holds the symbols of one stretch of code: the kernel's text, or a module's text
+//! or init text.
 
 use core::ops::Range;
 use rftrace_format::{
@@ -21,57 +22,59 @@ struct Symbol {
     size: u32,
     name_start: u32,
     name_length: u16,
-    /// Set only in the first symbol at an address. The others are aliases.
+    /// Where the function's fentry site lies, or [`NO_SITE`]. Only the first symbol at an address
+    /// has one; the others are aliases.
     site_offset: u8,
-    /// The next symbol whose stem has the same hash.
+    /// The next symbol in the same hash bucket, or [`NO_SYMBOL`].
     next: u32,
 }
 
 /// A traceable function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Function<'a> {
-    /// Its place among the object's symbols, which are sorted by address.
+    /// The function's index among its section's symbols, which are sorted by address.
     pub index: usize,
-    /// The name that the kernel prints for its address, or its path if it is in Rust.
+    /// The name that the kernel prints for the function's address, or its path if it is in Rust.
     pub name: &'a [u8],
-    /// The address of its fentry site.
+    /// The address of the function's fentry site.
     pub site: u64,
 }
 
 /// What is known of an address.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Name<'a> {
-    /// The symbol that holds it.
+    /// The symbol that holds the address.
     pub symbol: &'a [u8],
-    /// The module that holds it; empty for the kernel itself.
+    /// The module that holds the address; empty for the kernel itself.
     pub module: &'a [u8],
-    /// How far into the symbol it lies.
+    /// The address's offset in the symbol.
     pub offset: u32,
     /// The symbol's size; zero if unknown.
     pub size: u32,
 }
 
-/// A symbol table that does not change once built.
+/// The symbols of one stretch of code. They do not change once built.
 pub struct TextSection<S: Storage> {
     module: S::List<u8>,
     range: Range<u64>,
     symbols: S::List<Symbol>,
     names: S::List<u8>,
+    /// A hash table of the traceable symbols by [`stem`]: the first symbol of each chain.
     buckets: S::List<u32>,
     /// The indexes of the symbols that have a site.
     traceable: S::List<u32>,
 }
 
-/// Collects an [`TextSection`]'s symbols.
+/// Collects a [`TextSection`]'s symbols.
 pub struct Builder<S: Storage> {
-    object: TextSection<S>,
+    section: TextSection<S>,
     path: PathBuffer,
 }
 
 impl<S: Storage> Builder<S> {
-    /// For the code in `range`. `module` is empty for the kernel itself.
+    /// A builder for the code in `range`. `module` is empty for the kernel itself.
     pub fn new(module: &[u8], range: Range<u64>) -> Result<Self, NoMemory> {
-        let object = TextSection {
+        let section = TextSection {
             module: List::try_collect(module.iter().copied())?,
             range,
             symbols: Default::default(),
@@ -80,15 +83,15 @@ impl<S: Storage> Builder<S> {
             traceable: Default::default(),
         };
         let path = [0; size_of::<PathBuffer>()];
-        Ok(Self { object, path })
+        Ok(Self { section, path })
     }
 
-    /// Adds a symbol, unless it lies elsewhere or is only a label. Of several at one address, the
-    /// first added names it. A Rust symbol goes by its path.
+    /// Adds a symbol, unless it lies elsewhere or is only a label. Of several symbols at one
+    /// address, the first added names the function. A Rust symbol is stored as its path.
     pub fn add(&mut self, name: &[u8], address: u64) -> Result<(), NoMemory> {
-        let object = &mut self.object;
+        let section = &mut self.section;
         let starts_with = |prefixes: [&[u8]; 2]| prefixes.iter().any(|p| name.starts_with(p));
-        if name.is_empty() || starts_with([b".L", b"$"]) || !object.range.contains(&address) {
+        if name.is_empty() || starts_with([b".L", b"$"]) || !section.range.contains(&address) {
             return Ok(());
         }
         // The padding before a function names nothing, but it ends the function before it.
@@ -98,58 +101,59 @@ impl<S: Storage> Builder<S> {
             rust_path(name, &mut self.path).unwrap_or(name)
         };
         let symbol = Symbol {
-            offset: u32::try_from(address.wrapping_sub(object.range.start)).or(Err(NoMemory))?,
+            offset: u32::try_from(address.wrapping_sub(section.range.start)).or(Err(NoMemory))?,
             size: 0,
-            name_start: u32::try_from(object.names.len()).or(Err(NoMemory))?,
+            name_start: u32::try_from(section.names.len()).or(Err(NoMemory))?,
             name_length: u16::try_from(name.len()).unwrap_or(u16::MAX),
             site_offset: NO_SITE,
             next: NO_SYMBOL,
         };
-        object.names.try_extend(name.iter().copied())?;
-        object.symbols.try_push(symbol)
+        section.names.try_extend(name.iter().copied())?;
+        section.symbols.try_push(symbol)
     }
 
-    /// `find_site` returns the fentry site within [`MAX_SITE_OFFSET`] of an address, if any.
+    /// Sorts and indexes the symbols. `find_site` returns the fentry site within
+    /// [`MAX_SITE_OFFSET`] of an address, if there is one.
     pub fn finish(
         self,
         find_site: impl Fn(u64) -> Option<u64>,
     ) -> Result<TextSection<S>, NoMemory> {
-        let mut object = self.object;
-        sort_by_key(&mut object.symbols, |s| (s.offset, s.name_start));
-        let mut next = (
-            object.range.end.saturating_sub(object.range.start) as u32,
-            0,
-        );
-        for symbol in object.symbols.iter_mut().rev() {
-            if symbol.offset != next.0 {
-                next = (symbol.offset, next.0.saturating_sub(symbol.offset));
+        let mut section = self.section;
+        sort_by_key(&mut section.symbols, |s| (s.offset, s.name_start));
+        let mut start = section.range.end.saturating_sub(section.range.start) as u32;
+        let mut size = 0;
+        for symbol in section.symbols.iter_mut().rev() {
+            // Aliases share their size.
+            if symbol.offset != start {
+                size = start.saturating_sub(symbol.offset);
+                start = symbol.offset;
             }
-            symbol.size = next.1;
+            symbol.size = size;
         }
-        let named = object
+        let named = section
             .symbols
             .iter()
             .filter(|symbol| symbol.name_length > 0);
-        object.symbols = List::try_collect(named.copied())?;
+        section.symbols = List::try_collect(named.copied())?;
 
-        let bucket_count = (object.symbols.len() / 2).next_power_of_two();
-        object.buckets = List::try_filled(NO_SYMBOL, bucket_count)?;
-        let mut unindexed = object.symbols.len();
+        let bucket_count = (section.symbols.len() / 2).next_power_of_two();
+        section.buckets = List::try_filled(NO_SYMBOL, bucket_count)?;
+        let mut unindexed = section.symbols.len();
         while let Some(last) = unindexed.checked_sub(1) {
-            let (first, address) = object.first_alias(last);
-            let symbol = object.symbols.get_mut(first).ok_or(NoMemory)?;
+            let (first, address) = section.first_alias(last);
+            let symbol = section.symbols.get_mut(first).ok_or(NoMemory)?;
             let site_offset = find_site(address)
                 .and_then(|site| u8::try_from(site.checked_sub(address)?).ok())
                 .filter(|&offset| offset <= MAX_SITE_OFFSET && u32::from(offset) < symbol.size);
             if let Some(offset) = site_offset {
                 symbol.site_offset = offset;
-                object.traceable.try_push(first as u32)?;
-                (first..unindexed).for_each(|alias| object.index_name(alias));
+                section.traceable.try_push(first as u32)?;
+                (first..unindexed).for_each(|alias| section.index_name(alias));
             }
             unindexed = first;
         }
-        object.traceable.reverse();
-        Ok(object)
+        section.traceable.reverse();
+        Ok(section)
     }
 }
 
@@ -159,7 +163,7 @@ impl<S: Storage> TextSection<S> {
         &self.module
     }
 
-    /// The addresses that it covers.
+    /// The addresses that the section covers.
     pub fn range(&self) -> &Range<u64> {
         &self.range
     }
@@ -174,7 +178,7 @@ impl<S: Storage> TextSection<S> {
         self.name_in(self.symbol_around(address)?.0, address)
     }
 
-    /// The same, given the symbol's index.
+    /// Like [`Self::locate`], given the symbol's index.
     #[inline]
     pub(crate) fn name_in(&self, index: usize, address: u64) -> Option<Name<'_>> {
         let symbol = self.symbols.get(index)?;
@@ -192,25 +196,26 @@ impl<S: Storage> TextSection<S> {
         self.function(self.symbol_around(address)?.0)
     }
 
-    /// Its index and its start.
+    /// The index and the start of the symbol that holds `address`.
     pub(crate) fn symbol_around(&self, address: u64) -> Option<(usize, u64)> {
         if !self.range.contains(&address) {
             return None;
         }
         let offset = address.wrapping_sub(self.range.start);
-        // Callbacks come here, and the standard searches can panic on overflow.
+        // Callbacks call this, and the standard library's binary searches can panic on overflow.
         let (mut after, mut end) = (0, self.symbols.len());
         while after < end {
             let middle = after.wrapping_add(end) / 2;
-            match u64::from(self.symbols.get(middle)?.offset) <= offset {
-                true => after = middle.wrapping_add(1),
-                false => end = middle,
+            if u64::from(self.symbols.get(middle)?.offset) <= offset {
+                after = middle.wrapping_add(1);
+            } else {
+                end = middle;
             }
         }
         Some(self.first_alias(after.checked_sub(1)?))
     }
 
-    /// Whether any symbol has this name, traceable or not. It looks at them all.
+    /// Whether any symbol has this name, traceable or not. This is a linear search.
     pub fn has_symbol(&self, name: &[u8]) -> bool {
         self.symbols.iter().any(|symbol| self.name(symbol) == name)
     }
@@ -231,7 +236,8 @@ impl<S: Storage> TextSection<S> {
         core::iter::from_fn(move || self.next_function(&mut position, |_| true))
     }
 
-    /// Moves `position` past the next of them whose [`Function::index`] is wanted.
+    /// The next traceable function from `position` on whose [`Function::index`] is wanted. Moves
+    /// `position` past it.
     pub(crate) fn next_function(
         &self,
         position: &mut usize,
@@ -246,8 +252,8 @@ impl<S: Storage> TextSection<S> {
         }
     }
 
-    /// The traceable functions with a name, perhaps an alias, that is `name` up to the first dot.
-    /// Yields that name too.
+    /// The traceable functions with a name or an alias that equals `name` up to the first dot, such
+    /// as its compiler clones. Yields each with that name.
     pub fn relatives<'a>(
         &'a self,
         name: &'a [u8],

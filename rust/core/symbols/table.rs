@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The function table: every [`TextSection`] with its lifetime, and the kernel's use of record ids.
+//! [`SymbolTable`] holds every [`TextSection`] with the time for which it was loaded.
 //!
-//! Modules reuse each other's addresses, so an address has a name only together with a time. Objects
-//! are added to a copy of the table; a reader keeps the one that it started with.
+//! Modules reuse each other's addresses, so an address has a name only together with a time.
+//! Sections are added to a copy of the table, and a reader keeps the table that it started with.
 
 use crate::{
     symbols::section::{Function, Name, TextSection},
@@ -15,19 +15,20 @@ use rftrace_format::storage::{List, NoMemory, Storage};
 /// Bounds the memory that a loop of module loads can pin through one old event.
 const MAX_UNLOADED: usize = 1024;
 
-/// An object and when it was in memory.
+/// A section, and when it was in memory.
 pub struct Loaded<S: Storage> {
-    /// Its symbols.
+    /// The section.
     pub object: S::Shared<TextSection<S>>,
-    /// Tells it from every other object that the table has ever held.
+    /// Identifies the section among all that the table has ever held.
     pub serial: u64,
     since: u64,
-    /// Changes in place, so that noting an unload cannot fail for lack of memory.
+    /// When the section was unloaded, or `u64::MAX`. It changes in place, so that an unload needs
+    /// no memory.
     until: Local64,
 }
 
 impl<S: Storage> Loaded<S> {
-    /// When it came, and when it left if it has.
+    /// When the section was loaded, and when it was unloaded if it has been.
     pub fn lifetime(&self) -> (u64, Option<u64>) {
         let until = self.until.get();
         (self.since, (until != u64::MAX).then_some(until))
@@ -38,41 +39,41 @@ impl<S: Storage> Loaded<S> {
     }
 }
 
-/// Objects in the order of their loading.
+/// The sections, in the order in which they were loaded.
 pub struct SymbolTable<S: Storage> {
-    objects: S::List<S::Shared<Loaded<S>>>,
+    sections: S::List<S::Shared<Loaded<S>>>,
     next_serial: u64,
 }
 
 impl<S: Storage> Default for SymbolTable<S> {
     fn default() -> Self {
         Self {
-            objects: Default::default(),
+            sections: Default::default(),
             next_serial: 0,
         }
     }
 }
 
 impl<S: Storage> SymbolTable<S> {
-    /// A copy to add to, without the objects that were gone before `oldest_event`.
+    /// A copy to add to, without the sections that were unloaded before `oldest_event`.
     pub fn copy_since(&self, oldest_event: u64) -> Result<Self, NoMemory> {
-        let unloaded = self.objects.len().saturating_sub(self.live().count());
+        let unloaded = self.sections.len().saturating_sub(self.live().count());
         let mut excess = unloaded.saturating_sub(MAX_UNLOADED);
-        let kept = self.objects.iter().filter(|loaded| {
+        let kept = self.sections.iter().filter(|loaded| {
             let is_excess = excess > 0 && !loaded.is_live();
             excess = excess.saturating_sub(is_excess.into());
             !is_excess && loaded.until.get() >= oldest_event
         });
         Ok(Self {
-            objects: List::try_collect(kept.cloned())?,
+            sections: List::try_collect(kept.cloned())?,
             next_serial: self.next_serial,
         })
     }
 
-    /// Adds an object that has been in memory since `time`.
-    pub fn load(&mut self, object: TextSection<S>, time: u64) -> Result<(), NoMemory> {
-        self.objects.try_push(S::share(Loaded {
-            object: S::share(object)?,
+    /// Adds a section that has been in memory since `time`.
+    pub fn load(&mut self, section: TextSection<S>, time: u64) -> Result<(), NoMemory> {
+        self.sections.try_push(S::share(Loaded {
+            object: S::share(section)?,
             serial: self.next_serial,
             since: time,
             until: Local64::new(u64::MAX),
@@ -81,25 +82,26 @@ impl<S: Storage> SymbolTable<S> {
         Ok(())
     }
 
-    /// Notes that the object at `range` left memory at `time`, here and in every copy.
+    /// Notes that the section at `range` was unloaded at `time`, here and in every copy.
     pub fn unload(&self, range: &Range<u64>, time: u64) {
         if let Some(loaded) = self.find(range) {
             loaded.until.set(time);
         }
     }
 
-    /// A copy for events by another clock: what is in memory, as if it had always been.
+    /// A copy for use after a change of clock: only the loaded sections, as if they had always
+    /// been.
     pub fn without_history(&self) -> Result<Self, NoMemory> {
-        let mut objects = S::List::default();
+        let mut sections = S::List::default();
         for loaded in self.live() {
-            objects.try_push(S::share(Loaded {
+            sections.try_push(S::share(Loaded {
                 object: loaded.object.clone(),
                 serial: loaded.serial,
                 since: 0,
                 until: Local64::new(u64::MAX),
             })?)?;
         }
-        Ok(Self { objects, ..*self })
+        Ok(Self { sections, ..*self })
     }
 
     /// How many functions can be traced.
@@ -124,24 +126,24 @@ impl<S: Storage> SymbolTable<S> {
             .find_map(|loaded| Some((loaded, loaded.object.function_around(address)?)))
     }
 
-    /// The object that is at `range` now.
+    /// The section that is at `range` now.
     pub fn find(&self, range: &Range<u64>) -> Option<&Loaded<S>> {
         self.live().find(|loaded| loaded.object.range() == range)
     }
 
-    /// The objects, also those that have left.
+    /// All sections, the unloaded ones too.
     pub fn all(&self) -> impl Iterator<Item = &Loaded<S>> {
-        self.objects.iter().map(|loaded| &**loaded)
+        self.sections.iter().map(|loaded| &**loaded)
     }
 
-    /// The objects that are in memory.
+    /// The sections that are loaded.
     pub fn live(&self) -> impl Iterator<Item = &Loaded<S>> {
         self.all().filter(|loaded| loaded.is_live())
     }
 
     /// What was at `address` at `time`.
     pub fn name(&self, address: u64, time: u64) -> Option<Name<'_>> {
-        let loaded = self.objects.iter().find(|loaded| {
+        let loaded = self.sections.iter().find(|loaded| {
             loaded.object.range().contains(&address)
                 && (loaded.since..=loaded.until.get()).contains(&time)
         })?;
@@ -149,18 +151,19 @@ impl<S: Storage> SymbolTable<S> {
     }
 }
 
-/// Saves a reader the search for addresses that it has named before. It serves copies of one table.
+/// A reader's cache of the symbols at recent addresses. It is valid for all copies of one table.
 pub struct Recent<S: Storage>(S::List<(u32, u32)>);
 
 impl<S: Storage> Recent<S> {
     const BITS: u32 = 13;
 
-    /// One that remembers nothing yet.
+    /// An empty cache.
     pub fn new() -> Result<Self, NoMemory> {
         List::try_filled((0, 0), 1 << Self::BITS).map(Self)
     }
 
-    /// [`SymbolTable::name`]. Only the first object, the kernel's, is remembered: it never leaves.
+    /// [`SymbolTable::name`], cached. Only the kernel's own section is cached, since it is never
+    /// unloaded.
     #[inline]
     pub fn name<'a>(
         &mut self,
@@ -168,13 +171,13 @@ impl<S: Storage> Recent<S> {
         address: u64,
         time: u64,
     ) -> Option<Name<'a>> {
-        let kernel = &table.objects.first()?.object;
+        let kernel = &table.sections.first()?.object;
         if !kernel.range().contains(&address) {
             return table.name(address, time);
         }
         let key = address as u32;
-        let place = key.wrapping_mul(0x9e37_79b9) >> (32 - Self::BITS);
-        let entry = self.0.get_mut(place as usize)?;
+        let slot = key.wrapping_mul(0x9e37_79b9) >> (32 - Self::BITS);
+        let entry = self.0.get_mut(slot as usize)?;
         if entry.0 != key {
             *entry = (key, kernel.symbol_around(address)?.0 as u32);
         }

@@ -9,7 +9,7 @@ use rftrace_core::{
     read::trace_iter::{LineKind, TraceLine},
 };
 use rftrace_format::{page::PAGE_WORDS, record};
-use support::{call, ring, rows, timeline, At};
+use support::{call, lines, merge, ring, At};
 
 /// An entry or an exit, with the depth that the writer records and the true one.
 #[derive(Clone, Copy, Debug)]
@@ -46,20 +46,21 @@ fn shown(steps: &[Step], has_backfill: bool) -> Vec<u32> {
     let ring = ring(8, 0, Policy::Drop);
     for (time, step) in (1..).zip(steps) {
         let call = call(0, step.recorded);
-        let record = match step.is_entry {
-            true => record::entry(call),
-            false => record::exit(call),
+        let record = if step.is_entry {
+            record::entry(call)
+        } else {
+            record::exit(call)
         };
         ring.append(&At::new(time, 7), &record);
     }
-    let mut timeline = timeline(&[ring], true);
-    timeline.has_backfill = has_backfill;
-    let depths = |row: TraceLine| match row.kind {
+    let mut merged = merge(&[ring], true);
+    merged.has_backfill = has_backfill;
+    let depths = |line: TraceLine| match line.kind {
         LineKind::Open(call) | LineKind::Close { call, .. } => vec![call.depth],
         LineKind::Leaf(call, _) => vec![call.depth; 2],
         other => panic!("never written: {other:?}"),
     };
-    rows(&mut timeline).into_iter().flat_map(depths).collect()
+    lines(&mut merged).into_iter().flat_map(depths).collect()
 }
 
 fn true_depths(steps: &[Step]) -> Vec<u32> {

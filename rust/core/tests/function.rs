@@ -7,7 +7,6 @@ mod support;
 use rftrace_core::{
     probe::ring::{Missed, Policy, Stats},
     read::text::{self, Layout},
-    
 };
 use rftrace_format::{
     address::caller_id,
@@ -17,7 +16,7 @@ use rftrace_format::{
 };
 use support::{call, marker, object, options, printed, ring, style, table, task, At, TEXT};
 
-const PLAIN: Context = Context {
+const IN_TASK: Context = Context {
     count: Context::NO_PREEMPT_RESCHED,
     flags: Context::IRQS_ON,
 };
@@ -50,8 +49,8 @@ fn lines(events: &[(At, Context)]) -> String {
 
 #[test]
 fn options_change_the_line() {
-    let stack = [&record::stack_prefix(PLAIN, 2)[..], &[TEXT + 9, 1]].concat();
-    let records = [call_from(0x55, PLAIN), stack].map(|record| (At::new(0, 1), record));
+    let stack = [&record::stack_prefix(IN_TASK, 2)[..], &[TEXT + 9, 1]].concat();
+    let records = [call_from(0x55, IN_TASK), stack].map(|record| (At::new(0, 1), record));
     assert_eq!(
         text_of(&records, "sym-offset noirq-info"),
         "            task-1       [001]      0.000000: callee+0x4/0x40 [mod] <-notrace_caller+0x15/0x40 [mod]
@@ -69,7 +68,7 @@ fn only_equal_calls_of_one_task_fold() {
         .into_iter()
         .zip(1..);
     let records =
-        records.map(|((pid, from), time)| (At::new(time * 1000, pid), call_from(from, PLAIN)));
+        records.map(|((pid, from), time)| (At::new(time * 1000, pid), call_from(from, IN_TASK)));
     assert_eq!(
         text_of(
             &records.collect::<Vec<_>>(),
@@ -85,7 +84,7 @@ fn only_equal_calls_of_one_task_fold() {
 
 #[test]
 fn a_marker_is_one_line_whatever_it_holds() {
-    let text = |bytes: &[u8]| text_of(&[(At::new(0, 1), marker(PLAIN, bytes))], "").split_off(71);
+    let text = |bytes: &[u8]| text_of(&[(At::new(0, 1), marker(IN_TASK, bytes))], "").split_off(71);
     assert_eq!(
         text("1234567\u{20ac}\n\0x\n".as_bytes()),
         "1234567\u{20ac}\\x0a\\x00x\n"
@@ -98,8 +97,8 @@ fn a_marker_is_one_line_whatever_it_holds() {
 fn a_line_has_ftraces_layout() {
     assert_eq!(
         lines(&[
-            (At::new(12_345_678_500, 112), PLAIN),
-            (At::new(1 << 60, 0), PLAIN)
+            (At::new(12_345_678_500, 112), IN_TASK),
+            (At::new(1 << 60, 0), IN_TASK)
         ]),
         "            task-112     [001] .....    12.345679: callee <-notrace_caller
           <idle>-0       [001] ..... 1152921504.606847: callee <-notrace_caller
@@ -111,15 +110,19 @@ fn a_line_has_ftraces_layout() {
 fn every_flag_survives_the_record() {
     let resched = Context::NEED_RESCHED | Context::NEED_RESCHED_LAZY;
     for (count, flags, column) in [
-        (PLAIN.count | 2, 0, "d..2."),
-        (PLAIN.count | 0x200, PLAIN.flags | 3, "b...3"),
-        (PLAIN.count | 0x3ff, Context::NEED_RESCHED, "Dnsf."),
+        (IN_TASK.count | 2, 0, "d..2."),
+        (IN_TASK.count | 0x200, IN_TASK.flags | 3, "b...3"),
+        (IN_TASK.count | 0x3ff, Context::NEED_RESCHED, "Dnsf."),
         (
-            PLAIN.count | 0x0100_0100,
+            IN_TASK.count | 0x0100_0100,
             Context::NEED_RESCHED_LAZY,
             "dlH..",
         ),
-        (PLAIN.count | 0x00ff_0000, PLAIN.flags | resched, ".b..."),
+        (
+            IN_TASK.count | 0x00ff_0000,
+            IN_TASK.flags | resched,
+            ".b...",
+        ),
         (0x0100_0000, 0, "dph.."),
         (0x1100_0000, Context::NEED_RESCHED, "dNZ.."),
         (0x8000_0000, Context::NEED_RESCHED_LAZY, "dLz.."),
@@ -137,7 +140,7 @@ fn a_tasks_name_cannot_forge_a_line() {
         Timestamp::ticks(1),
         task(1, b"a\n\x1b[m\xc3\xa9\xc2\x85\xff"),
     );
-    let text = lines(&[(at, PLAIN)]);
+    let text = lines(&[(at, IN_TASK)]);
     assert!(
         text.starts_with("a\\x0a\\x1b[m\u{e9}\\xc2\\x85\\xff-1 "),
         "{text}"
@@ -150,9 +153,9 @@ fn a_change_of_clock_or_of_name_shows_at_the_next_event() {
     let renamed = At(Timestamp::nanoseconds(4000), task(1, b"renamed"));
     let changed_clock = At(Timestamp::nanoseconds(2000), task(1, b"task"));
     let text = lines(&[
-        (At::new(1000, 1), PLAIN),
-        (changed_clock, PLAIN),
-        (renamed, PLAIN),
+        (At::new(1000, 1), IN_TASK),
+        (changed_clock, IN_TASK),
+        (renamed, IN_TASK),
     ]);
     let fields = |line: &str| format!("{} {}", line[..18].trim(), &line[41..49]);
     let seen: Vec<_> = text.lines().map(fields).collect();

@@ -22,7 +22,7 @@ use rftrace_format::{
     record::{self, Outcome, Task},
 };
 use std::{collections::HashMap, sync::Arc};
-use support::{call, next_row, object, ring, rows, table, task, timeline, At, TestRing, TEXT};
+use support::{call, lines, merge, next_line, object, ring, table, task, At, TestRing, TEXT};
 
 const OUTER: u32 = 0;
 const INNER: u32 = 1;
@@ -170,14 +170,14 @@ fn an_overestimated_cost_makes_no_call_shorter_than_its_children() {
             inside: 5 << FRACTION_BITS,
             outside: outside << FRACTION_BITS,
         };
-        let mut timeline = timeline(&machine.rings, true);
-        timeline.costs = Some(Costs::new(Calibration {
+        let mut merged = merge(&machine.rings, true);
+        merged.costs = Some(Costs::new(Calibration {
             call,
             ..Calibration::default()
         }));
-        let durations = rows(&mut timeline)
+        let durations = lines(&mut merged)
             .into_iter()
-            .filter_map(|row| match row.kind {
+            .filter_map(|line| match line.kind {
                 LineKind::Leaf(_, outcome) | LineKind::Close { outcome, .. } => outcome.duration,
                 _ => None,
             });
@@ -307,10 +307,10 @@ fn one_cpus_view_does_not_pair_across_an_absence() {
     machine.leave((1, 7, 2), OUTER, 0);
     machine.enter((1, 7, 3), OUTER, 0);
     machine.leave((0, 7, 4), OUTER, 0);
-    let rows = rows(&mut timeline(&machine.rings[..1], false));
-    assert!(matches!(rows[0].kind, LineKind::Open(_)));
+    let lines = lines(&mut merge(&machine.rings[..1], false));
+    assert!(matches!(lines[0].kind, LineKind::Open(_)));
     assert!(matches!(
-        rows[1].kind,
+        lines[1].kind,
         LineKind::Close {
             outcome: Outcome { duration: None, .. },
             ..
@@ -339,13 +339,13 @@ fn a_call_does_not_pair_across_what_was_cleared_on_another_cpu() {
     machine.leave((0, 7, 4), OUTER, 0);
     let mut cleared = Consumer::default();
     cleared.clear(&machine.rings[1]);
-    let lanes = [(Consumer::default(), 0), (cleared, 5)]
+    let cpus = [(Consumer::default(), 0), (cleared, 5)]
         .into_iter()
         .zip(&machine.rings);
-    let lanes = lanes.map(|((consumer, at), ring)| {
+    let cpus = cpus.map(|((consumer, at), ring)| {
         CpuIter::new(ring.clone(), consumer.cursor(), at, 9).unwrap()
     });
-    let last = rows(&mut TraceIterator::new(lanes.collect(), true).unwrap())
+    let last = lines(&mut TraceIterator::new(cpus.collect(), true).unwrap())
         .pop()
         .unwrap();
     assert!(matches!(last.kind, LineKind::Close { outcome, .. } if outcome.duration.is_none()));
@@ -371,7 +371,7 @@ fn a_sleeper_is_remembered_through_more_tasks_than_a_reader_keeps() {
         machine.leave((0, pid, pid.into()), INNER, 0);
     }
     machine.leave((0, 7, 60_001), OUTER, 0);
-    let last = rows(&mut timeline(&machine.rings, true)).pop().unwrap();
+    let last = lines(&mut merge(&machine.rings, true)).pop().unwrap();
     assert!(matches!(
         last.kind,
         LineKind::Close {
@@ -388,9 +388,9 @@ fn a_sleeper_is_remembered_through_more_tasks_than_a_reader_keeps() {
 fn a_live_reader_holds_back_what_is_past_its_horizon() {
     let mut machine = Machine::new(2, Policy::Drop);
     machine.leave((1, 7, 900), OUTER, 0);
-    let mut timeline = timeline(&machine.rings, true);
-    assert_eq!(next_row(&mut timeline, 899), None);
-    assert_eq!(next_row(&mut timeline, 900).unwrap().time, 900);
+    let mut merged = merge(&machine.rings, true);
+    assert_eq!(next_line(&mut merged, 899), None);
+    assert_eq!(next_line(&mut merged, 900).unwrap().time, 900);
 }
 
 proptest! {
@@ -409,7 +409,7 @@ proptest! {
         bursts in prop::collection::vec((0..3_usize, 1..4_u32, 1..400_u64, any::<u64>(), 0..8), 1..60),
     ) {
         let mut machine = Machine::new(slots, policy);
-        let mut reader = timeline(&machine.rings, true);
+        let mut reader = merge(&machine.rings, true);
         let mut consumers = [Consumer::default(); 3];
         let (mut time, mut shown) = (0, Vec::new());
         let mut stacks: HashMap<u32, Vec<u64>> = HashMap::new();
@@ -429,30 +429,30 @@ proptest! {
                 }
             }
             if reads == 0 || index == last {
-                for (cpu, lane) in reader.lanes().iter_mut().enumerate() {
-                    lane.resume(machine.rings[cpu].clone(), consumers[cpu].cursor(), time);
+                for (cpu, iter) in reader.lanes().iter_mut().enumerate() {
+                    iter.resume(machine.rings[cpu].clone(), consumers[cpu].cursor(), time);
                 }
-                shown.extend(rows(&mut reader));
-                for (cpu, lane) in reader.lanes().iter().enumerate() {
-                    consumers[cpu].advance(&machine.rings[cpu], lane.cursor());
+                shown.extend(lines(&mut reader));
+                for (cpu, iter) in reader.lanes().iter().enumerate() {
+                    consumers[cpu].advance(&machine.rings[cpu], iter.cursor());
                 }
             }
         }
 
         let (mut events, mut lost, mut unpaired) = (0, 0, 0);
-        for row in shown {
-            match row.kind {
+        for line in shown {
+            match line.kind {
                 LineKind::Lost(count) => lost += count,
                 LineKind::Open(_) => events += 1,
                 LineKind::Leaf(call, Outcome { duration, .. }) => {
                     let duration = duration.unwrap();
-                    prop_assert_eq!(starts[&(row.time + duration)], (row.time, call.depth));
+                    prop_assert_eq!(starts[&(line.time + duration)], (line.time, call.depth));
                     events += 2;
                 }
                 LineKind::Close { call, outcome: Outcome { duration, .. }, .. } => {
-                    let (start, depth) = starts[&row.time];
+                    let (start, depth) = starts[&line.time];
                     prop_assert_eq!(call.depth, depth);
-                    prop_assert!(duration.is_none_or(|duration| duration == row.time - start));
+                    prop_assert!(duration.is_none_or(|duration| duration == line.time - start));
                     unpaired += u64::from(duration.is_none());
                     events += 1;
                 }

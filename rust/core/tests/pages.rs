@@ -4,7 +4,10 @@
 
 mod support;
 
-use rftrace_core::{probe::ring::{Cursor, Policy, Ring}, util::local::Local64};
+use rftrace_core::{
+    probe::ring::{Cursor, Policy, Ring},
+    util::local::Local64,
+};
 use rftrace_format::{
     clock::{Timebase, Timestamp},
     page::{Decoder, Page, PAGE_WORDS},
@@ -15,7 +18,8 @@ use support::{ring, At};
 #[test]
 fn a_ring_writes_version_1() {
     let bytes = include_bytes!("../../format/tests/samples/pages-v1.bin");
-    let sample: Page = std::array::from_fn(|at| u64::from_le_bytes(bytes[8 * at..][..8].try_into().unwrap()));
+    let sample: Page =
+        std::array::from_fn(|at| u64::from_le_bytes(bytes[8 * at..][..8].try_into().unwrap()));
     let timestamps = [
         Timestamp::ticks(0x3ff_fff0),
         Timestamp::ticks(0x400_0010),

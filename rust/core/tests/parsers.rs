@@ -8,7 +8,6 @@ mod support;
 
 use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 
-
 const SAMPLE: &[u8] = include_bytes!("../../format/tests/samples/pages-v1.bin");
 
 /// Text made of `pieces`, and now and then of any byte.

@@ -3,7 +3,11 @@
 //! What the graph tracer keeps for each task: its depth and its clocks.
 
 use rftrace_core::{
-    probe::{depth::Generation, overhead::TracingClocks, sleep::{SleepClocks, Start}},
+    probe::{
+        depth::Generation,
+        overhead::TracingClocks,
+        sleep::{SleepClocks, Start},
+    },
     util::local::Local64,
 };
 use rftrace_format::cost::FRACTION_BITS;

@@ -26,7 +26,10 @@ pub fn entry(call: Call) -> [u64; 1] {
 /// Encodes [`Body::Function`] with a payload.
 #[inline(always)]
 pub fn function_with_arguments(event: FunctionEvent, [a, b, c, d, e, f]: Arguments) -> [u64; 9] {
-    let (header, [first, second]) = (long_header(KIND_FUNCTION_ARGUMENTS, 9, true), function(event));
+    let (header, [first, second]) = (
+        long_header(KIND_FUNCTION_ARGUMENTS, 9, true),
+        function(event),
+    );
     [header, first, second, a, b, c, d, e, f]
 }
 

@@ -14,7 +14,13 @@ use support::{call, task};
 
 /// A page that holds one record, after its sync record.
 fn page_with(record: &[u64]) -> Page {
-    let header = Header { cpu: 0, start: 0, first_event: 0, lost: 0, timebase: Timebase::default() };
+    let header = Header {
+        cpu: 0,
+        start: 0,
+        first_event: 0,
+        lost: 0,
+        timebase: Timebase::default(),
+    };
     let sync = record::sync(Timestamp::ticks(0), &task(7, b"task"));
     let mut words = [&header.encode(), &sync, record].concat();
     words.resize(PAGE_WORDS, record::END);

@@ -7,13 +7,11 @@
 
 mod support;
 
-
 use rftrace_format::{
     address::caller_id,
-    
     context::Context,
     errno::Returns,
-    page::{Decoder, Event, Malformed, Page, PAGE_BYTES, PAGE_WORDS},
+    page::{Decoder, Event, Malformed, Page, PAGE_BYTES},
     record::{Body, FunctionEvent, Outcome},
     tree::{Part, Tree},
 };
@@ -48,26 +46,10 @@ fn first_page() -> Vec<Event> {
     };
     let worker = task(9, b"kworker/u8:1-ext");
     [
-        (
-            33_554_524,
-            cat,
-            Body::Function(event),
-        ),
-        (
-            33_554_540,
-            cat,
-            Body::Entry(call(2, 121)),
-        ),
-        (
-            33_554_548,
-            cat,
-            Body::Skipped(7),
-        ),
-        (
-            40_000_000,
-            worker,
-            Body::Exit(call(3, 0)),
-        ),
+        (33_554_524, cat, Body::Function(event)),
+        (33_554_540, cat, Body::Entry(call(2, 121))),
+        (33_554_548, cat, Body::Skipped(7)),
+        (40_000_000, worker, Body::Exit(call(3, 0))),
     ]
     .map(|(time, task, body)| Event { time, task, body })
     .into()

@@ -74,11 +74,12 @@ fn count(amount: u64) {
 
 /// # Safety
 ///
-/// `text` points to `length` bytes.
+/// `text` points to `length` bytes, which do not change during the call.
 #[allow(unsafe_code)]
 #[no_mangle]
 unsafe extern "C" fn tally_add(text: *const u8, length: usize) -> i32 {
-    // SAFETY: The caller says so.
+    // SAFETY: By the precondition `text` points to `length` bytes, which nothing changes during the
+    // call.
     let text = unsafe { core::slice::from_raw_parts(text, length) };
     add(text).map_or_else(Error::to_errno, |()| 0)
 }

@@ -120,14 +120,14 @@ impl<'a, T: Copy> Noisy<'a, T> {
 
 #[test]
 fn methods_keep_their_meaning() {
-    type Plain<'a> = Noisy<'a, u8>;
+    type Bytes<'a> = Noisy<'a, u8>;
     let drops = RefCell::default();
     let mut noisy = Noisy(&drops, 1, 7);
-    *noisy.borrowed() += const { Plain::constant() } + Plain::MAKE() + u8::from(Plain::IS_LESS);
+    *noisy.borrowed() += const { Bytes::constant() } + Bytes::MAKE() + u8::from(Bytes::IS_LESS);
     assert_eq!(Pin::new(&noisy).pinned(), 12);
     noisy.consumed(Noisy(&drops, 2, ()), Noisy(&drops, 3, ()));
     assert_eq!(drops.take(), [3, 2, 11]);
 
-    let closures = [Plain::skipped(), Plain::not_skipped()].map(|it| it.matches("closure").count());
+    let closures = [Bytes::skipped(), Bytes::not_skipped()].map(|it| it.matches("closure").count());
     assert_eq!(closures, [1, 2]);
 }

@@ -10,7 +10,7 @@
 //! ```
 
 use super::{
-    graph::{Line, Value},
+    graph::{LinePrinter, Value},
     name_with_module, task_name, Names, Output, Seconds, Style,
 };
 use crate::read::trace_iter::TraceLine;
@@ -24,21 +24,21 @@ use rftrace_format::{
 
 pub(super) fn heading(
     out: &mut Output<'_>,
-    row: &TraceLine,
+    line: &TraceLine,
     tree: &Heading,
     names: &mut impl Names,
 ) {
     let Heading { root, calls, .. } = *tree;
     let result = root.value.map(|value| (root.function, value));
-    let errno = result.and_then(|result| error_in(result, row, names));
+    let errno = result.and_then(|result| error_in(result, line, names));
     let mut function = |out: &mut Output<'_>, function| {
-        let name = names.name(function_address(function), row.time);
+        let name = names.name(function_address(function), line.time);
         name_with_module(out, name.symbol, name.module);
     };
     out.bytes(b"# capture ");
-    out.bytes(task_name(&row.task, usize::MAX, &mut [0; 64]));
+    out.bytes(task_name(&line.task, usize::MAX, &mut [0; 64]));
     // An `Output` never fails.
-    let _ = write!(out, "-{} at {}: ", row.task.pid, Seconds(row.time));
+    let _ = write!(out, "-{} at {}: ", line.task.pid, Seconds(line.time));
     function(out, root.function);
     let _ = write!(
         out,
@@ -73,9 +73,10 @@ pub(super) fn heading(
 
 pub(super) fn step(
     out: &mut Output<'_>,
-    row: &TraceLine,
+    line: &TraceLine,
     style: &Style,
-    (step, annotation): (Step, Annotation),
+    step: Step,
+    annotation: Annotation,
     registers: &[u64],
     names: &mut impl Names,
 ) {
@@ -84,36 +85,38 @@ pub(super) fn step(
         depth: it.depth,
     };
     match step {
-        Step::Open(it) => Line::start(out, row, style, None).open(call(it), registers, names),
-        Step::Folded(it) => Line::start(out, row, style, Some(it.duration)).comment(
+        Step::Open(it) => {
+            LinePrinter::start(out, line, style, None).open(call(it), registers, names)
+        }
+        Step::Folded(it) => LinePrinter::start(out, line, style, Some(it.duration)).comment(
             it.depth,
             format_args!("{} call{} folded", it.calls, plural(it.calls)),
         ),
-        Step::Omitted(it) => Line::start(out, row, style, None).comment(
+        Step::Omitted(it) => LinePrinter::start(out, line, style, None).comment(
             it.depth.saturating_add(1),
             format_args!("no room for {} more calls", it.omitted),
         ),
         Step::Leaf(it) | Step::Close(it) => {
             let error_of_root = annotation
                 .origin_of
-                .and_then(|root| error_in(root, row, names));
-            let value = it.value.map(|register| Value::Judged {
+                .and_then(|root| error_in(root, line, names));
+            let value = it.value.map(|register| Value::Annotated {
                 register,
-                errno: error_in((it.function, register), row, names),
+                errno: error_in((it.function, register), line, names),
                 is_origin: error_of_root.is_some(),
             });
-            let line = Line::start(out, row, style, Some(it.duration));
+            let printer = LinePrinter::start(out, line, style, Some(it.duration));
             if matches!(step, Step::Leaf(_)) {
-                line.leaf(call(it), registers, value, names);
+                printer.leaf(call(it), registers, value, names);
             } else {
-                line.close(call(it), value, true, names);
+                printer.close(call(it), value, true, names);
             }
             append_comments(out, &it, annotation.delays);
         }
     }
 }
 
-/// Continues the line that has just been printed.
+/// Appends comments on a call's delays to the line that has just been printed.
 fn append_comments(out: &mut Output<'_>, call: &Captured, delays: Delays) {
     let mut append = |text: core::fmt::Arguments<'_>| {
         out.replace_since(out.written().saturating_sub(1), b'\n', b' ');
@@ -145,10 +148,10 @@ fn append_comments(out: &mut Output<'_>, call: &Captured, delays: Delays) {
 
 fn error_in(
     (function, register): (FunctionId, u64),
-    row: &TraceLine,
+    line: &TraceLine,
     names: &mut impl Names,
 ) -> Option<Errno> {
-    let name = names.name(function_address(function), row.time);
+    let name = names.name(function_address(function), line.time);
     Errno::returned(register, Returns::by_name(name.symbol))
 }
 

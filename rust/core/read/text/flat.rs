@@ -18,54 +18,55 @@ use rftrace_format::{
 const NAME_WIDTH: usize = 16;
 const PID_WIDTH: usize = 7;
 
-/// A line whose columns have been printed.
-pub(super) struct Line<'a, 'b> {
+/// A line whose leading columns have been printed. Each method prints the rest.
+pub(super) struct LinePrinter<'a, 'b> {
     out: &'a mut Output<'b>,
     style: &'a Style,
     time: u64,
 }
 
-impl<'a, 'b> Line<'a, 'b> {
+impl<'a, 'b> LinePrinter<'a, 'b> {
     pub(super) fn start(
         out: &'a mut Output<'b>,
-        row: &TraceLine,
+        line: &TraceLine,
         style: &'a Style,
         context: Context,
     ) -> Self {
         let mut buffer = [0; 64];
-        let name = task_name(&row.task, NAME_WIDTH, &mut buffer);
+        let name = task_name(&line.task, NAME_WIDTH, &mut buffer);
         out.repeat(b' ', NAME_WIDTH.saturating_sub(name.len()));
         out.bytes(name);
         out.byte(b'-');
         let end = out.written().saturating_add(PID_WIDTH);
-        out.number(row.task.pid.into(), 0, b' ');
+        out.number(line.task.pid.into(), 0, b' ');
         out.repeat(b' ', end.saturating_sub(out.written()));
 
         out.bytes(b" [");
-        out.number(row.cpu.into(), 3, b'0');
+        out.number(line.cpu.into(), 3, b'0');
         out.bytes(b"] ");
         if style.options.has(TraceOption::IrqInfo) {
             out.bytes(&context.column());
         }
         out.byte(b' ');
-        out.seconds(row.time);
+        out.seconds(line.time);
         out.bytes(b": ");
         Self {
             out,
             style,
-            time: row.time,
+            time: line.time,
         }
     }
 
-    /// With `repeats`, the line stands for so many calls, and its time is that of the last.
+    /// Prints a call. With `repeats`, the line stands for so many calls, and its time is that of
+    /// the last.
     pub(super) fn call(
         mut self,
-        hit: &FunctionEvent,
+        event: &FunctionEvent,
         registers: &[u64],
         repeats: Option<u64>,
         names: &mut impl Names,
     ) {
-        let function = names.name(function_address(hit.function), self.time);
+        let function = names.name(function_address(event.function), self.time);
         // The id points up to three bytes into a site, which is at offset 0 or 4.
         let offset = function.offset & !3;
         self.name(Name { offset, ..function });
@@ -75,7 +76,7 @@ impl<'a, 'b> Line<'a, 'b> {
             self.out.byte(b')');
         }
         let shows_caller = self.style.options.has(TraceOption::PrintParent);
-        if let Some(caller) = caller_address(hit.caller).filter(|_| shows_caller) {
+        if let Some(caller) = caller_address(event.caller).filter(|_| shows_caller) {
             self.out.bytes(b" <-");
             self.name(names.name(caller, self.time));
         }

@@ -40,10 +40,10 @@ const OVERHEAD_MARKS: [(u64, u8); 6] = [
 /// A return register, and how to show it.
 #[derive(Clone, Copy)]
 pub(super) enum Value {
-    /// As ftrace does.
-    Plain(u64),
-    /// With the name of its error, and a mark if a tree's error arose here.
-    Judged {
+    /// Shown as ftrace shows it.
+    Raw(u64),
+    /// Shown with the name of its error, and with a mark if a tree's error arose in this call.
+    Annotated {
         register: u64,
         errno: Option<Errno>,
         is_origin: bool,
@@ -54,39 +54,39 @@ impl Value {
     #[inline]
     pub(super) fn of(outcome: &Outcome, style: &Style) -> Option<Self> {
         let is_shown = style.options.has(TraceOption::GraphRetval);
-        outcome.value.filter(|_| is_shown).map(Self::Plain)
+        outcome.value.filter(|_| is_shown).map(Self::Raw)
     }
 }
 
-/// A line whose columns have been printed, and whose call comes next.
-pub(super) struct Line<'a, 'b> {
+/// A line whose leading columns have been printed. Each method prints the rest.
+pub(super) struct LinePrinter<'a, 'b> {
     out: &'a mut Output<'b>,
     options: Options,
     time: u64,
 }
 
-impl<'a, 'b> Line<'a, 'b> {
+impl<'a, 'b> LinePrinter<'a, 'b> {
     #[inline(always)]
     pub(super) fn start(
         out: &'a mut Output<'b>,
-        row: &TraceLine,
+        line: &TraceLine,
         style: &Style,
         nanoseconds: Option<u64>,
     ) -> Self {
-        if let Some(previous) = &row.previous_task {
-            banner(out, row, style, previous);
+        if let Some(previous) = &line.previous_task {
+            banner(out, line, style, previous);
         }
         let options = style.options;
         if options.has(TraceOption::GraphAbstime) {
             // Here ftrace rounds down.
-            out.seconds(row.time.saturating_sub(row.time % 1000));
+            out.seconds(line.time.saturating_sub(line.time % 1000));
             out.bytes(b" |  ");
         }
         if options.has(TraceOption::GraphCpu) {
-            cpu(out, row, style);
+            cpu(out, line, style);
         }
         if options.has(TraceOption::GraphProc) {
-            task(out, &row.task);
+            task(out, &line.task);
             out.bytes(b" | ");
         }
         if options.has(TraceOption::GraphDuration) {
@@ -101,7 +101,7 @@ impl<'a, 'b> Line<'a, 'b> {
         Self {
             out,
             options,
-            time: row.time,
+            time: line.time,
         }
     }
 
@@ -111,7 +111,7 @@ impl<'a, 'b> Line<'a, 'b> {
         self.out.bytes(b") {\n");
     }
 
-    pub(super) fn earlier(mut self, call: Call, names: &mut impl Names) {
+    pub(super) fn backfilled(mut self, call: Call, names: &mut impl Names) {
         self.call(call, &[], names);
         self.out.bytes(b") { /* begun before the trace */\n");
     }
@@ -185,14 +185,14 @@ impl<'a, 'b> Line<'a, 'b> {
         name_with_module(self.out, name.symbol, name.module);
     }
 
-    /// What looks like an error, as an `int` or as a pointer, is in decimal.
+    /// Prints a return value: in decimal if it looks like an error, else in hexadecimal.
     fn value(&mut self, value: Value) {
         let (register, errno) = match value {
-            Value::Plain(register) => {
+            Value::Raw(register) => {
                 let is_extended = matches!(register >> 32, 0 | 0xffff_ffff);
                 (register, Errno::in_value(register).filter(|_| is_extended))
             }
-            Value::Judged {
+            Value::Annotated {
                 register, errno, ..
             } => (register, errno),
         };
@@ -201,10 +201,10 @@ impl<'a, 'b> Line<'a, 'b> {
             Some(_) => write!(self.out, " ret={}", register as i32),
             None => write!(self.out, " ret={register:#x}"),
         };
-        if let (Value::Judged { .. }, Some(errno)) = (value, errno) {
+        if let (Value::Annotated { .. }, Some(errno)) = (value, errno) {
             let _ = errno.name().map(|name| write!(self.out, " {name}"));
         }
-        if let Value::Judged {
+        if let Value::Annotated {
             is_origin: true, ..
         } = value
         {
@@ -213,30 +213,31 @@ impl<'a, 'b> Line<'a, 'b> {
     }
 }
 
+/// Prints the lines that announce a change of task on a CPU.
 #[cold]
-fn banner(out: &mut Output<'_>, row: &TraceLine, style: &Style, previous: &Task) {
+fn banner(out: &mut Output<'_>, line: &TraceLine, style: &Style, previous: &Task) {
     out.bytes(RULE);
-    cpu(out, row, style);
+    cpu(out, line, style);
     task(out, previous);
     out.bytes(b" => ");
-    task(out, &row.task);
+    task(out, &line.task);
     out.byte(b'\n');
     out.bytes(RULE);
     out.byte(b'\n');
 }
 
 #[inline(always)]
-fn cpu(out: &mut Output<'_>, row: &TraceLine, style: &Style) {
-    match (u8::try_from(row.cpu), style.last_cpu) {
+fn cpu(out: &mut Output<'_>, line: &TraceLine, style: &Style) {
+    match (u8::try_from(line.cpu), style.last_cpu) {
         (Ok(cpu @ ..10), ..10) => out.bytes(&[b' ', b'0' | cpu, b')', b' ']),
-        _ => wide_cpu(out, row, style),
+        _ => wide_cpu(out, line, style),
     }
 }
 
 #[inline(never)]
-fn wide_cpu(out: &mut Output<'_>, row: &TraceLine, style: &Style) {
+fn wide_cpu(out: &mut Output<'_>, line: &TraceLine, style: &Style) {
     out.byte(b' ');
-    out.number(row.cpu.into(), digits(style.last_cpu.into()), b' ');
+    out.number(line.cpu.into(), digits(style.last_cpu.into()), b' ');
     out.bytes(b") ");
 }
 

@@ -101,7 +101,7 @@ fn graph_titles(out: &mut Output<'_>, options: Options) {
         out.byte(b'#');
         let shown = GRAPH_TITLES
             .iter()
-            .filter(|(switch, _)| options.has(*switch));
+            .filter(|(option, _)| options.has(*option));
         for title in shown.filter_map(|(_, lines)| lines.get(line)) {
             out.bytes(title.as_bytes());
         }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A buffer to print into. It bypasses `core::fmt`, which would be most of a line's cost.
+//! [`Output`] is a buffer to print into. Its methods bypass `core::fmt`, which would be most of a
+//! line's cost.
 
 use core::fmt;
 
@@ -100,9 +101,10 @@ impl<'a> Output<'a> {
     /// and whatever is not UTF-8 become `\xNN`.
     #[inline]
     pub fn escaped(&mut self, text: &[u8]) {
-        match is_printable(text) {
-            true => self.bytes(text),
-            false => self.escape(text),
+        if is_printable(text) {
+            self.bytes(text);
+        } else {
+            self.escape(text);
         }
     }
 
@@ -163,8 +165,8 @@ impl<'a> Output<'a> {
         let digits = digits(number);
         self.repeat(fill, width.saturating_sub(digits));
         let mut rest = number;
-        for place in self.extend(digits).into_iter().flatten().rev() {
-            *place = b'0' | (rest % 10) as u8;
+        for slot in self.extend(digits).into_iter().flatten().rev() {
+            *slot = b'0' | (rest % 10) as u8;
             rest /= 10;
         }
     }
@@ -173,8 +175,8 @@ impl<'a> Output<'a> {
     pub fn hexadecimal(&mut self, number: u64) {
         let digits = (number.checked_ilog2().unwrap_or(0) / 4).saturating_add(1);
         let mut rest = number;
-        for place in self.extend(digits as usize).into_iter().flatten().rev() {
-            *place = hex_digit(rest as u8);
+        for slot in self.extend(digits as usize).into_iter().flatten().rev() {
+            *slot = hex_digit(rest as u8);
             rest >>= 4;
         }
     }
@@ -195,7 +197,7 @@ impl fmt::Write for Output<'_> {
     }
 }
 
-/// Whether all of it is ASCII from space to `~`. It looks at eight bytes at a time.
+/// Whether all of `text` is ASCII from space to `~`. Tests eight bytes at a time.
 #[inline]
 fn is_printable(text: &[u8]) -> bool {
     let is_good = |bytes: &[u8; 8]| {
@@ -209,8 +211,9 @@ fn is_printable(text: &[u8]) -> bool {
     is_good(last) && words.all(is_good)
 }
 
-/// The digits of a number below [`WORD_LIMIT`], one in each byte, the first in the lowest. It is
-/// split into two, four and eight parts. Each product divides all the parts at once.
+/// The decimal digits of a number below [`WORD_LIMIT`], one in each byte, the first in the lowest.
+/// The number is split into two, four and then eight parts, and each step divides all its parts
+/// with one multiplication by a reciprocal.
 #[inline(always)]
 fn eight_digits(number: u64) -> u64 {
     let split = |parts: u64, high: u64, divisor: u64, bits: u32| {

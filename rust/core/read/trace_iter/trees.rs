@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The rows of the trees that `capture` has kept.
+//! The lines of the trees that the `capture` tracer has stored.
 
 use super::{LineKind, TraceIterator};
 use crate::util::local::Local64;
@@ -11,26 +11,29 @@ use rftrace_format::{
     tree::{Added, Annotation, Captured, Delays, Heading, Part, Step, Tree},
 };
 
-/// The tree whose steps come next.
+/// The tree whose lines come next.
 #[derive(Clone, Copy)]
-pub(super) struct Unfolding {
+pub(super) struct CurrentTree {
+    /// When the root began.
     start: u64,
+    /// The cell index of the call in which the root's error arose.
     origin: Option<u32>,
 }
 
 impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
-    /// Returns whether the part makes a row.
+    /// Takes a part of a tree, and returns whether it makes a line.
     #[cold]
     pub(super) fn take_part(&mut self, part: Part) -> Result<bool, NoMemory> {
-        let (Some(lane), Some(shown)) =
-            (self.lanes.get_mut(self.lane), self.shown.get_mut(self.lane))
-        else {
+        let (Some(iter), Some(shown)) = (
+            self.cpus.get_mut(self.current),
+            self.shown.get_mut(self.current),
+        ) else {
             return Ok(false);
         };
-        let added = shown.trees.add(part, lane.payload().unwrap_or_default())?;
-        lane.take();
+        let added = shown.trees.add(part, iter.payload().unwrap_or_default())?;
+        iter.take();
         let tree = shown.trees.tree();
-        (self.row.previous_task, self.row.kind) = (None, LineKind::Fragment);
+        (self.line.previous_task, self.line.kind) = (None, LineKind::Fragment);
         if let (Added::Whole, Some(root)) = (added, tree.root()) {
             // Whether the root's value is an error depends on its name, which only the text knows.
             let origin = tree.error_origin(|function| {
@@ -41,7 +44,7 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
                 }
             });
             let summary = tree.summary();
-            self.row.kind = LineKind::Capture(Heading {
+            self.line.kind = LineKind::Capture(Heading {
                 root,
                 calls: tree.calls().count() as u64,
                 folded: tree.folded(),
@@ -52,19 +55,19 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
             self.walk.start(tree);
             let tracing = summary.map_or(0, |it| it.times.tracing);
             let elapsed = root.duration.saturating_add(tracing);
-            self.unfolding = Some(Unfolding {
-                start: self.row.time.saturating_sub(elapsed),
+            self.current_tree = Some(CurrentTree {
+                start: self.line.time.saturating_sub(elapsed),
                 origin: origin.map(|origin| origin.place),
             });
         }
         Ok(added != Added::Pending)
     }
 
-    /// Turns the row into its tree's next one, if there is any.
+    /// Turns the line into its tree's next one, if there is any.
     #[cold]
     pub(super) fn next_step(&mut self) -> Option<()> {
-        let unfolding = self.unfolding.take()?;
-        let tree = self.shown.get(self.lane)?.trees.tree();
+        let current_tree = self.current_tree.take()?;
+        let tree = self.shown.get(self.current)?.trees.tree();
         let step = self.walk.next(tree)?;
         let (call, start, elapsed) = match step {
             Step::Open(call) | Step::Leaf(call) => (Some(call), call.start, 0),
@@ -72,15 +75,15 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
             Step::Folded(folded) => (None, folded.start, 0),
         };
         let annotation = match step {
-            Step::Leaf(call) | Step::Close(call) => annotation(tree, &call, unfolding.origin),
+            Step::Leaf(call) | Step::Close(call) => annotation(tree, &call, current_tree.origin),
             _ => Annotation::default(),
         };
         self.arguments = call.and_then(|call| tree.arguments(&call));
-        self.unfolding = Some(unfolding);
-        self.row.time = unfolding
+        self.current_tree = Some(current_tree);
+        self.line.time = current_tree
             .start
             .saturating_add(start.saturating_add(elapsed));
-        self.row.kind = LineKind::Captured(step, annotation);
+        self.line.kind = LineKind::Captured(step, annotation);
         Some(())
     }
 }
@@ -88,7 +91,7 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
 fn annotation(tree: Tree<'_>, call: &Captured, origin: Option<u32>) -> Annotation {
     let root = tree.root();
     let result = root.and_then(|root| Some((root.function, root.value?)));
-    // Beside an error, a passing timer tick is noise.
+    // A tree that explains an error leaves delays out: a passing timer tick is only noise there.
     let delays = if root.is_some_and(|root| root.errno().is_some()) {
         Delays::default()
     } else {

@@ -25,7 +25,6 @@ use rftrace_core::{
     util::local::Local64,
 };
 use rftrace_format::{
-    
     clock::{Timebase, Timestamp},
     context::Context,
     page::PAGE_WORDS,
@@ -35,8 +34,6 @@ use rftrace_format::{
 use std::sync::Arc;
 
 pub type TestRing = Ring<Vec<Local64>>;
-
-
 
 /// A tick is a nanosecond.
 pub fn closed_ring(slots: usize, cpu: u16) -> TestRing {
@@ -61,8 +58,6 @@ impl At {
     }
 }
 
-
-
 impl EventSource for At {
     fn stamp(&self) -> Timestamp {
         self.0
@@ -77,8 +72,6 @@ impl EventSource for At {
         self.1
     }
 }
-
-
 
 /// Functions one after another from `start`. Names joined by `=` are aliases, and those that start
 /// with `notrace` have no fentry site.
@@ -104,21 +97,21 @@ pub fn table(objects: impl IntoIterator<Item = TextSection<Heap>>) -> SymbolTabl
     table
 }
 
-pub fn timeline(rings: &[Arc<TestRing>], has_every_cpu: bool) -> TraceIterator<Heap, Vec<Local64>> {
-    let lane =
+pub fn merge(rings: &[Arc<TestRing>], has_every_cpu: bool) -> TraceIterator<Heap, Vec<Local64>> {
+    let iter =
         |ring: &Arc<TestRing>| CpuIter::new(ring.clone(), Cursor::default(), 0, u64::MAX).unwrap();
-    TraceIterator::new(rings.iter().map(lane).collect(), has_every_cpu).unwrap()
+    TraceIterator::new(rings.iter().map(iter).collect(), has_every_cpu).unwrap()
 }
 
-pub fn rows(timeline: &mut TraceIterator<Heap, Vec<Local64>>) -> Vec<TraceLine> {
-    std::iter::from_fn(|| next_row(timeline, u64::MAX)).collect()
+pub fn lines(merged: &mut TraceIterator<Heap, Vec<Local64>>) -> Vec<TraceLine> {
+    std::iter::from_fn(|| next_line(merged, u64::MAX)).collect()
 }
 
-pub fn next_row(
-    timeline: &mut TraceIterator<Heap, Vec<Local64>>,
+pub fn next_line(
+    merged: &mut TraceIterator<Heap, Vec<Local64>>,
     horizon: u64,
 ) -> Option<TraceLine> {
-    timeline.advance(horizon).unwrap().then(|| *timeline.row())
+    merged.advance(horizon).unwrap().then(|| *merged.row())
 }
 
 pub struct TableNames<'a>(pub &'a SymbolTable<Heap>);
@@ -150,22 +143,22 @@ pub fn style(layout: Layout, options: Options) -> Style {
 
 /// All that the rings hold.
 pub fn text(rings: &[Arc<TestRing>], table: &SymbolTable<Heap>, style: Style) -> String {
-    let (mut timeline, mut text) = (timeline(rings, true), String::new());
-    timeline.folds_repeats = style.options.has(TraceOption::NoRepeats);
-    while let Some(row) = next_row(&mut timeline, u64::MAX) {
+    let (mut merged, mut text) = (merge(rings, true), String::new());
+    merged.folds_repeats = style.options.has(TraceOption::NoRepeats);
+    while let Some(line) = next_line(&mut merged, u64::MAX) {
         let names = &mut TableNames(table);
-        text += &printed(|out| text::row(out, &row, timeline.payload(), &style, names));
+        text += &printed(|out| text::row(out, &line, merged.payload(), &style, names));
     }
     text
 }
 
 /// The defaults, changed by words as in `trace_options`.
 pub fn options(words: &str) -> Options {
-    let switches = words
+    let changes = words
         .split_whitespace()
         .map(|word| TraceOption::parse(word.as_bytes()).unwrap());
-    switches.fold(Options::default(), |options, (switch, is_on)| {
-        options.with(switch, is_on)
+    changes.fold(Options::default(), |options, (option, is_on)| {
+        options.with(option, is_on)
     })
 }
 

@@ -216,7 +216,7 @@ pub fn page(bytes: &[u8]) {
             return;
         };
         let kind = match event.body {
-            Body::Function(hit) => LineKind::Function(hit),
+            Body::Function(call) => LineKind::Function(call),
             Body::Entry(call) => LineKind::Open(call),
             Body::Exit(call) => LineKind::Leaf(call, Default::default()),
             Body::Return(call, outcome) => LineKind::Leaf(call, outcome),
@@ -233,7 +233,7 @@ pub fn page(bytes: &[u8]) {
             }
             _ => continue,
         };
-        let row = TraceLine {
+        let line = TraceLine {
             cpu: decoder.header().cpu,
             time: event.time,
             task: event.task,
@@ -244,7 +244,7 @@ pub fn page(bytes: &[u8]) {
             decoder.payload(&page),
             style(Layout::Flat, options("funcgraph-retval")),
         );
-        let text = printed(|out| text::row(out, &row, payload, &style, &mut TableNames(&table)));
+        let text = printed(|out| text::row(out, &line, payload, &style, &mut TableNames(&table)));
         let frames = if matches!(kind, LineKind::Stack(_)) {
             payload.len()
         } else {

@@ -5,7 +5,10 @@
 // Each test binary uses some of it.
 #![allow(dead_code)]
 
-use rftrace_format::{address::function_id, record::{Call, Task}};
+use rftrace_format::{
+    address::function_id,
+    record::{Call, Task},
+};
 
 /// Where the first function starts.
 pub const TEXT: u64 = 0xffff_ffff_8100_0000;
@@ -21,5 +24,9 @@ pub fn task(pid: u32, name: &[u8]) -> Task {
     let mut bytes = [0; 16];
     bytes[..name.len()].copy_from_slice(name);
     let name = u128::from_le_bytes(bytes);
-    Task { pid, migrations: 0, name: [name as u64, (name >> 64) as u64] }
+    Task {
+        pid,
+        migrations: 0,
+        name: [name as u64, (name >> 64) as u64],
+    }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What a timeline yields.
+//! [`TraceLine`] is what a [`TraceIterator`](super::TraceIterator) yields.
 
 use rftrace_format::{
     context::Context,
@@ -11,13 +11,13 @@ use rftrace_format::{
 /// One line's worth of trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TraceLine {
-    /// The CPU that it happened on.
+    /// The CPU that recorded it.
     pub cpu: u16,
-    /// When, in nanoseconds.
+    /// The time, in nanoseconds.
     pub time: u64,
-    /// The task that was running; nobody for a gap.
+    /// The task that was running. A gap has the default.
     pub task: Task,
-    /// The task of this CPU's previous row, if it was another.
+    /// The task of this CPU's previous line, if that was another.
     pub previous_task: Option<Task>,
     /// What happened.
     pub kind: LineKind,
@@ -32,7 +32,8 @@ pub enum LineKind {
     Skipped(u64),
     /// A function was called.
     Function(FunctionEvent),
-    /// A function was called, and then so many times more until the time given, all alike.
+    /// A function was called, and then the same call was made so many times more, the last at the
+    /// time given.
     Repeated(FunctionEvent, u64, u64),
     /// A call began.
     Open(Call),
@@ -42,25 +43,26 @@ pub enum LineKind {
     Leaf(Call, Outcome),
     /// A call returned.
     Close {
-        /// Which.
+        /// The call.
         call: Call,
-        /// It has a duration only if the writer gave one, or its entry is known for certain.
+        /// Has a duration only if the writer gave one, or the call's entry is known for certain.
         outcome: Outcome,
-        /// Whether its opening is not the latest at this depth on this CPU.
+        /// Whether the call's opening line is missing, on another CPU, or followed by another at
+        /// its depth. The closing brace is then named.
         is_far: bool,
     },
-    /// A task wrote to `trace_marker`; see [`TraceIterator::payload`](super::Timeline::payload).
+    /// A task wrote to `trace_marker`. The payload is the text.
     Marker {
-        /// What its CPU was doing.
+        /// The state of interrupts and preemption.
         context: Context,
-        /// How many bytes.
+        /// The text's length in bytes.
         length: u16,
         /// How many of the task's calls were open.
         depth: u32,
     },
-    /// A stack trace; see [`TraceIterator::payload`](super::Timeline::payload).
+    /// A stack trace. The payload is the return addresses.
     Stack(Context),
-    /// A kept tree begins. All its steps follow, with no other row between.
+    /// A captured tree begins. All its steps follow, with no other line between.
     Capture(Heading),
     /// A line of that tree.
     Captured(Step, Annotation),

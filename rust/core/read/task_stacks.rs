@@ -1,20 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Each task's open calls, as the module's text learns of them.
+//! [`TaskStacks`] holds each task's open calls while a trace is read, to pair exits with entries.
 //!
 //! A writer changes its task's depth in one instruction and reserves the record in another. An
-//! interrupt in between records its calls one level too deep. So while nothing of a task has been
-//! lost, recorded depths only identify frames, and the depth shown comes from the frames below.
+//! interrupt in between records its calls one level too deep. So while none of a task's records is
+//! lost, the recorded depth only identifies a call, and the depth shown is one more than that of
+//! the enclosing call.
 
 use rftrace_format::{
     empty_levels::EmptyLevels,
     pairing::OpenCalls,
     record::{Call, FunctionId},
-    storage::{List, NoMemory, Storage},
+    storage::{sort_by_key, List, NoMemory, Storage},
 };
 
 /// Bounds the memory of a reader that stays open while tasks come and go.
 const MAX_TASKS: usize = 1 << 15;
+
+/// The serial of every call that began before the trace.
+pub(crate) const BACKFILLED: u64 = u64::MAX;
 
 /// When and where a task was seen.
 #[derive(Clone, Copy, Debug)]
@@ -24,61 +28,62 @@ pub(crate) struct LastSeen {
     pub(crate) migrations: u32,
 }
 
-/// A call that has begun.
+/// A call whose entry has been read, and whose exit has not.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Frame {
+pub(crate) struct OpenCall {
     recorded: Call,
     pub(crate) shown_depth: u32,
     pub(crate) start: u64,
-    /// Its stack's `overhead` when it began.
-    pub(crate) earlier_overhead: u64,
-    /// Its stack's `shown` when it began.
-    pub(crate) earlier_shown: u64,
-    /// Tells this call from every other.
+    /// [`TaskStack::overhead`] at the entry.
+    pub(crate) overhead_at_entry: u64,
+    /// [`TaskStack::shown_time`] at the entry.
+    pub(crate) shown_time_at_entry: u64,
+    /// Identifies the call among all that the reader has seen, unless it is [`BACKFILLED`].
     pub(crate) serial: u64,
 }
 
 /// One task's open calls.
-pub(crate) struct Stack<S: Storage> {
+pub(crate) struct TaskStack<S: Storage> {
     key: u64,
     pub(crate) last_seen: Option<LastSeen>,
-    /// What tracing has cost the task so far, as far as that is subtracted.
+    /// The tracing overhead of the task's calls so far, in the units of a `Cost`.
     pub(crate) overhead: u64,
-    /// The sum of the corrected durations of its calls, each without those inside it.
-    pub(crate) shown: u64,
+    /// The sum of the corrected durations of the task's outermost finished calls, at each level
+    /// that is still open. Its growth during a call is the time shown for that call's children.
+    pub(crate) shown_time: u64,
     /// Only the first `open` are in use.
-    frames: S::List<Frame>,
+    calls: S::List<OpenCall>,
     open: usize,
-    /// The depth of a call with no known frame below it, if an exit has revealed it.
-    floor: Option<u32>,
+    /// The depth of a call that no open call encloses, once an exit has revealed it.
+    base_depth: Option<u32>,
     pub(crate) empty_levels: EmptyLevels,
 }
 
-impl<S: Storage> Stack<S> {
-    /// Forgets the open calls, because they may have returned unseen.
+impl<S: Storage> TaskStack<S> {
+    /// Forgets the open calls, because their exits may have been lost.
     pub(crate) fn forget(&mut self) {
-        (self.open, self.floor, self.empty_levels) = Default::default();
+        (self.open, self.base_depth, self.empty_levels) = Default::default();
     }
 
     #[inline(always)]
-    fn top(&self) -> Option<&Frame> {
-        self.frames.get(self.open.wrapping_sub(1))
+    fn top(&self) -> Option<&OpenCall> {
+        self.calls.get(self.open.wrapping_sub(1))
     }
 
     /// Whether the task is inside a call from before the trace.
     #[inline(always)]
     pub(crate) fn is_backfilled(&self) -> bool {
-        let outermost = self.frames.first().filter(|_| self.open > 0);
-        outermost.is_some_and(|frame| frame.serial == u64::MAX)
+        let outermost = self.calls.first().filter(|_| self.open > 0);
+        outermost.is_some_and(|entry| entry.serial == BACKFILLED)
     }
 
     /// The depth at which a call would be shown now, if that is known.
     pub(crate) fn next_depth(&self) -> Option<u32> {
-        let below_top = self.top().map(|top| top.shown_depth.saturating_add(1));
-        below_top.or(self.floor)
+        let inside_top = self.top().map(|top| top.shown_depth.saturating_add(1));
+        inside_top.or(self.base_depth)
     }
 
-    /// Returns the depth to show the call at.
+    /// Opens a call, and returns the depth to show it at.
     #[inline(always)]
     pub(crate) fn enter(&mut self, call: Call, start: u64, serial: u64) -> Result<u32, NoMemory> {
         self.abandon_from(call.depth);
@@ -86,40 +91,40 @@ impl<S: Storage> Stack<S> {
             0 => self.empty_levels.correct(call.depth),
             _ => call.depth,
         };
-        let frame = Frame {
+        let entry = OpenCall {
             recorded: call,
             shown_depth: depth.min(self.next_depth().unwrap_or(u32::MAX)),
             start,
-            earlier_overhead: self.overhead,
-            earlier_shown: self.shown,
+            overhead_at_entry: self.overhead,
+            shown_time_at_entry: self.shown_time,
             serial,
         };
-        match self.frames.get_mut(self.open) {
-            Some(unused) => *unused = frame,
-            None => self.frames.try_push(frame)?,
+        match self.calls.get_mut(self.open) {
+            Some(unused) => *unused = entry,
+            None => self.calls.try_push(entry)?,
         }
         self.open = self.open.wrapping_add(1);
-        Ok(frame.shown_depth)
+        Ok(entry.shown_depth)
     }
 
-    /// Returns the depth to show the call at, and its frame if its entry is known.
+    /// Closes a call. Returns the depth to show it at, and its entry if that was read.
     #[inline(always)]
-    pub(crate) fn leave(&mut self, call: Call) -> (u32, Option<Frame>) {
+    pub(crate) fn leave(&mut self, call: Call) -> (u32, Option<OpenCall>) {
         let is_paired = self.pair(Some(call.function), call.depth);
-        let frame = self.top().filter(|_| is_paired).copied();
+        let entry = self.top().filter(|_| is_paired).copied();
         self.open = self.open.wrapping_sub(is_paired.into());
-        let depth = match frame {
-            Some(frame) => frame.shown_depth,
+        let depth = match entry {
+            Some(entry) => entry.shown_depth,
             None => self.empty_levels.correct(call.depth),
         };
         if self.open == 0 {
-            self.floor = Some(depth);
+            self.base_depth = Some(depth);
         }
-        (depth, frame)
+        (depth, entry)
     }
 }
 
-impl<S: Storage> OpenCalls for Stack<S> {
+impl<S: Storage> OpenCalls for TaskStack<S> {
     type Function = FunctionId;
 
     #[inline(always)]
@@ -135,14 +140,14 @@ impl<S: Storage> OpenCalls for Stack<S> {
 }
 
 /// The stacks of all tasks.
-pub(crate) struct Calls<S: Storage> {
+pub(crate) struct TaskStacks<S: Storage> {
     /// Sorted by key.
-    stacks: S::List<Stack<S>>,
-    /// Where the latest was found, and so the next one most likely is.
+    stacks: S::List<TaskStack<S>>,
+    /// The index of the latest hit. Consecutive records mostly belong to one task.
     latest: usize,
 }
 
-impl<S: Storage> Calls<S> {
+impl<S: Storage> TaskStacks<S> {
     pub(crate) fn new() -> Self {
         Self {
             stacks: Default::default(),
@@ -152,7 +157,7 @@ impl<S: Storage> Calls<S> {
 
     /// The stack of a task that is running on `cpu`.
     #[inline(always)]
-    pub(crate) fn stack(&mut self, pid: u32, cpu: u16) -> Result<&mut Stack<S>, NoMemory> {
+    pub(crate) fn stack(&mut self, pid: u32, cpu: u16) -> Result<&mut TaskStack<S>, NoMemory> {
         // Idle tasks share a pid, and never migrate.
         let key = match pid {
             0 => u64::from(cpu),
@@ -180,17 +185,17 @@ impl<S: Storage> Calls<S> {
             self.forget_older_half()?;
         }
         let index = self.stacks.partition_point(|stack| stack.key < key);
-        self.stacks.try_push(Stack {
+        self.stacks.try_push(TaskStack {
             key,
             last_seen: None,
             overhead: 0,
-            shown: 0,
-            frames: Default::default(),
+            shown_time: 0,
+            calls: Default::default(),
             open: 0,
-            floor: None,
+            base_depth: None,
             empty_levels: EmptyLevels::default(),
         })?;
-        // Pids mostly rise, so this mostly moves nothing.
+        // Move the new stack into place. Pids mostly rise, so it is mostly there already.
         for later in (index..self.stacks.len().saturating_sub(1)).rev() {
             self.stacks.swap(later, later.saturating_add(1));
         }
@@ -199,22 +204,22 @@ impl<S: Storage> Calls<S> {
 
     /// Forgets tasks with no open call first, then those seen longest ago.
     fn forget_older_half(&mut self) -> Result<(), NoMemory> {
-        let worth = |stack: &Stack<S>| {
+        let priority = |stack: &TaskStack<S>| {
             let time = stack.last_seen.map(|seen| seen.time);
             (stack.open > 0, time, stack.key)
         };
-        let mut worths = S::List::try_collect(self.stacks.iter().map(worth))?;
-        rftrace_format::storage::sort_by_key(&mut worths, |&worth| worth);
-        let median = worths.get(worths.len() / 2).copied();
+        let mut priorities = S::List::try_collect(self.stacks.iter().map(priority))?;
+        sort_by_key(&mut priorities, |&priority| priority);
+        let median = priorities.get(priorities.len() / 2).copied();
 
         let mut kept = S::List::default();
         kept.try_reserve(MAX_TASKS)?;
-        let worthy = self
+        let survivors = self
             .stacks
             .iter_mut()
-            .filter(|stack| Some(worth(stack)) >= median);
-        kept.try_extend(worthy.map(|stack| Stack {
-            frames: core::mem::take(&mut stack.frames),
+            .filter(|stack| Some(priority(stack)) >= median);
+        kept.try_extend(survivors.map(|stack| TaskStack {
+            calls: core::mem::take(&mut stack.calls),
             ..*stack
         }))?;
         self.stacks = kept;
