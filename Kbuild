@@ -32,7 +32,7 @@ rftrace_metadata = rust/$(1)/librftrace_$(1).rmeta
 # rftrace_crate NAME, DEPENDENCIES
 define rftrace_crate
 RUSTFLAGS_$(call rftrace_object,$(1)) += --emit=metadata=$(abspath $(obj))/$(call rftrace_metadata,$(1)) \
-	$(foreach crate,$(2),--extern rftrace_$(crate)=$(abspath $(obj))/$(call rftrace_metadata,$(crate)))
+	$(foreach crate,$(2),--extern rftrace_$(crate) -L $(abspath $(obj))/rust/$(crate))
 $(obj)/$(call rftrace_object,$(1)): $(foreach crate,$(2),$(obj)/$(call rftrace_object,$(crate)))
 clean-files += $(call rftrace_metadata,$(1))
 endef
