@@ -2,21 +2,13 @@
 
 //! `rftrace export`.
 
-mod chrome;
-mod dot;
-mod flame;
-mod paths;
-mod perfetto;
-mod pprof;
-mod timeline;
-mod trace_dat;
-
 use crate::{
-    input::{Input, Summary},
-    output::{self, Sink},
+    arguments::{one_of, InputArgs},
+    output_file,
 };
 use anyhow::{bail, ensure, Result};
-use paths::Paths;
+use clap::builder::{PossibleValue, TypedValueParser};
+use rftrace_analysis::{export, ExportOptions, Format, Input};
 use std::{
     fs,
     io::{self, IsTerminal, Write},
@@ -24,29 +16,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
-enum Format {
-    /// A timeline for ui.perfetto.dev
-    Perfetto,
-    /// A timeline in Chrome's JSON
-    Chrome,
-    /// Stacks for flame graph tools: a;b;c NANOSECONDS
-    Folded,
-    /// A flame graph to explore in a browser
-    Svg,
-    /// A profile for `go tool pprof`
-    Pprof,
-    /// A call graph for Graphviz
-    Dot,
-    /// For trace-cmd and KernelShark
-    TraceDat,
-}
-
 /// The options of `rftrace export`.
 #[derive(clap::Args, Debug)]
 pub struct Export {
     /// What to make [default: by the output's extension]
-    #[arg(long)]
+    #[arg(long, value_parser = formats())]
     format: Option<Format>,
     /// Where to write it [default: standard output]
     #[arg(short, long, value_name = "FILE")]
@@ -64,7 +38,7 @@ pub struct Export {
     #[arg(long, value_name = "TEXT")]
     title: Option<String>,
     #[command(flatten)]
-    input: Input,
+    input: InputArgs,
 }
 
 fn parse_percent(text: &str) -> Result<f64, &'static str> {
@@ -74,47 +48,60 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected a number from 0 to 100")
 }
 
+fn formats() -> impl TypedValueParser<Value = Format> {
+    use Format::*;
+    let formats = [
+        (Perfetto, "perfetto", "A timeline for ui.perfetto.dev"),
+        (Chrome, "chrome", "A timeline in Chrome's JSON"),
+        (
+            Folded,
+            "folded",
+            "Stacks for flame graph tools: a;b;c NANOSECONDS",
+        ),
+        (Svg, "svg", "A flame graph to explore in a browser"),
+        (Pprof, "pprof", "A profile for `go tool pprof`"),
+        (Dot, "dot", "A call graph for Graphviz"),
+        (TraceDat, "trace-dat", "For trace-cmd and KernelShark"),
+    ];
+    one_of(formats.map(|(format, name, help)| (format, PossibleValue::new(name).help(help))))
+}
+
 impl Export {
-    pub(crate) fn write(&self, out: Option<&mut dyn Write>) -> Result<Vec<String>> {
-        let format = self.format()?;
+    pub(crate) fn write(self, out: Option<&mut dyn Write>) -> Result<Vec<String>> {
+        let options = ExportOptions {
+            format: self.format()?,
+            has_sleep: !self.no_sleep,
+            is_by_task: self.by_task,
+            min_percent: self.min_percent,
+            title: self.title,
+        };
+        let input = Input::from(self.input);
         let is_named = |path: &&Path| !["-", "/dev/stdout"].map(Path::new).contains(path);
-        let summary = match (self.output.as_deref().filter(is_named), out) {
+        match (self.output.as_deref().filter(is_named), out) {
             (Some(path), _) => {
+                let is_stdin = input.path == Path::new("-");
+                let source = if is_stdin {
+                    Path::new("/dev/stdin")
+                } else {
+                    &input.path
+                };
                 ensure!(
-                    !self.is_input(path),
+                    !is_same_file(path, source),
                     "{} is the input; choose another output",
                     path.display()
                 );
-                let source = fs::metadata(self.input_path()).ok();
-                output::replace(path, source.as_ref(), |out| self.convert(format, out))?
+                let source = fs::metadata(source).ok();
+                output_file::replace(path, source.as_ref(), |out| export(&input, &options, out))
             }
-            (None, Some(out)) => self.convert(format, out)?,
+            (None, Some(out)) => export(&input, &options, out),
             (None, None) => {
-                let is_binary =
-                    matches!(format, Format::Perfetto | Format::Pprof | Format::TraceDat);
                 ensure!(
-                    !(is_binary && io::stdout().is_terminal()),
+                    !(options.format.is_binary() && io::stdout().is_terminal()),
                     "this format is not text; give -o FILE"
                 );
-                self.convert(format, &mut io::stdout().lock())?
+                export(&input, &options, &mut io::stdout().lock())
             }
-        };
-        Ok(summary.warnings(&self.input.input))
-    }
-
-    fn input_path(&self) -> &Path {
-        match &*self.input.input {
-            input if input == Path::new("-") => Path::new("/dev/stdin"),
-            input => input,
         }
-    }
-
-    fn is_input(&self, path: &Path) -> bool {
-        let identity = |path| {
-            let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
-            Some((file.dev(), file.ino()))
-        };
-        identity(path).is_some() && identity(path) == identity(self.input_path())
     }
 
     fn format(&self) -> Result<Format> {
@@ -131,32 +118,12 @@ impl Export {
             _ => bail!("choose a --format: perfetto, chrome, folded, svg, pprof, dot or trace-dat"),
         })
     }
+}
 
-    fn convert(&self, format: Format, out: &mut dyn Write) -> Result<Summary> {
-        let (input, mut sink) = (&self.input, Sink::new(out));
-        let share = |default| self.min_percent.unwrap_or(default) / 100.0;
-        let summary = match format {
-            Format::Perfetto => perfetto::write(input, &mut sink)?,
-            Format::Chrome => chrome::write(input, &mut sink)?,
-            Format::TraceDat => trace_dat::write(input, &mut sink)?,
-            Format::Dot => dot::write(input, share(0.5), &mut sink)?,
-            Format::Folded | Format::Svg | Format::Pprof => {
-                let mut paths = Paths::new(self.by_task, !self.no_sleep);
-                let summary = input.read(&mut paths, true)?;
-                let labels = summary.names.labels_with_muting();
-                match format {
-                    Format::Folded => paths.write_folded(&labels, &mut sink),
-                    Format::Pprof => pprof::write(&paths, &labels, &summary, &mut sink)?,
-                    _ => {
-                        let command = summary.recording.command.join(" ");
-                        let title = self.title.as_ref().unwrap_or(&command);
-                        flame::write(&paths, &labels, &summary, title, share(0.01), &mut sink);
-                    }
-                }
-                summary
-            }
-        };
-        sink.finish()?;
-        Ok(summary)
-    }
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    let identity = |path| {
+        let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+        Some((file.dev(), file.ino()))
+    };
+    identity(a).is_some() && identity(a) == identity(b)
 }

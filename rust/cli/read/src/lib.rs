@@ -1,35 +1,19 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The subcommands that read a trace.
-//!
-//! An `input`, a trace file or ftrace's text, feeds events to `pairing`, which makes `calls` of them
-//! and hands those that the `selection` chooses to a visitor: one for each kind of output.
+//! The command lines of the subcommands that read a trace. They choose where the output goes, and
+//! leave all else to `rftrace_analysis`.
 
 #![forbid(unsafe_code)]
 
-mod backtrace;
-mod calls;
-mod delays;
-mod diff;
+mod arguments;
 mod export;
-mod figures;
-mod histogram;
-mod input;
-mod muting;
-mod names;
-mod outline;
-mod output;
-mod pairing;
-mod profile;
-mod replay;
-mod report;
-mod selection;
-pub mod show;
-pub mod tree;
-mod values;
+mod output_file;
+mod terminal;
+mod text;
 
-pub use backtrace::print_backtraces;
-pub use output::{open_in_place, wants_colour};
+pub use output_file::open_in_place;
+pub use rftrace_analysis::{show, tree};
+pub use terminal::wants_colour;
 
 use anyhow::Result;
 use std::{
@@ -44,18 +28,18 @@ pub enum Command {
   rftrace replay
   rftrace replay -f vfs_read -D 3 --min-duration 10us
   rftrace replay --flat --task cat")]
-    Replay(replay::Replay),
+    Replay(text::Replay),
     /// Show each function's calls, time and percentiles
     #[command(after_help = "Examples:
   rftrace report --sort self -n 20
   rftrace report --callers vfs_read
   rftrace report --json -i ftrace.txt")]
-    Report(report::Report),
+    Report(text::Report),
     /// Compare two traces, function by function
     #[command(after_help = "Examples:
   rftrace diff before.data after.data
   rftrace diff --sort p99 -n 10 before.data")]
-    Diff(diff::Diff),
+    Diff(text::Diff),
     /// Make a flame graph, a timeline or a profile for another tool
     #[command(after_help = "Examples:
   rftrace export -o flame.svg --no-sleep

@@ -269,9 +269,7 @@ fn a_crash_leaves_a_backtrace_and_call_sites_are_one_function() {
 
     let backtrace =
         "# cat-7 was killed by signal 11. Backtrace:\n#    0  f at a.c:3\n#    1  main at a.c:21\n";
-    let mut printed = Vec::new();
-    rftrace_read::print_backtraces(trace.path().as_ref(), &mut printed).unwrap();
-    assert_eq!(printed, backtrace.as_bytes());
+
     assert!(trace.text("replay").ends_with(backtrace));
     assert!(trace
         .text("replay --flat")

@@ -28,25 +28,21 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// The file that `record` and `run` write unless told otherwise.
-pub(crate) const DEFAULT_FILE: &str = "rftrace.data";
-
 /// A smaller file is read before a progress bar could be.
 const LONG_FILE_BYTES: u64 = 16 << 20;
 
-#[derive(clap::Args, Clone, Debug, Default)]
-pub(crate) struct Input {
-    /// A trace file, or the text of ftrace's function_graph; - is standard input
-    #[arg(short, long = "input", value_name = "FILE", default_value = DEFAULT_FILE)]
-    pub(crate) input: PathBuf,
-    /// The traced kernel with its debugging information, for files and lines
-    #[arg(long, value_name = "FILE")]
-    pub(crate) vmlinux: Option<PathBuf>,
-    /// Leave the cost of tracing in the times
-    #[arg(long)]
-    pub(crate) raw_times: bool,
-    #[command(flatten)]
-    pub(crate) filters: Filters,
+/// A trace, and how to read it.
+#[derive(Clone, Debug, Default)]
+pub struct Input {
+    /// A trace file or ftrace's text; `-` is standard input.
+    pub path: PathBuf,
+    /// The traced kernel with its debugging information, for files and lines.
+    pub vmlinux: Option<PathBuf>,
+    /// Whether to leave the cost of tracing in the times.
+    pub raw_times: bool,
+    /// Whether a long file gets a progress bar on standard error.
+    pub shows_progress: bool,
+    pub filters: Filters,
 }
 
 /// What is known of a trace besides its calls.
@@ -100,45 +96,31 @@ impl Summary {
 }
 
 impl Input {
-    pub(crate) fn new(path: &Path, filters: Filters) -> Self {
-        Self {
-            input: path.into(),
-            vmlinux: None,
-            raw_times: false,
-            filters,
-        }
-    }
-
     /// Hands the chosen calls to `visitor`.
-    pub(crate) fn read(&self, visitor: &mut impl Visitor, shows_progress: bool) -> Result<Summary> {
-        let summary = self.read_unchecked(visitor, shows_progress)?;
+    pub(crate) fn read(&self, visitor: &mut impl Visitor) -> Result<Summary> {
+        let summary = self.read_unchecked(visitor)?;
         summary.check()?;
         Ok(summary)
     }
 
     /// The same, even if what was asked for is not in the trace.
-    pub(crate) fn read_unchecked(
-        &self,
-        visitor: &mut impl Visitor,
-        shows_progress: bool,
-    ) -> Result<Summary> {
+    pub(crate) fn read_unchecked(&self, visitor: &mut impl Visitor) -> Result<Summary> {
         let mut selection = Selection::new(&self.filters);
-        let summary = self.read_selected(visitor, &mut selection, shows_progress);
+        let summary = self.read_selected(visitor, &mut selection);
         visitor.finish();
         // The visitor's trouble is not the input's.
         visitor.check().context("cannot write the output")?;
-        summary.with_context(|| format!("cannot read {}", self.input.display()))
+        summary.with_context(|| format!("cannot read {}", self.path.display()))
     }
 
     fn read_selected(
         &self,
         visitor: &mut impl Visitor,
         selection: &mut Selection,
-        shows_progress: bool,
     ) -> Result<Summary> {
-        let file = open(&self.input)?;
+        let file = open(&self.path)?;
         let size = file.metadata()?.len();
-        let progress = match shows_progress && size >= LONG_FILE_BYTES {
+        let progress = match self.shows_progress && size >= LONG_FILE_BYTES {
             true => ProgressBar::new(size)
                 .with_style(ProgressStyle::with_template(
                     "reading {wide_bar} {percent}% {eta}",

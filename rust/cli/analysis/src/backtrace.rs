@@ -4,13 +4,9 @@
 
 use crate::{
     calls::{Ending, Fate, Frame, Scene, Visitor},
-    input::Input,
     names::place,
-    selection::Filters,
     show::counted,
 };
-use anyhow::Result;
-use std::{io::Write, path::Path};
 
 const MAX_FRAMES: u64 = 64;
 
@@ -61,11 +57,4 @@ impl Backtraces {
         }
         self.frames += 1;
     }
-}
-
-/// Prints a backtrace for each task in a trace file that a signal killed.
-pub fn print_backtraces(path: &Path, out: &mut dyn Write) -> Result<()> {
-    let mut backtraces = Backtraces::default();
-    Input::new(path, Filters::default()).read(&mut backtraces, true)?;
-    Ok(out.write_all(backtraces.text.as_bytes())?)
 }

@@ -4,50 +4,38 @@
 
 use crate::{
     figures::{Column, Figures},
-    input::{Input, Summary, DEFAULT_FILE},
+    input::{Input, Summary},
     muting::{self, Muting},
-    output::Terminal,
     profile::Profile,
-    report::{self, Name, JSON_VERSION},
-    selection::Filters,
+    report::{json_text, Name, Rendered, TableOptions, JSON_VERSION},
     show::taken_out,
 };
 use anyhow::{ensure, Result};
 use serde::Serialize;
 use std::{
     collections::{BTreeMap, VecDeque},
-    io::{self, Write},
-    path::PathBuf,
+    fmt,
 };
 
-/// The options of `rftrace diff`.
-#[derive(clap::Args, Debug)]
-pub struct Diff {
-    /// The trace from before
-    old: PathBuf,
-    /// The trace from after
-    #[arg(default_value = DEFAULT_FILE)]
-    new: PathBuf,
-    /// The column to compare, whose greatest change comes first
-    #[arg(short, long, value_name = "COLUMN", default_value = "total")]
-    sort: Column,
-    /// Only so many functions
-    #[arg(short = 'n', long, value_name = "N")]
-    limit: Option<usize>,
-    /// Print JSON, with times in nanoseconds
-    #[arg(long)]
-    json: bool,
-    /// Leave the cost of tracing in the times
-    #[arg(long)]
-    raw_times: bool,
-    #[command(flatten)]
-    filters: Filters,
-    #[command(flatten)]
-    terminal: Terminal,
+/// One side of the comparison.
+struct Trace {
+    profile: Profile,
+    summary: Summary,
+    /// The distinct label of each function.
+    labels: Vec<String>,
 }
 
-/// With the distinct label of each function.
-type Trace = (Profile, Summary, Vec<String>);
+impl Trace {
+    fn read(input: &Input) -> Result<Self> {
+        let mut profile = Profile::default();
+        let summary = input.read_unchecked(&mut profile)?;
+        Ok(Self {
+            labels: summary.names.distinct_labels(),
+            profile,
+            summary,
+        })
+    }
+}
 
 #[derive(Serialize)]
 struct Row<'a> {
@@ -104,68 +92,64 @@ struct Table<'a> {
     new_overhead_ns: Option<u64>,
     old_muted: Vec<Muting>,
     new_muted: Vec<Muting>,
+    #[serde(skip)]
+    sort: Column,
 }
 
-impl Diff {
-    pub(crate) fn write(&self, out: Option<&mut dyn Write>) -> Result<Vec<String>> {
-        ensure!(
-            self.old != self.new || self.old.as_os_str() != "-",
-            "only one trace can be standard input"
-        );
-        let read = |path| -> Result<Trace> {
-            let mut profile = Profile::default();
-            let input = Input {
-                raw_times: self.raw_times,
-                ..Input::new(path, self.filters.clone())
-            };
-            let summary = input.read_unchecked(&mut profile, true)?;
-            let labels = summary.names.distinct_labels();
-            Ok((profile, summary, labels))
-        };
-        let mut traces = [read(&self.old)?, read(&self.new)?];
-        // What is in only one of the traces is a difference, not a mistake.
-        let [(_, old, _), (_, new, _)] = &mut traces;
-        new.unmatched.retain(|word| old.unmatched.contains(word));
-        old.unmatched.clear();
-        new.check()?;
+/// Matches the functions of two traces, and lists the greatest change first.
+pub fn diff(old_input: &Input, new_input: &Input, options: TableOptions) -> Result<Rendered> {
+    let (old_path, new_path) = (&old_input.path, &new_input.path);
+    ensure!(
+        old_path != new_path || old_path.as_os_str() != "-",
+        "only one trace can be standard input"
+    );
+    let (mut old, mut new) = (Trace::read(old_input)?, Trace::read(new_input)?);
+    // What is in only one of the traces is a difference, not a mistake.
+    let unmatched_in_old = std::mem::take(&mut old.summary.unmatched);
+    (new.summary.unmatched).retain(|word| unmatched_in_old.contains(word));
+    new.summary.check()?;
 
-        let mut functions = paired(rows(&traces[0], false), rows(&traces[1], true));
-        if self.sort != Column::Name {
-            functions.sort_by_key(|row| [self.sort, Column::Calls].map(|it| -row.change(it).abs()));
-        }
-        functions.truncate(self.limit.unwrap_or(usize::MAX));
-
-        let [(old_profile, old, _), (new_profile, new, _)] = &traces;
-        let table = Table {
-            version: JSON_VERSION,
-            functions,
-            old_lost: old.lost,
-            new_lost: new.lost,
-            old_overhead_ns: old.overhead(old_profile.tracing),
-            new_overhead_ns: new.overhead(new_profile.tracing),
-            old_muted: old.names.mutings.list(),
-            new_muted: new.names.mutings.list(),
-        };
-        report::print(out, &self.terminal, self.json.then_some(&table), |out| {
-            self.print(&table, out)
-        })?;
-        let mut warnings = [old.warnings(&self.old), new.warnings(&self.new)].concat();
-        if old.is_calibrated != new.is_calibrated && !self.raw_times {
-            let path = if old.is_calibrated {
-                &self.new
-            } else {
-                &self.old
-            };
-            warnings.push(format!(
-                "{} does not say what tracing cost, so only its times include that; \
-                 --raw-times compares like with like",
-                path.display()
-            ));
-        }
-        Ok(warnings)
+    let mut functions = paired(rows(&old, false), rows(&new, true));
+    if options.sort != Column::Name {
+        functions.sort_by_key(|row| [options.sort, Column::Calls].map(|it| -row.change(it).abs()));
     }
+    functions.truncate(options.limit.unwrap_or(usize::MAX));
+    let table = Table {
+        version: JSON_VERSION,
+        functions,
+        old_lost: old.summary.lost,
+        new_lost: new.summary.lost,
+        old_overhead_ns: old.summary.overhead(old.profile.tracing),
+        new_overhead_ns: new.summary.overhead(new.profile.tracing),
+        old_muted: old.summary.names.mutings.list(),
+        new_muted: new.summary.names.mutings.list(),
+        sort: options.sort,
+    };
+    let text = if options.is_json {
+        json_text(&table)?
+    } else {
+        table.to_string()
+    };
 
-    fn print(&self, table: &Table, out: &mut dyn Write) -> io::Result<()> {
+    let (old, new) = (&old.summary, &new.summary);
+    let mut warnings = [old.warnings(old_path), new.warnings(new_path)].concat();
+    if old.is_calibrated != new.is_calibrated && !new_input.raw_times {
+        let path = if old.is_calibrated {
+            new_path
+        } else {
+            old_path
+        };
+        warnings.push(format!(
+            "{} does not say what tracing cost, so only its times include that; \
+             --raw-times compares like with like",
+            path.display()
+        ));
+    }
+    Ok(Rendered { text, warnings })
+}
+
+impl fmt::Display for Table<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let column = match self.sort {
             Column::Calls | Column::Name => Column::Total,
             column => column,
@@ -175,7 +159,7 @@ impl Diff {
             out,
             "#OLD CALLS  NEW CALLS {old:>11} {new:>11}       CHANGE            PER CALL  FUNCTION"
         )?;
-        for row in &table.functions {
+        for row in &self.functions {
             let sides = [row.old.as_ref(), row.new.as_ref()];
             let [old_calls, new_calls] = sides.map(|side| Column::Calls.cell(side));
             let [old, new] = sides.map(|side| column.cell(side));
@@ -204,21 +188,25 @@ impl Diff {
             let label = row.name.label;
             writeln!(out, "{old_calls:>10} {new_calls:>10} {old:>11} {new:>11} {amount:>12} {share:>9} {per_call:>9}  {label}")?;
         }
-        for (age, overhead) in [
-            ("old", table.old_overhead_ns),
-            ("new", table.new_overhead_ns),
-        ] {
+        for (age, overhead) in [("old", self.old_overhead_ns), ("new", self.new_overhead_ns)] {
             if let Some(text) = overhead.and_then(taken_out) {
                 writeln!(out, "# {age}: {text}")?;
             }
         }
-        write!(out, "{}", muting::footer("# old: ", &table.old_muted))?;
-        write!(out, "{}", muting::footer("# new: ", &table.new_muted))
+        write!(out, "{}", muting::footer("# old: ", &self.old_muted))?;
+        write!(out, "{}", muting::footer("# new: ", &self.new_muted))
     }
 }
 
 /// A row for each function of one trace, in order of place.
-fn rows((profile, summary, labels): &Trace, is_new: bool) -> Vec<Row<'_>> {
+fn rows(
+    Trace {
+        profile,
+        summary,
+        labels,
+    }: &Trace,
+    is_new: bool,
+) -> Vec<Row<'_>> {
     let row = |(number, _)| {
         let function = summary.names.function(number);
         let figures = Figures::new(profile, summary, number);

@@ -141,7 +141,7 @@ pub(super) fn write(input: &Input, sink: &mut Sink) -> Result<Summary> {
         }),
         ..TracePacket::default()
     });
-    input.read(&mut perfetto, true)
+    input.read(&mut perfetto)
 }
 
 fn track_of(task: &Task) -> u64 {

@@ -9,43 +9,44 @@ use crate::{
 };
 use rftrace_core::config::pattern::Pattern;
 use rftrace_format::{glob, name};
-use std::fmt;
+use std::{fmt, str::FromStr};
 
-/// A point in a trace.
+/// A point in a trace, in nanoseconds.
 #[derive(Clone, Copy, Debug)]
-enum Moment {
+pub enum TimeBound {
+    /// By the trace's clock.
     Clock(u64),
+    /// From the trace's start.
     AfterStart(u64),
 }
 
-fn parse_moment(text: &str) -> Result<Moment, String> {
-    match scaled(text, 1_000_000_000) {
-        Some(time) => Ok(Moment::Clock(time)),
-        None => parse_duration(text).map(Moment::AfterStart),
+impl FromStr for TimeBound {
+    type Err = String;
+
+    /// Takes seconds on the trace's clock, such as `81.25`, or a duration, such as `20ms`.
+    fn from_str(text: &str) -> Result<Self, String> {
+        match scaled(text, 1_000_000_000) {
+            Some(time) => Ok(Self::Clock(time)),
+            None => parse_duration(text).map(Self::AfterStart),
+        }
     }
 }
 
-#[derive(clap::Args, Clone, Debug, Default)]
-#[command(next_help_heading = "Choosing calls")]
-pub(crate) struct Filters {
-    /// Only these functions and what they call. Repeat it, or use commas
-    #[arg(short, long, value_name = "GLOB")]
-    function: Vec<String>,
-    /// Count these functions, and what they call, as their callers' own time
-    #[arg(short = 'N', long, value_name = "GLOB")]
-    hide: Vec<String>,
-    /// Only this thread or process, by id or by name
-    #[arg(short, long, value_name = "ID|GLOB")]
-    task: Vec<String>,
-    /// Only so many levels of calls
-    #[arg(short = 'D', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    depth: Option<u32>,
-    /// Only calls that begin from then on: 20ms after the trace's start, or 81.25 by the trace's clock
-    #[arg(long, value_name = "TIME", value_parser = parse_moment)]
-    since: Option<Moment>,
-    /// Only calls that begin before then
-    #[arg(long, value_name = "TIME", value_parser = parse_moment)]
-    until: Option<Moment>,
+/// Which calls a reader sees. The default is all of them.
+#[derive(Clone, Debug, Default)]
+pub struct Filters {
+    /// Only these functions and what they call. Each is a list of patterns, with commas between.
+    pub function: Vec<String>,
+    /// These functions, and what they call, count as their callers' own time.
+    pub hide: Vec<String>,
+    /// Only these threads or processes, by id or by glob.
+    pub task: Vec<String>,
+    /// Only so many levels of calls.
+    pub depth: Option<u32>,
+    /// Only calls that begin from then on.
+    pub since: Option<TimeBound>,
+    /// Only calls that begin before then.
+    pub until: Option<TimeBound>,
 }
 
 /// A word of [`Filters`] that matches nothing in a trace.
@@ -167,9 +168,9 @@ impl Selection {
     }
 
     pub(crate) fn has_time(&self, time: u64) -> bool {
-        let on_clock = |moment| match moment {
-            Moment::Clock(time) => time,
-            Moment::AfterStart(delay) => self.start.saturating_add(delay),
+        let on_clock = |bound| match bound {
+            TimeBound::Clock(time) => time,
+            TimeBound::AfterStart(delay) => self.start.saturating_add(delay),
         };
         self.filters
             .since

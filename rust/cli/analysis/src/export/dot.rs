@@ -17,7 +17,7 @@ const MAX_LABEL_CHARACTERS: usize = 200;
 /// Draws the functions that have `min_share` of the time, or of the calls if there are no times.
 pub(super) fn write(input: &Input, min_share: f64, sink: &mut Sink) -> Result<Summary> {
     let mut profile = Profile::with_edges();
-    let summary = input.read(&mut profile, true)?;
+    let summary = input.read(&mut profile)?;
     let labels = summary.names.labels_with_muting();
     let is_timed = profile.total > 0;
     let whole = if is_timed {

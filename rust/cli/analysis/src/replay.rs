@@ -9,83 +9,73 @@ use crate::{
     muting,
     names::{place, Named, Names},
     outline::{Layout, Line, Outline, Shape},
-    output::{Sink, Spool, Terminal},
-    show::{counted, escaped, loss, parse_duration, taken_out, Time},
+    output::{Sink, Spool},
+    show::{counted, escaped, loss, taken_out, Time},
     values,
 };
 use anyhow::Result;
 use rustc_hash::FxHashMap;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 
-/// The options of `rftrace replay`.
-#[derive(clap::Args, Debug)]
-pub struct Replay {
-    /// A line for each call, in order of time: when, which task, callee, caller, file and line
-    #[arg(long, conflicts_with_all = ["min_duration", "no_fold", "source"])]
-    flat: bool,
-    /// Only calls that took this long, such as 50us
-    #[arg(short, long, value_name = "TIME", value_parser = parse_duration)]
-    min_duration: Option<u64>,
-    /// Show each of several calls that are alike
-    #[arg(long)]
-    no_fold: bool,
-    /// Show the time of each line, and so each call on its own
-    #[arg(long)]
-    time: bool,
-    /// Show where each function is defined, as --vmlinux does
-    #[arg(long)]
-    source: bool,
-    #[command(flatten)]
-    input: Input,
-    #[command(flatten)]
-    terminal: Terminal,
+/// How [`replay`] shows calls.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReplayOptions {
+    /// A line for each call, in order of time across all tasks. The other options are for trees.
+    pub is_flat: bool,
+    /// Calls that took fewer nanoseconds are left out.
+    pub min_duration: u64,
+    /// Whether neighbouring calls that are alike become one.
+    pub folds_repeats: bool,
+    pub has_times: bool,
+    pub has_sources: bool,
+    pub has_colour: bool,
 }
 
-impl Replay {
-    pub(crate) fn write(&self, out: Option<&mut dyn Write>) -> Result<Vec<String>> {
-        let summary = self.terminal.page(out, |out| match self.flat {
-            true => self.write_flat(Sink::new(out)),
-            false => self.write_trees(Sink::new(out)),
-        })?;
-        Ok(summary.warnings(&self.input.input))
-    }
+/// Writes the calls of a trace as text. Returns the warnings.
+pub fn replay(input: &Input, options: ReplayOptions, out: &mut dyn Write) -> Result<Vec<String>> {
+    let summary = if options.is_flat {
+        write_flat(input, Sink::new(out))?
+    } else {
+        write_trees(input, options, Sink::new(out))?
+    };
+    Ok(summary.warnings(&input.path))
+}
 
-    fn write_flat(&self, sink: Sink) -> Result<Summary> {
-        let mut flat = Flat {
-            sink,
-            backtraces: Backtraces::default(),
-        };
-        let summary = self.input.read(&mut flat, !io::stdout().is_terminal())?;
-        flat.sink.put(flat.backtraces.text.as_bytes());
-        flat.sink.finish()?;
-        Ok(summary)
-    }
+fn write_flat(input: &Input, sink: Sink) -> Result<Summary> {
+    let mut flat = Flat {
+        sink,
+        backtraces: Backtraces::default(),
+    };
+    let summary = input.read(&mut flat)?;
+    flat.sink.put(flat.backtraces.text.as_bytes());
+    flat.sink.finish()?;
+    Ok(summary)
+}
 
-    fn write_trees(&self, sink: Sink) -> Result<Summary> {
-        let mut trees = Trees {
-            layout: Layout {
-                has_colour: self.terminal.has_colour(),
-                has_times: self.time,
-                // A folded line stands for calls at several times.
-                folds_repeats: !(self.no_fold || self.time),
-                min_duration: self.min_duration.unwrap_or(0),
-            },
-            has_sources: self.source || self.input.vmlinux.is_some(),
-            outlines: FxHashMap::default(),
-            backtraces: Backtraces::default(),
-            first: None,
-            tracing: 0,
-            sink,
-            spool: Spool::default(),
-        };
-        let summary = self.input.read(&mut trees, !io::stdout().is_terminal())?;
-        trees.spool.drain(&mut trees.sink)?;
-        let footer = taken_out(trees.tracing).map_or(String::new(), |text| format!("# {text}\n"))
-            + &muting::footer("# ", &summary.names.mutings.list());
-        trees.sink.put(footer.as_bytes());
-        trees.sink.finish()?;
-        Ok(summary)
-    }
+fn write_trees(input: &Input, options: ReplayOptions, sink: Sink) -> Result<Summary> {
+    let mut trees = Trees {
+        layout: Layout {
+            has_colour: options.has_colour,
+            has_times: options.has_times,
+            // A folded line stands for calls at several times.
+            folds_repeats: options.folds_repeats && !options.has_times,
+            min_duration: options.min_duration,
+        },
+        has_sources: options.has_sources || input.vmlinux.is_some(),
+        outlines: FxHashMap::default(),
+        backtraces: Backtraces::default(),
+        first: None,
+        tracing: 0,
+        sink,
+        spool: Spool::default(),
+    };
+    let summary = input.read(&mut trees)?;
+    trees.spool.drain(&mut trees.sink)?;
+    let footer = taken_out(trees.tracing).map_or(String::new(), |text| format!("# {text}\n"))
+        + &muting::footer("# ", &summary.names.mutings.list());
+    trees.sink.put(footer.as_bytes());
+    trees.sink.finish()?;
+    Ok(summary)
 }
 
 /// Each task's tree, one after the other.

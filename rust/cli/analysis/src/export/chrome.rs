@@ -23,14 +23,11 @@ struct Chrome<'a, 'b> {
 
 pub(super) fn write(input: &Input, sink: &mut Sink) -> Result<Summary> {
     sink.put(b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[");
-    let summary = input.read(
-        &mut Chrome {
-            sink,
-            separator: "\n",
-            seen: FxHashSet::default(),
-        },
-        true,
-    )?;
+    let summary = input.read(&mut Chrome {
+        sink,
+        separator: "\n",
+        seen: FxHashSet::default(),
+    })?;
     sink.put(b"\n]}\n");
     Ok(summary)
 }

@@ -224,7 +224,7 @@ impl Visitor for TraceDat {
 
 pub(super) fn write(input: &Input, sink: &mut Sink) -> Result<Summary> {
     let mut dat = TraceDat::default();
-    let summary = input.read(&mut dat, true)?;
+    let summary = input.read(&mut dat)?;
     for (&cpu, ring) in &mut dat.rings {
         dat.spool
             .put(cpu.into(), &ring.finish_page().unwrap_or_default());

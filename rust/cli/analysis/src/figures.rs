@@ -11,11 +11,12 @@ use crate::{
 use rftrace_format::account::is_approximate;
 use serde::Serialize;
 
-#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Column {
+/// A column of `report`, or the one that `diff` compares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Column {
     Calls,
     Total,
-    #[value(name = "self")]
+
     Own,
     Sleep,
     Min,
@@ -30,13 +31,42 @@ pub(crate) enum Column {
 }
 
 impl Column {
-    /// The columns of a report. The last three are unknown without the scheduler probe's records.
-    pub(crate) fn of_report(has_sched_records: bool) -> &'static [Self] {
+    /// In the order of a report.
+    pub const ALL: [Self; 13] = {
         use Column::*;
-        const ALL: [Column; 12] = [
-            Calls, Total, Own, Sleep, Min, P50, P90, P99, Max, Runnable, Interrupt, Overhead,
+        [
+            Calls, Total, Own, Sleep, Min, P50, P90, P99, Max, Runnable, Interrupt, Overhead, Name,
+        ]
+    };
+
+    /// What users call it.
+    pub fn name(self) -> &'static str {
+        const NAMES: [&str; Column::ALL.len()] = [
+            "calls",
+            "total",
+            "self",
+            "sleep",
+            "min",
+            "p50",
+            "p90",
+            "p99",
+            "max",
+            "runnable",
+            "interrupt",
+            "overhead",
+            "name",
         ];
-        &ALL[..if has_sched_records { 12 } else { 9 }]
+        NAMES[self as usize]
+    }
+
+    /// The columns of figures. Those from `Runnable` on need the parts of the time to be known.
+    pub(crate) fn of_report(has_time_parts: bool) -> &'static [Self] {
+        let end = if has_time_parts {
+            Self::Name
+        } else {
+            Self::Runnable
+        };
+        &Self::ALL[..end as usize]
     }
 
     pub(crate) fn of(self, figures: &Figures) -> Option<u64> {
@@ -64,8 +94,7 @@ impl Column {
     }
 
     pub(crate) fn title(self) -> String {
-        let value = clap::ValueEnum::to_possible_value(&self);
-        value.map_or(String::new(), |value| value.get_name().to_uppercase())
+        self.name().to_uppercase()
     }
 
     /// Whether more was taken out of its figure for tracing than remains.

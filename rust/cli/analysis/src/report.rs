@@ -7,37 +7,31 @@ use crate::{
     input::{Input, Summary},
     muting::{self, Muting},
     names::Names,
-    output::Terminal,
     profile::{Edge, Profile},
     selection,
     show::{counted, escaped, lower_bound, taken_out, Corrected, Duration},
 };
 use anyhow::{ensure, Result};
 use serde::Serialize;
-use std::io::{self, BufWriter, Write};
+use std::fmt;
 
 /// The version of the JSON of `report` and `diff`. New fields do not change it.
 pub(crate) const JSON_VERSION: u32 = 1;
 
-/// The options of `rftrace report`.
-#[derive(clap::Args, Debug)]
-pub struct Report {
-    /// The column to sort by
-    #[arg(short, long, value_name = "COLUMN", default_value = "total")]
-    sort: Column,
-    /// Only so many functions
-    #[arg(short = 'n', long, value_name = "N")]
-    limit: Option<usize>,
-    /// Show only these functions, each with its callers and callees
-    #[arg(short, long, value_name = "GLOB", visible_alias = "callees")]
-    callers: Option<String>,
-    /// Print JSON, with times in nanoseconds
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    input: Input,
-    #[command(flatten)]
-    terminal: Terminal,
+/// The rows and the form of the table of [`report`] or of [`diff`](crate::diff).
+#[derive(Clone, Copy, Debug)]
+pub struct TableOptions {
+    pub sort: Column,
+    /// The most rows.
+    pub limit: Option<usize>,
+    pub is_json: bool,
+}
+
+/// A finished table.
+pub struct Rendered {
+    pub text: String,
+    /// What the figures lack.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Serialize, Clone, Debug)]
@@ -108,27 +102,31 @@ struct Table<'a> {
     muted: Vec<Muting>,
 }
 
-impl Report {
-    pub(crate) fn write(&self, out: Option<&mut dyn Write>) -> Result<Vec<String>> {
-        let mut profile = match self.callers {
-            Some(_) => Profile::with_edges(),
-            None => Profile::default(),
-        };
-        let summary = self.input.read(&mut profile, true)?;
-        let labels = summary.names.distinct_labels();
-        let table = self.table(&profile, &summary, &labels)?;
-        print(out, &self.terminal, self.json.then_some(&table), |out| {
-            table.print(out)
-        })?;
-        Ok(summary.warnings(&self.input.input))
-    }
+/// Adds up each function's calls. With `callers`, only the functions that match those patterns are
+/// listed, each with its callers and callees.
+pub fn report(input: &Input, options: TableOptions, callers: Option<&str>) -> Result<Rendered> {
+    let mut profile = callers.map_or_else(Profile::default, |_| Profile::with_edges());
+    let summary = input.read(&mut profile)?;
+    let labels = summary.names.distinct_labels();
+    let table = Table::new(options, callers, &profile, &summary, &labels)?;
+    Ok(Rendered {
+        text: if options.is_json {
+            json_text(&table)?
+        } else {
+            table.to_string()
+        },
+        warnings: summary.warnings(&input.path),
+    })
+}
 
-    fn table<'a>(
-        &self,
+impl<'a> Table<'a> {
+    fn new(
+        options: TableOptions,
+        callers: Option<&str>,
         profile: &Profile,
         summary: &'a Summary,
         labels: &'a [String],
-    ) -> Result<Table<'a>> {
+    ) -> Result<Self> {
         let (names, edges) = (&summary.names, profile.sorted_edges());
         let neighbours = |other: &dyn Fn(u32, u32) -> Option<u32>| {
             let neighbour = |&(
@@ -151,14 +149,11 @@ impl Report {
                         .any(|&it| names.function(it).muted.is_some()),
                 })
             };
-            self.callers
-                .as_ref()
-                .map(|_| edges.iter().filter_map(neighbour).collect())
+            callers.map(|_| edges.iter().filter_map(neighbour).collect())
         };
         let is_wanted = |function| {
             let is_match = |pattern| selection::matches(pattern, names, function);
-            let list = self.callers.as_deref();
-            list.is_none_or(|list| selection::patterns(list).into_iter().any(is_match))
+            callers.is_none_or(|list| selection::patterns(list).into_iter().any(is_match))
         };
         let mut functions: Vec<_> = (profile.functions())
             .filter(|(function, _)| is_wanted(*function))
@@ -169,18 +164,21 @@ impl Report {
                 callees: neighbours(&|caller, callee| (caller == function).then_some(callee)),
             })
             .collect();
-        if let Some(pattern) = &self.callers {
+        if let Some(pattern) = callers {
             ensure!(
                 !functions.is_empty(),
                 "no function in the trace matches {pattern:?}"
             );
         }
         functions.sort_by_key(|Row { figures, name, .. }| {
-            let weight = self.sort.of(figures).map(|number| (number, figures.calls));
+            let weight = options
+                .sort
+                .of(figures)
+                .map(|number| (number, figures.calls));
             (std::cmp::Reverse(weight), name.label)
         });
-        functions.truncate(self.limit.unwrap_or(usize::MAX));
-        Ok(Table {
+        functions.truncate(options.limit.unwrap_or(usize::MAX));
+        Ok(Self {
             version: JSON_VERSION,
             functions,
             calls: profile.functions().map(|(_, sums)| sums.calls).sum(),
@@ -199,8 +197,8 @@ impl Report {
     }
 }
 
-impl Table<'_> {
-    fn print(&self, out: &mut dyn Write) -> io::Result<()> {
+impl fmt::Display for Table<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.command.is_empty() {
             writeln!(out, "# {}", escaped(&self.command.join(" ")))?;
         }
@@ -253,23 +251,6 @@ impl Table<'_> {
     }
 }
 
-/// Prints `json` if there is any, and otherwise `text`: to `out`, or else for the user.
-pub(crate) fn print(
-    out: Option<&mut dyn Write>,
-    terminal: &Terminal,
-    json: Option<&impl Serialize>,
-    text: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> Result<()> {
-    terminal.page(out, |out| {
-        let mut out = BufWriter::new(out);
-        match json {
-            Some(json) => writeln!(out, "{}", json_text(json)?)?,
-            None => text(&mut out)?,
-        }
-        Ok(out.flush()?)
-    })
-}
-
 /// JSON in which no character can steer a terminal.
 pub(crate) fn json_text(value: &impl Serialize) -> serde_json::Result<String> {
     let text = serde_json::to_string_pretty(value)?;
@@ -280,5 +261,5 @@ pub(crate) fn json_text(value: &impl Serialize) -> serde_json::Result<String> {
             false => safe.push(c),
         }
     }
-    Ok(safe)
+    Ok(safe + "\n")
 }

@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Reads a trace, and makes trees, tables and exports of it. It knows no command line.
+//!
+//! ```text
+//! input ----events----> pairing ----calls----> a Visitor ----> report, diff, replay or export
+//! file or text          each task's stack  ^
+//!                                          selection
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod backtrace;
+mod calls;
+mod delays;
+mod diff;
+mod export;
+mod figures;
+mod histogram;
+mod input;
+mod muting;
+mod names;
+mod outline;
+mod output;
+mod pairing;
+mod profile;
+mod replay;
+mod report;
+mod selection;
+pub mod show;
+pub mod tree;
+mod values;
+
+pub use diff::diff;
+pub use export::{export, ExportOptions, Format};
+pub use figures::Column;
+pub use input::Input;
+pub use replay::{replay, ReplayOptions};
+pub use report::{report, Rendered, TableOptions};
+pub use selection::{Filters, TimeBound};

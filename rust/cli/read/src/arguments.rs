@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The options that several subcommands share, and their conversion to the analysis's own.
+
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use rftrace_analysis::{Filters, Input, TimeBound};
+use std::path::PathBuf;
+
+/// The file that `record` and `run` write unless told otherwise.
+pub(crate) const DEFAULT_FILE: &str = "rftrace.data";
+
+#[derive(clap::Args, Clone, Debug, Default)]
+pub(crate) struct InputArgs {
+    /// A trace file, or the text of ftrace's function_graph; - is standard input
+    #[arg(short, long = "input", value_name = "FILE", default_value = DEFAULT_FILE)]
+    input: PathBuf,
+    /// The traced kernel with its debugging information, for files and lines
+    #[arg(long, value_name = "FILE")]
+    vmlinux: Option<PathBuf>,
+    /// Leave the cost of tracing in the times
+    #[arg(long)]
+    raw_times: bool,
+    #[command(flatten)]
+    filters: FilterArgs,
+}
+
+impl From<InputArgs> for Input {
+    fn from(arguments: InputArgs) -> Self {
+        Self {
+            path: arguments.input,
+            vmlinux: arguments.vmlinux,
+            raw_times: arguments.raw_times,
+            shows_progress: true,
+            filters: arguments.filters.into(),
+        }
+    }
+}
+
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Choosing calls")]
+pub(crate) struct FilterArgs {
+    /// Only these functions and what they call. Repeat it, or use commas
+    #[arg(short, long, value_name = "GLOB")]
+    function: Vec<String>,
+    /// Count these functions, and what they call, as their callers' own time
+    #[arg(short = 'N', long, value_name = "GLOB")]
+    hide: Vec<String>,
+    /// Only this thread or process, by id or by name
+    #[arg(short, long, value_name = "ID|GLOB")]
+    task: Vec<String>,
+    /// Only so many levels of calls
+    #[arg(short = 'D', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    depth: Option<u32>,
+    /// Only calls that begin from then on: 20ms after the trace's start, or 81.25 by the trace's clock
+    #[arg(long, value_name = "TIME")]
+    since: Option<TimeBound>,
+    /// Only calls that begin before then
+    #[arg(long, value_name = "TIME")]
+    until: Option<TimeBound>,
+}
+
+impl From<FilterArgs> for Filters {
+    fn from(arguments: FilterArgs) -> Self {
+        Self {
+            function: arguments.function,
+            hide: arguments.hide,
+            task: arguments.task,
+            depth: arguments.depth,
+            since: arguments.since,
+            until: arguments.until,
+        }
+    }
+}
+
+/// A parser for an enum of the analysis, which cannot derive clap's `ValueEnum`.
+pub(crate) fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
+    choices: [(T, PossibleValue); N],
+) -> impl TypedValueParser<Value = T> {
+    let names = PossibleValuesParser::new(choices.clone().map(|(_, name)| name));
+    names.try_map(move |word| {
+        let choice = choices.iter().find(|(_, name)| name.get_name() == word);
+        choice.map(|&(value, _)| value).ok_or("no such value")
+    })
+}
