@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Calls as every reader sees them, whatever the input: properly nested in each task, each with a
-//! beginning and an end, and with an honest account of how it ended.
+//! Calls as every [`Visitor`] sees them, whatever the input: properly nested in each task, each
+//! with a beginning, an end and the reason for that end.
 
 use crate::{
     delays::Delays,
-    names::{Named, Names},
+    names::{FunctionRef, Names},
     show::escaped,
 };
 use rftrace_format::account::Times;
@@ -14,7 +14,7 @@ use std::io;
 /// A thread, a CPU's idle task or a coroutine.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Task {
-    /// Tells it from the trace's other tasks, whose ids may be the same. Counts from 0.
+    /// Unique in the trace, unlike the ids, which the kernel reuses. Counts from 0.
     pub(crate) serial: u64,
     /// Its first id: in the recorder's pid namespace, if it has one there.
     pub(crate) tid: u32,
@@ -26,7 +26,7 @@ pub(crate) struct Task {
     pub(crate) leads: Option<bool>,
     /// Its latest name, or its last where that is known in advance.
     pub(crate) name: String,
-    /// Where its latest event was, if that was the kernel's.
+    /// The CPU of its latest event; `None` after an event in user code.
     pub(crate) cpu: Option<u32>,
 }
 
@@ -44,19 +44,37 @@ impl Task {
 
 /// How the selection treats a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Sight {
+pub(crate) enum Visibility {
     Shown,
-    /// Calls inside it may be shown.
+    /// The call is outside the chosen functions, but one that it makes may be shown.
     Outside,
-    /// It is below a chosen function, but in another task or at another time than those chosen.
-    Passed,
-    /// It counts as its caller's own time, with all that is inside it.
+    /// The call is inside a chosen function, but its task or its time is not chosen.
+    Deselected,
+    /// The call, with all that is inside it, counts as its caller's self time.
     Hidden,
 }
 
-/// What a CPU is running. Each can be interrupted by the later ones.
+/// Whether a call is shown, and how far it is indented.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Placement {
+    pub(crate) visibility: Visibility,
+    pub(crate) level: u32,
+}
+
+impl Placement {
+    /// Shown, directly inside `parent`.
+    #[inline(always)]
+    pub(crate) fn shown_in(parent: Option<&OpenCall>) -> Self {
+        Self {
+            visibility: Visibility::Shown,
+            level: parent.map_or(0, |parent| parent.level + 1),
+        }
+    }
+}
+
+/// The context that a call runs in. Each can be interrupted by the later ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Context {
+pub(crate) enum IrqContext {
     Task,
     Preemption,
     Softirq,
@@ -64,10 +82,10 @@ pub(crate) enum Context {
     Nmi,
 }
 
-/// A call that has begun.
+/// A frame of a task's stack: a call that has begun and not yet ended.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Frame {
-    pub(crate) named: Named,
+pub(crate) struct OpenCall {
+    pub(crate) func: FunctionRef,
     pub(crate) start: u64,
     /// How far to indent it.
     pub(crate) level: u32,
@@ -75,44 +93,45 @@ pub(crate) struct Frame {
     pub(crate) tag: u32,
     /// No enclosing call is of the same function.
     pub(crate) is_outermost: bool,
-    /// It began before the trace did, and `start` is only when it was first known.
-    pub(crate) is_inherited: bool,
-    /// Calls enclose it whose entries are missing.
-    pub(crate) is_rootless: bool,
+    /// The call began before the trace, and was found on the stack at `start`.
+    pub(crate) is_backfilled: bool,
+    /// The entries of the calls around it are missing.
+    pub(crate) has_unknown_callers: bool,
     /// The error of a captured tree arose here.
     pub(crate) is_origin: bool,
-    pub(crate) sight: Sight,
+    pub(crate) visibility: Visibility,
     /// The depth in its record.
     pub(crate) depth: u32,
-    pub(crate) context: Context,
-    /// It has interrupted the enclosing call.
+    pub(crate) context: IrqContext,
+    /// The call is an interrupt of the enclosing one, and not its callee.
     pub(crate) is_interrupt: bool,
-    /// It has slept or been interrupted. Its stack has the figures.
+    /// The call has slept or been interrupted, and so has an entry in `Stack::delayed`.
     pub(crate) is_delayed: bool,
-    /// More than time has passed since its latest call event. Its stack has the details.
+    /// The task has a record other than a call since this one's latest entry or exit, so its entry
+    /// in `Stack::delayed` holds an `Interval`.
     pub(crate) has_interval: bool,
     /// The elapsed time of the calls that it made, and how much of that was tracing.
     pub(crate) children: u64,
     pub(crate) children_tracing: u64,
-    /// Its stack's sum of the cost of tracing when it began.
+    /// `Stack::tracing` at its entry.
     pub(crate) earlier_tracing: u64,
 }
 
-impl Frame {
+impl OpenCall {
     #[inline(always)]
-    pub(crate) fn new(named: Named, start: u64, depth: u32, (sight, level): (Sight, u32)) -> Self {
+    pub(crate) fn new(func: FunctionRef, start: u64, depth: u32, placement: Placement) -> Self {
         Self {
-            named,
+            func,
             start,
-            level,
+            level: placement.level,
             tag: 0,
             is_outermost: false,
-            is_inherited: false,
-            is_rootless: false,
+            is_backfilled: false,
+            has_unknown_callers: false,
             is_origin: false,
-            sight,
+            visibility: placement.visibility,
             depth,
-            context: Context::Task,
+            context: IrqContext::Task,
             is_interrupt: false,
             is_delayed: false,
             has_interval: false,
@@ -122,16 +141,24 @@ impl Frame {
         }
     }
 
-    /// Whether a return at `depth` from this function, or from an unnamed one, is its own.
+    pub(crate) fn placement(&self) -> Placement {
+        Placement {
+            visibility: self.visibility,
+            level: self.level,
+        }
+    }
+
+    /// Whether a return at `depth` from `func` ends this call. A bare brace in ftrace's text has no
+    /// `func`.
     #[inline(always)]
-    pub(crate) fn is(&self, depth: u32, named: Option<Named>) -> bool {
-        self.depth == depth && named.is_none_or(|named| named.function == self.named.function)
+    pub(crate) fn is(&self, depth: u32, func: Option<FunctionRef>) -> bool {
+        self.depth == depth && func.is_none_or(|func| func.function == self.func.function)
     }
 }
 
 /// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fate {
+pub(crate) enum EndReason {
     Returned,
     /// By an exception or a `longjmp`.
     Unwound,
@@ -147,14 +174,14 @@ pub(crate) enum Fate {
     Lost,
 }
 
-impl Fate {
-    /// Whether the call's duration is all of it. If not, it runs up to the last moment that was
-    /// certainly inside the call.
+impl EndReason {
+    /// Whether the call's end is known. If not, its duration runs up to the last event that was
+    /// certainly inside it.
     pub(crate) fn is_complete(self) -> bool {
         !matches!(self, Self::Running | Self::Unfinished | Self::Lost)
     }
 
-    pub(crate) fn remark(self) -> Option<&'static str> {
+    pub(crate) fn description(self) -> Option<&'static str> {
         match self {
             Self::Returned => None,
             Self::Unwound => Some("unwound"),
@@ -168,19 +195,19 @@ impl Fate {
 
 /// The end of a call. Times are in nanoseconds.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Ending {
-    pub(crate) fate: Fate,
+pub(crate) struct CallEnd {
+    pub(crate) reason: EndReason,
     pub(crate) time: u64,
-    /// All of the call. Sleep that the trace cannot divide counts as blocked.
+    /// From entry to return. Sleep counts as blocked where the trace does not show the wakeup.
     pub(crate) times: Times,
-    /// What is not in the calls that it made. The running time is its self time.
+    /// The part of `times` outside its callees. Its running time is the self time.
     pub(crate) own: Times,
     /// What kept the call itself from running.
     pub(crate) delays: Delays,
     pub(crate) value: Option<u64>,
 }
 
-impl Ending {
+impl CallEnd {
     /// The time from entry to return, without the cost of tracing.
     #[inline(always)]
     pub(crate) fn duration(&self) -> u64 {
@@ -188,7 +215,7 @@ impl Ending {
     }
 }
 
-/// What a call was given.
+/// A call's arguments.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Arguments<'a> {
     /// Empty if they were not recorded.
@@ -197,32 +224,32 @@ pub(crate) enum Arguments<'a> {
     Text(&'a str),
 }
 
-/// What is neither the beginning of a call nor its end.
+/// An event without a duration.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Remark<'a> {
+pub(crate) enum InstantEvent<'a> {
     /// A call seen by the `function` tracer, which knows no duration.
-    Hit {
-        callee: Named,
-        caller: Option<Named>,
+    Function {
+        callee: FunctionRef,
+        caller: Option<FunctionRef>,
         arguments: Arguments<'a>,
     },
     /// The return of a call whose entry is missing.
-    Return {
-        named: Option<Named>,
+    UnmatchedReturn {
+        func: Option<FunctionRef>,
         value: Option<u64>,
     },
     Marker(&'a str),
     /// The functions on the stack, the innermost first.
-    Stack(&'a [Named]),
+    Stack(&'a [FunctionRef]),
     /// This many calls were not traced.
     Skipped(u64),
     /// Some of the task's events may be missing here.
     Gap,
 }
 
-/// Whose event it is.
+/// What a visitor needs to describe an event: its task, and the names of functions.
 #[derive(Clone, Copy)]
-pub(crate) struct Scene<'a> {
+pub(crate) struct TaskContext<'a> {
     pub(crate) task: &'a Task,
     pub(crate) names: &'a Names,
 }
@@ -232,21 +259,28 @@ pub(crate) trait Visitor {
     /// Whether different tasks' events must come in order of time, which is slower.
     const NEEDS_ORDER: bool = false;
 
-    /// Whether it names a task before that has ended. It then gets each task's last name and its
-    /// process from the start, at the price of reading the trace twice.
+    /// Whether it prints a task's name before the task ends. It then gets each task's last name and
+    /// its process from the start, at the price of reading the trace twice.
     fn names_tasks(&self) -> bool {
         false
     }
 
-    fn enter(&mut self, _: Scene, _: &mut Frame, _parent: Option<&Frame>, _: Arguments) {}
-    fn leave(&mut self, _: Scene, _: &Frame, _parent: Option<&Frame>, _: &Ending) {}
-    fn remark(&mut self, _: Scene, _time: u64, _level: u32, _: Remark) {}
+    fn enter(
+        &mut self,
+        _: TaskContext,
+        _: &mut OpenCall,
+        _parent: Option<&OpenCall>,
+        _: Arguments,
+    ) {
+    }
+    fn leave(&mut self, _: TaskContext, _: &OpenCall, _parent: Option<&OpenCall>, _: &CallEnd) {}
+    fn instant_event(&mut self, _: TaskContext, _time: u64, _level: u32, _: InstantEvent) {}
     /// So many events are missing from a CPU, or from a user thread, after `time`.
     fn lost(&mut self, _cpu: Option<u32>, _time: u64, _events: u64) {}
-    /// Says, safe to print, that a function's calls are missing from about `time` on.
+    /// A hot function was muted at about `time`. `text` says so, and is safe to print.
     fn muted(&mut self, _time: u64, _text: &str) {}
     /// The task has no more events.
-    fn task_ended(&mut self, _: Scene) {}
+    fn task_ended(&mut self, _: TaskContext) {}
     /// The trace has no more events.
     fn finish(&mut self) {}
     /// Called now and then. An error ends the reading.

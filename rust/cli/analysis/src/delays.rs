@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What kept a call from running, in words: its sleep, and the interrupts that hit it.
+//! [`Delays`] is what kept a call from running: its sleep, and the interrupts that hit it.
 
 use crate::show::Duration;
 use rftrace_format::{account::Sleep, sched::Interrupt};
@@ -10,7 +10,7 @@ use rftrace_format::{account::Sleep, sched::Interrupt};
 pub(crate) struct Interrupts {
     /// Their time, with that of their traced calls.
     pub(crate) time: u64,
-    /// The source of the longest whose source is known, and how long that took.
+    /// Of those with a known source, the longest: its source and its duration.
     longest: Option<(Interrupt, u64)>,
     has_other_sources: bool,
 }

@@ -5,7 +5,7 @@
 use crate::{
     figures::{Column, Figures},
     input::{Input, Summary},
-    muting::{self, Muting},
+    muting::{self, MutedFunction},
     profile::Profile,
     report::{json_text, Name, Rendered, TableOptions, JSON_VERSION},
     show::taken_out,
@@ -39,7 +39,7 @@ impl Trace {
 
 #[derive(Serialize)]
 struct Row<'a> {
-    /// The label that its namesakes have too.
+    /// Without the file or object that tells functions of one name apart.
     #[serde(skip)]
     label: &'a str,
     #[serde(flatten)]
@@ -90,8 +90,8 @@ struct Table<'a> {
     new_lost: u64,
     old_overhead_ns: Option<u64>,
     new_overhead_ns: Option<u64>,
-    old_muted: Vec<Muting>,
-    new_muted: Vec<Muting>,
+    old_muted: Vec<MutedFunction>,
+    new_muted: Vec<MutedFunction>,
     #[serde(skip)]
     sort: Column,
 }
@@ -109,7 +109,12 @@ pub fn diff(old_input: &Input, new_input: &Input, options: TableOptions) -> Resu
     (new.summary.unmatched).retain(|word| unmatched_in_old.contains(word));
     new.summary.check()?;
 
-    let mut functions = paired(rows(&old, false), rows(&new, true));
+    let in_new = rows(&new).into_iter().map(|row| Row {
+        old: None,
+        new: row.old,
+        ..row
+    });
+    let mut functions = paired(rows(&old), in_new.collect());
     if options.sort != Column::Name {
         functions.sort_by_key(|row| [options.sort, Column::Calls].map(|it| -row.change(it).abs()));
     }
@@ -121,8 +126,8 @@ pub fn diff(old_input: &Input, new_input: &Input, options: TableOptions) -> Resu
         new_lost: new.summary.lost,
         old_overhead_ns: old.summary.overhead(old.profile.tracing),
         new_overhead_ns: new.summary.overhead(new.profile.tracing),
-        old_muted: old.summary.names.mutings.list(),
-        new_muted: new.summary.names.mutings.list(),
+        old_muted: old.summary.names.muted_functions.list(),
+        new_muted: new.summary.names.muted_functions.list(),
         sort: options.sort,
     };
     let text = if options.is_json {
@@ -170,9 +175,10 @@ impl fmt::Display for Table<'_> {
                 .flatten()
                 .any(|it| column.is_approximate(it));
             let mark = if is_approximate { "~" } else { "" };
-            let amount = match row.is_unknown(column) {
-                true => "-".into(),
-                false => format!("{mark}{sign}{}", column.show(change.unsigned_abs() as u64)),
+            let amount = if row.is_unknown(column) {
+                "-".into()
+            } else {
+                format!("{mark}{sign}{}", column.show(change.unsigned_abs() as u64))
             };
             let per_call = row.change_per_call(column);
             let per_call = per_call.map_or("-".into(), |share| format!("{:+.1}%", share * 100.0));
@@ -198,14 +204,13 @@ impl fmt::Display for Table<'_> {
     }
 }
 
-/// A row for each function of one trace, in order of place.
+/// A row for each function of one trace, with its figures as `old`, in order of file and line.
 fn rows(
     Trace {
         profile,
         summary,
         labels,
     }: &Trace,
-    is_new: bool,
 ) -> Vec<Row<'_>> {
     let row = |(number, _)| {
         let function = summary.names.function(number);
@@ -213,8 +218,8 @@ fn rows(
         Row {
             label: &function.label,
             name: Name::new(&summary.names, labels, number),
-            old: (!is_new).then(|| figures.clone()),
-            new: is_new.then_some(figures),
+            old: Some(figures),
+            new: None,
         }
     };
     let mut rows: Vec<_> = profile.functions().map(row).collect();
@@ -222,8 +227,9 @@ fn rows(
     rows
 }
 
-/// A new build moves lines, and may move files or rename the program. So namesakes are paired by
-/// as much of their places as still agrees, and in their order where that does not decide.
+/// Joins the rows of two traces. A new build moves lines, and may move files or rename the program.
+/// So functions of one name are paired by as much of their object and file as still agrees, and
+/// otherwise in order.
 fn paired<'a>(mut rows: Vec<Row<'a>>, mut new: Vec<Row<'a>>) -> Vec<Row<'a>> {
     for (by_object, by_file) in [(true, true), (false, true), (true, false), (false, false)] {
         let key = |&Row {

@@ -5,15 +5,15 @@
 mod chrome;
 mod dot;
 mod flame;
-mod paths;
 mod perfetto;
 mod pprof;
+mod stack_tree;
 mod timeline;
 mod trace_dat;
 
-use crate::{input::Input, output::Sink};
+use crate::{input::Input, output::Output};
 use anyhow::Result;
-use paths::Paths;
+use stack_tree::StackTree;
 use std::io::Write;
 
 /// What [`export`] makes. `Documentation/reading.md` names each one's reader.
@@ -51,29 +51,29 @@ pub struct ExportOptions {
 
 /// Writes a trace in another tool's format. Returns the warnings.
 pub fn export(input: &Input, options: &ExportOptions, out: &mut dyn Write) -> Result<Vec<String>> {
-    let mut sink = Sink::new(out);
+    let mut output = Output::new(out);
     let share = |default| options.min_percent.unwrap_or(default) / 100.0;
     let summary = match options.format {
-        Format::Perfetto => perfetto::write(input, &mut sink)?,
-        Format::Chrome => chrome::write(input, &mut sink)?,
-        Format::TraceDat => trace_dat::write(input, &mut sink)?,
-        Format::Dot => dot::write(input, share(0.5), &mut sink)?,
+        Format::Perfetto => perfetto::write(input, &mut output)?,
+        Format::Chrome => chrome::write(input, &mut output)?,
+        Format::TraceDat => trace_dat::write(input, &mut output)?,
+        Format::Dot => dot::write(input, share(0.5), &mut output)?,
         Format::Folded | Format::Svg | Format::Pprof => {
-            let mut paths = Paths::new(options.is_by_task, options.has_sleep);
-            let summary = input.read(&mut paths)?;
+            let mut stacks = StackTree::new(options.is_by_task, options.has_sleep);
+            let summary = input.read(&mut stacks)?;
             let labels = summary.names.labels_with_muting();
             match options.format {
-                Format::Folded => paths.write_folded(&labels, &mut sink),
-                Format::Pprof => pprof::write(&paths, &labels, &summary, &mut sink)?,
+                Format::Folded => stacks.write_folded(&labels, &mut output),
+                Format::Pprof => pprof::write(&stacks, &labels, &summary, &mut output)?,
                 _ => {
                     let command = summary.recording.command.join(" ");
                     let title = options.title.as_ref().unwrap_or(&command);
-                    flame::write(&paths, &labels, &summary, title, share(0.01), &mut sink);
+                    flame::write(&stacks, &labels, &summary, title, share(0.01), &mut output);
                 }
             }
             summary
         }
     };
-    sink.finish()?;
+    output.finish()?;
     Ok(summary.warnings(&input.path))
 }

@@ -87,7 +87,7 @@ impl Column {
         }
     }
 
-    /// Whether it grows with the number of calls.
+    /// Whether the column is a sum over calls, unlike a percentile.
     pub(crate) fn is_sum(self) -> bool {
         use Column::*;
         !matches!(self, Min | P50 | P90 | P99 | Max | Name)
@@ -128,7 +128,7 @@ impl Column {
     }
 }
 
-/// What the trace cannot know is `None`.
+/// One function's row. What the trace cannot know is `None`.
 #[derive(Serialize, Clone, Debug, Default)]
 pub(crate) struct Figures {
     pub(crate) calls: u64,
@@ -182,7 +182,7 @@ impl Figures {
     }
 
     /// What follows the function's name, if some of its calls have no known end.
-    pub(crate) fn remark(&self) -> String {
+    pub(crate) fn suffix(&self) -> String {
         let others = self.incomplete.saturating_sub(self.still_running);
         match (self.still_running, others) {
             (0, 0) => String::new(),

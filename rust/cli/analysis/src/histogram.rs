@@ -11,7 +11,7 @@ const STEPS: u64 = 32;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Histogram {
     first: usize,
-    /// Short, so that those of thousands of functions fit in the CPU's cache.
+    /// 16 bits each, so that the histograms of thousands of functions fit in the CPU's cache.
     counts: Vec<u16>,
     /// How often a bucket's count has wrapped.
     wraps: BTreeMap<usize, u64>,
@@ -26,7 +26,7 @@ impl Histogram {
         let bucket = (u64::from(shift) * STEPS + (value >> shift)) as usize;
         match self.counts.get_mut(bucket.wrapping_sub(self.first)) {
             Some(count) if *count < u16::MAX => *count += 1,
-            _ => self.make_room(bucket, value),
+            _ => self.add_slow(bucket, value),
         }
         if value < self.least {
             self.least = value;
@@ -45,7 +45,7 @@ impl Histogram {
 
     /// The value that `percent` of the values do not exceed.
     pub(crate) fn percentile(&self, percent: u64) -> Option<u64> {
-        let count = self.whole_counts().sum::<u64>();
+        let count = self.unwrapped_counts().sum::<u64>();
         let rank = (count * percent).div_ceil(100);
         if rank == count {
             return self.greatest();
@@ -53,7 +53,7 @@ impl Histogram {
             return self.least();
         }
         let mut seen = 0;
-        let index = self.whole_counts().position(|count| {
+        let index = self.unwrapped_counts().position(|count| {
             seen += count;
             seen >= rank
         })?;
@@ -63,7 +63,7 @@ impl Histogram {
         Some(middle.clamp(self.least, self.greatest))
     }
 
-    fn whole_counts(&self) -> impl Iterator<Item = u64> + '_ {
+    fn unwrapped_counts(&self) -> impl Iterator<Item = u64> + '_ {
         let wraps = |bucket| {
             self.wraps
                 .get(&bucket)
@@ -75,7 +75,7 @@ impl Histogram {
 
     /// Counts a value whose bucket is full, or not there yet.
     #[cold]
-    fn make_room(&mut self, bucket: usize, value: u64) {
+    fn add_slow(&mut self, bucket: usize, value: u64) {
         if self.counts.is_empty() {
             (self.first, self.least) = (bucket, value);
         }

@@ -1,17 +1,17 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Opens a trace of either kind, and takes a visitor through it.
+//! [`Input`] opens a trace file or ftrace's text, and takes a visitor through its calls.
 
-mod lane;
 mod merge;
 mod records;
+mod stream;
 mod tasks;
 mod text;
 mod trees;
 mod vmlinux;
 
 use crate::{
-    calls::{Scene, Task, Visitor},
+    calls::{Task, TaskContext, Visitor},
     names::Names,
     pairing::{Costs, Pairer},
     selection::{Filters, Selection, Unmatched},
@@ -28,7 +28,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// A smaller file is read before a progress bar could be.
+/// A smaller file is read too quickly to need a progress bar.
 const LONG_FILE_BYTES: u64 = 16 << 20;
 
 /// A trace, and how to read it.
@@ -73,7 +73,7 @@ impl Summary {
         }
     }
 
-    /// `tracing` as a figure: unknown if it is nothing for want of a calibration.
+    /// The cost of `tracing` as a figure. A zero is unknown if the trace has no calibration.
     pub(crate) fn overhead(&self, tracing: u64) -> Option<u64> {
         (self.is_calibrated || tracing > 0).then_some(tracing)
     }
@@ -103,12 +103,12 @@ impl Input {
         Ok(summary)
     }
 
-    /// The same, even if what was asked for is not in the trace.
+    /// Like [`Self::read`], but a task or a function that is not in the trace is no error.
     pub(crate) fn read_unchecked(&self, visitor: &mut impl Visitor) -> Result<Summary> {
         let mut selection = Selection::new(&self.filters);
         let summary = self.read_selected(visitor, &mut selection);
         visitor.finish();
-        // The visitor's trouble is not the input's.
+        // An error of the output must not be blamed on the input.
         visitor.check().context("cannot write the output")?;
         summary.with_context(|| format!("cannot read {}", self.path.display()))
     }
@@ -120,13 +120,14 @@ impl Input {
     ) -> Result<Summary> {
         let file = open(&self.path)?;
         let size = file.metadata()?.len();
-        let progress = match self.shows_progress && size >= LONG_FILE_BYTES {
-            true => ProgressBar::new(size)
+        let progress = if self.shows_progress && size >= LONG_FILE_BYTES {
+            ProgressBar::new(size)
                 .with_style(ProgressStyle::with_template(
                     "reading {wide_bar} {percent}% {eta}",
                 )?)
-                .with_finish(ProgressFinish::AndClear),
-            false => ProgressBar::hidden(),
+                .with_finish(ProgressFinish::AndClear)
+        } else {
+            ProgressBar::hidden()
         };
         let mut head = [0; MAGIC.len()];
         let length = file.read_at(&mut head, 0)?;
@@ -155,7 +156,7 @@ impl Input {
         summary: &mut Summary,
         progress: &ProgressBar,
     ) -> Result<()> {
-        let (mut tasks, mut calibrations) = (tasks::Tasks::default(), Vec::new());
+        let (mut tasks, mut calibrations) = (tasks::TaskTracker::default(), Vec::new());
         let reader = Reader::open(file, |note| match note {
             Note::Recording(recording) => summary.recording = recording,
             Note::Object(piece) => pairer.names.add(piece),
@@ -163,7 +164,7 @@ impl Input {
             Note::End(end) => tasks.note_end(end),
             Note::Lost { events } => summary.lost = summary.lost.saturating_add(events),
             Note::Muted { functions } => {
-                (functions.into_iter()).for_each(|muted| pairer.names.mutings.add(muted));
+                (functions.into_iter()).for_each(|muted| pairer.names.muted_functions.add(muted));
             }
             Note::Calibration(calibration) => calibrations.push(calibration),
             Note::Unknown => {}
@@ -183,8 +184,9 @@ impl Input {
         let names_tasks = pairer.visitor.names_tasks() || pairer.selection.chooses_tasks();
         if names_tasks && summary.recording.has_sched_records {
             progress.inc_length(progress.length().unwrap_or(0));
-            let (mut census, mut all) = (Census::default(), Selection::new(&Filters::default()));
-            let first_pass = &mut Pairer::new(pairer.names, &mut all, &mut census);
+            let (mut final_tasks, mut all) =
+                (FinalTasks::default(), Selection::new(&Filters::default()));
+            let first_pass = &mut Pairer::new(pairer.names, &mut all, &mut final_tasks);
             first_pass.threshold = pairer.threshold;
             let (tasks, summary) = (tasks.fresh(), &mut Summary::default());
             // The second pass reports any damage, after it has shown what comes before that.
@@ -198,22 +200,24 @@ impl Input {
             )
             .is_ok()
             {
-                census.demote_replaced_leaders();
-                census.0.sort_by_key(|task| task.serial);
-                pairer.selection.prefer_local_ids(&census.0);
-                pairer.census = census.0;
+                final_tasks.demote_replaced_leaders();
+                final_tasks.0.sort_by_key(|task| task.serial);
+                pairer.selection.prefer_local_ids(&final_tasks.0);
+                pairer.final_tasks = final_tasks.0;
             }
         }
         merge::read(&reader, V::NEEDS_ORDER, tasks, pairer, summary, progress)
     }
 }
 
-/// Each task as it ends, in that order.
+/// The visitor of the first pass. It collects each task's last name and ids, in the order in which
+/// the tasks end.
 #[derive(Default)]
-struct Census(Vec<Task>);
+struct FinalTasks(Vec<Task>);
 
-impl Census {
-    /// A leader has mostly ended by the time that another thread's `exec` replaces it.
+impl FinalTasks {
+    /// When a thread calls `exec`, it replaces its process's leader. That has usually ended
+    /// already, still marked as the leader.
     fn demote_replaced_leaders(&mut self) {
         let mut leaders = FxHashMap::default();
         for index in 0..self.0.len() {
@@ -228,8 +232,8 @@ impl Census {
     }
 }
 
-impl Visitor for Census {
-    fn task_ended(&mut self, Scene { task, .. }: Scene) {
+impl Visitor for FinalTasks {
+    fn task_ended(&mut self, TaskContext { task, .. }: TaskContext) {
         self.0.push(Task {
             cpu: None,
             ..task.clone()

@@ -20,7 +20,6 @@ mod histogram;
 mod input;
 mod muting;
 mod names;
-mod outline;
 mod output;
 mod pairing;
 mod profile;
@@ -29,6 +28,7 @@ mod report;
 mod selection;
 pub mod show;
 pub mod tree;
+mod tree_printer;
 mod values;
 
 pub use diff::diff;

@@ -13,12 +13,12 @@ use std::fmt;
 
 /// When a function was muted. The names of the serialised fields are an interface.
 #[derive(Serialize, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Span {
+pub(crate) struct MutedSpan {
     pub(crate) since_ns: u64,
     until_ns: Option<u64>,
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for MutedSpan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let time = |time| Time(time).to_string().trim_start().to_owned();
         match (self.since_ns, self.until_ns) {
@@ -32,15 +32,15 @@ impl fmt::Display for Span {
 
 /// A muted function. The names of the serialised fields are an interface.
 #[derive(Serialize, Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Muting {
+pub(crate) struct MutedFunction {
     #[serde(flatten)]
-    pub(crate) span: Span,
+    pub(crate) span: MutedSpan,
     name: String,
     object: Option<String>,
     user: bool,
 }
 
-impl fmt::Display for Muting {
+impl fmt::Display for MutedFunction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let object = self.object.as_deref().unwrap_or_default();
         write!(f, "{} {}", label(&self.name, object, self.user), self.span)
@@ -49,11 +49,11 @@ impl fmt::Display for Muting {
 
 /// All of a trace's. Where a function has several spans, as in several processes, one covers them.
 #[derive(Default)]
-pub(crate) struct Mutings(FxHashMap<(String, String, bool), Span>);
+pub(crate) struct MutedFunctions(FxHashMap<(String, String, bool), MutedSpan>);
 
-impl Mutings {
+impl MutedFunctions {
     pub(crate) fn add(&mut self, muted: Muted) {
-        let new = Span {
+        let new = MutedSpan {
             since_ns: muted.since,
             until_ns: muted.until,
         };
@@ -63,19 +63,20 @@ impl Mutings {
         span.until_ns = span.until_ns.zip(new.until_ns).map(|(a, b)| a.max(b));
     }
 
-    pub(crate) fn of(&self, it: &Identity) -> Option<Span> {
+    pub(crate) fn of(&self, it: &Identity) -> Option<MutedSpan> {
         let key = (it.name.clone(), it.object.clone(), it.is_user);
         self.0.get(&key).copied()
     }
 
     /// The earliest first.
-    pub(crate) fn list(&self) -> Vec<Muting> {
-        let muting = |((name, object, user), span): (&(String, String, bool), &Span)| Muting {
-            span: *span,
-            name: name.clone(),
-            object: Some(object.clone()).filter(|object| !object.is_empty()),
-            user: *user,
-        };
+    pub(crate) fn list(&self) -> Vec<MutedFunction> {
+        let muting =
+            |((name, object, user), span): (&(String, String, bool), &MutedSpan)| MutedFunction {
+                span: *span,
+                name: name.clone(),
+                object: Some(object.clone()).filter(|object| !object.is_empty()),
+                user: *user,
+            };
         let mut list: Vec<_> = self.0.iter().map(muting).collect();
         list.sort();
         list
@@ -83,7 +84,7 @@ impl Mutings {
 }
 
 /// A comment line for each, to end a text with.
-pub(crate) fn footer(prefix: &str, list: &[Muting]) -> String {
+pub(crate) fn footer(prefix: &str, list: &[MutedFunction]) -> String {
     list.iter()
         .fold(String::new(), |text, it| text + &format!("{prefix}{it}\n"))
 }

@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! From the ids in records to functions. Ids become *sites*, of which a function can have many: one
-//! for each time that its module was loaded, or for each place that calls it.
+//! [`Names`] resolves the ids in records to functions. An id stands for a *site*, of which a
+//! function can have many: one for each load of its module, or for each place that calls it.
 
-mod recent;
+mod cache;
 mod role;
 
-pub(crate) use recent::Era;
+pub(crate) use cache::LoadEpoch;
 pub(crate) use role::Role;
 
 use crate::{
-    muting::{Mutings, Span},
+    muting::{MutedFunctions, MutedSpan},
     show::escaped,
     values::{self, Value},
 };
@@ -33,7 +33,7 @@ pub(crate) struct Function {
     pub(crate) identity: Identity,
     /// The name with its module, safe to print.
     pub(crate) label: Rc<str>,
-    pub(crate) muted: Option<Span>,
+    pub(crate) muted: Option<MutedSpan>,
 }
 
 pub(crate) struct Site {
@@ -41,9 +41,9 @@ pub(crate) struct Site {
     pub(crate) called_from: Option<CallSite>,
 }
 
-/// Indexes into [`Names`].
+/// A resolved id: its site and its function, as indexes into [`Names`].
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Named {
+pub(crate) struct FunctionRef {
     pub(crate) site: u32,
     pub(crate) function: u32,
     pub(crate) role: Role,
@@ -51,12 +51,12 @@ pub(crate) struct Named {
     pub(crate) id: u32,
 }
 
-impl Named {
-    /// Its id is one that no record has.
+impl FunctionRef {
+    /// A placeholder. No record has its id.
     pub(crate) const NONE: Self = Self {
         site: 0,
         function: 0,
-        role: Role::Plain,
+        role: Role::Ordinary,
         id: 1,
     };
 }
@@ -66,7 +66,7 @@ impl Named {
 pub(crate) struct Names {
     pub(crate) functions: Vec<Function>,
     pub(crate) sites: Vec<Site>,
-    pub(crate) mutings: Mutings,
+    pub(crate) muted_functions: MutedFunctions,
     /// Whether the trace has the scheduler probe's records. Set it before the first look-up.
     pub(crate) has_sched_records: bool,
     /// Whether a function that [`Role::Sleeps`] has been seen.
@@ -74,10 +74,10 @@ pub(crate) struct Names {
     objects: BTreeMap<(Space, u64, String), Object>,
     /// When objects came and went, in order. Between two of these an address keeps its name.
     changes: Vec<u64>,
-    recent: recent::Recent,
-    by_address: FxHashMap<(Space, u64), (Named, Range<u64>)>,
+    cache: cache::IdCache,
+    by_address: FxHashMap<(Space, u64), (FunctionRef, Range<u64>)>,
     by_identity: FxHashMap<Identity, u32>,
-    by_text: FxHashMap<String, Named>,
+    by_text: FxHashMap<String, FunctionRef>,
 }
 
 impl Names {
@@ -120,33 +120,33 @@ impl Names {
         &self.sites[site as usize]
     }
 
-    /// What a call of `named` returned in `register`.
-    pub(crate) fn result(&self, named: Named, register: u64) -> Option<Value> {
-        let name = &self.function(named.function).identity.name;
-        values::result_of(name, register, self.site(named.site).signature.as_ref())
+    /// What a call of `func` returned in `register`.
+    pub(crate) fn result(&self, func: FunctionRef, register: u64) -> Option<Value> {
+        let name = &self.function(func.function).identity.name;
+        values::result_of(name, register, self.site(func.site).signature.as_ref())
     }
 
     /// What was at `address` at `time`.
     #[inline]
-    pub(crate) fn at(&mut self, space: Space, address: u64, time: u64) -> Named {
+    pub(crate) fn at(&mut self, space: Space, address: u64, time: u64) -> FunctionRef {
         match self.by_address.get(&(space, address)) {
-            Some((named, valid)) if valid.contains(&time) => *named,
+            Some((func, valid)) if valid.contains(&time) => *func,
             _ => self.look_up(space, address, time),
         }
     }
 
     /// The kernel function that ftrace prints as `name` or `name [module]`.
-    pub(crate) fn of_text(&mut self, text: &str) -> Named {
-        if let Some(named) = self.by_text.get(text) {
-            return *named;
+    pub(crate) fn of_text(&mut self, text: &str) -> FunctionRef {
+        if let Some(func) = self.by_text.get(text) {
+            return *func;
         }
         let with_module = text
             .strip_suffix(']')
             .and_then(|text| text.rsplit_once(" ["));
         let (name, module) = with_module.unwrap_or((text, ""));
-        let named = self.new_site(Space::KERNEL, module.into(), Symbol::new(0, 0, name));
-        self.by_text.insert(text.into(), named);
-        named
+        let func = self.new_site(Space::KERNEL, module.into(), Symbol::new(0, 0, name));
+        self.by_text.insert(text.into(), func);
+        func
     }
 
     /// Each function's label, with its file or object added where several have the same.
@@ -159,13 +159,14 @@ impl Names {
                          identity, label, ..
                      }: &Function| match &identity.source {
             _ if uses[&**label] == 1 || !identity.is_user => label.to_string(),
-            Some(source) => format!("{label} [{}]", place(source)),
+            Some(source) => format!("{label} [{}]", file_and_line(source)),
             None => format!("{label} [{}]", escaped(&identity.object)),
         };
         self.functions.iter().map(label).collect()
     }
 
-    /// The same, with when each was muted, for formats that have no other place to say that.
+    /// [`Self::distinct_labels`], with when each function was muted, for formats that have no other
+    /// place to say that.
     pub(crate) fn labels_with_muting(&self) -> Vec<String> {
         let label = |(label, function): (String, &Function)| match function.muted {
             Some(span) => format!("{label} [{span}]"),
@@ -176,7 +177,7 @@ impl Names {
     }
 
     #[cold]
-    fn look_up(&mut self, space: Space, address: u64, time: u64) -> Named {
+    fn look_up(&mut self, space: Space, address: u64, time: u64) -> FunctionRef {
         let loaded = self
             .objects
             .range((space, 0, String::new())..)
@@ -200,18 +201,18 @@ impl Names {
         let earlier = self
             .by_address
             .get(&(space, address))
-            .map(|(named, _)| *named);
-        let mut named = self.new_site(space, object, symbol);
-        if let Some(same) = earlier.filter(|earlier| earlier.function == named.function) {
+            .map(|(func, _)| *func);
+        let mut func = self.new_site(space, object, symbol);
+        if let Some(same) = earlier.filter(|earlier| earlier.function == func.function) {
             self.sites.pop();
-            named = same;
+            func = same;
         }
         self.by_address
-            .insert((space, address), (named, since..until));
-        named
+            .insert((space, address), (func, since..until));
+        func
     }
 
-    fn new_site(&mut self, space: Space, object: String, symbol: Symbol) -> Named {
+    fn new_site(&mut self, space: Space, object: String, symbol: Symbol) -> FunctionRef {
         let Symbol {
             name,
             source,
@@ -226,7 +227,7 @@ impl Names {
             _ => name,
         };
         let role = if is_user {
-            Role::Plain
+            Role::Ordinary
         } else {
             Role::of(&name, self.has_sched_records)
         };
@@ -244,7 +245,7 @@ impl Names {
                 self.functions.push(Function {
                     identity: identity.clone(),
                     label: label(&identity.name, &identity.object, is_user).into(),
-                    muted: self.mutings.of(identity),
+                    muted: self.muted_functions.of(identity),
                 });
                 self.functions.len() as u32 - 1
             });
@@ -252,20 +253,21 @@ impl Names {
             signature,
             called_from,
         });
-        Named {
+        FunctionRef {
             site: self.sites.len() as u32 - 1,
             function,
             role,
-            ..Named::NONE
+            ..FunctionRef::NONE
         }
     }
 }
 
 /// A function's name, with its module if it is in one, safe to print.
 pub(crate) fn label(name: &str, object: &str, is_user: bool) -> String {
-    match is_user || object.is_empty() {
-        true => escaped(name).into(),
-        false => format!("{} [{}]", escaped(name), escaped(object)),
+    if is_user || object.is_empty() {
+        escaped(name).into()
+    } else {
+        format!("{} [{}]", escaped(name), escaped(object))
     }
 }
 
@@ -278,7 +280,7 @@ fn symbol_at(object: &Object, address: u64) -> Option<&Symbol> {
 }
 
 /// `file:line`, safe to print.
-pub(crate) fn place(source: &Source) -> String {
+pub(crate) fn file_and_line(source: &Source) -> String {
     match source.line {
         0 => escaped(&source.file).into(),
         line => format!("{}:{line}", escaped(&source.file)),

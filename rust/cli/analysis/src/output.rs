@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What visitors write to: [`Sink`] goes straight out, and [`Spool`] holds what must come out in
+//! What visitors write to: [`Output`] goes straight out, and [`Spool`] holds what must come out in
 //! another order than it is made. A visitor cannot return an error, so both keep their first.
 
 use std::{
@@ -14,12 +14,12 @@ const BUFFER_BYTES: usize = 1 << 16;
 const SPOOL_BYTES: usize = 16 << 20;
 
 /// A buffered writer that keeps its first error for later, since a visitor has no way to return one.
-pub(crate) struct Sink<'a> {
+pub(crate) struct Output<'a> {
     out: BufWriter<&'a mut dyn Write>,
     error: Option<io::Error>,
 }
 
-impl<'a> Sink<'a> {
+impl<'a> Output<'a> {
     pub(crate) fn new(out: &'a mut dyn Write) -> Self {
         Self {
             out: BufWriter::with_capacity(BUFFER_BYTES, out),
@@ -90,7 +90,7 @@ impl Spool {
     }
 
     /// Writes the parts in the order of their numbers.
-    pub(crate) fn drain(self, sink: &mut Sink) -> io::Result<()> {
+    pub(crate) fn drain(self, output: &mut Output) -> io::Result<()> {
         self.check()?;
         let mut buffer = Vec::new();
         for part in self.parts.values() {
@@ -98,11 +98,11 @@ impl Spool {
                 for &(offset, length) in &part.spilled {
                     buffer.resize(length, 0);
                     file.read_exact_at(&mut buffer, offset)?;
-                    sink.put(&buffer);
-                    sink.check()?;
+                    output.put(&buffer);
+                    output.check()?;
                 }
             }
-            sink.put(&part.rest);
+            output.put(&part.rest);
         }
         Ok(())
     }
@@ -131,8 +131,8 @@ fn a_spool_keeps_its_parts_apart_through_its_file() {
         spool.put(part, bytes);
     }
     assert!(spool.file.is_some());
-    let mut sink = Sink::new(&mut out);
-    spool.drain(&mut sink).unwrap();
-    sink.finish().unwrap();
+    let mut output = Output::new(&mut out);
+    spool.drain(&mut output).unwrap();
+    output.finish().unwrap();
     assert!(out == [b"a", &large[..], b"cxy"].concat());
 }

@@ -6,22 +6,25 @@
 
 mod account;
 mod backfill;
+mod completed;
 mod costs;
 mod deferred;
+mod fast_path;
 mod interval;
-mod plain;
 mod stack;
-mod whole;
 
 pub(crate) use account::Charge;
+pub(crate) use completed::CompletedCall;
 pub(crate) use costs::Costs;
-pub(crate) use plain::Plain;
+pub(crate) use fast_path::FastPath;
 pub(crate) use stack::Stack;
-pub(crate) use whole::Whole;
 
 use crate::{
-    calls::{Arguments, Fate, Frame, Remark, Scene, Sight, Task, Visitor},
-    names::{Named, Names, Role},
+    calls::{
+        Arguments, EndReason, InstantEvent, OpenCall, Placement, Task, TaskContext, Visibility,
+        Visitor,
+    },
+    names::{FunctionRef, Names, Role},
     selection::Selection,
 };
 use rftrace_format::{pairing::OpenCalls, record::Outcome};
@@ -32,21 +35,32 @@ const MAX_SEARCH: usize = 128;
 /// The beginning of a call.
 #[derive(Clone, Copy)]
 pub(crate) struct Entry<'a> {
-    pub(crate) named: Named,
+    pub(crate) func: FunctionRef,
     pub(crate) time: u64,
     pub(crate) depth: u32,
     pub(crate) arguments: Arguments<'a>,
 }
 
+/// The return of a kernel call.
+#[derive(Clone, Copy)]
+pub(crate) struct Exit {
+    /// `None` if ftrace printed a bare brace.
+    pub(crate) func: Option<FunctionRef>,
+    pub(crate) time: u64,
+    pub(crate) depth: u32,
+    pub(crate) outcome: Outcome,
+}
+
+/// Turns the entries and exits of all tasks into calls, and hands the selected ones to a visitor.
 pub(crate) struct Pairer<'a, V> {
     pub(crate) names: &'a mut Names,
     pub(crate) selection: &'a mut Selection,
     pub(crate) visitor: &'a mut V,
     pub(crate) costs: Costs,
-    /// The kernel's calls that took less were left out, by a recorder that said so.
+    /// The recording's `tracing_thresh` in nanoseconds, or 0.
     pub(crate) threshold: u64,
-    /// Each task as it ends, by its serial number, if a first pass has found that out.
-    pub(crate) census: Vec<Task>,
+    /// Each task's last name and ids, by its serial number, if there has been a first pass.
+    pub(crate) final_tasks: Vec<Task>,
     /// How many tasks there have been, and how many of those that have ended were selected.
     tasks: u64,
     pub(crate) selected_tasks: u64,
@@ -64,14 +78,14 @@ impl<'a, V: Visitor> Pairer<'a, V> {
             visitor,
             costs: Costs::default(),
             threshold: 0,
-            census: Vec::new(),
+            final_tasks: Vec::new(),
             tasks: 0,
             selected_tasks: 0,
         }
     }
 
     pub(crate) fn new_task(&mut self, tid: u32, pid: u32, name: String) -> Stack {
-        let known = self.census.get(self.tasks as usize).cloned();
+        let known = self.final_tasks.get(self.tasks as usize).cloned();
         let task = known.unwrap_or_else(|| Task {
             serial: self.tasks,
             tid,
@@ -91,275 +105,303 @@ impl<'a, V: Visitor> Pairer<'a, V> {
     /// A task whose last name is known keeps that. It is selected by either name.
     pub(crate) fn rename(&mut self, stack: &mut Stack, name: String) {
         stack.is_selected = self.selection.has_task(&stack.task, &name);
-        match self.census.get(stack.task.serial as usize) {
+        match self.final_tasks.get(stack.task.serial as usize) {
             Some(last) => stack.is_selected |= self.selection.has_task(last, &last.name),
             None => stack.task.name = name,
         }
         stack.was_selected |= stack.is_selected;
     }
 
-    pub(crate) fn enter_kernel(&mut self, stack: &mut Stack, entry: Entry, is_inherited: bool) {
-        let mut floor = 0;
+    pub(crate) fn enter_kernel(&mut self, stack: &mut Stack, entry: Entry, is_backfilled: bool) {
+        let mut base_depth = 0;
         if stack
             .kernel_top()
             .is_none_or(|top| top.depth >= entry.depth)
         {
-            floor = self.make_room(stack, entry.depth);
+            base_depth = self.unwind_to(stack, entry.depth);
         }
-        if entry.named.role != Role::Plain {
-            heed_role(stack, entry.named.role);
+        if entry.func.role != Role::Ordinary {
+            apply_role(stack, entry.func.role);
         }
-        stack.settle(u64::MAX);
-        stack.count_interrupt(entry.named.role);
+        stack.apply_deferred(u64::MAX);
+        stack.count_interrupt(entry.func.role);
         stack.advance(entry.time);
-        if !is_inherited {
+        if !is_backfilled {
             let cost = self.costs.of(stack);
             stack.tracing = stack.tracing.wrapping_add(cost.outside.into());
         }
         self.push(stack, entry, |frame| {
-            (frame.is_rootless, frame.is_inherited) = (floor > 0, is_inherited);
-            frame.level += floor;
+            (frame.has_unknown_callers, frame.is_backfilled) = (base_depth > 0, is_backfilled);
+            frame.level += base_depth;
         });
     }
 
-    /// `named` is missing if ftrace printed a bare brace.
-    pub(crate) fn leave_kernel(
-        &mut self,
-        stack: &mut Stack,
-        named: Option<Named>,
-        (time, depth): (u64, u32),
-        mut outcome: Outcome,
-    ) {
-        outcome.overhead = outcome.overhead.filter(|_| !self.costs.is_raw);
-        if !KernelCalls(self, stack).pair(named.map(|it| it.function), depth) {
-            return self.leave_unopened(stack, named, (time, depth), outcome);
+    pub(crate) fn leave_kernel(&mut self, stack: &mut Stack, mut exit: Exit) {
+        exit.outcome.overhead = exit.outcome.overhead.filter(|_| !self.costs.is_raw);
+        let Exit {
+            func,
+            time,
+            depth,
+            outcome,
+        } = exit;
+        let mut calls = KernelCalls {
+            pairer: self,
+            stack,
+        };
+        if !calls.pair(func.map(|it| it.function), depth) {
+            return self.leave_unopened(stack, exit);
         }
-        self.play_waiting(stack);
-        stack.settle(time);
-        stack.end_windows_in_top();
+        self.emit_pending(stack);
+        stack.apply_deferred(time);
+        stack.end_interrupts_in_top();
         stack.advance(time);
         stack.tracing = (stack.tracing).wrapping_add(self.costs.of(stack).inside.into());
-        self.pop(stack, fate(outcome), outcome);
+        self.pop(stack, end_reason(outcome), outcome);
     }
 
-    pub(crate) fn enter_user(&mut self, stack: &mut Stack, entry: Entry, is_inherited: bool) {
+    pub(crate) fn enter_user(&mut self, stack: &mut Stack, entry: Entry, is_backfilled: bool) {
         if !stack.is_out_of_kernel() {
-            self.close_kernel(stack, Fate::Lost);
+            self.close_kernel(stack, EndReason::Lost);
         }
         stack.advance(entry.time);
-        self.push(stack, entry, |frame| frame.is_inherited = is_inherited);
+        self.push(stack, entry, |frame| frame.is_backfilled = is_backfilled);
         stack.user_frames += 1;
     }
 
     pub(crate) fn leave_user(
         &mut self,
         stack: &mut Stack,
-        named: Named,
+        func: FunctionRef,
         time: u64,
         outcome: Outcome,
     ) {
-        let is_it = |frame: &Frame| frame.named.function == named.function;
+        let is_it = |frame: &OpenCall| frame.func.function == func.function;
         if !stack.is_out_of_kernel() || !stack.frames.last().is_some_and(is_it) {
-            self.close_kernel(stack, Fate::Lost);
+            self.close_kernel(stack, EndReason::Lost);
             let Some(above) = stack.frames.iter().rev().take(MAX_SEARCH).position(is_it) else {
-                let (named, value) = (Some(named), outcome.value);
-                return self.remark(stack, time, Remark::Return { named, value });
+                let (func, value) = (Some(func), outcome.value);
+                return self.instant_event(
+                    stack,
+                    time,
+                    InstantEvent::UnmatchedReturn { func, value },
+                );
             };
-            self.close_above(stack, stack.frames.len() - above, Fate::Lost);
+            self.close_above(stack, stack.frames.len() - above, EndReason::Lost);
         }
         stack.advance(time);
         stack.user_frames -= 1;
-        self.pop(stack, fate(outcome), outcome);
+        self.pop(stack, end_reason(outcome), outcome);
     }
 
     /// Ends the kernel's calls at the task's latest event.
-    pub(crate) fn close_kernel(&mut self, stack: &mut Stack, fate: Fate) {
-        self.play_waiting(stack);
-        stack.settle(stack.now);
-        self.close_above(stack, stack.user_frames, fate);
-        stack.settle(u64::MAX);
-        stack.end_windows_in_top();
-        stack.floor = None;
+    pub(crate) fn close_kernel(&mut self, stack: &mut Stack, reason: EndReason) {
+        self.emit_pending(stack);
+        stack.apply_deferred(stack.now);
+        self.close_above(stack, stack.user_frames, reason);
+        stack.apply_deferred(u64::MAX);
+        stack.end_interrupts_in_top();
+        stack.base_depth = None;
     }
 
     /// Ends all calls at the task's latest event.
-    pub(crate) fn close_all(&mut self, stack: &mut Stack, fate: Fate) {
-        self.close_kernel(stack, fate);
-        self.close_above(stack, 0, fate);
+    pub(crate) fn close_all(&mut self, stack: &mut Stack, reason: EndReason) {
+        self.close_kernel(stack, reason);
+        self.close_above(stack, 0, reason);
     }
 
-    /// After a gap, the next return of an open function could be that of a later call.
+    /// Ends the open calls at a gap, since the next return of an open function could be that of a
+    /// later call.
     pub(crate) fn gap(&mut self, stack: &mut Stack, is_user: bool) {
-        match is_user {
-            true => self.close_all(stack, Fate::Lost),
-            false => self.close_kernel(stack, Fate::Lost),
+        if is_user {
+            self.close_all(stack, EndReason::Lost)
+        } else {
+            self.close_kernel(stack, EndReason::Lost)
         }
-        self.remark(stack, stack.now, Remark::Gap);
+        self.instant_event(stack, stack.now, InstantEvent::Gap);
     }
 
-    pub(crate) fn end_task(&mut self, mut stack: Stack, fate: Fate) {
-        self.close_all(&mut stack, fate);
+    pub(crate) fn end_task(&mut self, mut stack: Stack, reason: EndReason) {
+        self.close_all(&mut stack, reason);
         self.selected_tasks += u64::from(stack.was_selected && stack.has_events);
-        self.visitor.task_ended(Scene {
+        self.visitor.task_ended(TaskContext {
             task: &stack.task,
             names: self.names,
         });
     }
 
-    pub(crate) fn remark(&mut self, stack: &mut Stack, time: u64, remark: Remark) {
+    pub(crate) fn instant_event(&mut self, stack: &mut Stack, time: u64, instant: InstantEvent) {
         stack.advance(time);
-        let function = match remark {
-            Remark::Hit { callee: named, .. }
-            | Remark::Return {
-                named: Some(named), ..
-            } => Some(named.function),
+        let function = match instant {
+            InstantEvent::Function { callee: func, .. }
+            | InstantEvent::UnmatchedReturn {
+                func: Some(func), ..
+            } => Some(func.function),
             _ => None,
         };
-        let (sight, mut level) = self.judge(stack, function, stack.now);
+        let Placement {
+            visibility,
+            mut level,
+        } = self.classify(stack, function, stack.now);
         if self.selection.is_everything && stack.kernel_top().is_none() {
-            level += stack.floor.unwrap_or(0);
+            level += stack.base_depth.unwrap_or(0);
         }
-        if sight == Sight::Shown {
-            let scene = Scene {
+        if visibility == Visibility::Shown {
+            let cx = TaskContext {
                 task: &stack.task,
                 names: self.names,
             };
-            self.visitor.remark(scene, stack.now, level, remark);
+            self.visitor.instant_event(cx, stack.now, level, instant);
         }
     }
 
     /// Prepares for a kernel call at `depth`. Returns how many unknown calls directly enclose it.
-    fn make_room(&mut self, stack: &mut Stack, depth: u32) -> u32 {
+    fn unwind_to(&mut self, stack: &mut Stack, depth: u32) -> u32 {
         self.close_from(stack, depth);
         if stack.kernel_top().is_some() {
             return 0;
         }
-        self.play_waiting(stack);
+        self.emit_pending(stack);
         // An interrupt can look one level too deep, but nothing looks too shallow.
-        *stack
-            .floor
-            .insert(stack.floor.map_or(depth, |floor| floor.min(depth)))
+        *stack.base_depth.insert(
+            stack
+                .base_depth
+                .map_or(depth, |base_depth| base_depth.min(depth)),
+        )
     }
 
     /// Ends the kernel calls at `depth` and deeper, which returned while tracing was off.
     fn close_from(&mut self, stack: &mut Stack, depth: u32) {
-        KernelCalls(self, stack).abandon_from(depth);
+        let mut calls = KernelCalls {
+            pairer: self,
+            stack,
+        };
+        calls.abandon_from(depth);
     }
 
     #[cold]
-    fn close_above(&mut self, stack: &mut Stack, kept: usize, fate: Fate) {
+    fn close_above(&mut self, stack: &mut Stack, kept: usize, reason: EndReason) {
         stack.user_frames = stack.user_frames.min(kept);
         while stack.frames.len() > kept {
-            self.pop(stack, fate, Outcome::default());
+            self.pop(stack, reason, Outcome::default());
         }
     }
 
-    fn judge(&mut self, stack: &mut Stack, function: Option<u32>, time: u64) -> (Sight, u32) {
+    fn classify(&mut self, stack: &mut Stack, function: Option<u32>, time: u64) -> Placement {
         stack.has_events = true;
         let parent = stack.frames.last();
         if self.selection.is_everything {
-            return (Sight::Shown, parent.map_or(0, |parent| parent.level + 1));
+            return Placement::shown_in(parent);
         }
         let is_wanted = stack.is_selected && self.selection.has_time(time);
-        self.selection
-            .judge(self.names, function, parent, is_wanted)
+        self.selection.classify(
+            self.names,
+            function,
+            parent.map(OpenCall::placement),
+            is_wanted,
+        )
     }
 
-    fn push(&mut self, stack: &mut Stack, entry: Entry, adjust: impl FnOnce(&mut Frame)) {
+    fn push(&mut self, stack: &mut Stack, entry: Entry, adjust: impl FnOnce(&mut OpenCall)) {
         let Entry {
-            named,
+            func,
             depth,
             arguments,
             ..
         } = entry;
-        let (sight, level) = self.judge(stack, Some(named.function), stack.now);
-        let mut frame = Frame::new(named, stack.now, depth, (sight, level));
-        stack.place(&mut frame);
+        let placement = self.classify(stack, Some(func.function), stack.now);
+        let mut frame = OpenCall::new(func, stack.now, depth, placement);
+        stack.assign_context(&mut frame);
         if !frame.is_interrupt {
             stack.end_interval();
         }
         adjust(&mut frame);
         if !self.selection.is_everything {
-            frame.level = level;
-            frame.is_rootless &= !self.selection.has_roots();
+            frame.level = placement.level;
+            frame.has_unknown_callers &= !self.selection.has_roots();
         }
-        if sight == Sight::Shown {
-            let (word, bit) = active_bit(named);
+        if placement.visibility == Visibility::Shown {
+            let (word, bit) = active_bit(func);
             if word >= stack.active.len() {
                 stack.active.resize(word + 1, 0);
             }
             frame.is_outermost = stack.active[word] & bit == 0;
             stack.active[word] |= bit;
-            let scene = Scene {
+            let cx = TaskContext {
                 task: &stack.task,
                 names: self.names,
             };
             self.visitor
-                .enter(scene, &mut frame, shown_top(&stack.frames), arguments);
+                .enter(cx, &mut frame, shown_top(&stack.frames), arguments);
         }
         stack.frames.push(frame);
     }
 
-    fn pop(&mut self, stack: &mut Stack, fate: Fate, outcome: Outcome) {
-        let Some((frame, ending)) = stack.end_call(fate, outcome) else {
+    fn pop(&mut self, stack: &mut Stack, reason: EndReason, outcome: Outcome) {
+        let Some((frame, ending)) = stack.end_call(reason, outcome) else {
             return;
         };
         if frame.is_outermost {
-            let (word, bit) = active_bit(frame.named);
+            let (word, bit) = active_bit(frame.func);
             stack.active[word] &= !bit;
         }
-        if frame.sight == Sight::Shown {
-            let scene = Scene {
+        if frame.visibility == Visibility::Shown {
+            let cx = TaskContext {
                 task: &stack.task,
                 names: self.names,
             };
-            (self.visitor).leave(scene, &frame, shown_top(&stack.frames), &ending);
+            (self.visitor).leave(cx, &frame, shown_top(&stack.frames), &ending);
         }
     }
 }
 
-/// The kernel's calls on a task's stack.
-struct KernelCalls<'a, 'b, V>(&'a mut Pairer<'b, V>, &'a mut Stack);
+/// The kernel's calls on a task's stack, for the pairing rules that the module uses too.
+struct KernelCalls<'a, 'b, V> {
+    pairer: &'a mut Pairer<'b, V>,
+    stack: &'a mut Stack,
+}
 
 impl<V: Visitor> OpenCalls for KernelCalls<'_, '_, V> {
     type Function = u32;
 
     fn innermost(&self) -> Option<(u32, u32)> {
-        self.1
+        self.stack
             .kernel_top()
-            .map(|top| (top.named.function, top.depth))
+            .map(|top| (top.func.function, top.depth))
     }
 
     fn abandon(&mut self) {
-        (self.0).close_above(self.1, self.1.frames.len() - 1, Fate::Lost);
+        let kept = self.stack.frames.len() - 1;
+        self.pairer.close_above(self.stack, kept, EndReason::Lost);
     }
 }
 
-fn heed_role(stack: &mut Stack, role: Role) {
+fn apply_role(stack: &mut Stack, role: Role) {
     match (role, stack.frames.last_mut()) {
         (Role::Dies, _) => stack.is_dying = true,
-        (Role::Resumes, Some(parent)) if parent.named.role == Role::MaySleep => {
-            parent.named.role = Role::Sleeps;
+        (Role::Resumes, Some(parent)) if parent.func.role == Role::MaySleep => {
+            parent.func.role = Role::Sleeps;
         }
         _ => {}
     }
 }
 
 #[inline(always)]
-fn fate(outcome: Outcome) -> Fate {
+fn end_reason(outcome: Outcome) -> EndReason {
     if outcome.is_unwound {
-        Fate::Unwound
+        EndReason::Unwound
     } else {
-        Fate::Returned
+        EndReason::Returned
     }
 }
 
 #[inline(always)]
-fn active_bit(named: Named) -> (usize, u64) {
-    (named.function as usize / 64, 1 << (named.function % 64))
+fn active_bit(func: FunctionRef) -> (usize, u64) {
+    (func.function as usize / 64, 1 << (func.function % 64))
 }
 
 #[inline(always)]
-fn shown_top(frames: &[Frame]) -> Option<&Frame> {
-    frames.last().filter(|frame| frame.sight == Sight::Shown)
+fn shown_top(frames: &[OpenCall]) -> Option<&OpenCall> {
+    frames
+        .last()
+        .filter(|frame| frame.visibility == Visibility::Shown)
 }

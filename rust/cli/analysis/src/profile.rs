@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Sums for each function, and for each pair of caller and callee.
+//! [`Profile`] sums the calls of each function, and of each pair of caller and callee.
 
 use crate::{
-    calls::{Ending, Fate, Frame, Remark, Scene, Visitor},
+    calls::{CallEnd, EndReason, InstantEvent, OpenCall, TaskContext, Visitor},
     histogram::Histogram,
 };
 use rftrace_format::account::Times;
@@ -44,9 +44,10 @@ pub(crate) struct Profile {
     functions: Vec<Sums>,
     /// Of each function's complete calls.
     durations: Vec<Histogram>,
-    /// Functions and durations. Counted many at a time, their misses in the CPU's cache overlap.
+    /// Functions and durations that are not in `durations` yet. Added in batches, their cache
+    /// misses overlap.
     uncounted: Vec<(u32, u64)>,
-    /// By caller and callee. Kept only if it is there from the start.
+    /// By caller and callee. Only [`Self::with_edges`] keeps them.
     pub(crate) edges: Option<FxHashMap<(u32, u32), Edge>>,
     /// The time in outermost calls.
     pub(crate) total: u64,
@@ -71,17 +72,17 @@ impl Profile {
             .filter(|(_, sums)| sums.calls > 0 || sums.total > 0 || sums.still_running > 0)
     }
 
-    /// Of one of those functions.
+    /// `function` must be one of [`Self::functions`].
     pub(crate) fn sums_of(&self, function: u32) -> &Sums {
         &self.functions[function as usize]
     }
 
-    /// Of the complete calls of one of those functions.
+    /// The durations of a function's complete calls. It must be one of [`Self::functions`].
     pub(crate) fn durations(&self, function: u32) -> &Histogram {
         &self.durations[function as usize]
     }
 
-    /// Each caller, callee and their edge, the weightiest first.
+    /// Each caller, callee and their edge, the greatest total first.
     pub(crate) fn sorted_edges(&self) -> Vec<(u32, u32, Edge)> {
         let edges = self.edges.iter().flatten();
         let mut edges: Vec<_> = edges
@@ -135,9 +136,15 @@ fn add_edge(
 
 impl Visitor for Profile {
     #[inline(always)]
-    fn leave(&mut self, _: Scene, frame: &Frame, parent: Option<&Frame>, ending: &Ending) {
-        let sums = self.sums(frame.named.function);
-        let calls = u64::from(!frame.is_inherited);
+    fn leave(
+        &mut self,
+        _: TaskContext,
+        frame: &OpenCall,
+        parent: Option<&OpenCall>,
+        ending: &CallEnd,
+    ) {
+        let sums = self.sums(frame.func.function);
+        let calls = u64::from(!frame.is_backfilled);
         let times = if frame.is_outermost {
             ending.times
         } else {
@@ -154,19 +161,19 @@ impl Visitor for Profile {
             sums.runnable = sums.runnable.saturating_add(times.runnable);
             sums.interrupted = sums.interrupted.saturating_add(times.interrupted);
         }
-        if ending.fate.is_complete() && !frame.is_inherited {
+        if ending.reason.is_complete() && !frame.is_backfilled {
             self.uncounted
-                .push((frame.named.function, ending.duration()));
+                .push((frame.func.function, ending.duration()));
             if self.uncounted.len() == MAX_UNCOUNTED {
                 self.count_durations();
             }
         } else {
             sums.incomplete += calls;
-            sums.still_running += u64::from(ending.fate == Fate::Running);
+            sums.still_running += u64::from(ending.reason == EndReason::Running);
         }
         match parent {
             Some(parent) => {
-                self.add_edge((parent.named.function, frame.named.function), calls, &times)
+                self.add_edge((parent.func.function, frame.func.function), calls, &times)
             }
             None => {
                 self.total = self.total.saturating_add(ending.duration());
@@ -179,15 +186,15 @@ impl Visitor for Profile {
         self.count_durations();
     }
 
-    fn remark(&mut self, _: Scene, _: u64, _: u32, remark: Remark) {
-        match remark {
-            Remark::Hit { callee, caller, .. } => {
+    fn instant_event(&mut self, _: TaskContext, _: u64, _: u32, instant: InstantEvent) {
+        match instant {
+            InstantEvent::Function { callee, caller, .. } => {
                 self.sums(callee.function).calls += 1;
                 if let Some(caller) = caller {
                     self.add_edge((caller.function, callee.function), 1, &Times::default());
                 }
             }
-            Remark::Skipped(calls) => self.skipped = self.skipped.saturating_add(calls),
+            InstantEvent::Skipped(calls) => self.skipped = self.skipped.saturating_add(calls),
             _ => {}
         }
     }

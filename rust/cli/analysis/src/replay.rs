@@ -4,13 +4,13 @@
 
 use crate::{
     backtrace::Backtraces,
-    calls::{Arguments, Ending, Fate, Frame, Remark, Scene, Visitor},
+    calls::{Arguments, CallEnd, EndReason, InstantEvent, OpenCall, TaskContext, Visitor},
     input::{Input, Summary},
     muting,
-    names::{place, Named, Names},
-    outline::{Layout, Line, Outline, Shape},
-    output::{Sink, Spool},
+    names::{file_and_line, FunctionRef, Names},
+    output::{Output, Spool},
     show::{counted, escaped, loss, taken_out, Time},
+    tree_printer::{Layout, Line, Shape, TreePrinter},
     values,
 };
 use anyhow::Result;
@@ -34,25 +34,25 @@ pub struct ReplayOptions {
 /// Writes the calls of a trace as text. Returns the warnings.
 pub fn replay(input: &Input, options: ReplayOptions, out: &mut dyn Write) -> Result<Vec<String>> {
     let summary = if options.is_flat {
-        write_flat(input, Sink::new(out))?
+        write_flat(input, Output::new(out))?
     } else {
-        write_trees(input, options, Sink::new(out))?
+        write_trees(input, options, Output::new(out))?
     };
     Ok(summary.warnings(&input.path))
 }
 
-fn write_flat(input: &Input, sink: Sink) -> Result<Summary> {
+fn write_flat(input: &Input, output: Output) -> Result<Summary> {
     let mut flat = Flat {
-        sink,
+        output,
         backtraces: Backtraces::default(),
     };
     let summary = input.read(&mut flat)?;
-    flat.sink.put(flat.backtraces.text.as_bytes());
-    flat.sink.finish()?;
+    flat.output.put(flat.backtraces.text.as_bytes());
+    flat.output.finish()?;
     Ok(summary)
 }
 
-fn write_trees(input: &Input, options: ReplayOptions, sink: Sink) -> Result<Summary> {
+fn write_trees(input: &Input, options: ReplayOptions, output: Output) -> Result<Summary> {
     let mut trees = Trees {
         layout: Layout {
             has_colour: options.has_colour,
@@ -62,19 +62,19 @@ fn write_trees(input: &Input, options: ReplayOptions, sink: Sink) -> Result<Summ
             min_duration: options.min_duration,
         },
         has_sources: options.has_sources || input.vmlinux.is_some(),
-        outlines: FxHashMap::default(),
+        tasks: FxHashMap::default(),
         backtraces: Backtraces::default(),
         first: None,
         tracing: 0,
-        sink,
+        output,
         spool: Spool::default(),
     };
     let summary = input.read(&mut trees)?;
-    trees.spool.drain(&mut trees.sink)?;
+    trees.spool.drain(&mut trees.output)?;
     let footer = taken_out(trees.tracing).map_or(String::new(), |text| format!("# {text}\n"))
-        + &muting::footer("# ", &summary.names.mutings.list());
-    trees.sink.put(footer.as_bytes());
-    trees.sink.finish()?;
+        + &muting::footer("# ", &summary.names.muted_functions.list());
+    trees.output.put(footer.as_bytes());
+    trees.output.finish()?;
     Ok(summary)
 }
 
@@ -82,24 +82,39 @@ fn write_trees(input: &Input, options: ReplayOptions, sink: Sink) -> Result<Summ
 struct Trees<'a> {
     layout: Layout,
     has_sources: bool,
-    /// With whether its heading has been written.
-    outlines: FxHashMap<u64, (Outline, bool)>,
+    /// By the tasks' serial numbers.
+    tasks: FxHashMap<u64, TaskTree>,
     backtraces: Backtraces,
     /// The first task to be shown need not wait in the spool.
     first: Option<u64>,
     /// The cost of tracing that has been taken out of the outermost calls.
     tracing: u64,
-    sink: Sink<'a>,
+    output: Output<'a>,
     spool: Spool,
 }
 
+struct TaskTree {
+    printer: TreePrinter,
+    has_heading: bool,
+}
+
 impl Trees<'_> {
-    fn change(&mut self, Scene { task, .. }: Scene, change: impl FnOnce(&mut Outline)) {
+    fn change(
+        &mut self,
+        TaskContext { task, .. }: TaskContext,
+        change: impl FnOnce(&mut TreePrinter),
+    ) {
         let is_first = *self.first.get_or_insert(task.serial) == task.serial;
-        let entry = self.outlines.entry(task.serial);
-        let (outline, has_heading) = entry.or_insert_with(|| (Outline::new(self.layout), false));
-        change(outline);
-        if outline.text.is_empty() {
+        let entry = self.tasks.entry(task.serial);
+        let TaskTree {
+            printer,
+            has_heading,
+        } = entry.or_insert_with(|| TaskTree {
+            printer: TreePrinter::new(self.layout),
+            has_heading: false,
+        });
+        change(printer);
+        if printer.text.is_empty() {
             return;
         }
         if !std::mem::replace(has_heading, true) {
@@ -107,21 +122,22 @@ impl Trees<'_> {
                 pid if pid == task.tid => String::new(),
                 pid => format!(" of process {pid}"),
             };
-            let heading = Outline::heading(self.layout);
+            let heading = TreePrinter::heading(self.layout);
             let gap = if is_first { "" } else { "\n" };
-            outline
+            printer
                 .text
                 .insert_str(0, &format!("{gap}# {}{process}\n{heading}", task.label()));
         }
-        let text = std::mem::take(&mut outline.text);
-        match is_first {
-            true => self.sink.put(text.as_bytes()),
-            false => self.spool.put(task.serial, text.as_bytes()),
+        let text = std::mem::take(&mut printer.text);
+        if is_first {
+            self.output.put(text.as_bytes())
+        } else {
+            self.spool.put(task.serial, text.as_bytes())
         }
     }
 
-    fn opening(&self, names: &Names, named: Named, given: Arguments) -> Line {
-        let function = names.function(named.function);
+    fn opening(&self, names: &Names, func: FunctionRef, given: Arguments) -> Line {
+        let function = names.function(func.function);
         let source = function
             .identity
             .source
@@ -129,8 +145,8 @@ impl Trees<'_> {
             .filter(|_| self.has_sources);
         Line {
             name: Some(function.label.clone()),
-            arguments: arguments(names, named, given),
-            comments: source.map(place).into_iter().collect(),
+            arguments: arguments(names, func, given),
+            comments: source.map(file_and_line).into_iter().collect(),
             is_muted: function.muted.is_some(),
             ..Line::default()
         }
@@ -142,91 +158,108 @@ impl Visitor for Trees<'_> {
         true
     }
 
-    fn enter(&mut self, scene: Scene, frame: &mut Frame, _: Option<&Frame>, given: Arguments) {
-        let mut line = self.opening(scene.names, frame.named, given);
+    fn enter(
+        &mut self,
+        cx: TaskContext,
+        frame: &mut OpenCall,
+        _: Option<&OpenCall>,
+        given: Arguments,
+    ) {
+        let mut line = self.opening(cx.names, frame.func, given);
         (line.level, line.time) = (frame.level, frame.start);
-        let remark = frame.is_inherited.then(|| "began earlier".into());
-        line.comments.extend(remark);
-        self.change(scene, |outline| outline.open(line));
+        line.comments
+            .extend(frame.is_backfilled.then(|| "began earlier".into()));
+        self.change(cx, |printer| printer.open(line));
     }
 
-    fn leave(&mut self, scene: Scene, frame: &Frame, parent: Option<&Frame>, ending: &Ending) {
-        self.backtraces.leave(scene, frame, parent, ending);
+    fn leave(
+        &mut self,
+        cx: TaskContext,
+        frame: &OpenCall,
+        parent: Option<&OpenCall>,
+        ending: &CallEnd,
+    ) {
+        self.backtraces.leave(cx, frame, parent, ending);
         if parent.is_none() {
             self.tracing = self.tracing.saturating_add(ending.times.tracing);
         }
-        let has_delays = scene.names.has_sched_records;
+        let has_delays = cx.names.has_sched_records;
         let line = Line {
             level: frame.level,
             time: ending.time,
             duration: Some(ending.duration()),
             tracing: ending.times.tracing,
             delays: has_delays.then_some(ending.delays).unwrap_or_default(),
-            is_partial: frame.is_inherited || !ending.fate.is_complete(),
+            is_partial: frame.is_backfilled || !ending.reason.is_complete(),
             is_origin: frame.is_origin,
-            comments: ending.fate.remark().map(String::from).into_iter().collect(),
-            ..closing(scene.names, Some(frame.named), ending.value)
+            comments: ending
+                .reason
+                .description()
+                .map(String::from)
+                .into_iter()
+                .collect(),
+            ..closing(cx.names, Some(frame.func), ending.value)
         };
-        self.change(scene, |outline| outline.close(line));
+        self.change(cx, |printer| printer.close(line));
     }
 
-    fn remark(&mut self, scene: Scene, time: u64, level: u32, remark: Remark) {
-        let mut line = match remark {
-            Remark::Hit {
+    fn instant_event(&mut self, cx: TaskContext, time: u64, level: u32, instant: InstantEvent) {
+        let mut line = match instant {
+            InstantEvent::Function {
                 callee, arguments, ..
             } => Line {
                 shape: Shape::Leaf,
-                ..self.opening(scene.names, callee, arguments)
+                ..self.opening(cx.names, callee, arguments)
             },
-            Remark::Return { named, value } => closing(scene.names, named, value),
+            InstantEvent::UnmatchedReturn { func, value } => closing(cx.names, func, value),
             _ => Line::default(),
         };
-        // What has no duration is not known to be long.
+        // `min_duration` also hides the calls whose duration is unknown.
         if self.layout.min_duration == 0 || line.shape == Shape::Comment {
             (line.level, line.time) = (level, time);
-            line.comments.extend(comment(scene.names, remark));
-            self.change(scene, |outline| outline.add(line));
+            line.comments.extend(comment(cx.names, instant));
+            self.change(cx, |printer| printer.add(line));
         }
     }
 
-    fn task_ended(&mut self, scene: Scene) {
-        self.backtraces.task_ended(scene);
-        if self.outlines.contains_key(&scene.task.serial) {
+    fn task_ended(&mut self, cx: TaskContext) {
+        self.backtraces.task_ended(cx);
+        if self.tasks.contains_key(&cx.task.serial) {
             let backtrace = std::mem::take(&mut self.backtraces.text);
-            self.change(scene, |outline| {
-                outline.flush();
-                outline.text += &backtrace;
+            self.change(cx, |printer| {
+                printer.flush();
+                printer.text += &backtrace;
             });
-            self.outlines.remove(&scene.task.serial);
+            self.tasks.remove(&cx.task.serial);
         }
     }
 
     fn check(&mut self) -> io::Result<()> {
-        self.sink.check().and(self.spool.check())
+        self.output.check().and(self.spool.check())
     }
 }
 
 /// A line for each call.
 struct Flat<'a> {
-    sink: Sink<'a>,
+    output: Output<'a>,
     backtraces: Backtraces,
 }
 
 impl Flat<'_> {
-    fn line(&mut self, scene: Scene, time: u64, text: &str) {
-        self.sink
-            .put(format!("{} {:>20}  {text}\n", Time(time), scene.task.label()).as_bytes());
+    fn line(&mut self, cx: TaskContext, time: u64, text: &str) {
+        self.output
+            .put(format!("{} {:>20}  {text}\n", Time(time), cx.task.label()).as_bytes());
     }
 
     fn call(
         &mut self,
-        scene: Scene,
+        cx: TaskContext,
         time: u64,
-        callee: Named,
-        caller: Option<Named>,
+        callee: FunctionRef,
+        caller: Option<FunctionRef>,
         given: Arguments,
     ) {
-        let Scene { names, .. } = scene;
+        let TaskContext { names, .. } = cx;
         let (function, site) = (names.function(callee.function), names.site(callee.site));
         let mut text = function.label.to_string();
         let arguments = arguments(names, callee, given);
@@ -241,8 +274,12 @@ impl Flat<'_> {
             ),
         };
         text.extend(caller.map(|caller| format!(" <- {caller}")));
-        text.extend(source.as_ref().map(|source| format!("  {}", place(source))));
-        self.line(scene, time, &text);
+        text.extend(
+            source
+                .as_ref()
+                .map(|source| format!("  {}", file_and_line(source))),
+        );
+        self.line(cx, time, &text);
     }
 }
 
@@ -253,104 +290,110 @@ impl Visitor for Flat<'_> {
         true
     }
 
-    fn enter(&mut self, scene: Scene, frame: &mut Frame, parent: Option<&Frame>, given: Arguments) {
-        if !frame.is_inherited {
-            self.call(
-                scene,
-                frame.start,
-                frame.named,
-                parent.map(|it| it.named),
-                given,
-            );
+    fn enter(
+        &mut self,
+        cx: TaskContext,
+        frame: &mut OpenCall,
+        parent: Option<&OpenCall>,
+        given: Arguments,
+    ) {
+        if !frame.is_backfilled {
+            self.call(cx, frame.start, frame.func, parent.map(|it| it.func), given);
         }
     }
 
-    fn leave(&mut self, scene: Scene, frame: &Frame, parent: Option<&Frame>, ending: &Ending) {
-        self.backtraces.leave(scene, frame, parent, ending);
-        if ending.fate == Fate::Running {
-            let text = format!("/* {} */", still_running(scene.names, frame));
-            self.line(scene, ending.time, &text);
+    fn leave(
+        &mut self,
+        cx: TaskContext,
+        frame: &OpenCall,
+        parent: Option<&OpenCall>,
+        ending: &CallEnd,
+    ) {
+        self.backtraces.leave(cx, frame, parent, ending);
+        if ending.reason == EndReason::Running {
+            let text = format!("/* {} */", still_running(cx.names, frame));
+            self.line(cx, ending.time, &text);
         }
     }
 
-    fn remark(&mut self, scene: Scene, time: u64, _: u32, remark: Remark) {
-        match (remark, comment(scene.names, remark)) {
+    fn instant_event(&mut self, cx: TaskContext, time: u64, _: u32, instant: InstantEvent) {
+        match (instant, comment(cx.names, instant)) {
             (
-                Remark::Hit {
+                InstantEvent::Function {
                     callee,
                     caller,
                     arguments,
                 },
                 _,
-            ) => self.call(scene, time, callee, caller, arguments),
-            (Remark::Gap | Remark::Return { .. }, _) | (_, None) => {}
-            (_, Some(comment)) => self.line(scene, time, &format!("/* {comment} */")),
+            ) => self.call(cx, time, callee, caller, arguments),
+            (InstantEvent::Gap | InstantEvent::UnmatchedReturn { .. }, _) | (_, None) => {}
+            (_, Some(comment)) => self.line(cx, time, &format!("/* {comment} */")),
         }
     }
 
     fn lost(&mut self, cpu: Option<u32>, _: u64, events: u64) {
-        self.sink
+        self.output
             .put(format!("# {}\n", loss(cpu, events)).as_bytes());
     }
 
     fn muted(&mut self, _: u64, text: &str) {
-        self.sink.put(format!("# {text}\n").as_bytes());
+        self.output.put(format!("# {text}\n").as_bytes());
     }
 
-    fn task_ended(&mut self, scene: Scene) {
-        self.backtraces.task_ended(scene);
+    fn task_ended(&mut self, cx: TaskContext) {
+        self.backtraces.task_ended(cx);
     }
 
     fn check(&mut self) -> io::Result<()> {
-        self.sink.check()
+        self.output.check()
     }
 }
 
-fn closing(names: &Names, named: Option<Named>, value: Option<u64>) -> Line {
-    let result = |register| match named {
-        Some(named) => names.result(named, register),
+fn closing(names: &Names, func: Option<FunctionRef>, value: Option<u64>) -> Line {
+    let result = |register| match func {
+        Some(func) => names.result(func, register),
         None => values::result_of("", register, None),
     };
     Line {
         shape: Shape::Close,
-        name: named.map(|named| names.function(named.function).label.clone()),
+        name: func.map(|func| names.function(func.function).label.clone()),
         value: value.and_then(result),
         ..Line::default()
     }
 }
 
 /// What stands between a call's parentheses.
-pub(crate) fn arguments(names: &Names, named: Named, given: Arguments) -> String {
+pub(crate) fn arguments(names: &Names, func: FunctionRef, given: Arguments) -> String {
     match given {
         Arguments::Registers(all) => {
-            values::arguments(all, names.site(named.site).signature.as_ref())
+            values::arguments(all, names.site(func.site).signature.as_ref())
         }
         Arguments::Text(text) => escaped(text).into(),
     }
 }
 
 /// Says that a call has not returned by the trace's end, where there is no line of its own for that.
-pub(crate) fn still_running(names: &Names, frame: &Frame) -> String {
+pub(crate) fn still_running(names: &Names, frame: &OpenCall) -> String {
     format!(
         "{} still running",
-        names.function(frame.named.function).label
+        names.function(frame.func.function).label
     )
 }
 
-/// A remark in words.
-pub(crate) fn comment(names: &Names, remark: Remark) -> Option<String> {
-    let label = |named: &Named| &*names.function(named.function).label;
-    Some(match remark {
-        Remark::Hit { caller, .. } => format!("from {}", label(&caller?)),
-        Remark::Return { .. } => "start not recorded".into(),
-        Remark::Marker(text) => escaped(text).into(),
-        Remark::Stack(callers) => {
+/// An instant event in words.
+pub(crate) fn comment(names: &Names, instant: InstantEvent) -> Option<String> {
+    let label = |func: &FunctionRef| &*names.function(func.function).label;
+    Some(match instant {
+        InstantEvent::Function { caller, .. } => format!("from {}", label(&caller?)),
+        InstantEvent::UnmatchedReturn { .. } => "start not recorded".into(),
+        InstantEvent::Marker(text) => escaped(text).into(),
+        InstantEvent::Stack(callers) => {
             format!(
                 "stack: {}",
                 callers.iter().map(label).collect::<Vec<_>>().join(" <- ")
             )
         }
-        Remark::Skipped(calls) => format!("{} not recorded", counted(calls, "call")),
-        Remark::Gap => "events lost here".into(),
+        InstantEvent::Skipped(calls) => format!("{} not recorded", counted(calls, "call")),
+        InstantEvent::Gap => "events lost here".into(),
     })
 }

@@ -5,7 +5,7 @@
 use crate::{
     figures::{Column, Figures},
     input::{Input, Summary},
-    muting::{self, Muting},
+    muting::{self, MutedFunction},
     names::Names,
     profile::{Edge, Profile},
     selection,
@@ -99,7 +99,7 @@ struct Table<'a> {
     command: &'a [String],
     host: &'a str,
     kernel: &'a str,
-    muted: Vec<Muting>,
+    muted: Vec<MutedFunction>,
 }
 
 /// Adds up each function's calls. With `callers`, only the functions that match those patterns are
@@ -192,7 +192,7 @@ impl<'a> Table<'a> {
             command: &summary.recording.command,
             host: &summary.recording.host,
             kernel: &summary.recording.kernel,
-            muted: names.mutings.list(),
+            muted: names.muted_functions.list(),
         })
     }
 }
@@ -227,7 +227,7 @@ impl fmt::Display for Table<'_> {
             for column in self.columns {
                 write!(out, "{:>width$} ", column.cell(Some(figures)))?;
             }
-            writeln!(out, " {}{}", name.label, figures.remark())?;
+            writeln!(out, " {}{}", name.label, figures.suffix())?;
             for (relation, list) in [("called by", callers), ("calls", callees)] {
                 for Neighbour {
                     name,
@@ -256,9 +256,10 @@ pub(crate) fn json_text(value: &impl Serialize) -> serde_json::Result<String> {
     let text = serde_json::to_string_pretty(value)?;
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        match c != '\n' && crate::show::is_unsafe(c) {
-            true => safe += &format!("\\u{:04x}", u32::from(c)),
-            false => safe.push(c),
+        if c != '\n' && crate::show::is_unsafe(c) {
+            safe += &format!("\\u{:04x}", u32::from(c))
+        } else {
+            safe.push(c)
         }
     }
     Ok(safe + "\n")

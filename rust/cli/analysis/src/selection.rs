@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The options that choose which calls a reader sees.
+//! [`Filters`] choose which calls a reader sees, and a [`Selection`] applies them to one trace.
 
 use crate::{
-    calls::{Frame, Sight, Task},
+    calls::{Placement, Task, Visibility},
     names::Names,
     show::{parse_duration, scaled},
 };
@@ -82,7 +82,7 @@ impl fmt::Display for Unmatched {
 }
 
 #[derive(Clone, Copy)]
-struct Verdict {
+struct FilterMatch {
     is_root: bool,
     is_hidden: bool,
 }
@@ -93,7 +93,7 @@ pub(crate) struct Selection {
     pub(crate) is_everything: bool,
     /// The time of the trace's first event, or of the beginning of a call if that is earlier.
     pub(crate) start: u64,
-    verdicts: Vec<Verdict>,
+    filter_matches: Vec<FilterMatch>,
     /// For each word of `--task`, whether it has matched.
     found_tasks: Vec<bool>,
     /// The ids among those words that a task has in the recorder's pid namespace.
@@ -124,7 +124,7 @@ impl Selection {
                 ..filters.clone()
             },
             start: 0,
-            verdicts: Vec::new(),
+            filter_matches: Vec::new(),
             found_tasks: vec![false; task.len()],
             local_ids: Vec::new(),
         }
@@ -181,32 +181,35 @@ impl Selection {
                 .is_none_or(|until| time < on_clock(until))
     }
 
-    /// How to treat an event inside `parent`, and its level. It is a call if it has a `function`.
-    pub(crate) fn judge(
+    /// Places an event inside `parent`. It is a call if it has a `function`. `is_wanted` says
+    /// whether its task and its time are chosen.
+    pub(crate) fn classify(
         &mut self,
         names: &Names,
         function: Option<u32>,
-        parent: Option<&Frame>,
+        parent: Option<Placement>,
         is_wanted: bool,
-    ) -> (Sight, u32) {
-        let verdict = function.map(|function| self.verdict(names, function));
-        let is_root = verdict.map_or(self.filters.function.is_empty(), |it| it.is_root);
-        let level = match parent.map(|parent| (parent.sight, parent.level)) {
-            Some((Sight::Hidden, _)) => return (Sight::Hidden, 0),
-            Some((Sight::Shown, level)) => level + 1,
-            _ => 0,
-        };
-        let is_inside = is_root || parent.is_some_and(|parent| parent.sight != Sight::Outside);
+    ) -> Placement {
+        let filter_match = function.map(|function| self.filter_match(names, function));
+        let is_root = filter_match.map_or(self.filters.function.is_empty(), |it| it.is_root);
+        let shown_parent = parent.filter(|parent| parent.visibility == Visibility::Shown);
+        let level = shown_parent.map_or(0, |parent| parent.level + 1);
+        let is_in_hidden = parent.is_some_and(|parent| parent.visibility == Visibility::Hidden);
+        let is_inside =
+            is_root || parent.is_some_and(|parent| parent.visibility != Visibility::Outside);
         let is_too_deep = self.filters.depth.is_some_and(|depth| level >= depth);
-        let sight = match (is_inside, is_wanted) {
-            _ if is_too_deep || verdict.is_some_and(|it| it.is_hidden) => Sight::Hidden,
-            (true, true) => Sight::Shown,
-            // A call that is kept keeps all its time.
-            (true, false) if parent.is_some_and(|it| it.sight == Sight::Shown) => Sight::Hidden,
-            (true, false) => Sight::Passed,
-            (false, _) => Sight::Outside,
+        let visibility = match (is_inside, is_wanted) {
+            _ if is_in_hidden || is_too_deep || filter_match.is_some_and(|it| it.is_hidden) => {
+                Visibility::Hidden
+            }
+            (true, true) => Visibility::Shown,
+            // A call that is shown keeps all its time, so a callee that is not wanted adds to its
+            // self time.
+            (true, false) if shown_parent.is_some() => Visibility::Hidden,
+            (true, false) => Visibility::Deselected,
+            (false, _) => Visibility::Outside,
         };
-        (sight, level)
+        Placement { visibility, level }
     }
 
     /// The words that have matched nothing, once the whole trace is read.
@@ -224,15 +227,15 @@ impl Selection {
             .collect()
     }
 
-    fn verdict(&mut self, names: &Names, function: u32) -> Verdict {
-        for new in self.verdicts.len() as u32..=function {
+    fn filter_match(&mut self, names: &Names, function: u32) -> FilterMatch {
+        for new in self.filter_matches.len() as u32..=function {
             let any = |list: &[String]| list.iter().any(|pattern| matches(pattern, names, new));
-            self.verdicts.push(Verdict {
+            self.filter_matches.push(FilterMatch {
                 is_root: self.filters.function.is_empty() || any(&self.filters.function),
                 is_hidden: any(&self.filters.hide),
             });
         }
-        self.verdicts[function as usize]
+        self.filter_matches[function as usize]
     }
 }
 

@@ -29,7 +29,7 @@ pub fn origin<'a>(
     })
 }
 
-/// The same, given each function's name and type.
+/// [`origin`], given each function's name and type.
 pub(crate) fn origin_by_declarations<'a>(
     tree: &Tree,
     declaration: impl Fn(FunctionId) -> (&'a str, Option<&'a Signature>),

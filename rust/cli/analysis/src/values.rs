@@ -73,12 +73,12 @@ fn typed(register: u64, kind: &Type) -> String {
                 .find(|(_, value)| signed(*value as u64, *bits) == number);
             named.map_or_else(|| number.to_string(), |(name, _)| escaped(name).into())
         }
-        Type::Unsigned { bits } => plain(register & (u64::MAX >> unused(*bits))),
-        Type::Void | Type::Struct | Type::Unknown => plain(register),
+        Type::Unsigned { bits } => decimal_or_hex(register & (u64::MAX >> unused(*bits))),
+        Type::Void | Type::Struct | Type::Unknown => decimal_or_hex(register),
     }
 }
 
-fn plain(number: u64) -> String {
+fn decimal_or_hex(number: u64) -> String {
     match number {
         ..=LARGEST_DECIMAL => number.to_string(),
         _ => format!("{number:#x}"),

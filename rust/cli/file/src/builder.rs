@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Makes pages from records, for traces that come from somewhere other than a ring.
+//! [`PageBuilder`] makes pages from records, for traces that do not come from a ring buffer.
 
 use rftrace_format::{
     clock::{Timebase, Timestamp},
@@ -22,7 +22,7 @@ impl PageBuilder {
     /// The longest record that fits in a page.
     pub const MAX_RECORD_WORDS: usize = PAGE_WORDS - HEADER_WORDS - SYNC_WORDS - 1;
 
-    /// For pages that say that they are from `cpu`.
+    /// `cpu` goes into each page's header.
     pub fn new(cpu: u16) -> Self {
         Self {
             cpu,
@@ -53,7 +53,7 @@ impl PageBuilder {
         self.events += 1;
     }
 
-    /// Says that so many events are missing before the next.
+    /// Records a loss of `events` before the next one.
     pub fn lose(&mut self, events: u64) {
         self.start_page(events);
     }

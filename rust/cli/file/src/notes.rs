@@ -9,7 +9,7 @@ use crate::Space;
 use rftrace_format::errno::Returns;
 use serde::{Deserialize, Serialize};
 
-/// One piece of knowledge about a recording.
+/// One piece of a recording's metadata.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "note", rename_all = "snake_case")]
 pub enum Note {

@@ -16,14 +16,14 @@ pub const CHUNK_PAGES: usize = 32;
 
 const LEVEL: i32 = 1;
 const TIME_SHIFT: u32 = 38;
-const UNSTAMPED: u64 = (1 << TIME_SHIFT) - 1;
+const WITHOUT_STAMP: u64 = (1 << TIME_SHIFT) - 1;
 const MOVED_BITS: u32 = 16;
 const MOVED: u64 = (1 << MOVED_BITS) - 1;
 
-/// Replaces the first word of each record. Any page at all comes out of this with the same words
-/// visited, provided that `change` touches only stamps.
+/// Replaces the first word of each record with `change` of it. If that alters only stamps, packing
+/// and unpacking visit the same words, even in a malformed page.
 #[inline(always)]
-fn restamp(page: &mut Page, mut change: impl FnMut(u64) -> u64) {
+fn map_stamps(page: &mut Page, mut change: impl FnMut(u64) -> u64) {
     let mut at = HEADER_WORDS;
     while let Some(word) = page.get_mut(at) {
         let first = u64::from_le(*word);
@@ -84,18 +84,18 @@ impl Packer {
         let mut stamps = 0;
         for page in bytemuck::cast_slice_mut::<_, Page>(words) {
             let mut previous = 0;
-            restamp(page, |first| {
-                let stamp = first & !UNSTAMPED;
+            map_stamps(page, |first| {
+                let stamp = first & !WITHOUT_STAMP;
                 let difference = stamp.wrapping_sub(previous) >> TIME_SHIFT;
                 previous = stamp;
                 [low_bytes[stamps], high_bytes[stamps]] = (difference as u16).to_le_bytes();
                 stamps += 1;
-                (first & UNSTAMPED) | ((difference & !MOVED) << TIME_SHIFT)
+                (first & WITHOUT_STAMP) | ((difference & !MOVED) << TIME_SHIFT)
             });
         }
-        let plain = &bytemuck::cast_slice(&self.words)[..bytes.len() + stamps];
+        let unpacked = &bytemuck::cast_slice(&self.words)[..bytes.len() + stamps];
         self.compressor
-            .compress_to_buffer(plain, &mut self.compressed)?;
+            .compress_to_buffer(unpacked, &mut self.compressed)?;
         let counts = [count as u32, stamps as u32].map(u32::to_le_bytes);
         let body = [
             counts.as_flattened(),
@@ -124,12 +124,13 @@ impl Unpacker {
         }
         let (low_bytes, compressed) = body.split_at_checked(stamps)?;
         pages.resize(count + stamps.div_ceil(PAGE_BYTES), [0; PAGE_WORDS]);
-        let plain: &mut [u8] = &mut bytemuck::cast_slice_mut(pages)[..count * PAGE_BYTES + stamps];
+        let unpacked: &mut [u8] =
+            &mut bytemuck::cast_slice_mut(pages)[..count * PAGE_BYTES + stamps];
         if self
             .decompressor
-            .decompress_to_buffer(compressed, plain)
+            .decompress_to_buffer(compressed, unpacked)
             .ok()?
-            != plain.len()
+            != unpacked.len()
         {
             return None;
         }
@@ -139,12 +140,12 @@ impl Unpacker {
         let mut used = 0;
         for page in whole {
             let mut stamp = 0_u64;
-            restamp(page, |first| {
+            map_stamps(page, |first| {
                 let moved = [low_bytes, high_bytes].map(|bytes| *bytes.get(used).unwrap_or(&0));
                 used += 1;
                 let moved = u64::from(u16::from_le_bytes(moved)) << TIME_SHIFT;
-                stamp = stamp.wrapping_add((first & !UNSTAMPED) | moved);
-                (first & UNSTAMPED) | stamp
+                stamp = stamp.wrapping_add((first & !WITHOUT_STAMP) | moved);
+                (first & WITHOUT_STAMP) | stamp
             });
             page.iter_mut().for_each(|word| *word = u64::from_le(*word));
         }

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Reads a file's notes and finds its pages, so that each stream can then be read at its own pace.
+//! [`Reader`] reads a file's notes and indexes its pages, so that each stream can then be read on
+//! its own.
 
 use crate::{
     chunk::{
-        Header, HEADER_BYTES, KIND_END, KIND_NOTE, KIND_PAGES, KIND_PLAIN_PAGES, MAX_BODY_BYTES,
-        SIGNATURE_BYTES,
+        Header, HEADER_BYTES, KIND_END, KIND_NOTE, KIND_PAGES, KIND_UNCOMPRESSED_PAGES,
+        MAX_BODY_BYTES, SIGNATURE_BYTES,
     },
     Note, Stream, Unpacker, CHUNK_PAGES, MAGIC, VERSION,
 };
@@ -21,11 +22,11 @@ use std::{
 /// Why a file cannot be read.
 #[derive(Debug)]
 pub enum Error {
-    /// The system failed.
+    /// Reading failed.
     Io(io::Error),
-    /// It has no signature.
+    /// The file does not start with [`MAGIC`].
     NotATrace,
-    /// It is in this version of the format.
+    /// The file is in this other version of the format.
     Version(u32),
     /// The chunk at this offset is not as it was written.
     Damaged(u64),
@@ -58,11 +59,11 @@ impl From<io::Error> for Error {
     }
 }
 
-/// Bytes that can be read in any order.
+/// A file, or anything else with random access.
 pub trait Storage {
-    /// How many there are.
+    /// Its length in bytes.
     fn size(&self) -> io::Result<u64>;
-    /// Fills `buffer` with those at `offset`.
+    /// Fills `buffer` with the bytes at `offset`.
     fn fill(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
 }
 
@@ -94,7 +95,7 @@ pub struct Extent {
     /// The size of its body.
     pub length: u32,
     checksum: u32,
-    is_plain: bool,
+    is_uncompressed: bool,
 }
 
 /// An open trace file.
@@ -136,12 +137,12 @@ impl<S: Storage> Reader<S> {
                 offset,
                 length: header.length,
                 checksum: header.checksum,
-                is_plain: header.kind == KIND_PLAIN_PAGES,
+                is_uncompressed: header.kind == KIND_UNCOMPRESSED_PAGES,
             };
             offset += HEADER_BYTES as u64 + u64::from(header.length);
             match header.kind {
                 _ if offset > size => break,
-                KIND_PAGES | KIND_PLAIN_PAGES => reader
+                KIND_PAGES | KIND_UNCOMPRESSED_PAGES => reader
                     .streams
                     .entry(header.stream)
                     .or_default()
@@ -163,7 +164,7 @@ impl<S: Storage> Reader<S> {
         pages: &mut Vec<Page>,
     ) -> Result<(), Error> {
         let (damaged, length) = (Error::Damaged(extent.offset), extent.length as usize);
-        if !extent.is_plain {
+        if !extent.is_uncompressed {
             return unpacker.unpack(&self.body(extent)?, pages).ok_or(damaged);
         }
         if length % PAGE_BYTES != 0 || length / PAGE_BYTES > CHUNK_PAGES {
@@ -193,9 +194,10 @@ impl<S: Storage> Reader<S> {
     fn fill(&self, body: &mut [u8], extent: Extent) -> Result<(), Error> {
         self.storage
             .fill(body, extent.offset + HEADER_BYTES as u64)?;
-        match crc32fast::hash(body) == extent.checksum {
-            true => Ok(()),
-            false => Err(Error::Damaged(extent.offset)),
+        if crc32fast::hash(body) == extent.checksum {
+            Ok(())
+        } else {
+            Err(Error::Damaged(extent.offset))
         }
     }
 }

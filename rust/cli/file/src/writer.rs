@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Writes a file from front to back, so that it can go to a pipe and be read at any length.
+//! [`Writer`] writes a file from front to back, so that it can go to a pipe, and be read even if it
+//! is cut short.
 
 use crate::{
     chunk::{
-        Header, KIND_END, KIND_NOTE, KIND_PAGES, KIND_PLAIN_PAGES, MAX_BODY_BYTES, SIGNATURE_BYTES,
+        Header, KIND_END, KIND_NOTE, KIND_PAGES, KIND_UNCOMPRESSED_PAGES, MAX_BODY_BYTES,
+        SIGNATURE_BYTES,
     },
     Note, Object, Packed, Packer, Stream, CHUNK_PAGES, MAGIC, VERSION,
 };
@@ -16,8 +18,8 @@ use std::{
 };
 
 const CHUNK_BYTES: usize = CHUNK_PAGES * PAGE_BYTES;
-/// With more streams than this waiting for a full chunk, all are written out.
-const MAX_WAITING_STREAMS: usize = 512;
+/// Bounds the memory of buffered pages: with more streams than this, all are flushed.
+const MAX_BUFFERED_STREAMS: usize = 512;
 const SYMBOLS_PER_NOTE: usize = 2048;
 const NOTE_LEVEL: i32 = 1;
 
@@ -26,7 +28,7 @@ pub struct Writer<W> {
     out: W,
     size: u64,
     packer: Packer,
-    waiting: BTreeMap<Stream, Vec<u8>>,
+    buffered: BTreeMap<Stream, Vec<u8>>,
 }
 
 impl<W: Write> Writer<W> {
@@ -37,7 +39,7 @@ impl<W: Write> Writer<W> {
             out,
             size: SIGNATURE_BYTES as u64,
             packer: Packer::new()?,
-            waiting: BTreeMap::new(),
+            buffered: BTreeMap::new(),
         })
     }
 
@@ -46,15 +48,15 @@ impl<W: Write> Writer<W> {
         self.size
     }
 
-    /// Adds any number of whole pages to a stream. Less than a chunk waits for more, or for
-    /// [`Self::flush`]. How the streams take turns does not matter.
+    /// Adds any number of whole pages to a stream. Less than a chunk is buffered until more come,
+    /// or until [`Self::flush`]. Streams may be interleaved in any way.
     pub fn pages(&mut self, stream: Stream, mut bytes: &[u8]) -> io::Result<()> {
         check_whole(bytes)?;
-        if let Some(waiting) = self.waiting.get_mut(&stream) {
-            let (head, rest) = bytes.split_at(bytes.len().min(CHUNK_BYTES - waiting.len()));
-            waiting.extend_from_slice(head);
-            if waiting.len() == CHUNK_BYTES {
-                self.write_waiting(stream)?;
+        if let Some(buffered) = self.buffered.get_mut(&stream) {
+            let (head, rest) = bytes.split_at(bytes.len().min(CHUNK_BYTES - buffered.len()));
+            buffered.extend_from_slice(head);
+            if buffered.len() == CHUNK_BYTES {
+                self.write_buffered(stream)?;
             }
             bytes = rest;
         }
@@ -62,10 +64,10 @@ impl<W: Write> Writer<W> {
             if piece.len() == CHUNK_BYTES {
                 self.write_pages(stream, piece)?;
             } else {
-                self.waiting.insert(stream, piece.to_vec());
+                self.buffered.insert(stream, piece.to_vec());
             }
         }
-        if self.waiting.len() > MAX_WAITING_STREAMS {
+        if self.buffered.len() > MAX_BUFFERED_STREAMS {
             self.flush()?;
         }
         Ok(())
@@ -74,14 +76,14 @@ impl<W: Write> Writer<W> {
     /// Writes whole pages at once, without compressing or copying them.
     pub fn plain_pages(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
         check_whole(bytes)?;
-        self.write_waiting(stream)?;
+        self.write_buffered(stream)?;
         let mut pieces = bytes.chunks(CHUNK_BYTES);
-        pieces.try_for_each(|piece| self.write_chunk(KIND_PLAIN_PAGES, stream, piece))
+        pieces.try_for_each(|piece| self.write_chunk(KIND_UNCOMPRESSED_PAGES, stream, piece))
     }
 
     /// Adds pages that a [`Packer`] has compressed.
     pub fn packed(&mut self, packed: &Packed) -> io::Result<()> {
-        self.write_waiting(packed.stream)?;
+        self.write_buffered(packed.stream)?;
         self.write_chunk(KIND_PAGES, packed.stream, &packed.body)
     }
 
@@ -101,9 +103,9 @@ impl<W: Write> Writer<W> {
         self.write_chunk(KIND_NOTE, Stream::cpu(0), &body)
     }
 
-    /// Writes out the pages that wait, so that a file cut short here has them.
+    /// Writes the buffered pages, so that a file cut short here has them.
     pub fn flush(&mut self) -> io::Result<()> {
-        for (stream, bytes) in mem::take(&mut self.waiting) {
+        for (stream, bytes) in mem::take(&mut self.buffered) {
             self.write_pages(stream, &bytes)?;
         }
         self.out.flush()
@@ -131,9 +133,9 @@ impl<W: Write> Writer<W> {
             })
     }
 
-    fn write_waiting(&mut self, stream: Stream) -> io::Result<()> {
-        let waiting = self.waiting.remove(&stream);
-        waiting.map_or(Ok(()), |bytes| self.write_pages(stream, &bytes))
+    fn write_buffered(&mut self, stream: Stream) -> io::Result<()> {
+        let buffered = self.buffered.remove(&stream);
+        buffered.map_or(Ok(()), |bytes| self.write_pages(stream, &bytes))
     }
 
     fn write_pages(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()> {

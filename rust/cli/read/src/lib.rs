@@ -58,7 +58,8 @@ impl Command {
         Ok(ExitCode::SUCCESS)
     }
 
-    /// The same, with `out` in place of standard output and the pager. Returns the warnings.
+    /// Like [`Self::run`], with `out` in place of standard output and the pager. Returns the
+    /// warnings.
     pub fn write(self, out: Option<&mut dyn Write>) -> Result<Vec<String>> {
         match self {
             Self::Replay(replay) => replay.write(out),

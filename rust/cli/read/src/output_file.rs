@@ -43,25 +43,26 @@ pub(crate) fn replace<T>(
     source: Option<&Metadata>,
     write: impl FnOnce(&mut dyn Write) -> Result<T>,
 ) -> Result<T> {
-    let trouble = || format!("cannot write {}", path.display());
+    let context = || format!("cannot write {}", path.display());
     if let Some(file) = open_in_place(path) {
-        // Only the words are kept, because a closed pipe is a failure here, unlike on standard output.
-        return write(&mut file.with_context(trouble)?).map_err(|error| anyhow!("{error:#}"));
+        // The error becomes text, so that a closed pipe is a failure here, unlike on standard
+        // output.
+        return write(&mut file.with_context(context)?).map_err(|error| anyhow!("{error:#}"));
     }
     let mode = fs::metadata(path).map_or(0o666, |old| old.mode());
     let mode = mode & allowed_mode(source);
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
-    let mut draft = tempfile::Builder::new()
+    let mut temporary = tempfile::Builder::new()
         .prefix(".rftrace")
         .permissions(Permissions::from_mode(mode))
         .tempfile_in(target.parent().unwrap_or(Path::new(".")))
         .map_err(|error| io::Error::from(error.kind()))
-        .with_context(trouble)?;
+        .with_context(context)?;
     if let Some(source) = source.filter(|source| source.mode() & 0o004 == 0) {
-        share_like(draft.as_file(), source).with_context(trouble)?;
+        restrict_like(temporary.as_file(), source).with_context(context)?;
     }
-    let result = write(draft.as_file_mut())?;
-    draft.persist(&target).with_context(trouble)?;
+    let result = write(temporary.as_file_mut())?;
+    temporary.persist(&target).with_context(context)?;
     Ok(result)
 }
 
@@ -75,15 +76,15 @@ fn allowed_mode(source: Option<&Metadata>) -> u32 {
     }
 }
 
-/// Leaves `file` to those who can read `source`, which is not public.
-fn share_like(file: &File, source: &Metadata) -> io::Result<()> {
+/// Restricts `file` to those who can read `source`, which is not public.
+fn restrict_like(file: &File, source: &Metadata) -> io::Result<()> {
     if env::var("SUDO_UID").is_ok_and(|id| id.parse() == Ok(source.uid())) {
         // Some file systems have no owners.
         let _ = fchown(file, Some(source.uid()), Some(source.gid()));
     }
     let own = file.metadata()?;
     if own.gid() != source.gid() && own.mode() & 0o070 != 0 {
-        // Nor do all have permissions.
+        // Some file systems have no permissions.
         let _ = file.set_permissions(Permissions::from_mode(own.mode() & 0o700));
     }
     Ok(())

@@ -37,7 +37,7 @@ impl Terminal {
         }
     }
 
-    /// Has `write` write to the first that there is of `out`, a pager and standard output.
+    /// Runs `write` on `out` if that is given, else on a pager, else on standard output.
     pub(crate) fn page<T>(
         &self,
         out: Option<&mut dyn Write>,

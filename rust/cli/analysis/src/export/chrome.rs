@@ -4,9 +4,9 @@
 
 use super::timeline;
 use crate::{
-    calls::{Arguments, Ending, Frame, Remark, Scene, Visitor},
+    calls::{Arguments, CallEnd, InstantEvent, OpenCall, TaskContext, Visitor},
     input::{Input, Summary},
-    output::Sink,
+    output::Output,
     show::{escaped, loss},
 };
 use anyhow::Result;
@@ -15,20 +15,20 @@ use serde_json::Value;
 use std::io;
 
 struct Chrome<'a, 'b> {
-    sink: &'a mut Sink<'b>,
+    output: &'a mut Output<'b>,
     separator: &'static str,
     /// The tasks that have events.
     seen: FxHashSet<u64>,
 }
 
-pub(super) fn write(input: &Input, sink: &mut Sink) -> Result<Summary> {
-    sink.put(b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[");
+pub(super) fn write(input: &Input, output: &mut Output) -> Result<Summary> {
+    output.put(b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[");
     let summary = input.read(&mut Chrome {
-        sink,
+        output,
         separator: "\n",
         seen: FxHashSet::default(),
     })?;
-    sink.put(b"\n]}\n");
+    output.put(b"\n]}\n");
     Ok(summary)
 }
 
@@ -40,12 +40,12 @@ impl Chrome<'_, '_> {
         let event = format!(
             r#"{separator}{{"ph":"{phase}","pid":{pid},"tid":{tid},"ts":{whole}.{fraction:03},"name":{name}{rest}}}"#
         );
-        self.sink.put(event.as_bytes());
+        self.output.put(event.as_bytes());
     }
 
-    fn task_event(&mut self, phase: char, scene: Scene, time: u64, name: &str, rest: &str) {
-        self.seen.insert(scene.task.serial);
-        self.event(phase, timeline::ids(scene.task), time, name, rest);
+    fn task_event(&mut self, phase: char, cx: TaskContext, time: u64, name: &str, rest: &str) {
+        self.seen.insert(cx.task.serial);
+        self.event(phase, timeline::ids(cx.task), time, name, rest);
     }
 }
 
@@ -66,33 +66,39 @@ impl Visitor for Chrome<'_, '_> {
         true
     }
 
-    fn enter(&mut self, scene: Scene, frame: &mut Frame, _: Option<&Frame>, given: Arguments) {
-        let args = args(timeline::opening(scene, frame, given));
-        let rest = format!(r#","cat":"{}"{args}"#, timeline::category(scene, frame));
+    fn enter(
+        &mut self,
+        cx: TaskContext,
+        frame: &mut OpenCall,
+        _: Option<&OpenCall>,
+        given: Arguments,
+    ) {
+        let args = args(timeline::opening(cx, frame, given));
+        let rest = format!(r#","cat":"{}"{args}"#, timeline::category(cx, frame));
         self.task_event(
             'B',
-            scene,
+            cx,
             frame.start,
-            &scene.names.function(frame.named.function).label,
+            &cx.names.function(frame.func.function).label,
             &rest,
         );
     }
 
-    fn leave(&mut self, scene: Scene, frame: &Frame, _: Option<&Frame>, ending: &Ending) {
-        let args = args(timeline::annotations(scene, frame, ending));
-        let rest = format!(r#","cat":"{}"{args}"#, timeline::category(scene, frame));
+    fn leave(&mut self, cx: TaskContext, frame: &OpenCall, _: Option<&OpenCall>, ending: &CallEnd) {
+        let args = args(timeline::annotations(cx, frame, ending));
+        let rest = format!(r#","cat":"{}"{args}"#, timeline::category(cx, frame));
         self.task_event(
             'E',
-            scene,
+            cx,
             ending.time,
-            &scene.names.function(frame.named.function).label,
+            &cx.names.function(frame.func.function).label,
             &rest,
         );
     }
 
-    fn remark(&mut self, scene: Scene, time: u64, _: u32, remark: Remark) {
-        if let Some(name) = timeline::instant(scene, remark) {
-            self.task_event('i', scene, time, &name, r#","s":"t""#);
+    fn instant_event(&mut self, cx: TaskContext, time: u64, _: u32, instant: InstantEvent) {
+        if let Some(name) = timeline::instant_name(cx, instant) {
+            self.task_event('i', cx, time, &name, r#","s":"t""#);
         }
     }
 
@@ -104,7 +110,7 @@ impl Visitor for Chrome<'_, '_> {
         self.event('i', (0, 0), time, text, r#","s":"g""#);
     }
 
-    fn task_ended(&mut self, Scene { task, .. }: Scene) {
+    fn task_ended(&mut self, TaskContext { task, .. }: TaskContext) {
         if self.seen.remove(&task.serial) {
             let (name, ids) = (
                 args([("name", escaped(&task.name).into())]),
@@ -118,6 +124,6 @@ impl Visitor for Chrome<'_, '_> {
     }
 
     fn check(&mut self) -> io::Result<()> {
-        self.sink.check()
+        self.output.check()
     }
 }

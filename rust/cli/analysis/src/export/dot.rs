@@ -4,7 +4,7 @@
 
 use crate::{
     input::{Input, Summary},
-    output::Sink,
+    output::Output,
     profile::Profile,
     show::{counted, lower_bound, taken_out, Corrected},
 };
@@ -15,18 +15,19 @@ use std::collections::{BTreeMap, BTreeSet};
 const MAX_LABEL_CHARACTERS: usize = 200;
 
 /// Draws the functions that have `min_share` of the time, or of the calls if there are no times.
-pub(super) fn write(input: &Input, min_share: f64, sink: &mut Sink) -> Result<Summary> {
+pub(super) fn write(input: &Input, min_share: f64, output: &mut Output) -> Result<Summary> {
     let mut profile = Profile::with_edges();
     let summary = input.read(&mut profile)?;
     let labels = summary.names.labels_with_muting();
     let is_timed = profile.total > 0;
-    let whole = if is_timed {
+    let grand_total = if is_timed {
         profile.total
     } else {
         profile.functions().map(|(_, it)| it.calls).sum()
     };
-    let share =
-        |calls: u64, time: u64| (if is_timed { time } else { calls }) as f64 / whole.max(1) as f64;
+    let share = |calls: u64, time: u64| {
+        (if is_timed { time } else { calls }) as f64 / grand_total.max(1) as f64
+    };
     let shown: BTreeMap<_, _> = profile
         .functions()
         .filter(|(_, sums)| share(sums.calls, sums.total) >= min_share)
@@ -56,8 +57,9 @@ pub(super) fn write(input: &Input, min_share: f64, sink: &mut Sink) -> Result<Su
         label.extend(
             (sums.still_running > 0).then(|| format!("\\n{} still running", sums.still_running)),
         );
-        let heat = share(sums.calls, sums.own).min(1.0).sqrt() * 0.8;
-        text += &format!("  f{function} [label=\"{label}\", fillcolor=\"0.07 {heat:.2} 1\"];\n");
+        let saturation = share(sums.calls, sums.own).min(1.0).sqrt() * 0.8;
+        text +=
+            &format!("  f{function} [label=\"{label}\", fillcolor=\"0.07 {saturation:.2} 1\"];\n");
     }
     // The `function` tracer names callers that it did not trace.
     let mut callers = BTreeSet::new();
@@ -78,7 +80,7 @@ pub(super) fn write(input: &Input, min_share: f64, sink: &mut Sink) -> Result<Su
             edge.calls
         );
     }
-    sink.put((text + "}\n").as_bytes());
+    output.put((text + "}\n").as_bytes());
     Ok(summary)
 }
 

@@ -2,10 +2,10 @@
 
 //! A flame graph in SVG. It is complete without its script, which adds zooming and searching.
 
-use super::paths::{Paths, Step, ROOT};
+use super::stack_tree::{StackEntry, StackTree, ROOT};
 use crate::{
     input::Summary,
-    output::Sink,
+    output::Output,
     show::{counted, escaped, lower_bound, taken_out, Corrected},
 };
 
@@ -30,41 +30,45 @@ struct Block {
 }
 
 pub(super) fn write(
-    paths: &Paths,
+    stacks: &StackTree,
     labels: &[String],
     summary: &Summary,
     title: &str,
     min_share: f64,
-    sink: &mut Sink,
+    output: &mut Output,
 ) {
-    let mut totals: Vec<_> = paths.nodes.iter().map(|node| paths.weight(node)).collect();
-    let mut tracing: Vec<_> = paths.nodes.iter().map(|node| node.tracing).collect();
-    for (index, node) in paths.nodes.iter().enumerate().skip(1).rev() {
+    let mut totals: Vec<_> = stacks
+        .nodes
+        .iter()
+        .map(|node| stacks.weight(node))
+        .collect();
+    let mut tracing: Vec<_> = stacks.nodes.iter().map(|node| node.tracing).collect();
+    for (index, node) in stacks.nodes.iter().enumerate().skip(1).rev() {
         for sums in [&mut totals, &mut tracing] {
             sums[node.parent as usize] = sums[node.parent as usize].saturating_add(sums[index]);
         }
     }
-    let whole = totals[ROOT as usize].max(1) as f64;
+    let grand_total = totals[ROOT as usize].max(1) as f64;
     let mut blocks = vec![Block {
         node: ROOT,
         left: 0,
     }];
     let mut next_left = vec![0_u64; totals.len()];
-    for node in paths.in_order(labels) {
+    for node in stacks.in_order(labels) {
         let (total, parent) = (
             totals[node as usize],
-            paths.nodes[node as usize].parent as usize,
+            stacks.nodes[node as usize].parent as usize,
         );
         let left = next_left[parent];
         (next_left[parent], next_left[node as usize]) = (left.saturating_add(total), left);
-        if total > 0 && total as f64 >= whole * min_share {
+        if total > 0 && total as f64 >= grand_total * min_share {
             blocks.push(Block { node, left });
         }
     }
 
     let depth = blocks
         .iter()
-        .map(|block| paths.nodes[block.node as usize].depth)
+        .map(|block| stacks.nodes[block.node as usize].depth)
         .max()
         .unwrap_or(0);
     let height = HEAD + (depth + 1) * ROW + FOOT;
@@ -73,10 +77,10 @@ pub(super) fn write(
     } else {
         title
     }));
-    let legend = legend(paths, summary);
-    let measure = if paths.is_timed { "time" } else { "calls" };
+    let legend = legend(stacks, summary);
+    let measure = if stacks.is_timed { "time" } else { "calls" };
     let (middle, right, status) = (WIDTH / 2.0, WIDTH - MARGIN, height - 10);
-    sink.put(
+    output.put(
         format!(
             r##"<?xml version="1.0" encoding="UTF-8"?>
 <svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}">
@@ -92,13 +96,13 @@ pub(super) fn write(
         .as_bytes(),
     );
     for Block { node: index, left } in blocks {
-        let (node, total) = (&paths.nodes[index as usize], totals[index as usize]);
+        let (node, total) = (&stacks.nodes[index as usize], totals[index as usize]);
         let label = if index == ROOT {
             "all"
         } else {
-            paths.label(node.step, labels)
+            stacks.label(node.entry, labels)
         };
-        let (start, share) = (left as f64 / whole, total as f64 / whole);
+        let (start, share) = (left as f64 / grand_total, total as f64 / grand_total);
         let (x, width) = (
             MARGIN + start * (WIDTH - 2.0 * MARGIN),
             share * (WIDTH - 2.0 * MARGIN),
@@ -106,21 +110,20 @@ pub(super) fn write(
         let y = HEAD + (depth - node.depth) * ROW;
         let mut details = format!("{:.2}%", share * 100.0);
         let time = Corrected(total, tracing[index as usize]);
-        details.extend(paths.is_timed.then(|| format!(", {time}")));
-        let is_muted =
-            matches!(node.step, Step::Function(it) if summary.names.function(it).muted.is_some());
+        details.extend(stacks.is_timed.then(|| format!(", {time}")));
+        let is_muted = matches!(node.entry, StackEntry::Function(it) if summary.names.function(it).muted.is_some());
         let (bound, calls) = (lower_bound(is_muted), counted(node.calls, "call"));
         details.extend((node.calls > 0).then(|| format!(", {bound}{calls}")));
-        details.extend(node.is_inherited.then_some(", began earlier"));
+        details.extend(node.is_backfilled.then_some(", began earlier"));
         details.extend(node.is_running.then_some(", still running"));
-        let class = if node.is_inherited {
+        let class = if node.is_backfilled {
             " class=\"earlier\""
         } else {
             ""
         };
         let (name, text) = (xml(label), xml(&fitted(label, width)));
-        let (fill, text_x, text_y) = (colour(node.step, label, summary), x + 3.0, y + 11);
-        sink.put(
+        let (fill, text_x, text_y) = (colour(node.entry, label, summary), x + 3.0, y + 11);
+        output.put(
             format!(
                 "<g{class} data-at=\"{start:.7} {share:.7}\"><title>{name} ({details})</title>\
                  <rect x=\"{x:.2}\" y=\"{y}\" width=\"{width:.2}\" height=\"15\" rx=\"2\" fill=\"{fill}\"/>\
@@ -129,7 +132,7 @@ pub(super) fn write(
             .as_bytes(),
         );
     }
-    sink.put(
+    output.put(
         concat!(
             "</g>\n<script><![CDATA[\n",
             include_str!("flame.js"),
@@ -140,12 +143,15 @@ pub(super) fn write(
 }
 
 /// What the graph lacks, in sentences that each start with a space.
-fn legend(paths: &Paths, summary: &Summary) -> String {
-    let (lost, muted) = (summary.lost, summary.names.mutings.list().len() as u64);
-    let has_inherited = paths.nodes.iter().any(|node| node.is_inherited);
+fn legend(stacks: &StackTree, summary: &Summary) -> String {
+    let (lost, muted) = (
+        summary.lost,
+        summary.names.muted_functions.list().len() as u64,
+    );
+    let has_backfilled = stacks.nodes.iter().any(|node| node.is_backfilled);
     let sentences = [
-        has_inherited.then(|| " Dashed: began before the trace.".into()),
-        taken_out(paths.tracing()).map(|text| format!(" {text}.")),
+        has_backfilled.then(|| " Dashed: began before the trace.".into()),
+        taken_out(stacks.tracing()).map(|text| format!(" {text}.")),
         (lost > 0).then(|| format!(" {} lost.", counted(lost, "event"))),
         (muted > 0).then(|| format!(" {} muted.", counted(muted, "function"))),
     ];
@@ -162,19 +168,19 @@ fn fitted(label: &str, width: f64) -> String {
 }
 
 /// A function has the same shade everywhere, and mostly another than its neighbours.
-fn colour(step: Step, label: &str, summary: &Summary) -> String {
+fn colour(entry: StackEntry, label: &str, summary: &Summary) -> String {
     let hash = label.bytes().fold(0_u32, |hash, byte| {
         hash.wrapping_mul(131).wrapping_add(byte.into())
     });
     let shade = |shift: u32, range: u32| (hash >> shift) % range;
-    let (red, green, blue) = match step {
-        Step::Function(function) if summary.names.function(function).identity.is_user => {
+    let (red, green, blue) = match entry {
+        StackEntry::Function(function) if summary.names.function(function).identity.is_user => {
             (120 + shade(0, 60), 200 + shade(8, 30), 110 + shade(16, 40))
         }
-        Step::Function(_) => (240 + shade(8, 15), 130 + shade(0, 80), 60 + shade(16, 40)),
-        Step::Sleep => (150, 190, 240),
-        Step::Interrupt => (215, 170, 225),
-        Step::Task(_) | Step::Unknown | Step::Deeper => (205, 205, 205),
+        StackEntry::Function(_) => (240 + shade(8, 15), 130 + shade(0, 80), 60 + shade(16, 40)),
+        StackEntry::Sleep => (150, 190, 240),
+        StackEntry::Interrupt => (215, 170, 225),
+        StackEntry::Task(_) | StackEntry::Unknown | StackEntry::Deeper => (205, 205, 205),
     };
     format!("#{red:02x}{green:02x}{blue:02x}")
 }

@@ -4,9 +4,9 @@
 
 use super::timeline;
 use crate::{
-    calls::{Arguments, Ending, Frame, Remark, Scene, Task, Visitor},
+    calls::{Arguments, CallEnd, InstantEvent, OpenCall, Task, TaskContext, Visitor},
     input::{Input, Summary},
-    output::Sink,
+    output::Output,
     show::{escaped, loss},
 };
 use anyhow::Result;
@@ -115,16 +115,16 @@ struct ThreadDescriptor {
 }
 
 struct Perfetto<'a, 'b> {
-    sink: &'a mut Sink<'b>,
+    output: &'a mut Output<'b>,
     buffer: Vec<u8>,
     tracks: FxHashSet<u64>,
     functions: FxHashSet<u32>,
 }
 
-pub(super) fn write(input: &Input, sink: &mut Sink) -> Result<Summary> {
+pub(super) fn write(input: &Input, output: &mut Output) -> Result<Summary> {
     let (buffer, tracks, functions) = Default::default();
     let mut perfetto = Perfetto {
-        sink,
+        output,
         buffer,
         tracks,
         functions,
@@ -164,7 +164,7 @@ impl Perfetto<'_, '_> {
             ..packet
         };
         prost::encoding::message::encode(PACKET_TAG, &packet, &mut self.buffer);
-        self.sink.put(&self.buffer);
+        self.output.put(&self.buffer);
     }
 
     fn describe(&mut self, track: TrackDescriptor) {
@@ -245,14 +245,20 @@ impl Visitor for Perfetto<'_, '_> {
         true
     }
 
-    fn enter(&mut self, scene: Scene, frame: &mut Frame, _: Option<&Frame>, given: Arguments) {
+    fn enter(
+        &mut self,
+        cx: TaskContext,
+        frame: &mut OpenCall,
+        _: Option<&OpenCall>,
+        given: Arguments,
+    ) {
         let (function, iid) = (
-            scene.names.function(frame.named.function),
-            u64::from(frame.named.function) + 1,
+            cx.names.function(frame.func.function),
+            u64::from(frame.func.function) + 1,
         );
         let interned = self
             .functions
-            .insert(frame.named.function)
+            .insert(frame.func.function)
             .then(|| InternedData {
                 event_categories: Vec::new(),
                 event_names: vec![Interned {
@@ -264,25 +270,25 @@ impl Visitor for Perfetto<'_, '_> {
             kind: SLICE_BEGIN,
             name_iid: iid,
             category_iids: vec![1 + u64::from(function.identity.is_user)],
-            debug_annotations: annotations(timeline::opening(scene, frame, given)),
+            debug_annotations: annotations(timeline::opening(cx, frame, given)),
             ..TrackEvent::default()
         };
-        self.event(Some(scene.task), frame.start, event, interned);
+        self.event(Some(cx.task), frame.start, event, interned);
     }
 
-    fn leave(&mut self, scene: Scene, frame: &Frame, _: Option<&Frame>, ending: &Ending) {
-        let debug_annotations = annotations(timeline::annotations(scene, frame, ending));
+    fn leave(&mut self, cx: TaskContext, frame: &OpenCall, _: Option<&OpenCall>, ending: &CallEnd) {
+        let debug_annotations = annotations(timeline::annotations(cx, frame, ending));
         let event = TrackEvent {
             kind: SLICE_END,
             debug_annotations,
             ..TrackEvent::default()
         };
-        self.event(Some(scene.task), ending.time, event, None);
+        self.event(Some(cx.task), ending.time, event, None);
     }
 
-    fn remark(&mut self, scene: Scene, time: u64, _: u32, remark: Remark) {
-        if let Some(name) = timeline::instant(scene, remark) {
-            self.instant(Some(scene.task), time, name);
+    fn instant_event(&mut self, cx: TaskContext, time: u64, _: u32, instant: InstantEvent) {
+        if let Some(name) = timeline::instant_name(cx, instant) {
+            self.instant(Some(cx.task), time, name);
         }
     }
 
@@ -294,14 +300,14 @@ impl Visitor for Perfetto<'_, '_> {
         self.instant(None, time, text.into());
     }
 
-    /// By now it may have another name.
-    fn task_ended(&mut self, Scene { task, .. }: Scene) {
+    /// Describes the task again, since it may have been renamed.
+    fn task_ended(&mut self, TaskContext { task, .. }: TaskContext) {
         if self.tracks.remove(&track_of(task)) {
             self.describe_task(task);
         }
     }
 
     fn check(&mut self) -> io::Result<()> {
-        self.sink.check()
+        self.output.check()
     }
 }

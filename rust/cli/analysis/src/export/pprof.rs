@@ -2,10 +2,10 @@
 
 //! A profile for pprof. The messages are the parts of its `profile.proto` that are used.
 
-use super::paths::{Paths, Step};
+use super::stack_tree::{StackEntry, StackTree};
 use crate::{
     input::Summary,
-    output::Sink,
+    output::Output,
     show::{escaped, loss, taken_out},
 };
 use flate2::{write::GzEncoder, Compression};
@@ -112,10 +112,10 @@ impl Profile {
 }
 
 pub(super) fn write(
-    paths: &Paths,
+    stacks: &StackTree,
     labels: &[String],
     summary: &Summary,
-    sink: &mut Sink,
+    output: &mut Output,
 ) -> io::Result<()> {
     let mut profile = Profile {
         string_table: vec![String::new()],
@@ -127,40 +127,42 @@ pub(super) fn write(
         let (kind, unit) = (profile.string(kind), profile.string(unit));
         profile.sample_type.push(ValueType { kind, unit });
     }
-    profile.default_sample_type = profile.sample_type[usize::from(paths.is_timed)].kind;
-    let mutings = summary.names.mutings.list();
+    profile.default_sample_type = profile.sample_type[usize::from(stacks.is_timed)].kind;
+    let muted_functions = summary.names.muted_functions.list();
     let lost = (summary.lost > 0).then(|| loss(None, summary.lost));
-    let running = paths.nodes.iter().filter(|node| node.is_running);
-    let running: BTreeSet<_> = running.map(|node| paths.label(node.step, labels)).collect();
-    let comments = (mutings.iter().map(ToString::to_string))
+    let running = stacks.nodes.iter().filter(|node| node.is_running);
+    let running: BTreeSet<_> = running
+        .map(|node| stacks.label(node.entry, labels))
+        .collect();
+    let comments = (muted_functions.iter().map(ToString::to_string))
         .chain(lost)
-        .chain(taken_out(paths.tracing()))
+        .chain(taken_out(stacks.tracing()))
         .chain(running.iter().map(|label| format!("{label} still running")));
     for comment in comments {
         let index = profile.string(&comment);
         profile.comment.push(index);
     }
 
-    // Messages in a row read as one, so the samples need not all be in memory.
+    // Concatenated protobuf messages merge into one, so the samples need not all be in memory.
     let mut out = GzEncoder::new(Vec::new(), Compression::fast());
     let mut ids = FxHashMap::default();
-    for node in paths
+    for node in stacks
         .nodes
         .iter()
         .filter(|node| node.calls > 0 || node.own > 0)
     {
-        let location = |step| {
-            *ids.entry(step).or_insert_with(|| {
-                let source = match step {
-                    Step::Function(function) => {
+        let location = |entry| {
+            *ids.entry(entry).or_insert_with(|| {
+                let source = match entry {
+                    StackEntry::Function(function) => {
                         summary.names.function(function).identity.source.as_ref()
                     }
                     _ => None,
                 };
-                profile.add(paths.label(step, labels), source)
+                profile.add(stacks.label(entry, labels), source)
             })
         };
-        let location_id = paths.stack(node).map(location).collect();
+        let location_id = stacks.stack(node).map(location).collect();
         let sample = vec![Sample {
             location_id,
             value: vec![node.calls as i64, node.own as i64],
@@ -174,6 +176,6 @@ pub(super) fn write(
         )?;
     }
     out.write_all(&profile.encode_to_vec())?;
-    sink.put(&out.finish()?);
+    output.put(&out.finish()?);
     Ok(())
 }

@@ -3,7 +3,7 @@
 //! What the timeline formats share: which calls become slices, and what is said about them.
 
 use crate::{
-    calls::{Arguments, Ending, Frame, Remark, Scene, Task},
+    calls::{Arguments, CallEnd, InstantEvent, OpenCall, Task, TaskContext},
     replay::{arguments, comment},
     show::{Corrected, Duration},
 };
@@ -22,24 +22,25 @@ pub(super) fn ids(task: &Task) -> (u32, u32) {
     }
 }
 
-pub(super) fn category(scene: Scene, frame: &Frame) -> &'static str {
-    match scene.names.function(frame.named.function).identity.is_user {
-        true => "user",
-        false => "kernel",
+pub(super) fn category(cx: TaskContext, frame: &OpenCall) -> &'static str {
+    if cx.names.function(frame.func.function).identity.is_user {
+        "user"
+    } else {
+        "kernel"
     }
 }
 
 /// Names and values to show with a call that begins.
 pub(super) fn opening(
-    scene: Scene,
-    frame: &Frame,
+    cx: TaskContext,
+    frame: &OpenCall,
     given: Arguments,
 ) -> impl Iterator<Item = (&'static str, String)> {
-    let arguments = arguments(scene.names, frame.named, given);
+    let arguments = arguments(cx.names, frame.func, given);
     let annotations = [
         (!arguments.is_empty()).then_some(("arguments", arguments)),
         frame
-            .is_inherited
+            .is_backfilled
             .then(|| ("start", "began earlier".into())),
     ];
     annotations.into_iter().flatten()
@@ -47,19 +48,19 @@ pub(super) fn opening(
 
 /// Names and values to show with a call that has ended.
 pub(super) fn annotations(
-    scene: Scene,
-    frame: &Frame,
-    ending: &Ending,
+    cx: TaskContext,
+    frame: &OpenCall,
+    ending: &CallEnd,
 ) -> impl Iterator<Item = (&'static str, String)> {
     let value = ending
         .value
-        .and_then(|register| scene.names.result(frame.named, register));
-    let (times, has_parts) = (&ending.times, scene.names.has_sched_records);
+        .and_then(|register| cx.names.result(frame.func, register));
+    let (times, has_parts) = (&ending.times, cx.names.has_sched_records);
     let part = |name, time| (time > 0).then(|| (name, Duration(time).to_string()));
     let duration = Corrected(ending.duration(), times.tracing);
     let annotations = [
         value.map(|value| ("result", value.text)),
-        ending.fate.remark().map(|remark| ("end", remark.into())),
+        ending.reason.description().map(|text| ("end", text.into())),
         part("sleep", times.sleep()),
         part("blocked", times.blocked).filter(|_| has_parts),
         part("runnable", times.runnable),
@@ -71,11 +72,13 @@ pub(super) fn annotations(
     annotations.into_iter().flatten()
 }
 
-/// The name of a remark as an event without a duration.
-pub(super) fn instant(scene: Scene, remark: Remark) -> Option<String> {
-    match remark {
-        Remark::Hit { callee, .. } => Some(scene.names.function(callee.function).label.to_string()),
-        Remark::Return { .. } => None,
-        _ => comment(scene.names, remark),
+/// The name that a timeline shows for `instant`, if it shows it.
+pub(super) fn instant_name(cx: TaskContext, instant: InstantEvent) -> Option<String> {
+    match instant {
+        InstantEvent::Function { callee, .. } => {
+            Some(cx.names.function(callee.function).label.to_string())
+        }
+        InstantEvent::UnmatchedReturn { .. } => None,
+        _ => comment(cx.names, instant),
     }
 }

@@ -6,10 +6,10 @@
 mod ring;
 
 use crate::{
-    calls::{Arguments, Ending, Fate, Frame, Remark, Scene, Task, Visitor},
+    calls::{Arguments, CallEnd, EndReason, InstantEvent, OpenCall, Task, TaskContext, Visitor},
     input::{Input, Summary},
-    names::Named,
-    output::{Sink, Spool},
+    names::FunctionRef,
+    output::{Output, Spool},
     replay::still_running,
     show::escaped,
 };
@@ -96,13 +96,13 @@ struct TraceDat {
     rings: BTreeMap<u32, Ring>,
     spool: Spool,
     tasks: BTreeMap<u32, String>,
-    /// The ring of the latest event, which takes those that belong to no task.
+    /// The CPU of the latest event. Markers without a task go to its ring.
     latest: u32,
 }
 
-/// The first address is that of the markers.
-fn address(named: Named) -> u64 {
-    FIRST_ADDRESS + (u64::from(named.function) + 1) * FUNCTION_BYTES
+/// A function's made-up address. `FIRST_ADDRESS` itself is that of the markers.
+fn address(func: FunctionRef) -> u64 {
+    FIRST_ADDRESS + (u64::from(func.function) + 1) * FUNCTION_BYTES
 }
 
 fn ring_of(cpu: Option<u32>) -> u32 {
@@ -159,46 +159,46 @@ impl Visitor for TraceDat {
         true
     }
 
-    fn enter(&mut self, scene: Scene, frame: &mut Frame, _: Option<&Frame>, _: Arguments) {
+    fn enter(&mut self, cx: TaskContext, frame: &mut OpenCall, _: Option<&OpenCall>, _: Arguments) {
         self.event(
-            Some(scene.task),
+            Some(cx.task),
             frame.start,
             &ENTRY,
-            &[address(frame.named), frame.level.into()],
+            &[address(frame.func), frame.level.into()],
             &[],
         );
     }
 
-    fn leave(&mut self, scene: Scene, frame: &Frame, _: Option<&Frame>, ending: &Ending) {
-        if matches!(ending.fate, Fate::Returned | Fate::Unwound) {
+    fn leave(&mut self, cx: TaskContext, frame: &OpenCall, _: Option<&OpenCall>, ending: &CallEnd) {
+        if matches!(ending.reason, EndReason::Returned | EndReason::Unwound) {
             let elapsed = ending.duration().saturating_add(ending.times.tracing);
             let start = ending.time.saturating_sub(elapsed);
             let values = [
-                address(frame.named),
+                address(frame.func),
                 frame.level.into(),
                 0,
                 start,
                 ending.time,
             ];
-            self.event(Some(scene.task), ending.time, &EXIT, &values, &[]);
-        } else if ending.fate == Fate::Running {
-            let text = still_running(scene.names, frame);
-            self.marker(Some(scene.task), ending.time, &text);
+            self.event(Some(cx.task), ending.time, &EXIT, &values, &[]);
+        } else if ending.reason == EndReason::Running {
+            let text = still_running(cx.names, frame);
+            self.marker(Some(cx.task), ending.time, &text);
         }
     }
 
-    fn remark(&mut self, scene: Scene, time: u64, _: u32, remark: Remark) {
-        match remark {
-            Remark::Hit { callee, caller, .. } => {
+    fn instant_event(&mut self, cx: TaskContext, time: u64, _: u32, instant: InstantEvent) {
+        match instant {
+            InstantEvent::Function { callee, caller, .. } => {
                 self.event(
-                    Some(scene.task),
+                    Some(cx.task),
                     time,
                     &FUNCTION,
                     &[address(callee), caller.map_or(0, address)],
                     &[],
                 );
             }
-            Remark::Marker(text) => self.marker(Some(scene.task), time, &escaped(text)),
+            InstantEvent::Marker(text) => self.marker(Some(cx.task), time, &escaped(text)),
             _ => {}
         }
     }
@@ -211,7 +211,7 @@ impl Visitor for TraceDat {
         self.marker(None, time, text);
     }
 
-    fn task_ended(&mut self, Scene { task, .. }: Scene) {
+    fn task_ended(&mut self, TaskContext { task, .. }: TaskContext) {
         if task.tid != 0 && !task.name.trim().is_empty() {
             self.tasks.insert(task.tid, escaped(&task.name).into());
         }
@@ -222,7 +222,7 @@ impl Visitor for TraceDat {
     }
 }
 
-pub(super) fn write(input: &Input, sink: &mut Sink) -> Result<Summary> {
+pub(super) fn write(input: &Input, output: &mut Output) -> Result<Summary> {
     let mut dat = TraceDat::default();
     let summary = input.read(&mut dat)?;
     for (&cpu, ring) in &mut dat.rings {
@@ -233,7 +233,7 @@ pub(super) fn write(input: &Input, sink: &mut Sink) -> Result<Summary> {
     let mut cpus: Vec<_> = last_cpu.into_iter().flat_map(|last| 0..=last).collect();
     cpus.extend((cpus.is_empty() || dat.rings.contains_key(&USER_CPU)).then_some(USER_CPU));
 
-    // A name ends at a space.
+    // In kallsyms's format a space would end the name.
     let mut symbols = format!("{FIRST_ADDRESS:x} t tracing_mark_write\n");
     for (index, label) in (1..).zip(summary.names.distinct_labels()) {
         let name = if label.is_empty() {
@@ -279,7 +279,7 @@ pub(super) fn write(input: &Input, sink: &mut Sink) -> Result<Summary> {
         offset += size;
     }
     head.resize(start, 0);
-    sink.put(&head);
-    dat.spool.drain(sink)?;
+    output.put(&head);
+    dat.spool.drain(output)?;
     Ok(summary)
 }

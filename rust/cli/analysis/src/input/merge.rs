@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Takes the events of all streams in such an order that each task's are in order of time.
+//! Merges the streams. Each task's events are handled in order of time; different tasks' only where
+//! that matters, since long runs from one stream are faster.
 
 use super::{
-    lane::{Lane, Supply},
-    records::Records,
-    tasks::{self, Tasks, FIRST_COROUTINE},
+    records::RecordHandler,
+    stream::{ChunkSource, StreamCursor},
+    tasks::{self, TaskTracker, FIRST_COROUTINE},
     Summary,
 };
-use crate::{calls::Visitor, muting::Muting, pairing::Pairer};
+use crate::{calls::Visitor, muting::MutedFunction, pairing::Pairer};
 use anyhow::{ensure, Result};
 use indicatif::ProgressBar;
 use rftrace_file::{Reader, Space, Unpacker};
@@ -20,17 +21,19 @@ use std::{
     mem,
 };
 
-/// The most steps, each up to a page long, between two questions to the visitor whether it can go on.
+/// How many runs of events, each up to a page long, are handled between two calls of
+/// [`Visitor::check`].
 const MAX_RUN: u32 = 256;
 
-/// The most that a kernel can have. Each holds a chunk in memory, however small that is in the file.
+/// The most CPUs that a kernel can have. Each keeps an unpacked chunk in memory, so this bounds
+/// what a small file can take.
 const MAX_CPUS: usize = 8192;
 
 /// With `needs_order`, different tasks' events come in order of time as well.
 pub(super) fn read(
     reader: &Reader<File>,
     needs_order: bool,
-    mut tasks: Tasks,
+    mut tasks: TaskTracker,
     pairer: &mut Pairer<impl Visitor>,
     summary: &mut Summary,
     progress: &ProgressBar,
@@ -38,53 +41,56 @@ pub(super) fn read(
     let streams = reader.streams.keys();
     let cpus = streams.filter(|it| it.space == Space::KERNEL).count();
     ensure!(cpus <= MAX_CPUS, "it has streams of over {MAX_CPUS} CPUs");
-    let mut supply = Supply {
+    let mut chunks = ChunkSource {
         reader,
         unpacker: Unpacker::default(),
         progress: ProgressBar::hidden(),
     };
-    let (mut lanes, mut queue, mut start) = (Vec::new(), BinaryHeap::new(), u64::MAX);
-    let mut records = Records::default();
+    let (mut cursors, mut queue, mut start) = (Vec::new(), BinaryHeap::new(), u64::MAX);
+    let mut records = RecordHandler::default();
     for (&stream, extents) in &reader.streams {
         if stream.space == Space::KERNEL {
-            start = start.min(earliest_whole_call(Lane::new(stream, extents), &mut supply));
+            start = start.min(earliest_completed_call(
+                StreamCursor::new(stream, extents),
+                &mut chunks,
+            ));
         }
-        let mut lane = Lane::new(stream, extents);
-        lane.head = lane.next(0, &mut supply)?;
-        if lane.lost > 0 {
+        let mut cursor = StreamCursor::new(stream, extents);
+        cursor.head = cursor.next(0, &mut chunks)?;
+        if cursor.lost > 0 {
             records.note_loss(stream);
         }
-        match lane.head {
-            Some(first) => queue.push(Reverse((first.time, lanes.len()))),
-            None => report_loss(&mut lane, pairer, summary),
+        match cursor.head {
+            Some(first) => queue.push(Reverse((first.time, cursors.len()))),
+            None => report_loss(&mut cursor, pairer, summary),
         }
-        // There can be many threads, so one holds no pages until its turn comes.
-        lanes.push(if lane.cpu().is_some() {
-            lane
+        // A program can have many threads, so a thread's cursor holds no pages until it is reached.
+        cursors.push(if cursor.cpu().is_some() {
+            cursor
         } else {
-            Lane::new(stream, extents)
+            StreamCursor::new(stream, extents)
         });
     }
-    supply.progress = progress.clone();
+    chunks.progress = progress.clone();
     pairer.selection.start = queue
         .peek()
         .map_or(0, |&Reverse((time, _))| time.min(start));
 
-    let is_mixed = 0 < cpus && cpus < lanes.len();
-    let mut mutings = VecDeque::from(pairer.names.mutings.list());
+    let is_mixed = 0 < cpus && cpus < cursors.len();
+    let mut muted_functions = VecDeque::from(pairer.names.muted_functions.list());
     while let Some(Reverse((time, index))) = queue.pop() {
-        let next_muting = report_mutings(&mut mutings, time, pairer);
-        let head = match lanes[index].head {
-            None => lanes[index].next(0, &mut supply)?,
+        let next_muted = report_muted(&mut muted_functions, time, pairer);
+        let head = match cursors[index].head {
+            None => cursors[index].next(0, &mut chunks)?,
             head => head,
         };
         let Some(mut event) = head else { continue };
         let task = event.task;
-        let stack = tasks.take(&lanes[..cpus], &lanes[index], &event, pairer);
-        let lane = &mut lanes[index];
-        if lane.lost > 0 {
-            records.note_loss(lane.stream);
-            report_loss(lane, pairer, summary);
+        let stack = tasks.handle(&cursors[..cpus], &cursors[index], &event, pairer);
+        let cursor = &mut cursors[index];
+        if cursor.lost > 0 {
+            records.note_loss(cursor.stream);
+            report_loss(cursor, pairer, summary);
         }
         // While a task stays in one stream it has no events in another, so the others can wait.
         let limit = match queue.peek() {
@@ -93,22 +99,22 @@ pub(super) fn read(
             }
             _ => u64::MAX,
         };
-        let limit = limit.min(next_muting);
+        let limit = limit.min(next_muted);
         let mut run = 0;
-        lane.head = match stack {
+        cursor.head = match stack {
             None => {
                 summary.end = summary.end.max(event.time);
-                lane.next(event.time, &mut supply)?
+                cursor.next(event.time, &mut chunks)?
             }
             Some(stack) => loop {
-                let latest = records.take(lane, &event, limit, stack, pairer)?;
+                let latest = records.handle(cursor, &event, limit, stack, pairer)?;
                 run += 1;
-                (summary.end, lane.busy_until) = (summary.end.max(latest), latest);
-                match lane.next(latest, &mut supply)? {
+                (summary.end, cursor.busy_until) = (summary.end.max(latest), latest);
+                match cursor.next(latest, &mut chunks)? {
                     Some(next)
                         if next.task == task
                             && next.time <= limit
-                            && lane.lost == 0
+                            && cursor.lost == 0
                             && run < MAX_RUN
                             && !tasks::needs_order(&next.body) =>
                     {
@@ -118,28 +124,29 @@ pub(super) fn read(
                 }
             },
         };
-        match lane.head {
+        match cursor.head {
             Some(next) => queue.push(Reverse((next.time, index))),
-            None => report_loss(lane, pairer, summary),
+            None => report_loss(cursor, pairer, summary),
         }
         pairer.visitor.check()?;
     }
-    report_mutings(&mut mutings, u64::MAX, pairer);
-    tasks.end_all(&lanes[..cpus], summary.end, pairer);
+    report_muted(&mut muted_functions, u64::MAX, pairer);
+    tasks.end_all(&cursors[..cpus], summary.end, pairer);
     Ok(())
 }
 
-/// A call under a threshold, or a tree, is recorded at its end, so the one that began first can be
-/// anywhere in a stream without entries. Damage is left for the reading proper to report.
-fn earliest_whole_call(mut lane: Lane, supply: &mut Supply) -> u64 {
+/// When the first call began, in a stream without entries. Under a threshold, or as a tree, a call
+/// is recorded at its end, so the first can be anywhere. Damage is left for the main pass to
+/// report.
+fn earliest_completed_call(mut cursor: StreamCursor, chunks: &mut ChunkSource) -> u64 {
     let mut earliest = u64::MAX;
-    while let Ok(Some(event)) = lane.next(0, supply) {
+    while let Ok(Some(event)) = cursor.next(0, chunks) {
         let duration = match event.body {
             Body::Entry(_) | Body::Function(_) => break,
             Body::Return(_, outcome) => outcome.duration,
             Body::Sched(SchedRecord::Unreturned { duration, .. }) => Some(duration),
             Body::TreePart(part) if part.first == 0 => {
-                Tree::new(lane.payload()).root().map(|root| root.duration)
+                Tree::new(cursor.payload()).root().map(|root| root.duration)
             }
             _ => None,
         };
@@ -148,25 +155,31 @@ fn earliest_whole_call(mut lane: Lane, supply: &mut Supply) -> u64 {
     earliest
 }
 
-/// Reports those that began before `time`, and returns when the next begins.
-fn report_mutings(
-    left: &mut VecDeque<Muting>,
+/// Reports the functions that were muted before `time`, and returns when the next one was.
+fn report_muted(
+    unreported: &mut VecDeque<MutedFunction>,
     time: u64,
     pairer: &mut Pairer<impl Visitor>,
 ) -> u64 {
-    let count = left.partition_point(|muting| muting.span.since_ns < time);
-    for muting in left.drain(..count) {
+    let count = unreported.partition_point(|muting| muting.span.since_ns < time);
+    for muting in unreported.drain(..count) {
         let time = muting.span.since_ns.max(pairer.selection.start);
         pairer.visitor.muted(time, &muting.to_string());
     }
-    left.front().map_or(u64::MAX, |next| next.span.since_ns)
+    unreported
+        .front()
+        .map_or(u64::MAX, |next| next.span.since_ns)
 }
 
-fn report_loss(lane: &mut Lane, pairer: &mut Pairer<impl Visitor>, summary: &mut Summary) {
-    let events = mem::take(&mut lane.lost);
+fn report_loss(
+    cursor: &mut StreamCursor,
+    pairer: &mut Pairer<impl Visitor>,
+    summary: &mut Summary,
+) {
+    let events = mem::take(&mut cursor.lost);
     if events > 0 {
         summary.lost = summary.lost.saturating_add(events);
-        let time = lane.latest.max(pairer.selection.start);
-        pairer.visitor.lost(lane.cpu(), time, events);
+        let time = cursor.latest.max(pairer.selection.start);
+        pairer.visitor.lost(cursor.cpu(), time, events);
     }
 }

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What each kind of record means for its task's stack.
+//! [`RecordHandler`] applies each kind of record to its task's stack.
 
-use super::{lane::Lane, trees::whole_calls};
+use super::{stream::StreamCursor, trees::calls_of_tree};
 use crate::{
-    calls::{Arguments, Remark, Visitor},
-    names::{Era, Names},
-    pairing::{Charge, Entry, Pairer, Plain, Stack},
+    calls::{Arguments, InstantEvent, Visitor},
+    names::{LoadEpoch, Names},
+    pairing::{Charge, Entry, Exit, FastPath, Pairer, Stack},
 };
 use anyhow::{anyhow, ensure, Result};
 use rftrace_file::{Cost, Space, Stream};
@@ -26,56 +26,66 @@ use std::{iter, ops::RangeInclusive};
 const MAX_DEPTH: usize = 1 << 24;
 
 #[derive(Default)]
-pub(super) struct Records {
+pub(super) struct RecordHandler {
     trees: FxHashMap<Stream, Assembler<Heap>>,
     /// After a loss, a task may be in calls from before the trace that no record has shown.
     has_loss: bool,
 }
 
-impl Records {
+impl RecordHandler {
     /// Gives up the stream's unfinished trees.
     pub(super) fn note_loss(&mut self, stream: Stream) {
         self.trees.remove(&stream);
         self.has_loss = true;
     }
 
-    /// Handles the event that `lane` decoded last, and then the plain calls that follow it in its
-    /// page up to the time `until`. Returns the time of the last.
-    pub(super) fn take(
+    /// Handles `event`, which `cursor` decoded last, and then the entries and exits that follow it
+    /// in its page, up to the time `until`. Returns the time of the last.
+    pub(super) fn handle(
         &mut self,
-        lane: &mut Lane,
+        cursor: &mut StreamCursor,
         event: &Event,
         until: u64,
         stack: &mut Stack,
         pairer: &mut Pairer<impl Visitor>,
     ) -> Result<u64> {
-        let (era, last) = pairer.names.era(lane.stream.space, event.time);
+        let (epoch, last) = pairer.names.epoch(cursor.stream.space, event.time);
         let last = last.min(pairer.costs.seek(event.time));
-        let lacks_floor = |stack: &Stack| era.space == Space::KERNEL && stack.lacks_floor();
-        if let (Body::Entry(call), true) = (event.body, lacks_floor(stack) && !self.has_loss) {
-            let records = iter::once(event.body).chain(lane.look_ahead(event.task));
-            stack.floor = Some(EmptyLevels::find(records).correct(call.depth));
+        let lacks_base_depth =
+            |stack: &Stack| epoch.space == Space::KERNEL && stack.lacks_base_depth();
+        if let (Body::Entry(call), true) = (event.body, lacks_base_depth(stack) && !self.has_loss) {
+            let records = iter::once(event.body).chain(cursor.look_ahead(event.task));
+            stack.base_depth = Some(EmptyLevels::find(records).correct(call.depth));
         }
-        if !take_call(era, event.time, event.body, lane.payload(), stack, pairer) {
-            self.take_rare(lane, event.time, event.body, stack, pairer)?;
+        if !handle_call(
+            epoch,
+            event.time,
+            event.body,
+            cursor.payload(),
+            stack,
+            pairer,
+        ) {
+            self.handle_other(cursor, event.time, event.body, stack, pairer)?;
         }
-        if lacks_floor(stack) {
+        if lacks_base_depth(stack) {
             // The loops below would take the task's first entry without looking ahead.
             return Ok(event.time);
         }
         let (until, mut latest) = (until.min(last), event.time);
         let (names, visitor) = (&mut *pairer.names, &mut *pairer.visitor);
         if !pairer.selection.is_everything {
-            lane.each_call(until, |time, body| {
+            cursor.each_call(until, |time, body| {
                 latest = time;
-                take_call(era, time, body, &[], stack, pairer)
+                handle_call(epoch, time, body, &[], stack, pairer)
             });
-        } else if era.space == Space::KERNEL {
+        } else if epoch.space == Space::KERNEL {
             let cost = pairer.costs.of(stack);
-            latest = take_plain::<false>(lane, (era, cost), latest..=until, stack, names, visitor);
+            latest =
+                handle_fast::<false>(cursor, epoch, cost, latest..=until, stack, names, visitor);
         } else {
             let cost = Cost::default();
-            latest = take_plain::<true>(lane, (era, cost), latest..=until, stack, names, visitor);
+            latest =
+                handle_fast::<true>(cursor, epoch, cost, latest..=until, stack, names, visitor);
         }
         ensure!(
             stack.depth() <= MAX_DEPTH,
@@ -85,62 +95,62 @@ impl Records {
     }
 
     #[inline(never)]
-    fn take_rare(
+    fn handle_other(
         &mut self,
-        lane: &Lane,
+        cursor: &StreamCursor,
         time: u64,
         body: Body,
         stack: &mut Stack,
         pairer: &mut Pairer<impl Visitor>,
     ) -> Result<()> {
-        let (space, payload) = (lane.stream.space, lane.payload());
+        let (space, payload) = (cursor.stream.space, cursor.payload());
         // A call can be a function's last instruction, and its return address in the next one.
         let caller =
             |names: &mut Names, address: u64| names.at(space, address.saturating_sub(1), time);
         match body {
-            Body::Function(hit) => {
-                let remark = Remark::Hit {
-                    callee: pairer.names.of_id(space, hit.function, time),
-                    caller: caller_address(hit.caller).map(|it| caller(pairer.names, it)),
+            Body::Function(call) => {
+                let instant = InstantEvent::Function {
+                    callee: pairer.names.of_id(space, call.function, time),
+                    caller: caller_address(call.caller).map(|it| caller(pairer.names, it)),
                     arguments: Arguments::Registers(payload),
                 };
-                pairer.remark(stack, time, remark);
+                pairer.instant_event(stack, time, instant);
             }
             Body::Marker(_, length) => {
                 let bytes = payload.iter().flat_map(|word| word.to_le_bytes());
                 let bytes: Vec<_> = bytes.take(length.into()).collect();
-                pairer.remark(
+                pairer.instant_event(
                     stack,
                     time,
-                    Remark::Marker(String::from_utf8_lossy(&bytes).trim_end()),
+                    InstantEvent::Marker(String::from_utf8_lossy(&bytes).trim_end()),
                 );
             }
             Body::Stack(_) => {
                 let callers: Vec<_> = payload.iter().map(|&it| caller(pairer.names, it)).collect();
-                pairer.remark(stack, time, Remark::Stack(&callers));
+                pairer.instant_event(stack, time, InstantEvent::Stack(&callers));
             }
-            Body::Skipped(calls) => pairer.remark(stack, time, Remark::Skipped(calls)),
+            Body::Skipped(calls) => pairer.instant_event(stack, time, InstantEvent::Skipped(calls)),
             Body::TreePart(part) => {
-                let assembler = self.trees.entry(lane.stream).or_default();
+                let assembler = self.trees.entry(cursor.stream).or_default();
                 let added = assembler
                     .add(part, payload)
                     .map_err(|_| anyhow!("out of memory"))?;
                 if added == Added::Whole {
-                    let calls = whole_calls(assembler.tree(), pairer.names, space, time);
-                    pairer.play_tree(stack, calls);
+                    let calls = calls_of_tree(assembler.tree(), pairer.names, space, time);
+                    pairer.emit_tree(stack, calls);
                 }
             }
             Body::Open(Call { function, depth }) => {
-                let named = pairer.names.of_id(space, function, time);
+                let func = pairer.names.of_id(space, function, time);
                 let entry = Entry {
-                    named,
+                    func,
                     time,
                     depth,
                     arguments: Arguments::Registers(&[]),
                 };
                 // The writer lists all the frames again when it finds more.
                 let is_repeated =
-                    pairer.names.has_sched_records && stack.has_backfilled(depth, named);
+                    pairer.names.has_sched_records && stack.has_backfilled(depth, func);
                 match space {
                     Space::KERNEL if is_repeated => {}
                     Space::KERNEL => pairer.enter_kernel(stack, entry, true),
@@ -170,8 +180,8 @@ impl Records {
 
 /// Handles an entry or a return. Gives `false` for any other event.
 #[inline(never)]
-fn take_call(
-    era: Era,
+fn handle_call(
+    epoch: LoadEpoch,
     time: u64,
     body: Body,
     registers: &[u64],
@@ -181,12 +191,12 @@ fn take_call(
     let (call, outcome) = match body {
         Body::Entry(Call { function, depth }) => {
             let entry = Entry {
-                named: pairer.names.in_era(era, function, time),
+                func: pairer.names.in_epoch(epoch, function, time),
                 time,
                 depth,
                 arguments: Arguments::Registers(registers),
             };
-            match era.space {
+            match epoch.space {
                 Space::KERNEL => pairer.enter_kernel(stack, entry, false),
                 _ => pairer.enter_user(stack, entry, false),
             }
@@ -196,37 +206,48 @@ fn take_call(
         Body::Return(call, outcome) => (call, outcome),
         _ => return false,
     };
-    let named = pairer.names.in_era(era, call.function, time);
-    match era.space {
-        Space::KERNEL => pairer.leave_kernel(stack, Some(named), (time, call.depth), outcome),
-        _ => pairer.leave_user(stack, named, time, outcome),
+    let func = pairer.names.in_epoch(epoch, call.function, time);
+    match epoch.space {
+        Space::KERNEL => pairer.leave_kernel(
+            stack,
+            Exit {
+                func: Some(func),
+                time,
+                depth: call.depth,
+                outcome,
+            },
+        ),
+        _ => pairer.leave_user(stack, func, time, outcome),
     }
     true
 }
 
-/// Takes events in `times` by the fast path. Returns the time of the last, or else their start.
-/// As separate parameters, the references tell the compiler that they do not overlap.
+/// Handles events in `times` on the fast path. Returns the time of the last, or else the start of
+/// `times`. The references are separate parameters so that the compiler knows that they do not
+/// alias.
 #[inline(never)]
-fn take_plain<const IS_USER: bool>(
-    lane: &mut Lane,
-    setting: (Era, Cost),
+fn handle_fast<const IS_USER: bool>(
+    cursor: &mut StreamCursor,
+    epoch: LoadEpoch,
+    cost: Cost,
     times: RangeInclusive<u64>,
     stack: &mut Stack,
     names: &mut Names,
     visitor: &mut impl Visitor,
 ) -> u64 {
     let (mut latest, until) = times.into_inner();
-    let Some(mut plain) = Plain::<_, IS_USER>::new(setting, stack, names, visitor) else {
+    let Some(mut fast_path) = FastPath::<_, IS_USER>::new(epoch, cost, stack, names, visitor)
+    else {
         return latest;
     };
-    lane.each_call(
+    cursor.each_call(
         until,
         #[inline(always)]
         |time, body| {
             let is_taken = match body {
-                Body::Entry(call) => plain.enter(time, call),
-                Body::Exit(call) => plain.leave(time, call, Outcome::default()),
-                Body::Return(call, outcome) => plain.leave(time, call, outcome),
+                Body::Entry(call) => fast_path.enter(time, call),
+                Body::Exit(call) => fast_path.leave(time, call, Outcome::default()),
+                Body::Return(call, outcome) => fast_path.leave(time, call, outcome),
                 _ => false,
             };
             if is_taken {

@@ -1,16 +1,17 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Follows tasks from stream to stream: whether one has slept, lost events, or ended.
+//! [`TaskTracker`] follows tasks from stream to stream, and notices when one has slept, lost events
+//! or ended.
 
 mod ending;
 mod sched;
 
 pub(super) use sched::needs_order;
 
-use super::lane::Lane;
+use super::stream::StreamCursor;
 use crate::{
-    calls::{Fate, Visitor},
-    names::Named,
+    calls::{EndReason, Visitor},
+    names::FunctionRef,
     pairing::{Charge, Pairer, Stack},
 };
 use rftrace_file::{End, Thread};
@@ -47,7 +48,7 @@ struct Notes {
 }
 
 #[derive(Default)]
-struct Followed {
+struct TaskState {
     stack: Stack,
     name: Option<[u64; 2]>,
     /// Its process in the records, once the scheduler probe has told that.
@@ -57,28 +58,30 @@ struct Followed {
     in_user: Option<u32>,
     /// When another task was first seen on its CPU, in a trace without the scheduler probe's records.
     displaced_at: Option<u64>,
-    /// By those records: that it has left its CPU, and when it got one again.
+    /// From the scheduler's records: since when it has been off its CPU, and on which CPU and when
+    /// it was switched in again.
     off_cpu: Option<OffCpu>,
     switched_in: Option<(u32, u64)>,
-    /// It was there when recording ended, and in these calls if it was off its CPU.
-    is_there_at_end: bool,
-    last_stack: Option<Vec<Named>>,
+    /// Whether it was alive when recording ended; if it was also off its CPU, its stack then.
+    is_alive_at_end: bool,
+    last_stack: Option<Vec<FunctionRef>>,
 }
 
 #[derive(Default)]
-pub(super) struct Tasks {
-    followed: FxHashMap<Key, Box<Followed>>,
+pub(super) struct TaskTracker {
+    states: FxHashMap<Key, Box<TaskState>>,
     running: FxHashMap<u32, Key>,
     notes: Notes,
     /// The threads that have begun an `exec`, each with the leader whose id it will get.
     execs: VecDeque<(Key, Key)>,
-    /// The task that each CPU has just found present, whose stack comes next.
-    introduced: FxHashMap<u32, Key>,
-    /// Whether the tasks that were there when recording ended have said so.
+    /// For each CPU, the task of its latest `Present` record. That task's first stack comes next.
+    expects_stack: FxHashMap<u32, Key>,
+    /// Whether the trace has the stacks that are written when recording ends. A task without one
+    /// has then gone.
     has_last_stacks: bool,
 }
 
-impl Tasks {
+impl TaskTracker {
     pub(super) fn note_threads(&mut self, threads: Vec<Thread>) {
         (self.notes.threads).extend(threads.into_iter().map(|thread| (thread.tid, thread)));
     }
@@ -88,7 +91,7 @@ impl Tasks {
         ends.or_default().push(end);
     }
 
-    /// One with the same notes, that has seen no event.
+    /// A tracker with the same notes that has seen no event, for another pass.
     pub(super) fn fresh(&self) -> Self {
         Self {
             notes: self.notes.clone(),
@@ -96,53 +99,55 @@ impl Tasks {
         }
     }
 
-    /// Takes the next `event` of `lane`. If that is for a task's stack to take, returns the stack.
-    pub(super) fn take(
+    /// Updates the tasks for the next `event` of `cursor`. Returns its task's stack, unless the
+    /// event needs no more handling.
+    pub(super) fn handle(
         &mut self,
-        cpus: &[Lane],
-        lane: &Lane,
+        cpus: &[StreamCursor],
+        cursor: &StreamCursor,
         event: &Event,
         pairer: &mut Pairer<impl Visitor>,
     ) -> Option<&mut Stack> {
-        match (event.body, lane.cpu()) {
-            (Body::Sched(record), Some(cpu)) if pairer.names.has_sched_records => {
+        match (event.body, cursor.cpu()) {
+            (Body::Sched(record), Some(_)) if pairer.names.has_sched_records => {
                 if needs_order(&event.body) {
-                    self.take_sched(cpus, (lane, cpu), event, record, pairer);
+                    self.handle_sched(cpus, cursor, event, record, pairer);
                     return None;
                 }
             }
             (Body::Sched(_), _) => return None,
             _ => {}
         }
-        Some(match lane.cpu() {
-            Some(cpu) => &mut self.resume(cpus, (lane, cpu), event, pairer).stack,
-            None => self.resume_user(cpus, lane, event, pairer),
+        Some(match cursor.cpu() {
+            Some(_) => &mut self.resume(cpus, cursor, event, pairer).stack,
+            None => self.resume_user(cpus, cursor, event, pairer),
         })
     }
 
     /// The task that is running on `cpu`, and has written `event` about itself.
     fn resume(
         &mut self,
-        cpus: &[Lane],
-        (lane, cpu): (&Lane, u32),
+        cpus: &[StreamCursor],
+        cursor: &StreamCursor,
         event: &Event,
         pairer: &mut Pairer<impl Visitor>,
-    ) -> &mut Followed {
+    ) -> &mut TaskState {
+        let cpu = cursor.stream.number;
         let key = self.identify(cpu, event, pairer);
         if let Some(previous) = self.running.insert(cpu, key).filter(|&it| it != key) {
-            self.displace(previous, cpu, event.time, pairer);
+            self.note_displaced(previous, cpu, event.time, pairer);
         }
-        let task = self.follow(key, event, pairer);
+        let task = self.state_of(key, event, pairer);
         let displaced_at = task.displaced_at.take();
         let was_here = task.in_kernel.is_some_and(|seen| seen.cpu == Some(cpu));
         let is_first = task.in_kernel.is_none();
-        if task.see(cpus, Some(cpu), event, pairer) {
-            if is_first && lane.lost > 0 {
+        if task.note_record(cpus, Some(cpu), event, pairer) {
+            if is_first && cursor.lost > 0 {
                 pairer.gap(&mut task.stack, false);
             }
             if let Some(since) = displaced_at {
                 let sleep = Sleep {
-                    blocked: lane.latest.saturating_sub(since),
+                    blocked: cursor.latest.saturating_sub(since),
                     runnable: 0,
                 };
                 task.stack.charge(task.stack.now, Charge::Sleep(sleep));
@@ -157,34 +162,36 @@ impl Tasks {
 
     fn resume_user(
         &mut self,
-        cpus: &[Lane],
-        lane: &Lane,
+        cpus: &[StreamCursor],
+        cursor: &StreamCursor,
         event: &Event,
         pairer: &mut Pairer<impl Visitor>,
     ) -> &mut Stack {
-        let task = self.follow((event.task.pid, 0), event, pairer);
+        let task = self.state_of((event.task.pid, 0), event, pairer);
         task.displaced_at = None;
         if task.switched_in.is_some() {
             task.end_sleep(cpus, event.time);
         }
         let (stack, migrations) = (&mut task.stack, event.task.migrations);
-        if (task.in_user.replace(migrations)).is_some_and(|before| is_another(before, migrations)) {
-            pairer.close_all(stack, Fate::NeverReturned);
+        if (task.in_user.replace(migrations))
+            .is_some_and(|before| is_other_task(before, migrations))
+        {
+            pairer.close_all(stack, EndReason::NeverReturned);
         }
-        if lane.lost > 0 {
+        if cursor.lost > 0 {
             pairer.gap(stack, true);
         }
         stack.task.cpu = None;
         stack
     }
 
-    /// The key of a kernel record's task. Ends any other task that had it.
+    /// The key of a kernel record's task. If the id has been reused, this ends the earlier task.
     fn identify(&mut self, cpu: u32, event: &Event, pairer: &mut Pairer<impl Visitor>) -> Key {
         let (tid, migrations) = (event.task.pid, event.task.migrations);
         let key = (tid, if tid == 0 { cpu } else { 0 });
-        if self.has_origin(key, migrations) != Some(true) {
+        if self.matches_migrations(key, migrations) != Some(true) {
             self.swap_after_exec(key, migrations);
-            if self.has_origin(key, migrations) == Some(false) {
+            if self.matches_migrations(key, migrations) == Some(false) {
                 self.end(key, None, pairer);
             }
         }
@@ -192,27 +199,27 @@ impl Tasks {
     }
 
     /// Whether the task at `key`, if the kernel has shown one, can have that count of migrations.
-    fn has_origin(&self, key: Key, migrations: u32) -> Option<bool> {
-        let seen = self.followed.get(&key)?.in_kernel?;
-        Some(!is_another(seen.migrations, migrations))
+    fn matches_migrations(&self, key: Key, migrations: u32) -> Option<bool> {
+        let seen = self.states.get(&key)?.in_kernel?;
+        Some(!is_other_task(seen.migrations, migrations))
     }
 
     /// The task at `key`, under the name that `event` gives it.
-    fn follow(
+    fn state_of(
         &mut self,
         key: Key,
         event: &Event,
         pairer: &mut Pairer<impl Visitor>,
-    ) -> &mut Followed {
+    ) -> &mut TaskState {
         let (tid, name) = (key.0, event.task.name);
-        let task = self.followed.entry(key).or_insert_with(|| {
+        let task = self.states.entry(key).or_insert_with(|| {
             let thread = self.notes.threads.get(&tid);
             let (pid, name) = thread.map_or((tid, String::new()), |it| (it.pid, it.name.clone()));
             let mut stack = pairer.new_task(tid, pid, name);
             stack.now = event.time;
-            Box::new(Followed {
+            Box::new(TaskState {
                 stack,
-                ..Followed::default()
+                ..TaskState::default()
             })
         });
         if task.name.replace(name) != Some(name) && name[0] as u8 != 0 {
@@ -224,10 +231,10 @@ impl Tasks {
     }
 
     /// Another task has been seen running on the CPU where the one at `key` last ran.
-    fn displace(&mut self, key: Key, cpu: u32, time: u64, pairer: &mut Pairer<impl Visitor>) {
-        let is_crowded = self.followed.len() > MANY_TASKS;
+    fn note_displaced(&mut self, key: Key, cpu: u32, time: u64, pairer: &mut Pairer<impl Visitor>) {
+        let has_many_tasks = self.states.len() > MANY_TASKS;
         let Some(task) = self
-            .followed
+            .states
             .get_mut(&key)
             .filter(|task| task.stack.task.cpu == Some(cpu))
         else {
@@ -236,29 +243,30 @@ impl Tasks {
         task.displaced_at = Some(time).filter(|_| !pairer.names.has_sched_records);
         if task.stack.is_dying {
             self.end(key, None, pairer);
-        } else if is_crowded {
+        } else if has_many_tasks {
             task.stack.shrink();
         }
     }
 }
 
-impl Followed {
+impl TaskState {
     /// Notes a kernel record, and the CPU that it shows the task to be on, if any. Returns `false`,
     /// and forgets what the task was doing, if some of its records since the last may be lost.
-    fn see(
+    fn note_record(
         &mut self,
-        cpus: &[Lane],
+        cpus: &[StreamCursor],
         cpu: Option<u32>,
         event: &Event,
         pairer: &mut Pairer<impl Visitor>,
     ) -> bool {
         let (time, migrations) = (event.time, event.task.migrations);
-        let (mut now_on, mut is_whole) = (cpu, true);
+        let (mut now_on, mut is_gapless) = (cpu, true);
         if let Some(before) = self.in_kernel {
-            let has_gap = |lane: &Lane| lane.has_gap(self.stack.now.max(before.time), time);
+            let has_gap =
+                |cursor: &StreamCursor| cursor.has_gap(self.stack.now.max(before.time), time);
             let has_gap_on = |cpu| find(cpus, cpu).is_some_and(has_gap);
             let moves = migrations.wrapping_sub(before.migrations);
-            is_whole = !match (moves, before.cpu, cpu) {
+            is_gapless = !match (moves, before.cpu, cpu) {
                 (0 | 1, Some(old), Some(new)) => has_gap_on(old) || has_gap_on(new),
                 (0, Some(only), None) | (0, None, Some(only)) => has_gap_on(only),
                 _ => cpus.iter().any(has_gap),
@@ -270,27 +278,28 @@ impl Followed {
             cpu: now_on,
             migrations,
         });
-        if !is_whole {
+        if !is_gapless {
             (self.off_cpu, self.switched_in) = (None, None);
             if self.stack.has_events || !matches!(event.body, Body::Sched(_)) {
                 pairer.gap(&mut self.stack, false);
             } else {
-                pairer.close_kernel(&mut self.stack, Fate::Lost);
+                pairer.close_kernel(&mut self.stack, EndReason::Lost);
             }
         }
         self.stack.task.cpu = cpu.or(self.stack.task.cpu);
-        is_whole
+        is_gapless
     }
 }
 
-/// Whether two counts of migrations are those of different tasks with one id.
-fn is_another(before: u32, now: u32) -> bool {
+/// Whether two counts of migrations belong to different tasks with one id. Each task's count starts
+/// at its own multiple of `ORIGIN_STEP`.
+fn is_other_task(before: u32, now: u32) -> bool {
     now.wrapping_sub(before).min(before.wrapping_sub(now)) >= record::Task::ORIGIN_STEP
 }
 
-fn find<'a, 'b>(cpus: &'a [Lane<'b>], cpu: u32) -> Option<&'a Lane<'b>> {
+fn find<'a, 'b>(cpus: &'a [StreamCursor<'b>], cpu: u32) -> Option<&'a StreamCursor<'b>> {
     cpus.get(
-        cpus.binary_search_by_key(&cpu, |lane| lane.stream.number)
+        cpus.binary_search_by_key(&cpu, |cursor| cursor.stream.number)
             .ok()?,
     )
 }

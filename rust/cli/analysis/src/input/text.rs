@@ -9,8 +9,8 @@ mod line;
 
 use super::Summary;
 use crate::{
-    calls::{Arguments, Fate, Remark, Visitor},
-    pairing::{Entry, Pairer, Stack},
+    calls::{Arguments, EndReason, InstantEvent, Visitor},
+    pairing::{Entry, Exit, Pairer, Stack},
     show::{counted, escaped},
 };
 use anyhow::{bail, ensure, Result};
@@ -29,9 +29,9 @@ const MAX_LINE_BYTES: u64 = 1 << 16;
 /// A thread's id, and for id 0 the CPU.
 type Key = (u32, u32);
 
-/// What it takes a first pass to learn.
+/// What must be known of the whole text before its first line can be imported.
 #[derive(Default)]
-struct Survey {
+struct FirstPass {
     /// Without a column for it, a CPU's first task is named only when it is switched out.
     first_tasks: BTreeMap<u32, (String, u32)>,
     least_indent: Option<usize>,
@@ -55,7 +55,7 @@ struct Cpu {
 struct Importer<'a, 'b, V> {
     pairer: &'a mut Pairer<'b, V>,
     summary: &'a mut Summary,
-    survey: Survey,
+    first_pass: FirstPass,
     cpus: BTreeMap<u32, Cpu>,
     stacks: BTreeMap<Key, Stack>,
 }
@@ -67,31 +67,31 @@ pub(super) fn read(
     progress: &ProgressBar,
 ) -> Result<()> {
     progress.inc_length(file.metadata()?.len());
-    let mut survey = Survey::default();
+    let mut first_pass = FirstPass::default();
     each_line(file, progress, |number, text| {
-        survey.take(number, text);
+        first_pass.take(number, text);
         Ok(())
     })?;
-    if survey.least_indent.is_none() {
+    if first_pass.least_indent.is_none() {
         bail!("it is neither a trace file nor text with calls from the function_graph tracer");
     }
-    if let Some((number, text)) = &survey.first_unread {
-        let lines = counted(survey.unread, "line");
+    if let Some((number, text)) = &first_pass.first_unread {
+        let lines = counted(first_pass.unread, "line");
         summary.unread = Some(format!(
             "{lines} not understood, first line {number}: {text}"
         ));
     }
-    let start = if survey.has_entries {
-        survey.start
+    let start = if first_pass.has_entries {
+        first_pass.start
     } else {
-        survey.earliest
+        first_pass.earliest
     };
     pairer.selection.start = start.unwrap_or(0);
     let (cpus, stacks) = Default::default();
     let mut importer = Importer {
         pairer,
         summary,
-        survey,
+        first_pass,
         cpus,
         stacks,
     };
@@ -100,12 +100,12 @@ pub(super) fn read(
     let mut stacks: Vec<_> = importer.stacks.into_values().collect();
     stacks.sort_by_key(|stack| stack.task.serial);
     for stack in stacks {
-        let fate = if stack.is_exiting() {
-            Fate::NeverReturned
+        let reason = if stack.is_exiting() {
+            EndReason::NeverReturned
         } else {
-            Fate::Unfinished
+            EndReason::Unfinished
         };
-        pairer.end_task(stack, fate);
+        pairer.end_task(stack, reason);
     }
     Ok(())
 }
@@ -138,7 +138,7 @@ fn each_line(
     Ok(())
 }
 
-impl Survey {
+impl FirstPass {
     fn take(&mut self, number: u64, text: &str) {
         match line::parse(text) {
             Some(
@@ -150,7 +150,7 @@ impl Survey {
             Some(Line::Call(columns, body)) => {
                 let least = self.least_indent.get_or_insert(columns.indent);
                 *least = columns.indent.min(*least);
-                self.has_entries |= !matches!(body, Body::Close { .. }) && !body.is_inherited();
+                self.has_entries |= !matches!(body, Body::Close { .. }) && !body.is_backfilled();
                 self.has_cpus |= columns.cpu.is_some();
                 self.start = self.start.or(columns.time);
                 let began = columns
@@ -187,7 +187,7 @@ impl<V: Visitor> Importer<'_, '_, V> {
                 to: (name, tid),
                 ..
             }) => {
-                let cpu = if self.survey.has_cpus { cpu } else { 0 };
+                let cpu = if self.first_pass.has_cpus { cpu } else { 0 };
                 self.cpus.entry(cpu).or_default().task = Some((name.into(), tid));
             }
             Some(Line::Lost { cpu, events }) => {
@@ -200,7 +200,7 @@ impl<V: Visitor> Importer<'_, '_, V> {
                 }
             }
             Some(Line::Skipped { cpu, calls }) => {
-                let cpu = if self.survey.has_cpus { cpu } else { 0 };
+                let cpu = if self.first_pass.has_cpus { cpu } else { 0 };
                 let skipped = &mut self.cpus.entry(cpu).or_default().skipped;
                 *skipped = skipped.saturating_add(calls);
             }
@@ -212,7 +212,10 @@ impl<V: Visitor> Importer<'_, '_, V> {
     fn call(&mut self, columns: Columns, body: Body) {
         let (pairer, number) = (&mut *self.pairer, columns.cpu.unwrap_or(0));
         let cpu = self.cpus.entry(number).or_default();
-        let known = cpu.task.as_ref().or(self.survey.first_tasks.get(&number));
+        let known = cpu
+            .task
+            .as_ref()
+            .or(self.first_pass.first_tasks.get(&number));
         let known = known.map(|(name, tid)| (name.as_str(), *tid));
         let (name, tid): TaskName = columns.task.or(known).unwrap_or(("<...>", 0));
         let stack = self.stacks.entry((tid, if tid == 0 { number } else { 0 }));
@@ -224,12 +227,16 @@ impl<V: Visitor> Importer<'_, '_, V> {
 
         let depth = (columns
             .indent
-            .saturating_sub(self.survey.least_indent.unwrap_or(0))
+            .saturating_sub(self.first_pass.least_indent.unwrap_or(0))
             / 2) as u32;
         let guess = if stack.depth() == 0 { cpu.clock } else { 0 };
         let time = columns.time.unwrap_or(guess).max(stack.now);
         if cpu.skipped > 0 {
-            pairer.remark(stack, time, Remark::Skipped(mem::take(&mut cpu.skipped)));
+            pairer.instant_event(
+                stack,
+                time,
+                InstantEvent::Skipped(mem::take(&mut cpu.skipped)),
+            );
         }
         let after = |start: u64| {
             columns
@@ -249,29 +256,32 @@ impl<V: Visitor> Importer<'_, '_, V> {
             | Body::Leaf {
                 name, arguments, ..
             } => {
-                let (named, arguments) = (pairer.names.of_text(name), Arguments::Text(arguments));
+                let (func, arguments) = (pairer.names.of_text(name), Arguments::Text(arguments));
                 pairer.enter_kernel(
                     stack,
                     Entry {
-                        named,
+                        func,
                         time,
                         depth,
                         arguments,
                     },
-                    body.is_inherited(),
+                    body.is_backfilled(),
                 );
                 if let Body::Leaf { value, .. } = body {
                     pairer.leave_kernel(
                         stack,
-                        None,
-                        (after(time).unwrap_or(time), depth),
-                        outcome(value),
+                        Exit {
+                            func: None,
+                            time: after(time).unwrap_or(time),
+                            depth,
+                            outcome: outcome(value),
+                        },
                     );
                 }
             }
             Body::Close { name, value } => {
-                let named = name.map(|name| pairer.names.of_text(name));
-                let (end, outcome) = match stack.start_at(depth, named) {
+                let func = name.map(|name| pairer.names.of_text(name));
+                let (end, outcome) = match stack.start_at(depth, func) {
                     // A duration can include an interrupt that is printed before its call. That
                     // must not push the task's clock ahead of the text's.
                     Some(start) => {
@@ -279,7 +289,7 @@ impl<V: Visitor> Importer<'_, '_, V> {
                         (after(start).map(|end| end.min(latest)), outcome(value))
                     }
                     // What it called is partly missing, so its own time cannot be told.
-                    None if self.survey.has_entries => (
+                    None if self.first_pass.has_entries => (
                         None,
                         Outcome {
                             value,
@@ -287,14 +297,22 @@ impl<V: Visitor> Importer<'_, '_, V> {
                         },
                     ),
                     None => (
-                        after(stack.waiting_since(depth).unwrap_or(time))
+                        after(stack.pending_since(depth).unwrap_or(time))
                             .filter(|_| columns.time.is_none()),
                         outcome(value),
                     ),
                 };
-                pairer.leave_kernel(stack, named, (end.unwrap_or(time), depth), outcome);
+                pairer.leave_kernel(
+                    stack,
+                    Exit {
+                        func,
+                        time: end.unwrap_or(time),
+                        depth,
+                        outcome,
+                    },
+                );
             }
-            Body::Comment(text) => pairer.remark(stack, time, Remark::Marker(text)),
+            Body::Comment(text) => pairer.instant_event(stack, time, InstantEvent::Marker(text)),
         }
         cpu.clock = cpu.clock.max(stack.now);
         self.summary.end = self.summary.end.max(stack.now);

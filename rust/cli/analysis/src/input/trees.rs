@@ -5,7 +5,7 @@
 use crate::{
     delays::{Delays, Interrupts},
     names::Names,
-    pairing::Whole,
+    pairing::CompletedCall,
     tree::origin_by_declarations,
 };
 use rftrace_file::Space;
@@ -16,48 +16,68 @@ use rftrace_format::{
 };
 use rustc_hash::FxHashMap;
 
+/// A call or an interrupt around the current entry of a tree.
+#[derive(Clone, Copy)]
+struct Enclosing {
+    depth: u32,
+    /// The index of the call itself, or of the one that the interrupt hit.
+    caller: usize,
+    is_interrupt: bool,
+}
+
 /// The calls of a tree that was written at `time`. Folded calls count as their caller's own time.
-pub(super) fn whole_calls(tree: Tree, names: &mut Names, space: Space, time: u64) -> Vec<Whole> {
+pub(super) fn calls_of_tree(
+    tree: Tree,
+    names: &mut Names,
+    space: Space,
+    time: u64,
+) -> Vec<CompletedCall> {
     // A tree that is still open comes again when it returns.
     let Some(root) = tree.root().filter(|root| !root.is_open) else {
         return Vec::new();
     };
     let start = time.saturating_sub(root.duration);
-    let (mut calls, mut places) = (Vec::<Whole>::new(), Vec::new());
+    let (mut calls, mut places) = (Vec::<CompletedCall>::new(), Vec::new());
     let mut functions = FxHashMap::default();
-    // The entries around the current one: the depth of each, the index of the innermost call at or
-    // around it, and whether it is an interrupt.
-    let mut open = Vec::<(u32, usize, bool)>::new();
+    let mut open = Vec::<Enclosing>::new();
     for entry in tree.entries() {
-        open.truncate(open.partition_point(|&(depth, ..)| depth < entry.depth()));
+        open.truncate(open.partition_point(|it| it.depth < entry.depth()));
         let around = open.last().copied();
-        let is_in_interrupt = around.is_some_and(|(.., is_interrupt)| is_interrupt);
-        if let Some((_, caller, _)) = around {
-            charge(&mut calls[caller], entry, is_in_interrupt);
+        let is_in_interrupt = around.is_some_and(|it| it.is_interrupt);
+        if let Some(around) = around {
+            charge(&mut calls[around.caller], entry, is_in_interrupt);
         }
         match (entry, around) {
             (Entry::Call(call), _) => {
                 let start = start.saturating_add(call.start);
-                let named = names.of_id(space, call.function, start);
-                functions.insert(call.function.bits(), named);
-                open.push((call.depth, calls.len(), false));
+                let func = names.of_id(space, call.function, start);
+                functions.insert(call.function.bits(), func);
+                open.push(Enclosing {
+                    depth: call.depth,
+                    caller: calls.len(),
+                    is_interrupt: false,
+                });
                 places.push(call.place);
-                calls.push(Whole {
+                calls.push(CompletedCall {
                     value: call.value,
                     arguments: tree.arguments(&call).map(Box::new),
                     omitted: call.omitted.into(),
                     is_interrupt: is_in_interrupt,
-                    ..Whole::new(named, call.depth, start, call.duration)
+                    ..CompletedCall::new(func, call.depth, start, call.duration)
                 });
             }
-            (Entry::Interrupt(it), Some((_, caller, _))) => open.push((it.depth, caller, true)),
+            (Entry::Interrupt(it), Some(around)) => open.push(Enclosing {
+                depth: it.depth,
+                is_interrupt: true,
+                ..around
+            }),
             _ => {}
         }
     }
     let declaration = |id: FunctionId| match functions.get(&id.bits()) {
-        Some(named) => (
-            &*names.function(named.function).identity.name,
-            names.site(named.site).signature.as_ref(),
+        Some(func) => (
+            &*names.function(func.function).identity.name,
+            names.site(func.site).signature.as_ref(),
         ),
         None => ("", None),
     };
@@ -69,7 +89,7 @@ pub(super) fn whole_calls(tree: Tree, names: &mut Names, space: Space, time: u64
 }
 
 /// Charges `caller` with an entry that is directly inside it, or inside an interrupt that hit it.
-fn charge(caller: &mut Whole, entry: Entry, is_in_interrupt: bool) {
+fn charge(caller: &mut CompletedCall, entry: Entry, is_in_interrupt: bool) {
     let mut more = Delays::default();
     match entry {
         Entry::Call(call) if is_in_interrupt => {

@@ -2,14 +2,14 @@
 
 //! What a kernel function's name tells about its task.
 
-use crate::calls::Context;
+use crate::calls::IrqContext;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
-    Plain,
+    Ordinary,
     /// Its own time is spent off the CPU.
     Sleeps,
-    /// The same, if it calls one that [`Role::Resumes`].
+    /// Like `Sleeps`, but only if it calls a function that [`Role::Resumes`].
     MaySleep,
     /// The first call after a switch of tasks.
     Resumes,
@@ -18,7 +18,7 @@ pub(crate) enum Role {
     /// The task runs no more after its next switch.
     Dies,
     /// It is part of an interrupt, but lies outside the scheduler probe's records of that.
-    Interrupt(Context),
+    Interrupt(IrqContext),
     /// It ends a hard interrupt, and may run soft ones.
     IrqExit,
 }
@@ -42,18 +42,18 @@ impl Role {
             | "preempt_schedule_irq" => Self::Sleeps,
             "__cond_resched" => Self::MaySleep,
             "finish_task_switch" => Self::Resumes,
-            _ => Self::Plain,
+            _ => Self::Ordinary,
         }
     }
 
     fn in_interrupt(name: &str) -> Self {
         Self::Interrupt(match name {
             "irq_exit" | "irq_exit_rcu" => return Self::IrqExit,
-            "__irq_exit_rcu" | "__do_softirq" | "handle_softirqs" => Context::Softirq,
+            "__irq_exit_rcu" | "__do_softirq" | "handle_softirqs" => IrqContext::Softirq,
             // The way back to the task, on which it can be preempted.
-            "preempt_schedule_irq" => Context::Preemption,
-            _ if name.ends_with("irqentry_exit_cond_resched") => Context::Preemption,
-            _ if name.trim_start_matches('_').starts_with("hrtimer_rearm") => Context::Softirq,
+            "preempt_schedule_irq" => IrqContext::Preemption,
+            _ if name.ends_with("irqentry_exit_cond_resched") => IrqContext::Preemption,
+            _ if name.trim_start_matches('_').starts_with("hrtimer_rearm") => IrqContext::Softirq,
             "irq_enter"
             | "irq_enter_rcu"
             | "__common_interrupt"
@@ -62,10 +62,10 @@ impl Role {
             | "handle_level_irq"
             | "handle_irq_event"
             | "handle_irq_event_percpu"
-            | "__handle_irq_event_percpu" => Context::Hardirq,
-            "nmi_handle" => Context::Nmi,
-            _ if name.starts_with("__sysvec_") => Context::Hardirq,
-            _ => return Self::Plain,
+            | "__handle_irq_event_percpu" => IrqContext::Hardirq,
+            "nmi_handle" => IrqContext::Nmi,
+            _ if name.starts_with("__sysvec_") => IrqContext::Hardirq,
+            _ => return Self::Ordinary,
         })
     }
 }

@@ -3,13 +3,13 @@
 //! Divides each call's time into the parts of [`Times`].
 //!
 //! Sleep and interrupts are charged to the innermost open call, and pass to its caller when it ends.
-//! An interrupt is known by a *window*, from its entry record to its exit record, by its traced
-//! calls, or by both. Each call has a [`Context`], and only a higher one interrupts it.
+//! An interrupt is known by its entry and exit records, by its traced calls, or by both.
+//! Each call has an [`IrqContext`], and only a higher one interrupts it.
 //!
 //! ```text
 //! victim          |--------------------------------------------------------|
 //!   irq_enter_rcu      |--|
-//!   window                  [ local_timer              ]
+//!   records                 [ local_timer              ]
 //!     hrtimer_interrupt         |------------------|
 //! victim's time    self  child   own       child    own          self
 //!                      \\____________ interrupted _______/
@@ -17,7 +17,7 @@
 
 use super::{interval::Interval, Stack};
 use crate::{
-    calls::{Context, Ending, Fate, Frame, Sight},
+    calls::{CallEnd, EndReason, IrqContext, OpenCall, Visibility},
     delays::{add_sleep, Delays, Interrupts},
     names::Role,
 };
@@ -28,8 +28,8 @@ use rftrace_format::{
     sched::Interrupt,
 };
 
-/// With more windows than this open, their exits must be missing.
-const MAX_WINDOWS: usize = 8;
+/// With more interrupts than this open, their exits must be missing.
+const MAX_OPEN_INTERRUPTS: usize = 8;
 
 /// What a record says about a task's time.
 #[derive(Clone, Debug)]
@@ -42,13 +42,13 @@ pub(crate) enum Charge {
     Nmi(u64),
     /// Tracing has added so many nanoseconds.
     Tracing(u64, Cause),
-    /// The sum of several.
+    /// Several charges that were summed to save memory.
     Sum(Box<Delays>),
 }
 
 /// The sleep and the interrupts of an open call. Few calls have any, so frames do not hold it.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Delayed {
+pub(super) struct DelayAccount {
     own: Delays,
     /// In interrupts, and not in their traced calls.
     pub(super) own_interrupted: u64,
@@ -57,23 +57,32 @@ pub(super) struct Delayed {
     pub(super) interval: Interval,
 }
 
-/// An interrupt that has begun.
-pub(super) struct Window {
+/// An interrupt whose entry record has come, and whose exit record has not.
+pub(super) struct OpenInterrupt {
     source: Interrupt,
     start: u64,
     /// How many calls were open.
     pub(super) frames: usize,
     /// The stack's sum of tracing, and [`Stack::charged`], at its start.
     tracing: u64,
-    charged: (u64, u64),
+    charged: Charged,
 }
 
-fn context_of(source: Interrupt) -> Context {
+/// How much of the innermost call's time so far is accounted for.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Charged {
+    /// All that is neither its self time nor tracing.
+    pub(super) not_self: u64,
+    /// The part of that in which it slept, or was in an interrupt that has ended.
+    delayed: u64,
+}
+
+fn context_of(source: Interrupt) -> IrqContext {
     match source {
-        Interrupt::Preemption => Context::Preemption,
-        Interrupt::Softirq(_) => Context::Softirq,
-        Interrupt::Device(_) | Interrupt::Vector(_) => Context::Hardirq,
-        Interrupt::Nmi => Context::Nmi,
+        Interrupt::Preemption => IrqContext::Preemption,
+        Interrupt::Softirq(_) => IrqContext::Softirq,
+        Interrupt::Device(_) | Interrupt::Vector(_) => IrqContext::Hardirq,
+        Interrupt::Nmi => IrqContext::Nmi,
     }
 }
 
@@ -83,16 +92,17 @@ pub(super) fn tracing_between(earlier: u64, later: u64) -> u64 {
     (later >> FRACTION_BITS).wrapping_sub(earlier >> FRACTION_BITS)
 }
 
-impl Frame {
-    /// How it ends at `time`, when its stack's sum of tracing is `tracing`.
+impl OpenCall {
+    /// The call's end at `time`, when `Stack::tracing` is `tracing`.
     #[inline(always)]
     pub(super) fn ending(
         &self,
-        (time, tracing): (u64, u64),
-        fate: Fate,
+        time: u64,
+        tracing: u64,
+        reason: EndReason,
         outcome: Outcome,
-        delayed: &Delayed,
-    ) -> Ending {
+        delayed: &DelayAccount,
+    ) -> CallEnd {
         let elapsed = outcome.duration.unwrap_or(time.saturating_sub(self.start));
         let counted = tracing_between(self.earlier_tracing, tracing);
         let tracing = outcome.overhead.unwrap_or(counted);
@@ -107,8 +117,8 @@ impl Frame {
         delays.interrupts.time = delays.interrupts.time.max(own.interrupted);
         add_sleep(&mut sleep, delays.sleep);
         let interrupted = (delayed.children_interrupted).saturating_add(own.interrupted);
-        Ending {
-            fate,
+        CallEnd {
+            reason,
             time,
             times: Times::divide(elapsed, sleep, interrupted, tracing),
             own,
@@ -137,32 +147,39 @@ fn sleep_of(times: &Times) -> Sleep {
 
 impl Stack {
     /// Gives a call that is about to be pushed its context.
-    pub(super) fn place(&self, frame: &mut Frame) {
-        let caller = self.frames.last().map_or(Context::Task, |top| top.context);
-        let window = self.windows.last();
-        let window = window.filter(|window| window.frames == self.frames.len());
-        let around = window.map_or(caller, |window| context_of(window.source));
-        frame.context = match frame.named.role {
+    pub(super) fn assign_context(&self, frame: &mut OpenCall) {
+        let caller = self
+            .frames
+            .last()
+            .map_or(IrqContext::Task, |top| top.context);
+        let interrupt = self.open_interrupts.last();
+        let interrupt = interrupt.filter(|interrupt| interrupt.frames == self.frames.len());
+        let around = interrupt.map_or(caller, |interrupt| context_of(interrupt.source));
+        frame.context = match frame.func.role {
             Role::Interrupt(context) => context.max(around),
-            Role::IrqExit => Context::Softirq,
+            Role::IrqExit => IrqContext::Softirq,
             _ => around,
         };
-        frame.is_interrupt = frame.context > caller || frame.named.role == Role::IrqExit;
+        frame.is_interrupt = frame.context > caller || frame.func.role == Role::IrqExit;
         frame.earlier_tracing = self.tracing;
     }
 
     /// Ends the innermost call at the task's latest event, and charges its caller.
-    pub(super) fn end_call(&mut self, fate: Fate, outcome: Outcome) -> Option<(Frame, Ending)> {
-        self.end_windows_in_top();
+    pub(super) fn end_call(
+        &mut self,
+        reason: EndReason,
+        outcome: Outcome,
+    ) -> Option<(OpenCall, CallEnd)> {
+        self.end_interrupts_in_top();
         self.end_interval();
         let frame = self.frames.pop()?;
         let delayed = frame.is_delayed.then(|| self.delayed.pop()).flatten();
         let mut delayed = delayed.unwrap_or_default();
-        if frame.named.role == Role::Sleeps {
+        if frame.func.role == Role::Sleeps {
             delayed.own.sleep.blocked = u64::MAX;
         }
-        let ending = frame.ending((self.now, self.tracing), fate, outcome, &delayed);
-        let (times, is_hidden) = (&ending.times, frame.sight == Sight::Hidden);
+        let ending = frame.ending(self.now, self.tracing, reason, outcome, &delayed);
+        let (times, is_hidden) = (&ending.times, frame.visibility == Visibility::Hidden);
         if let Some(parent) = self.frames.last_mut().filter(|_| !is_hidden) {
             parent.add_child(times);
         }
@@ -185,7 +202,10 @@ impl Stack {
 
     /// Charges the innermost open call.
     pub(super) fn apply(&mut self, time: u64, charge: Charge) {
-        let context = self.frames.last().map_or(Context::Task, |top| top.context);
+        let context = self
+            .frames
+            .last()
+            .map_or(IrqContext::Task, |top| top.context);
         if let Some(interval) = self.interval() {
             let is_handler = matches!(charge, Charge::InterruptEntry(_) | Charge::Nmi(_));
             interval.handlers = interval.handlers.saturating_add(is_handler.into());
@@ -199,13 +219,17 @@ impl Stack {
                 sleep,
                 ..Delays::default()
             }),
-            Charge::InterruptEntry(source) => self.begin_window(source, time, context),
+            Charge::InterruptEntry(source) => self.begin_interrupt(source, time, context),
             Charge::InterruptExit(source) => {
-                if let Some(index) = self.windows.iter().rposition(|it| it.source == source) {
-                    self.end_windows(index, time);
+                if let Some(index) = self
+                    .open_interrupts
+                    .iter()
+                    .rposition(|it| it.source == source)
+                {
+                    self.end_interrupts(index, time);
                 }
             }
-            Charge::Nmi(duration) if context < Context::Nmi => self.delay(Delays {
+            Charge::Nmi(duration) if context < IrqContext::Nmi => self.delay(Delays {
                 interrupts: Interrupts::new(Some(Interrupt::Nmi), duration),
                 ..Delays::default()
             }),
@@ -218,10 +242,11 @@ impl Stack {
         }
     }
 
-    /// Ends the windows that began in the innermost call, whose exits must be missing.
-    pub(super) fn end_windows_in_top(&mut self) {
-        let kept = (self.windows).partition_point(|window| window.frames < self.frames.len());
-        self.end_windows(kept, self.now);
+    /// Ends the interrupts that began in the innermost call. Their exit records must be missing.
+    pub(super) fn end_interrupts_in_top(&mut self) {
+        let kept = (self.open_interrupts)
+            .partition_point(|interrupt| interrupt.frames < self.frames.len());
+        self.end_interrupts(kept, self.now);
     }
 
     /// Charges the innermost open call with time in which no traced call ran.
@@ -237,69 +262,69 @@ impl Stack {
         self.top_delayed().map(|top| top.own).unwrap_or_default()
     }
 
-    pub(super) fn top_delayed(&mut self) -> Option<&mut Delayed> {
+    pub(super) fn top_delayed(&mut self) -> Option<&mut DelayAccount> {
         if !std::mem::replace(&mut self.frames.last_mut()?.is_delayed, true) {
-            self.delayed.push(Delayed::default());
+            self.delayed.push(DelayAccount::default());
         }
         self.delayed.last_mut()
     }
 
-    /// How much of the innermost call's time is known not to be its self time or tracing, and how
-    /// much of that is in windows or asleep.
-    pub(super) fn charged(&mut self) -> (u64, u64) {
+    pub(super) fn charged(&mut self) -> Charged {
         let top = self.frames.last();
         let children = top.map_or(0, |top| top.children.saturating_sub(top.children_tracing));
-        self.top_delayed().map_or((0, 0), |top| {
+        self.top_delayed().map_or(Charged::default(), |top| {
             let own = top.own.sleep.total().saturating_add(top.own_interrupted);
-            let nested = top
-                .own
-                .interrupts
-                .time
-                .saturating_add(top.own.sleep.total());
-            (own.saturating_add(children), nested)
+            Charged {
+                not_self: own.saturating_add(children),
+                delayed: (top.own.interrupts.time).saturating_add(top.own.sleep.total()),
+            }
         })
     }
 
-    fn begin_window(&mut self, source: Interrupt, time: u64, around: Context) {
+    fn begin_interrupt(&mut self, source: Interrupt, time: u64, around: IrqContext) {
         let context = context_of(source);
         // Only hard interrupts nest in their own kind, as those of chained controllers do.
-        let is_over = |open: &Window| {
-            let cannot_nest = context <= Context::Softirq && context_of(open.source) >= context;
-            cannot_nest || open.source == source || self.windows.len() >= MAX_WINDOWS
+        let is_over = |open: &OpenInterrupt| {
+            let cannot_nest = context <= IrqContext::Softirq && context_of(open.source) >= context;
+            cannot_nest
+                || open.source == source
+                || self.open_interrupts.len() >= MAX_OPEN_INTERRUPTS
         };
-        if let Some(index) = self.windows.iter().position(is_over) {
-            self.end_windows(index, self.now);
+        if let Some(index) = self.open_interrupts.iter().position(is_over) {
+            self.end_interrupts(index, self.now);
         }
-        // Otherwise the innermost call is this interrupt's own.
+        // If the context does not rise, the innermost call is part of this interrupt, and accounts
+        // for it.
         if context > around {
-            let window = Window {
+            let interrupt = OpenInterrupt {
                 source,
                 start: time,
                 frames: self.frames.len(),
                 tracing: self.tracing,
                 charged: self.charged(),
             };
-            self.windows.push(window);
+            self.open_interrupts.push(interrupt);
         }
     }
 
-    fn end_windows(&mut self, kept: usize, time: u64) {
-        while let Some(window) = (self.windows.len() > kept)
-            .then(|| self.windows.pop())
+    fn end_interrupts(&mut self, kept: usize, time: u64) {
+        while let Some(interrupt) = (self.open_interrupts.len() > kept)
+            .then(|| self.open_interrupts.pop())
             .flatten()
         {
-            // A call that began in it and is still open stands for it.
-            if window.frames != self.frames.len() {
+            // A call that began inside the interrupt and is still open accounts for it.
+            if interrupt.frames != self.frames.len() {
                 continue;
             }
-            let tracing = tracing_between(window.tracing, self.tracing);
-            let duration = time.saturating_sub(window.start).saturating_sub(tracing);
-            let (charged, nested) = self.charged();
-            let rest = duration.saturating_sub(charged.saturating_sub(window.charged.0));
-            let unnested = duration.saturating_sub(nested.saturating_sub(window.charged.1));
+            let tracing = tracing_between(interrupt.tracing, self.tracing);
+            let duration = time.saturating_sub(interrupt.start).saturating_sub(tracing);
+            let Charged { not_self, delayed } = self.charged();
+            let rest = duration.saturating_sub(not_self.saturating_sub(interrupt.charged.not_self));
+            let unnested =
+                duration.saturating_sub(delayed.saturating_sub(interrupt.charged.delayed));
             if let Some(top) = self.top_delayed() {
                 top.own_interrupted = top.own_interrupted.saturating_add(rest);
-                (top.own.interrupts).add(Interrupts::new(Some(window.source), unnested));
+                (top.own.interrupts).add(Interrupts::new(Some(interrupt.source), unnested));
             }
         }
     }

@@ -5,41 +5,39 @@
 use super::{Entry, Pairer, Stack};
 use crate::{
     calls::{Arguments, Visitor},
-    names::Named,
+    names::FunctionRef,
 };
 
 impl Stack {
     /// How many of its backfilled frames `functions` start with.
-    pub(crate) fn common_prefix(&self, functions: &[Named]) -> usize {
+    pub(crate) fn common_prefix(&self, functions: &[FunctionRef]) -> usize {
         let pairs = self.frames[self.user_frames..].iter().zip(functions);
         pairs
-            .take_while(|(frame, named)| {
-                frame.is_inherited && frame.named.function == named.function
-            })
+            .take_while(|(frame, func)| frame.is_backfilled && frame.func.function == func.function)
             .count()
     }
 
-    /// Whether a backfilled frame of `named` is open at `depth`.
-    pub(crate) fn has_backfilled(&self, depth: u32, named: Named) -> bool {
+    /// Whether a backfilled frame of `func` is open at `depth`.
+    pub(crate) fn has_backfilled(&self, depth: u32, func: FunctionRef) -> bool {
         let frame = self.frames.get(self.user_frames + depth as usize);
-        frame.is_some_and(|frame| frame.is_inherited && frame.is(depth, Some(named)))
+        frame.is_some_and(|frame| frame.is_backfilled && frame.is(depth, Some(func)))
     }
 }
 
 impl<V: Visitor> Pairer<'_, V> {
     /// Makes `functions` the task's backfilled frames, unless it is in a recorded call.
-    pub(crate) fn backfill(&mut self, stack: &mut Stack, time: u64, functions: &[Named]) {
-        if stack.kernel_top().is_some_and(|top| !top.is_inherited) {
+    pub(crate) fn backfill(&mut self, stack: &mut Stack, time: u64, functions: &[FunctionRef]) {
+        if stack.kernel_top().is_some_and(|top| !top.is_backfilled) {
             return;
         }
         let kept = stack.common_prefix(functions);
         self.end_backfilled(stack, kept as u32);
-        self.play_waiting(stack);
+        self.emit_pending(stack);
         stack.confirm(time);
-        stack.settle(time);
-        for (depth, &named) in (0..).zip(functions).skip(kept) {
+        stack.apply_deferred(time);
+        for (depth, &func) in (0..).zip(functions).skip(kept) {
             let entry = Entry {
-                named,
+                func,
                 time,
                 depth,
                 arguments: Arguments::Registers(&[]),
@@ -54,16 +52,16 @@ impl<V: Visitor> Pairer<'_, V> {
         stack.confirm(time);
         if depth <= stack.next_depth() {
             // No call that is yet to be recorded is open.
-            self.play_waiting(stack);
-            stack.settle(time);
+            self.emit_pending(stack);
+            stack.apply_deferred(time);
         }
     }
 
     /// Ends the backfilled frames from `depth` on at the last event that was certainly inside them.
     pub(crate) fn end_backfilled(&mut self, stack: &mut Stack, depth: u32) {
-        if (stack.kernel_top()).is_some_and(|top| top.is_inherited && top.depth >= depth) {
-            self.play_waiting(stack);
-            stack.settle(stack.now);
+        if (stack.kernel_top()).is_some_and(|top| top.is_backfilled && top.depth >= depth) {
+            self.emit_pending(stack);
+            stack.apply_deferred(stack.now);
             self.close_from(stack, depth);
         }
     }

@@ -26,7 +26,8 @@ impl Costs {
         }
     }
 
-    /// Goes by the calibration of `time`, and returns the last moment at which that holds.
+    /// Makes the calibration of `time` the current one, and returns the last nanosecond at which it
+    /// holds.
     #[inline]
     pub(crate) fn seek(&mut self, time: u64) -> u64 {
         let next = self.calibrations.partition_point(|it| it.since <= time);
@@ -38,7 +39,7 @@ impl Costs {
     /// The cost of a kernel call of that task.
     #[inline]
     pub(crate) fn of(&self, stack: &Stack) -> Cost {
-        if stack.is_backfilled() {
+        if stack.is_inside_backfilled() {
             self.current.backfilled_call
         } else {
             self.current.call

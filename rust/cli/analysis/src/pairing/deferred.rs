@@ -7,15 +7,16 @@
 
 use super::{Charge, Stack};
 use crate::{
-    calls::{Frame, Sight},
-    names::Named,
+    calls::{OpenCall, Placement},
+    names::FunctionRef,
 };
 use rftrace_format::{cost::FRACTION_BITS, record::Cause};
 use std::{collections::VecDeque, mem};
 
-/// Once twice as many charges wait, the older ones are summed, [`GROUP`] at a time. A call that
-/// begins among a group contains at least this many, so its share of the group hardly matters.
-const KEPT_APART: usize = 1 << 13;
+/// Once twice this many charges are deferred, the older ones are summed, [`GROUP`] at a time. A
+/// call that begins inside a group contains at least this many charges, so its share of that group
+/// hardly matters.
+const UNSUMMED: usize = 1 << 13;
 const GROUP: usize = 64;
 
 #[derive(Default)]
@@ -34,15 +35,16 @@ impl Deferred {
 }
 
 impl Stack {
-    /// Takes what a record of the task says about the time up to `time`.
+    /// Charges the innermost call with what happened up to `time`, or defers that if the call is
+    /// not known yet.
     pub(crate) fn charge(&mut self, time: u64, charge: Charge) {
-        if self.has_threshold || self.kernel_top().is_some_and(|top| top.is_inherited) {
+        if self.has_threshold || self.kernel_top().is_some_and(|top| top.is_backfilled) {
             self.deferred.charges.push_back((time, charge));
-            if self.deferred.charges.len() >= self.deferred.summed + 2 * KEPT_APART {
+            if self.deferred.charges.len() >= self.deferred.summed + 2 * UNSUMMED {
                 self.sum_older_charges();
             }
         } else {
-            self.settle(time);
+            self.apply_deferred(time);
             self.apply(time, charge);
             self.advance(time);
         }
@@ -53,13 +55,13 @@ impl Stack {
         self.interval();
         self.advance(time);
         if !self.has_threshold {
-            self.settle(u64::MAX);
+            self.apply_deferred(u64::MAX);
         }
     }
 
-    /// Charges the innermost open call with what has waited up to `until`.
+    /// Charges the innermost open call with what was deferred, up to `until`.
     #[inline]
-    pub(super) fn settle(&mut self, until: u64) {
+    pub(super) fn apply_deferred(&mut self, until: u64) {
         while (self.deferred.charges.front()).is_some_and(|&(time, _)| time <= until) {
             if let Some((time, charge)) = self.deferred.charges.pop_front() {
                 self.deferred.summed = self.deferred.summed.saturating_sub(1);
@@ -68,15 +70,16 @@ impl Stack {
         }
     }
 
-    /// No group spans the beginning or the end of a call that is known, or cuts an interrupt.
+    /// Bounds the memory of deferred charges. No group spans the entry or the return of a known
+    /// call, or splits an interrupt.
     #[cold]
     fn sum_older_charges(&mut self) {
-        let mut edges = Vec::from_iter(self.waiting.edges());
+        let mut edges = Vec::from_iter(self.pending.edges());
         edges.sort_unstable();
         let mut charges = Vec::from(mem::take(&mut self.deferred.charges));
         let unsummed = charges.split_off(self.deferred.summed);
         let mut rest = &unsummed[..];
-        while rest.len() > KEPT_APART {
+        while rest.len() > UNSUMMED {
             let edge = edges.get(edges.partition_point(|&edge| edge < rest[0].0));
             let mut length = 0;
             while length < GROUP {
@@ -117,7 +120,12 @@ fn undivided(charges: &[(u64, Charge)]) -> usize {
 /// What a call would be charged for all of `group`.
 fn sum(group: &[(u64, Charge)]) -> [(u64, Charge); 2] {
     let (mut stack, mut end) = (Stack::default(), 0);
-    (stack.frames).push(Frame::new(Named::NONE, 0, 0, (Sight::Shown, 0)));
+    (stack.frames).push(OpenCall::new(
+        FunctionRef::NONE,
+        0,
+        0,
+        Placement::shown_in(None),
+    ));
     for (time, charge) in group {
         stack.apply(*time, charge.clone());
         end = *time;

@@ -6,7 +6,7 @@
 //! has no more of that than its interrupts can explain, it counts as interrupted.
 
 use super::{account::tracing_between, Stack};
-use crate::{calls::Context, names::Role};
+use crate::{calls::IrqContext, names::Role};
 use rftrace_format::account::entry_and_exit_time;
 
 /// The innermost call's time since it began or its latest child returned.
@@ -27,12 +27,12 @@ impl Stack {
     /// interval's start.
     pub(super) fn interval(&mut self) -> Option<&mut Interval> {
         let top = self.frames.last_mut();
-        let top = top.filter(|top| top.context == Context::Task && !self.has_threshold)?;
+        let top = top.filter(|top| top.context == IrqContext::Task && !self.has_threshold)?;
         if !std::mem::replace(&mut top.has_interval, true) {
             let interval = Interval {
                 start: self.now,
                 tracing: self.tracing,
-                charged: self.charged().0,
+                charged: self.charged().not_self,
                 ..Interval::default()
             };
             self.top_delayed()?.interval = interval;
@@ -46,7 +46,8 @@ impl Stack {
         }
     }
 
-    /// Counts the interrupt that a call with `role` belongs to. That makes several, one after the other.
+    /// Counts the interrupt that a call with `role` is part of. One interrupt makes several such
+    /// calls, so only its `IrqExit` adds to the count.
     pub(super) fn count_interrupt(&mut self, role: Role) {
         if matches!(role, Role::Interrupt(_) | Role::IrqExit) {
             if let Some(interval) = self.interval() {
@@ -63,7 +64,7 @@ impl Stack {
         if !top.is_some_and(|top| std::mem::take(&mut top.has_interval)) {
             return;
         }
-        let (now, tracing, charged) = (self.now, self.tracing, self.charged().0);
+        let (now, tracing, charged) = (self.now, self.tracing, self.charged().not_self);
         if let Some(top) = self.top_delayed().filter(|top| !top.interval.hides_calls) {
             let interval = top.interval;
             let remainder = (now.saturating_sub(interval.start))

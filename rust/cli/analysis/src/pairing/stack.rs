@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What is kept for each task between its events.
+//! [`Stack`] is a task's open calls, and all else that pairing keeps between the task's events.
 
 use super::{
-    account::{Delayed, Window},
+    account::{DelayAccount, OpenInterrupt},
+    completed::{PendingCalls, Unreturned},
     deferred::Deferred,
-    whole::{Unreturned, Waiting},
 };
 use crate::{
-    calls::{Frame, Task},
-    names::{Named, Role},
+    calls::{OpenCall, Task},
+    names::{FunctionRef, Role},
 };
 
 /// A task and its open calls.
@@ -19,26 +19,26 @@ pub(crate) struct Stack {
     /// The time of its latest event that was certainly inside its open calls.
     pub(crate) now: u64,
     pub(crate) is_dying: bool,
-    /// It has made a call or a remark, and is not only known to the scheduler probe.
+    /// The task has a call or an instant event, and is not only known from the scheduler's records.
     pub(crate) has_events: bool,
     /// Its kernel calls are recorded only when they return.
     pub(super) has_threshold: bool,
     pub(super) is_selected: bool,
-    /// Under any of its names so far.
+    /// Whether the task was selected under any of its names so far.
     pub(super) was_selected: bool,
-    pub(super) frames: Vec<Frame>,
+    pub(super) frames: Vec<OpenCall>,
     pub(super) user_frames: usize,
-    /// How many unknown kernel calls enclose the known ones.
-    pub(crate) floor: Option<u32>,
+    /// The depth of the outermost known kernel call: so many around it have no entry in the trace.
+    pub(crate) base_depth: Option<u32>,
     /// A bit for each function that has a shown call open.
     pub(super) active: Vec<u64>,
-    pub(super) waiting: Waiting,
+    pub(super) pending: PendingCalls,
     pub(super) unreturned: Unreturned,
     /// What tracing has cost it so far, in 256ths of a nanosecond.
     pub(super) tracing: u64,
     /// One for each frame that is delayed.
-    pub(super) delayed: Vec<Delayed>,
-    pub(super) windows: Vec<Window>,
+    pub(super) delayed: Vec<DelayAccount>,
+    pub(super) open_interrupts: Vec<OpenInterrupt>,
     pub(super) deferred: Deferred,
 }
 
@@ -54,18 +54,18 @@ impl Stack {
     /// Whether none of its open calls can return. What `do_exit` calls on its way does.
     pub(crate) fn is_exiting(&self) -> bool {
         let top = self.frames.last();
-        self.is_dying || top.is_some_and(|frame| frame.named.role == Role::Exits)
+        self.is_dying || top.is_some_and(|frame| frame.func.role == Role::Exits)
     }
 
-    /// When the open call at `depth` began, unless it is of another function than `named`.
-    pub(crate) fn start_at(&self, depth: u32, named: Option<Named>) -> Option<u64> {
+    /// When the open call at `depth` began, unless it is of another function than `func`.
+    pub(crate) fn start_at(&self, depth: u32, func: Option<FunctionRef>) -> Option<u64> {
         let frame = self.frames.iter().rfind(|frame| frame.depth <= depth)?;
-        frame.is(depth, named).then_some(frame.start)
+        frame.is(depth, func).then_some(frame.start)
     }
 
     /// Whether nothing has shown yet how many kernel calls the task is in.
-    pub(crate) fn lacks_floor(&self) -> bool {
-        self.floor.is_none() && self.kernel_top().is_none()
+    pub(crate) fn lacks_base_depth(&self) -> bool {
+        self.base_depth.is_none() && self.kernel_top().is_none()
     }
 
     /// Frees the memory of a stack that is empty.
@@ -76,7 +76,7 @@ impl Stack {
     }
 
     #[inline]
-    pub(super) fn kernel_top(&self) -> Option<&Frame> {
+    pub(super) fn kernel_top(&self) -> Option<&OpenCall> {
         self.frames
             .last()
             .filter(|_| self.frames.len() > self.user_frames)
@@ -90,22 +90,23 @@ impl Stack {
 
     /// Whether it is inside kernel calls from before the trace.
     #[inline]
-    pub(super) fn is_backfilled(&self) -> bool {
-        (self.frames.get(self.user_frames)).is_some_and(|frame| frame.is_inherited)
+    pub(super) fn is_inside_backfilled(&self) -> bool {
+        (self.frames.get(self.user_frames)).is_some_and(|frame| frame.is_backfilled)
     }
 
-    /// Whether it has no kernel call and no interrupt open, and nothing that waits.
+    /// Whether the task has no kernel call or interrupt open, and nothing pending.
     #[inline]
     pub(super) fn is_out_of_kernel(&self) -> bool {
-        self.kernel_top().is_none() && self.windows.is_empty() && self.is_settled()
+        self.kernel_top().is_none() && self.open_interrupts.is_empty() && self.has_nothing_pending()
     }
 
     #[inline]
-    pub(super) fn is_settled(&self) -> bool {
-        self.waiting.is_empty() && self.deferred.is_empty()
+    pub(super) fn has_nothing_pending(&self) -> bool {
+        self.pending.is_empty() && self.deferred.is_empty()
     }
 
-    /// An interrupt can record between another event's reading of the clock and its record.
+    /// Moves the task's time to `time`, but never back: an interrupt can be recorded between
+    /// another event's timestamp and its record.
     #[inline]
     pub(super) fn advance(&mut self, time: u64) {
         self.now = self.now.max(time);

@@ -5,8 +5,8 @@
 use super::{name_of, origin};
 use crate::{
     delays::{add_sleep, Delays, Interrupts},
-    outline::{Layout, Line, Outline},
     show::{counted, escaped, Duration},
+    tree_printer::{Layout, Line, TreePrinter},
     values::{self, Value},
 };
 use rftrace_file::Symbol;
@@ -18,10 +18,11 @@ use rftrace_format::{
 };
 use std::io::{self, Write};
 
-/// A call matters if it took this share of the root's time.
+/// A call is significant if it took at least the root's duration divided by this.
 const NOTABLE_SHARE: u64 = 10;
 
-/// A longer run of calls that do not matter is shown by its ends.
+/// Of a longer run of insignificant calls, only the first `RUN_HEAD` and the last `RUN_TAIL` are
+/// shown.
 const LONGEST_RUN: usize = 100;
 const RUN_HEAD: usize = 12;
 const RUN_TAIL: usize = 6;
@@ -66,7 +67,7 @@ pub fn print<'a>(
         return Ok(());
     };
     let nodes = nodes(tree);
-    let mut printer = Printer {
+    let mut printer = CapturePrinter {
         tree: *tree,
         nodes: &nodes,
         symbol,
@@ -75,15 +76,15 @@ pub fn print<'a>(
         notable: root.duration / NOTABLE_SHARE,
         error: errno(&root, symbol(root.function)).filter(|_| style.marks_origin),
         origin: origin(tree, symbol).filter(|_| style.marks_origin),
-        outline: Outline::new(Layout {
+        lines: TreePrinter::new(Layout {
             has_colour: style.colour,
             folds_repeats: style.folds_noise,
             ..Layout::default()
         }),
     };
     printer.call(0, &root);
-    printer.outline.flush();
-    out.write_all(printer.outline.text.as_bytes())
+    printer.lines.flush();
+    out.write_all(printer.lines.text.as_bytes())
 }
 
 /// An entry, with sums over itself and all that lies inside it.
@@ -93,7 +94,7 @@ struct Node {
     end: usize,
     /// Its calls, without those of the interrupts inside it.
     calls: u64,
-    /// With those.
+    /// Its calls, with those of the interrupts.
     traced_calls: u64,
     sleep: u64,
 }
@@ -136,21 +137,21 @@ fn errno(call: &Captured, symbol: Option<&Symbol>) -> Option<Errno> {
     }
 }
 
-struct Printer<'p, 'a> {
+struct CapturePrinter<'p, 'a> {
     tree: Tree<'p>,
     nodes: &'p [Node],
     symbol: &'p dyn Fn(FunctionId) -> Option<&'a Symbol>,
     style: Style,
     summary: Option<Summary>,
-    /// The least duration that matters.
+    /// The least significant duration.
     notable: u64,
     /// The root's error, if the tree is about that.
     error: Option<Errno>,
     origin: Option<Captured>,
-    outline: Outline,
+    lines: TreePrinter,
 }
 
-impl Printer<'_, '_> {
+impl CapturePrinter<'_, '_> {
     fn call(&mut self, index: usize, call: &Captured) {
         let (node, symbol) = (&self.nodes[index], (self.symbol)(call.function));
         let name = name_of(call.function, symbol);
@@ -169,7 +170,7 @@ impl Printer<'_, '_> {
             .tree
             .arguments(call)
             .map(|all| values::arguments(&all, signature));
-        self.outline.open(Line {
+        self.lines.open(Line {
             arguments: arguments.unwrap_or_default(),
             ..line.clone()
         });
@@ -190,7 +191,7 @@ impl Printer<'_, '_> {
             .value
             .and_then(|it| values::result_of(&name, it, signature));
         let began_earlier = call.start == 0 && self.summary.is_some_and(|it| it.began_earlier);
-        self.outline.close(Line {
+        self.lines.close(Line {
             value,
             duration: Some(call.duration),
             tracing: self.tracing(index),
@@ -213,9 +214,9 @@ impl Printer<'_, '_> {
             is_interrupt: true,
             ..Line::default()
         };
-        self.outline.open(line.clone());
+        self.lines.open(line.clone());
         self.children(index);
-        self.outline.close(Line {
+        self.lines.close(Line {
             duration: Some(interrupt.duration),
             tracing: self.tracing(index),
             ..line
@@ -231,12 +232,13 @@ impl Printer<'_, '_> {
         let children: Vec<_> = Self::children_of(self.nodes, parent)
             .filter(has_line)
             .collect();
-        let is_dull = |index: usize| {
+        let is_insignificant = |index: usize| {
             self.style.folds_noise
-                && (matches!(self.nodes[index].entry, Entry::Folded(_)) || !self.matters(index))
+                && (matches!(self.nodes[index].entry, Entry::Folded(_))
+                    || !self.is_significant(index))
         };
         let runs: Vec<_> = children
-            .chunk_by(|&a, &b| is_dull(a) && is_dull(b))
+            .chunk_by(|&a, &b| is_insignificant(a) && is_insignificant(b))
             .collect();
         for run in runs {
             if !self.is_long(run) {
@@ -308,7 +310,7 @@ impl Printer<'_, '_> {
             comments.push("--tree-size keeps more".into());
         }
         let traced_calls = sum(|it| it.traced_calls);
-        self.outline.add(Line {
+        self.lines.add(Line {
             level: self.nodes[run[0]].entry.depth(),
             duration: Some(duration),
             tracing: self
@@ -326,10 +328,10 @@ impl Printer<'_, '_> {
     }
 
     fn is_opened(&self, index: usize) -> bool {
-        !self.style.folds_noise || self.matters(index)
+        !self.style.folds_noise || self.is_significant(index)
     }
 
-    fn matters(&self, index: usize) -> bool {
+    fn is_significant(&self, index: usize) -> bool {
         let node = &self.nodes[index];
         match (node.entry, self.error) {
             (Entry::Call(call), Some(error)) => {
@@ -348,7 +350,7 @@ impl Printer<'_, '_> {
         self.error.is_none() || !self.style.folds_noise
     }
 
-    /// A call that is not opened also answers for the calls inside it.
+    /// A call's delays. If it is not opened, they include those of the calls inside it.
     fn delays(&self, index: usize, is_opened: bool) -> Delays {
         let mut delays = Delays::default();
         let mut next = index + 1;

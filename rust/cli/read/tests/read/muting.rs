@@ -42,8 +42,8 @@ fn tables_and_trees_give_lower_bounds() {
     assert!(trace.row("a")["muted_since_ns"].is_null());
     assert_eq!(trace.json("report --json")["muted"][0]["until_ns"], 2000);
 
-    let plain = Trace::new("0 hot{ 9 }");
-    let diff = run(&format!("diff {} {}", plain.path(), trace.path())).unwrap();
+    let unmuted = Trace::new("0 hot{ 9 }");
+    let diff = run(&format!("diff {} {}", unmuted.path(), trace.path())).unwrap();
     let diff = String::from_utf8(diff).unwrap();
     assert!(
         diff.contains(" muted         -  hot\n") && diff.ends_with(&format!("# new: hot {SAID}\n"))
@@ -51,7 +51,7 @@ fn tables_and_trees_give_lower_bounds() {
 }
 
 #[test]
-fn the_moment_stands_among_the_calls() {
+fn the_time_of_muting_stands_among_the_calls() {
     let trace = trace();
     for text in [trace.text("replay --flat"), trace_cmd_report(&trace)] {
         let (before, after) = text.split_once(&format!("hot {SAID}")).unwrap();

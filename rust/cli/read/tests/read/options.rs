@@ -257,7 +257,7 @@ fn diff_tells_more_calls_from_slower_calls() {
 }
 
 #[test]
-fn diff_pairs_namesakes_by_their_files() {
+fn diff_pairs_functions_of_one_name_by_their_files() {
     let trace = |calls: &str| {
         let mut script = Script::new(&format!("user 0 {calls}"));
         for file in ["a.c", "b.c", "moved.c"] {

@@ -209,7 +209,7 @@ fn user_calls_nest_deeper_than_their_records_can_say() {
 }
 
 #[test]
-fn inherited_and_unwound_calls_are_marked() {
+fn backfilled_and_unwound_calls_are_marked() {
     let trace = Trace::new("user 0 main{{ 1 f{ 2 }! 3 h{ 4 } 5 }");
     assert_eq!(trace.sums("main"), [0, 5, 3, 0]);
     assert_eq!(

@@ -75,9 +75,10 @@ pub fn text(bytes: &[u8]) {
 /// Any bytes as a trace file. Checksums and compression would stop nearly all of them at the door,
 /// so a file has its checksums put right, and anything else is taken as a recipe for one.
 pub fn file(bytes: &[u8]) {
-    let file = match bytes.starts_with(&MAGIC) {
-        true => resealed(bytes.into()),
-        false => built(bytes),
+    let file = if bytes.starts_with(&MAGIC) {
+        resealed(bytes.into())
+    } else {
+        built(bytes)
     };
     let sum = bytes.iter().map(|&byte| usize::from(byte)).sum::<usize>();
     check(COMMANDS[sum % COMMANDS.len()], &file);

@@ -295,9 +295,10 @@ impl Script {
 
     fn task_stack(&mut self, kind: &str, names: &str) {
         let ids: Vec<_> = names.split_terminator(',').map(|it| self.id(it)).collect();
-        let state = match kind == "running" || ids.is_empty() {
-            true => RunState::Running,
-            false => RunState::Sleeping,
+        let state = if kind == "running" || ids.is_empty() {
+            RunState::Running
+        } else {
+            RunState::Sleeping
         };
         let mut words = record::task_stack_prefix(state, kind == "last", ids.len() as u16).to_vec();
         words.extend(ids.iter().map(|id| u64::from(id.bits())));

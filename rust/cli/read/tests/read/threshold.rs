@@ -66,9 +66,10 @@ impl Traces {
             Step::Interrupt(_) => format!(" {} irq( {end} irq)", start + 3),
             Step::Call(name, steps) => {
                 let hidden = format!(" [ f{name}{{ ]");
-                self.pruned += &match is_kept {
-                    true => format!(" {start} f{name}{{"),
-                    false => hidden.clone(),
+                self.pruned += &if is_kept {
+                    format!(" {start} f{name}{{")
+                } else {
+                    hidden.clone()
                 };
                 self.returns += &hidden;
                 self.time = start;

@@ -25,7 +25,7 @@ const TIME_EXTEND: u32 = 30;
 /// In the length: events were lost before this page, and their count follows its data.
 const HAS_LOSS: u64 = 3 << 30;
 
-/// One CPU's page in the making.
+/// The page that is being filled for one CPU.
 #[derive(Default)]
 pub(super) struct Ring {
     words: Vec<u32>,

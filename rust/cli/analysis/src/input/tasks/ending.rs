@@ -2,50 +2,52 @@
 
 //! How a task's open calls end: with the task, with the trace, or at a gap.
 
-use super::{find, Followed, Key, Tasks};
+use super::{find, Key, TaskState, TaskTracker};
 use crate::{
-    calls::{Fate, Visitor},
-    input::lane::Lane,
+    calls::{EndReason, Visitor},
+    input::stream::StreamCursor,
     pairing::{Charge, Pairer},
 };
 use rftrace_file::End;
 
-impl Tasks {
+impl TaskTracker {
     /// Ends the tasks that are left at the trace's `end`.
     pub(in crate::input) fn end_all(
         mut self,
-        cpus: &[Lane],
+        cpus: &[StreamCursor],
         end: u64,
         pairer: &mut Pairer<impl Visitor>,
     ) {
         let mut left: Vec<_> = self
-            .followed
+            .states
             .iter()
             .map(|(key, task)| (task.stack.task.serial, *key))
             .collect();
         left.sort_unstable();
         for (_, key) in left {
-            let Some(task) = self.followed.get_mut(&key) else {
+            let Some(task) = self.states.get_mut(&key) else {
                 continue;
             };
-            let is_whole = !task.has_final_gap(cpus);
-            if !is_whole {
-                pairer.close_kernel(&mut task.stack, Fate::Lost);
+            let is_gapless = !task.has_final_gap(cpus);
+            if !is_gapless {
+                pairer.close_kernel(&mut task.stack, EndReason::Lost);
             } else if task.switched_in.is_some() {
                 task.end_sleep(cpus, end);
             }
             // The idle tasks' stacks are not looked at.
-            let is_there = task.is_there_at_end || !self.has_last_stacks || key.0 == 0;
-            let lasts =
-                pairer.names.has_sched_records && is_whole && (is_there || task.off_cpu.is_some());
+            let is_alive = task.is_alive_at_end || !self.has_last_stacks || key.0 == 0;
+            let lasts = pairer.names.has_sched_records
+                && is_gapless
+                && (is_alive || task.off_cpu.is_some());
             let until = if lasts { end } else { 0 };
             self.end(key, Some(until), pairer);
         }
     }
 
-    /// Ends a task that is gone, or else is known to be there `until` some time.
+    /// Ends a task and its open calls. `until` is `None` if the task is gone, 0 if the trace does
+    /// not tell, and otherwise the time up to which it was alive.
     pub(super) fn end(&mut self, key: Key, until: Option<u64>, pairer: &mut Pairer<impl Visitor>) {
-        let Some(mut task) = self.followed.remove(&key) else {
+        let Some(mut task) = self.states.remove(&key) else {
             return;
         };
         let now = task.stack.now;
@@ -55,51 +57,53 @@ impl Tasks {
             .iter()
             .filter_map(|id| self.notes.ends.get(id))
             .flatten();
-        // Ids are reused.
+        // Ids are reused, so take the nearest end that is not before the task's last event.
         let end = ends.min_by_key(|end| (end.time < now, end.time.abs_diff(now)));
         let is_gone = until.is_none() || (task.stack.is_exiting() && task.off_cpu.is_none());
-        let fate = match (end, until) {
+        let reason = match (end, until) {
             (
                 Some(&End {
                     signal: Some(signal),
                     ..
                 }),
                 _,
-            ) => Fate::Killed(signal),
-            (None, Some(0)) if !is_gone => Fate::Unfinished,
+            ) => EndReason::Killed(signal),
+            (None, Some(0)) if !is_gone => EndReason::Unfinished,
             (None, Some(until)) if !is_gone => {
-                task.last_until(until, pairer);
-                Fate::Running
+                task.extend_to(until, pairer);
+                EndReason::Running
             }
-            _ => Fate::NeverReturned,
+            _ => EndReason::NeverReturned,
         };
         let mut stack = task.stack;
-        if stack.has_user_calls() && fate.is_complete() {
-            pairer.close_kernel(&mut stack, Fate::NeverReturned);
-            // The kernel's last event is nearer to the end than the recorder's notice of it.
+        if stack.has_user_calls() && reason.is_complete() {
+            pairer.close_kernel(&mut stack, EndReason::NeverReturned);
+            // The recorder notices an end late, so the kernel's own last event is better if there
+            // is one.
             if let Some(end) = end.filter(|_| !is_gone) {
                 stack.now = stack.now.max(end.time);
             }
         }
-        pairer.end_task(stack, fate);
+        pairer.end_task(stack, reason);
     }
 }
 
-impl Followed {
+impl TaskState {
     /// Whether events may be missing after its last record.
-    fn has_final_gap(&self, cpus: &[Lane]) -> bool {
-        let Some(seen) = self.in_kernel.filter(|_| !self.is_there_at_end) else {
+    fn has_final_gap(&self, cpus: &[StreamCursor]) -> bool {
+        let Some(seen) = self.in_kernel.filter(|_| !self.is_alive_at_end) else {
             return false;
         };
-        let has_gap = |lane: &Lane| lane.has_gap(self.stack.now.max(seen.time), u64::MAX);
+        let has_gap =
+            |cursor: &StreamCursor| cursor.has_gap(self.stack.now.max(seen.time), u64::MAX);
         match seen.cpu.filter(|_| self.off_cpu.is_none()) {
             Some(cpu) => find(cpus, cpu).is_some_and(has_gap),
             None => cpus.iter().any(has_gap),
         }
     }
 
-    /// Makes the calls that it is known to be in last until `end`.
-    fn last_until(&mut self, end: u64, pairer: &mut Pairer<impl Visitor>) {
+    /// Extends the calls that the task is known to be in up to `end`.
+    fn extend_to(&mut self, end: u64, pairer: &mut Pairer<impl Visitor>) {
         let (off_cpu, unreturned) = (self.asleep_since_last_call(), self.stack.take_unreturned());
         let backfilled = match (unreturned.first(), off_cpu, &self.last_stack) {
             (Some(outermost), ..) => outermost.depth,
@@ -114,7 +118,7 @@ impl Followed {
             self.stack.charge(end, Charge::Sleep(off_cpu.until(end)));
         }
         pairer.end_backfilled(&mut self.stack, backfilled);
-        pairer.play_unreturned(&mut self.stack, unreturned, end);
+        pairer.emit_unreturned(&mut self.stack, unreturned, end);
         self.stack.confirm(end);
     }
 }

@@ -2,11 +2,11 @@
 
 //! What the scheduler probe's records say about tasks: switches, wakeups, ids and stacks.
 
-use super::{find, Followed, Key, Tasks};
+use super::{find, Key, TaskState, TaskTracker};
 use crate::{
     calls::Visitor,
-    input::lane::Lane,
-    pairing::{Charge, Pairer, Whole},
+    input::stream::StreamCursor,
+    pairing::{Charge, CompletedCall, Pairer},
 };
 use rftrace_file::Space;
 use rftrace_format::{
@@ -28,20 +28,20 @@ pub(in crate::input) fn needs_order(body: &Body) -> bool {
     }
 }
 
-impl Tasks {
-    /// Takes a record that [`needs_order`].
-    pub(super) fn take_sched(
+impl TaskTracker {
+    /// Handles a record that [`needs_order`].
+    pub(super) fn handle_sched(
         &mut self,
-        cpus: &[Lane],
-        (lane, cpu): (&Lane, u32),
+        cpus: &[StreamCursor],
+        cursor: &StreamCursor,
         event: &Event,
         record: SchedRecord,
         pairer: &mut Pairer<impl Visitor>,
     ) {
-        let time = event.time;
+        let (cpu, time) = (cursor.stream.number, event.time);
         match record {
             SchedRecord::SwitchOut { state, depth, .. } => {
-                let task = self.resume(cpus, (lane, cpu), event, pairer);
+                let task = self.resume(cpus, cursor, event, pairer);
                 pairer.switch_out(&mut task.stack, time, depth);
                 if state == RunState::Runnable {
                     task.stack.count_preemption();
@@ -51,13 +51,13 @@ impl Tasks {
             }
             SchedRecord::SwitchIn(ids) => {
                 let key = self.identify(cpu, event, pairer);
-                let task = self.follow(key, event, pairer);
-                task.see(cpus, Some(cpu), event, pairer);
+                let task = self.state_of(key, event, pairer);
+                task.note_record(cpus, Some(cpu), event, pairer);
                 task.switched_in = Some((cpu, time));
                 task.set_ids(key, ids);
             }
             SchedRecord::Wakeup { woken, .. } => {
-                let task = self.followed.get_mut(&(woken, 0));
+                let task = self.states.get_mut(&(woken, 0));
                 if let Some(off_cpu) = task.and_then(|task| task.off_cpu.as_mut()) {
                     off_cpu.woken.get_or_insert(time);
                 }
@@ -69,14 +69,14 @@ impl Tasks {
                 let key = self.identify(cpu, event, pairer);
                 self.describe(cpus, key, event, pairer).set_ids(key, ids);
                 if change == TaskChange::Present {
-                    self.introduced.insert(cpu, key);
+                    self.expects_stack.insert(cpu, key);
                 } else if change == TaskChange::Exec && ids.process != key.0 {
                     self.execs.truncate(MAX_EXECS - 1);
                     self.execs.push_front((key, (ids.process, 0)));
                 }
             }
             SchedRecord::Stack { state, is_last } => {
-                self.take_stack(cpus, (lane, cpu), event, (state, is_last), pairer);
+                self.handle_stack(cpus, cursor, event, state, is_last, pairer);
             }
             SchedRecord::Unreturned {
                 call,
@@ -84,11 +84,12 @@ impl Tasks {
                 overhead,
             } => {
                 let key = self.identify(cpu, event, pairer);
-                let named = pairer.names.of_id(Space::KERNEL, call.function, time);
+                let func = pairer.names.of_id(Space::KERNEL, call.function, time);
                 let tracing = Some(overhead).filter(|_| !pairer.costs.is_raw);
-                let call = Whole::new(named, call.depth, time.saturating_sub(duration), duration);
+                let call =
+                    CompletedCall::new(func, call.depth, time.saturating_sub(duration), duration);
                 let task = self.describe(cpus, key, event, pairer);
-                task.stack.add_unreturned(Whole { tracing, ..call });
+                task.stack.add_unreturned(CompletedCall { tracing, ..call });
             }
             _ => {}
         }
@@ -98,17 +99,18 @@ impl Tasks {
     pub(super) fn swap_after_exec(&mut self, key: Key, migrations: u32) {
         let is_swapped = |&(thread, leader): &(Key, Key)| {
             let other = if key == thread { leader } else { thread };
-            [thread, leader].contains(&key) && self.has_origin(other, migrations) == Some(true)
+            [thread, leader].contains(&key)
+                && self.matches_migrations(other, migrations) == Some(true)
         };
         let index = self.execs.iter().position(is_swapped);
         let Some((thread, leader)) = index.and_then(|index| self.execs.remove(index)) else {
             return;
         };
-        let tasks = [thread, leader].map(|key| self.followed.remove(&key));
+        let tasks = [thread, leader].map(|key| self.states.remove(&key));
         for (task, key) in tasks.into_iter().zip([leader, thread]) {
             if let Some(mut task) = task {
                 task.stack.task.leads = Some(key == leader);
-                self.followed.insert(key, task);
+                self.states.insert(key, task);
             }
         }
         for running in self.running.values_mut() {
@@ -120,66 +122,72 @@ impl Tasks {
         }
     }
 
-    /// The task that `event` is about, which may be anywhere.
+    /// The task that `event` describes. It need not be running on the event's CPU.
     fn describe(
         &mut self,
-        cpus: &[Lane],
+        cpus: &[StreamCursor],
         key: Key,
         event: &Event,
         pairer: &mut Pairer<impl Visitor>,
-    ) -> &mut Followed {
-        let task = self.follow(key, event, pairer);
-        task.see(cpus, None, event, pairer);
+    ) -> &mut TaskState {
+        let task = self.state_of(key, event, pairer);
+        task.note_record(cpus, None, event, pairer);
         if task.switched_in.is_some() {
             task.end_sleep(cpus, event.time);
         }
         task
     }
 
-    fn take_stack(
+    fn handle_stack(
         &mut self,
-        cpus: &[Lane],
-        (lane, cpu): (&Lane, u32),
+        cpus: &[StreamCursor],
+        cursor: &StreamCursor,
         event: &Event,
-        (state, is_last): (RunState, bool),
+        state: RunState,
+        is_last: bool,
         pairer: &mut Pairer<impl Visitor>,
     ) {
+        let cpu = cursor.stream.number;
         let (key, time) = (self.identify(cpu, event, pairer), event.time);
-        let is_first = self.introduced.remove(&cpu) == Some(key);
+        let is_first = self.expects_stack.remove(&cpu) == Some(key);
         self.has_last_stacks |= is_last;
-        let ids = lane.payload().iter().map(|&id| FunctionId::new(id as u32));
+        let ids = cursor
+            .payload()
+            .iter()
+            .map(|&id| FunctionId::new(id as u32));
         let functions: Vec<_> = ids
             .map(|id| pairer.names.of_id(Space::KERNEL, id, time))
             .collect();
         let task = self.describe(cpus, key, event, pairer);
         // Timelines need a CPU for each call.
         task.stack.task.cpu.get_or_insert(cpu);
-        task.is_there_at_end = is_last;
+        task.is_alive_at_end = is_last;
         if is_last {
             task.last_stack = (state != RunState::Running).then_some(functions);
         } else if task.off_cpu.is_none() && (state != RunState::Running || !is_first) {
-            // A task that runs, or has run since recording began, tells itself what it is in.
+            // Only for a task that is off its CPU: the `Open` records of one that runs give its
+            // stack.
             pairer.backfill(&mut task.stack, time, &functions);
             task.off_cpu = off_cpu(time, state);
         }
     }
 }
 
-impl Followed {
+impl TaskState {
     /// Charges its sleep, now that it is seen running at `time`.
     ///
     /// Both switch records precede the last calls of the task that leaves. So the sleep begins after
     /// this task's, and ends after those of the task before it.
-    pub(super) fn end_sleep(&mut self, cpus: &[Lane], time: u64) {
+    pub(super) fn end_sleep(&mut self, cpus: &[StreamCursor], time: u64) {
         let switched_in = self.switched_in.take();
         let Some(off_cpu) = self.asleep_since_last_call() else {
             return;
         };
         let end = switched_in.map_or(time, |(cpu, switch)| {
-            let busy_until = find(cpus, cpu).map_or(0, |lane| lane.busy_until);
+            let busy_until = find(cpus, cpu).map_or(0, |cursor| cursor.busy_until);
             switch.max(busy_until.min(time))
         });
-        let may_be_lost = || cpus.iter().any(|lane| lane.has_gap(off_cpu.since, end));
+        let may_be_lost = || cpus.iter().any(|cursor| cursor.has_gap(off_cpu.since, end));
         let sleep = if off_cpu.woken.is_none() && may_be_lost() {
             off_cpu.until(end)
         } else {
@@ -196,7 +204,8 @@ impl Followed {
         Some(OffCpu { since, ..off_cpu })
     }
 
-    /// The first ids count: a task loses its local ones as it dies, and its own by `exec`.
+    /// Keeps a task's first ids: it loses those of its pid namespace as it dies, and its thread id
+    /// in an `exec`.
     fn set_ids(&mut self, key: Key, ids: TaskIds) {
         if self.process.replace(ids.process).is_some() {
             return;

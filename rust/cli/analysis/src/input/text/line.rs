@@ -27,7 +27,7 @@ pub(super) enum Body<'a> {
     Open {
         name: &'a str,
         arguments: &'a str,
-        is_inherited: bool,
+        is_backfilled: bool,
     },
     Leaf {
         name: &'a str,
@@ -43,8 +43,8 @@ pub(super) enum Body<'a> {
 
 impl Body<'_> {
     /// Whether it is a call that began before the trace.
-    pub(super) fn is_inherited(self) -> bool {
-        matches!(self, Self::Open { is_inherited, .. } if is_inherited)
+    pub(super) fn is_backfilled(self) -> bool {
+        matches!(self, Self::Open { is_backfilled, .. } if is_backfilled)
     }
 }
 
@@ -185,7 +185,7 @@ fn body(text: &str) -> Option<Body<'_>> {
         "{" => Some(Body::Open {
             name,
             arguments,
-            is_inherited: comment == "begun before the trace",
+            is_backfilled: comment == "begun before the trace",
         }),
         ";" => Some(Body::Leaf {
             name,

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The tree of all distinct stacks, with the time spent in each.
+//! [`StackTree`] holds all distinct stacks, with the time spent in each. Flame graphs, folded
+//! stacks and pprof profiles are written from it.
 
 use crate::{
-    calls::{Arguments, Ending, Fate, Frame, Remark, Scene, Visitor},
-    output::Sink,
+    calls::{Arguments, CallEnd, EndReason, InstantEvent, OpenCall, TaskContext, Visitor},
+    output::Output,
     show::escaped,
 };
 use rustc_hash::FxHashMap;
@@ -18,7 +19,7 @@ pub(super) const ROOT: u32 = 0;
 
 /// A frame of a stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Step {
+pub(super) enum StackEntry {
     Function(u32),
     /// An index into the names of tasks.
     Task(u32),
@@ -33,7 +34,7 @@ pub(super) enum Step {
 
 pub(super) struct Node {
     pub(super) parent: u32,
-    pub(super) step: Step,
+    pub(super) entry: StackEntry,
     pub(super) depth: u32,
     pub(super) calls: u64,
     pub(super) own: u64,
@@ -42,28 +43,28 @@ pub(super) struct Node {
     /// One of its calls had not returned by the trace's end.
     pub(super) is_running: bool,
     /// One of its calls began before the trace, and is not counted.
-    pub(super) is_inherited: bool,
+    pub(super) is_backfilled: bool,
 }
 
 impl Node {
-    fn new(parent: u32, step: Step, depth: u32) -> Self {
+    fn new(parent: u32, entry: StackEntry, depth: u32) -> Self {
         Self {
             parent,
-            step,
+            entry,
             depth,
             calls: 0,
             own: 0,
             tracing: 0,
             is_running: false,
-            is_inherited: false,
+            is_backfilled: false,
         }
     }
 }
 
-pub(super) struct Paths {
+pub(super) struct StackTree {
     /// A node comes after its parent.
     pub(super) nodes: Vec<Node>,
-    children: FxHashMap<(u32, Step), u32>,
+    children: FxHashMap<(u32, StackEntry), u32>,
     tasks: Vec<String>,
     task_numbers: FxHashMap<String, u32>,
     is_by_task: bool,
@@ -72,10 +73,10 @@ pub(super) struct Paths {
     pub(super) is_timed: bool,
 }
 
-impl Paths {
+impl StackTree {
     pub(super) fn new(is_by_task: bool, has_sleep: bool) -> Self {
         Self {
-            nodes: vec![Node::new(ROOT, Step::Unknown, 0)],
+            nodes: vec![Node::new(ROOT, StackEntry::Unknown, 0)],
             children: FxHashMap::default(),
             tasks: Vec::new(),
             task_numbers: FxHashMap::default(),
@@ -98,23 +99,23 @@ impl Paths {
         (self.nodes.iter()).fold(0, |sum, node| sum.saturating_add(node.tracing))
     }
 
-    /// A step's name, safe to print, given the functions'.
-    pub(super) fn label<'a>(&'a self, step: Step, labels: &'a [String]) -> &'a str {
-        match step {
-            Step::Function(function) => &labels[function as usize],
-            Step::Task(task) => &self.tasks[task as usize],
-            Step::Sleep => "[sleep]",
-            Step::Interrupt => "[interrupt]",
-            Step::Unknown => "[unknown]",
-            Step::Deeper => "[deeper]",
+    /// An entry's name, safe to print. `labels` are the functions'.
+    pub(super) fn label<'a>(&'a self, entry: StackEntry, labels: &'a [String]) -> &'a str {
+        match entry {
+            StackEntry::Function(function) => &labels[function as usize],
+            StackEntry::Task(task) => &self.tasks[task as usize],
+            StackEntry::Sleep => "[sleep]",
+            StackEntry::Interrupt => "[interrupt]",
+            StackEntry::Unknown => "[unknown]",
+            StackEntry::Deeper => "[deeper]",
         }
     }
 
-    /// The steps from `node` to the root.
-    pub(super) fn stack<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = Step> + 'a {
+    /// The entries from `node` to the root.
+    pub(super) fn stack<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = StackEntry> + 'a {
         let nodes =
             std::iter::successors(Some(node), |node| Some(&self.nodes[node.parent as usize]));
-        nodes.take(node.depth as usize).map(|node| node.step)
+        nodes.take(node.depth as usize).map(|node| node.entry)
     }
 
     /// Every node but the root, each before its children, and those in order of their labels.
@@ -124,7 +125,7 @@ impl Paths {
         sorted.sort_by_key(|&index| {
             (
                 parent(index),
-                self.label(self.nodes[index as usize].step, labels),
+                self.label(self.nodes[index as usize].entry, labels),
             )
         });
         let (mut order, mut pending) = (Vec::new(), vec![ROOT]);
@@ -140,7 +141,7 @@ impl Paths {
         order
     }
 
-    pub(super) fn write_folded(&self, labels: &[String], sink: &mut Sink) {
+    pub(super) fn write_folded(&self, labels: &[String], output: &mut Output) {
         let (mut line, mut ends) = (String::new(), vec![0]);
         for node in self
             .in_order(labels)
@@ -150,51 +151,51 @@ impl Paths {
             ends.truncate(node.depth as usize);
             line.truncate(ends[ends.len() - 1]);
             line += if node.depth > 1 { ";" } else { "" };
-            line += &self.label(node.step, labels).replace(';', "\\x3b");
+            line += &self.label(node.entry, labels).replace(';', "\\x3b");
             ends.push(line.len());
             if self.weight(node) > 0 {
-                sink.put(line.as_bytes());
-                sink.put(format!(" {}\n", self.weight(node)).as_bytes());
+                output.put(line.as_bytes());
+                output.put(format!(" {}\n", self.weight(node)).as_bytes());
             }
         }
     }
 
-    fn child(&mut self, parent: u32, step: Step) -> u32 {
-        if let Some(&child) = self.children.get(&(parent, step)) {
+    fn child(&mut self, parent: u32, entry: StackEntry) -> u32 {
+        if let Some(&child) = self.children.get(&(parent, entry)) {
             return child;
         }
         let above = &self.nodes[parent as usize];
-        if matches!(step, Step::Function(_))
+        if matches!(entry, StackEntry::Function(_))
             && (above.depth >= MAX_DEPTH || self.nodes.len() >= MAX_NODES)
         {
-            return if above.step == Step::Deeper {
+            return if above.entry == StackEntry::Deeper {
                 parent
             } else {
-                self.child(parent, Step::Deeper)
+                self.child(parent, StackEntry::Deeper)
             };
         }
-        self.nodes.push(Node::new(parent, step, above.depth + 1));
+        self.nodes.push(Node::new(parent, entry, above.depth + 1));
         self.children
-            .insert((parent, step), self.nodes.len() as u32 - 1);
+            .insert((parent, entry), self.nodes.len() as u32 - 1);
         self.nodes.len() as u32 - 1
     }
 
     /// The node below a task's outermost calls.
-    fn base(&mut self, scene: Scene) -> u32 {
+    fn base(&mut self, cx: TaskContext) -> u32 {
         if !self.is_by_task {
             return ROOT;
         }
         let number = self
             .task_numbers
-            .get(&scene.task.name)
+            .get(&cx.task.name)
             .copied()
             .unwrap_or_else(|| {
                 self.task_numbers
-                    .insert(scene.task.name.clone(), self.tasks.len() as u32);
-                self.tasks.push(escaped(&scene.task.name).into());
+                    .insert(cx.task.name.clone(), self.tasks.len() as u32);
+                self.tasks.push(escaped(&cx.task.name).into());
                 self.tasks.len() as u32 - 1
             });
-        self.child(ROOT, Step::Task(number))
+        self.child(ROOT, StackEntry::Task(number))
     }
 
     fn add(&mut self, node: u32, calls: u64, time: u64) {
@@ -203,41 +204,50 @@ impl Paths {
     }
 }
 
-impl Visitor for Paths {
+impl Visitor for StackTree {
     fn names_tasks(&self) -> bool {
         self.is_by_task
     }
 
-    fn enter(&mut self, scene: Scene, frame: &mut Frame, parent: Option<&Frame>, _: Arguments) {
-        let mut above = parent.map_or_else(|| self.base(scene), |parent| parent.tag);
-        if frame.is_rootless {
-            above = self.child(above, Step::Unknown);
+    fn enter(
+        &mut self,
+        cx: TaskContext,
+        frame: &mut OpenCall,
+        parent: Option<&OpenCall>,
+        _: Arguments,
+    ) {
+        let mut above = parent.map_or_else(|| self.base(cx), |parent| parent.tag);
+        if frame.has_unknown_callers {
+            above = self.child(above, StackEntry::Unknown);
         }
-        frame.tag = self.child(above, Step::Function(frame.named.function));
-        self.nodes[frame.tag as usize].is_inherited |= frame.is_inherited;
+        frame.tag = self.child(above, StackEntry::Function(frame.func.function));
+        self.nodes[frame.tag as usize].is_backfilled |= frame.is_backfilled;
     }
 
-    fn leave(&mut self, _: Scene, frame: &Frame, _: Option<&Frame>, ending: &Ending) {
+    fn leave(&mut self, _: TaskContext, frame: &OpenCall, _: Option<&OpenCall>, ending: &CallEnd) {
         let own = &ending.own;
         self.is_timed |= ending.duration() > 0 || ending.times.tracing > 0;
-        self.add(frame.tag, (!frame.is_inherited).into(), own.running);
+        self.add(frame.tag, (!frame.is_backfilled).into(), own.running);
         let node = &mut self.nodes[frame.tag as usize];
         node.tracing = node.tracing.saturating_add(own.tracing);
-        node.is_running |= ending.fate == Fate::Running;
+        node.is_running |= ending.reason == EndReason::Running;
         let sleep = if self.has_sleep { own.sleep() } else { 0 };
-        for (step, time) in [(Step::Sleep, sleep), (Step::Interrupt, own.interrupted)] {
+        for (entry, time) in [
+            (StackEntry::Sleep, sleep),
+            (StackEntry::Interrupt, own.interrupted),
+        ] {
             if time > 0 {
-                let node = self.child(frame.tag, step);
+                let node = self.child(frame.tag, entry);
                 self.add(node, 0, time);
             }
         }
     }
 
-    fn remark(&mut self, scene: Scene, _: u64, _: u32, remark: Remark) {
-        if let Remark::Hit { callee, caller, .. } = remark {
-            let mut node = self.base(scene);
-            for named in caller.into_iter().chain([callee]) {
-                node = self.child(node, Step::Function(named.function));
+    fn instant_event(&mut self, cx: TaskContext, _: u64, _: u32, instant: InstantEvent) {
+        if let InstantEvent::Function { callee, caller, .. } = instant {
+            let mut node = self.base(cx);
+            for func in caller.into_iter().chain([callee]) {
+                node = self.child(node, StackEntry::Function(func.function));
             }
             self.add(node, 1, 0);
         }

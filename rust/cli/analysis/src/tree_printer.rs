@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! One task's calls as indented lines. It holds back the latest lines, so that a call which turns
-//! out to repeat the one before it, or to be too short, can be taken away again.
+//! [`TreePrinter`] prints one task's calls as indented lines. It holds back the latest lines, so
+//! that a call which turns out to repeat the one before it, or to be too short, can still be
+//! removed.
 
 use crate::{
     delays::Delays,
@@ -95,7 +96,7 @@ impl Line {
 }
 
 #[derive(Default)]
-pub(crate) struct Outline {
+pub(crate) struct TreePrinter {
     layout: Layout,
     held: Vec<Line>,
     /// How many lines came before the held ones. Positions count from the first of all.
@@ -108,7 +109,7 @@ pub(crate) struct Outline {
     pub(crate) text: String,
 }
 
-impl Outline {
+impl TreePrinter {
     pub(crate) fn new(layout: Layout) -> Self {
         Self {
             layout,
@@ -221,11 +222,12 @@ impl Outline {
 }
 
 fn print(text: &mut String, line: &Line, layout: Layout) {
-    let paint = |text: &mut String, colour: &str, part: &str| match layout.has_colour
-        && !colour.is_empty()
-    {
-        true => text.extend([colour, part, "\x1b[0m"]),
-        false => text.push_str(part),
+    let paint = |text: &mut String, colour: &str, part: &str| {
+        if layout.has_colour && !colour.is_empty() {
+            text.extend([colour, part, "\x1b[0m"])
+        } else {
+            text.push_str(part)
+        }
     };
     // Writing to a string cannot fail.
     if layout.has_times {

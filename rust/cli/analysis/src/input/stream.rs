@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! One stream's events, a chunk at a time, and where it has gaps.
+//! [`StreamCursor`] decodes one stream's events, a chunk at a time, and remembers its gaps.
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
@@ -11,15 +11,15 @@ use rftrace_format::{
 };
 use std::{fs::File, iter};
 
-/// What all lanes read from.
-pub(super) struct Supply<'a> {
+/// The file, and what all cursors share to unpack its chunks.
+pub(super) struct ChunkSource<'a> {
     pub(super) reader: &'a Reader<File>,
     pub(super) unpacker: Unpacker,
     pub(super) progress: ProgressBar,
 }
 
 /// A position in a stream.
-pub(super) struct Lane<'a> {
+pub(super) struct StreamCursor<'a> {
     pub(super) stream: Stream,
     extents: &'a [Extent],
     pages: Vec<Page>,
@@ -37,8 +37,8 @@ pub(super) struct Lane<'a> {
     gaps: Vec<(u64, u64)>,
 }
 
-impl<'a> Lane<'a> {
-    /// A lane that has read nothing yet.
+impl<'a> StreamCursor<'a> {
+    /// A cursor that has read nothing yet.
     pub(super) fn new(stream: Stream, extents: &'a [Extent]) -> Self {
         Self {
             stream,
@@ -54,7 +54,7 @@ impl<'a> Lane<'a> {
         }
     }
 
-    /// The CPU, for a lane of the kernel's.
+    /// The CPU, for a stream of the kernel's.
     pub(super) fn cpu(&self) -> Option<u32> {
         (self.stream.space == Space::KERNEL).then_some(self.stream.number)
     }
@@ -78,14 +78,14 @@ impl<'a> Lane<'a> {
 
     /// The event after the one at `time`. The caller makes it the head if it stops there.
     #[inline(always)]
-    pub(super) fn next(&mut self, time: u64, supply: &mut Supply) -> Result<Option<Event>> {
+    pub(super) fn next(&mut self, time: u64, chunks: &mut ChunkSource) -> Result<Option<Event>> {
         self.latest = time;
         if let Some(decoder) = &mut self.decoder {
             if let Ok(Some(event)) = decoder.next(&self.pages[self.page]) {
                 return Ok(Some(event));
             }
         }
-        self.turn_page(supply)
+        self.turn_page(chunks)
     }
 
     /// The records that follow in the chunk, up to a gap, a migration of `task` or another task's.
@@ -110,7 +110,7 @@ impl<'a> Lane<'a> {
     }
 
     #[inline(never)]
-    fn turn_page(&mut self, supply: &mut Supply) -> Result<Option<Event>> {
+    fn turn_page(&mut self, chunks: &mut ChunkSource) -> Result<Option<Event>> {
         let Stream { space, number } = self.stream;
         let place = || format!("stream {number} of space {} is damaged", space.0);
         let event = loop {
@@ -124,10 +124,10 @@ impl<'a> Lane<'a> {
                 let decoder = self.decoder.insert(Decoder::new(page).with_context(place)?);
                 self.lost = self.lost.saturating_add(decoder.header().lost);
             } else if let Some((&extent, rest)) = self.extents.split_first() {
-                supply
+                chunks
                     .reader
-                    .pages(extent, &mut supply.unpacker, &mut self.pages)?;
-                supply.progress.inc(extent.length.into());
+                    .pages(extent, &mut chunks.unpacker, &mut self.pages)?;
+                chunks.progress.inc(extent.length.into());
                 (self.extents, self.page) = (rest, 0);
             } else {
                 self.pages = Vec::new();
@@ -135,7 +135,7 @@ impl<'a> Lane<'a> {
             }
         };
         // The streams of a file that is cut short end at different times.
-        if self.lost > 0 || (event.is_none() && supply.reader.is_cut_short) {
+        if self.lost > 0 || (event.is_none() && chunks.reader.is_cut_short) {
             self.gaps
                 .push((self.latest, event.map_or(u64::MAX, |event| event.time)));
         }

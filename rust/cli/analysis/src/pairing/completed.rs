@@ -1,28 +1,30 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Calls that are known only after their end: captured trees, and returns under a threshold.
+//! [`CompletedCall`] is a call that is known only after its end: one of a captured tree, or a
+//! return under a threshold. Such calls are put in order of their entries, and then pushed and
+//! popped like any other.
 
-use super::{heed_role, Entry, Pairer, Stack};
+use super::{apply_role, Entry, Exit, Pairer, Stack};
 use crate::{
-    calls::{Arguments, Fate, Remark, Visitor},
+    calls::{Arguments, EndReason, InstantEvent, Visitor},
     delays::Delays,
-    names::{Named, Role},
+    names::{FunctionRef, Role},
 };
 use rftrace_format::record::{self, Outcome, MAX_DEPTH};
 use std::mem;
 
 /// How many returns wait for those of their callers, in a trace without entries.
-const MAX_WAITING: usize = 1 << 20;
+const MAX_PENDING: usize = 1 << 20;
 
 /// A call that was recorded only once it had returned.
-pub(crate) struct Whole {
-    pub(crate) named: Named,
+pub(crate) struct CompletedCall {
+    pub(crate) func: FunctionRef,
     pub(crate) depth: u32,
     pub(crate) start: u64,
     /// The time from entry to return, and how much of that is tracing.
     pub(crate) duration: u64,
     pub(crate) tracing: Option<u64>,
-    pub(crate) fate: Fate,
+    pub(crate) reason: EndReason,
     pub(crate) value: Option<u64>,
     pub(crate) arguments: Option<Box<record::Arguments>>,
     pub(crate) omitted: u64,
@@ -34,15 +36,15 @@ pub(crate) struct Whole {
     pub(crate) inside: usize,
 }
 
-impl Whole {
-    pub(crate) fn new(named: Named, depth: u32, start: u64, duration: u64) -> Self {
+impl CompletedCall {
+    pub(crate) fn new(func: FunctionRef, depth: u32, start: u64, duration: u64) -> Self {
         Self {
-            named,
+            func,
             depth,
             start,
             duration,
             tracing: None,
-            fate: Fate::Returned,
+            reason: EndReason::Returned,
             value: None,
             arguments: None,
             omitted: 0,
@@ -61,14 +63,14 @@ impl Whole {
 /// Trees of calls that have returned, whose callers have not. A threshold leaves only returns, so
 /// callers come after what they called.
 #[derive(Default)]
-pub(super) struct Waiting {
+pub(super) struct PendingCalls {
     /// In the order in which they began.
-    calls: Vec<Whole>,
+    calls: Vec<CompletedCall>,
     /// Where each tree starts.
     roots: Vec<usize>,
 }
 
-impl Waiting {
+impl PendingCalls {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.calls.is_empty()
@@ -80,13 +82,13 @@ impl Waiting {
     }
 
     /// Makes `call` the root of the latest trees that are deeper than it.
-    pub(super) fn add(&mut self, mut call: Whole) {
+    pub(super) fn add(&mut self, mut call: CompletedCall) {
         // An interrupt that hits the tracer itself can look one level too deep.
-        let is_stray = |it: &Whole| {
-            matches!(it.named.role, Role::Interrupt(_) | Role::IrqExit) && it.end() < call.start
+        let is_misplaced = |it: &CompletedCall| {
+            matches!(it.func.role, Role::Interrupt(_) | Role::IrqExit) && it.end() < call.start
         };
         let mut kept = self.first_deeper(call.depth);
-        while (self.roots.get(kept)).is_some_and(|&root| is_stray(&self.calls[root])) {
+        while (self.roots.get(kept)).is_some_and(|&root| is_misplaced(&self.calls[root])) {
             kept += 1;
         }
         let index = self.roots.get(kept).copied().unwrap_or(self.calls.len());
@@ -107,7 +109,7 @@ impl Waiting {
 #[derive(Default)]
 pub(super) struct Unreturned {
     /// The outermost first.
-    calls: Vec<Whole>,
+    calls: Vec<CompletedCall>,
     /// When a call last returned at each depth. The tracer goes on while it looks for open calls.
     returns: Vec<u64>,
 }
@@ -120,18 +122,18 @@ impl Unreturned {
 }
 
 impl Stack {
-    /// When the first began of the waiting calls that one at `depth` would have made.
-    pub(crate) fn waiting_since(&self, depth: u32) -> Option<u64> {
-        let root = self.waiting.roots.get(self.waiting.first_deeper(depth))?;
-        Some(self.waiting.calls[*root].start)
+    /// When the earliest pending call began that a call at `depth` would have made.
+    pub(crate) fn pending_since(&self, depth: u32) -> Option<u64> {
+        let root = self.pending.roots.get(self.pending.first_deeper(depth))?;
+        Some(self.pending.calls[*root].start)
     }
 
-    pub(crate) fn add_unreturned(&mut self, call: Whole) {
+    pub(crate) fn add_unreturned(&mut self, call: CompletedCall) {
         self.unreturned.calls.push(call);
     }
 
     /// Takes the calls that were open at the end, but for those whose returns were still recorded.
-    pub(crate) fn take_unreturned(&mut self) -> Vec<Whole> {
+    pub(crate) fn take_unreturned(&mut self) -> Vec<CompletedCall> {
         let Unreturned { mut calls, returns } = mem::take(&mut self.unreturned);
         calls.retain(|call| {
             let mut outer = returns.iter().take(call.depth as usize + 1);
@@ -143,7 +145,7 @@ impl Stack {
 
 impl<V: Visitor> Pairer<'_, V> {
     /// Shows a captured tree, whose calls are in the order in which they began.
-    pub(crate) fn play_tree(&mut self, stack: &mut Stack, mut calls: Vec<Whole>) {
+    pub(crate) fn emit_tree(&mut self, stack: &mut Stack, mut calls: Vec<CompletedCall>) {
         for index in (0..calls.len()).rev() {
             let (mut next, depth) = (index + 1, calls[index].depth);
             while let Some(child) = calls.get(next).filter(|it| it.depth > depth) {
@@ -151,93 +153,99 @@ impl<V: Visitor> Pairer<'_, V> {
             }
             calls[index].inside = next - index - 1;
         }
-        self.play(stack, &calls);
+        self.emit(stack, &calls);
     }
 
     #[cold]
-    pub(super) fn leave_unopened(
-        &mut self,
-        stack: &mut Stack,
-        named: Option<Named>,
-        (time, depth): (u64, u32),
-        outcome: Outcome,
-    ) {
-        stack.floor = Some(depth);
+    pub(super) fn leave_unopened(&mut self, stack: &mut Stack, exit: Exit) {
+        let Exit {
+            func,
+            time,
+            depth,
+            outcome,
+        } = exit;
+        stack.base_depth = Some(depth);
         let value = outcome.value;
-        let (Some(named), Some(duration)) = (named, outcome.duration) else {
-            return self.remark(stack, time, Remark::Return { named, value });
+        let (Some(func), Some(duration)) = (func, outcome.duration) else {
+            return self.instant_event(stack, time, InstantEvent::UnmatchedReturn { func, value });
         };
         stack.advance(time);
         stack.unreturned.note_return(depth, time);
-        stack.waiting.add(Whole {
+        stack.pending.add(CompletedCall {
             value,
             tracing: outcome.overhead,
-            ..Whole::new(named, depth, time.saturating_sub(duration), duration)
+            ..CompletedCall::new(func, depth, time.saturating_sub(duration), duration)
         });
-        if depth <= stack.next_depth() || stack.waiting.calls.len() >= MAX_WAITING {
-            self.play_waiting(stack);
+        if depth <= stack.next_depth() || stack.pending.calls.len() >= MAX_PENDING {
+            self.emit_pending(stack);
         }
     }
 
     /// Shows `calls`, the outermost first, as still running at the trace's `end`.
-    pub(crate) fn play_unreturned(&mut self, stack: &mut Stack, calls: Vec<Whole>, end: u64) {
+    pub(crate) fn emit_unreturned(
+        &mut self,
+        stack: &mut Stack,
+        calls: Vec<CompletedCall>,
+        end: u64,
+    ) {
         for call in calls.into_iter().rev() {
-            stack.waiting.add(Whole {
-                fate: Fate::Running,
+            stack.pending.add(CompletedCall {
+                reason: EndReason::Running,
                 duration: end.saturating_sub(call.start),
                 ..call
             });
         }
-        self.play_waiting(stack);
+        self.emit_pending(stack);
     }
 
-    pub(super) fn play_waiting(&mut self, stack: &mut Stack) {
-        if !stack.waiting.is_empty() {
-            let waiting = mem::take(&mut stack.waiting);
-            self.play(stack, &waiting.calls);
+    pub(super) fn emit_pending(&mut self, stack: &mut Stack) {
+        if !stack.pending.is_empty() {
+            let pending = mem::take(&mut stack.pending);
+            self.emit(stack, &pending.calls);
         }
     }
 
-    /// Shows kernel calls that are over already, and charges them with what has waited for them.
-    fn play(&mut self, stack: &mut Stack, calls: &[Whole]) {
+    /// Pushes and pops kernel calls that are over already, and applies the charges that were
+    /// deferred for them.
+    fn emit(&mut self, stack: &mut Stack, calls: &[CompletedCall]) {
         let (now, base) = (stack.now, stack.next_depth());
         // Each with the index of the first call after it.
-        let mut open: Vec<(&Whole, usize)> = Vec::new();
+        let mut open: Vec<(&CompletedCall, usize)> = Vec::new();
         stack.now = stack.frames.last().map_or(0, |parent| parent.start);
         for index in 0..=calls.len() {
             while let Some(&(last, _)) = open.last().filter(|&&(_, after)| after <= index) {
-                self.end_whole(stack, last);
+                self.end_completed(stack, last);
                 open.pop();
             }
             let Some(call) = calls.get(index) else { break };
             let registers = call.arguments.as_deref().map_or(&[][..], |all| all);
             let entry = Entry {
-                named: call.named,
+                func: call.func,
                 time: call.start,
                 depth: call.depth,
                 arguments: Arguments::Registers(registers),
             };
-            heed_role(stack, call.named.role);
-            stack.settle(call.start);
+            apply_role(stack, call.func.role);
+            stack.apply_deferred(call.start);
             stack.advance(call.start);
             self.push(stack, entry, |frame| {
                 frame.is_origin = call.is_origin;
                 frame.is_interrupt |= call.is_interrupt;
-                frame.is_rootless = open.is_empty() && call.depth > base;
+                frame.has_unknown_callers = open.is_empty() && call.depth > base;
             });
             open.push((call, index + 1 + call.inside));
         }
         stack.advance(now);
     }
 
-    fn end_whole(&mut self, stack: &mut Stack, call: &Whole) {
-        stack.settle(call.end());
+    fn end_completed(&mut self, stack: &mut Stack, call: &CompletedCall) {
+        stack.apply_deferred(call.end());
         stack.advance(call.end());
         if let Some(delays) = &call.delays {
             stack.delay(**delays);
         }
         if call.omitted > 0 {
-            self.remark(stack, call.end(), Remark::Skipped(call.omitted));
+            self.instant_event(stack, call.end(), InstantEvent::Skipped(call.omitted));
         }
         let outcome = Outcome {
             value: call.value,
@@ -245,6 +253,6 @@ impl<V: Visitor> Pairer<'_, V> {
             overhead: call.tracing,
             is_unwound: false,
         };
-        self.pop(stack, call.fate, outcome);
+        self.pop(stack, call.reason, outcome);
     }
 }
