@@ -4,6 +4,7 @@
 
 pub mod conditions;
 pub mod cpumask;
+pub mod events;
 pub mod filter;
 pub mod input;
 pub mod nearest;

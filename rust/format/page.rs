@@ -8,6 +8,7 @@ mod fast_path;
 
 use crate::{
     clock::{Timebase, Timestamp},
+    context::Context,
     record::{self, Body, Decoded, Task},
 };
 use core::fmt;
@@ -152,10 +153,21 @@ impl Decoder {
     /// The payload of the record that was decoded last; see [`Body`].
     #[inline(always)]
     pub fn payload<'a>(&self, page: &'a Page) -> &'a [u64] {
-        if self.offset.wrapping_sub(self.start) <= record::PREFIX_WORDS {
+        if !self.has_extras() {
             return &[];
         }
         record::payload(page.get(self.start..self.offset).unwrap_or_default())
+    }
+
+    /// The context of the entry or return that was decoded last, if its writer has added that.
+    pub fn call_context(&self, page: &Page) -> Option<Context> {
+        record::call_context(page.get(self.start..self.offset)?)
+    }
+
+    /// Whether the record that was decoded last is long enough for a payload or a call's context.
+    #[inline(always)]
+    pub fn has_extras(&self) -> bool {
+        self.offset.wrapping_sub(self.start) > record::PREFIX_WORDS
     }
 
     /// The word after the last record decoded.

@@ -19,13 +19,19 @@ mod encode;
 mod error;
 mod sched;
 
-pub(crate) use decode::{decode, decode_short, payload, timestamp, Decoded};
+pub(crate) use decode::{call_context, decode, decode_short, payload, timestamp, Decoded};
 pub use decode::{is_event, length};
 pub use encode::*;
 pub use error::{ErrorRecord, Request, Syscall};
 pub use sched::{sched, task_stack_prefix};
 
-use crate::{clock::Timestamp, context::Context, sched::SchedRecord, tree::Part};
+use crate::{
+    clock::Timestamp,
+    context::Context,
+    event::{EventId, Fields, MAX_FIELD_WORDS},
+    sched::SchedRecord,
+    tree::Part,
+};
 
 const TAG_MASK: u64 = 3;
 const TAG_LONG: u64 = 0;
@@ -51,6 +57,8 @@ const KIND_STACK: u8 = 5;
 const KIND_ENTRY_ARGUMENTS: u8 = 6;
 const KIND_FUNCTION_ARGUMENTS: u8 = 7;
 const KIND_TREE_PART: u8 = 8;
+const KIND_ENTRY_CONTEXT: u8 = 9;
+const KIND_EVENT: u8 = 10;
 const KIND_OPEN: u8 = 32;
 const KIND_OVERHEAD: u8 = 41;
 
@@ -58,6 +66,9 @@ const RETURN_HAS_VALUE: u64 = 1 << 25;
 const RETURN_HAS_DURATION: u64 = 1 << 26;
 const RETURN_IS_UNWOUND: u64 = 1 << 27;
 const RETURN_HAS_OVERHEAD: u64 = 1 << 28;
+const RETURN_HAS_CONTEXT: u64 = 1 << 29;
+const ENTRY_HAS_CONTEXT: u64 = 1 << 25;
+const EVENT_ID_SHIFT: u32 = 25;
 const OVERHEAD_IS_OF_SLOW_PATH: u64 = 1 << 25;
 const MARKER_LENGTH_SHIFT: u32 = 25;
 const MARKER_LENGTH_MASK: u16 = 0x1fff;
@@ -65,7 +76,7 @@ const MARKER_LENGTH_MASK: u16 = 0x1fff;
 /// The registers in which a function takes its first six arguments.
 pub type Arguments = [u64; 6];
 
-/// The words of a marker, a stack or a tree's part before its payload.
+/// The words of a marker, a stack, a trace event or a tree's part before its payload.
 pub const PREFIX_WORDS: usize = 2;
 
 /// The word after a block's last record.
@@ -232,6 +243,8 @@ pub enum Body {
     Marker(Context, u16),
     /// The payload is the return addresses on the stack, the innermost first.
     Stack(Context),
+    /// One of the kernel's trace events. The payload is its [`Fields`].
+    TraceEvent(Context, EventId),
     /// The payload is some cells of a [`Tree`](crate::tree::Tree).
     TreePart(Part),
     /// This many of the task's calls went untraced because its return stack was full.

@@ -33,6 +33,7 @@ pub mod cost;
 pub mod demangle;
 pub mod empty_levels;
 pub mod errno;
+pub mod event;
 pub mod glob;
 pub mod name;
 pub mod page;

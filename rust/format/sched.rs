@@ -5,24 +5,23 @@
 use crate::record::Call;
 use core::fmt;
 
-/// The x86 system vectors. Each has the tracepoints `NAME_entry` and `NAME_exit`, and its index in
-/// this list is part of the raw format.
-pub const VECTORS: [&str; 11] = [
-    "local_timer",
-    "reschedule",
-    "call_function",
-    "call_function_single",
-    "irq_work",
-    "x86_platform_ipi",
-    "spurious_apic",
-    "error_apic",
-    "threshold_apic",
-    "deferred_error_apic",
-    "thermal_apic",
-];
+macro_rules! vectors {
+    ($($name:literal)*) => {
+        /// The x86 system vectors. A vector's index in this list is part of the raw format.
+        pub const VECTORS: [&str; 11] = [$($name),*];
+        /// The two tracepoints of each of [`VECTORS`].
+        pub(crate) const VECTOR_EVENTS: [&str; 2 * VECTORS.len()] =
+            [$(concat!($name, "_entry"), concat!($name, "_exit")),*];
+    };
+}
+
+vectors! {
+    "local_timer" "reschedule" "call_function" "call_function_single" "irq_work" "x86_platform_ipi"
+    "spurious_apic" "error_apic" "threshold_apic" "deferred_error_apic" "thermal_apic"
+}
 
 /// The kernel's `softirq_to_name`.
-const SOFTIRQS: [&str; 10] = [
+pub const SOFTIRQS: [&str; 10] = [
     "HI", "TIMER", "NET_TX", "NET_RX", "BLOCK", "IRQ_POLL", "TASKLET", "SCHED", "HRTIMER", "RCU",
 ];
 

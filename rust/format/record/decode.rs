@@ -33,9 +33,27 @@ pub(crate) fn payload(words: &[u64]) -> &[u64] {
     let payload = match words.first().map(|&first| (first & TAG_MASK, kind(first))) {
         Some((TAG_LONG, KIND_ENTRY_ARGUMENTS)) => words.get(2..8),
         Some((TAG_LONG, KIND_FUNCTION_ARGUMENTS)) => words.get(3..9),
+        Some((TAG_LONG, KIND_RETURN | KIND_ENTRY_CONTEXT)) => None,
         _ => words.get(PREFIX_WORDS..),
     };
     payload.unwrap_or_default()
+}
+
+/// The context in one whole record of an entry or a return, if the writer has added it.
+pub(crate) fn call_context(words: &[u64]) -> Option<Context> {
+    let &first = words
+        .first()
+        .filter(|&first| first & TAG_MASK == TAG_LONG)?;
+    let index = match kind(first) {
+        KIND_ENTRY_CONTEXT => 2,
+        KIND_ENTRY_ARGUMENTS if first & ENTRY_HAS_CONTEXT != 0 => 8,
+        KIND_RETURN if first & RETURN_HAS_CONTEXT != 0 => {
+            let fields = first & (RETURN_HAS_VALUE | RETURN_HAS_DURATION | RETURN_HAS_OVERHEAD);
+            (fields.count_ones() as usize).wrapping_add(2)
+        }
+        _ => return None,
+    };
+    words.get(index).map(|&word| decode_context(word))
 }
 
 #[inline(always)]
@@ -78,6 +96,10 @@ pub(crate) fn decode(words: &[u64]) -> Option<Decoded> {
         return decode_short(first, *words.last()?).map(Decoded::Body);
     }
     let kind = kind(first);
+    let unknown = Body::Unknown {
+        kind,
+        is_event: is_event(first),
+    };
     let body = match kind {
         KIND_SYNC => {
             let &[timestamp, ids, head, tail] = rest.first_chunk()?;
@@ -117,13 +139,18 @@ pub(crate) fn decode(words: &[u64]) -> Option<Decoded> {
         KIND_MARKER => {
             let length = (first >> MARKER_LENGTH_SHIFT) as u16 & MARKER_LENGTH_MASK;
             let &word = rest.get(..=length.div_ceil(8).into())?.first()?;
-            Body::Marker(context_of(word, word as u32), length)
+            Body::Marker(decode_context(word), length)
         }
-        KIND_STACK => Body::Stack(rest.first().map(|&word| context_of(word, word as u32))?),
+        KIND_STACK => Body::Stack(rest.first().map(|&word| decode_context(word))?),
         KIND_ENTRY_ARGUMENTS => {
             let &[call, _, _, _, _, _, _] = rest.first_chunk()?;
             Body::Entry(Call::decode(call))
         }
+        KIND_ENTRY_CONTEXT => Body::Entry(Call::decode(*rest.first()?)),
+        KIND_EVENT => match EventId::new((first >> EVENT_ID_SHIFT) as u8) {
+            Some(id) => trace_event(id, rest)?,
+            None => unknown,
+        },
         KIND_FUNCTION_ARGUMENTS => {
             let &[first, second, _, _, _, _, _, _] = rest.first_chunk()?;
             Body::Function(function_event(first, second))
@@ -132,20 +159,22 @@ pub(crate) fn decode(words: &[u64]) -> Option<Decoded> {
             first: word as u32,
             total: (word >> 32) as u32,
         })?),
-        error::KIND_ERROR => ErrorRecord::decode(*rest.first()?).map_or(
-            Body::Unknown {
-                kind,
-                is_event: false,
-            },
-            Body::Error,
-        ),
+        error::KIND_ERROR => ErrorRecord::decode(*rest.first()?).map_or(unknown, Body::Error),
         _ if sched::has_kind(kind) => Body::Sched(sched::decode(kind, rest)?),
-        _ => Body::Unknown {
-            kind,
-            is_event: is_event(first),
-        },
+        _ => unknown,
     };
     Some(Decoded::Body(body))
+}
+
+#[cold]
+fn trace_event(id: EventId, words: &[u64]) -> Option<Body> {
+    let (&context, payload) = words.split_first()?;
+    Fields::decode(id.class(), payload).map(|_| Body::TraceEvent(decode_context(context), id))
+}
+
+#[inline(always)]
+fn decode_context(word: u64) -> Context {
+    context_of(word, word as u32)
 }
 
 #[inline(always)]

@@ -62,6 +62,27 @@ pub fn exit(call: Call) -> [u64; 1] {
 /// Encodes [`Body::Return`] in `buffer`.
 #[inline(always)]
 pub fn returned(call: Call, outcome: Outcome, buffer: &mut [u64; 5]) -> &[u64] {
+    encode_return(call, outcome, None, buffer)
+}
+
+/// Encodes [`Body::Return`] in `buffer`, with the context that `latency-format` shows.
+#[inline(always)]
+pub fn return_with_context(
+    call: Call,
+    outcome: Outcome,
+    context: Context,
+    buffer: &mut [u64; 6],
+) -> &[u64] {
+    encode_return(call, outcome, Some(context), buffer)
+}
+
+#[inline(always)]
+fn encode_return<const N: usize>(
+    call: Call,
+    outcome: Outcome,
+    context: Option<Context>,
+    buffer: &mut [u64; N],
+) -> &[u64] {
     let (mut flags, mut length) = (0, 2_u16);
     let mut add = |flag: u64, field: Option<u64>| {
         if let Some((word, value)) = buffer.get_mut(usize::from(length)).zip(field) {
@@ -71,12 +92,53 @@ pub fn returned(call: Call, outcome: Outcome, buffer: &mut [u64; 5]) -> &[u64] {
     add(RETURN_HAS_VALUE, outcome.value);
     add(RETURN_HAS_DURATION, outcome.duration);
     add(RETURN_HAS_OVERHEAD, outcome.overhead);
+    add(RETURN_HAS_CONTEXT, context.map(encode_context));
     if outcome.is_unwound {
         flags |= RETURN_IS_UNWOUND;
     }
-    buffer[0] = long_header(KIND_RETURN, length, true) | flags;
-    buffer[1] = call.encode(TAG_EXIT);
+    if let Some(start) = buffer.first_chunk_mut() {
+        *start = [
+            long_header(KIND_RETURN, length, true) | flags,
+            call.encode(TAG_EXIT),
+        ];
+    }
     buffer.get(..length.into()).unwrap_or_default()
+}
+
+/// Encodes [`Body::Entry`] in `buffer`, with the context that `latency-format` shows.
+#[inline(always)]
+pub fn entry_with_context(
+    call: Call,
+    arguments: Option<Arguments>,
+    context: Context,
+    buffer: &mut [u64; 9],
+) -> &[u64] {
+    let ([call], context) = (entry(call), encode_context(context));
+    let Some([a, b, c, d, e, f]) = arguments else {
+        [buffer[0], buffer[1], buffer[2]] =
+            [long_header(KIND_ENTRY_CONTEXT, 3, true), call, context];
+        return &buffer[..3];
+    };
+    let header = long_header(KIND_ENTRY_ARGUMENTS, 9, true) | ENTRY_HAS_CONTEXT;
+    *buffer = [header, call, a, b, c, d, e, f, context];
+    buffer
+}
+
+/// Encodes [`Body::TraceEvent`] in `buffer`. `fields` is of the event's class.
+#[inline(always)]
+pub fn trace_event<'a>(
+    id: EventId,
+    context: Context,
+    fields: &Fields,
+    buffer: &'a mut [u64; PREFIX_WORDS + MAX_FIELD_WORDS],
+) -> &'a [u64] {
+    let [first, second, payload @ ..] = buffer;
+    let words = fields.encode(payload);
+    [*first, *second] = prefix(KIND_EVENT, context, words as u16);
+    *first |= u64::from(id.number()) << EVENT_ID_SHIFT;
+    buffer
+        .get(..words.wrapping_add(PREFIX_WORDS))
+        .unwrap_or_default()
 }
 
 /// The payload of a [`Body::Marker`].
@@ -112,10 +174,12 @@ pub fn tree_part_prefix(part: Part, payload_words: u16) -> [u64; PREFIX_WORDS] {
 #[inline(always)]
 fn prefix(kind: u8, context: Context, payload_words: u16) -> [u64; PREFIX_WORDS] {
     let words = payload_words.wrapping_add(PREFIX_WORDS as u16);
-    [
-        long_header(kind, words, true),
-        with_count(context.count, context.flags),
-    ]
+    [long_header(kind, words, true), encode_context(context)]
+}
+
+#[inline(always)]
+fn encode_context(context: Context) -> u64 {
+    with_count(context.count, context.flags)
 }
 
 /// Packs a preemption count, and 31 bits of `low` into the bits that the count leaves free.

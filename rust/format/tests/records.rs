@@ -6,7 +6,9 @@ mod support;
 
 use rftrace_format::{
     clock::{Timebase, Timestamp},
-    page::{Decoder, Header, Page, PAGE_WORDS},
+    context::Context,
+    event::{EventId, Fields, TaskFields, TaskState},
+    page::{Decoder, Header, Malformed, Page, PAGE_WORDS},
     record::{self, Body, Call, Cause, FunctionId, Outcome},
     sched::{Interrupt, RunState, SchedRecord, TaskChange, TaskIds},
 };
@@ -119,4 +121,160 @@ fn a_return_keeps_each_of_its_fields() {
         let body = decoded(record::returned(call(2, 1), outcome, &mut [0; 5])).0;
         assert_eq!(body, Body::Return(call(2, 1), outcome));
     }
+}
+
+const CONTEXT: Context = Context {
+    count: Context::NO_PREEMPT_RESCHED | 2,
+    flags: Context::IRQS_ON,
+};
+const CONTEXT_WORD: u64 = 0x2_8000_0040;
+
+fn context_in(record: &[u64]) -> Option<Context> {
+    let page = page_with(record);
+    let mut decoder = Decoder::new(&page).unwrap();
+    decoder.next(&page).unwrap();
+    decoder.call_context(&page)
+}
+
+#[test]
+fn a_context_leaves_the_rest_of_an_entry_or_a_return_as_it_is() {
+    let (call, registers) = (call(2, 1), [1, 2, 3, 4, 5, 6]);
+    let [word] = record::entry(call);
+    let outcome = Outcome {
+        duration: Some(9),
+        ..Outcome::default()
+    };
+    let event = 1 << 24;
+    let cases = [
+        (
+            record::entry(call).to_vec(),
+            record::entry_with_context(call, None, CONTEXT, &mut [0; 9]).to_vec(),
+            vec![event | 0x300 | (9 << 2), word, CONTEXT_WORD],
+        ),
+        (
+            record::entry_with_arguments(call, registers).to_vec(),
+            record::entry_with_context(call, Some(registers), CONTEXT, &mut [0; 9]).to_vec(),
+            vec![
+                (1 << 25) | event | 0x900 | (6 << 2),
+                word,
+                1,
+                2,
+                3,
+                4,
+                5,
+                6,
+                CONTEXT_WORD,
+            ],
+        ),
+        (
+            record::returned(call, outcome, &mut [0; 5]).to_vec(),
+            record::return_with_context(call, outcome, CONTEXT, &mut [0; 6]).to_vec(),
+            vec![
+                (1 << 29) | (1 << 26) | event | 0x400 | (3 << 2),
+                word | 1,
+                9,
+                CONTEXT_WORD,
+            ],
+        ),
+    ];
+    for (without, with, documented) in cases {
+        assert_eq!(with, documented);
+        assert_eq!(decoded(&with), decoded(&without));
+        assert_eq!(
+            [context_in(&with), context_in(&without)],
+            [Some(CONTEXT), None]
+        );
+    }
+}
+
+#[test]
+fn each_class_of_trace_event_has_its_documented_words() {
+    let task = |pid, priority| TaskFields {
+        name: [0x61, 0x62],
+        pid,
+        priority,
+    };
+    let switch = Fields::Switch {
+        prev: task(7, 120),
+        state: TaskState(2),
+        next: task(8, -1),
+    };
+    let wakeup = Fields::Wakeup {
+        task: task(7, 120),
+        target_cpu: 3,
+    };
+    let irq_entry = Fields::IrqEntry {
+        irq: 4,
+        name: [0x63; 8],
+    };
+    let irq_exit = Fields::IrqExit {
+        irq: 4,
+        is_handled: true,
+    };
+    let nmi = Fields::Nmi {
+        handler: 0x1000,
+        nanoseconds: 50,
+        handled: 1,
+    };
+    let cases: [(u8, _, _, &[u64]); 7] = [
+        (
+            0,
+            "sched_switch",
+            switch,
+            &[
+                0x61,
+                0x62,
+                0x78_0000_0007,
+                2,
+                0x61,
+                0x62,
+                0xffff_ffff_0000_0008,
+            ],
+        ),
+        (
+            3,
+            "sched_wakeup_new",
+            wakeup,
+            &[0x61, 0x62, 0x78_0000_0007, 3],
+        ),
+        (
+            4,
+            "irq_handler_entry",
+            irq_entry,
+            &[4, 0x63, 0x63, 0x63, 0x63, 0x63, 0x63, 0x63, 0x63],
+        ),
+        (5, "irq_handler_exit", irq_exit, &[4, 1]),
+        (8, "softirq_raise", Fields::Softirq(9), &[9]),
+        (9, "nmi_handler", nmi, &[0x1000, 50, 1]),
+        (35, "reschedule_exit", Fields::Vector(253), &[253]),
+    ];
+    let words = |number: u8, payload: &[u64]| {
+        let header =
+            (u64::from(number) << 25) | (1 << 24) | ((payload.len() as u64 + 2) << 8) | (10 << 2);
+        [&[header, CONTEXT_WORD], payload].concat()
+    };
+    for (number, name, fields, payload) in cases {
+        let (id, record) = (EventId::new(number).unwrap(), words(number, payload));
+        assert_eq!(id.name(), name);
+        assert_eq!(
+            record::trace_event(id, CONTEXT, &fields, &mut [0; 11]),
+            record
+        );
+        assert_eq!(
+            decoded(&record),
+            (Body::TraceEvent(CONTEXT, id), payload.to_vec())
+        );
+        assert_eq!(Fields::decode(id.class(), payload), Some(fields));
+
+        let cut_short = page_with(&words(number, &payload[1..]));
+        assert_eq!(
+            Decoder::new(&cut_short).unwrap().next(&cut_short),
+            Err(Malformed::Record(10))
+        );
+    }
+    let from_a_later_version = Body::Unknown {
+        kind: 10,
+        is_event: true,
+    };
+    assert_eq!(decoded(&words(31, &[])).0, from_a_later_version);
 }
