@@ -157,7 +157,9 @@ impl Session {
         })?;
         let mut table = SymbolTable::default();
         let kernel = functions::kernel_object(&symbols)?;
-        table.load(kernel, 0).map_err(enomem)?;
+        table
+            .load(Arc::new(kernel, GFP_KERNEL)?, 0)
+            .map_err(enomem)?;
         let table = Arc::new(table, GFP_KERNEL)?;
         let placeholder_site = functions::site_of(&table, PLACEHOLDER.as_bytes())
             .ok_or(ENOENT)

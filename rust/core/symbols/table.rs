@@ -71,9 +71,9 @@ impl<S: Storage> SymbolTable<S> {
     }
 
     /// Adds a section that has been in memory since `time`.
-    pub fn load(&mut self, section: TextSection<S>, time: u64) -> Result<(), NoMemory> {
+    pub fn load(&mut self, section: S::Shared<TextSection<S>>, time: u64) -> Result<(), NoMemory> {
         self.sections.try_push(S::share(Loaded {
-            object: S::share(section)?,
+            object: section,
             serial: self.next_serial,
             since: time,
             until: Local64::new(u64::MAX),

@@ -35,7 +35,9 @@ impl Session {
         let oldest =
             Iterator::chain(in_profile.into_iter(), in_tiers).fold(self.oldest_event()?, u64::min);
         let mut table = old.copy_since(oldest).map_err(enomem)?;
-        table.load(object, since).map_err(enomem)?;
+        table
+            .load(kernel::sync::Arc::new(object, GFP_KERNEL)?, since)
+            .map_err(enomem)?;
         *self.table.lock() = Arc::new(table, GFP_KERNEL)?;
         Ok(())
     }

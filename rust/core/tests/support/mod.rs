@@ -75,7 +75,7 @@ impl EventSource for At {
 
 /// Functions one after another from `start`. Names joined by `=` are aliases, and those that start
 /// with `notrace` have no fentry site.
-pub fn object(module: &str, start: u64, names: &[&str]) -> TextSection<Heap> {
+pub fn object(module: &str, start: u64, names: &[&str]) -> Arc<TextSection<Heap>> {
     let address = |index: usize| start + index as u64 * FUNCTION_BYTES;
     let mut builder = Builder::new(module.as_bytes(), start..address(names.len())).unwrap();
     // Backwards, since a module's symbols come in no order.
@@ -86,10 +86,10 @@ pub fn object(module: &str, start: u64, names: &[&str]) -> TextSection<Heap> {
     }
     let name_at = |address: u64| names[((address - start) / FUNCTION_BYTES) as usize];
     let find_site = |address| (!name_at(address).starts_with("notrace")).then_some(address + 4);
-    builder.finish(find_site).unwrap()
+    Arc::new(builder.finish(find_site).unwrap())
 }
 
-pub fn table(objects: impl IntoIterator<Item = TextSection<Heap>>) -> SymbolTable<Heap> {
+pub fn table(objects: impl IntoIterator<Item = Arc<TextSection<Heap>>>) -> SymbolTable<Heap> {
     let mut table = SymbolTable::default();
     objects
         .into_iter()
