@@ -28,7 +28,6 @@ mod tracer_dir;
 mod watchdog;
 
 pub use options::{word, Functions, Options, Roots, Setup};
-pub use process::Stop;
 pub use record::{create_trace_file, megabytes};
 pub use recording::Recording;
 pub use tiers::Tiers;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Signals, priority, and a child's last steps before `execve`.
+//! The tracer's priority, and the child's last steps before `execve`.
 
 #![allow(unsafe_code)]
 
@@ -9,88 +9,16 @@ use anyhow::Result;
 use rustix::{
     fs::{open, Mode, OFlags},
     path::DecInt,
-    process::{getpriority_process, setpriority_process, Signal},
+    process::{getpriority_process, setpriority_process},
 };
 use std::{
-    ffi::{c_int, c_void, CString},
+    ffi::CString,
     fs::File,
-    io, mem,
+    io,
     os::unix::{ffi::OsStrExt, process::CommandExt},
     path::Path,
     process::Command,
-    ptr,
-    sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed},
 };
-
-const ENDING: [c_int; 5] = [
-    libc::SIGINT,
-    libc::SIGTERM,
-    libc::SIGHUP,
-    libc::SIGQUIT,
-    libc::SIGXFSZ,
-];
-
-static SIGNAL: AtomicI32 = AtomicI32::new(0);
-static IS_FROM_KERNEL: AtomicBool = AtomicBool::new(false);
-
-/// While this lives, a signal that would end the process is only noted, so that it can tidy up.
-pub struct Stop {
-    before: Vec<(c_int, libc::sigaction)>,
-}
-
-extern "C" fn note(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
-    // SAFETY: the kernel passes valid information to a handler that has `SA_SIGINFO`.
-    IS_FROM_KERNEL.store(unsafe { (*info).si_code } == libc::SI_KERNEL, Relaxed);
-    SIGNAL.store(signal, Relaxed);
-}
-
-/// Installs `new`, which is ours or was there before, and returns the old action.
-fn exchange(signal: c_int, new: &libc::sigaction) -> libc::sigaction {
-    let mut old = *new;
-    // SAFETY: both pointers are valid, and `note` only stores to atomics. The call fails only for a
-    // bad signal number.
-    unsafe { libc::sigaction(signal, new, ptr::from_mut(&mut old)) };
-    old
-}
-
-impl Stop {
-    /// Catches Ctrl-C, `kill` and the like.
-    pub fn install() -> Self {
-        // SAFETY: all zeros is a valid `sigaction`, with an empty mask.
-        let mut action: libc::sigaction = unsafe { mem::zeroed() };
-        action.sa_sigaction = note as *const () as usize;
-        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
-        let before = ENDING.map(|signal| {
-            let old = exchange(signal, &action);
-            // As under `nohup`. Shells ignore SIGINT in every background job, which means less.
-            if old.sa_sigaction == libc::SIG_IGN && signal != libc::SIGINT {
-                exchange(signal, &old);
-            }
-            (signal, old)
-        });
-        Self {
-            before: before.into(),
-        }
-    }
-
-    /// The signal that has come, if any.
-    pub fn signal(&self) -> Option<Signal> {
-        Signal::from_named_raw(SIGNAL.load(Relaxed))
-    }
-
-    /// Whether that signal came from the terminal, which sends it to the children too.
-    pub fn is_from_terminal(&self) -> bool {
-        IS_FROM_KERNEL.load(Relaxed)
-    }
-}
-
-impl Drop for Stop {
-    fn drop(&mut self) {
-        for (signal, action) in &self.before {
-            exchange(*signal, action);
-        }
-    }
-}
 
 /// Has the child select itself and start the recording, as the last thing before its `execve`.
 pub(crate) fn trace_from_exec(command: &mut Command, dir: &TracerDir) -> Result<()> {
@@ -103,7 +31,7 @@ pub(crate) fn trace_from_exec(command: &mut Command, dir: &TracerDir) -> Result<
     let name = CString::new(name.as_bytes())?;
 
     let hook = move || -> io::Result<()> {
-        // Or its first calls would bear this program's name.
+        // Otherwise the child's first calls would be shown under the tracer's name.
         rustix::thread::set_name(&name)?;
         let list = open(&*list, OFlags::WRONLY | OFlags::TRUNC, Mode::empty())?;
         let pid = DecInt::new(rustix::process::getpid().as_raw_nonzero().get());
@@ -118,7 +46,7 @@ pub(crate) fn trace_from_exec(command: &mut Command, dir: &TracerDir) -> Result<
     Ok(())
 }
 
-/// The nice value that a thread had.
+/// The nice value that a thread had before it was raised.
 #[derive(Clone, Copy)]
 pub(crate) struct Priority(i32);
 

@@ -1,24 +1,22 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Whom to trace, and for how long.
+//! [`Target`] says whom to trace and for how long, and a [`Run`] sees that through.
 
 mod descendants;
 
-use crate::{instance::Instance, process, say, tracer_dir::TracerDir, Stop};
-use anyhow::{anyhow, bail, ensure, Context, Result};
+use crate::{instance::Instance, process, say, tracer_dir::TracerDir};
+use anyhow::{anyhow, ensure, Context, Result};
+use rftrace_child::{shell_status, Child, Program, Signal, Signals, StartError};
 use rustix::{
     event::{poll, PollFd, PollFlags, Timespec},
     fd::OwnedFd,
-    fs::{access, Access},
     io::Errno,
-    process::{kill_process, pidfd_open, Pid, PidfdFlags, Signal},
+    process::{pidfd_open, Pid, PidfdFlags},
 };
 use std::{
-    env,
-    ffi::{OsStr, OsString},
-    os::unix::process::{CommandExt, ExitStatusExt},
-    path::{Path, PathBuf},
-    process::{Child, Command, ExitCode, ExitStatus},
+    ffi::OsString,
+    os::unix::process::ExitStatusExt,
+    process::ExitCode,
     time::{Duration, Instant},
 };
 
@@ -26,10 +24,6 @@ const TICK: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 10_000_000,
 };
-
-/// The shell's statuses for a command that is missing, and for one that cannot run.
-const NOT_FOUND: u8 = 127;
-const NOT_RUNNABLE: u8 = 126;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Tasks")]
@@ -59,21 +53,6 @@ pub struct Target {
     command: Vec<OsString>,
 }
 
-/// A command that could not be started.
-#[derive(Debug)]
-struct Unstartable {
-    message: String,
-    status: u8,
-}
-
-impl std::fmt::Display for Unstartable {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Unstartable {}
-
 impl Target {
     pub(crate) fn is_given(&self) -> bool {
         self.chooses_tasks() || !self.command.is_empty()
@@ -95,11 +74,11 @@ impl Target {
     pub(crate) fn supervise(&self, trace: impl FnOnce(&mut Run) -> Result<()>) -> Result<ExitCode> {
         let mut run = match Run::new(self) {
             Ok(run) => run,
-            Err(error) => return unstartable(error),
+            Err(error) => return failure_to_start(error),
         };
         match trace(&mut run) {
             Ok(()) => run.finish(),
-            Err(error) if run.child.is_none() => unstartable(error),
+            Err(error) if run.child.is_none() => failure_to_start(error),
             Err(error) if crate::is_closed_pipe(&error) => run.finish(),
             Err(error) => {
                 say(format_args!("{error:#}"));
@@ -118,10 +97,11 @@ impl Target {
     }
 }
 
-fn unstartable(error: anyhow::Error) -> Result<ExitCode> {
-    let error: Unstartable = error.downcast()?;
+/// Gives the shell's status for a [`StartError`], and passes any other error on.
+fn failure_to_start(error: anyhow::Error) -> Result<ExitCode> {
+    let error: StartError = error.downcast()?;
     say(format_args!("{error}"));
-    Ok(error.status.into())
+    Ok(error.exit_code())
 }
 
 /// A [`Target`] that is being traced.
@@ -129,19 +109,17 @@ pub(crate) struct Run<'a> {
     target: &'a Target,
     /// The directory of the instance, once [`Self::start`] has been called.
     dir: Option<TracerDir>,
-    stop: Stop,
+    signals: Signals,
     priority: process::Priority,
-    program: Option<PathBuf>,
+    program: Option<Program>,
     child: Option<Child>,
-    /// The processes whose end is the end: the command's, or else those of `-p`. Under `--wait`,
-    /// one descendant after another follows.
+    /// Pidfds of the processes that tracing lasts for: the command, or else those of `-p`. Under
+    /// `--wait`, one descendant after another follows.
     awaited: Vec<OwnedFd>,
     has_named_descendants: bool,
     started: Instant,
     limit: Option<Duration>,
-    /// The last signal that the command was sent.
-    sent: Option<Signal>,
-    /// Whether it was sent one because the run was over.
+    /// Whether the command was sent SIGTERM because the time was up.
     was_cut_short: bool,
 }
 
@@ -152,8 +130,8 @@ impl<'a> Run<'a> {
             target,
             program: target
                 .command
-                .first()
-                .map(|name| find_program(name))
+                .split_first()
+                .map(|(name, arguments)| Program::find(name, arguments))
                 .transpose()?,
             awaited: target
                 .pid
@@ -161,32 +139,26 @@ impl<'a> Run<'a> {
                 .map(|&pid| open_process(pid))
                 .collect::<Result<_>>()?,
             dir: None,
-            stop: Stop::install(),
+            signals: Signals::catch(),
             priority: process::Priority::raise(),
             child: None,
             has_named_descendants: false,
             started: Instant::now(),
             limit: target.duration,
-            sent: None,
             was_cut_short: false,
         })
     }
 
     /// Selects the tasks. This process must have started all its threads.
     pub(crate) fn select(&self, instance: &Instance) -> Result<()> {
-        if let Some(signal) = self.stop.signal() {
-            let status = 128 + signal.as_raw() as u8;
-            bail!(Unstartable {
-                message: "interrupted before tracing began".into(),
-                status
-            });
-        }
+        self.signals.ensure_none()?;
         if let Some(cgroup) = &self.target.cgroup {
             instance.dir().write("set_cgroup", cgroup)?;
         }
-        match self.traces_command() || !self.target.pid.is_empty() {
-            true => instance.follow(&self.target.pid),
-            false => instance.exclude_self(),
+        if self.traces_command() || !self.target.pid.is_empty() {
+            instance.follow(&self.target.pid)
+        } else {
+            instance.exclude_self()
         }
     }
 
@@ -200,29 +172,25 @@ impl<'a> Run<'a> {
 
     /// Starts the recording and the command, after [`Self::select`].
     pub(crate) fn start(&mut self, instance: &Instance) -> Result<()> {
-        if !self.traces_command() {
+        let traces_command = self.traces_command();
+        if !traces_command {
             instance.resume()?;
         }
-        self.dir = Some(instance.dir().clone());
         self.started = Instant::now();
-        let (Some(program), [name, arguments @ ..]) = (&self.program, &*self.target.command) else {
+        self.dir = Some(instance.dir().clone());
+        let Some(program) = &mut self.program else {
             return Ok(());
         };
-        let mut command = Command::new(program);
-        command.arg0(name).args(arguments);
-        self.priority.pass_to(&mut command);
-        if self.traces_command() {
-            process::trace_from_exec(&mut command, instance.dir())?;
+        self.priority.pass_to(program.command());
+        if traces_command {
+            process::trace_from_exec(program.command(), instance.dir())?;
         }
-        let child = command.spawn().map_err(|error| Unstartable {
-            message: format!("cannot run {name:?}: {error}"),
-            status: NOT_RUNNABLE,
-        })?;
+        let child = program.spawn()?;
         self.awaited = vec![open_process(self.child.insert(child).id())?];
         Ok(())
     }
 
-    /// Tells someone who waits for no command how it ends.
+    /// Tells the user how to stop, if neither a command nor `--duration` will.
     pub(crate) fn announce(&self) {
         if self.program.is_none() && self.target.duration.is_none() {
             say(format_args!("tracing; Ctrl-C stops"));
@@ -253,7 +221,7 @@ impl<'a> Run<'a> {
             }
             Err(errno) => return Err(errno).context("cannot wait for the traced process"),
         }
-        Ok(self.stop.signal().is_none() && !self.is_overdue())
+        Ok(self.signals.received().is_none() && !self.is_overdue())
     }
 
     /// Names the traced processes that are left, and says whether tracing goes on for them.
@@ -291,12 +259,16 @@ impl<'a> Run<'a> {
     /// Whether a signal has come, or the time of `--duration` is up.
     pub(crate) fn must_end(&self) -> bool {
         let is_past = |duration| self.elapsed() >= duration;
-        self.stop.signal().is_some() || self.target.duration.is_some_and(is_past)
+        self.signals.received().is_some() || self.target.duration.is_some_and(is_past)
     }
 
     /// The command's status, if it has ended.
     pub(crate) fn exit_status(&mut self) -> Option<i32> {
-        self.child.as_mut()?.try_wait().ok()?.map(as_in_shell)
+        self.child
+            .as_mut()?
+            .try_wait()
+            .ok()?
+            .map(|status| shell_status(status).into())
     }
 
     /// Stops as if the time were up.
@@ -313,20 +285,11 @@ impl<'a> Run<'a> {
 
     /// Ends the command if the run is over, or passes on a signal that it has not had. It does so once.
     fn signal_command(&mut self) -> Result<()> {
-        let is_cut_short = self.is_overdue() && self.stop.signal().is_none();
-        // Once it has been reaped, its id may be another's.
-        let is_running = self.exit_status().is_none();
-        let unseen = self
-            .stop
-            .signal()
-            .filter(|&signal| signal != Signal::XFSZ && !self.stop.is_from_terminal());
-        let signal = unseen.or(is_cut_short.then_some(Signal::TERM));
-        if let (Some(child), Some(signal)) = (&self.child, signal) {
-            if is_running && self.sent != Some(signal) {
-                kill_process(Pid::from_child(child), signal)?;
-                self.sent = Some(signal);
-                self.was_cut_short |= is_cut_short;
-            }
+        let is_cut_short = self.is_overdue() && self.signals.received().is_none();
+        let missed = self.signals.missed_by_child();
+        let signal = missed.or(is_cut_short.then_some(Signal::TERM));
+        if let (Some(child), Some(signal)) = (&mut self.child, signal) {
+            self.was_cut_short |= child.signal(signal)? && is_cut_short;
         }
         Ok(())
     }
@@ -336,18 +299,14 @@ impl<'a> Run<'a> {
         let Some(mut child) = self.child else {
             return Ok(ExitCode::SUCCESS);
         };
-        // All is tidy, so a second Ctrl-C can end the wait.
-        drop(self.stop);
+        // Tracing has been cleaned up, so a second Ctrl-C can end the wait.
+        drop(self.signals);
         let status = child.wait().context("cannot wait for the command")?;
         Ok(match status.signal() {
             Some(libc::SIGTERM) if self.was_cut_short => ExitCode::SUCCESS,
-            _ => (as_in_shell(status) as u8).into(),
+            _ => shell_status(status).into(),
         })
     }
-}
-
-fn as_in_shell(status: ExitStatus) -> i32 {
-    status.code().unwrap_or(128 + status.signal().unwrap_or(0))
 }
 
 fn open_process(pid: u32) -> Result<OwnedFd> {
@@ -357,30 +316,4 @@ fn open_process(pid: u32) -> Result<OwnedFd> {
         _ if errno == Errno::SRCH => anyhow!("there is no process {pid}"),
         _ => anyhow!("cannot watch process {pid}: {errno}"),
     })
-}
-
-/// Searches `PATH` here, so that the child's trace does not begin with the failed tries.
-fn find_program(name: &OsStr) -> Result<PathBuf> {
-    let candidates: Vec<_> = match name.as_encoded_bytes().contains(&b'/') {
-        true => vec![name.into()],
-        false => {
-            let path = env::var_os("PATH").unwrap_or("/usr/bin:/bin".into());
-            env::split_paths(&path)
-                .map(|folder| Path::new(".").join(folder).join(name))
-                .collect()
-        }
-    };
-    let mut files = candidates
-        .into_iter()
-        .filter(|file| file.is_file())
-        .peekable();
-    let (reason, status) = match files.peek() {
-        Some(_) => ("it is not executable", NOT_RUNNABLE),
-        None => ("no such program", NOT_FOUND),
-    };
-    let found = files.find(|file| access(file, Access::EXEC_OK).is_ok());
-    Ok(found.ok_or_else(|| Unstartable {
-        message: format!("cannot run {name:?}: {reason}"),
-        status,
-    })?)
 }

@@ -173,6 +173,33 @@ fn the_program_goes_on_when_the_trace_cannot_be_written() {
 }
 
 #[test]
+fn signals_are_still_relayed_once_the_trace_cannot_be_written() {
+    let folder = Folder::new();
+    succeed(folder.command("mkfifo").arg("pipe"));
+    let mut options = fs::File::options();
+    let reader = options.read(true).write(true).open(folder.path("pipe"));
+    let mut child = start_paused(folder.tracer(&["-opipe"], Build::PLAIN.compile("calls.c")));
+    drop(reader.unwrap());
+    // The recorder fails at its next checkpoint, and unmaps the session.
+    let maps = format!("/proc/{}/maps", child.id());
+    wait_until(|| !fs::read_to_string(&maps).unwrap().contains("memfd:rftrace"));
+    signal(&child, "TERM");
+    wait_until(|| child.try_wait().unwrap().is_some());
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(
+        (output.status.code(), &*text(&output.stdout)),
+        (Some(1), "")
+    );
+}
+
+fn wait_until(mut holds: impl FnMut() -> bool) {
+    assert!((0..6000).any(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        holds()
+    }));
+}
+
+#[test]
 fn a_process_without_room_for_the_tables_is_reported() {
     let (folder, program) = (Folder::new(), Build::PLAIN.compile("calls.c"));
     let script = "ulimit -v 150000; exec \"$0\" tail";

@@ -8,7 +8,6 @@ mod binary;
 mod clock;
 mod filter;
 mod heat;
-mod heritage;
 mod names;
 mod open_calls;
 mod options;
@@ -18,7 +17,6 @@ mod run;
 mod runtime;
 mod shared;
 mod sieve;
-mod signals;
 mod window;
 
 use anyhow::Result;

@@ -2,8 +2,9 @@
 
 //! The command line of `rftrace run`.
 
-use crate::{filter::Filter, heat::Muting, signals::Starter};
+use crate::{filter::Filter, heat::Muting};
 use clap::value_parser;
+use rftrace_child::Signal;
 use rftrace_format::page::PAGE_BYTES;
 use rftrace_kernel::{Functions, Roots, Setup};
 use rftrace_read::show::parse_duration;
@@ -55,7 +56,7 @@ pub struct Run {
         ignore_case = true,
         conflicts_with = "kernel"
     )]
-    pub start_on: Option<Starter>,
+    pub start_on: Option<StartSignal>,
 
     /// Look here for separate debug files, as well as in /usr/lib/debug
     #[arg(long, value_name = "DIR")]
@@ -94,6 +95,24 @@ struct Kernel {
     /// Stop a tracer that is running, discard its trace, and start it again afterwards
     #[arg(long, requires = "kernel")]
     force: bool,
+}
+
+/// A signal that starts the recording. The program never sees it.
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum StartSignal {
+    #[value(name = "USR1", alias = "SIGUSR1")]
+    USR1,
+    #[value(name = "USR2", alias = "SIGUSR2")]
+    USR2,
+}
+
+impl From<StartSignal> for Signal {
+    fn from(signal: StartSignal) -> Self {
+        match signal {
+            StartSignal::USR1 => Self::USR1,
+            StartSignal::USR2 => Self::USR2,
+        }
+    }
 }
 
 impl Run {

@@ -2,12 +2,12 @@
 
 //! Empties the threads' rings, and frees those whose threads have gone.
 
-use crate::{clock::Clock, output::Output, shared::Shared, signals};
+use crate::{clock::Clock, output::Output, shared::Shared};
 use anyhow::Result;
 use rftrace_file::{Note, Thread};
 use rftrace_format::page::{Header, Page};
 use rftrace_session::Ring;
-use std::{fs, os::unix::fs::MetadataExt, sync::atomic::Ordering::*};
+use std::{fs, io, os::unix::fs::MetadataExt, sync::atomic::Ordering::*};
 
 /// How hard to look for rings that have ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,7 +84,7 @@ impl<'a> Rings<'a> {
 
     fn is_dead(&self, ring: &Ring) -> bool {
         self.pid_namespace == Some(ring.pid_namespace.load(Relaxed))
-            && signals::is_gone(ring.pid.load(Relaxed), ring.tid.load(Relaxed))
+            && has_exited(ring.pid.load(Relaxed), ring.tid.load(Relaxed))
     }
 
     fn date(&self, page: &mut Page) -> Result<()> {
@@ -93,4 +93,11 @@ impl<'a> Rings<'a> {
         Header { timebase, ..header }.write(page);
         Ok(())
     }
+}
+
+#[allow(unsafe_code)]
+fn has_exited(pid: u32, tid: u32) -> bool {
+    // SAFETY: the call takes no pointer, and signal 0 is not sent.
+    let result = unsafe { libc::syscall(libc::SYS_tgkill, pid, tid, 0) };
+    result != 0 && io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH)
 }

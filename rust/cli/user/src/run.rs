@@ -5,31 +5,23 @@
 use crate::{
     clock::{self, Clock},
     heat::Heat,
-    heritage,
     names::{self, Names},
     options::Run,
     output::{Output, WRITING},
     rings::{Rings, Sweep},
     runtime::{self, Preload},
     shared::{self, Shared},
-    signals::Relay,
 };
 use anyhow::{anyhow, ensure, Context, Result};
+use rftrace_child::{shell_status, Child, Program, Signals, StartError};
 use rftrace_file::{End, Note};
-use rftrace_kernel::{create_trace_file, say, Recording, Stop};
+use rftrace_kernel::{create_trace_file, say, Recording};
 use rftrace_read::show::escaped;
 use rftrace_session::{Session, Shortage, MAX_RINGS, VARIABLE};
-use rustix::{
-    fs::{access, Access},
-    io::Errno,
-};
 use std::{
-    env,
     ffi::OsStr,
-    io,
     os::unix::{ffi::OsStrExt, process::ExitStatusExt},
-    path::Path,
-    process::{Child, Command, ExitCode, ExitStatus},
+    process::{ExitCode, ExitStatus},
     sync::atomic::Ordering::*,
     thread,
     time::{Duration, Instant, SystemTime},
@@ -41,12 +33,18 @@ const PERIOD: Duration = Duration::from_millis(10);
 const CHECKPOINT_PERIOD: Duration = Duration::from_secs(1);
 
 pub fn run(options: &Run) -> Result<ExitCode> {
-    // A typing error must not cost the last trace.
-    if let Err(error) = check_executable(Path::new(&options.command[0])) {
-        return Ok(failure_to_start(options, &error));
-    }
+    start_and_record(options).or_else(|error| {
+        let error: StartError = error.downcast()?;
+        say(format_args!("{error}"));
+        Ok(error.exit_code())
+    })
+}
+
+fn start_and_record(options: &Run) -> Result<ExitCode> {
+    // This comes first, since a typing error must not cost the last trace.
+    let mut program = Program::find(&options.command[0], &options.command[1..])?;
     let kernel_options = options.kernel_options();
-    let stop = kernel_options.as_ref().map(|_| Stop::install());
+    let caught = kernel_options.as_ref().map(|_| Signals::catch());
     let kernel = kernel_options
         .as_ref()
         .map(Recording::prepare)
@@ -67,15 +65,13 @@ pub fn run(options: &Run) -> Result<ExitCode> {
     configure(shared.session(), options, kernel.is_some());
     let names = Names::new(shared.session(), &options.filter, &options.debug_dir);
 
-    let mut command = Command::new(&options.command[0]);
-    command.args(&options.command[1..]);
-    heritage::hand_on(&mut command);
+    let command = program.command();
     command.env("LD_PRELOAD", preload.list());
     command.env("ASAN_OPTIONS", runtime::asan_options());
     command.env(OsStr::from_bytes(VARIABLE.to_bytes()), shared.path());
     let description = match &kernel {
         Some(kernel) => {
-            kernel.follow_from_exec(&mut command)?;
+            kernel.follow_from_exec(command)?;
             kernel.description(options.command_line())?
         }
         None => describe(options),
@@ -87,14 +83,9 @@ pub fn run(options: &Run) -> Result<ExitCode> {
     if kernel.is_some() {
         output.note(&names::own_work())?;
     }
-    if let Some(signal) = stop.as_ref().and_then(Stop::signal) {
-        return Ok(ExitCode::from(128 + signal.as_raw() as u8));
-    }
+    caught.iter().try_for_each(Signals::ensure_none)?;
 
-    let (mut child, relay) = match Relay::spawn(&mut command, options.start_on) {
-        Ok(spawned) => spawned,
-        Err(error) => return Ok(failure_to_start(options, &error)),
-    };
+    let (mut child, signals) = program.spawn_with_relay(options.start_on.map(Into::into))?;
     if let Some(signal) = options.start_on {
         say(format_args!(
             "to start recording: kill -{signal:?} {}",
@@ -111,13 +102,13 @@ pub fn run(options: &Run) -> Result<ExitCode> {
         kernel,
         description,
     };
-    let recorded = recorder.record(&mut child, relay);
+    let recorded = recorder.record(&mut child, &signals);
     // After a failure, this lets the program go on untraced.
     drop(shared);
     let status = child.wait().context("cannot wait for the program")?;
     // A closed pipe is a failure here, unlike on a reader's output.
     recorded.map_err(|error| anyhow!("{error:#}"))?;
-    Ok(ExitCode::from(exit_code(status)))
+    Ok(ExitCode::from(shell_status(status)))
 }
 
 fn configure(session: &Session, options: &Run, has_kernel: bool) {
@@ -145,34 +136,6 @@ fn describe(options: &Run) -> rftrace_file::Recording {
     }
 }
 
-fn check_executable(program: &Path) -> io::Result<()> {
-    let check = |path: &Path| match path.is_dir() {
-        true => Err(Errno::ISDIR),
-        false => access(path, Access::EXEC_OK),
-    };
-    let is_searched = !program.as_os_str().as_bytes().contains(&b'/');
-    let Some(folders) = env::var_os("PATH").filter(|_| is_searched) else {
-        return Ok(if is_searched { Ok(()) } else { check(program) }?);
-    };
-    let is_found = env::split_paths(&folders).any(|it| check(&it.join(program)).is_ok());
-    Ok(is_found.then_some(()).ok_or(Errno::NOENT)?)
-}
-
-/// With the status that a shell would give.
-fn failure_to_start(options: &Run, error: &io::Error) -> ExitCode {
-    let program = options.command[0].to_string_lossy();
-    say(format_args!("cannot run {}: {error}", escaped(&program)));
-    match error.kind() {
-        io::ErrorKind::NotFound => ExitCode::from(127),
-        _ => ExitCode::from(126),
-    }
-}
-
-fn exit_code(status: ExitStatus) -> u8 {
-    let signalled = || 128 + status.signal().unwrap_or(0);
-    status.code().unwrap_or_else(signalled) as u8
-}
-
 struct Recorder<'a> {
     options: &'a Run,
     session: &'a Session,
@@ -185,7 +148,7 @@ struct Recorder<'a> {
 }
 
 impl Recorder<'_> {
-    fn record(mut self, child: &mut Child, relay: Relay) -> Result<()> {
+    fn record(mut self, child: &mut Child, signals: &Signals) -> Result<()> {
         let mut checkpoint = Instant::now() + CHECKPOINT_PERIOD;
         let status = loop {
             let bell = self.session.bell.load(Acquire);
@@ -194,7 +157,7 @@ impl Recorder<'_> {
                 true => Sweep::Dead,
                 false => Sweep::Released,
             };
-            if relay.is_told_to_start() && self.session.is_dormant.swap(0, SeqCst) != 0 {
+            if signals.received().is_some() && self.session.is_dormant.swap(0, SeqCst) != 0 {
                 say(format_args!("recording"));
             }
             self.names.answer()?;
@@ -216,7 +179,6 @@ impl Recorder<'_> {
                 None => shared::wait(&self.session.bell, bell, PERIOD),
             }
         };
-        drop(relay);
         self.finish(child.id(), status)
     }
 
@@ -244,7 +206,7 @@ impl Recorder<'_> {
         if lost > 0 {
             self.output.note(&Note::Lost { events: lost })?;
         }
-        self.description.exit_status = Some(exit_code(status).into());
+        self.description.exit_status = Some(shell_status(status).into());
         self.output.note(&Note::Recording(self.description))?;
         let (_, size) = self.output.sink.writer.finish().context(WRITING)?;
 
