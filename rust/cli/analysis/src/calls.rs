@@ -4,10 +4,12 @@
 //! with a beginning, an end and the reason for that end.
 
 use crate::{
+    call_graph::SelectedGraph,
     delays::Delays,
     names::{FunctionRef, Names},
     show::escaped,
 };
+use anyhow::{bail, Result};
 use rftrace_format::account::Times;
 use std::io;
 
@@ -254,6 +256,10 @@ pub(crate) struct TaskContext<'a> {
     pub(crate) names: &'a Names,
 }
 
+/// The error for an output that a call graph cannot give.
+pub(crate) const NO_TIMELINE: &str = "it holds a call graph, which has sums but no single calls and no timeline; \
+    report, diff, replay without --flat, --time or --no-fold, and the formats svg, folded, pprof and dot can show it";
+
 /// Takes the selected calls of a trace. `parent` is the enclosing call, if that is selected too.
 pub(crate) trait Visitor {
     /// Whether different tasks' events must come in order of time, which is slower.
@@ -281,6 +287,11 @@ pub(crate) trait Visitor {
     fn muted(&mut self, _time: u64, _text: &str) {}
     /// The task has no more events.
     fn task_ended(&mut self, _: TaskContext) {}
+    /// Takes a file's call graph, in place of all events. A visitor that needs single calls refuses.
+    fn call_graph(&mut self, _: &SelectedGraph, _: &Names) -> Result<()> {
+        bail!(NO_TIMELINE)
+    }
+
     /// The trace has no more events.
     fn finish(&mut self) {}
     /// Called now and then. An error ends the reading.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! `rftrace diff`. The names of the serialised fields are an interface.
+//! [`diff`] compares two traces, function by function. The names of the serialised fields are an
+//! interface.
 
 use crate::{
     figures::{Column, Figures},

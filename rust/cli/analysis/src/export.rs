@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! `rftrace export`.
+//! [`export`] writes a trace in another tool's format. Each format has a file of its own.
 
 mod chrome;
 mod dot;

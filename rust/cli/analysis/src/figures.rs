@@ -4,6 +4,7 @@
 //! fields are an interface.
 
 use crate::{
+    histogram::percentile,
     input::Summary,
     profile::Profile,
     show::{lower_bound, Duration},
@@ -153,7 +154,7 @@ pub(crate) struct Figures {
 impl Figures {
     pub(crate) fn new(profile: &Profile, summary: &Summary, function: u32) -> Self {
         let (sums, durations) = (profile.sums_of(function), profile.durations(function));
-        let (names, has_parts) = (&summary.names, summary.recording.has_sched_records);
+        let (names, has_parts) = (&summary.names, summary.names.has_time_parts);
         // Without the scheduler's records or functions, only some sleeps show.
         let knows_sleep = has_parts || names.has_scheduler || sums.sleep > 0;
         Self {
@@ -164,11 +165,11 @@ impl Figures {
             runnable_ns: has_parts.then_some(sums.runnable),
             interrupt_ns: has_parts.then_some(sums.interrupted),
             overhead_ns: summary.overhead(sums.tracing),
-            min_ns: durations.least(),
-            p50_ns: durations.percentile(50),
-            p90_ns: durations.percentile(90),
-            p99_ns: durations.percentile(99),
-            max_ns: durations.greatest(),
+            min_ns: durations.range.map(|(least, _)| least),
+            p50_ns: percentile(&durations, 50),
+            p90_ns: percentile(&durations, 90),
+            p99_ns: percentile(&durations, 99),
+            max_ns: durations.range.map(|(_, greatest)| greatest),
             approximate: is_approximate(sums.total, sums.tracing),
             self_approximate: is_approximate(sums.own, sums.own_tracing),
             incomplete: sums.incomplete,

@@ -2,6 +2,7 @@
 
 //! Percentiles of durations in bounded memory.
 
+use rftrace_file::call_graph::Durations;
 use std::collections::BTreeMap;
 
 /// Each power of two has this many buckets, so a bucket's middle is within 1/64 of its values.
@@ -35,42 +36,17 @@ impl Histogram {
         }
     }
 
-    pub(crate) fn least(&self) -> Option<u64> {
-        (!self.counts.is_empty()).then_some(self.least)
-    }
-
-    pub(crate) fn greatest(&self) -> Option<u64> {
-        (!self.counts.is_empty()).then_some(self.greatest)
-    }
-
-    /// The value that `percent` of the values do not exceed.
-    pub(crate) fn percentile(&self, percent: u64) -> Option<u64> {
-        let count = self.unwrapped_counts().sum::<u64>();
-        let rank = (count * percent).div_ceil(100);
-        if rank == count {
-            return self.greatest();
-        } else if rank == 1 {
-            return self.least();
-        }
-        let mut seen = 0;
-        let index = self.unwrapped_counts().position(|count| {
-            seen += count;
-            seen >= rank
-        })?;
-        let bucket = (self.first + index) as u64;
-        let shift = (bucket / STEPS).saturating_sub(1);
-        let middle = ((bucket - shift * STEPS) << shift) + (1 << shift >> 1);
-        Some(middle.clamp(self.least, self.greatest))
-    }
-
-    fn unwrapped_counts(&self) -> impl Iterator<Item = u64> + '_ {
-        let wraps = |bucket| {
-            self.wraps
-                .get(&bucket)
-                .map_or(0, |wraps| wraps << u16::BITS)
+    pub(crate) fn durations(&self) -> Durations {
+        let bucket = |(bucket, &count): (usize, &u16)| {
+            let wraps = self.wraps.get(&bucket).unwrap_or(&0);
+            let shift = (bucket as u64 / STEPS).saturating_sub(1);
+            let middle = ((bucket as u64 - shift * STEPS) << shift) + (1 << shift >> 1);
+            (middle, (wraps << u16::BITS) + u64::from(count))
         };
-        let counts = (self.first..).zip(&self.counts);
-        counts.map(move |(bucket, &count)| wraps(bucket) + u64::from(count))
+        Durations {
+            range: (!self.counts.is_empty()).then_some((self.least, self.greatest)),
+            buckets: (self.first..).zip(&self.counts).map(bucket).collect(),
+        }
     }
 
     /// Counts a value whose bucket is full, or not there yet.
@@ -92,32 +68,56 @@ impl Histogram {
     }
 }
 
+/// How many durations there are.
+pub(crate) fn count(durations: &Durations) -> u64 {
+    (durations.buckets.iter()).fold(0, |sum, &(_, count)| sum.saturating_add(count))
+}
+
+/// Adds `more` to `sum`, whose buckets are then in no order.
+pub(crate) fn merge(sum: &mut Durations, more: &Durations) {
+    let ranges = sum.range.into_iter().chain(more.range);
+    sum.range = ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+    sum.buckets.extend(&more.buckets);
+}
+
+/// The duration that `percent` of them do not exceed. The buckets must be sorted.
+pub(crate) fn percentile(durations: &Durations, percent: u8) -> Option<u64> {
+    let ((least, greatest), count) = (durations.range?, u128::from(count(durations)));
+    let (rank, mut seen) = ((count * u128::from(percent)).div_ceil(100), 0);
+    let &(middle, _) = durations.buckets.iter().find(|&&(_, count)| {
+        seen += u128::from(count);
+        seen >= rank
+    })?;
+    Some(match rank {
+        _ if rank == count => greatest,
+        1 => least,
+        _ => middle.max(least).min(greatest),
+    })
+}
+
 #[test]
 fn percentiles_are_within_two_percent() {
     for scale in [1, 1000, u64::MAX / 1000] {
         let mut histogram = Histogram::default();
         (0..1000).for_each(|index| histogram.add(((index * 7 + 500) % 1000 + 1) * scale));
-        assert_eq!(
-            (histogram.least(), histogram.greatest()),
-            (Some(scale), Some(1000 * scale))
-        );
+        let durations = histogram.durations();
+        assert_eq!(durations.range, Some((scale, 1000 * scale)));
         for percent in [1, 50, 90, 99] {
-            let exact = percent * 10 * scale;
-            assert!(histogram.percentile(percent).unwrap().abs_diff(exact) <= exact / 50);
+            let exact = u64::from(percent) * 10 * scale;
+            assert!(percentile(&durations, percent).unwrap().abs_diff(exact) <= exact / 50);
         }
     }
     let mut many = Histogram::default();
     (0..200_000).for_each(|index| many.add([1, 2, 2, 3][index % 4]));
     assert_eq!(
-        [25, 26, 75, 76].map(|it| many.percentile(it).unwrap()),
+        [25, 26, 75, 76].map(|it| percentile(&many.durations(), it).unwrap()),
         [1, 2, 2, 3]
     );
-
     let mut few = Histogram::default();
-    assert_eq!(few.percentile(50), None);
+    assert_eq!(percentile(&few.durations(), 50), None);
     [1000, 9000].into_iter().for_each(|value| few.add(value));
     assert_eq!(
-        [50, 90].map(|it| few.percentile(it)),
+        [50, 90].map(|it| percentile(&few.durations(), it)),
         [Some(1000), Some(9000)]
     );
 }

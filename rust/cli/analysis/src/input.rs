@@ -2,6 +2,7 @@
 
 //! [`Input`] opens a trace file or ftrace's text, and takes a visitor through its calls.
 
+mod file;
 mod merge;
 mod records;
 mod stream;
@@ -11,16 +12,15 @@ mod trees;
 mod vmlinux;
 
 use crate::{
-    calls::{Task, TaskContext, Visitor},
+    calls::Visitor,
     names::Names,
-    pairing::{Costs, Pairer},
+    pairing::Pairer,
     selection::{Filters, Selection, Unmatched},
     show::counted,
 };
 use anyhow::{bail, Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use rftrace_file::{Note, Reader, Recording, MAGIC};
-use rustc_hash::FxHashMap;
+use rftrace_file::{call_graph::Losses, Recording, MAGIC};
 use std::{
     fs::File,
     io::{self, Read},
@@ -55,6 +55,12 @@ pub(crate) struct Summary {
     pub(crate) is_cut_short: bool,
     /// Whether the trace says what tracing has cost.
     pub(crate) is_calibrated: bool,
+    /// Whether the tracer took that out by itself, and left no figure for each call.
+    pub(crate) is_overhead_unknown: bool,
+    /// Set if the file holds a call graph, and no events.
+    pub(crate) graph_losses: Option<Losses>,
+    /// Further limits of the figures, each a phrase that is safe to print.
+    pub(crate) caveats: Vec<String>,
     /// When the first call began, and the time of the last event.
     pub(crate) start: u64,
     pub(crate) end: u64,
@@ -75,7 +81,7 @@ impl Summary {
 
     /// The cost of `tracing` as a figure. A zero is unknown if the trace has no calibration.
     pub(crate) fn overhead(&self, tracing: u64) -> Option<u64> {
-        (self.is_calibrated || tracing > 0).then_some(tracing)
+        (self.is_calibrated && !self.is_overhead_unknown || tracing > 0).then_some(tracing)
     }
 
     /// What the trace lacks.
@@ -90,6 +96,7 @@ impl Summary {
                 counted(self.lost, "event"),
             ));
         }
+        warnings.extend(self.caveats.iter().map(|text| format!("{path}: {text}")));
         warnings.extend(self.unmatched.iter().map(Unmatched::to_string));
         warnings
     }
@@ -138,7 +145,7 @@ impl Input {
             [0x89, b'r', b'f', ..] if head != MAGIC => {
                 bail!("its first bytes are damaged or cut off; was it copied as text?")
             }
-            _ if head == MAGIC => self.read_file(file, &mut pairer, &mut summary, &progress)?,
+            _ if head == MAGIC => file::read(self, file, &mut pairer, &mut summary, &progress)?,
             _ if self.vmlinux.is_some() => {
                 bail!("it is text, without the addresses that --vmlinux needs")
             }
@@ -147,97 +154,6 @@ impl Input {
         (summary.start, summary.tasks) = (pairer.selection.start, pairer.selected_tasks);
         summary.unmatched = selection.unmatched(&names);
         Ok(Summary { names, ..summary })
-    }
-
-    fn read_file<V: Visitor>(
-        &self,
-        file: File,
-        pairer: &mut Pairer<V>,
-        summary: &mut Summary,
-        progress: &ProgressBar,
-    ) -> Result<()> {
-        let (mut tasks, mut calibrations) = (tasks::TaskTracker::default(), Vec::new());
-        let reader = Reader::open(file, |note| match note {
-            Note::Recording(recording) => summary.recording = recording,
-            Note::Object(piece) => pairer.names.add(piece),
-            Note::Threads { threads } => tasks.note_threads(threads),
-            Note::End(end) => tasks.note_end(end),
-            Note::Lost { events } => summary.lost = summary.lost.saturating_add(events),
-            Note::Muted { functions } => {
-                (functions.into_iter()).for_each(|muted| pairer.names.muted_functions.add(muted));
-            }
-            Note::Calibration(calibration) => calibrations.push(calibration),
-            Note::Unknown => {}
-        })?;
-        pairer.names.sort();
-        summary.is_cut_short = reader.is_cut_short;
-        if let Some(path) = &self.vmlinux {
-            vmlinux::add_sources(path, pairer.names)
-                .with_context(|| format!("cannot use {}", path.display()))?;
-        }
-        summary.is_calibrated = !calibrations.is_empty();
-        pairer.names.has_sched_records = summary.recording.has_sched_records;
-        pairer.threshold = summary.recording.threshold_ns;
-        calibrations.retain(|_| pairer.threshold == 0);
-        pairer.costs = Costs::new(calibrations, self.raw_times);
-
-        let names_tasks = pairer.visitor.names_tasks() || pairer.selection.chooses_tasks();
-        if names_tasks && summary.recording.has_sched_records {
-            progress.inc_length(progress.length().unwrap_or(0));
-            let (mut final_tasks, mut all) =
-                (FinalTasks::default(), Selection::new(&Filters::default()));
-            let first_pass = &mut Pairer::new(pairer.names, &mut all, &mut final_tasks);
-            first_pass.threshold = pairer.threshold;
-            let (tasks, summary) = (tasks.fresh(), &mut Summary::default());
-            // The second pass reports any damage, after it has shown what comes before that.
-            if merge::read(
-                &reader,
-                V::NEEDS_ORDER,
-                tasks,
-                first_pass,
-                summary,
-                progress,
-            )
-            .is_ok()
-            {
-                final_tasks.demote_replaced_leaders();
-                final_tasks.0.sort_by_key(|task| task.serial);
-                pairer.selection.prefer_local_ids(&final_tasks.0);
-                pairer.final_tasks = final_tasks.0;
-            }
-        }
-        merge::read(&reader, V::NEEDS_ORDER, tasks, pairer, summary, progress)
-    }
-}
-
-/// The visitor of the first pass. It collects each task's last name and ids, in the order in which
-/// the tasks end.
-#[derive(Default)]
-struct FinalTasks(Vec<Task>);
-
-impl FinalTasks {
-    /// When a thread calls `exec`, it replaces its process's leader. That has usually ended
-    /// already, still marked as the leader.
-    fn demote_replaced_leaders(&mut self) {
-        let mut leaders = FxHashMap::default();
-        for index in 0..self.0.len() {
-            let task = &self.0[index];
-            if task.is_leader() {
-                let is_replacement = task.leads == Some(true);
-                if let Some(old) = leaders.insert(task.pid, index).filter(|_| is_replacement) {
-                    self.0[old].leads = Some(false);
-                }
-            }
-        }
-    }
-}
-
-impl Visitor for FinalTasks {
-    fn task_ended(&mut self, TaskContext { task, .. }: TaskContext) {
-        self.0.push(Task {
-            cpu: None,
-            ..task.clone()
-        });
     }
 }
 

@@ -7,10 +7,13 @@
 //! file or text          each task's stack  ^
 //!                                          selection
 //! ```
+//!
+//! A file can hold a `call_graph` in place of events. That goes to the visitor as a whole.
 
 #![forbid(unsafe_code)]
 
 mod backtrace;
+mod call_graph;
 mod calls;
 mod delays;
 mod diff;

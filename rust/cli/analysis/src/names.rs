@@ -67,8 +67,10 @@ pub(crate) struct Names {
     pub(crate) functions: Vec<Function>,
     pub(crate) sites: Vec<Site>,
     pub(crate) muted_functions: MutedFunctions,
-    /// Whether the trace has the scheduler probe's records. Set it before the first look-up.
-    pub(crate) has_sched_records: bool,
+    /// Whether the trace tells sleep and interrupts by itself, as the scheduler's records, captured
+    /// trees and a call graph do. If not, they are guessed from names. Set it before the first
+    /// look-up.
+    pub(crate) has_time_parts: bool,
     /// Whether a function that [`Role::Sleeps`] has been seen.
     pub(crate) has_scheduler: bool,
     objects: BTreeMap<(Space, u64, String), Object>,
@@ -229,7 +231,7 @@ impl Names {
         let role = if is_user {
             Role::Ordinary
         } else {
-            Role::of(&name, self.has_sched_records)
+            Role::of(&name, self.has_time_parts)
         };
         self.has_scheduler |= role == Role::Sleeps;
         let identity = Identity {

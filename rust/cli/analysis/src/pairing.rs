@@ -14,7 +14,7 @@ mod interval;
 mod stack;
 
 pub(crate) use account::Charge;
-pub(crate) use completed::CompletedCall;
+pub(crate) use completed::{CapturedTree, CompletedCall};
 pub(crate) use costs::Costs;
 pub(crate) use fast_path::FastPath;
 pub(crate) use stack::Stack;
@@ -59,6 +59,8 @@ pub(crate) struct Pairer<'a, V> {
     pub(crate) costs: Costs,
     /// The recording's `tracing_thresh` in nanoseconds, or 0.
     pub(crate) threshold: u64,
+    /// The durations in records leave out sleep, so the timestamps count instead.
+    pub(crate) ignores_durations: bool,
     /// Each task's last name and ids, by its serial number, if there has been a first pass.
     pub(crate) final_tasks: Vec<Task>,
     /// How many tasks there have been, and how many of those that have ended were selected.
@@ -78,6 +80,7 @@ impl<'a, V: Visitor> Pairer<'a, V> {
             visitor,
             costs: Costs::default(),
             threshold: 0,
+            ignores_durations: false,
             final_tasks: Vec::new(),
             tasks: 0,
             selected_tasks: 0,
@@ -138,6 +141,7 @@ impl<'a, V: Visitor> Pairer<'a, V> {
 
     pub(crate) fn leave_kernel(&mut self, stack: &mut Stack, mut exit: Exit) {
         exit.outcome.overhead = exit.outcome.overhead.filter(|_| !self.costs.is_raw);
+        exit.outcome.duration = exit.outcome.duration.filter(|_| !self.ignores_durations);
         let Exit {
             func,
             time,
@@ -221,6 +225,7 @@ impl<'a, V: Visitor> Pairer<'a, V> {
     }
 
     pub(crate) fn end_task(&mut self, mut stack: Stack, reason: EndReason) {
+        self.emit_open_tree(&mut stack);
         self.close_all(&mut stack, reason);
         self.selected_tasks += u64::from(stack.was_selected && stack.has_events);
         self.visitor.task_ended(TaskContext {

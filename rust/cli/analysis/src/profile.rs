@@ -3,9 +3,13 @@
 //! [`Profile`] sums the calls of each function, and of each pair of caller and callee.
 
 use crate::{
+    call_graph::{ExactTimes, Node, SelectedGraph},
     calls::{CallEnd, EndReason, InstantEvent, OpenCall, TaskContext, Visitor},
-    histogram::Histogram,
+    histogram::{self, Histogram},
+    names::Names,
 };
+use anyhow::Result;
+use rftrace_file::call_graph::{Durations, NodeKind};
 use rftrace_format::account::Times;
 use rustc_hash::FxHashMap;
 
@@ -24,7 +28,7 @@ pub(crate) struct Sums {
     pub(crate) sleep: u64,
     pub(crate) runnable: u64,
     pub(crate) interrupted: u64,
-    /// How many of the calls have no known end.
+    /// How many of the calls have no known duration.
     pub(crate) incomplete: u64,
     /// How many were still running at the trace's end, those from before the trace included.
     pub(crate) still_running: u64,
@@ -44,6 +48,8 @@ pub(crate) struct Profile {
     functions: Vec<Sums>,
     /// Of each function's complete calls.
     durations: Vec<Histogram>,
+    /// In place of those, from a call graph. Its buckets are coarser, and must not be rounded again.
+    graph_durations: FxHashMap<u32, Durations>,
     /// Functions and durations that are not in `durations` yet. Added in batches, their cache
     /// misses overlap.
     uncounted: Vec<(u32, u64)>,
@@ -78,8 +84,14 @@ impl Profile {
     }
 
     /// The durations of a function's complete calls. It must be one of [`Self::functions`].
-    pub(crate) fn durations(&self, function: u32) -> &Histogram {
-        &self.durations[function as usize]
+    pub(crate) fn durations(&self, function: u32) -> Durations {
+        let of_graph = self.graph_durations.get(&function).cloned();
+        of_graph.unwrap_or_else(|| self.durations[function as usize].durations())
+    }
+
+    /// How many calls all functions have.
+    pub(crate) fn calls(&self) -> u64 {
+        (self.functions.iter()).fold(0, |sum, it| sum.saturating_add(it.calls))
     }
 
     /// Each caller, callee and their edge, the greatest total first.
@@ -130,8 +142,47 @@ fn add_edge(
     tracing: u64,
 ) {
     let edge = edges.entry(pair).or_default();
-    (edge.calls, edge.total) = (edge.calls + calls, edge.total.saturating_add(total));
+    (edge.calls, edge.total) = (
+        edge.calls.saturating_add(calls),
+        edge.total.saturating_add(total),
+    );
     edge.tracing = edge.tracing.saturating_add(tracing);
+}
+
+/// The sums over one function's nodes in a call graph.
+#[derive(Default)]
+struct NodeSums {
+    calls: u64,
+    own: ExactTimes,
+    total: ExactTimes,
+    durations: Durations,
+}
+
+impl NodeSums {
+    fn add(&mut self, node: &Node) {
+        self.calls = self.calls.saturating_add(node.calls);
+        self.own += node.own;
+        if node.is_outermost {
+            self.total += node.total;
+        }
+        histogram::merge(&mut self.durations, &node.durations);
+    }
+
+    fn rounded(&self) -> Sums {
+        let (total, own) = (self.total.rounded(), self.own.rounded());
+        Sums {
+            calls: self.calls,
+            total: total.total(),
+            own: own.running,
+            tracing: total.tracing,
+            own_tracing: own.tracing,
+            sleep: total.sleep(),
+            runnable: total.runnable,
+            interrupted: total.interrupted,
+            incomplete: self.calls.saturating_sub(histogram::count(&self.durations)),
+            still_running: 0,
+        }
+    }
 }
 
 impl Visitor for Profile {
@@ -180,6 +231,37 @@ impl Visitor for Profile {
                 self.tracing = self.tracing.saturating_add(ending.times.tracing);
             }
         }
+    }
+
+    fn call_graph(&mut self, graph: &SelectedGraph, _: &Names) -> Result<()> {
+        // Overflowed calls count once: by function if that is possible, and else as `[overflow]`.
+        let has_row = |node: &&Node| {
+            node.is_function() || (node.kind == NodeKind::Overflow && graph.unplaced.is_none())
+        };
+        let mut functions = FxHashMap::<u32, NodeSums>::default();
+        for node in (graph.nodes.iter().filter(has_row)).chain(graph.unplaced.iter().flatten()) {
+            functions.entry(node.function).or_default().add(node);
+        }
+        for (function, mut sums) in functions {
+            *self.sums(function) = sums.rounded();
+            if graph.has_durations {
+                sums.durations.buckets.sort_unstable();
+                self.graph_durations.insert(function, sums.durations);
+            }
+        }
+        for node in &graph.nodes {
+            let Some(parent) = node.parent else { continue };
+            let times = node.is_outermost.then(|| node.total.rounded());
+            self.add_edge(
+                (graph.nodes[parent].function, node.function),
+                node.calls,
+                &times.unwrap_or_default(),
+            );
+        }
+        let total = graph.total();
+        (self.total, self.tracing) = (total.total(), total.tracing);
+        self.skipped = graph.losses.skipped_calls;
+        Ok(())
     }
 
     fn finish(&mut self) {

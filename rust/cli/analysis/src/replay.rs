@@ -1,10 +1,15 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! `rftrace replay`.
+//! [`replay`] shows calls as text: a tree for each task, or a line for each call in order of time.
+
+mod call_graph;
 
 use crate::{
     backtrace::Backtraces,
-    calls::{Arguments, CallEnd, EndReason, InstantEvent, OpenCall, TaskContext, Visitor},
+    call_graph::SelectedGraph,
+    calls::{
+        Arguments, CallEnd, EndReason, InstantEvent, OpenCall, TaskContext, Visitor, NO_TIMELINE,
+    },
     input::{Input, Summary},
     muting,
     names::{file_and_line, FunctionRef, Names},
@@ -13,7 +18,7 @@ use crate::{
     tree_printer::{Layout, Line, Shape, TreePrinter},
     values,
 };
-use anyhow::Result;
+use anyhow::{ensure, Result};
 use rustc_hash::FxHashMap;
 use std::io::{self, Write};
 
@@ -183,7 +188,7 @@ impl Visitor for Trees<'_> {
         if parent.is_none() {
             self.tracing = self.tracing.saturating_add(ending.times.tracing);
         }
-        let has_delays = cx.names.has_sched_records;
+        let has_delays = cx.names.has_time_parts;
         let line = Line {
             level: frame.level,
             time: ending.time,
@@ -220,6 +225,20 @@ impl Visitor for Trees<'_> {
             line.comments.extend(comment(cx.names, instant));
             self.change(cx, |printer| printer.add(line));
         }
+    }
+
+    fn call_graph(&mut self, graph: &SelectedGraph, names: &Names) -> Result<()> {
+        // Without folding, the user has asked for each single call.
+        ensure!(self.layout.folds_repeats, NO_TIMELINE);
+        self.tracing = graph.total().tracing;
+        call_graph::print(
+            graph,
+            names,
+            self.layout,
+            self.has_sources,
+            &mut self.output,
+        );
+        Ok(())
     }
 
     fn task_ended(&mut self, cx: TaskContext) {

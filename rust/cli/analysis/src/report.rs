@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! `rftrace report`. The names of the serialised fields are an interface.
+//! [`report`] makes a table of functions, as text or JSON. The names of the serialised fields are an
+//! interface.
 
 use crate::{
     figures::{Column, Figures},
@@ -12,6 +13,7 @@ use crate::{
     show::{counted, escaped, lower_bound, taken_out, Corrected, Duration},
 };
 use anyhow::{ensure, Result};
+use rftrace_file::call_graph::Losses;
 use serde::Serialize;
 use std::fmt;
 
@@ -91,8 +93,11 @@ struct Table<'a> {
     lost: u64,
     skipped: u64,
     cut_short: bool,
-    tasks: u64,
-    duration_ns: u64,
+    /// A call graph knows neither its tasks nor for how long it has counted.
+    tasks: Option<u64>,
+    duration_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    call_graph_losses: Option<Losses>,
     overhead_ns: Option<u64>,
     #[serde(skip)]
     columns: &'a [Column],
@@ -178,17 +183,19 @@ impl<'a> Table<'a> {
             (std::cmp::Reverse(weight), name.label)
         });
         functions.truncate(options.limit.unwrap_or(usize::MAX));
+        let has_events = summary.graph_losses.is_none();
         Ok(Self {
             version: JSON_VERSION,
             functions,
-            calls: profile.functions().map(|(_, sums)| sums.calls).sum(),
+            calls: profile.calls(),
             lost: summary.lost,
             skipped: profile.skipped,
             cut_short: summary.is_cut_short,
-            tasks: summary.tasks,
-            duration_ns: summary.end.saturating_sub(summary.start),
+            tasks: has_events.then_some(summary.tasks),
+            duration_ns: has_events.then(|| summary.end.saturating_sub(summary.start)),
+            call_graph_losses: summary.graph_losses,
             overhead_ns: summary.overhead(profile.tracing),
-            columns: Column::of_report(summary.recording.has_sched_records),
+            columns: Column::of_report(names.has_time_parts),
             command: &summary.recording.command,
             host: &summary.recording.host,
             kernel: &summary.recording.kernel,
@@ -202,10 +209,14 @@ impl fmt::Display for Table<'_> {
         if !self.command.is_empty() {
             writeln!(out, "# {}", escaped(&self.command.join(" ")))?;
         }
-        let (calls, tasks) = (counted(self.calls, "call"), counted(self.tasks, "task"));
-        let (time, lost) = (Duration(self.duration_ns), counted(self.lost, "event"));
         let bound = lower_bound(!self.muted.is_empty());
-        write!(out, "# {bound}{calls} by {tasks} in {time}; {lost} lost")?;
+        write!(out, "# {bound}{}", counted(self.calls, "call"))?;
+        if let Some((tasks, time)) = self.tasks.zip(self.duration_ns) {
+            let (tasks, lost) = (counted(tasks, "task"), counted(self.lost, "event"));
+            write!(out, " by {tasks} in {}; {lost} lost", Duration(time))?;
+        } else {
+            write!(out, " in a call graph")?;
+        }
         if self.skipped > 0 {
             write!(out, "; {} not recorded", counted(self.skipped, "call"))?;
         }

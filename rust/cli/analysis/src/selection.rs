@@ -139,6 +139,10 @@ impl Selection {
         !self.filters.task.is_empty()
     }
 
+    pub(crate) fn chooses_times(&self) -> bool {
+        self.filters.since.or(self.filters.until).is_some()
+    }
+
     /// An id that one of `tasks` has in the recorder's pid namespace means nothing else.
     pub(crate) fn prefer_local_ids(&mut self, tasks: &[Task]) {
         let local = || tasks.iter().filter(|task| task.global_ids.is_some());

@@ -57,8 +57,8 @@ pub(crate) struct Line {
     /// The duration is only as much as was seen.
     pub(crate) is_partial: bool,
     pub(crate) is_origin: bool,
-    /// The name is an interrupt's, which has no parentheses.
-    pub(crate) is_interrupt: bool,
+    /// The name is not a function's, but such as `<irq 24>` or `[overflow]`.
+    pub(crate) lacks_parentheses: bool,
     /// There may have been more calls than were recorded.
     pub(crate) is_muted: bool,
     pub(crate) comments: Vec<String>,
@@ -257,7 +257,7 @@ fn print(text: &mut String, line: &Line, layout: Layout) {
         Shape::Open | Shape::Leaf => {
             paint(text, if line.is_origin { BOLD } else { CYAN }, name);
             // A demangled name can have its parameters' types.
-            if !(line.is_interrupt || name.contains('(')) || !line.arguments.is_empty() {
+            if !(line.lacks_parentheses || name.contains('(')) || !line.arguments.is_empty() {
                 text.extend(["(", &line.arguments, ")"]);
             }
         }

@@ -22,6 +22,7 @@
 #![warn(missing_docs)]
 
 mod builder;
+pub mod call_graph;
 mod chunk;
 mod notes;
 mod packing;

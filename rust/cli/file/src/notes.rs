@@ -5,7 +5,7 @@
 //!
 //! The names of the fields are part of the format. A field may be added, if it has a default.
 
-use crate::Space;
+use crate::{call_graph::CallGraph, Space};
 use rftrace_format::errno::Returns;
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +36,13 @@ pub enum Note {
     },
     /// What tracing the kernel costs, from some time on.
     Calibration(Calibration),
+    /// The sums of the `call_graph` tracer. A file with these has no pages.
+    CallGraph(CallGraph),
+    /// A limit of the trace that only its recorder knew. Readers show it as a warning.
+    Warning {
+        /// A sentence without its full stop.
+        text: String,
+    },
     /// A kind from a later version.
     #[serde(other)]
     Unknown,
@@ -57,7 +64,7 @@ pub struct Recording {
     pub tracer: String,
     /// The clock's name, as in `trace_clock`.
     pub clock: String,
-    /// When recording began, in nanoseconds since 1970.
+    /// When recording began, or the trace was extracted, in nanoseconds since 1970.
     pub unix_time_ns: u64,
     /// How many CPUs the machine has.
     pub cpus: u32,
@@ -65,6 +72,11 @@ pub struct Recording {
     pub has_sched_records: bool,
     /// The kernel's calls that took less than this many nanoseconds were left out.
     pub threshold_ns: u64,
+    /// Whether the durations in the kernel's records leave out sleep, as under `nosleep-time`.
+    pub omits_sleep: bool,
+    /// Set if the tracer went on running while its buffers were copied, one after the other. Every
+    /// stream is complete up to this time, and may end anywhere after it.
+    pub complete_until: Option<u64>,
 }
 
 /// What tracing adds to the kernel's calls, as measured under the recording's own settings.

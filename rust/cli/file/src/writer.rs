@@ -4,6 +4,7 @@
 //! is cut short.
 
 use crate::{
+    call_graph::CallGraph,
     chunk::{
         Header, KIND_END, KIND_NOTE, KIND_PAGES, KIND_UNCOMPRESSED_PAGES, MAX_BODY_BYTES,
         SIGNATURE_BYTES,
@@ -20,7 +21,8 @@ use std::{
 const CHUNK_BYTES: usize = CHUNK_PAGES * PAGE_BYTES;
 /// Bounds the memory of buffered pages: with more streams than this, all are flushed.
 const MAX_BUFFERED_STREAMS: usize = 512;
-const SYMBOLS_PER_NOTE: usize = 2048;
+/// Longer lists of symbols or of nodes are split, to keep each note within its limit.
+const ITEMS_PER_NOTE: usize = 2048;
 const NOTE_LEVEL: i32 = 1;
 
 /// Writes a trace file. It writes in large pieces, so `W` needs no buffer.
@@ -87,13 +89,20 @@ impl<W: Write> Writer<W> {
         self.write_chunk(KIND_PAGES, packed.stream, &packed.body)
     }
 
-    /// Writes a note at once.
+    /// Writes a note at once, in several pieces if it is long.
     pub fn note(&mut self, note: &Note) -> io::Result<()> {
-        if let Note::Object(object) = note {
-            if object.symbols.len() > SYMBOLS_PER_NOTE {
-                return self.write_in_pieces(object);
+        match note {
+            Note::Object(object) if object.symbols.len() > ITEMS_PER_NOTE => {
+                self.write_object_in_pieces(object)
             }
+            Note::CallGraph(graph) if graph.nodes.len() + graph.unplaced.len() > ITEMS_PER_NOTE => {
+                self.write_graph_in_pieces(graph)
+            }
+            _ => self.write_note(note),
         }
+    }
+
+    fn write_note(&mut self, note: &Note) -> io::Result<()> {
         let text = serde_json::to_vec(note)?;
         if text.len() > MAX_BODY_BYTES {
             let message = format!("a note of {} bytes is too long", text.len());
@@ -119,12 +128,30 @@ impl<W: Write> Writer<W> {
         Ok((self.out, self.size))
     }
 
-    fn write_in_pieces(&mut self, object: &Object) -> io::Result<()> {
+    fn write_graph_in_pieces(&mut self, graph: &CallGraph) -> io::Result<()> {
+        let piece = |nodes: &[_], unplaced: &[_]| {
+            Note::CallGraph(CallGraph {
+                nodes: nodes.into(),
+                unplaced: unplaced.into(),
+                ..*graph
+            })
+        };
+        let nodes = graph.nodes.chunks(ITEMS_PER_NOTE).map(|it| piece(it, &[]));
+        let unplaced = graph
+            .unplaced
+            .chunks(ITEMS_PER_NOTE)
+            .map(|it| piece(&[], it));
+        nodes
+            .chain(unplaced)
+            .try_for_each(|note| self.write_note(&note))
+    }
+
+    fn write_object_in_pieces(&mut self, object: &Object) -> io::Result<()> {
         object
             .symbols
-            .chunks(SYMBOLS_PER_NOTE)
+            .chunks(ITEMS_PER_NOTE)
             .try_for_each(|symbols| {
-                self.note(&Note::Object(Object {
+                self.write_note(&Note::Object(Object {
                     symbols: symbols.to_vec(),
                     name: object.name.clone(),
                     build_id: object.build_id.clone(),

@@ -23,7 +23,7 @@ pub(super) fn write(input: &Input, min_share: f64, output: &mut Output) -> Resul
     let grand_total = if is_timed {
         profile.total
     } else {
-        profile.functions().map(|(_, it)| it.calls).sum()
+        profile.calls()
     };
     let share = |calls: u64, time: u64| {
         (if is_timed { time } else { calls }) as f64 / grand_total.max(1) as f64

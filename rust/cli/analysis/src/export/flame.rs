@@ -152,10 +152,15 @@ fn legend(stacks: &StackTree, summary: &Summary) -> String {
     let sentences = [
         has_backfilled.then(|| " Dashed: began before the trace.".into()),
         taken_out(stacks.tracing()).map(|text| format!(" {text}.")),
+        stacks.overlap().map(|text| format!(" {text}.")),
         (lost > 0).then(|| format!(" {} lost.", counted(lost, "event"))),
         (muted > 0).then(|| format!(" {} muted.", counted(muted, "function"))),
     ];
-    sentences.into_iter().flatten().collect()
+    let caveats = summary
+        .caveats
+        .iter()
+        .map(|it| format!(" Warning: {}.", xml(it)));
+    sentences.into_iter().flatten().chain(caveats).collect()
 }
 
 /// As much of `label` as fits in a box.

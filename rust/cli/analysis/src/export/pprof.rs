@@ -136,6 +136,8 @@ pub(super) fn write(
         .collect();
     let comments = (muted_functions.iter().map(ToString::to_string))
         .chain(lost)
+        .chain(summary.caveats.clone())
+        .chain(stacks.overlap().map(String::from))
         .chain(taken_out(stacks.tracing()))
         .chain(running.iter().map(|label| format!("{label} still running")));
     for comment in comments {

@@ -4,10 +4,15 @@
 //! stacks and pprof profiles are written from it.
 
 use crate::{
+    call_graph::SelectedGraph,
     calls::{Arguments, CallEnd, EndReason, InstantEvent, OpenCall, TaskContext, Visitor},
+    names::Names,
     output::Output,
     show::escaped,
 };
+use anyhow::{ensure, Result};
+use rftrace_file::call_graph::NodeKind;
+use rftrace_format::account::Times;
 use rustc_hash::FxHashMap;
 
 /// Each stack is written out in full, so a deep recursion would take space by its square.
@@ -71,6 +76,8 @@ pub(super) struct StackTree {
     has_sleep: bool,
     /// Without any durations, stacks are weighed by their calls.
     pub(super) is_timed: bool,
+    /// Whether traced calls in interrupts are stacks of their own, as in a call graph.
+    has_interrupt_roots: bool,
 }
 
 impl StackTree {
@@ -83,6 +90,7 @@ impl StackTree {
             is_by_task,
             has_sleep,
             is_timed: false,
+            has_interrupt_roots: false,
         }
     }
 
@@ -97,6 +105,13 @@ impl StackTree {
     /// The cost of tracing that has been taken out of all stacks.
     pub(super) fn tracing(&self) -> u64 {
         (self.nodes.iter()).fold(0, |sum, node| sum.saturating_add(node.tracing))
+    }
+
+    /// A sentence that says so, if some time is in two stacks.
+    pub(super) fn overlap(&self) -> Option<&'static str> {
+        let mut entries = self.nodes.iter().map(|node| node.entry);
+        let overlaps = self.has_interrupt_roots && entries.any(|it| it == StackEntry::Interrupt);
+        overlaps.then_some("Traced interrupts also count in [interrupt]")
     }
 
     /// An entry's name, safe to print. `labels` are the functions'.
@@ -198,9 +213,24 @@ impl StackTree {
         self.child(ROOT, StackEntry::Task(number))
     }
 
-    fn add(&mut self, node: u32, calls: u64, time: u64) {
-        let node = &mut self.nodes[node as usize];
-        (node.calls, node.own) = (node.calls + calls, node.own.saturating_add(time));
+    /// Adds calls with their `own` times to a node. Their sleep and interrupts get nodes below it.
+    fn add(&mut self, index: u32, calls: u64, own: &Times) {
+        self.is_timed |= own.total() > 0 || own.tracing > 0;
+        let node = &mut self.nodes[index as usize];
+        node.calls = node.calls.saturating_add(calls);
+        node.own = node.own.saturating_add(own.running);
+        node.tracing = node.tracing.saturating_add(own.tracing);
+        let sleep = if self.has_sleep { own.sleep() } else { 0 };
+        for (entry, time) in [
+            (StackEntry::Sleep, sleep),
+            (StackEntry::Interrupt, own.interrupted),
+        ] {
+            if time > 0 {
+                let child = self.child(index, entry);
+                let child = &mut self.nodes[child as usize];
+                child.own = child.own.saturating_add(time);
+            }
+        }
     }
 }
 
@@ -225,22 +255,25 @@ impl Visitor for StackTree {
     }
 
     fn leave(&mut self, _: TaskContext, frame: &OpenCall, _: Option<&OpenCall>, ending: &CallEnd) {
-        let own = &ending.own;
-        self.is_timed |= ending.duration() > 0 || ending.times.tracing > 0;
-        self.add(frame.tag, (!frame.is_backfilled).into(), own.running);
-        let node = &mut self.nodes[frame.tag as usize];
-        node.tracing = node.tracing.saturating_add(own.tracing);
-        node.is_running |= ending.reason == EndReason::Running;
-        let sleep = if self.has_sleep { own.sleep() } else { 0 };
-        for (entry, time) in [
-            (StackEntry::Sleep, sleep),
-            (StackEntry::Interrupt, own.interrupted),
-        ] {
-            if time > 0 {
-                let node = self.child(frame.tag, entry);
-                self.add(node, 0, time);
-            }
+        self.add(frame.tag, (!frame.is_backfilled).into(), &ending.own);
+        self.nodes[frame.tag as usize].is_running |= ending.reason == EndReason::Running;
+    }
+
+    fn call_graph(&mut self, graph: &SelectedGraph, _: &Names) -> Result<()> {
+        ensure!(
+            !self.is_by_task,
+            "it holds a call graph, whose sums are over all tasks, so --by-task cannot divide them"
+        );
+        let mut indexes = Vec::with_capacity(graph.nodes.len());
+        for node in &graph.nodes {
+            let parent = node.parent.map_or(ROOT, |parent| indexes[parent]);
+            let index = self.child(parent, StackEntry::Function(node.function));
+            self.add(index, node.calls, &node.own.rounded());
+            self.nodes[index as usize].is_backfilled |= node.kind == NodeKind::Backfilled;
+            self.has_interrupt_roots |= node.is_interrupt_root();
+            indexes.push(index);
         }
+        Ok(())
     }
 
     fn instant_event(&mut self, cx: TaskContext, _: u64, _: u32, instant: InstantEvent) {
@@ -249,7 +282,7 @@ impl Visitor for StackTree {
             for func in caller.into_iter().chain([callee]) {
                 node = self.child(node, StackEntry::Function(func.function));
             }
-            self.add(node, 1, 0);
+            self.add(node, 1, &Times::default());
         }
     }
 }

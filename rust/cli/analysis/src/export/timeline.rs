@@ -55,7 +55,7 @@ pub(super) fn annotations(
     let value = ending
         .value
         .and_then(|register| cx.names.result(frame.func, register));
-    let (times, has_parts) = (&ending.times, cx.names.has_sched_records);
+    let (times, has_parts) = (&ending.times, cx.names.has_time_parts);
     let part = |name, time| (time > 0).then(|| (name, Duration(time).to_string()));
     let duration = Corrected(ending.duration(), times.tracing);
     let annotations = [

@@ -45,6 +45,7 @@ pub(super) fn read(
         reader,
         unpacker: Unpacker::default(),
         progress: ProgressBar::hidden(),
+        complete_until: summary.recording.complete_until,
     };
     let (mut cursors, mut queue, mut start) = (Vec::new(), BinaryHeap::new(), u64::MAX);
     let mut records = RecordHandler::default();
@@ -131,7 +132,10 @@ pub(super) fn read(
         pairer.visitor.check()?;
     }
     report_muted(&mut muted_functions, u64::MAX, pairer);
-    tasks.end_all(&cursors[..cpus], summary.end, pairer);
+    // The buffers of a running tracer say what each task was doing only up to `complete_until`.
+    let end = chunks.complete_until.unwrap_or(summary.end);
+    tasks.end_all(&cursors[..cpus], end, pairer);
+    summary.end = summary.end.max(end);
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use super::{stream::StreamCursor, trees::calls_of_tree};
 use crate::{
     calls::{Arguments, InstantEvent, Visitor},
     names::{LoadEpoch, Names},
-    pairing::{Charge, Entry, Exit, FastPath, Pairer, Stack},
+    pairing::{CapturedTree, Charge, Entry, Exit, FastPath, Pairer, Stack},
 };
 use anyhow::{anyhow, ensure, Result};
 use rftrace_file::{Cost, Space, Stream};
@@ -73,7 +73,7 @@ impl RecordHandler {
         }
         let (until, mut latest) = (until.min(last), event.time);
         let (names, visitor) = (&mut *pairer.names, &mut *pairer.visitor);
-        if !pairer.selection.is_everything {
+        if !pairer.selection.is_everything || pairer.ignores_durations {
             cursor.each_call(until, |time, body| {
                 latest = time;
                 handle_call(epoch, time, body, &[], stack, pairer)
@@ -136,8 +136,15 @@ impl RecordHandler {
                     .add(part, payload)
                     .map_err(|_| anyhow!("out of memory"))?;
                 if added == Added::Whole {
-                    let calls = calls_of_tree(assembler.tree(), pairer.names, space, time);
-                    pairer.emit_tree(stack, calls);
+                    let tree = assembler.tree();
+                    let calls = calls_of_tree(tree, pairer.names, space, time);
+                    pairer.add_tree(
+                        stack,
+                        CapturedTree {
+                            id: tree.call_id(),
+                            calls,
+                        },
+                    );
                 }
             }
             Body::Open(Call { function, depth }) => {
@@ -149,8 +156,7 @@ impl RecordHandler {
                     arguments: Arguments::Registers(&[]),
                 };
                 // The writer lists all the frames again when it finds more.
-                let is_repeated =
-                    pairer.names.has_sched_records && stack.has_backfilled(depth, func);
+                let is_repeated = pairer.names.has_time_parts && stack.has_backfilled(depth, func);
                 match space {
                     Space::KERNEL if is_repeated => {}
                     Space::KERNEL => pairer.enter_kernel(stack, entry, true),
@@ -160,7 +166,7 @@ impl RecordHandler {
             Body::Overhead(cost, cause) if !pairer.costs.is_raw => {
                 stack.charge(time, Charge::Tracing(cost, cause))
             }
-            Body::Sched(record) if pairer.names.has_sched_records => {
+            Body::Sched(record) if pairer.names.has_time_parts => {
                 let charge = match record {
                     SchedRecord::InterruptEntry(source) => Charge::InterruptEntry(source),
                     SchedRecord::InterruptExit(source) => Charge::InterruptExit(source),

@@ -16,6 +16,8 @@ pub(super) struct ChunkSource<'a> {
     pub(super) reader: &'a Reader<File>,
     pub(super) unpacker: Unpacker,
     pub(super) progress: ProgressBar,
+    /// As in [`rftrace_file::Recording`].
+    pub(super) complete_until: Option<u64>,
 }
 
 /// A position in a stream.
@@ -138,6 +140,9 @@ impl<'a> StreamCursor<'a> {
         if self.lost > 0 || (event.is_none() && chunks.reader.is_cut_short) {
             self.gaps
                 .push((self.latest, event.map_or(u64::MAX, |event| event.time)));
+        } else if let (None, Some(until)) = (&event, chunks.complete_until) {
+            let start = self.latest.max(until.saturating_add(1));
+            self.gaps.push((start, u64::MAX));
         }
         Ok(event)
     }

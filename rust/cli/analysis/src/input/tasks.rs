@@ -109,7 +109,7 @@ impl TaskTracker {
         pairer: &mut Pairer<impl Visitor>,
     ) -> Option<&mut Stack> {
         match (event.body, cursor.cpu()) {
-            (Body::Sched(record), Some(_)) if pairer.names.has_sched_records => {
+            (Body::Sched(record), Some(_)) if pairer.names.has_time_parts => {
                 if needs_order(&event.body) {
                     self.handle_sched(cpus, cursor, event, record, pairer);
                     return None;
@@ -240,7 +240,7 @@ impl TaskTracker {
         else {
             return;
         };
-        task.displaced_at = Some(time).filter(|_| !pairer.names.has_sched_records);
+        task.displaced_at = Some(time).filter(|_| !pairer.names.has_time_parts);
         if task.stack.is_dying {
             self.end(key, None, pairer);
         } else if has_many_tasks {

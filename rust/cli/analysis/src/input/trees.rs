@@ -3,6 +3,7 @@
 //! The `capture` tracer's trees as calls. Their durations are without the cost of tracing already.
 
 use crate::{
+    calls::EndReason,
     delays::{Delays, Interrupts},
     names::Names,
     pairing::CompletedCall,
@@ -32,8 +33,7 @@ pub(super) fn calls_of_tree(
     space: Space,
     time: u64,
 ) -> Vec<CompletedCall> {
-    // A tree that is still open comes again when it returns.
-    let Some(root) = tree.root().filter(|root| !root.is_open) else {
+    let Some(root) = tree.root() else {
         return Vec::new();
     };
     let start = time.saturating_sub(root.duration);
@@ -59,6 +59,11 @@ pub(super) fn calls_of_tree(
                 });
                 places.push(call.place);
                 calls.push(CompletedCall {
+                    reason: if call.is_open {
+                        EndReason::Lost
+                    } else {
+                        EndReason::Returned
+                    },
                     value: call.value,
                     arguments: tree.arguments(&call).map(Box::new),
                     omitted: call.omitted.into(),

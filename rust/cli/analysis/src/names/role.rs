@@ -25,12 +25,12 @@ pub(crate) enum Role {
 
 impl Role {
     /// Names stand in for the scheduler probe's records of sleep, and complete those of interrupts.
-    pub(super) fn of(name: &str, has_sched_records: bool) -> Self {
+    pub(super) fn of(name: &str, has_time_parts: bool) -> Self {
         // The compiler's clones have a suffix, such as `.isra.0`.
         match name.split('.').next().unwrap_or(name) {
             "do_exit" => Self::Exits,
             "do_task_dead" => Self::Dies,
-            name if has_sched_records => Self::in_interrupt(name),
+            name if has_time_parts => Self::in_interrupt(name),
             "schedule"
             | "__schedule"
             | "schedule_idle"

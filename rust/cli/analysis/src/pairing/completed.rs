@@ -60,6 +60,14 @@ impl CompletedCall {
     }
 }
 
+/// A tree of the `capture` tracer.
+pub(crate) struct CapturedTree {
+    /// The same for all trees that are stored of one call.
+    pub(crate) id: u64,
+    /// In the order in which they began.
+    pub(crate) calls: Vec<CompletedCall>,
+}
+
 /// Trees of calls that have returned, whose callers have not. A threshold leaves only returns, so
 /// callers come after what they called.
 #[derive(Default)]
@@ -144,8 +152,27 @@ impl Stack {
 }
 
 impl<V: Visitor> Pairer<'_, V> {
-    /// Shows a captured tree, whose calls are in the order in which they began.
-    pub(crate) fn emit_tree(&mut self, stack: &mut Stack, mut calls: Vec<CompletedCall>) {
+    /// Shows a tree. One whose root is still open is held back, since a later one may replace it.
+    pub(crate) fn add_tree(&mut self, stack: &mut Stack, tree: CapturedTree) {
+        stack.open_tree.take_if(|earlier| earlier.id == tree.id);
+        if tree
+            .calls
+            .first()
+            .is_none_or(|root| root.reason.is_complete())
+        {
+            return self.emit_tree(stack, tree.calls);
+        }
+        self.emit_open_tree(stack);
+        stack.open_tree = Some(tree.into());
+    }
+
+    pub(super) fn emit_open_tree(&mut self, stack: &mut Stack) {
+        if let Some(tree) = stack.open_tree.take() {
+            self.emit_tree(stack, tree.calls);
+        }
+    }
+
+    fn emit_tree(&mut self, stack: &mut Stack, mut calls: Vec<CompletedCall>) {
         for index in (0..calls.len()).rev() {
             let (mut next, depth) = (index + 1, calls[index].depth);
             while let Some(child) = calls.get(next).filter(|it| it.depth > depth) {

@@ -4,7 +4,7 @@
 
 use super::{
     account::{DelayAccount, OpenInterrupt},
-    completed::{PendingCalls, Unreturned},
+    completed::{CapturedTree, PendingCalls, Unreturned},
     deferred::Deferred,
 };
 use crate::{
@@ -34,6 +34,8 @@ pub(crate) struct Stack {
     pub(super) active: Vec<u64>,
     pub(super) pending: PendingCalls,
     pub(super) unreturned: Unreturned,
+    /// The latest tree that was stored before its root had returned.
+    pub(super) open_tree: Option<Box<CapturedTree>>,
     /// What tracing has cost it so far, in 256ths of a nanosecond.
     pub(super) tracing: u64,
     /// One for each frame that is delayed.

@@ -211,7 +211,7 @@ impl CapturePrinter<'_, '_> {
         let line = Line {
             level: interrupt.depth,
             name: Some(source.as_deref().unwrap_or("<interrupt>").into()),
-            is_interrupt: true,
+            lacks_parentheses: true,
             ..Line::default()
         };
         self.lines.open(line.clone());

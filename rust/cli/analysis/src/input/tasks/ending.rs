@@ -28,7 +28,7 @@ impl TaskTracker {
             let Some(task) = self.states.get_mut(&key) else {
                 continue;
             };
-            let is_gapless = !task.has_final_gap(cpus);
+            let is_gapless = !task.has_final_gap(cpus, end);
             if !is_gapless {
                 pairer.close_kernel(&mut task.stack, EndReason::Lost);
             } else if task.switched_in.is_some() {
@@ -36,9 +36,8 @@ impl TaskTracker {
             }
             // The idle tasks' stacks are not looked at.
             let is_alive = task.is_alive_at_end || !self.has_last_stacks || key.0 == 0;
-            let lasts = pairer.names.has_sched_records
-                && is_gapless
-                && (is_alive || task.off_cpu.is_some());
+            let lasts =
+                pairer.names.has_time_parts && is_gapless && (is_alive || task.off_cpu.is_some());
             let until = if lasts { end } else { 0 };
             self.end(key, Some(until), pairer);
         }
@@ -89,13 +88,12 @@ impl TaskTracker {
 }
 
 impl TaskState {
-    /// Whether events may be missing after its last record.
-    fn has_final_gap(&self, cpus: &[StreamCursor]) -> bool {
+    /// Whether events may be missing between the task's last record and the trace's `end`.
+    fn has_final_gap(&self, cpus: &[StreamCursor], end: u64) -> bool {
         let Some(seen) = self.in_kernel.filter(|_| !self.is_alive_at_end) else {
             return false;
         };
-        let has_gap =
-            |cursor: &StreamCursor| cursor.has_gap(self.stack.now.max(seen.time), u64::MAX);
+        let has_gap = |cursor: &StreamCursor| cursor.has_gap(self.stack.now.max(seen.time), end);
         match seen.cpu.filter(|_| self.off_cpu.is_none()) {
             Some(cpu) => find(cpus, cpu).is_some_and(has_gap),
             None => cpus.iter().any(has_gap),
