@@ -60,7 +60,8 @@ pub(super) fn read<V: Visitor>(
         let text = "the tracer has already taken out the cost of tracing, so --raw-times cannot leave it in";
         summary.caveats.push(text.into());
     }
-    pairer.names.has_time_parts = summary.recording.has_sched_records || is_capture;
+    let has_waits = is_capture && !summary.recording.omits_sleep;
+    pairer.names.has_time_parts = summary.recording.has_sched_records || has_waits;
     pairer.threshold = summary.recording.threshold_ns;
     pairer.ignores_durations = summary.recording.omits_sleep && pairer.threshold == 0;
     calibrations.retain(|_| pairer.threshold == 0);

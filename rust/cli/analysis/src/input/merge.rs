@@ -135,7 +135,9 @@ pub(super) fn read(
     // The buffers of a running tracer say what each task was doing only up to `complete_until`.
     let end = chunks.complete_until.unwrap_or(summary.end);
     tasks.end_all(&cursors[..cpus], end, pairer);
-    summary.end = summary.end.max(end);
+    if !reader.streams.is_empty() {
+        summary.end = summary.end.max(end);
+    }
     Ok(())
 }
 

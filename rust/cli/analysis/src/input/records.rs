@@ -129,6 +129,10 @@ impl RecordHandler {
                 let callers: Vec<_> = payload.iter().map(|&it| caller(pairer.names, it)).collect();
                 pairer.instant_event(stack, time, InstantEvent::Stack(&callers));
             }
+            Body::TraceEvent(_, id) => {
+                let name = format!("{}:{}", id.system(), id.name());
+                pairer.instant_event(stack, time, InstantEvent::Marker(&name));
+            }
             Body::Skipped(calls) => pairer.instant_event(stack, time, InstantEvent::Skipped(calls)),
             Body::TreePart(part) => {
                 let assembler = self.trees.entry(cursor.stream).or_default();

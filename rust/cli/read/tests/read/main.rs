@@ -3,7 +3,9 @@
 //! The readers, from their command lines to their output.
 
 mod account;
+mod call_graph;
 mod exports;
+mod extracted;
 mod hostile;
 mod muting;
 mod options;
