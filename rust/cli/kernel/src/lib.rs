@@ -7,6 +7,7 @@
 mod btf;
 mod capture;
 mod doctor;
+mod extract;
 mod function_table;
 mod instance;
 mod list;
@@ -44,6 +45,8 @@ use std::{
 pub enum Command {
     /// Record the kernel's calls under a command, in some processes or everywhere
     Record(Box<record::Record>),
+    /// Save what a running tracer holds as a trace file, and leave it running
+    Extract(extract::Extract),
     /// Show the call tree of each system call that fails, and where its error arose
     Why(Box<capture::Why>),
     /// Show the call tree of each system call that is slow
@@ -64,6 +67,7 @@ impl Command {
     pub fn run(self) -> Result<ExitCode> {
         match self {
             Self::Record(record) => record.run(),
+            Self::Extract(extract) => extract.run().map(|()| ExitCode::SUCCESS),
             Self::Why(why) => why.run(),
             Self::Slow(slow) => slow.run(),
             Self::Top(top) => top.run(),

@@ -23,7 +23,7 @@ pub(crate) struct RawPages {
 
 impl RawPages {
     /// Opens `per_cpu/cpuN/FILE`.
-    pub(crate) fn open(dir: &TracerDir, cpu: u16, file: &str) -> Result<Self> {
+    fn open(dir: &TracerDir, cpu: u16, file: &str) -> Result<Self> {
         let name = format!("per_cpu/cpu{cpu}/{file}");
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let file = open(dir.path(&name), flags, Mode::empty())
@@ -33,11 +33,23 @@ impl RawPages {
 
     /// Opens the consuming reader of every CPU.
     pub(crate) fn open_pipes(dir: &TracerDir) -> Result<Vec<Self>> {
-        let open_pipe = |cpu| Self::open(dir, cpu, "trace_pipe_raw");
-        let (cpus, limit) = (dir.cpus()?, getrlimit(Resource::Nofile));
+        Self::open_all(dir, dir.cpus()?, "trace_pipe_raw")
+    }
+
+    /// Has the module copy what every CPU's buffer holds now. Reading that consumes nothing.
+    pub(crate) fn open_copies(dir: &TracerDir) -> Result<Vec<Self>> {
+        // Copying can itself be traced, and would overwrite this CPU's events, so those come first.
+        let (mut cpus, own) = (dir.cpus()?, rustix::thread::sched_getcpu());
+        cpus.sort_by_key(|&cpu| usize::from(cpu) != own);
+        Self::open_all(dir, cpus, "trace_raw")
+    }
+
+    fn open_all(dir: &TracerDir, cpus: Vec<u16>, file: &str) -> Result<Vec<Self>> {
+        let open_one = |cpu| Self::open(dir, cpu, file);
+        let limit = getrlimit(Resource::Nofile);
         let count = cpus.len() as u64;
         let Some(low_limit) = limit.current.filter(|&files| files < count + SPARE_FILES) else {
-            return cpus.into_iter().map(open_pipe).collect();
+            return cpus.into_iter().map(open_one).collect();
         };
         // The pipes get descriptors above the limit, so that children inherit the limit unchanged.
         let raised = Rlimit {
@@ -50,12 +62,12 @@ impl RawPages {
             )
         })?;
         let open_above_limit = |cpu| {
-            let file = fcntl_dupfd_cloexec(open_pipe(cpu)?.file, low_limit.try_into()?)?;
+            let file = fcntl_dupfd_cloexec(open_one(cpu)?.file, low_limit.try_into()?)?;
             Ok(Self { cpu, file })
         };
-        let pipes = cpus.into_iter().map(open_above_limit).collect();
+        let files = cpus.into_iter().map(open_above_limit).collect();
         setrlimit(Resource::Nofile, limit)?;
-        pipes
+        files
     }
 
     /// Fills the start of `pages` without waiting, and returns how many it has filled.

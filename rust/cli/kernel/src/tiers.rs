@@ -59,8 +59,7 @@ impl TierChanges {
     pub(crate) fn read_new(&mut self, dir: &TracerDir) -> Result<Vec<Muted>> {
         let mut new = Vec::new();
         for line in dir.read("hot_functions")?.lines().skip(1) {
-            let (time, untraced) = parse(line)
-                .with_context(|| format!("hot_functions has the strange line {line:?}"))?;
+            let (time, untraced) = parse_or_fail(line)?;
             if self
                 .written
                 .insert((time, format!("{} {}", untraced.name, untraced.object)))
@@ -74,6 +73,18 @@ impl TierChanges {
     pub(crate) fn count(&self) -> u64 {
         self.written.len() as u64
     }
+}
+
+/// When the functions in these lines of `hot_functions` were not traced.
+pub(crate) fn untraced<'a>(lines: impl IntoIterator<Item = &'a str>) -> Result<Vec<Muted>> {
+    lines
+        .into_iter()
+        .map(|line| Ok(parse_or_fail(line)?.1))
+        .collect()
+}
+
+fn parse_or_fail(line: &str) -> Result<(u64, Muted)> {
+    parse(line).with_context(|| format!("hot_functions has the strange line {line:?}"))
 }
 
 /// Returns when a line's function changed tier, and the span in which it is untraced.

@@ -7,6 +7,7 @@
 //! [`PageWriter::write`], and ends with [`PageWriter::finish`]. Nothing here changes the tracer.
 
 mod batch;
+mod kallsyms;
 mod symbols;
 
 pub(crate) use batch::{Batch, Batcher};
@@ -27,16 +28,23 @@ pub(crate) fn describe(dir: &TracerDir, command: Vec<String>) -> Result<Recordin
     let system = rustix::system::uname();
     let clocks = dir.read("trace_clock")?;
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let tracer = dir.read("current_tracer")?;
+    // Only this tracer heeds the threshold.
+    let threshold_us: u64 = match &*tracer {
+        "function_graph" => dir.read("tracing_thresh")?.parse()?,
+        _ => 0,
+    };
     Ok(Recording {
         host: system.nodename().to_string_lossy().into(),
         kernel: system.release().to_string_lossy().into(),
         command,
-        tracer: dir.read("current_tracer")?,
+        tracer,
         clock: clocks.split(['[', ']']).nth(1).unwrap_or(&clocks).into(),
         unix_time_ns: now.as_nanos() as u64,
         cpus: dir.cpus()?.len() as u32,
         has_sched_records: dir.read("options/record-sched")? == "1",
-        threshold_ns: dir.read("tracing_thresh")?.parse::<u64>()? * 1000,
+        threshold_ns: threshold_us * 1000,
+        omits_sleep: dir.read("options/sleep-time")? == "0",
         ..Default::default()
     })
 }
@@ -112,15 +120,18 @@ impl PageWriter {
     /// This waits for the first batch, since the task filters change the calibration and are set last.
     fn write_header(&self, writer: &mut Writer<impl Write>) -> Result<()> {
         write_objects(vec![symbols::kernel_identity()], writer)?;
-        let Some(calibration) = calibration(&self.dir.read("overhead")?) else {
+        if let Some(calibration) = calibration(&self.dir.read("overhead")?) {
+            let note = Note::Calibration(calibration);
+            return writer.note(&note).context(CANNOT_WRITE);
+        }
+        let takes_durations = !["function", "nop"].contains(&&*self.dir.read("current_tracer")?);
+        if takes_durations && self.dir.read("options/subtract-overhead")? == "1" {
             crate::say(format_args!(
                 "warning: times will include the cost of tracing; {}/error_log says why",
                 self.dir
             ));
-            return Ok(());
-        };
-        let note = Note::Calibration(calibration);
-        writer.note(&note).context(CANNOT_WRITE)
+        }
+        Ok(())
     }
 }
 

@@ -79,14 +79,22 @@ impl Batcher {
                 }
                 Body::Function(call) => {
                     add(function_address(call.function));
-                    caller_address(call.caller).into_iter().for_each(add);
+                    caller_address(call.caller)
+                        .map(call_site)
+                        .into_iter()
+                        .for_each(add);
                 }
                 Body::Sched(SchedRecord::Stack { .. }) => {
                     for &word in decoder.payload(page) {
                         add(function_address(FunctionId::new(word as u32)));
                     }
                 }
-                Body::Stack(_) => decoder.payload(page).iter().copied().for_each(add),
+                Body::Stack(_) => decoder
+                    .payload(page)
+                    .iter()
+                    .copied()
+                    .map(call_site)
+                    .for_each(add),
                 Body::TreePart(_) => {
                     for call in Tree::new(decoder.payload(page)).all_calls() {
                         add(function_address(call.function));
@@ -107,4 +115,9 @@ impl Batcher {
             batch.addresses.push(address);
         }
     }
+}
+
+/// An address in the call that returns to `return_address`, which itself can lie in the next function.
+fn call_site(return_address: u64) -> u64 {
+    return_address.saturating_sub(1)
 }

@@ -2,6 +2,7 @@
 
 //! [`SymbolNotes`] gives a trace file the name and type of each function in it, once.
 
+use super::kallsyms::Kallsyms;
 use crate::{btf::Types, function_table::FunctionTable, tracer_dir::TracerDir};
 use anyhow::Result;
 use rftrace_file::{Object, Space, Symbol};
@@ -60,7 +61,38 @@ impl SymbolNotes {
     pub(super) fn finish(&mut self, dir: &TracerDir) -> Result<Vec<Object>> {
         self.table = FunctionTable::read(dir)?;
         self.unresolved = self.addresses.iter().copied().collect();
-        Ok(self.resolve())
+        let mut objects = self.resolve();
+        objects.extend(self.resolve_untraceable());
+        Ok(objects)
+    }
+
+    /// Names the callers that the function table lacks. Without access to kallsyms they stay addresses.
+    fn resolve_untraceable(&self) -> Vec<Object> {
+        if self.unresolved.is_empty() {
+            return Vec::new();
+        }
+        let text = fs::read("/proc/kallsyms").unwrap_or_default();
+        let text = String::from_utf8_lossy(&text);
+        let kallsyms = Kallsyms::parse(&text);
+        let mut modules = BTreeMap::<_, Vec<_>>::new();
+        for (symbol, module) in self.unresolved.iter().filter_map(|&it| kallsyms.at(it)) {
+            modules.entry(module).or_default().push(symbol);
+        }
+        // Only the table knows when a module was loaded, and so which events its names are for.
+        let object = |(module, symbols)| {
+            let functions = kallsyms
+                .addresses_in(module)
+                .flat_map(|it| self.table.at(it));
+            let mut sections = functions.map(|function| function.section);
+            let section = sections.find(|it| it.module == module && it.until.is_none())?;
+            Some(Object {
+                name: module.into(),
+                since: section.since,
+                symbols,
+                ..Object::default()
+            })
+        };
+        modules.into_iter().filter_map(object).collect()
     }
 
     fn resolve(&mut self) -> Vec<Object> {
