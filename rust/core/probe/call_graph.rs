@@ -4,21 +4,16 @@
 //!
 //! Each event charges the time since its strand's previous one to the innermost open call. So a node
 //! holds only its own time, a total is a sum over a subtree, and the totals add up at any moment.
-//! Readers [merge](Graph) the CPUs' trees.
+//! Readers [merge](crate::read::call_graph) the CPUs' trees.
 
-mod cell;
-mod figures;
-mod graph;
-mod histogram;
-mod merge;
+pub(crate) mod cell;
+pub(crate) mod histogram;
 mod overflow;
 mod shard;
 mod sink;
 mod table;
 
-pub use figures::{Figures, Label, Line, Losses};
-pub use graph::Graph;
-pub use shard::{PerCpuTree, FUNCTION_WORDS, MAX_SHARD_WORDS, MIN_SHARD_WORDS};
+pub use shard::{PerCpuTree, FUNCTION_WORDS, MAX_TREE_WORDS, MIN_TREE_WORDS};
 
 use crate::{
     probe::shadow_stack::Field,
@@ -45,12 +40,12 @@ const RUNNABLE_CHARGED: Field = Field::Seventh;
 pub struct CallGraph<S: Storage, W: 'static> {
     shards: S::List<PerCpuTree<W>>,
     /// The number of eras so far, then for each a time at which its functions still had their names.
-    eras: W,
+    pub(crate) eras: W,
 }
 
 impl<S: Storage, W: StableSlice> CallGraph<S, W> {
     /// The length of `eras`.
-    pub const ERA_WORDS: usize = ERAS;
+    pub const GENERATION_WORDS: usize = ERAS;
 
     /// `shards` has one for each CPU number, and `eras` is zeros.
     pub fn new(shards: S::List<PerCpuTree<W>>, eras: W) -> Self {
@@ -85,7 +80,7 @@ impl<S: Storage, W: StableSlice> CallGraph<S, W> {
     }
 
     /// The CPUs' trees, by their numbers.
-    pub fn shards(&self) -> &[PerCpuTree<W>] {
+    pub fn trees(&self) -> &[PerCpuTree<W>] {
         &self.shards
     }
 }

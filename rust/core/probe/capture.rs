@@ -63,7 +63,7 @@ pub trait CapturePolicy: ProbeContext {
     fn store(&self, part: Part, cells: &[Local64]);
 
     /// The tree of a root that has returned has been stored.
-    fn has_kept(&self);
+    fn on_kept(&self);
 
     /// While open trees are being collected, the round; see [`Capture::store_open`].
     fn collecting_round(&self) -> Option<u64>;
@@ -74,7 +74,7 @@ pub struct Capture<'a, W> {
     /// The follower's own.
     pub pool: &'a Pool<W>,
     /// Where it counts.
-    pub tally: &'a CaptureStats<W>,
+    pub stats: &'a CaptureStats<W>,
 }
 
 impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
@@ -141,7 +141,7 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
     #[inline(always)]
     fn leave_quickly(&self, scene: &C, strand: ShadowStack<'_>, frame: Frame<'_>) {
         let time = strand.quick_time(scene, scene.cost_inside());
-        self.complete(strand, frame, time, scene.value());
+        self.complete(strand, frame, time, scene.return_value());
         strand.set_idle();
     }
 
@@ -158,7 +158,7 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
         if place == NO_CELL {
             return;
         }
-        let value = scene.value().filter(|_| returned);
+        let value = scene.return_value().filter(|_| returned);
         let elapsed = self.complete(strand, frame, time, value);
         // The return of a backfilled call is never seen. Its duration may still be known to be long.
         let is_backfilled = strand.depth() <= strand.base();
@@ -171,7 +171,7 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
             .duration_of(scene, root, elapsed, Sleep::default());
         let is_wanted = scene.wants(frame.call().function, duration, value);
         if returned || is_wanted {
-            self.tally.count(scene.cpu(), Counter::Calls);
+            self.stats.count(scene.cpu(), Counter::Calls);
         }
         if is_wanted {
             self.keep(scene, strand, root);
@@ -194,13 +194,13 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
     #[inline(always)]
     fn miss(&self, scene: &C, _: Level, _: FunctionId, is_root: bool) {
         if is_root {
-            self.tally.count(scene.cpu(), Counter::NoRoom);
+            self.stats.count(scene.cpu(), Counter::NoRoom);
         }
     }
 
     #[inline(always)]
     fn miss_backfill(&self, scene: &C, _: FunctionId) {
-        self.tally.count(scene.cpu(), Counter::NoRoom);
+        self.stats.count(scene.cpu(), Counter::NoRoom);
     }
 
     #[inline(always)]
@@ -339,7 +339,7 @@ impl<W: StableSlice> Capture<'_, W> {
         strand.set(LIMIT, 0);
         self.skip(scene, strand, 1);
         if is_root {
-            self.tally.count(scene.cpu(), Counter::NoRoom);
+            self.stats.count(scene.cpu(), Counter::NoRoom);
         }
     }
 
@@ -347,9 +347,9 @@ impl<W: StableSlice> Capture<'_, W> {
     #[inline(never)]
     fn keep(&self, scene: &impl CapturePolicy, strand: ShadowStack<'_>, root: Root) {
         if strand.as_tracing(scene, || self.chain(strand).store(scene, root, None)) {
-            self.tally.count(scene.cpu(), Counter::Incomplete);
+            self.stats.count(scene.cpu(), Counter::Incomplete);
         }
-        self.tally.count(scene.cpu(), Counter::Kept);
-        scene.has_kept();
+        self.stats.count(scene.cpu(), Counter::Kept);
+        scene.on_kept();
     }
 }

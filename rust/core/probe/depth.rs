@@ -22,10 +22,10 @@ const EARLIER_SHIFT: u32 = 35;
 const GENERATION_SHIFT: u32 = 40;
 
 /// The most calls from before the trace that a task is shown to be in.
-pub const MAX_EARLIER: usize = 30;
+pub const MAX_BACKFILL: usize = 30;
 
-/// In [`TaskState::earlier`]: nobody has looked.
-pub const UNKNOWN_EARLIER: u32 = 0x1f;
+/// In [`TaskState::backfilled`]: nobody has looked.
+pub const BACKFILL_UNKNOWN: u32 = 0x1f;
 
 /// Marks the words of one registration of the tracer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,19 +40,19 @@ impl Generation {
 
     /// The word of a task that has `depth` frames of ours, and nothing else to remember.
     #[inline(always)]
-    pub fn plain(self, depth: u32) -> u64 {
+    pub fn tag(self, depth: u32) -> u64 {
         self.0 | u64::from(depth)
     }
 
-    /// Whether `word` is [`Self::plain`] for this depth.
+    /// Whether `word` is [`Self::tag`] for this depth.
     #[inline(always)]
-    pub fn is_plain(self, word: u64, depth: u32) -> bool {
+    pub fn is_tag_of(self, word: u64, depth: u32) -> bool {
         word.wrapping_sub(depth.into()) == self.0
     }
 
-    /// The number in a word that [`Self::plain`] has made. For any other it is above `u32::MAX`.
+    /// The number in a word that [`Self::tag`] has made. For any other it is above `u32::MAX`.
     #[inline(always)]
-    pub fn unmark(self, word: u64) -> u64 {
+    pub fn untag(self, word: u64) -> u64 {
         word ^ self.0
     }
 
@@ -62,17 +62,17 @@ impl Generation {
     pub fn unpack(self, word: u64, overruns: u32, frames: u32) -> TaskState {
         if (word ^ self.0) >> GENERATION_SHIFT != 0 {
             return TaskState {
-                earlier: UNKNOWN_EARLIER,
+                backfilled: BACKFILL_UNKNOWN,
                 overruns_reported: overruns,
                 ..TaskState::default()
             };
         }
         let mut state = TaskState {
             depth: word as u32 & MAX_DEPTH,
-            is_muted: word & MUTED != 0,
+            in_notrace: word & MUTED != 0,
             root_level: (word >> ROOT_SHIFT) as u32 & MAX_DEPTH,
             root_is_in_irq: word & ROOT_IN_IRQ != 0,
-            earlier: (word >> EARLIER_SHIFT) as u32 & UNKNOWN_EARLIER,
+            backfilled: (word >> EARLIER_SHIFT) as u32 & BACKFILL_UNKNOWN,
             overruns_reported: (word >> OVERRUNS_SHIFT) as u32 & OVERRUNS_MASK,
         };
         // While another user registers, fgraph can pop a frame without telling us.
@@ -86,11 +86,11 @@ impl Generation {
     #[inline(always)]
     pub fn pack(self, state: TaskState) -> u64 {
         let flag = |flag: u64, is_set: bool| if is_set { flag } else { 0 };
-        self.plain(state.depth & MAX_DEPTH)
-            | flag(MUTED, state.is_muted)
+        self.tag(state.depth & MAX_DEPTH)
+            | flag(MUTED, state.in_notrace)
             | (u64::from(state.root_level & MAX_DEPTH) << ROOT_SHIFT)
             | flag(ROOT_IN_IRQ, state.root_is_in_irq)
-            | (u64::from(state.earlier & UNKNOWN_EARLIER) << EARLIER_SHIFT)
+            | (u64::from(state.backfilled & BACKFILL_UNKNOWN) << EARLIER_SHIFT)
             | (u64::from(state.overruns_reported & OVERRUNS_MASK) << OVERRUNS_SHIFT)
     }
 }
@@ -101,13 +101,13 @@ pub struct TaskState {
     /// How many of its open calls return to us.
     pub depth: u32,
     /// The innermost of them is in `set_graph_notrace`: it is not shown, and nor is what it calls.
-    pub is_muted: bool,
+    pub in_notrace: bool,
     /// One more than the depth of the outermost open call from `set_graph_function`; or zero.
     pub root_level: u32,
     /// That call was made by a hardware interrupt.
     pub root_is_in_irq: bool,
-    /// How many calls from before the trace enclose them all, or [`UNKNOWN_EARLIER`].
-    pub earlier: u32,
+    /// How many calls from before the trace enclose them all, or [`BACKFILL_UNKNOWN`].
+    pub backfilled: u32,
     overruns_reported: u32,
 }
 
@@ -115,18 +115,18 @@ impl TaskState {
     /// How many calls from before the trace are known.
     #[inline(always)]
     pub fn base(&self) -> u32 {
-        self.earlier % UNKNOWN_EARLIER
+        self.backfilled % BACKFILL_UNKNOWN
     }
 
     /// The depth to record for a call with `depth` of its open calls around it.
     #[inline(always)]
-    pub fn shown(&self, depth: u32) -> u32 {
+    pub fn recorded_depth(&self, depth: u32) -> u32 {
         depth.wrapping_add(self.base()).min(MAX_DEPTH)
     }
 
     /// Returns how many of the task's `overruns` are new, and notes them as reported.
     #[inline(always)]
-    pub fn report(&mut self, overruns: u32) -> u32 {
+    pub fn take_new_overruns(&mut self, overruns: u32) -> u32 {
         let reported = core::mem::replace(&mut self.overruns_reported, overruns);
         overruns.wrapping_sub(reported) & OVERRUNS_MASK
     }
@@ -134,7 +134,7 @@ impl TaskState {
     /// Closes the calls at `depth` and deeper.
     #[inline(always)]
     pub fn return_to(&mut self, depth: u32) {
-        (self.depth, self.is_muted) = (depth, false);
+        (self.depth, self.in_notrace) = (depth, false);
         if self.root_level > depth {
             (self.root_level, self.root_is_in_irq) = (0, false);
         }

@@ -31,7 +31,12 @@ use crate::{
     util::local::{Local64, LocalOps, StableSlice},
 };
 use core::sync::atomic::{AtomicU32, Ordering};
-use rftrace_format::{context::Context, record::Call};
+use rftrace_format::{
+    account::Sleep,
+    context::Context,
+    record::{Call, FunctionId},
+    sched::{Interrupt, RunState},
+};
 
 const INTERRUPTS: u64 = Context::SOFTIRQ | Context::HARDIRQ_DEPTH | Context::NMI_DEPTH;
 const ONE_HARDIRQ: u64 = 1 << Context::HARDIRQ_DEPTH.trailing_zeros();
@@ -87,7 +92,7 @@ impl Level {
 
 /// A call that is beginning.
 #[derive(Clone, Copy, Debug)]
-pub struct Arrival {
+pub struct CallEntry {
     /// The function, and how many frames the task's return stack has below it, for all its users.
     pub call: Call,
     /// The function belongs to an interrupt, although the count does not show that.
@@ -98,27 +103,27 @@ pub struct Arrival {
 
 /// Where a call would stand, for the filters to judge.
 #[derive(Clone, Copy, Debug)]
-pub enum Place {
+pub enum Position {
     /// Inside so many calls of its own strand.
-    Inside(u32),
+    Nested(u32),
     /// At the start of a strand.
     Outermost {
         /// Of which kind.
         level: Level,
         /// It interrupts another strand.
-        interrupts: bool,
+        has_outer: bool,
     },
 }
 
 /// What the filters say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Admission {
+pub enum Verdict {
     /// Leave it alone.
-    Refused,
+    Reject,
     /// Leave out what it calls too.
-    Muted,
+    Notrace,
     /// Follow it.
-    Followed,
+    Trace,
     /// Follow it, as a root.
     Root,
 }
@@ -144,13 +149,13 @@ impl<W: StableSlice> StackTracker<W> {
     }
 
     /// Names the thread that grows the pool, whose work is no part of the trace.
-    pub fn set_own_task(&self, pid: u32) {
+    pub fn set_worker(&self, pid: u32) {
         self.own_task.store(pid, Ordering::Relaxed);
     }
 
     /// Whether `pid` is that thread.
     #[inline(always)]
-    pub fn is_own_task(&self, pid: u32) -> bool {
+    pub fn is_worker(&self, pid: u32) -> bool {
         self.own_task.load(Ordering::Relaxed) == pid
     }
 
@@ -166,15 +171,15 @@ impl<W: StableSlice> StackTracker<W> {
         &self,
         (scene, sink): (&C, &impl StackConsumer<C>),
         word: &Local64,
-        arrival: Arrival,
-        admit: impl Fn(Place) -> Admission,
+        arrival: CallEntry,
+        admit: impl Fn(Position) -> Verdict,
     ) -> bool {
         let mut outer = self.idle_or_busy(word);
         if outer.is_some_and(|strand| strand.has_outlived(arrival.call.depth)) {
             self.abandon_from((scene, sink), word, arrival.call.depth);
             outer = self.idle_or_busy(word);
         }
-        let mut interrupts = scene.count() & INTERRUPTS;
+        let mut interrupts = scene.preempt_count() & INTERRUPTS;
         let is_preemption =
             arrival.opens_preemption || outer.is_some_and(ShadowStack::is_preempted);
         let opens_strand = arrival.opens_interrupt || is_preemption;
@@ -193,13 +198,13 @@ impl<W: StableSlice> StackTracker<W> {
                 };
             }
             Some(strand) if !strand.is_interrupted(interrupts) && !opens_strand => {
-                let admission = admit(Place::Inside(strand.depth()));
-                if admission == Admission::Refused {
+                let admission = admit(Position::Nested(strand.depth()));
+                if admission == Verdict::Reject {
                     return self.turn_away_own((scene, sink), strand, scene.calibration().too_deep);
                 }
-                let is_slow = admission == Admission::Root || strand.is_dormant();
+                let is_slow = admission == Verdict::Root || strand.is_dormant();
                 let mut cost = scene.calibration().of_call(is_slow).outside;
-                if admission == Admission::Muted {
+                if admission == Verdict::Notrace {
                     Self::charge_own((scene, sink), strand, scene.calibration().notrace_call / 2);
                     cost = 0;
                 }
@@ -216,11 +221,11 @@ impl<W: StableSlice> StackTracker<W> {
             interrupts = IN_PREEMPTION;
         }
         let outer = outer.filter(|strand| !strand.is_dormant());
-        let admission = admit(Place::Outermost {
+        let admission = admit(Position::Outermost {
             level: Level::of_strand(interrupts),
-            interrupts: outer.is_some(),
+            has_outer: outer.is_some(),
         });
-        let is_followed = admission != Admission::Refused
+        let is_followed = admission != Verdict::Reject
             && self.begin((scene, sink), word, arrival.call, interrupts, admission);
         if let Some(outer) = outer.filter(|_| !is_followed) {
             Self::turn_away_interrupt((scene, sink), outer, scene.calibration().hidden);
@@ -253,7 +258,7 @@ impl<W: StableSlice> StackTracker<W> {
 
     #[inline(always)]
     fn strand(&self, word: u64) -> Option<ShadowStack<'_>> {
-        let handle = self.generation.unmark(word);
+        let handle = self.generation.untag(word);
         Some(ShadowStack::new(handle as u32, self.pool.chunk(handle)?))
     }
 
@@ -352,7 +357,7 @@ impl<W: StableSlice> StackTracker<W> {
         let strand = ShadowStack::new(handle, chunk);
         strand.open(outer, interrupts, scene.overruns());
         strand.set(Field::OuterStart, outer_start.unwrap_or(0));
-        word.set(self.generation.plain(handle));
+        word.set(self.generation.tag(handle));
         let time = strand.time(scene, 0);
         strand.set(Field::Began, time);
         strand.set(Field::LastSeen, time);
@@ -369,11 +374,11 @@ impl<W: StableSlice> StackTracker<W> {
         word: &Local64,
         call: Call,
         interrupts: u64,
-        admission: Admission,
+        admission: Verdict,
     ) -> bool {
         let Some(strand) = self.open((scene, sink), word, interrupts) else {
-            if admission != Admission::Muted {
-                let is_root = admission == Admission::Root;
+            if admission != Verdict::Notrace {
+                let is_root = admission == Verdict::Root;
                 sink.miss(scene, Level::of_strand(interrupts), call.function, is_root);
             }
             return false;
@@ -391,7 +396,7 @@ impl<W: StableSlice> StackTracker<W> {
         (scene, sink): (&C, &impl StackConsumer<C>),
         strand: ShadowStack<'_>,
         call: Call,
-        admission: Admission,
+        admission: Verdict,
         time: u64,
     ) -> bool {
         let Some(frame) = strand.next_frame() else {
@@ -399,20 +404,20 @@ impl<W: StableSlice> StackTracker<W> {
             return false;
         };
         let held = match admission {
-            Admission::Muted => Some((0, 0)),
+            Verdict::Notrace => Some((0, 0)),
             _ => sink.enter(
                 scene,
                 strand,
                 call.function,
-                admission == Admission::Root,
+                admission == Verdict::Root,
                 time,
             ),
         };
         if let Some(held) = held {
             frame.fill(call, admission, strand.depth() == strand.base(), held);
             strand.expect(
-                (admission != Admission::Muted).then_some(call),
-                scene.count(),
+                (admission != Verdict::Notrace).then_some(call),
+                scene.preempt_count(),
             );
             strand.set(Field::Depth, u64::from(strand.depth()).wrapping_add(1));
         }
@@ -447,7 +452,10 @@ impl<W: StableSlice> StackTracker<W> {
         if depth == 0 {
             return self.close((scene, sink), word, strand, time);
         }
-        strand.expect((depth > strand.base()).then(|| top.call()), scene.count());
+        strand.expect(
+            (depth > strand.base()).then(|| top.call()),
+            scene.preempt_count(),
+        );
         strand.set(Field::LastSeen, time);
         strand.set_idle();
     }
@@ -512,5 +520,108 @@ impl<W: StableSlice> StackTracker<W> {
                 reported = self.strand(strand.get(Field::Outer));
             }
         }
+    }
+}
+
+/// A [`StackTracker`] inside one callback, with that callback's context and consumer.
+pub struct StackProbe<'a, W, C, K> {
+    tracker: &'a StackTracker<W>,
+    ctx: &'a C,
+    consumer: &'a K,
+}
+
+impl<W> StackTracker<W> {
+    /// Binds the tracker to the running callback.
+    #[inline(always)]
+    pub fn probe<'a, C, K>(&'a self, ctx: &'a C, consumer: &'a K) -> StackProbe<'a, W, C, K> {
+        StackProbe {
+            tracker: self,
+            ctx,
+            consumer,
+        }
+    }
+}
+
+impl<W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'_, W, C, K> {
+    /// See [`StackTracker::enter`].
+    #[inline(always)]
+    pub fn enter(
+        &self,
+        word: &Local64,
+        entry: CallEntry,
+        filter: impl Fn(Position) -> Verdict,
+    ) -> bool {
+        self.tracker
+            .enter((self.ctx, self.consumer), word, entry, filter)
+    }
+
+    /// See [`StackTracker::leave`].
+    #[inline(always)]
+    pub fn leave(&self, word: &Local64, call: Call) {
+        self.tracker.leave((self.ctx, self.consumer), word, call)
+    }
+
+    /// See [`StackTracker::try_enter`].
+    #[inline(always)]
+    pub fn try_enter(&self, word: &Local64, call: Call) -> bool {
+        self.tracker
+            .try_enter((self.ctx, self.consumer), word, call)
+    }
+
+    /// See [`StackTracker::try_leave`].
+    #[inline(always)]
+    pub fn try_leave(&self, word: &Local64, call: Call) -> bool {
+        self.tracker
+            .try_leave((self.ctx, self.consumer), word, call)
+    }
+
+    /// See [`StackTracker::switch`].
+    #[inline(always)]
+    pub fn switch(&self, prev: Option<&Local64>, state: RunState, next: Option<&Local64>) {
+        self.tracker
+            .switch((self.ctx, self.consumer), (prev, state), next)
+    }
+
+    /// See [`StackTracker::pause`].
+    #[inline(always)]
+    pub fn switch_out(&self, word: &Local64, state: RunState) {
+        self.tracker.pause((self.ctx, self.consumer), word, state)
+    }
+
+    /// See [`StackTracker::visit`].
+    #[inline(always)]
+    pub fn visit(
+        &self,
+        word: &Local64,
+        is_runnable: bool,
+        look: impl FnOnce(ShadowStack<'_>, u64, Option<Sleep>),
+    ) -> bool {
+        self.tracker.visit(
+            (self.ctx, self.consumer),
+            word,
+            is_runnable,
+            |stack, time, off_cpu| look(stack, time, off_cpu.map(|it| it.1)),
+        )
+    }
+
+    /// See [`StackTracker::backfill`].
+    #[inline(always)]
+    pub fn backfill(&self, word: &Local64, functions: &[FunctionId]) {
+        self.tracker
+            .backfill((self.ctx, self.consumer), word, functions)
+    }
+
+    /// See [`StackTracker::leave_handler`].
+    #[inline(always)]
+    pub fn leave_handler(&self, word: &Local64, source: Interrupt) {
+        self.tracker
+            .leave_handler((self.ctx, self.consumer), word, source)
+    }
+
+    /// See [`StackTracker::leave_nmi`].
+    #[inline(always)]
+    pub fn leave_nmi(&self, word: &Local64, duration: u64) {
+        self.tracker
+            .leave_nmi((self.ctx, self.consumer), word, duration)
     }
 }

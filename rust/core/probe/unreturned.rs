@@ -37,8 +37,8 @@ impl Labels {
     /// Those of the task with `pid`.
     #[inline(always)]
     pub fn new(generation: Generation, pid: u32) -> Self {
-        let unique = (generation.plain(0) >> MARK_SHIFT) ^ u64::from(pid);
-        Self(Generation::new(unique).plain(0))
+        let unique = (generation.tag(0) >> MARK_SHIFT) ^ u64::from(pid);
+        Self(Generation::new(unique).tag(0))
     }
 
     /// The label of a call.

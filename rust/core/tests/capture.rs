@@ -288,12 +288,14 @@ fn a_call_from_before_the_trace_is_shown_from_its_stack() {
     let mut task = Task::new(PLENTY, 600);
     task.at.slower_than = 1000;
     let both = (&task.at, &task.sink());
-    task.tracker.backfill(both, &task.word, &[id(ROOT), id(1)]);
+    task.tracker
+        .probe(both.0, both.1)
+        .backfill(&task.word, &[id(ROOT), id(1)]);
     task.leave_cpu();
     task.run(5000);
     task.store_open(1);
     task.come_back(1000, 0);
-    task.tracker.backfill(both, &task.word, &[]);
+    task.tracker.probe(both.0, both.1).backfill(&task.word, &[]);
     let trees = task.trees();
     let describe = |cells| {
         let (tree, root) = (Tree::new(cells), Tree::new(cells).root().unwrap());

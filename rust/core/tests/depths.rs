@@ -42,7 +42,7 @@ fn steps(script: &str) -> Vec<Step> {
 }
 
 /// The depth that the text gives each step.
-fn shown(steps: &[Step], has_backfill: bool) -> Vec<u32> {
+fn recorded_depth(steps: &[Step], has_backfill: bool) -> Vec<u32> {
     let ring = ring(8, 0, Policy::Drop);
     for (time, step) in (1..).zip(steps) {
         let call = call(0, step.recorded);
@@ -82,7 +82,7 @@ fn every_depth_is_true_from_any_first_record() {
         for first in 0..steps.len() {
             let tail = &steps[first..];
             assert_eq!(
-                shown(tail, false),
+                recorded_depth(tail, false),
                 true_depths(tail),
                 "{script} from {first}"
             );
@@ -93,7 +93,7 @@ fn every_depth_is_true_from_any_first_record() {
 #[test]
 fn a_first_interrupt_may_be_longer_than_a_page() {
     let steps = steps(&format!("+{{{}}}-{{}}", "{}".repeat(PAGE_WORDS)));
-    assert_eq!(shown(&steps, false), true_depths(&steps));
+    assert_eq!(recorded_depth(&steps, false), true_depths(&steps));
 }
 
 #[test]
@@ -103,6 +103,10 @@ fn calls_that_have_ended_unseen_keep_their_levels() {
         let mut steps = steps(script);
         let last_call = steps.len() - 2;
         steps[last_call..].iter_mut().for_each(|it| it.recorded = 0);
-        assert_eq!(shown(&steps, has_backfill), recorded(&steps), "{script}");
+        assert_eq!(
+            recorded_depth(&steps, has_backfill),
+            recorded(&steps),
+            "{script}"
+        );
     }
 }

@@ -9,10 +9,12 @@ mod machine;
 mod support;
 
 use machine::{Machine, Task, NET_RX, TIMER};
-use rftrace_core::probe::{
-    call_graph::Label,
-    overhead::Calibration,
-    shadow_stack::{Admission, Level},
+use rftrace_core::{
+    probe::{
+        overhead::Calibration,
+        shadow_stack::{Level, Verdict},
+    },
+    read::call_graph::Label,
 };
 use rftrace_format::{
     cost::{Cost, FRACTION_BITS},
@@ -356,7 +358,7 @@ fn the_time_of_hidden_calls_is_not_taken_for_the_way_into_an_interrupt() {
 
 #[test]
 fn an_interrupt_inside_a_slow_path_takes_no_cost_out_twice() {
-    for admission in [Admission::Followed, Admission::Muted, Admission::Refused] {
+    for admission in [Verdict::Trace, Verdict::Notrace, Verdict::Reject] {
         for readings in 0..6 {
             let machine = costly();
             let task = machine.task();
@@ -368,8 +370,8 @@ fn an_interrupt_inside_a_slow_path_takes_no_cost_out_twice() {
                 })));
                 for _ in 0..10 {
                     let (outside, inside) = match admission {
-                        Admission::Followed => (60, 40),
-                        Admission::Muted => (70, 70),
+                        Verdict::Trace => (60, 40),
+                        Verdict::Notrace => (70, 70),
                         _ => (25, 0),
                     };
                     task.run(outside);
@@ -389,7 +391,7 @@ fn an_interrupts_hidden_calls_are_taken_out_once() {
     let machine = costly();
     let task = machine.task();
     task.call(1, || {
-        task.admission.set(Some(Admission::Refused));
+        task.admission.set(Some(Verdict::Reject));
         task.run(700);
         task.interrupt(TIMER, || task.leaf(2, 30 + 3000));
         task.admission.set(None);
@@ -409,9 +411,9 @@ fn a_wait_for_the_pools_worker_is_tracing() {
         task.run(90 + 20_000);
         task.switch_out(RunState::Runnable);
         task.run(500);
-        machine.tracker.enter_own_task(&task);
+        machine.tracker.worker_switch_in(&task);
         task.run(3000);
-        machine.tracker.leave_own_task(&task, &task.word);
+        machine.tracker.worker_switch_out(&task, &task.word);
         task.switch_in(0);
         task.run(20_000);
     });
@@ -427,12 +429,12 @@ fn an_open_sleep_counts_as_it_goes_and_only_once() {
     task.call(1, || {
         task.switch_out(RunState::Sleeping);
         task.run(100);
-        task.charge_open();
+        task.charge_open_sleep();
         assert_eq!(machine.figures(1).sleep, 100);
         task.run(50);
         task.wake();
         task.run(20);
-        task.charge_open();
+        task.charge_open_sleep();
         let figures = machine.figures(1);
         assert_eq!((figures.sleep, figures.runnable), (170, 20));
         assert!(!figures.has_returned);
@@ -469,7 +471,8 @@ fn a_wakeup_touches_only_its_own_sleeping_task() {
 fn backfilled_frames_have_their_sleep_and_their_children_until_they_are_gone() {
     let machine = Machine::roomy();
     let task = machine.task();
-    let earlier = |function| machine.figures_of(Label::Earlier(call(function, 0).function, None));
+    let earlier =
+        |function| machine.figures_of(Label::Backfilled(call(function, 0).function, None));
     task.backfill(&[1, 2]);
     task.sleep(500, 0, 1);
     task.run(1000);

@@ -25,13 +25,13 @@ fn a_tracing_clock_knows_only_its_own_readings() {
 #[test]
 fn a_task_leaves_its_root_when_that_returns() {
     let generation = Generation::new(0);
-    let mut state = generation.unpack(generation.plain(5), 0, 5);
-    (state.root_level, state.root_is_in_irq, state.is_muted) = (3, true, true);
+    let mut state = generation.unpack(generation.tag(5), 0, 5);
+    (state.root_level, state.root_is_in_irq, state.in_notrace) = (3, true, true);
     assert_eq!(generation.unpack(generation.pack(state), 0, 5), state);
     state.return_to(3);
-    assert_eq!((state.root_level, state.is_muted), (3, false));
+    assert_eq!((state.root_level, state.in_notrace), (3, false));
     state.return_to(2);
-    assert_eq!(generation.pack(state), generation.plain(2));
+    assert_eq!(generation.pack(state), generation.tag(2));
 }
 
 #[test]
@@ -55,12 +55,15 @@ fn a_tasks_clock_stops_while_it_is_off_its_cpu() {
 #[test]
 fn a_tasks_word_means_nothing_to_another_generation() {
     let (old, new) = (Generation::new(1000), Generation::new(1001));
-    assert_eq!(old.unpack(old.plain(7), 0, 9).depth, 7);
-    assert_eq!(old.unpack(old.plain(7), 0, 3).depth, 3);
-    for left_behind in [old.plain(7), 0, 7, 0xffff_8880_0000_0007] {
+    assert_eq!(old.unpack(old.tag(7), 0, 9).depth, 7);
+    assert_eq!(old.unpack(old.tag(7), 0, 3).depth, 3);
+    for left_behind in [old.tag(7), 0, 7, 0xffff_8880_0000_0007] {
         let mut state = new.unpack(left_behind, 40, 9);
-        assert_eq!((state.depth, state.report(40)), (0, 0));
+        assert_eq!((state.depth, state.take_new_overruns(40)), (0, 0));
         let mut state = new.unpack(new.pack(state), 45, 9);
-        assert_eq!((state.report(45), state.report(45)), (5, 0));
+        assert_eq!(
+            (state.take_new_overruns(45), state.take_new_overruns(45)),
+            (5, 0)
+        );
     }
 }

@@ -178,7 +178,7 @@ pub(crate) fn add_at<const INDEX: usize, const AMOUNT: i32, const N: usize>(word
 
 /// A relaxed load that the compiler can fold into the instruction that uses it.
 #[inline(always)]
-pub fn peek(flags: &core::sync::atomic::AtomicU32) -> u32 {
+pub fn read_once(flags: &core::sync::atomic::AtomicU32) -> u32 {
     // SAFETY: The pointer comes from a reference to an atomic, so it is valid and aligned. This is
     // the kernel's READ_ONCE: one load, which a store cannot tear.
     unsafe { flags.as_ptr().read_volatile() }
@@ -186,8 +186,8 @@ pub fn peek(flags: &core::sync::atomic::AtomicU32) -> u32 {
 
 /// The same for a byte.
 #[inline(always)]
-pub fn peek_byte(byte: &core::sync::atomic::AtomicU8) -> u8 {
-    // SAFETY: As in `peek`.
+pub fn read_once_u8(byte: &core::sync::atomic::AtomicU8) -> u8 {
+    // SAFETY: As in `read_once`.
     unsafe { byte.as_ptr().read_volatile() }
 }
 

@@ -15,13 +15,13 @@ use crate::{
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
     config::options::TraceOption,
-    probe::{
-        call_graph::{Graph, Label, Line, Losses},
-        overhead::Calibration,
-    },
-    read::text::{
-        profile::{self, Columns},
-        MAX_ROW_BYTES,
+    probe::overhead::Calibration,
+    read::{
+        call_graph::{Label, Line, Losses, MergedGraph},
+        text::{
+            profile::{self, Columns},
+            MAX_ROW_BYTES,
+        },
     },
 };
 use rftrace_ffi::{cpu, sched};
@@ -52,7 +52,7 @@ pub(super) struct Listing {
 
 /// A copy of the call graph, with all that describes it at that moment.
 struct Merged {
-    graph: Graph<Kernel>,
+    graph: MergedGraph<Kernel>,
     overhead: Overhead,
     tiers: Option<Arc<History>>,
     names: Names,
@@ -63,7 +63,7 @@ struct Merged {
 impl Merged {
     fn new(node: &Node, steady: &Steady<'_>) -> Result<Self> {
         let ((profile, tiers), overhead) = (steady.profile(), steady.profile_overhead());
-        let mut graph = Graph::new(match overhead {
+        let mut graph = MergedGraph::new(match overhead {
             Overhead::Subtracted(costs) => costs.at(u64::MAX),
             _ => Calibration::default(),
         });

@@ -9,7 +9,7 @@ use super::{Recorder, MAX_STACK_FRAMES, SITE_BYTES};
 use crate::{functions::SymbolTable, storage::Kernel};
 use core::ops::Range;
 use kernel::sync::Arc;
-use rftrace_core::probe::{depth::MAX_EARLIER, site_set::SiteSet};
+use rftrace_core::probe::{depth::MAX_BACKFILL, site_set::SiteSet};
 use rftrace_ffi::{fgraph::LockedTask, guarded, pinned::Pinned, symbols::Kallsyms};
 use rftrace_format::{address::function_id, record::FunctionId};
 
@@ -53,7 +53,7 @@ impl Traced {
 
 /// The calls on a task's stack that the graph would have shown, the outermost first.
 pub(crate) struct Backfill {
-    functions: [FunctionId; MAX_EARLIER],
+    functions: [FunctionId; MAX_BACKFILL],
     count: usize,
     /// One of them is in `set_graph_notrace`.
     pub(crate) is_muted: bool,
@@ -94,7 +94,7 @@ impl Recorder {
     #[inline(always)]
     fn traced_frames(&self, cpu: Pinned<'_>, addresses: &[u64]) -> Backfill {
         let mut found = Backfill {
-            functions: [FunctionId::new(0); MAX_EARLIER],
+            functions: [FunctionId::new(0); MAX_BACKFILL],
             count: 0,
             is_muted: false,
             is_reliable: true,

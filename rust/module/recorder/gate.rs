@@ -100,7 +100,7 @@ impl Gate {
     /// Whether any of `reasons` applies, in one instruction. It orders nothing.
     #[inline(always)]
     pub(crate) fn has(&self, reasons: Reasons) -> bool {
-        local::peek(&self.0) & reasons.0 != 0
+        local::read_once(&self.0) & reasons.0 != 0
     }
 
     #[inline(always)]

@@ -3,7 +3,7 @@
 //! Writing the scheduler probe's records, under `options/record-sched`.
 
 use super::{describe, Recorder};
-use rftrace_core::probe::{depth::MAX_EARLIER, ring::EventSource};
+use rftrace_core::probe::{depth::MAX_BACKFILL, ring::EventSource};
 use rftrace_ffi::{
     pinned::{Pinned, Task},
     tasks::PidNamespace,
@@ -66,7 +66,7 @@ impl SchedWriter<'_> {
 
     #[inline(never)]
     pub(crate) fn write_stack(self, state: RunState, is_last: bool, functions: &[FunctionId]) {
-        let mut words = [0; PREFIX_WORDS + MAX_EARLIER];
+        let mut words = [0; PREFIX_WORDS + MAX_BACKFILL];
         let [first, second, payload @ ..] = &mut words;
         [*first, *second] = record::task_stack_prefix(state, is_last, functions.len() as u16);
         for (word, function) in payload.iter_mut().zip(functions) {

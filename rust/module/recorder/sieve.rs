@@ -23,7 +23,7 @@ impl Sieve {
     #[inline(always)]
     pub(crate) fn rules_out_running_task(&self) -> bool {
         self.count_of(pinned::current_pid())
-            .is_some_and(|count| local::peek_byte(count) == 0)
+            .is_some_and(|count| local::read_once_u8(count) == 0)
     }
 
     /// Notes that a thread has joined the list, or left it.

@@ -14,7 +14,7 @@ use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
     config::conditions::Conditions,
     probe::{
-        call_graph::{PerCpuTree, MAX_SHARD_WORDS, MIN_SHARD_WORDS},
+        call_graph::{PerCpuTree, MAX_TREE_WORDS, MIN_TREE_WORDS},
         shadow_stack::{Pool, StackTracker, CHUNK_WORDS},
     },
 };
@@ -51,7 +51,7 @@ pub(crate) enum Bound {
 impl Bound {
     pub(crate) fn range(self) -> RangeInclusive<u64> {
         match self {
-            Self::CallGraph => 1..=(MAX_SHARD_WORDS / WORDS_PER_KB) as u64,
+            Self::CallGraph => 1..=(MAX_TREE_WORDS / WORDS_PER_KB) as u64,
             Self::InFlight => 4..=1 << 20,
         }
     }
@@ -147,7 +147,7 @@ impl Sizes {
     pub(super) fn new_purpose(self, tracer: Tracer) -> Result<Option<Purpose>> {
         Ok(match tracer {
             Tracer::CallGraph => {
-                let lengths = for_each_cpu(self.call_graph_kb * WORDS_PER_KB, MIN_SHARD_WORDS)?;
+                let lengths = for_each_cpu(self.call_graph_kb * WORDS_PER_KB, MIN_TREE_WORDS)?;
                 let is_spare = memory::can_spare(lengths.iter().sum::<usize>() * 8);
                 is_spare.then_some(()).ok_or(ENOMEM)?;
                 let mut shards = List::default();
@@ -155,7 +155,8 @@ impl Sizes {
                     let shard = PerCpuTree::new(GrowingWords::zeroed(length)?).ok_or(EINVAL)?;
                     shards.try_push(shard).map_err(enomem)?;
                 }
-                let profile = CallGraph::new(shards, GrowingWords::zeroed(CallGraph::ERA_WORDS)?);
+                let profile =
+                    CallGraph::new(shards, GrowingWords::zeroed(CallGraph::GENERATION_WORDS)?);
                 Some(Purpose::CallGraph(Arc::new(profile, GFP_KERNEL)?))
             }
             Tracer::Capture => {

@@ -42,7 +42,7 @@ impl Growth {
         job.grow(tasks::count() * chunks_per_task);
         let worker = Worker::start(job.clone())?;
         worker.raise_priority();
-        job.following.tracker.set_own_task(worker.pid());
+        job.following.tracker.set_worker(worker.pid());
         Ok(Self {
             job,
             _worker: worker,
@@ -55,7 +55,7 @@ impl Growth {
             return Ok(());
         };
         let length = self.job.following.sizes.call_graph_kb * WORDS_PER_KB;
-        let shard = profile.shards().get(cpu as usize);
+        let shard = profile.trees().get(cpu as usize);
         let result = shard.and_then(|shard| shard.enlarge(|words| words.grow_to(length)));
         result.unwrap_or(Ok(()))
     }
@@ -80,7 +80,7 @@ impl Grower {
         }
         if let Purpose::CallGraph(profile) = &self.following.purpose {
             let lacks_stacks = !sizes.pool_grows() || pool.is_low();
-            for (cpu, shard) in (0..).zip(profile.shards()) {
+            for (cpu, shard) in (0..).zip(profile.trees()) {
                 if shard.needs_functions(lacks_stacks) && cpu::is_online(cpu) {
                     let _ = shard.add_functions(|it| it.grow_to(it.len() + FUNCTION_WORDS));
                 }

@@ -37,7 +37,7 @@ use moment::Moment;
 use rftrace_core::probe::{
     call_graph,
     capture::{self, Capture},
-    shadow_stack::{Admission, Arrival, Level, Place, StackTracker},
+    shadow_stack::{CallEntry, Level, Position, StackTracker, Verdict},
 };
 use rftrace_ffi::{
     fgraph::{Entering, Frame, Hooked, Leaving, TaskWord},
@@ -93,7 +93,7 @@ impl Following {
         let reasons = self.recorder.gate.get();
         if reasons.has(Reasons::FOR_BOTH) && !self.recorder.wants_call(reasons, cpu) {
             if reasons.has(Reasons::OFF | Reasons::PAUSED) {
-                self.tracker.lose_track(word.as_atomic());
+                self.tracker.require_backfill(word.as_atomic());
             }
             return false;
         }
@@ -104,7 +104,7 @@ impl Following {
         let mut moment = Moment::<false>::new(&self.recorder, cpu);
         moment.entering = entering;
         let is_after_interrupt = self.tracker.has_been_interrupted(word.as_atomic());
-        let arrival = Arrival {
+        let arrival = CallEntry {
             call: call(frame),
             opens_interrupt: frame.site == self.interrupt_site
                 || (is_after_interrupt && frame.site == self.interrupt_exit_site),
@@ -114,7 +114,8 @@ impl Following {
         let admit = |place| self.admit(reasons, cpu, frame.site, place);
         with_sink!(self, |sink| {
             self.tracker
-                .enter((&moment, sink), word.as_atomic(), arrival, admit)
+                .probe(&moment, sink)
+                .enter(word.as_atomic(), arrival, admit)
         })
     }
 
@@ -130,14 +131,15 @@ impl Following {
         moment.leaving = leaving;
         with_sink!(self, |sink| {
             self.tracker
-                .leave((&moment, sink), word.as_atomic(), call(frame))
+                .probe(&moment, sink)
+                .leave(word.as_atomic(), call(frame))
         });
     }
 
     #[inline(always)]
     fn capture<'a>(&'a self, tally: &'a CaptureStats) -> Capture<'a, GrowingWords> {
         let pool = self.tracker.pool();
-        Capture { pool, tally }
+        Capture { pool, stats: tally }
     }
 
     #[inline(always)]
@@ -148,13 +150,13 @@ impl Following {
     }
 
     #[inline(always)]
-    fn admit(&self, reasons: Reasons, cpu: Pinned<'_>, site: u64, place: Place) -> Admission {
+    fn admit(&self, reasons: Reasons, cpu: Pinned<'_>, site: u64, place: Position) -> Verdict {
         match place {
             _ if reasons.has(Reasons::GRAPH_RULES | Reasons::DEPTH_LIMIT | Reasons::NO_IRQS) => {
                 self.admit_by_rules(reasons, cpu, site, place)
             }
-            Place::Inside(_) => Admission::Followed,
-            Place::Outermost { .. } => Admission::Root,
+            Position::Nested(_) => Verdict::Trace,
+            Position::Outermost { .. } => Verdict::Root,
         }
     }
 
@@ -164,33 +166,33 @@ impl Following {
         reasons: Reasons,
         cpu: Pinned<'_>,
         site: u64,
-        place: Place,
-    ) -> Admission {
+        place: Position,
+    ) -> Verdict {
         let rules = self.recorder.graph_rules.get(cpu);
         if rules.is_some_and(|rules| rules.muted.contains(site)) {
-            return Admission::Muted;
+            return Verdict::Notrace;
         }
         let roots = rules.and_then(|rules| rules.roots.as_ref());
         let is_listed = || roots.is_some_and(|roots| roots.contains(site));
         let is_profile = matches!(self.purpose, Purpose::CallGraph(_));
         match place {
-            Place::Inside(depth) => {
+            Position::Nested(depth) => {
                 let limit = self.recorder.max_depth.load(Ordering::Relaxed);
                 match limit != 0 && depth >= limit {
-                    true => Admission::Refused,
-                    false if !is_profile && is_listed() => Admission::Root,
-                    false => Admission::Followed,
+                    true => Verdict::Reject,
+                    false if !is_profile && is_listed() => Verdict::Root,
+                    false => Verdict::Trace,
                 }
             }
-            Place::Outermost { .. } if is_listed() => Admission::Root,
-            Place::Outermost {
+            Position::Outermost { .. } if is_listed() => Verdict::Root,
+            Position::Outermost {
                 level: Level::Hardirq | Level::Nmi,
                 ..
-            } if reasons.has(Reasons::NO_IRQS) => Admission::Refused,
-            Place::Outermost { .. } if roots.is_none() => Admission::Root,
+            } if reasons.has(Reasons::NO_IRQS) => Verdict::Reject,
+            Position::Outermost { .. } if roots.is_none() => Verdict::Root,
             // An interrupt inside a root is part of what that root's time went to.
-            Place::Outermost { interrupts, .. } if interrupts => Admission::Followed,
-            Place::Outermost { .. } => Admission::Refused,
+            Position::Outermost { has_outer, .. } if has_outer => Verdict::Trace,
+            Position::Outermost { .. } => Verdict::Reject,
         }
     }
 }

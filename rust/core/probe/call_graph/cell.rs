@@ -22,28 +22,28 @@ use crate::{
 };
 use rftrace_format::record::FunctionId;
 
-pub(super) const CELL_WORDS: usize = 8;
+pub(crate) const CELL_WORDS: usize = 8;
 
-pub(super) const ERAS: usize = 1 << (64 - ERA_SHIFT);
+pub(crate) const ERAS: usize = 1 << (64 - ERA_SHIFT);
 
-pub(super) const TAG_MASK: u64 = 3;
-pub(super) const TAG_ROW: u64 = 2;
-pub(super) const TAG_FIXED: u64 = 3;
-pub(super) const OWNER_SHIFT: u32 = 31;
-pub(super) const ERA_SHIFT: u32 = 52;
+pub(crate) const TAG_MASK: u64 = 3;
+pub(crate) const TAG_ROW: u64 = 2;
+pub(crate) const TAG_FIXED: u64 = 3;
+pub(crate) const OWNER_SHIFT: u32 = 31;
+pub(crate) const ERA_SHIFT: u32 = 52;
 
-pub(super) const TIME: u32 = 2;
-pub(super) const OVERFLOW_TIME: u32 = 7;
+pub(crate) const TIME: u32 = 2;
+pub(crate) const OVERFLOW_TIME: u32 = 7;
 
-pub(super) const OTHER_FUNCTIONS_CELL: u32 = Level::ALL.len() as u32;
+pub(crate) const OTHER_FUNCTIONS_CELL: u32 = Level::ALL.len() as u32;
 /// It also stands as the parent of every function's cell.
-pub(super) const COUNTERS_CELL: u32 = OTHER_FUNCTIONS_CELL + 1;
+pub(crate) const COUNTERS_CELL: u32 = OTHER_FUNCTIONS_CELL + 1;
 
-pub(super) type Cell = [Local64; CELL_WORDS];
+pub(crate) type Cell = [Local64; CELL_WORDS];
 
 /// The tag of a node or a function.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     /// For calls that began before the trace.
     Backfilled,
     Traced,
@@ -51,7 +51,7 @@ pub(super) enum Kind {
 
 /// A word of a details cell.
 #[derive(Clone, Copy)]
-pub(super) enum Detail {
+pub(crate) enum Detail {
     Runnable,
     Interrupted,
     /// What was subtracted besides the calibrated cost of each call, with a cost's fraction.
@@ -65,7 +65,7 @@ pub(super) enum Detail {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Counter {
+pub(crate) enum Counter {
     TreeCells = 1,
     FunctionCells,
     Skipped,
@@ -78,44 +78,44 @@ pub(super) enum Counter {
 
 /// The index of the word that a call's time goes to: its node's, or if it has overflowed its function's.
 #[derive(Clone, Copy)]
-pub(super) struct Account(pub(super) u64);
+pub(crate) struct Account(pub(crate) u64);
 
 impl Account {
     #[inline(always)]
-    pub(super) fn root(level: Level) -> Self {
+    pub(crate) fn root(level: Level) -> Self {
         Self::of(level as u32, TIME)
     }
 
     #[inline(always)]
-    pub(super) fn of(cell: u32, word: u32) -> Self {
+    pub(crate) fn of(cell: u32, word: u32) -> Self {
         Self((cell.wrapping_mul(CELL_WORDS as u32) | word).into())
     }
 
     #[inline(always)]
-    pub(super) fn cell(self) -> u32 {
+    pub(crate) fn cell(self) -> u32 {
         (self.0 as usize / CELL_WORDS) as u32
     }
 
     #[inline(always)]
-    pub(super) fn is_overflow(self) -> bool {
+    pub(crate) fn is_overflow(self) -> bool {
         self.0 & 1 != 0
     }
 
     /// What a frame holds of it.
     #[inline(always)]
-    pub(super) fn small(self) -> u32 {
+    pub(crate) fn small(self) -> u32 {
         self.0 as u32
     }
 
     /// The key of one of its rows.
     #[inline(always)]
-    pub(super) fn row_key(self, octave: u32) -> u64 {
+    pub(crate) fn row_key(self, octave: u32) -> u64 {
         key(Self::of(self.cell(), TIME), u64::from(octave) << 2, TAG_ROW)
     }
 }
 
 /// What a cell holds, with its seven counts.
-pub(super) enum Content {
+pub(crate) enum Content {
     Root(Level),
     /// A function's cell has no parent.
     Node {
@@ -137,7 +137,7 @@ pub(super) enum Content {
 /// The word at which the search for a node's row begins, modulo the tree's length. Nodes are
 /// scattered already, so a row takes one of the 128 cells around its node.
 #[inline(always)]
-pub(super) fn row_home(node: Account, octave: u32) -> u64 {
+pub(crate) fn row_home(node: Account, octave: u32) -> u64 {
     let odd_cell = u64::from(octave).wrapping_mul(2) | 1;
     let start = node.0.wrapping_sub(TIME.into());
     start ^ odd_cell.wrapping_mul(CELL_WORDS as u64)
@@ -145,7 +145,7 @@ pub(super) fn row_home(node: Account, octave: u32) -> u64 {
 
 /// Notes a duration among a cell's extremes, and returns it.
 #[inline(always)]
-pub(super) fn widen([_, _, _, _, inverted_min, max, ..]: &Cell, duration: u64) -> u64 {
+pub(crate) fn widen([_, _, _, _, inverted_min, max, ..]: &Cell, duration: u64) -> u64 {
     // Subtracting costs can overshoot. A branch for that would itself change the cost.
     let duration = (duration as i64).max(0) as u64;
     if !duration > inverted_min.local_read() {
@@ -159,7 +159,7 @@ pub(super) fn widen([_, _, _, _, inverted_min, max, ..]: &Cell, duration: u64) -
 
 /// `owner` is a node's own account, and so a fixed way into its cell.
 #[inline(always)]
-pub(super) fn key(owner: Account, what: u64, tag: u64) -> u64 {
+pub(crate) fn key(owner: Account, what: u64, tag: u64) -> u64 {
     const SHIFT: u32 = OWNER_SHIFT - CELL_WORDS.ilog2();
     let rest = what.wrapping_add(tag.wrapping_sub(u64::from(TIME) << SHIFT));
     (owner.0 << SHIFT).wrapping_add(rest)

@@ -3,15 +3,15 @@
 //! Buckets for durations: seven to each power of two, so that a bucket's middle is within 7.2% of
 //! all that it holds.
 
-pub(super) const BUCKETS: usize = 7;
-pub(super) const OCTAVES: usize = 64;
+pub(crate) const BUCKETS: usize = 7;
+pub(crate) const OCTAVES: usize = 64;
 
 /// The counts of one power of two.
-pub(super) type Row = [u64; BUCKETS];
+pub(crate) type Row = [u64; BUCKETS];
 
 /// A duration's power of two, and its bucket there.
 #[inline(always)]
-pub(super) fn bucket(duration: u64) -> (u32, usize) {
+pub(crate) fn bucket(duration: u64) -> (u32, usize) {
     let octave = (duration | 1).ilog2();
     let fraction = (duration.rotate_right(octave) >> 32) as u32;
     let bucket = u64::from(fraction).wrapping_mul(BUCKETS as u64) >> 32;
@@ -19,7 +19,7 @@ pub(super) fn bucket(duration: u64) -> (u32, usize) {
 }
 
 /// The duration that `percent` of those in `rows`, a row for each octave, do not exceed.
-pub(super) fn percentile(rows: &[Row], percent: u64) -> u64 {
+pub(crate) fn percentile(rows: &[Row], percent: u64) -> u64 {
     let counts = || rows.iter().flatten().copied();
     let total = counts().fold(0, u64::saturating_add);
     let mut rank = total.saturating_mul(percent).div_ceil(100);
@@ -31,7 +31,7 @@ pub(super) fn percentile(rows: &[Row], percent: u64) -> u64 {
     middle((place / BUCKETS) as u32, (place % BUCKETS) as u64)
 }
 
-fn middle(octave: u32, bucket: u64) -> u64 {
+pub(crate) fn middle(octave: u32, bucket: u64) -> u64 {
     const HALVES: u64 = 2 * BUCKETS as u64;
     let halves = bucket.wrapping_mul(2).wrapping_add(HALVES + 1);
     let scaled = halves.saturating_mul(1 << octave.min(63));

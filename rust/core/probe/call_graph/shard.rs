@@ -15,9 +15,9 @@ use core::sync::atomic::{AtomicU32, Ordering};
 use rftrace_format::{record::FunctionId, sched::Interrupt};
 
 /// The least and the greatest length of a shard.
-pub const MIN_SHARD_WORDS: usize = 16 * CELL_WORDS;
+pub const MIN_TREE_WORDS: usize = 16 * CELL_WORDS;
 /// An [`Account`] has 24 bits.
-pub const MAX_SHARD_WORDS: usize = 1 << 24;
+pub const MAX_TREE_WORDS: usize = 1 << 24;
 /// The length of the table of functions. A busy kernel runs some 10,000, each of which takes a few cells.
 pub const FUNCTION_WORDS: usize = 1 << 19;
 
@@ -31,7 +31,7 @@ pub struct PerCpuTree<W> {
 impl<W: StableSlice> PerCpuTree<W> {
     /// Makes an empty tree, unless the zeros in `words` are too few or too many.
     pub fn new(words: W) -> Option<Self> {
-        (MIN_SHARD_WORDS..=MAX_SHARD_WORDS)
+        (MIN_TREE_WORDS..=MAX_TREE_WORDS)
             .contains(&words.len())
             .then_some(())?;
         let this = Self {
@@ -78,13 +78,13 @@ impl<W: StableSlice> PerCpuTree<W> {
     }
 
     #[inline(always)]
-    pub(super) fn charge(&self, account: Account, nanoseconds: u64) {
+    pub(crate) fn charge(&self, account: Account, nanoseconds: u64) {
         self.words.view().local_add(account.0, nanoseconds);
     }
 
     /// Any CPU may call this.
     #[inline(never)]
-    pub(super) fn add_sleep(&self, account: Account, total: u64, runnable: u64) {
+    pub(crate) fn add_sleep(&self, account: Account, total: u64, runnable: u64) {
         if let Some([_, _, _, sleep, ..]) = self.cell(account.cell()) {
             sleep.fetch_add(total, Ordering::Relaxed);
         }
@@ -94,14 +94,14 @@ impl<W: StableSlice> PerCpuTree<W> {
     }
 
     #[inline(never)]
-    pub(super) fn add_detail(&self, account: Account, detail: Detail, amount: u64) {
+    pub(crate) fn add_detail(&self, account: Account, detail: Detail, amount: u64) {
         if let Some(word) = self.detail(account, detail, Fill::Most) {
             word.local_add(amount);
         }
     }
 
     #[inline(never)]
-    pub(super) fn add_interrupt(&self, account: Account, duration: u64, source: Option<Interrupt>) {
+    pub(crate) fn add_interrupt(&self, account: Account, duration: u64, source: Option<Interrupt>) {
         self.add_detail(account, Detail::Interrupted, duration);
         let longest = self.detail(account, Detail::Longest, Fill::Never);
         if let Some((longest, source)) = longest.zip(source) {
@@ -112,7 +112,7 @@ impl<W: StableSlice> PerCpuTree<W> {
 
     /// Counts `calls` of `function` from `parent`, and returns their node if there is room for it.
     #[inline(always)]
-    pub(super) fn child(
+    pub(crate) fn child(
         &self,
         parent: Account,
         function: FunctionId,
@@ -129,7 +129,7 @@ impl<W: StableSlice> PerCpuTree<W> {
     /// Charges `parent` its `own` time. Counts one call like [`Self::child`], if its node is where
     /// the search begins.
     #[inline(always)]
-    pub(super) fn known_child(
+    pub(crate) fn known_child(
         &self,
         parent: Account,
         own: u64,
@@ -140,7 +140,7 @@ impl<W: StableSlice> PerCpuTree<W> {
         // For a parent that has overflowed, the key names its cell or the next. Neither is the parent
         // of anything in the tree.
         let key = key(parent, function.bits().into(), Kind::Traced as u64);
-        let start = home(key, local::peek(&self.tree_cells)).wrapping_mul(CELL_WORDS as u32);
+        let start = home(key, local::read_once(&self.tree_cells)).wrapping_mul(CELL_WORDS as u32);
         let cell = words.at(start.into());
         local::add_at::<1, 1, CELL_WORDS>(cell.filter(|cell| key == cell[0].local_read())?);
         Some(Account((start | TIME).into()))
@@ -148,7 +148,7 @@ impl<W: StableSlice> PerCpuTree<W> {
 
     /// Counts `calls` of a function that have no node, and returns their account.
     #[inline(never)]
-    pub(super) fn function(&self, function: FunctionId, kind: Kind, calls: u64) -> Account {
+    pub(crate) fn function(&self, function: FunctionId, kind: Kind, calls: u64) -> Account {
         let key = key(
             Account::of(COUNTERS_CELL, TIME),
             function.bits().into(),
@@ -162,25 +162,25 @@ impl<W: StableSlice> PerCpuTree<W> {
 
     /// Adds to a node's overflow.
     #[inline(always)]
-    pub(super) fn fold(&self, node: Account, calls: u64, nanoseconds: u64) {
+    pub(crate) fn fold(&self, node: Account, calls: u64, nanoseconds: u64) {
         self.add::<6>(node, calls);
         self.add::<7>(node, nanoseconds);
     }
 
     #[inline(always)]
-    pub(super) fn count_children(&self, function: Account, calls: u64) {
+    pub(crate) fn count_children(&self, function: Account, calls: u64) {
         self.add::<6>(function, calls);
     }
 
     #[inline(always)]
-    pub(super) fn add_running(&self, function: Account, nanoseconds: u64) {
+    pub(crate) fn add_running(&self, function: Account, nanoseconds: u64) {
         self.add::<2>(function, nanoseconds);
     }
 
     /// Charges the last of a call's own time. Returns whether it could also do the work of
     /// [`Self::add_duration`], without a search.
     #[inline(always)]
-    pub(super) fn end_known_call(&self, account: Account, own: u64, duration: u64) -> bool {
+    pub(crate) fn end_known_call(&self, account: Account, own: u64, duration: u64) -> bool {
         if account.is_overflow() {
             self.charge(account, own);
             return false;
@@ -200,7 +200,7 @@ impl<W: StableSlice> PerCpuTree<W> {
 
     /// Notes how long a call took. If its node has no room for that, its function takes it.
     #[inline(never)]
-    pub(super) fn add_duration(&self, mut account: Account, duration: u64) {
+    pub(crate) fn add_duration(&self, mut account: Account, duration: u64) {
         let Some(cell) = self.cell(account.cell()) else {
             return;
         };
@@ -230,25 +230,25 @@ impl<W: StableSlice> PerCpuTree<W> {
     }
 
     #[inline(always)]
-    pub(super) fn count_skipped(&self, calls: u64) {
+    pub(crate) fn count_skipped(&self, calls: u64) {
         self.count(Counter::Skipped, calls);
     }
 
     #[inline(never)]
-    pub(super) fn count_unfollowed(&self, level: Level, function: FunctionId) {
+    pub(crate) fn count_unfollowed(&self, level: Level, function: FunctionId) {
         self.count(Counter::Unfollowed, 1);
         self.fold(Account::root(level), 1, 0);
         self.add_detail(self.function(function, Kind::Traced, 1), Detail::Untimed, 1);
     }
 
     #[inline(always)]
-    pub(super) fn count_unfollowed_task(&self) {
+    pub(crate) fn count_unfollowed_task(&self) {
         self.count(Counter::UnfollowedTasks, 1);
     }
 
     /// Moves the nodes of some functions into `era`, where no call finds them. Those functions do
     /// not run meanwhile. Returns whether there were any.
-    pub(super) fn retire(&self, era: usize, has_gone: impl Fn(FunctionId) -> bool) -> bool {
+    pub(crate) fn retire(&self, era: usize, has_gone: impl Fn(FunctionId) -> bool) -> bool {
         let mut has_retired = false;
         for word in self.words.iter().step_by(CELL_WORDS) {
             let key = word.get();
@@ -264,17 +264,17 @@ impl<W: StableSlice> PerCpuTree<W> {
         has_retired
     }
 
-    pub(super) fn cells(&self) -> u32 {
+    pub(crate) fn cells(&self) -> u32 {
         self.tree().cells.saturating_add(self.functions().cells)
     }
 
     #[inline(always)]
-    pub(super) fn counter(&self, counter: Counter) -> u64 {
+    pub(crate) fn counter(&self, counter: Counter) -> u64 {
         self.counter_word(counter).map_or(0, Local64::get)
     }
 
     /// Reads a cell, on any CPU.
-    pub(super) fn content(&self, index: u32) -> Option<(Content, Row)> {
+    pub(crate) fn content(&self, index: u32) -> Option<(Content, Row)> {
         let [key, counts @ ..] = self.cell(index)?;
         let key = Some(key.get()).filter(|&key| key != 0)?;
         let owner = (key >> OWNER_SHIFT) as u32 & ((1 << (ERA_SHIFT - OWNER_SHIFT)) - 1);
@@ -299,13 +299,13 @@ impl<W: StableSlice> PerCpuTree<W> {
     }
 
     #[inline(always)]
-    pub(super) fn cell(&self, index: u32) -> Option<&Cell> {
+    pub(crate) fn cell(&self, index: u32) -> Option<&Cell> {
         self.words
             .at(u64::from(index).wrapping_mul(CELL_WORDS as u64))
     }
 
     #[inline(always)]
-    pub(super) fn count(&self, counter: Counter, amount: u64) {
+    pub(crate) fn count(&self, counter: Counter, amount: u64) {
         if let Some(word) = self.counter_word(counter) {
             word.local_add(amount);
         }
@@ -356,9 +356,9 @@ impl<W: StableSlice> PerCpuTree<W> {
 
 /// The last cell stays unused, so that a cell's length follows any account.
 fn cells_in(words: usize) -> u32 {
-    (words.min(MAX_SHARD_WORDS) / CELL_WORDS).saturating_sub(1) as u32
+    (words.min(MAX_TREE_WORDS) / CELL_WORDS).saturating_sub(1) as u32
 }
 
 fn tree_cells_in(words: usize) -> u32 {
-    cells_in(words.min(MAX_SHARD_WORDS - FUNCTION_WORDS))
+    cells_in(words.min(MAX_TREE_WORDS - FUNCTION_WORDS))
 }

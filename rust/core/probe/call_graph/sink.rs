@@ -49,7 +49,7 @@ fn skip_to(strand: ShadowStack<'_>, time: u64) {
 impl<S: Storage, W: StableSlice> CallGraph<S, W> {
     /// Charges an unfinished `sleep` as far as it has come, if its CPU `is_recording`. Any CPU may
     /// call this from [`StackTracker::visit`](crate::probe::shadow_stack::Follower::visit).
-    pub fn charge_open(
+    pub fn charge_open_sleep(
         &self,
         strand: ShadowStack<'_>,
         sleep: Sleep,

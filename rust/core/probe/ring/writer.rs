@@ -172,7 +172,7 @@ impl<W: Deref<Target = [Local64]>> Ring<W> {
 
     #[inline(always)]
     fn is_synced_window(&self, stamp: Timestamp) -> bool {
-        stamp.window() == local::peek(&self.synced_window)
+        stamp.window() == local::read_once(&self.synced_window)
     }
 
     /// A nested writer that sees the old values, or whose newer ones we overwrite, causes one sync

@@ -6,7 +6,7 @@
 //! stands on them the stack is dormant: the task may have left them unseen. So the caller unwinds
 //! it again before each outermost call and each sleep, until no such frame is left.
 
-use super::{Admission, Field, ProbeContext, ShadowStack, StackConsumer, StackTracker};
+use super::{Field, ProbeContext, ShadowStack, StackConsumer, StackTracker, Verdict};
 use crate::util::local::{Local64, LocalOps, StableSlice};
 use rftrace_format::record::{Call, FunctionId};
 
@@ -16,7 +16,7 @@ impl<W: StableSlice> StackTracker<W> {
     pub fn needs_backfill(&self, word: &Local64) -> bool {
         match self.idle_or_busy(word) {
             Some(strand) => strand.is_dormant(),
-            None => self.generation.unmark(word.local_read()) > u32::MAX.into(),
+            None => self.generation.untag(word.local_read()) > u32::MAX.into(),
         }
     }
 
@@ -28,7 +28,7 @@ impl<W: StableSlice> StackTracker<W> {
 
     /// Notes that it may be entering calls unseen.
     #[inline(always)]
-    pub fn lose_track(&self, word: &Local64) {
+    pub fn require_backfill(&self, word: &Local64) {
         if !self.has_stack(word) {
             word.set(0);
         }
@@ -83,11 +83,11 @@ impl<W: StableSlice> StackTracker<W> {
             None
         });
         let Some(&outermost) = functions.first() else {
-            return word.set(self.generation.plain(u32::MAX));
+            return word.set(self.generation.tag(u32::MAX));
         };
         let Some(strand) = old.or_else(|| self.open((scene, sink), word, 0)) else {
             // Its later calls stand without their callers, rather than each unwind in vain.
-            word.set(self.generation.plain(u32::MAX));
+            word.set(self.generation.tag(u32::MAX));
             return sink.miss_backfill(scene, outermost);
         };
         let time = strand.time_at(strand.get(Field::Latest));
@@ -96,8 +96,8 @@ impl<W: StableSlice> StackTracker<W> {
                 break;
             };
             let admission = match strand.depth() {
-                0 => Admission::Root,
-                _ => Admission::Followed,
+                0 => Verdict::Root,
+                _ => Verdict::Trace,
             };
             let held = sink.inherit(scene, strand, function, time);
             // An earlier tracer may have hooked its return, which the fast path must not take.

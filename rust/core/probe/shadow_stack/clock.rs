@@ -171,6 +171,6 @@ impl ShadowStack<'_> {
 #[cold]
 #[inline(never)]
 fn other_clock(scene: &impl ProbeContext) -> u64 {
-    scene.distrust_clock();
+    scene.mark_clock_unstable();
     scene.now()
 }

@@ -131,7 +131,7 @@ impl<W: StableSlice> StackTracker<W> {
         source: Source,
         duration: u64,
     ) {
-        if !strand.is_interrupted(scene.count()) {
+        if !strand.is_interrupted(scene.preempt_count()) {
             // The handler is part of a traced call of its own interrupt.
             if strand.level() != Level::Task {
                 source.offer(strand, Field::Source, duration);

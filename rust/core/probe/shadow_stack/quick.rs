@@ -22,7 +22,7 @@ impl<W: StableSlice> StackTracker<W> {
             return false;
         };
         strand.lock();
-        let place = strand.frame_for(call, || scene.count() & INTERRUPTS);
+        let place = strand.frame_for(call, || scene.preempt_count() & INTERRUPTS);
         let Some((depth, frame)) = place.filter(|_| sink.has_room(strand)) else {
             strand.set_idle();
             return false;

@@ -17,7 +17,7 @@ pub trait ProbeContext {
     fn cpu(&self) -> u16;
 
     /// The preemption count, as in [`Context::count`](rftrace_format::context::Context).
-    fn count(&self) -> u64;
+    fn preempt_count(&self) -> u64;
 
     /// Reads the clock, in nanoseconds.
     #[inline(always)]
@@ -32,7 +32,7 @@ pub trait ProbeContext {
     fn nanoseconds(&self, reading: u64) -> u64;
 
     /// The clock has run backwards; use another from now on.
-    fn distrust_clock(&self);
+    fn mark_clock_unstable(&self);
 
     /// What to subtract at each return: [`Cost::inside`](rftrace_format::cost::Cost).
     fn cost_inside(&self) -> u32;
@@ -74,7 +74,7 @@ pub trait ProbeContext {
     fn arguments(&self) -> Option<Arguments>;
 
     /// At a return, the call's result if it is known.
-    fn value(&self) -> Option<u64>;
+    fn return_value(&self) -> Option<u64>;
 }
 
 /// What is made of the calls. Times are by the strand's own clock, and the strand is locked.

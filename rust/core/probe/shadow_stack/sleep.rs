@@ -72,14 +72,14 @@ impl<W: StableSlice> StackTracker<W> {
 
     /// Hears that the [own task](Self::set_own_task) gets a CPU.
     #[inline(always)]
-    pub fn enter_own_task(&self, scene: &impl ProbeContext) {
+    pub fn worker_switch_in(&self, scene: &impl ProbeContext) {
         self.own_task_since.set(scene.now());
     }
 
     /// Hears that it is about to hand the CPU to the task that owns `word`. If that one has been
     /// preempted, its wait for the tracer is tracing.
     #[inline(never)]
-    pub fn leave_own_task(&self, scene: &impl ProbeContext, word: &Local64) {
+    pub fn worker_switch_out(&self, scene: &impl ProbeContext, word: &Local64) {
         let Some((preemption, strand)) = self.sleeper(word).filter(|_| scene.subtracts()) else {
             return;
         };

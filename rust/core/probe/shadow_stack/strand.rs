@@ -9,7 +9,7 @@
 
 use super::{
     pool::{Chunk, CHUNK_WORDS},
-    Admission, Level, INTERRUPTS,
+    Level, Verdict, INTERRUPTS,
 };
 use crate::util::local::{self, Local64, LocalOps};
 use rftrace_format::record::Call;
@@ -320,14 +320,14 @@ impl Frame<'_> {
     pub(super) fn fill(
         self,
         call: Call,
-        admission: Admission,
+        admission: Verdict,
         is_outermost: bool,
         (small, large): (u32, u64),
     ) {
         let flags = match admission {
-            Admission::Muted => MUTED,
-            Admission::Root => ROOT,
-            Admission::Followed | Admission::Refused => 0,
+            Verdict::Notrace => MUTED,
+            Verdict::Root => ROOT,
+            Verdict::Trace | Verdict::Reject => 0,
         };
         let flags = flags | if is_outermost { OUTERMOST } else { 0 };
         self.0[0].set((u64::from(small) << SMALL_SHIFT) | call.encode(flags));

@@ -5,10 +5,8 @@
 use super::{name_with_module, tiers, Names, Output};
 use crate::{
     config::tiers::History,
-    probe::{
-        call_graph::{Label, Line, Losses},
-        shadow_stack::Level,
-    },
+    probe::shadow_stack::Level,
+    read::call_graph::{Label, Line, Losses},
 };
 use core::fmt::Write;
 use rftrace_format::{address::function_address, sched::Interrupt, storage::Storage};
@@ -183,12 +181,12 @@ pub fn folded<S: Storage>(
 
 fn label<S: Storage>(out: &mut Output<'_>, label: Label, labels: &mut Labels<'_, S, impl Names>) {
     out.bytes(match label {
-        Label::Function(function, time) | Label::Earlier(function, time) => {
+        Label::Function(function, time) | Label::Backfilled(function, time) => {
             let time = time.unwrap_or(labels.now);
             let name = labels.names.name(function_address(function), time);
             name_with_module(out, name.symbol, name.module);
             return match (label, labels.tiers) {
-                (Label::Earlier(..), _) => out.bytes(b" (begun before the trace)"),
+                (Label::Backfilled(..), _) => out.bytes(b" (begun before the trace)"),
                 (_, Some(history)) => tiers::remark(out, history, function),
                 (_, None) => {}
             };

@@ -8,7 +8,7 @@ use rftrace_core::{
         capture::{Capture, CapturePolicy, CaptureStats},
         depth::Generation,
         overhead::Calibration,
-        shadow_stack::{Admission, Arrival, Place, Pool, ProbeContext, StackTracker},
+        shadow_stack::{CallEntry, Pool, Position, ProbeContext, StackTracker, Verdict},
     },
     util::local::Local64,
 };
@@ -54,7 +54,7 @@ impl ProbeContext for Moment {
     fn cpu(&self) -> u16 {
         0
     }
-    fn count(&self) -> u64 {
+    fn preempt_count(&self) -> u64 {
         self.count.get()
     }
     fn read_clock(&self) -> u64 {
@@ -63,7 +63,7 @@ impl ProbeContext for Moment {
     fn nanoseconds(&self, reading: u64) -> u64 {
         reading
     }
-    fn distrust_clock(&self) {
+    fn mark_clock_unstable(&self) {
         panic!("this clock never runs backwards");
     }
     fn cost_inside(&self) -> u32 {
@@ -87,7 +87,7 @@ impl ProbeContext for Moment {
     fn arguments(&self) -> Option<Arguments> {
         self.has_arguments.then(|| [self.now.get(); 6])
     }
-    fn value(&self) -> Option<u64> {
+    fn return_value(&self) -> Option<u64> {
         Some(self.value.get())
     }
 }
@@ -111,7 +111,7 @@ impl CapturePolicy for Moment {
     fn chunk_share(&self) -> u32 {
         0
     }
-    fn has_kept(&self) {}
+    fn on_kept(&self) {}
     fn collecting_round(&self) -> Option<u64> {
         None
     }
@@ -151,7 +151,7 @@ impl Task {
     pub fn sink(&self) -> Capture<'_, Vec<Local64>> {
         Capture {
             pool: self.tracker.pool(),
-            tally: &self.tally,
+            stats: &self.tally,
         }
     }
 
@@ -162,28 +162,40 @@ impl Task {
     /// `body` gives the result. Each call takes a nanosecond more, so that no two have one start.
     pub fn call(&self, function: u32, body: impl FnOnce() -> u64) -> u64 {
         let call = call(function, self.frames.get());
-        let arrival = Arrival {
+        let arrival = CallEntry {
             call,
             opens_interrupt: false,
             opens_preemption: false,
         };
-        let admit = |_: Place| {
+        let admit = |_: Position| {
             if function == ROOT {
-                Admission::Root
+                Verdict::Root
             } else {
-                Admission::Followed
+                Verdict::Trace
             }
         };
         let both = (&self.at, &self.sink());
         let is_ordinary = function != ROOT && !self.at.has_arguments;
-        let is_hooked = (is_ordinary && self.tracker.try_enter(both, &self.word, call))
-            || self.tracker.enter(both, &self.word, arrival, admit);
+        let is_hooked = (is_ordinary
+            && self
+                .tracker
+                .probe(both.0, both.1)
+                .try_enter(&self.word, call))
+            || self
+                .tracker
+                .probe(both.0, both.1)
+                .enter(&self.word, arrival, admit);
         self.frames.set(call.depth + u32::from(is_hooked));
         self.run(1);
         self.at.value.set(body());
         self.frames.set(call.depth);
-        if is_hooked && !self.tracker.try_leave(both, &self.word, call) {
-            self.tracker.leave(both, &self.word, call);
+        if is_hooked
+            && !self
+                .tracker
+                .probe(both.0, both.1)
+                .try_leave(&self.word, call)
+        {
+            self.tracker.probe(both.0, both.1).leave(&self.word, call);
         }
         self.at.value.get()
     }
@@ -195,7 +207,9 @@ impl Task {
 
     pub fn leave_cpu(&self) {
         let from = (Some(&self.word), RunState::Sleeping);
-        self.tracker.switch((&self.at, &self.sink()), from, None);
+        self.tracker
+            .probe(&self.at, &self.sink())
+            .switch(from.0, from.1, None);
     }
 
     pub fn come_back(&self, blocked: u64, runnable: u64) {
@@ -204,7 +218,8 @@ impl Task {
         self.run(runnable);
         let from = (None, RunState::Runnable);
         self.tracker
-            .switch((&self.at, &self.sink()), from, Some(&self.word));
+            .probe(&self.at, &self.sink())
+            .switch(from.0, from.1, Some(&self.word));
     }
 
     pub fn sleep(&self, blocked: u64, runnable: u64) -> u64 {
@@ -220,25 +235,19 @@ impl Task {
         self.run(nanoseconds);
         self.call(8, || self.leaves(calls));
         self.tracker
-            .leave_handler((&self.at, &self.sink()), &self.word, DEVICE);
+            .probe(&self.at, &self.sink())
+            .leave_handler(&self.word, DEVICE);
         self.at.count.set(0);
         0
     }
 
     pub fn store_open(&self, round: u64) {
         let sink = self.sink();
-        assert!(self.tracker.visit(
-            (&self.at, &sink),
+        assert!(self.tracker.probe(&self.at, &sink).visit(
             &self.word,
             false,
             |strand, time, off_cpu| {
-                sink.store_open(
-                    &self.at,
-                    strand,
-                    round,
-                    time,
-                    off_cpu.map(|(_, sleep)| sleep),
-                );
+                sink.store_open(&self.at, strand, round, time, off_cpu);
             }
         ));
     }

@@ -4,9 +4,12 @@
 
 use crate::machine::{Machine, Task, CPUS, NET_RX, TIMER};
 use proptest::prelude::*;
-use rftrace_core::probe::{
-    call_graph::{Figures, Label, Line, MIN_SHARD_WORDS},
-    shadow_stack::{Demand, CHUNK_WORDS},
+use rftrace_core::{
+    probe::{
+        call_graph::MIN_TREE_WORDS,
+        shadow_stack::{Demand, CHUNK_WORDS},
+    },
+    read::call_graph::{Figures, Label, Line},
 };
 use rftrace_format::cost::FRACTION_BITS;
 use std::thread;
@@ -69,7 +72,7 @@ fn a_pool_grows_ahead_of_need_and_within_its_limit() {
 
 #[test]
 fn a_total_without_a_node_is_right_after_too_much_was_subtracted() {
-    let mut machine = Machine::new(3, MIN_SHARD_WORDS).with_function_tables();
+    let mut machine = Machine::new(3, MIN_TREE_WORDS).with_function_tables();
     machine.calibration.call.outside = 1000 << FRACTION_BITS;
     machine.calibration.slow_call = machine.calibration.call;
     let task = machine.task();
@@ -122,7 +125,7 @@ proptest! {
 
     #[test]
     fn a_full_tree_changes_no_figure_of_a_function(steps in prop::collection::vec(steps(), 1..9)) {
-        let [roomy, full] = [1 << 15, MIN_SHARD_WORDS].map(|tree_words| {
+        let [roomy, full] = [1 << 15, MIN_TREE_WORDS].map(|tree_words| {
             let machine = Machine::new(3, tree_words).with_function_tables();
             let task = machine.task();
             task.call(9, || steps.iter().for_each(|step| play(&task, step)));

@@ -5,11 +5,12 @@
 use crate::support::call;
 use rftrace_core::{
     probe::{
-        call_graph::{self, Figures, Graph, Label, Line, PerCpuTree},
+        call_graph::{self, PerCpuTree},
         depth::Generation,
         overhead::Calibration,
-        shadow_stack::{Admission, Arrival, Place, Pool, ProbeContext, StackTracker},
+        shadow_stack::{CallEntry, Pool, Position, ProbeContext, StackTracker, Verdict},
     },
+    read::call_graph::{Figures, Label, Line, MergedGraph},
     util::local::{Local64, StableSlice},
 };
 use rftrace_format::{
@@ -73,7 +74,7 @@ impl Machine {
         shares[0] = chunks;
         let words = Growing::new(Pool::<Growing>::words_for(&shares).unwrap(), 1 << 16);
         let shard = |_| PerCpuTree::new(Growing::new(tree_words, FUNCTION_WORDS)).unwrap();
-        let eras = Growing::new(call_graph::CallGraph::<Heap, Growing>::ERA_WORDS, 0);
+        let eras = Growing::new(call_graph::CallGraph::<Heap, Growing>::GENERATION_WORDS, 0);
         Self {
             tracker: StackTracker::new(Pool::new(words, &shares), Generation::new(1)),
             profile: call_graph::CallGraph::new((0..CPUS).map(shard).collect(), eras),
@@ -86,14 +87,14 @@ impl Machine {
     }
 
     pub fn with_function_tables(self) -> Self {
-        for shard in self.profile.shards() {
+        for shard in self.profile.trees() {
             shard.add_functions(|words| words.extend(FUNCTION_WORDS));
         }
         self
     }
 
-    pub fn graph(&self) -> Graph<Heap> {
-        let mut graph = Graph::new(self.calibration);
+    pub fn graph(&self) -> MergedGraph<Heap> {
+        let mut graph = MergedGraph::new(self.calibration);
         (0..CPUS as u32).for_each(|cpu| graph.add(&self.profile, cpu).unwrap());
         graph
     }
@@ -141,7 +142,7 @@ pub struct Task<'a> {
     frames: Cell<u32>,
     pub max_depth: Cell<u32>,
     /// What the filters say of every call, which then takes the slow path.
-    pub admission: Cell<Option<Admission>>,
+    pub admission: Cell<Option<Verdict>>,
     /// Callbacks read the clock while they hold a stack, so this interrupts them there.
     pub ambush: RefCell<Option<Ambush>>,
 }
@@ -150,7 +151,7 @@ impl ProbeContext for Task<'_> {
     fn cpu(&self) -> u16 {
         self.cpu.get()
     }
-    fn count(&self) -> u64 {
+    fn preempt_count(&self) -> u64 {
         self.count.get()
     }
     fn read_clock(&self) -> u64 {
@@ -165,7 +166,7 @@ impl ProbeContext for Task<'_> {
     fn nanoseconds(&self, reading: u64) -> u64 {
         reading
     }
-    fn distrust_clock(&self) {
+    fn mark_clock_unstable(&self) {
         panic!("this clock never runs backwards");
     }
     fn cost_inside(&self) -> u32 {
@@ -189,7 +190,7 @@ impl ProbeContext for Task<'_> {
     fn arguments(&self) -> Option<Arguments> {
         None
     }
-    fn value(&self) -> Option<u64> {
+    fn return_value(&self) -> Option<u64> {
         None
     }
 }
@@ -205,28 +206,38 @@ impl<'a> Task<'a> {
 
     pub fn call(&self, function: u32, body: impl FnOnce()) {
         let (tracker, call) = (&self.machine.tracker, call(function, self.frames.get()));
-        let arrival = Arrival {
+        let arrival = CallEntry {
             call,
             opens_interrupt: false,
             opens_preemption: false,
         };
         let admit = |place| {
             self.admission.get().unwrap_or(match place {
-                Place::Inside(depth) if depth >= self.max_depth.get() => Admission::Refused,
-                Place::Inside(_) => Admission::Followed,
-                Place::Outermost { .. } => Admission::Root,
+                Position::Nested(depth) if depth >= self.max_depth.get() => Verdict::Reject,
+                Position::Nested(_) => Verdict::Trace,
+                Position::Outermost { .. } => Verdict::Root,
             })
         };
         // fgraph pushes its frame before it calls back, and pops it afterwards.
         self.frames.set(call.depth + 1);
         let is_unfiltered = self.admission.get().is_none();
         let is_unlimited = is_unfiltered && self.max_depth.get() == u32::MAX;
-        let is_hooked = is_unlimited && tracker.try_enter(self.both(), &self.word, call)
-            || tracker.enter(self.both(), &self.word, arrival, admit);
+        let is_hooked = is_unlimited
+            && tracker
+                .probe(self, self.both().1)
+                .try_enter(&self.word, call)
+            || tracker
+                .probe(self, self.both().1)
+                .enter(&self.word, arrival, admit);
         self.frames.set(call.depth + u32::from(is_hooked));
         body();
-        if is_hooked && !(is_unfiltered && tracker.try_leave(self.both(), &self.word, call)) {
-            tracker.leave(self.both(), &self.word, call);
+        if is_hooked
+            && !(is_unfiltered
+                && tracker
+                    .probe(self, self.both().1)
+                    .try_leave(&self.word, call))
+        {
+            tracker.probe(self, self.both().1).leave(&self.word, call);
         }
         self.frames.set(call.depth);
     }
@@ -252,11 +263,15 @@ impl<'a> Task<'a> {
         let (tracker, start) = (&self.machine.tracker, self.now.get());
         if source == Interrupt::Nmi {
             body();
-            return tracker.leave_nmi(self.both(), &self.word, self.now.get() - start);
+            return tracker
+                .probe(self, self.both().1)
+                .leave_nmi(&self.word, self.now.get() - start);
         }
         tracker.enter_handler(self, &self.word, source);
         body();
-        tracker.leave_handler(self.both(), &self.word, source);
+        tracker
+            .probe(self, self.both().1)
+            .leave_handler(&self.word, source);
     }
 
     pub fn interrupt(&self, source: Interrupt, body: impl FnOnce()) {
@@ -265,7 +280,10 @@ impl<'a> Task<'a> {
 
     pub fn switch_out(&self, state: RunState) {
         let from = (Some(&self.word), state);
-        self.machine.tracker.switch(self.both(), from, None);
+        self.machine
+            .tracker
+            .probe(self, self.both().1)
+            .switch(from.0, from.1, None);
     }
 
     pub fn wake(&self) {
@@ -277,7 +295,8 @@ impl<'a> Task<'a> {
         let from = (None, RunState::Runnable);
         self.machine
             .tracker
-            .switch(self.both(), from, Some(&self.word));
+            .probe(self, self.both().1)
+            .switch(from.0, from.1, Some(&self.word));
     }
 
     pub fn sleep(&self, blocked: u64, runnable: u64, wakes_on: u16) {
@@ -289,20 +308,25 @@ impl<'a> Task<'a> {
     }
 
     /// What a reader of the call graph does first.
-    pub fn charge_open(&self) {
+    pub fn charge_open_sleep(&self) {
         let tracker = &self.machine.tracker;
-        assert!(
-            tracker.visit(self.both(), &self.word, false, |strand, _, off_cpu| {
-                let (_, sleep) = off_cpu.unwrap();
-                self.machine.profile.charge_open(strand, sleep, |_| true);
-            })
-        );
+        assert!(tracker.probe(self, self.both().1).visit(
+            &self.word,
+            false,
+            |strand, _, off_cpu| {
+                let sleep = off_cpu.unwrap();
+                self.machine
+                    .profile
+                    .charge_open_sleep(strand, sleep, |_| true);
+            }
+        ));
     }
 
     pub fn backfill(&self, functions: &[u32]) {
         let functions = Vec::from_iter(functions.iter().map(|&it| call(it, 0).function));
         self.machine
             .tracker
-            .backfill(self.both(), &self.word, &functions);
+            .probe(self, self.both().1)
+            .backfill(&self.word, &functions);
     }
 }

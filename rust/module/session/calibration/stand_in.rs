@@ -13,12 +13,11 @@ use core::sync::atomic::Ordering;
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
     config::conditions::Conditions,
-    probe::{
-        call_graph::{Graph, Label},
-        overhead::Calibration,
-        site_set::SiteSet,
+    probe::{overhead::Calibration, site_set::SiteSet},
+    read::{
+        call_graph::{Label, MergedGraph},
+        trace_iter::{LineKind, TraceIterator},
     },
-    read::trace_iter::{LineKind, TraceIterator},
 };
 use rftrace_ffi::{
     calibration::Calls,
@@ -233,7 +232,7 @@ impl StandIn {
     /// The sum of the durations that it has given to the latest round's inner calls.
     pub(super) fn take_recorded(&mut self, round: Round) -> Result<u64> {
         if let Some(Purpose::CallGraph(profile)) = &self.purpose {
-            let mut graph = Graph::<Kernel>::default();
+            let mut graph = MergedGraph::<Kernel>::default();
             cpu::possible()
                 .try_for_each(|cpu| graph.add(profile, cpu))
                 .map_err(enomem)?;

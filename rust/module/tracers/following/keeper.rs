@@ -32,7 +32,7 @@ impl<const QUICK: bool> CapturePolicy for Moment<'_, QUICK> {
     }
 
     #[inline(always)]
-    fn has_kept(&self) {
+    fn on_kept(&self) {
         self.recorder.act_on_capture(self.cpu);
     }
 

@@ -71,7 +71,7 @@ impl<const QUICK: bool> ProbeContext for Moment<'_, QUICK> {
     }
 
     #[inline(always)]
-    fn count(&self) -> u64 {
+    fn preempt_count(&self) -> u64 {
         CpuState::count_now()
     }
 
@@ -92,7 +92,7 @@ impl<const QUICK: bool> ProbeContext for Moment<'_, QUICK> {
     }
 
     #[inline(always)]
-    fn distrust_clock(&self) {
+    fn mark_clock_unstable(&self) {
         self.recorder.clock().distrust_tsc();
     }
 
@@ -153,7 +153,7 @@ impl<const QUICK: bool> ProbeContext for Moment<'_, QUICK> {
     }
 
     #[inline(always)]
-    fn value(&self) -> Option<u64> {
+    fn return_value(&self) -> Option<u64> {
         self.leaving?.value()
     }
 }

@@ -49,21 +49,18 @@ impl Following {
         };
         let (sink, mut cells) = (self.capture(tally), 0);
         let is_in_root = || !recorder.backfill_running(cpu, None).functions().is_empty();
-        let is_visited = self.tracker.visit(
-            (&moment, &sink),
-            word,
-            is_runnable,
-            |strand, time, off_cpu| {
-                let sleep = off_cpu.map(|(_, sleep)| sleep);
-                let store = || sink.store_open(&moment, strand, round, time, sleep);
-                // The visit costs only a running task any time.
-                if sleep.is_some() {
-                    cells = store();
-                } else if !sink.is_backfill_only(strand) || is_in_root() {
-                    cells = strand.as_tracing(&moment, store);
-                }
-            },
-        );
+        let is_visited =
+            self.tracker
+                .probe(&moment, &sink)
+                .visit(word, is_runnable, |strand, time, sleep| {
+                    let store = || sink.store_open(&moment, strand, round, time, sleep);
+                    // The visit costs only a running task any time.
+                    if sleep.is_some() {
+                        cells = store();
+                    } else if !sink.is_backfill_only(strand) || is_in_root() {
+                        cells = strand.as_tracing(&moment, store);
+                    }
+                });
         is_visited.then_some(cells)
     }
 }

@@ -113,8 +113,10 @@ impl Following {
         if frame.site == self.interrupt_site {
             return false;
         }
-        let both = (&Moment::new(recorder, cpu), sink);
-        self.tracker.try_enter(both, word.as_atomic(), call(frame))
+        let moment = Moment::new(recorder, cpu);
+        self.tracker
+            .probe(&moment, sink)
+            .try_enter(word.as_atomic(), call(frame))
     }
 
     #[inline(always)]
@@ -130,6 +132,7 @@ impl Following {
         let mut moment = Moment::new(recorder, cpu);
         moment.leaving = leaving;
         self.tracker
-            .try_leave((&moment, sink), word.as_atomic(), call(frame))
+            .probe(&moment, sink)
+            .try_leave(word.as_atomic(), call(frame))
     }
 }

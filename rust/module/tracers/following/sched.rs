@@ -31,16 +31,16 @@ impl Following {
         if let Some(word) = from.filter(|word| needs_backfill(word)) {
             self.backfill_at_switch(cpu, word);
         }
-        if self.tracker.is_own_task(to.pid()) {
-            self.tracker.enter_own_task(&moment);
+        if self.tracker.is_worker(to.pid()) {
+            self.tracker.worker_switch_in(&moment);
         }
-        if let Some(word) = word_of(cpu, to).filter(|_| self.tracker.is_own_task(cpu.task().pid()))
-        {
-            self.tracker.leave_own_task(&moment, word);
+        if let Some(word) = word_of(cpu, to).filter(|_| self.tracker.is_worker(cpu.task().pid())) {
+            self.tracker.worker_switch_out(&moment, word);
         }
         with_sink!(self, |sink| {
             self.tracker
-                .switch((&moment, sink), (from, state), word_of(cpu, to))
+                .probe(&moment, sink)
+                .switch(from, state, word_of(cpu, to))
         });
     }
 
@@ -61,7 +61,9 @@ impl Following {
         if let Some(word) = word_of(cpu, cpu.task()) {
             let moment = self.moment(cpu);
             with_sink!(self, |sink| {
-                self.tracker.leave_handler((&moment, sink), word, source)
+                self.tracker
+                    .probe(&moment, sink)
+                    .leave_handler(word, source)
             });
         }
     }
@@ -83,7 +85,7 @@ impl Following {
         if let Some(word) = word_of(cpu, cpu.task()) {
             let moment = self.moment(cpu);
             with_sink!(self, |sink| {
-                self.tracker.leave_nmi((&moment, sink), word, duration)
+                self.tracker.probe(&moment, sink).leave_nmi(word, duration)
             });
         }
     }
@@ -95,14 +97,16 @@ impl Following {
         locked: LockedTask<'_>,
         found: &Backfill,
     ) {
-        let is_traced = |_: &_| !self.tracker.is_own_task(locked.task().pid());
+        let is_traced = |_: &_| !self.tracker.is_worker(locked.task().pid());
         let Some(word) = locked.word().filter(is_traced).map(TaskWord::as_atomic) else {
             return;
         };
         let moment = self.moment(cpu).about(locked.task());
         self.set_base_from(&moment, word, found);
         with_sink!(self, |sink| {
-            self.tracker.pause((&moment, sink), word, locked.state())
+            self.tracker
+                .probe(&moment, sink)
+                .switch_out(word, locked.state())
         });
         // What it has slept before now is no part of the trace.
         self.charge_sleep(cpu, locked, |_| false);
@@ -126,14 +130,17 @@ impl Following {
         let (Purpose::CallGraph(profile), Some(word)) = (&self.purpose, locked.word()) else {
             return;
         };
-        let both = (&self.moment(cpu).about(locked.task()), &**profile);
+        let moment = self.moment(cpu).about(locked.task());
         let is_runnable = locked.state() == RunState::Runnable;
-        self.tracker
-            .visit(both, word.as_atomic(), is_runnable, |strand, _, off_cpu| {
-                if let Some((_, sleep)) = off_cpu {
-                    profile.charge_open(strand, sleep, is_recording);
+        self.tracker.probe(&moment, &**profile).visit(
+            word.as_atomic(),
+            is_runnable,
+            |strand, _, off_cpu| {
+                if let Some(sleep) = off_cpu {
+                    profile.charge_open_sleep(strand, sleep, is_recording);
                 }
-            });
+            },
+        );
     }
 
     /// Finds the calls from before the trace around an entry. Returns whether to go on with that.
@@ -152,7 +159,7 @@ impl Following {
             return true;
         }
         // The pool's worker is never backfilled, so each of its calls comes here.
-        if self.tracker.is_own_task(cpu.task().pid()) {
+        if self.tracker.is_worker(cpu.task().pid()) {
             return false;
         }
         let moment = Moment::<false>::new(&self.recorder, cpu);
@@ -172,7 +179,7 @@ impl Following {
     #[cold]
     #[inline(never)]
     fn backfill_at_switch(&self, cpu: Pinned<'_>, word: &AtomicU64) {
-        if self.tracker.is_own_task(cpu.task().pid()) {
+        if self.tracker.is_worker(cpu.task().pid()) {
             return;
         }
         let (moment, reasons) = (self.moment(cpu), self.recorder.gate.get());
@@ -182,7 +189,7 @@ impl Following {
             self.set_base_from(&moment, word, &found);
         } else if self.tracker.has_stack(word) {
             self.set_base(&moment, word, &[]);
-            self.tracker.lose_track(word);
+            self.tracker.require_backfill(word);
         }
     }
 
@@ -192,7 +199,7 @@ impl Following {
     fn set_base_from(&self, moment: &Moment<'_, false>, word: &AtomicU64, found: &Backfill) {
         self.set_base(moment, word, found.functions());
         if found.is_muted || !found.is_reliable {
-            self.tracker.lose_track(word);
+            self.tracker.require_backfill(word);
         }
     }
 
@@ -202,7 +209,8 @@ impl Following {
         let shown = functions.get(..limit).filter(|_| limit != 0);
         with_sink!(self, |sink| {
             self.tracker
-                .backfill((moment, sink), word, shown.unwrap_or(functions))
+                .probe(moment, sink)
+                .backfill(word, shown.unwrap_or(functions))
         });
     }
 

@@ -6,7 +6,7 @@ use super::GraphTracer;
 use crate::recorder::{Backfill, Reasons};
 use core::sync::atomic::Ordering;
 use rftrace_core::{
-    probe::{depth::UNKNOWN_EARLIER, shadow_stack::Level, unreturned::Labels},
+    probe::{depth::BACKFILL_UNKNOWN, shadow_stack::Level, unreturned::Labels},
     util::local::LocalOps,
 };
 use rftrace_ffi::{
@@ -31,7 +31,7 @@ impl GraphTracer {
             let overruns = task.return_stack_overruns();
             let mut state = self.generation.unpack(word.get(), overruns, task.frames());
             if state.depth == 0 {
-                state.earlier = earlier_calls(found);
+                state.backfilled = earlier_calls(found);
                 word.as_atomic().set(self.generation.pack(state));
             }
         }
@@ -73,7 +73,7 @@ impl GraphTracer {
             self.refresh_backfill(reasons, cpu, word, task.frames(), None);
         }
         let state = self.update(cpu, word, task.frames(), |state| *state);
-        state.shown(state.depth.saturating_sub(state.is_muted.into()))
+        state.recorded_depth(state.depth.saturating_sub(state.in_notrace.into()))
     }
 
     /// Notes that the task is entering a call that may still run when recording begins.
@@ -81,7 +81,7 @@ impl GraphTracer {
     pub(super) fn miss_call(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) {
         self.update(cpu, word, frame.below, |state| {
             if state.depth == 0 {
-                state.earlier = UNKNOWN_EARLIER;
+                state.backfilled = BACKFILL_UNKNOWN;
             }
         });
     }
@@ -98,7 +98,9 @@ impl GraphTracer {
         site: Option<u64>,
     ) -> bool {
         let state = self.update(cpu, word, frames, |state| *state);
-        if state.depth > 0 || state.earlier == 0 || Level::of(CpuState::count_now()) != Level::Task
+        if state.depth > 0
+            || state.backfilled == 0
+            || Level::of(CpuState::count_now()) != Level::Task
         {
             return true;
         }
@@ -108,7 +110,7 @@ impl GraphTracer {
         }
         let count = found.functions().len() as u32;
         self.update(cpu, word, frames, |state| {
-            state.earlier = earlier_calls(&found)
+            state.backfilled = earlier_calls(&found)
         });
         if reasons.has(Reasons::THRESHOLD) {
             // No entry will show that a frame has gone.
@@ -130,7 +132,7 @@ impl GraphTracer {
 #[inline(always)]
 fn earlier_calls(found: &Backfill) -> u32 {
     match found.functions().len() as u32 {
-        0 if !found.is_reliable => UNKNOWN_EARLIER,
+        0 if !found.is_reliable => BACKFILL_UNKNOWN,
         count => count,
     }
 }

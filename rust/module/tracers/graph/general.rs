@@ -43,9 +43,9 @@ impl GraphTracer {
             let overruns = cpu.task().return_stack_overruns();
             let mut state = self.generation.unpack(old, overruns, frames);
             if state.depth == 0 && !self.recorder.gate.get().has(Reasons::EARLIER) {
-                state.earlier = 0;
+                state.backfilled = 0;
             }
-            let skipped = state.report(overruns);
+            let skipped = state.take_new_overruns(overruns);
             let result = change(&mut state);
             let new = self.generation.pack(state);
             if new == old || word.as_atomic().local_cmpxchg(old, new) {
@@ -114,9 +114,9 @@ impl GraphTracer {
             let (time, epoch) = recorder.task_time(cpu, cpu.task());
             let Start(start) = Start::new(time, epoch, is_recorded);
             let is_noted = match tracing {
-                _ if !is_recorded && !state.is_muted && reasons.has(Reasons::EARLIER) => {
+                _ if !is_recorded && !state.in_notrace && reasons.has(Reasons::EARLIER) => {
                     let labels = Labels::new(self.generation, cpu.task().pid());
-                    let label = labels.of(call(frame, state.shown(depth)));
+                    let label = labels.of(call(frame, state.recorded_depth(depth)));
                     entering.note([start, tracing.unwrap_or(0), label])
                 }
                 Some(tracing) => entering.note([start, tracing]),
@@ -130,14 +130,14 @@ impl GraphTracer {
                 return false;
             }
         }
-        if state.is_muted {
+        if state.in_notrace {
             recorder.add_unrecorded_cost(cpu, recorder.cost.notrace_call().into());
         } else if is_recorded {
             recorder.flush_unrecorded_cost(reasons, cpu);
             if is_stacked(&state, frame) {
                 recorder.record_stacked_cost(cpu, false, state.base() > 0);
             }
-            let call = call(frame, state.shown(depth));
+            let call = call(frame, state.recorded_depth(depth));
             match reasons
                 .has(Reasons::GRAPH_ARGUMENTS)
                 .then(|| entering.arguments())
@@ -161,7 +161,7 @@ impl GraphTracer {
         site: u64,
         outside: TaskState,
     ) -> Result<TaskState, Refused> {
-        if outside.is_muted {
+        if outside.in_notrace {
             return Err(Refused::Hidden);
         }
         let mut inside = outside;
@@ -169,9 +169,9 @@ impl GraphTracer {
         let is_in_irq = || CpuState::count_now() & Context::HARDIRQ_DEPTH != 0;
 
         if let Some(rules) = self.recorder.graph_rules.get(cpu) {
-            inside.is_muted = rules.muted.contains(site);
+            inside.in_notrace = rules.muted.contains(site);
             match &rules.roots {
-                _ if inside.is_muted => return Ok(inside),
+                _ if inside.in_notrace => return Ok(inside),
                 _ if outside.root_level > 0 || outside.base() > 0 => {}
                 Some(roots) if !roots.contains(site) => return Err(Refused::OutsideRoots),
                 Some(_) => {
@@ -181,7 +181,7 @@ impl GraphTracer {
             }
         }
         let limit = self.recorder.max_depth.load(Ordering::Relaxed);
-        if (1..inside.shown(inside.depth)).contains(&limit) {
+        if (1..inside.recorded_depth(inside.depth)).contains(&limit) {
             Err(Refused::TooDeep)
         } else if reasons.has(Reasons::NO_IRQS) && !inside.root_is_in_irq && is_in_irq() {
             Err(Refused::Hidden)
@@ -208,12 +208,17 @@ impl GraphTracer {
             return;
         }
         let reasons = self.recorder.gate.get();
-        if !state.is_muted && self.recorder.is_recording(reasons, cpu) {
+        if !state.in_notrace && self.recorder.is_recording(reasons, cpu) {
             if is_stacked(&state, frame) && !reasons.has(Reasons::THRESHOLD) {
                 self.recorder
                     .record_stacked_cost(cpu, true, state.base() > 0);
             }
-            self.record_exit(reasons, cpu, call(frame, state.shown(depth)), &leaving);
+            self.record_exit(
+                reasons,
+                cpu,
+                call(frame, state.recorded_depth(depth)),
+                &leaving,
+            );
         }
         self.update(cpu, word, frames, |state| state.return_to(depth));
     }

@@ -15,13 +15,13 @@ use rftrace_format::record;
 impl GraphTracer {
     #[inline(always)]
     pub(super) fn begins_plainly(&self, word: TaskWord<'_>, frame: Frame) -> bool {
-        self.generation.is_plain(word.get(), frame.below)
+        self.generation.is_tag_of(word.get(), frame.below)
     }
 
     #[inline(always)]
     pub(super) fn ends_plainly(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) -> bool {
         self.generation
-            .is_plain(word.get().wrapping_sub(1), frame.below)
+            .is_tag_of(word.get().wrapping_sub(1), frame.below)
             && cpu.task().return_stack_overruns() == 0
     }
 

@@ -1,28 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Adding a CPU's cells to a [`Graph`].
+//! Adding a CPU's cells to a [`MergedGraph`].
 
-use super::{
-    cell::{Content, Counter, Detail, Kind},
-    graph::{add_counts, Graph, LinkedRow, Node, NONE, UNPLACED},
-    histogram::Row,
-    shard::PerCpuTree,
-    CallGraph, Label,
+use super::{add_counts, Label, LinkedRow, MergedGraph, Node, NONE, UNPLACED};
+use crate::{
+    probe::call_graph::{
+        cell::{Content, Counter, Detail, Kind},
+        histogram::Row,
+        CallGraph, PerCpuTree,
+    },
+    util::local::{Local64, LocalOps, StableSlice},
 };
-use crate::util::local::{Local64, LocalOps, StableSlice};
 use rftrace_format::{
     record::DEPTHS,
     storage::{List, NoMemory, Storage},
 };
 
-impl<S: Storage> Graph<S> {
+impl<S: Storage> MergedGraph<S> {
     /// Adds what one CPU has counted so far.
     pub fn add<W: StableSlice>(
         &mut self,
         profile: &CallGraph<S, W>,
         cpu: u32,
     ) -> Result<(), NoMemory> {
-        let Some(shard) = profile.shards.get(cpu as usize) else {
+        let Some(shard) = profile.trees().get(cpu as usize) else {
             return Ok(());
         };
         let mut places = S::List::try_filled(NONE, shard.cells() as usize)?;
@@ -94,7 +95,7 @@ impl<S: Storage> Graph<S> {
                         };
                         let time = profile.eras.get(era).filter(|_| era > 0).map(Local64::get);
                         match kind {
-                            Kind::Backfilled => (Label::Earlier(function, time), node),
+                            Kind::Backfilled => (Label::Backfilled(function, time), node),
                             Kind::Traced => (Label::Function(function, time), node),
                         }
                     }

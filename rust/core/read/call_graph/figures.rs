@@ -13,7 +13,7 @@ pub enum Label {
     /// A function, and a time at which it had its name, unless it still has.
     Function(FunctionId, Option<u64>),
     /// The same, for calls that began before the trace.
-    Earlier(FunctionId, Option<u64>),
+    Backfilled(FunctionId, Option<u64>),
     /// The calls that found no room.
     Overflow,
 }
@@ -23,7 +23,7 @@ impl Label {
         match self {
             Self::Root(level) => (1, level as u64),
             Self::Overflow => (2, 0),
-            Self::Earlier(function, time) => (function.bits(), time.unwrap_or(u64::MAX)),
+            Self::Backfilled(function, time) => (function.bits(), time.unwrap_or(u64::MAX)),
             Self::Function(function, time) => (function.bits() | 3, time.unwrap_or(u64::MAX)),
         }
     }

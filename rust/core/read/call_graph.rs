@@ -2,12 +2,17 @@
 
 //! A reader's copy of some CPUs' trees, merged, with the totals worked out.
 
-use super::{
-    histogram::{self, Row, OCTAVES},
-    Figures, Label, Line, Losses,
-};
+mod figures;
+mod merge;
+
+pub use figures::{Figures, Label, Line, Losses};
+
 use crate::{
-    probe::{overhead::Calibration, shadow_stack::Level},
+    probe::{
+        call_graph::histogram::{self, Row, OCTAVES},
+        overhead::Calibration,
+        shadow_stack::Level,
+    },
     util::index::Indexed,
 };
 use core::cmp::Reverse;
@@ -18,67 +23,67 @@ use rftrace_format::{
     storage::{sort_by_key, List, NoMemory, Storage},
 };
 
-pub(super) const NONE: u32 = u32::MAX;
+const NONE: u32 = u32::MAX;
 /// The parent of a function's calls that have no node. They stand outside the tree.
-pub(super) const UNPLACED: u32 = NONE - 1;
+const UNPLACED: u32 = NONE - 1;
 
 /// Sums of nanoseconds. Running time is signed: subtracting the cost of tracing can overshoot.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Sums {
-    pub(super) running: i64,
-    pub(super) sleep: u64,
-    pub(super) runnable: u64,
-    pub(super) interrupted: u64,
+struct Sums {
+    running: i64,
+    sleep: u64,
+    runnable: u64,
+    interrupted: u64,
     /// As `Detail::Longest`.
-    pub(super) longest_interrupt: u64,
+    longest_interrupt: u64,
     /// With a cost's fraction.
     tracing: u64,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Node {
+struct Node {
     label: Label,
-    pub(super) parent: u32,
-    pub(super) calls: u64,
-    pub(super) untimed: u64,
-    pub(super) own: Sums,
+    parent: u32,
+    calls: u64,
+    untimed: u64,
+    own: Sums,
     total: Sums,
-    pub(super) extra_tracing: u64,
+    extra_tracing: u64,
     /// Only if it is [`UNPLACED`]: its running time with its children's, and their calls.
-    pub(super) counted_running: i64,
-    pub(super) children: u64,
-    pub(super) min: u64,
-    pub(super) max: u64,
-    pub(super) first_row: u32,
+    counted_running: i64,
+    children: u64,
+    min: u64,
+    max: u64,
+    first_row: u32,
     /// In a walk from the heaviest child to the lightest.
     first_child: u32,
     sibling: u32,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct LinkedRow {
-    pub(super) octave: u32,
-    pub(super) next: u32,
-    pub(super) counts: Row,
+struct LinkedRow {
+    octave: u32,
+    next: u32,
+    counts: Row,
 }
 
 /// A calling-context tree. A parent stands before its children.
-pub struct Graph<S: Storage> {
-    pub(super) nodes: Indexed<S, Node>,
-    pub(super) rows: Indexed<S, LinkedRow>,
-    pub(super) losses: Losses,
+pub struct MergedGraph<S: Storage> {
+    nodes: Indexed<S, Node>,
+    rows: Indexed<S, LinkedRow>,
+    losses: Losses,
     /// The durations that the functions' percentiles leave out.
-    pub(super) unranked: u64,
+    unranked: u64,
     calibration: Calibration,
 }
 
-impl<S: Storage> Default for Graph<S> {
+impl<S: Storage> Default for MergedGraph<S> {
     fn default() -> Self {
         Self::new(Calibration::default())
     }
 }
 
-impl<S: Storage> Graph<S> {
+impl<S: Storage> MergedGraph<S> {
     /// An empty one, for counters from which `calibration` has been subtracted.
     pub fn new(calibration: Calibration) -> Self {
         Self {
@@ -205,7 +210,7 @@ impl<S: Storage> Graph<S> {
             let node = *self.nodes.get(position).ok_or(NoMemory)?;
             let parent = self.nodes.get_mut(node.parent as usize);
             let label = parent.as_ref().map(|parent| parent.label);
-            let is_outermost = matches!(label, Some(Label::Root(_) | Label::Earlier(..)));
+            let is_outermost = matches!(label, Some(Label::Root(_) | Label::Backfilled(..)));
             let is_overflow = node.label == Label::Overflow;
             let cost = self.calibration.of_call(is_outermost && !is_overflow);
             let (calls, mut children) = (node.calls.saturating_sub(node.untimed), node.children);
@@ -327,7 +332,7 @@ impl Sums {
 }
 
 impl Node {
-    pub(super) fn new(label: Label, parent: u32) -> Self {
+    fn new(label: Label, parent: u32) -> Self {
         Self {
             label,
             parent,
@@ -376,7 +381,7 @@ impl Node {
     }
 }
 
-pub(super) fn add_counts(sum: &mut Row, counts: &Row) {
+fn add_counts(sum: &mut Row, counts: &Row) {
     for (sum, &count) in sum.iter_mut().zip(counts) {
         *sum = sum.wrapping_add(count);
     }
