@@ -43,9 +43,11 @@ impl Histogram {
             let middle = ((bucket as u64 - shift * STEPS) << shift) + (1 << shift >> 1);
             (middle, (wraps << u16::BITS) + u64::from(count))
         };
+        let buckets = (self.first..).zip(&self.counts);
+        let is_used = |&(_, &count): &(_, &u16)| count > 0 || !self.wraps.is_empty();
         Durations {
             range: (!self.counts.is_empty()).then_some((self.least, self.greatest)),
-            buckets: (self.first..).zip(&self.counts).map(bucket).collect(),
+            buckets: buckets.filter(is_used).map(bucket).collect(),
         }
     }
 

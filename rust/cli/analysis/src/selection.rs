@@ -194,18 +194,19 @@ impl Selection {
         parent: Option<Placement>,
         is_wanted: bool,
     ) -> Placement {
+        if let Some(hidden) = parent.filter(|parent| parent.visibility == Visibility::Hidden) {
+            return hidden;
+        }
         let filter_match = function.map(|function| self.filter_match(names, function));
         let is_root = filter_match.map_or(self.filters.function.is_empty(), |it| it.is_root);
         let shown_parent = parent.filter(|parent| parent.visibility == Visibility::Shown);
         let level = shown_parent.map_or(0, |parent| parent.level + 1);
-        let is_in_hidden = parent.is_some_and(|parent| parent.visibility == Visibility::Hidden);
+
         let is_inside =
             is_root || parent.is_some_and(|parent| parent.visibility != Visibility::Outside);
         let is_too_deep = self.filters.depth.is_some_and(|depth| level >= depth);
         let visibility = match (is_inside, is_wanted) {
-            _ if is_in_hidden || is_too_deep || filter_match.is_some_and(|it| it.is_hidden) => {
-                Visibility::Hidden
-            }
+            _ if is_too_deep || filter_match.is_some_and(|it| it.is_hidden) => Visibility::Hidden,
             (true, true) => Visibility::Shown,
             // A call that is shown keeps all its time, so a callee that is not wanted adds to its
             // self time.

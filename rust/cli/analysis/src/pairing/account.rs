@@ -243,7 +243,11 @@ impl Stack {
     }
 
     /// Ends the interrupts that began in the innermost call. Their exit records must be missing.
+    #[inline(always)]
     pub(super) fn end_interrupts_in_top(&mut self) {
+        if self.open_interrupts.is_empty() {
+            return;
+        }
         let kept = (self.open_interrupts)
             .partition_point(|interrupt| interrupt.frames < self.frames.len());
         self.end_interrupts(kept, self.now);

@@ -58,12 +58,15 @@ impl Stack {
     }
 
     /// Ends the current interval at the task's latest event.
-    #[inline]
+    #[inline(always)]
     pub(super) fn end_interval(&mut self) {
         let top = self.frames.last_mut();
-        if !top.is_some_and(|top| std::mem::take(&mut top.has_interval)) {
-            return;
+        if top.is_some_and(|top| std::mem::take(&mut top.has_interval)) {
+            self.charge_entry_and_exit_time();
         }
+    }
+
+    fn charge_entry_and_exit_time(&mut self) {
         let (now, tracing, charged) = (self.now, self.tracing, self.charged().not_self);
         if let Some(top) = self.top_delayed().filter(|top| !top.interval.hides_calls) {
             let interval = top.interval;
