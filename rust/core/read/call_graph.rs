@@ -4,8 +4,10 @@
 
 mod figures;
 mod merge;
+mod raw;
 
 pub use figures::{Figures, Label, Line, Losses};
+pub use raw::{RawHeader, RawListing};
 
 use crate::{
     probe::{

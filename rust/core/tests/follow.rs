@@ -6,6 +6,8 @@
 mod capacity;
 #[path = "follow/machine.rs"]
 mod machine;
+#[path = "follow/raw.rs"]
+mod raw;
 mod support;
 
 use machine::{Machine, Task, NET_RX, TIMER};
