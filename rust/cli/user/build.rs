@@ -32,7 +32,7 @@ const EXPORTED: [&str; 13] = [
     "rftrace_trace_replacement",
 ];
 
-/// What only the preloaded one stands in for.
+/// What only the preloaded one interposes.
 const INTERPOSED: [&str; 13] = [
     "longjmp",
     "_longjmp",
@@ -52,7 +52,7 @@ const INTERPOSED: [&str; 13] = [
 fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets it"));
     let rust = Path::new(&env::var_os("CARGO_MANIFEST_DIR").expect("Cargo sets it")).join("../..");
-    for source in ["format", "mcount"] {
+    for source in ["format", "mcount", "osr"] {
         println!("cargo::rerun-if-changed=../../{source}");
     }
 
@@ -74,7 +74,7 @@ fn main() {
         .args(["--extern=rftrace_format", "--extern=rftrace_session", "-L"])
         .arg(&out));
 
-    run(rustc("rftrace_osr", "mcount/osr/src/lib.rs").args(["--crate-type=lib", "--emit=obj"]));
+    run(rustc("rftrace_osr", "osr/src/lib.rs").args(["--crate-type=lib", "--emit=obj"]));
 
     let object = "rftrace_mcount.o";
     for archive in [

@@ -94,7 +94,7 @@ fn a_rust_frame_is_dropped_before_it_is_replaced() {
         "--crate-type=rlib",
         "--crate-name=rftrace_osr",
     ];
-    let library = compile("rustc", "../../rust/mcount/osr/src/lib.rs", &flags);
+    let library = compile("rustc", "../../rust/osr/src/lib.rs", &flags);
     // rustc goes by the name of a library's file.
     let named = library.with_file_name("librftrace_osr.rlib");
     std::fs::copy(library, &named).unwrap();

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The runtime's libraries, which the command carries within it and unpacks into the user's cache.
+//! The runtime's libraries, which the command embeds and unpacks into the user's cache.
 
 use anyhow::{Context, Result};
 use rustix::fs::{memfd_create, statvfs, MemfdFlags, StatVfsMountFlags};
@@ -17,7 +17,7 @@ use std::{
 const SHARED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/librftrace.so"));
 const STATIC: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/librftrace.a"));
 const OSR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/librftrace_osr.a"));
-const OSR_HEADER: &[u8] = include_bytes!("../../../mcount/osr/rftrace_osr.h");
+const OSR_HEADER: &[u8] = include_bytes!("../../../osr/rftrace_osr.h");
 
 pub fn static_library() -> Result<PathBuf> {
     unpack("librftrace.a", STATIC)
@@ -102,10 +102,10 @@ fn folder_for(contents: &[u8]) -> Result<PathBuf> {
 fn write(folder: &Path, name: &str, contents: &[u8]) -> Result<PathBuf> {
     let path = folder.join(name);
     if fs::read(&path).ok().as_deref() != Some(contents) {
-        let draft = folder.join(format!("{name}.{}", process::id()));
+        let temporary = folder.join(format!("{name}.{}", process::id()));
         let written = fs::create_dir_all(folder)
-            .and_then(|()| fs::write(&draft, contents))
-            .and_then(|()| fs::rename(&draft, &path));
+            .and_then(|()| fs::write(&temporary, contents))
+            .and_then(|()| fs::rename(&temporary, &path));
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(path)

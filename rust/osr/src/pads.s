@@ -40,18 +40,18 @@ rftrace_osr_pads:
     .cfi_escape 0x16, 7, 2, 0x32, 0x1c
     # With pad = rip & -16, the return address is where its `lea` points: pad + 8 + *(u32 *)(pad + 4).
     .cfi_escape 0x16, 16, 14, 0x80, 0, 0x09, 0xf0, 0x1a, 0x12, 0x23, 4, 0x94, 4, 0x22, 0x23, 8, 0x06
-    .set .Lrecord, 0
+    .set .Lentry, 0
     .rept {PADS}
     # An unwinder looks up the byte before a return address.
     nop
-    lea r11, [rip + {records} + .Lrecord]
+    lea r11, [rip + {pending} + .Lentry]
     jmp on_stack_replacement
     .balign {PAD_BYTES}, 0xcc
-    .set .Lrecord, .Lrecord + {RECORD}
+    .set .Lentry, .Lentry + {PENDING_BYTES}
     .endr
     .cfi_endproc
 
-# Puts the real return address back, frees the record in r11, and jumps to the code.
+# Puts the real return address back, frees the entry in r11, and jumps to the code.
 .weak rftrace_trace_replacement
 .type on_stack_replacement, @function
 on_stack_replacement:

@@ -22,7 +22,7 @@
 extern "C" {
 #endif
 
-/* The function must return int64_t. This gives it a frame, and keeps its callers from assuming more. */
+/* The function must return int64_t. This gives it a frame, and hides its body from its callers. */
 #ifdef __clang__
 #define RFTRACE_OSR_INTERPRETER __attribute__((noinline, used))
 #else
@@ -44,7 +44,7 @@ struct rftrace_osr_counter {
 /*
  * To be written in the interpreter itself. Asks `compiler` for code. If that gives true, return
  * rftrace_osr_leave(): the code then runs with `state`, and returns to the interpreter's caller.
- * Otherwise nothing has changed, but the counter cools for another threshold's worth.
+ * Otherwise nothing has changed, and the counter is hot again after another threshold.
  * `state` must outlive the interpreter's frame.
  */
 #define RFTRACE_OSR_REPLACE(counter, compiler, state) \

@@ -30,7 +30,7 @@
 #![cfg(all(target_arch = "x86_64", target_os = "linux"))]
 #![warn(missing_docs)]
 
-mod foreign;
+mod c_api;
 mod pads;
 
 use core::marker::PhantomData;
@@ -49,7 +49,8 @@ pub fn call<S>(code: Code<S>, state: &mut S) -> i64 {
 #[derive(Clone, Debug)]
 pub struct Counter {
     count: u64,
-    due: u64,
+    /// The count from which the loop is hot.
+    hot_from: u64,
     threshold: u64,
 }
 
@@ -58,7 +59,7 @@ impl Counter {
     pub const fn new(threshold: u64) -> Self {
         Self {
             count: 0,
-            due: threshold,
+            hot_from: threshold,
             threshold,
         }
     }
@@ -67,7 +68,7 @@ impl Counter {
     #[inline(always)]
     pub fn is_hot(&mut self) -> bool {
         self.count = self.count.wrapping_add(1);
-        self.count >= self.due
+        self.count >= self.hot_from
     }
 
     /// The iterations so far.
@@ -92,7 +93,7 @@ impl<S> Frame<'_, S> {
     /// Asks `compile` for code to go on in. On `true`, the call should return: its locals are
     /// dropped, and that code then runs with the same state and returns to the same caller.
     ///
-    /// On `false` nothing has changed, but the counter cools for another threshold's worth.
+    /// On `false` nothing has changed, and the counter is hot again after another threshold.
     #[must_use]
     pub fn replace(
         &mut self,
@@ -102,11 +103,12 @@ impl<S> Frame<'_, S> {
         let is_replaced = pads::rftrace_osr_is_possible()
             && compile().is_some_and(|code| {
                 let (code, state) = (code as *const (), self.state.cast());
-                // SAFETY: by the invariants. The state stays borrowed until `call` returns.
+                // SAFETY: by the invariants, the slot is this call's. `code` has its type, and the
+                // state stays borrowed until `call` returns.
                 unsafe { pads::arm(self.slot, code, state, counter.count) }
             });
         if !is_replaced {
-            counter.due = counter.count.saturating_add(counter.threshold);
+            counter.hot_from = counter.count.saturating_add(counter.threshold);
         }
         is_replaced
     }

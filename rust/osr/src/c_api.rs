@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The way in for C, whose interpreters are called like any function.
+//! The interface for C, whose interpreters are called like any function.
 //!
 //! Their return address is found by the unwinder. The word above the frame pointer is only a copy
 //! of it once gcc has aligned the frame, and `__builtin_dwarf_cfa` leads to that copy too.
@@ -18,17 +18,22 @@ extern "C" {
 
 #[repr(C)]
 struct Search {
+    /// The interpreter's frame pointer.
     frame: usize,
+    /// Where its return address is, or 0 until that has been found.
     slot: usize,
 }
 
+/// # Safety
+///
+/// Only `_Unwind_Backtrace` may call it, with a valid `search`.
 unsafe extern "C" fn visit(context: *mut c_void, search: *mut Search) -> c_int {
     const WORD: usize = size_of::<usize>();
     const GO_ON: c_int = 0;
     const STOP: c_int = 4;
     // SAFETY: the unwinder passes its context, and the search that it was given.
     let (stack_pointer, search) = unsafe { (_Unwind_GetCFA(context), &mut *search) };
-    // A pad and the tracer's stubs each claim a part of a word.
+    // The unwind entries of a pad and of the tracer's stubs each add a few bytes to the CFA.
     let stack_pointer = stack_pointer & !(WORD - 1);
     if stack_pointer <= search.frame.wrapping_add(WORD) {
         return GO_ON;
@@ -37,7 +42,8 @@ unsafe extern "C" fn visit(context: *mut c_void, search: *mut Search) -> c_int {
     STOP
 }
 
-/// Also declines if the interpreter has no unwind entry.
+/// Like [`pads::arm`], but finds the slot itself. It also declines if the interpreter has no unwind
+/// entry.
 ///
 /// # Safety
 ///

@@ -1,8 +1,19 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Landing pads. Between the decision and the interpreter's return, destructors and signal handlers
-//! run, and may replace frames of their own. So each pending replacement has a [`Record`], and a
-//! pad that knows it, whose address stands in the place of the return address.
+//! Landing pads, where an interpreter returns to once it has decided to be replaced.
+//!
+//! ```text
+//! the slot        pad n                          PENDING[n]
+//! | pad n | --->  lea r11, PENDING[n]  ------->  caller, slot, code, state, count
+//!                 jmp on_stack_replacement
+//! ```
+//!
+//! 1. [`arm`] claims entry `n`, moves the real return address there, and puts pad `n` in the slot.
+//! 2. The interpreter runs its epilogue, and returns to the pad.
+//! 3. `on_stack_replacement` pushes `caller` back, frees the entry, and jumps to `code`.
+//!
+//! Between 1 and 2, destructors and signal handlers may replace frames of their own. That is why
+//! each pending replacement has its own pad.
 //!
 //! C programs link this without `core`, so nothing here may panic.
 
@@ -17,18 +28,18 @@ const PADS: usize = 1024;
 const PAD_BYTES: usize = 16;
 
 #[repr(C)]
-struct Record {
+struct Pending {
     /// The real return address. The pads' unwind entry reads it at offset 0.
     caller: AtomicUsize,
-    /// Where that was, or 0 if the record is free.
+    /// Where that was, or 0 if the entry is free.
     slot: AtomicUsize,
     code: AtomicUsize,
     state: AtomicUsize,
     count: AtomicU64,
 }
 
-static RECORDS: [Record; PADS] = [const {
-    Record {
+static PENDING: [Pending; PADS] = [const {
+    Pending {
         caller: AtomicUsize::new(0),
         slot: AtomicUsize::new(0),
         code: AtomicUsize::new(0),
@@ -41,12 +52,12 @@ global_asm!(
     include_str!("pads.s"),
     PADS = const PADS,
     PAD_BYTES = const PAD_BYTES,
-    RECORD = const size_of::<Record>(),
-    SLOT = const offset_of!(Record, slot),
-    CODE = const offset_of!(Record, code),
-    STATE = const offset_of!(Record, state),
-    COUNT = const offset_of!(Record, count),
-    records = sym RECORDS,
+    PENDING_BYTES = const size_of::<Pending>(),
+    SLOT = const offset_of!(Pending, slot),
+    CODE = const offset_of!(Pending, code),
+    STATE = const offset_of!(Pending, state),
+    COUNT = const offset_of!(Pending, count),
+    pending = sym PENDING,
 );
 
 extern "C" {
@@ -75,7 +86,7 @@ pub extern "C" fn rftrace_osr_is_possible() -> bool {
 pub unsafe fn arm(slot: *mut usize, code: *const (), state: *mut (), count: u64) -> bool {
     let pads = &raw const rftrace_osr_pads as usize;
     let stack_pointer: usize;
-    // SAFETY: the caller vouches for the slot, and the instruction only reads a register.
+    // SAFETY: the slot is on this thread's stack, and the instruction only reads a register.
     let caller = unsafe {
         asm!("mov {}, rsp", out(reg) stack_pointer, options(nomem, nostack));
         slot.read_volatile()
@@ -85,23 +96,25 @@ pub unsafe fn arm(slot: *mut usize, code: *const (), state: *mut (), count: u64)
     if is_armed || is_local {
         return false;
     }
-    let Some(record) = claim(slot as usize) else {
+    let Some(pending) = claim(slot as usize) else {
         return false;
     };
-    record.caller.store(caller, Relaxed);
-    record.code.store(code as usize, Relaxed);
-    record.state.store(state as usize, Relaxed);
-    record.count.store(count, Release);
-    let index = (ptr::from_ref(record) as usize - RECORDS.as_ptr() as usize) / size_of::<Record>();
+    pending.caller.store(caller, Relaxed);
+    pending.code.store(code as usize, Relaxed);
+    pending.state.store(state as usize, Relaxed);
+    pending.count.store(count, Release);
+    let index =
+        (ptr::from_ref(pending) as usize - PENDING.as_ptr() as usize) / size_of::<Pending>();
     core::sync::atomic::compiler_fence(SeqCst);
-    // SAFETY: the caller vouches for the slot. A pad is entered after its first byte.
+    // SAFETY: the slot is on this thread's stack, and the pad's entry is filled in. A pad is
+    // entered after its first byte.
     unsafe { slot.write_volatile(pads + index * PAD_BYTES + 1) };
     true
 }
 
-fn claim(slot: usize) -> Option<&'static Record> {
-    // A record with this very slot is left from a frame that was unwound, and never landed.
-    let abandoned = RECORDS.iter().find(|it| it.slot.load(Relaxed) == slot);
-    let take = |it: &&Record| it.slot.compare_exchange(0, slot, Acquire, Relaxed).is_ok();
-    abandoned.or_else(|| RECORDS.iter().find(take))
+fn claim(slot: usize) -> Option<&'static Pending> {
+    // An entry with this very slot is left from a frame that was unwound, and never landed.
+    let abandoned = PENDING.iter().find(|it| it.slot.load(Relaxed) == slot);
+    let take = |it: &&Pending| it.slot.compare_exchange(0, slot, Acquire, Relaxed).is_ok();
+    abandoned.or_else(|| PENDING.iter().find(take))
 }
