@@ -12,7 +12,7 @@ TRACED int h(int x) { WORK(); return x * 3; }
 TRACED int g(int x) { return h(x + 1); }
 TRACED void tail(void) { printf("%d\n", g(4)); leaf(); WORK(); }
 
-// The runtime takes another path once it knows a call site.
+// The runtime takes its fast path once it knows a call site.
 TRACED void tails(void)
 {
 	for (volatile int i = 0; i < 1000; i++)

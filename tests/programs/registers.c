@@ -66,7 +66,7 @@ UNTRACED static void *repeat(void *kind)
 	return NULL;
 }
 
-// Calls from inside a traced function take the runtime's short path.
+// Calls from inside a traced function take the runtime's fast path.
 TRACED void *enclosed(void *kind) { repeat(kind); WORK(); return NULL; }
 
 UNTRACED int main(void)

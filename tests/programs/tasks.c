@@ -147,7 +147,7 @@ static jmp_buf landing;
 
 TRACED void jumper(void) { longjmp(landing, 1); }
 
-TRACED void lender(void)
+TRACED void array_owner(void)
 {
 	char stack[1 << 16];
 
@@ -157,8 +157,8 @@ TRACED void lender(void)
 	WORK();
 }
 
-// Its frame ends within what was the lender's array.
-TRACED void heir(void)
+// Its frame ends within what was array_owner's array.
+TRACED void successor(void)
 {
 	volatile char padding[1024];
 
@@ -172,9 +172,9 @@ TRACED void heir(void)
 	WORK();
 }
 
-TRACED void reuses(void) { lender(); heir(); WORK(); }
+TRACED void reuses(void) { array_owner(); successor(); WORK(); }
 
-TRACED void bequeaths(void)
+TRACED void forks_context(void)
 {
 	pid_t child;
 
@@ -223,7 +223,7 @@ UNTRACED int main(int argc, char **argv)
 	SCENARIO(contexts);
 	SCENARIO(migration);
 	SCENARIO(reuses);
-	SCENARIO(bequeaths);
+	SCENARIO(forks_context);
 	SCENARIO(interrupts);
 	return 2;
 }

@@ -2,14 +2,26 @@
 
 //! The runtime for instrumented programs.
 //!
-//! The compiler's calls arrive in `hooks`, which looks up the `edges` entry for the function and its
-//! return address, and puts that edge's stub in the return address's place. A stub knows where to
-//! go on by itself, so the program runs correctly whatever happens to its stacks. The `shadow` stack
-//! serves only the trace: the `tracker` compares it with the real one to find the calls that were
-//! left without returning, and tells the `writer`.
+//! The compiler's call of `mcount` arrives in `hooks`. That finds the *edge* for the function and
+//! its return address, records the entry, and replaces the return address with the edge's *stub*.
+//! The stub records the return and jumps to the real address. It needs nothing but its edge for
+//! that, so the program runs correctly whatever happens to its stacks. The shadow stack serves only
+//! the trace: compared with the real stack, it shows the calls that were left without returning.
 //!
-//! Outside `process::exclusive`, no code here may call the C library, not even `memcpy`: that would
-//! clear the upper halves of vector registers, which may hold the program's arguments.
+//! A module uses only those below it, which `tests/layers.rs` checks:
+//!
+//! | Layer | Job |
+//! |---|---|
+//! | `hooks` | Every way into the runtime: the compiler's hooks, stubs, interposed functions |
+//! | `thread` | A thread's state, its life cycle, and the recursion guard |
+//! | `tracker` | Keeps the trace balanced through jumps, exceptions, signals and coroutines |
+//! | `edges`, `writer`, `shadow_stack` | The table of edges, a thread's ring, its open calls |
+//! | `shared` | The memory shared with the recorder, between threads, and with signal handlers |
+//! | `sys` | System calls, the dynamic loader and the unwinder |
+//! | `arch` | All that depends on the CPU |
+//!
+//! Outside `shared::lock::exclusive`, a hook's code must not call the C library, not even `memcpy`:
+//! that would clear the upper halves of vector registers, which may hold the program's arguments.
 
 #![no_std]
 #![cfg(all(target_arch = "x86_64", target_os = "linux"))]
@@ -20,29 +32,18 @@
     clippy::unwrap_used
 )]
 
-mod alternate;
-mod backtrace;
-mod contexts;
+mod arch;
 mod edges;
-mod frames;
 mod hooks;
-mod interpose;
-mod late;
-mod loader;
-mod maps;
-mod objects;
-mod process;
-mod replacement;
-mod shadow;
+mod shadow_stack;
+mod shared;
 mod sys;
 mod thread;
 mod tracker;
-mod unwinder;
 mod writer;
 
 #[cfg(panic = "abort")]
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
-    // SAFETY: the instruction only raises SIGILL.
-    unsafe { core::arch::asm!("ud2", options(noreturn)) }
+    arch::cpu::trap()
 }

@@ -1,347 +1,186 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! A thread's [`Tracker`], and the guard around it.
+//! [`Thread`]: a thread's [`Tracker`], behind a recursion guard that loses no call.
 //!
-//! A signal can arrive while a hook is using the tracker. The handler's steps then wait in a
-//! backlog, with their times, and the hook that was interrupted records them before it returns.
+//! A signal can arrive while a hook is using the tracker, and its handler may be instrumented. The
+//! guard is `owner`, the stack position of the hook that holds it. A hook that finds the guard taken
+//! compares its own position with that:
+//!
+//! ```text
+//! owner = 0x7f00   the hook for f is interrupted
+//!   at 0x7a00      deeper, so in the handler: its events wait in the backlog, with their times
+//!   then, either   the handler returns: the hook for f goes on, and records the backlog
+//!   or at 0x7f40   not deeper, so the handler has jumped out: this hook takes the guard over,
+//!                  repairs what the other left half done, and records the backlog
+//! ```
+
+pub mod lifecycle;
 
 use crate::{
-    alternate, edges,
-    frames::is_on,
-    process,
-    sys::{self, Region},
-    tracker::{Step, Tracker},
+    arch::{cpu, frame::is_on},
+    edges,
+    shared::{
+        lock::Exclusive,
+        signal_stack,
+        tls::{self, ThreadHeader, Untraced},
+    },
+    sys::{memory::Region, signal::with_signals_blocked},
+    tracker::{HookEvent, Tracker},
 };
 use core::{
-    arch::{asm, global_asm},
     cell::{Cell, UnsafeCell},
-    ffi::{c_int, c_uint, c_void},
-    marker::PhantomData,
-    mem::MaybeUninit,
-    ops::Range,
+    mem::{self, offset_of, MaybeUninit},
     ptr,
-    sync::atomic::{compiler_fence, AtomicU32, AtomicU64, AtomicUsize, Ordering::*},
+    sync::atomic::{compiler_fence, AtomicUsize, Ordering::*},
 };
-use rftrace_session::{Ring, Session, Shortage};
+use rftrace_session::{LossReason, Ring, Session};
 
-const BACKLOG: usize = 1 << 16;
-/// A `holder` whose signal handler has changed context, and may come back at any time.
-const SUSPENDED: usize = usize::MAX;
-
-// The thread-local word is a `Thread`'s address, or one of these.
-const NEW: usize = 0;
-pub const OFF: usize = 1;
-/// Its calls are only counted.
-const RINGLESS: usize = 2;
-/// Likewise, since it has run its last destructor.
-const ENDED: usize = 3;
-/// It has made calls while the session was dormant. The highest of these values.
-pub const DORMANT: usize = 4;
-
-global_asm!(
-    ".pushsection .tbss.rftrace_thread, \"awT\", @nobits",
-    ".globl rftrace_thread",
-    ".hidden rftrace_thread",
-    ".type rftrace_thread, @tls_object",
-    ".balign 8",
-    // The word, and then the bounds of the `disarming_stack`.
-    "rftrace_thread: .zero 24",
-    ".popsection",
-);
-
-extern "C" {
-    fn pthread_key_create(key: *mut c_uint, destructor: extern "C" fn(*mut c_void)) -> c_int;
-    fn pthread_getspecific(key: c_uint) -> *mut c_void;
-    fn pthread_setspecific(key: c_uint, value: *const c_void) -> c_int;
-}
-
-#[inline(always)]
-fn word() -> *mut usize {
-    let address;
-    // SAFETY: this is the ABI's way to a thread-local variable's address.
-    unsafe {
-        asm!(
-            "mov {0}, qword ptr fs:[0]",
-            "add {0}, qword ptr [rip + rftrace_thread@gottpoff]",
-            out(reg) address,
-            options(nostack, readonly),
-        );
-    }
-    address
-}
-
-#[inline(always)]
-fn get() -> usize {
-    // SAFETY: the word is this thread's own.
-    unsafe { word().read_volatile() }
-}
-
-/// `value` must be one of the constants, or the address of this thread's live state.
-fn replace(value: usize) -> usize {
-    let old = get();
-    // SAFETY: the word is this thread's own.
-    unsafe { word().write_volatile(value) };
-    old
-}
-
-/// The thread's signal stack, if that has `SS_AUTODISARM`.
-pub fn disarming_stack() -> Range<usize> {
-    // SAFETY: the two words after the first are this thread's own too.
-    unsafe { word().add(1).read_volatile()..word().add(2).read_volatile() }
-}
-
-/// Signals must be blocked.
-pub fn set_disarming_stack(stack: Range<usize>) {
-    // SAFETY: the two words after the first are this thread's own too.
-    unsafe {
-        word().add(1).write_volatile(stack.start);
-        word().add(2).write_volatile(stack.end);
-    }
-}
-
-/// What the thread-local word held. Nothing frees that state while it is put aside, and it cannot
-/// leave its thread.
-#[must_use]
-#[repr(transparent)]
-pub struct Aside(usize, PhantomData<*const ()>);
-
-impl Aside {
-    pub fn restore(self) {
-        replace(self.0);
-    }
-}
-
-pub fn turn_off() -> Aside {
-    Aside(replace(OFF), PhantomData)
-}
+const MAX_BACKLOG: usize = 1 << 16;
+/// An `owner` above every position, so that no hook takes the guard over.
+const PINNED: usize = usize::MAX;
 
 #[derive(Clone, Copy)]
-struct Deferred {
-    step: Step,
+struct DeferredEvent {
+    event: HookEvent,
     position: usize,
     ticks: u64,
 }
 
+/// A handler may jump out after it has taken an entry, and before it has filled it.
+struct BacklogEntry {
+    is_filled: bool,
+    deferred: MaybeUninit<DeferredEvent>,
+}
+
 /// # Invariants
 ///
-/// Only the hook that has set `holder` touches `tracker`. The entries of `backlog` whose flag is
-/// set are initialised.
+/// Only the hook that has set `owner` touches `tracker`. The value lives in `region`.
 #[repr(C)]
 pub struct Thread {
-    /// The stack position of the hook that is using the tracker, or 0.
-    pub holder: AtomicUsize,
-    /// How much of the backlog is taken.
-    pub deferred: AtomicUsize,
-    /// When the runtime's own work began, if that is yet to be recorded.
-    pub own_work: AtomicU64,
-    pub tracker: UnsafeCell<Tracker>,
-    pub session: &'static Session,
+    header: ThreadHeader,
+    /// The position of the hook that holds the recursion guard, or 0.
+    owner: AtomicUsize,
+    backlog_length: AtomicUsize,
+    tracker: UnsafeCell<Tracker>,
+    session: &'static Session,
+    /// The tracker's, for a hook that does not hold the guard.
     ring: Cell<&'static Ring>,
     region: Region,
-    backlog: [UnsafeCell<(bool, MaybeUninit<Deferred>)>; BACKLOG],
-}
-
-/// The calling thread's state, if it is being traced. It lasts until the thread ends.
-#[inline]
-pub fn existing() -> Option<&'static Thread> {
-    let address = get();
-    // SAFETY: only this module sets the word. Any other value is from `create`, and `discard` takes
-    // it out before freeing the state.
-    (address > DORMANT).then(|| unsafe { &*(address as *const Thread) })
-}
-
-/// The session of a thread that is making a call, and may be new, unless the call is of no interest.
-#[inline]
-pub fn calling() -> Option<&'static Session> {
-    if get() == NEW {
-        start();
-    }
-    match get() {
-        OFF => None,
-        RINGLESS => {
-            match process::untraced_calls() {
-                Some(count) => _ = count.fetch_add(1, Relaxed),
-                None => process::session()?.skip(Shortage::Rings),
-            }
-            None
-        }
-        ENDED => {
-            process::session()?.skip(Shortage::Ending);
-            None
-        }
-        _ => process::session(),
-    }
-}
-
-/// Starts tracing a thread if it is [`DORMANT`], and returns it then. Signals must be blocked.
-pub fn wake() -> Option<&'static Thread> {
-    (get() == DORMANT).then(|| {
-        replace(NEW);
-        start();
-        existing()
-    })?
-}
-
-/// Gives the thread another look for the recorder.
-pub fn reconsider() {
-    if is_off() {
-        replace(NEW);
-    }
-}
-
-pub fn is_off() -> bool {
-    get() == OFF
-}
-
-pub fn note_own_work(began: u64) {
-    if let Some(thread) = existing().filter(|it| it.session.marks_own_work.load(Relaxed) != 0) {
-        let _ = thread.own_work.compare_exchange(0, began, Relaxed, Relaxed);
-    }
-}
-
-#[cold]
-pub fn start() {
-    let began = sys::ticks();
-    let mask = sys::block_signals(!0);
-    if get() == NEW {
-        replace(process::exclusive(|tables| match process::attach(tables) {
-            Some(session) if session.is_dormant.load(Relaxed) != 0 => DORMANT,
-            Some(session) if session.is_open() => create(session).unwrap_or(RINGLESS),
-            None if process::untraced_calls().is_some() => RINGLESS,
-            _ => OFF,
-        }));
-        note_own_work(began);
-    }
-    sys::block_signals(mask);
-}
-
-fn create(session: &'static Session) -> Option<usize> {
-    let region = Region::private(size_of::<Thread>())?;
-    let tracker = Tracker::new(session)?;
-    let thread = region.start().cast::<Thread>();
-    // SAFETY: the region has a thread's size, and zeros suit the other fields.
-    unsafe {
-        (&raw mut (*thread).ring).write(Cell::new(tracker.writer.ring()));
-        (&raw mut (*thread).tracker).write(UnsafeCell::new(tracker));
-        (&raw mut (*thread).session).write(session);
-        (&raw mut (*thread).region).write(region);
-    }
-    await_exit(1);
-    Some(thread as usize)
-}
-
-/// Has `at_thread_exit` called with `round`, unless a call is due already.
-fn await_exit(round: usize) {
-    if let Some(key) = exit_key() {
-        // SAFETY: the key exists, and its value is never taken for an address.
-        unsafe {
-            if pthread_getspecific(key).is_null() {
-                pthread_setspecific(key, round as *const c_void);
-            }
-        }
-    }
-}
-
-/// The key whose destructor tells of a thread's end. The first call must be within
-/// `process::exclusive`.
-pub fn exit_key() -> Option<c_uint> {
-    // glibc allocates memory for the values of later keys, which a signal handler must not.
-    const PREALLOCATED_KEYS: c_uint = 32;
-    static KEY_PLUS_ONE: AtomicU32 = AtomicU32::new(0);
-    if KEY_PLUS_ONE.load(Relaxed) == 0 {
-        let mut key = PREALLOCATED_KEYS;
-        // SAFETY: the pointer is valid, and the library is never unloaded.
-        unsafe { pthread_key_create(&mut key, at_thread_exit) };
-        KEY_PLUS_ONE.store(key + 1, Relaxed);
-    }
-    Some(KEY_PLUS_ONE.load(Relaxed) - 1).filter(|&key| key < PREALLOCATED_KEYS)
-}
-
-extern "C" fn at_thread_exit(round: *mut c_void) {
-    const PTHREAD_DESTRUCTOR_ITERATIONS: usize = 4;
-    let mask = sys::block_signals(!0);
-    finish();
-    if (round as usize) < PTHREAD_DESTRUCTOR_ITERATIONS {
-        // Later destructors may make calls, which start afresh.
-        discard(NEW);
-        await_exit(round as usize + 1);
-    } else {
-        // glibc goes on to call `free`, which may be the program's.
-        discard(ENDED);
-    }
-    sys::block_signals(mask);
-}
-
-/// Closes the open calls of a thread that will not return to them, or to any hook.
-pub fn finish() {
-    if let Some(thread) = existing() {
-        let is_abandoned = thread.holder.load(Relaxed) != 0;
-        thread.hold(SUSPENDED, is_abandoned, |tracker| {
-            tracker.apply(Step::Finish, 0, sys::ticks())
-        });
-    }
-}
-
-/// Frees the calling thread's state, which nothing may be using, and puts `successor` in its place.
-fn discard(successor: usize) {
-    let thread = existing();
-    replace(successor);
-    if let Some(thread) = thread {
-        // SAFETY: no hook can reach the state any more, and each part is taken out once.
-        unsafe {
-            let tracker = thread.tracker.get();
-            if !(*tracker).is_forked() {
-                (*tracker).writer.release();
-            }
-            tracker.drop_in_place();
-            drop(ptr::read(&thread.region));
-        }
-    }
-}
-
-/// Hides the thread's state from a `vfork` child, which shares the thread-local word.
-pub fn lend() -> Aside {
-    Aside(replace(if is_off() { OFF } else { NEW }), PhantomData)
-}
-
-/// Frees the state that the child has left behind, and goes back to what [`lend`] returned.
-pub fn take_back(own: Aside) {
-    discard(own.0);
+    backlog: [UnsafeCell<BacklogEntry>; MAX_BACKLOG],
 }
 
 impl Thread {
-    /// Records a step, now or later. For a call, says whether its return is wanted.
+    // For `hooks.s`.
+    pub const OWNER: usize = offset_of!(Self, owner);
+    pub const BACKLOG_LENGTH: usize = offset_of!(Self, backlog_length);
+    pub const TRACKER: usize = offset_of!(Self, tracker);
+
+    /// The calling thread's state, if it is being traced. It lasts until [`Self::destroy`].
     #[inline]
-    pub fn record(&self, step: Step, position: usize) -> bool {
-        let ticks = sys::ticks();
-        let holder = self.holder.load(Relaxed);
-        if holder != 0 && may_resume(holder, position) {
-            return self.defer(step, position, ticks);
+    pub fn current() -> Option<&'static Self> {
+        // SAFETY: the word holds only addresses of valid threads, each of which starts with its header.
+        tls::get().ok().map(|header| unsafe { &*header.cast() })
+    }
+
+    /// Makes a state, for the caller to put in the thread-local word.
+    fn create(session: &'static Session, lock: &Exclusive<'_>) -> Option<*const ThreadHeader> {
+        let region = Region::private(size_of::<Self>())?;
+        let tracker = Tracker::new(session, lock)?;
+        let thread = region.start().cast::<Self>();
+        // SAFETY: the region has a thread's size, and zeros suit the other fields.
+        unsafe {
+            (&raw mut (*thread).ring).write(Cell::new(tracker.calls.writer.ring()));
+            (&raw mut (*thread).tracker).write(UnsafeCell::new(tracker));
+            (&raw mut (*thread).session).write(session);
+            (&raw mut (*thread).region).write(region);
         }
-        self.hold(position, holder != 0, |tracker| {
-            let began = self.own_work.load(Relaxed);
-            if began != 0 {
-                self.own_work.store(0, Relaxed);
-                tracker.mark_own_work(began, ticks);
+        Some(thread.cast())
+    }
+
+    /// Frees the calling thread's state, if it has one, and puts `successor` in its place.
+    ///
+    /// # Safety
+    ///
+    /// No reference from [`Self::current`] may be used afterwards.
+    unsafe fn destroy(successor: Untraced) {
+        let thread = Self::current();
+        tls::set(successor);
+        if let Some(thread) = thread {
+            // SAFETY: no hook can reach the state any more, and each part is taken out once.
+            unsafe {
+                let tracker = thread.tracker.get();
+                if !(*tracker).is_forked() {
+                    (*tracker).calls.writer.release();
+                }
+                tracker.drop_in_place();
+                drop(ptr::read(&thread.region));
             }
-            tracker.apply(step, position, ticks)
-        })
-    }
-
-    /// Records the backlog, after the assembly has left the tracker.
-    pub fn catch_up(&self, position: usize) {
-        self.hold(position, false, |_| false);
-    }
-
-    /// Keeps a hook that a signal has interrupted from being given up for dead.
-    pub fn suspend_holder(&self) {
-        if self.holder.load(Relaxed) != 0 {
-            self.holder.store(SUSPENDED, Relaxed);
         }
     }
 
+    /// Records an event, now or later. For a call, says whether its return is wanted.
+    ///
+    /// # Safety
+    ///
+    /// The thread must be running at `position`, or be about to: that is how hooks tell whether the
+    /// guard's owner can still go on. While the guard is free and signals are blocked, any will do.
     #[inline]
-    fn hold(
+    pub unsafe fn record(&self, event: HookEvent, position: usize) -> bool {
+        let ticks = cpu::ticks();
+        let owner = self.owner.load(Relaxed);
+        if owner != 0 && has_interrupted(position, owner) {
+            return self.defer(event, position, ticks);
+        }
+        let work = |tracker: &mut Tracker| {
+            let began = self.header.runtime_work_began.load(Relaxed);
+            if began != 0 {
+                self.header.runtime_work_began.store(0, Relaxed);
+                tracker.calls.write_runtime_work(began, ticks);
+            }
+            tracker.apply(event, position, ticks)
+        };
+        // SAFETY: the guard is free, or the thread has left its owner's frame for good.
+        unsafe { self.with_guard(position, owner != 0, work) }
+    }
+
+    /// Records the backlog, for the fast path.
+    ///
+    /// # Safety
+    ///
+    /// The guard must be free, and the thread be running at `position`.
+    pub unsafe fn flush_backlog(&self, position: usize) {
+        // SAFETY: the guard is free.
+        unsafe { self.with_guard(position, false, |_| false) };
+    }
+
+    /// Closes all open calls.
+    ///
+    /// # Safety
+    ///
+    /// The thread must be ending, so that it returns to no hook.
+    pub unsafe fn finish(&self) {
+        let is_abandoned = self.owner.load(Relaxed) != 0;
+        let work = |tracker: &mut Tracker| tracker.apply(HookEvent::Exit, 0, cpu::ticks());
+        // SAFETY: a hook that holds the guard never goes on.
+        unsafe { self.with_guard(PINNED, is_abandoned, work) };
+    }
+
+    /// Keeps the guard with its owner, if it has one. A signal handler that calls `swapcontext` goes
+    /// on at any position, and may still come back.
+    pub fn pin_owner(&self) {
+        if self.owner.load(Relaxed) != 0 {
+            self.owner.store(PINNED, Relaxed);
+        }
+    }
+
+    /// Takes the guard, and records the backlog before and after `work`. `is_abandoned` says that
+    /// the guard is taken over from another hook.
+    ///
+    /// # Safety
+    ///
+    /// If a hook holds the guard, it must never go on.
+    #[inline]
+    unsafe fn with_guard(
         &self,
         position: usize,
         is_abandoned: bool,
@@ -350,92 +189,89 @@ impl Thread {
         let mut work = Some(work);
         let mut result = false;
         loop {
-            self.holder.store(position, Relaxed);
+            self.owner.store(position, Relaxed);
             compiler_fence(SeqCst);
-            // SAFETY: this is the holder now. An earlier one has left, or never goes on: `may_resume`
-            // can tell on each stack that `alternate::stack` or `suspend_holder` has been told of.
+            // SAFETY: this hook is the owner now, and no earlier one goes on.
             let tracker = unsafe { &mut *self.tracker.get() };
             if tracker.is_forked() {
-                let began = sys::ticks();
-                if tracker.start_child(began).is_none() {
-                    replace(RINGLESS);
+                if tracker.start_child(cpu::ticks()).is_none() {
+                    tls::set(Untraced::NoRing);
                     return false;
                 }
-                self.ring.set(tracker.writer.ring());
+                self.ring.set(tracker.calls.writer.ring());
             } else if is_abandoned && work.is_some() {
-                tracker.recover();
+                tracker.calls.recover();
             }
-            if self.deferred.load(Relaxed) != 0 {
-                self.work_off_backlog(tracker);
+            if self.backlog_length.load(Relaxed) != 0 {
+                self.apply_backlog(tracker);
             }
             if let Some(work) = work.take() {
                 result = work(tracker);
             }
-            edges::heed_mutings(self.session);
-            if tracker.writer.is_closed {
-                replace(OFF);
+            edges::apply_muting(self.session);
+            if tracker.calls.writer.has_lost_recorder() {
+                tls::set(Untraced::Off);
             }
             compiler_fence(SeqCst);
-            self.holder.store(0, Relaxed);
+            self.owner.store(0, Relaxed);
             compiler_fence(SeqCst);
-            if self.deferred.load(Relaxed) == 0 {
+            if self.backlog_length.load(Relaxed) == 0 {
                 return result;
             }
         }
     }
 
     #[cold]
-    fn defer(&self, step: Step, position: usize, ticks: u64) -> bool {
-        let is_call = matches!(step, Step::Call(_) | Step::TailCall(_) | Step::Begin(..));
-        let Some(entry) = self.backlog.get(self.deferred.fetch_add(1, SeqCst)) else {
-            if is_call {
-                self.session.skip(Shortage::Backlog);
+    fn defer(&self, event: HookEvent, position: usize, ticks: u64) -> bool {
+        let Some(entry) = self.backlog.get(self.backlog_length.fetch_add(1, SeqCst)) else {
+            if event.is_call() {
+                self.session.lose_call(LossReason::Backlog);
             }
             return false;
         };
-        let deferred = Deferred {
-            step,
+        let deferred = DeferredEvent {
+            event,
             position,
             ticks,
         };
-        // SAFETY: the entry is this hook's alone until its flag is set.
+        // SAFETY: the entry is this hook's alone until it is marked as filled.
         unsafe {
-            (*entry.get()).1.write(deferred);
+            (*entry.get()).deferred.write(deferred);
             compiler_fence(SeqCst);
-            (*entry.get()).0 = true;
+            (*entry.get()).is_filled = true;
         }
-        self.ring.get().backlog.fetch_add(is_call.into(), Relaxed);
+        (self.ring.get().backlog).fetch_add(event.is_call().into(), Relaxed);
         true
     }
 
     #[cold]
-    fn work_off_backlog(&self, tracker: &mut Tracker) {
-        // Else a handler could add steps faster than they are recorded, or jump out of here.
-        let mask = sys::block_signals(!0);
-        for entry in self.backlog.iter().take(self.deferred.load(SeqCst)) {
-            // SAFETY: by the invariants; no hook is writing an entry while the holder runs.
-            let deferred = unsafe {
-                let (is_filled, deferred) = &mut *entry.get();
-                core::mem::take(is_filled).then(|| deferred.assume_init())
-            };
-            if let Some(deferred) = deferred {
-                tracker.apply(deferred.step, deferred.position, deferred.ticks);
+    fn apply_backlog(&self, tracker: &mut Tracker) {
+        // A handler could otherwise add events faster than they are recorded, or jump out of here.
+        with_signals_blocked(|_| {
+            for entry in self.backlog.iter().take(self.backlog_length.load(SeqCst)) {
+                // SAFETY: no handler runs, so none is writing an entry. A filled one is initialised.
+                let deferred = unsafe {
+                    let entry = &mut *entry.get();
+                    mem::take(&mut entry.is_filled).then(|| entry.deferred.assume_init())
+                };
+                if let Some(deferred) = deferred {
+                    tracker.apply(deferred.event, deferred.position, deferred.ticks);
+                }
             }
-        }
-        self.deferred.store(0, SeqCst);
-        self.ring.get().backlog.store(0, Relaxed);
-        sys::block_signals(mask);
+            self.backlog_length.store(0, SeqCst);
+            self.ring.get().backlog.store(0, Relaxed);
+        });
     }
 }
 
-/// Whether code at `position` runs in a signal handler that has interrupted the hook at `holder`.
-/// If not, the handler has jumped out of it.
+/// Whether code at `position` runs in a signal handler that has interrupted the hook at `owner`.
+/// If not, the handler has jumped out of that hook.
 #[cold]
-fn may_resume(holder: usize, position: usize) -> bool {
-    let alternate = alternate::stack();
-    match (is_on(&alternate, holder), is_on(&alternate, position)) {
-        (false, true) => true,
-        (true, false) => false,
-        _ => position < holder,
+fn has_interrupted(position: usize, owner: usize) -> bool {
+    let stack = signal_stack::get();
+    if is_on(&stack, position) == is_on(&stack, owner) {
+        position < owner
+    } else {
+        is_on(&stack, position)
     }
 }

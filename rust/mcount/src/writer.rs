@@ -1,65 +1,95 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Writes one thread's records into its ring. The page that is being written is valid after every
-//! store, so the recorder can take it whenever the program dies.
+//! [`Writer`]: appends one thread's records to its ring, which the recorder empties.
+//!
+//! ```text
+//! page `head`:  | header | sync | entry f | entry g | exit g | 0 | stale words ... |
+//!                                                             ^ cursor            ^ limit
+//! ```
+//!
+//! The page is valid after every store, so the recorder can take it whenever the program dies. A
+//! record is written in four steps:
+//!
+//! 1. Store its later words, and a zero after them. The zero at `cursor` still hides them.
+//! 2. Store its first word over that zero. The record is in the trace now.
+//! 3. Run the caller's `commit`, which pushes or pops the shadow stack.
+//! 4. Move `cursor` past it.
+//!
+//! A signal handler may `longjmp` out between any two. After step 2, [`Writer::unfinished`] has the
+//! record, and the shadow stack tells whether step 3 was done.
+
+mod marker;
 
 use crate::{
-    process,
-    sys::{self, Advice, Region},
+    shared::{lock::Exclusive, session},
+    sys::{
+        file,
+        memory::{Advice, Region},
+        task,
+    },
 };
 use core::{
+    fmt,
+    mem::offset_of,
     ptr,
     sync::atomic::{compiler_fence, Ordering::*},
 };
+use marker::Marker;
 use rftrace_format::{
     clock::{Timebase, Timestamp},
     page::{Header, HEADER_WORDS, PAGE_BYTES, PAGE_WORDS},
-    record::{self, Task, SYNC_WORDS, TIME_SPAN},
+    record::{self, Call, Task, SYNC_WORDS, TIME_SPAN},
 };
-use rftrace_session::{Ring, Session, RINGS_OFFSET};
+use rftrace_session::{Ring, Session};
 
-/// The `synced` that makes any stamp need a sync record.
+/// A `last_sync` that is far from any time, so that the next record gets a sync record.
 const UNSYNCED: u64 = 1 << 63;
+/// The longest record that fits in a new page, between a sync record and the final zero.
+const MAX_RECORD_WORDS: usize = PAGE_WORDS - HEADER_WORDS - SYNC_WORDS - 1;
 
 /// # Invariants
 ///
-/// `cursor` is in a page of `pages`. `limit` is that page's last word, or null.
+/// `cursor` is in a page of `pages`, whose size is a power of two. `limit` is that page's last word,
+/// or null while the page is being changed.
 #[repr(C)]
 pub struct Writer {
-    /// Where the zero word after the last record is.
-    pub cursor: *mut u64,
-    pub limit: *mut u64,
-    /// The stamp of the last sync record.
-    pub synced: u64,
-    /// The stamp of the last record.
-    pub latest: u64,
+    cursor: *mut u64,
+    limit: *mut u64,
+    last_sync: u64,
+    last_time: u64,
     task: Task,
-    /// The words written before this page that stand for an event, less those in it that do not.
-    events: u64,
+    /// The events so far, less the words of this page's records. The fast path's events are one word
+    /// each, so it leaves this alone.
+    events_less_words: u64,
     session: &'static Session,
     ring: &'static Ring,
     serial: u32,
     pages: Region,
-    pub is_closed: bool,
+    has_lost_recorder: bool,
 }
 
 impl Writer {
+    // For `hooks.s`.
+    pub const CURSOR: usize = offset_of!(Self, cursor);
+    pub const LIMIT: usize = offset_of!(Self, limit);
+    pub const LAST_SYNC: usize = offset_of!(Self, last_sync);
+    pub const LAST_TIME: usize = offset_of!(Self, last_time);
+
     /// Takes a ring for the calling thread.
-    pub fn new(session: &'static Session) -> Option<Self> {
-        let (index, ring) = claim(session)?;
-        let bytes = session.ring_pages.load(Relaxed) as usize * PAGE_BYTES;
-        let Some(pages) = Region::further(session, RINGS_OFFSET + index * bytes, bytes) else {
+    pub fn new(session: &'static Session, _: &Exclusive<'_>) -> Option<Self> {
+        let (index, ring) = claim_ring(session)?;
+        let Some(pages) = session::map_ring(index) else {
             ring.owner.store(Ring::FREE, Release);
             return None;
         };
-        if session.marks_own_work.load(Relaxed) != 0 {
-            // Later faults would pass for the program's own.
-            pages.advise(Advice::Populate);
+        if session.traces_kernel.load(Relaxed) != 0 {
+            // Later page faults would be taken for the program's own.
+            pages.advise(Advice::PopulateWrite);
         }
-        let (serial, tid) = (session.next_serial(), sys::tid());
-        let namespace = sys::status(c"/proc/thread-self/ns/pid").unwrap_or_default();
+        let (serial, tid) = (session.next_serial(), task::tid());
+        let namespace = file::stat(c"/proc/thread-self/ns/pid");
         ring.pid_namespace.store(namespace.inode, Relaxed);
-        ring.pid.store(sys::pid(), Relaxed);
+        ring.pid.store(task::pid(), Relaxed);
         ring.tid.store(tid, Relaxed);
         for counter in [&ring.head, &ring.tail, &ring.is_waiting, &ring.backlog] {
             counter.store(0, Relaxed);
@@ -67,19 +97,19 @@ impl Writer {
         let mut writer = Self {
             cursor: pages.start().cast(),
             limit: ptr::null_mut(),
-            synced: UNSYNCED,
-            latest: 0,
+            last_sync: UNSYNCED,
+            last_time: 0,
             task: Task {
                 pid: tid,
                 migrations: Task::origin(serial.into()),
-                name: sys::thread_name(),
+                name: task::name(),
             },
-            events: 0,
+            events_less_words: 0,
             session,
             ring,
             serial,
             pages,
-            is_closed: false,
+            has_lost_recorder: false,
         };
         writer.begin_page(0);
         ring.owner.store(serial.into(), Release);
@@ -90,42 +120,79 @@ impl Writer {
         self.ring
     }
 
+    pub fn has_lost_recorder(&self) -> bool {
+        self.has_lost_recorder
+    }
+
     pub fn task(&self) -> Task {
         self.task
     }
 
     /// Says whose the next records are.
     pub fn set_task(&mut self, task: Task) {
-        self.synced = UNSYNCED;
+        self.last_sync = UNSYNCED;
         self.task = task;
     }
 
-    /// Writes a record, and runs `apply` before it moves on. If a signal handler jumps out of the
-    /// middle of this, [`Self::unfinished`] has the record.
+    /// Writes an entry or a return.
     #[inline]
-    pub fn write(&mut self, ticks: u64, words: &[u64], is_event: bool, apply: impl FnOnce()) {
-        let ticks = ticks.max(self.latest);
-        if self.cursor.wrapping_add(SYNC_WORDS + words.len()) > self.limit {
-            self.turn_page();
-        }
-        self.latest = ticks;
-        if ticks.wrapping_sub(self.synced) >= TIME_SPAN {
-            self.put(&record::sync(Timestamp::ticks(ticks), &self.task), 0);
-            self.advance(SYNC_WORDS, false);
-            self.synced = ticks;
-        }
-        self.put(words, ticks);
-        apply();
-        self.advance(words.len(), is_event);
+    pub fn write_event<const N: usize>(
+        &mut self,
+        ticks: u64,
+        words: &[u64; N],
+        commit: impl FnOnce(),
+    ) {
+        const { assert!(N <= MAX_RECORD_WORDS) };
+        // SAFETY: the length has been asserted.
+        unsafe { self.write(ticks, words, 1, commit) };
     }
 
-    /// The first word goes in last, over the zero that hides the others.
+    /// Writes that a call was open before this ring's records began. That is not an event.
+    pub fn write_open_call(&mut self, ticks: u64, call: Call, commit: impl FnOnce()) {
+        // SAFETY: the record is two words.
+        unsafe { self.write(ticks, &record::open(call), 0, commit) };
+    }
+
+    pub fn write_marker(&mut self, ticks: u64, text: fmt::Arguments<'_>) {
+        const { assert!(marker::MAX_WORDS <= MAX_RECORD_WORDS) };
+        // SAFETY: the length has been asserted.
+        unsafe { self.write(ticks, Marker::new(text).words(), 1, || ()) };
+    }
+
+    /// # Safety
+    ///
+    /// There must be no more `words` than [`MAX_RECORD_WORDS`].
+    #[inline(always)]
+    unsafe fn write(&mut self, ticks: u64, words: &[u64], events: u64, commit: impl FnOnce()) {
+        let ticks = ticks.max(self.last_time);
+        if self.cursor.wrapping_add(SYNC_WORDS + words.len()) > self.limit {
+            self.next_page();
+        }
+        self.last_time = ticks;
+        // SAFETY: the page has room for both records and a zero, as was checked, or it is new.
+        unsafe {
+            if ticks.wrapping_sub(self.last_sync) >= TIME_SPAN {
+                self.store(&record::sync(Timestamp::ticks(ticks), &self.task), 0);
+                self.advance(SYNC_WORDS, 0);
+                self.last_sync = ticks;
+            }
+            self.store(words, ticks);
+            commit();
+            self.advance(words.len(), events);
+        }
+    }
+
+    /// Steps 1 and 2.
+    ///
+    /// # Safety
+    ///
+    /// The page must have room for `words` and a zero.
     #[inline]
-    fn put(&mut self, words: &[u64], ticks: u64) {
+    unsafe fn store(&mut self, words: &[u64], ticks: u64) {
         let Some((&first, rest)) = words.split_first() else {
             return;
         };
-        // SAFETY: `write` has made room for the words and a zero.
+        // SAFETY: the cursor is in a page, which has room for these stores.
         unsafe {
             for (index, &word) in rest.iter().enumerate() {
                 self.cursor.add(1 + index).write_volatile(word);
@@ -137,11 +204,16 @@ impl Writer {
         compiler_fence(SeqCst);
     }
 
+    /// Step 4.
+    ///
+    /// # Safety
+    ///
+    /// A record of that many `words` must have been stored at the cursor.
     #[inline]
-    fn advance(&mut self, words: usize, is_event: bool) {
+    unsafe fn advance(&mut self, words: usize, events: u64) {
         compiler_fence(SeqCst);
         self.cursor = self.cursor.wrapping_add(words);
-        self.events = (self.events).wrapping_sub(words as u64 - u64::from(is_event));
+        self.events_less_words = self.events_less_words.wrapping_sub(words as u64 - events);
     }
 
     /// The first two words of a record whose writing was abandoned, or zeros.
@@ -155,43 +227,41 @@ impl Writer {
         }
     }
 
-    /// Ends the page, with or without the [`Self::unfinished`] record.
-    pub fn recover(&mut self, keeps_unfinished: bool) {
-        if !keeps_unfinished {
-            // SAFETY: the cursor is in a page.
-            unsafe { self.cursor.write_volatile(0) };
-        }
-        self.turn_page();
+    pub fn discard_unfinished(&mut self) {
+        // SAFETY: the cursor is in a page.
+        unsafe { self.cursor.write_volatile(0) };
     }
 
+    /// Hands the page to the recorder, and waits until the next one is free.
     #[cold]
-    fn turn_page(&mut self) {
+    pub fn next_page(&mut self) {
         self.limit = ptr::null_mut();
         compiler_fence(SeqCst);
-        let used = self.cursor as usize % PAGE_BYTES / 8;
-        self.events = (self.events).wrapping_add(used.saturating_sub(HEADER_WORDS) as u64);
+        let words = (self.cursor as usize % PAGE_BYTES / 8).saturating_sub(HEADER_WORDS);
+        self.events_less_words = self.events_less_words.wrapping_add(words as u64);
         let count = (self.pages.bytes() / PAGE_BYTES) as u32;
         let head = self.ring.head.load(Relaxed);
         let next = head.wrapping_add(1);
-        self.is_closed = !self.wait_for_page(next, count);
-        self.begin_page(if self.is_closed { head } else { next });
-        // Under a kernel trace the recorder looks often enough, and a wake-up would show.
-        if next % (count / 2).max(1) == 0 && self.session.marks_own_work.load(Relaxed) == 0 {
-            process::ring_bell(self.session);
+        self.has_lost_recorder = !self.wait_for_page(next, count);
+        self.begin_page(if self.has_lost_recorder { head } else { next });
+        // Under a kernel trace the recorder polls often enough, and a wake-up would be traced.
+        if next % (count / 2).max(1) == 0 && self.session.traces_kernel.load(Relaxed) == 0 {
+            session::wake_recorder(self.session);
         }
     }
 
     /// Fails if the recorder has gone.
     fn wait_for_page(&self, page: u32, count: u32) -> bool {
-        while self.session.is_open() {
+        while self.session.has_recorder() {
             let tail = self.ring.tail.load(Acquire);
             if page.wrapping_sub(tail) < count {
                 return true;
             }
-            // The recorder stores `tail` and then reads this; the kernel reads `tail` again.
+            // No wake-up is missed: the recorder stores `tail` and then reads `is_waiting`, and the
+            // kernel compares `tail` again before the thread sleeps.
             self.ring.is_waiting.store(1, SeqCst);
-            process::ring_bell(self.session);
-            sys::wait(&self.ring.tail, tail);
+            session::wake_recorder(self.session);
+            task::futex_wait(&self.ring.tail, tail);
         }
         false
     }
@@ -202,7 +272,7 @@ impl Writer {
         let header = Header {
             cpu: 0,
             start: HEADER_WORDS as u16,
-            first_event: self.events,
+            first_event: self.events_less_words,
             lost: 0,
             // The recorder fills it in.
             timebase: Timebase::default(),
@@ -214,7 +284,7 @@ impl Writer {
             }
             page.add(HEADER_WORDS).write_volatile(0);
         }
-        self.synced = UNSYNCED;
+        self.last_sync = UNSYNCED;
         self.ring.head.store(number, Release);
         self.cursor = page.wrapping_add(HEADER_WORDS);
         compiler_fence(SeqCst);
@@ -228,8 +298,8 @@ impl Writer {
     }
 }
 
-fn claim(session: &'static Session) -> Option<(usize, &'static Ring)> {
-    // Unless it is stalled, the recorder has freed the rings of dead threads long before this.
+fn claim_ring(session: &'static Session) -> Option<(usize, &'static Ring)> {
+    // Unless it is stalled, the recorder has freed the rings of dead threads long before the last.
     const ATTEMPTS: u32 = 20;
     let take = |ring: &Ring| {
         let owner = &ring.owner;
@@ -237,15 +307,16 @@ fn claim(session: &'static Session) -> Option<(usize, &'static Ring)> {
             && (owner.compare_exchange(Ring::FREE, Ring::CLAIMED, Acquire, Relaxed)).is_ok()
     };
     let mut attempts = 0;
-    while attempts < ATTEMPTS && session.is_open() {
+    while attempts < ATTEMPTS && session.has_recorder() {
         let mut rings = session.rings.iter().enumerate();
         if let Some((index, ring)) = rings.find(|(_, ring)| take(ring)) {
             session.ring_count.fetch_max(index as u32 + 1, Release);
             return Some((index, ring));
         }
-        session.lacks_rings.store(1, Relaxed);
-        process::ring_bell(session);
-        sys::sleep(1000);
+        session.needs_rings.store(1, Relaxed);
+        session::wake_recorder(session);
+        task::sleep(1000);
+        // While a ring is about to be freed, the attempt does not count.
         let is_done = |ring: &Ring| ring.owner.load(Relaxed) & Ring::DONE != 0;
         attempts += u32::from(!session.rings.iter().any(is_done));
     }

@@ -97,7 +97,7 @@ fn threads_have_their_own_trees(build: Build) {
 
 #[test]
 fn rings_are_used_again() {
-    let trace = Build::PLAIN.trace("tasks.c", "succession");
+    let trace = Build::UNOPTIMISED.trace("tasks.c", "succession");
     assert_eq!(trace.trees()[1..], ["brief[leaf]"; 5000]);
 }
 
@@ -132,7 +132,7 @@ fn contexts_are_tasks_of_their_own(build: Build) {
 fn a_stack_that_was_a_context_is_the_threads_again(build: Build) {
     let context = "coroutine[yield*2 leaf]";
     let expected = [
-        "reuses[lender[resume*3] heir[jumper! leaf]]",
+        "reuses[array_owner[resume*3] successor[jumper! leaf]]",
         context,
         context,
     ];
@@ -141,12 +141,12 @@ fn a_stack_that_was_a_context_is_the_threads_again(build: Build) {
 
 fn a_child_has_its_own_copy_of_a_context(build: Build) {
     let expected = [
-        "bequeaths[resume*3]",
+        "forks_context[resume*3]",
         "coroutine[yield*2 leaf]",
-        "^bequeaths[resume*2]",
+        "^forks_context[resume*2]",
         "^coroutine[^yield yield leaf]",
     ];
-    assert_eq!(build.trace("tasks.c", "bequeaths").trees(), expected);
+    assert_eq!(build.trace("tasks.c", "forks_context").trees(), expected);
 }
 
 fn handlers_nest_on_any_stack(build: Build) {
@@ -172,7 +172,7 @@ fn handlers_nest_on_a_stack_that_disarms_itself(build: Build) {
 
 fn exceptions_unwind_the_calls_that_they_pass(build: Build) {
     // With -finstrument-functions, gcc reports an unwound call as if it had returned.
-    let hides_unwinding = build.is_explicit() && build.compiler == "gcc";
+    let hides_unwinding = build.has_exit_hooks() && build.compiler == "gcc";
     let expect = |tree: &str| tree.replace('!', if hides_unwinding { "" } else { "!" });
     let round = "f()![g(int)![Guard::~Guard()] leaf()] h(int)";
     let trace = build.trace("exceptions.cc", "rethrow");
@@ -235,13 +235,13 @@ fn a_static_program_links_the_runtime_in() {
 fn without_a_recorder_a_child_does_not_inherit_the_lock() {
     let folder = Folder::new();
     let library = succeed(&mut folder.rftrace(&["runtime"]));
-    let program = Build::PLAIN.compile_with("overrides.c", &[library.trim()]);
+    let program = Build::UNOPTIMISED.compile_with("overrides.c", &[library.trim()]);
     succeed(folder.command(program).arg("forks"));
 }
 
 #[test]
 fn calls_after_the_last_destructor_are_counted_and_leak_nothing() {
-    let (folder, program) = (Folder::new(), Build::PLAIN.compile("overrides.c"));
+    let (folder, program) = (Folder::new(), Build::UNOPTIMISED.compile("overrides.c"));
     let output = folder.run(&[], program, &["frees"]);
     assert!(output.status.success(), "{output:?}");
     assert!(

@@ -12,7 +12,7 @@ use std::{
 
 #[test]
 fn no_timer_runs_and_no_descriptor_stays_open() {
-    let (folder, program) = (Folder::new(), Build::PLAIN.compile("calls.c"));
+    let (folder, program) = (Folder::new(), Build::UNOPTIMISED.compile("calls.c"));
     let untraced = succeed(folder.command(&program).arg("untouched"));
     let traced = succeed(folder.tracer(&[], &program).arg("untouched"));
     let (timer, descriptor) = untraced.split_once(',').unwrap();
@@ -36,7 +36,7 @@ fn a_program_without_instrumentation_is_told_the_flags() {
 #[test]
 fn a_missing_program_is_named_and_an_older_trace_stays() {
     let folder = Folder::new();
-    folder.run(&[], Build::PLAIN.compile("calls.c"), &["tail"]);
+    folder.run(&[], Build::UNOPTIMISED.compile("calls.c"), &["tail"]);
     for _ in 0..2 {
         let output = folder.run(&[], "./missing", &[]);
         assert_eq!(output.status.code(), Some(127));
@@ -48,7 +48,11 @@ fn a_missing_program_is_named_and_an_older_trace_stays() {
 #[test]
 fn a_compressed_trace_is_small_and_whole() {
     let folder = Folder::new();
-    folder.run(&["--compress"], Build::PLAIN.compile("calls.c"), &["many"]);
+    folder.run(
+        &["--compress"],
+        Build::UNOPTIMISED.compile("calls.c"),
+        &["many"],
+    );
     assert_eq!(folder.trace().trees(), ["many[leaf*200000]"]);
     let size = fs::metadata(folder.path("rftrace.data")).unwrap().len();
     assert!(size < 200_000 * 8, "{size}");
@@ -56,7 +60,7 @@ fn a_compressed_trace_is_small_and_whole() {
 
 #[test]
 fn programs_are_followed_through_a_shell() {
-    let (folder, program) = (Folder::new(), Build::PLAIN.compile("calls.c"));
+    let (folder, program) = (Folder::new(), Build::UNOPTIMISED.compile("calls.c"));
     let script = ["-c", "\"$0\" tail; \"$0\" exits", program.to_str().unwrap()];
     assert_eq!(folder.run(&[], "sh", &script).status.code(), Some(7));
     assert_eq!(folder.trace().trees(), ["tail[g[h] leaf]", "exits![quit!]"]);
@@ -64,7 +68,7 @@ fn programs_are_followed_through_a_shell() {
 
 #[test]
 fn the_runtime_needs_no_usable_cache() {
-    let (folder, program) = (Folder::new(), Build::PLAIN.compile("calls.c"));
+    let (folder, program) = (Folder::new(), Build::UNOPTIMISED.compile("calls.c"));
     fs::write(folder.path("file"), "").unwrap();
     for cache in ["file", "with space"] {
         let mut tracer = folder.tracer(&[], &program);
@@ -96,7 +100,7 @@ pub fn signal(child: &Child, name: &str) {
 #[test]
 fn a_signal_to_the_recorder_goes_to_the_program() {
     let folder = Folder::new();
-    let mut child = start_paused(folder.tracer(&[], Build::PLAIN.compile("calls.c")));
+    let mut child = start_paused(folder.tracer(&[], Build::UNOPTIMISED.compile("calls.c")));
     let _input = child.stdin.take();
     signal(&child, "TERM");
     assert_eq!(child.wait().unwrap().code(), Some(143));
@@ -106,7 +110,7 @@ fn a_signal_to_the_recorder_goes_to_the_program() {
 #[test]
 fn a_signal_to_the_group_arrives_once_and_spares_the_recorder() {
     let folder = Folder::new();
-    let mut tracer = folder.tracer(&[], Build::PLAIN.compile("surroundings.c"));
+    let mut tracer = folder.tracer(&[], Build::UNOPTIMISED.compile("surroundings.c"));
     tracer.arg("group").process_group(0).stdout(Stdio::piped());
     let mut child = tracer.stderr(Stdio::null()).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
@@ -118,7 +122,7 @@ fn a_signal_to_the_group_arrives_once_and_spares_the_recorder() {
 
 #[test]
 fn a_hang_up_reaches_the_program_when_the_recorder_leads_the_session() {
-    let (folder, program) = (Folder::new(), Build::PLAIN.compile("surroundings.c"));
+    let (folder, program) = (Folder::new(), Build::UNOPTIMISED.compile("surroundings.c"));
     let mut terminal = folder.command(&program);
     terminal.args(["hangs_up", env!("CARGO_BIN_EXE_rftrace"), "run"]);
     assert_eq!(succeed(terminal.arg(&program).arg("waits")), "129\n");
@@ -127,7 +131,7 @@ fn a_hang_up_reaches_the_program_when_the_recorder_leads_the_session() {
 
 #[test]
 fn the_program_waits_for_a_recorder_that_is_behind() {
-    let (folder, program) = (Folder::new(), Build::PLAIN.compile("calls.c"));
+    let (folder, program) = (Folder::new(), Build::UNOPTIMISED.compile("calls.c"));
     let mut child = start_paused(folder.tracer(&["-b8"], program));
     signal(&child, "STOP");
     drop(child.stdin.take());
@@ -148,7 +152,7 @@ fn the_program_waits_for_a_recorder_that_is_behind() {
 #[test]
 fn the_program_goes_on_when_the_recorder_is_killed() {
     let folder = Folder::new();
-    let mut child = start_paused(folder.tracer(&["-b8"], Build::PLAIN.compile("calls.c")));
+    let mut child = start_paused(folder.tracer(&["-b8"], Build::UNOPTIMISED.compile("calls.c")));
     child.kill().unwrap();
     assert_eq!(text(&child.wait_with_output().unwrap().stdout), "done\n");
 }
@@ -161,7 +165,8 @@ fn the_program_goes_on_when_the_trace_cannot_be_written() {
         .read(true)
         .write(true)
         .open(folder.path("pipe"));
-    let child = start_paused(folder.tracer(&["-b8", "-opipe"], Build::PLAIN.compile("calls.c")));
+    let child =
+        start_paused(folder.tracer(&["-b8", "-opipe"], Build::UNOPTIMISED.compile("calls.c")));
     drop(reader.unwrap());
     let output = child.wait_with_output().unwrap();
     assert_eq!(text(&output.stdout), "done\n");
@@ -178,7 +183,7 @@ fn signals_are_still_relayed_once_the_trace_cannot_be_written() {
     succeed(folder.command("mkfifo").arg("pipe"));
     let mut options = fs::File::options();
     let reader = options.read(true).write(true).open(folder.path("pipe"));
-    let mut child = start_paused(folder.tracer(&["-opipe"], Build::PLAIN.compile("calls.c")));
+    let mut child = start_paused(folder.tracer(&["-opipe"], Build::UNOPTIMISED.compile("calls.c")));
     drop(reader.unwrap());
     // The recorder fails at its next checkpoint, and unmaps the session.
     let maps = format!("/proc/{}/maps", child.id());
@@ -201,7 +206,7 @@ fn wait_until(mut holds: impl FnMut() -> bool) {
 
 #[test]
 fn a_process_without_room_for_the_tables_is_reported() {
-    let (folder, program) = (Folder::new(), Build::PLAIN.compile("calls.c"));
+    let (folder, program) = (Folder::new(), Build::UNOPTIMISED.compile("calls.c"));
     let script = "ulimit -v 150000; exec \"$0\" tail";
     let output = folder.run(&[], "sh", &["-c", script, program.to_str().unwrap()]);
     assert!(output.status.success(), "{output:?}");
@@ -211,7 +216,7 @@ fn a_process_without_room_for_the_tables_is_reported() {
 
 #[test]
 fn an_ignored_sigpipe_and_a_closed_input_are_inherited() {
-    let (folder, program) = (Folder::new(), Build::PLAIN.compile("surroundings.c"));
+    let (folder, program) = (Folder::new(), Build::UNOPTIMISED.compile("surroundings.c"));
     for (script, expected) in [
         ("exec \"$@\"", "ignored 0, closed 0\n"),
         ("trap '' PIPE; exec \"$@\" <&-", "ignored 1, closed 1\n"),

@@ -10,12 +10,12 @@ use std::time::Instant;
 
 fn trace(options: &str, scenario: &str) -> Trace {
     let options: Vec<_> = options.split(' ').collect();
-    trace_alike(&Build::PLAIN.compile("calls.c"), &options, scenario)
+    trace_alike(&Build::UNOPTIMISED.compile("calls.c"), &options, scenario)
 }
 
 #[test]
 fn functions_are_chosen_by_name_root_and_depth() {
-    for build in [Build::OPTIMISED, Build::EXPLICIT] {
+    for build in [Build::OPTIMISED, Build::INSTRUMENT_FUNCTIONS] {
         for (options, expected) in [
             ("-l tail,h", "tail[h]"),
             ("-l [gl]*", "g leaf"),
@@ -36,7 +36,7 @@ fn functions_are_chosen_by_name_root_and_depth() {
 
 #[test]
 fn a_pattern_that_matches_nothing_is_named() {
-    let (folder, program) = (Folder::new(), Build::PLAIN.compile("calls.c"));
+    let (folder, program) = (Folder::new(), Build::UNOPTIMISED.compile("calls.c"));
     let messages = text(
         &folder
             .run(&["-l", "h,no_such_*"], program, &["tail"])
@@ -52,7 +52,7 @@ fn a_pattern_that_matches_nothing_is_named() {
 
 #[test]
 fn a_threshold_keeps_slow_calls_with_their_callers() {
-    let (folder, program) = (Folder::new(), Build::PLAIN.compile("calls.c"));
+    let (folder, program) = (Folder::new(), Build::UNOPTIMISED.compile("calls.c"));
     let began = Instant::now();
     folder.run(&["-t", "250ms"], program, &["uneven"]);
     let (elapsed, trace) = (began.elapsed().as_nanos() as u64, folder.trace());
@@ -72,7 +72,7 @@ fn the_flight_recorder_keeps_the_end_and_counts_the_rest() {
     let kept = trace.calls("leaf").count() as u64;
     assert!((1000..1300).contains(&kept), "{kept}");
     let tree = trace.trees().concat();
-    // The window may begin inside a call of `leaf`.
+    // The kept pages may begin inside a call of `leaf`.
     let split = u64::from(tree.contains("^leaf"));
     let expected = format!("^crash?[^many[leaf*{}] fault?]", kept - split);
     assert_eq!(tree.replace("^leaf ", ""), expected);
@@ -81,7 +81,7 @@ fn the_flight_recorder_keeps_the_end_and_counts_the_rest() {
 
 #[test]
 fn the_flight_recorder_says_what_it_kept() {
-    let (folder, program) = (Folder::new(), Build::PLAIN.compile("calls.c"));
+    let (folder, program) = (Folder::new(), Build::UNOPTIMISED.compile("calls.c"));
     let messages = text(&folder.run(&["--last=16"], program, &["many"]).stderr);
     let overwritten = folder.trace().lost;
     let kept = 400_002 - overwritten;

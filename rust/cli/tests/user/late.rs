@@ -48,7 +48,7 @@ fn recording_can_start_while_an_exception_is_in_flight() {
     let library = succeed(&mut Folder::new().rftrace(&["runtime"]));
     let own_unwinder = ["-static-libgcc", "-static-libstdc++"];
     for flags in [&[][..], &own_unwinder, &["-static", library.trim()]] {
-        let program = Build::PLAIN.compile_with("exceptions.cc", flags);
+        let program = Build::UNOPTIMISED.compile_with("exceptions.cc", flags);
         let trace = trace_alike(&program, &["--start-at", "Guard::~Guard"], "rethrow");
         let rest = "g(int)![Guard::~Guard()] leaf()] h(int)";
         let expected = format!("^rethrow()[^f()![^{rest} f()![{rest}]");

@@ -23,7 +23,7 @@ fn the_loader_sees_who_made_a_tail_call() {
 #[test]
 fn a_static_program_resolves_its_ifuncs() {
     let library = succeed(&mut Folder::new().rftrace(&["runtime"]));
-    for build in [Build::PLAIN, Build::EXPLICIT] {
+    for build in [Build::UNOPTIMISED, Build::INSTRUMENT_FUNCTIONS] {
         let program = build.compile_with("early.c", &["-static", library.trim()]);
         let trees = trace_alike(&program, &[], "resolved").trees().concat();
         assert!(trees.ends_with("resolved[chosen]"), "{trees}");
@@ -32,7 +32,7 @@ fn a_static_program_resolves_its_ifuncs() {
 
 #[test]
 fn a_call_before_the_constructors_does_not_end_the_tracing() {
-    let trace = Build::PLAIN.trace("early.c", "resolved");
+    let trace = Build::UNOPTIMISED.trace("early.c", "resolved");
     assert_eq!(trace.trees(), ["resolved[chosen]"]);
 }
 
@@ -52,7 +52,7 @@ fn code_that_is_only_executable_is_not_read() {
 
 #[test]
 fn a_program_with_address_sanitizer_runs() {
-    let program = Build::PLAIN.compile_with("calls.c", &["-fsanitize=address"]);
+    let program = Build::UNOPTIMISED.compile_with("calls.c", &["-fsanitize=address"]);
     let trace = trace_alike(&program, &[], "tail");
     let expected = "tail[g[h] leaf]";
     assert!(trace.trees()[0].contains(expected), "{:?}", trace.trees());
@@ -63,7 +63,7 @@ fn a_librarys_ifunc_resolver_can_ask_the_loader() {
     let library = compile("gcc", "resolver.c", &["-shared", "-fPIC", "-Wl,-z,now"]);
     for linking in ["-pie", "-no-pie"] {
         let flags = [linking, "-Wl,--no-as-needed", library.to_str().unwrap()];
-        let program = Build::PLAIN.compile_with("calls.c", &flags);
+        let program = Build::UNOPTIMISED.compile_with("calls.c", &flags);
         assert_eq!(
             trace_alike(&program, &[], "tail").trees(),
             ["tail[g[h] leaf]"]

@@ -36,14 +36,14 @@ fn every_kind_of_program_has_names_and_lines() {
         "-gsplit-dwarf",
     ] {
         println!("{flag}");
-        let program = Build::PLAIN.compile_with("example.c", &[flag]);
+        let program = Build::UNOPTIMISED.compile_with("example.c", &[flag]);
         assert_has_lines(&trace_alike(&program, &[], ""));
     }
 }
 
 #[test]
 fn inlined_functions_are_called_from_their_hosts() {
-    let trace = trace_alike(&Build::EXPLICIT.compile("example.c"), &[], "");
+    let trace = trace_alike(&Build::INSTRUMENT_FUNCTIONS.compile("example.c"), &[], "");
     assert_eq!(trace.trees(), [EXAMPLE]);
     let caller = trace.symbol("bar").1.called_from.as_ref().unwrap();
     assert_eq!(caller.function, "main");
@@ -52,7 +52,7 @@ fn inlined_functions_are_called_from_their_hosts() {
 #[test]
 fn stripped_code_has_offsets_until_its_debug_file_is_found() {
     let folder = Folder::new();
-    let program = Build::PLAIN.compile_with("example.c", &["-Wl,--build-id=0xabcdef01"]);
+    let program = Build::UNOPTIMISED.compile_with("example.c", &["-Wl,--build-id=0xabcdef01"]);
     let objcopy = |flags: &[&str], output| {
         succeed(
             folder
@@ -76,7 +76,11 @@ fn stripped_code_has_offsets_until_its_debug_file_is_found() {
     assert_has_lines(&trace(&["--debug-dir", "debug"]));
 
     // A file of the right name, from another build.
-    fs::copy(Build::PLAIN.compile("calls.c"), folder.path("symbols")).unwrap();
+    fs::copy(
+        Build::UNOPTIMISED.compile("calls.c"),
+        folder.path("symbols"),
+    )
+    .unwrap();
     let trace = trace(&[]);
     let main = trace.name(&trace.tasks[0].calls[0]);
     let offset = u64::from_str_radix(main.strip_prefix("stripped+0x").expect(main), 16).unwrap();
@@ -92,10 +96,10 @@ fn stripped_code_has_offsets_until_its_debug_file_is_found() {
 fn libraries_at_one_address_keep_their_own_names() {
     let folder = Folder::new();
     for (library, name) in [("a.so", "-DNAME=fa"), ("b.so", "-DNAME=fb")] {
-        let built = Build::PLAIN.compile_with("plugin.c", &["-shared", "-fPIC", name]);
+        let built = Build::UNOPTIMISED.compile_with("plugin.c", &["-shared", "-fPIC", name]);
         fs::copy(built, folder.path(library)).unwrap();
     }
-    let host = Build::PLAIN.compile("host.c");
+    let host = Build::UNOPTIMISED.compile("host.c");
     let addresses = text(
         &folder
             .run(&[], host, &["./a.so", "fa", "./b.so", "fb"])

@@ -13,7 +13,7 @@ use std::{
 };
 use tempfile::TempDir;
 
-const EXPLICIT: &str = "-finstrument-functions";
+const INSTRUMENT_FUNCTIONS: &str = "-finstrument-functions";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Build {
@@ -23,9 +23,9 @@ pub struct Build {
 }
 
 impl Build {
-    pub const PLAIN: Self = Self::new("gcc", "-pg", "-O0");
+    pub const UNOPTIMISED: Self = Self::new("gcc", "-pg", "-O0");
     pub const OPTIMISED: Self = Self::new("gcc", "-pg", "-O2");
-    pub const EXPLICIT: Self = Self::new("clang", EXPLICIT, "-O2");
+    pub const INSTRUMENT_FUNCTIONS: Self = Self::new("clang", INSTRUMENT_FUNCTIONS, "-O2");
 
     const fn new(compiler: &'static str, hook: &'static str, level: &'static str) -> Self {
         Self {
@@ -37,19 +37,25 @@ impl Build {
 
     pub fn all() -> impl Iterator<Item = Self> {
         ["gcc", "clang"].into_iter().flat_map(|compiler| {
-            let hooks = ["-pg", "-pg -mfentry", EXPLICIT].into_iter();
+            let hooks = ["-pg", "-pg -mfentry", INSTRUMENT_FUNCTIONS].into_iter();
             hooks.flat_map(move |hook| ["-O0", "-O2"].map(|level| Self::new(compiler, hook, level)))
         })
     }
 
     pub fn is_usual(&self) -> bool {
         let fentry = Self::new("gcc", "-pg -mfentry", "-O2");
-        [Self::PLAIN, Self::OPTIMISED, Self::EXPLICIT, fentry].contains(self)
+        [
+            Self::UNOPTIMISED,
+            Self::OPTIMISED,
+            Self::INSTRUMENT_FUNCTIONS,
+            fentry,
+        ]
+        .contains(self)
     }
 
-    /// Whether functions report their own ends.
-    pub fn is_explicit(&self) -> bool {
-        self.hook == EXPLICIT
+    /// Whether functions report their own returns, so that they need no stubs.
+    pub fn has_exit_hooks(&self) -> bool {
+        self.hook == INSTRUMENT_FUNCTIONS
     }
 
     pub fn compile(self, source: &str) -> PathBuf {

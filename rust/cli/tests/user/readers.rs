@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, path::Path};
 
 fn traced(source: &str, options: &[&str], scenario: &str) -> Folder {
     let folder = Folder::new();
-    folder.run(options, Build::PLAIN.compile(source), &[scenario]);
+    folder.run(options, Build::UNOPTIMISED.compile(source), &[scenario]);
     folder
 }
 

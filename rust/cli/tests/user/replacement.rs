@@ -82,8 +82,8 @@ fn frames_are_replaced_in_hard_places(build: Build) {
     // Whether these count as unwound depends on the compiler, with -finstrument-functions.
     let expected = "throws[catcher[interpret![thrower!]]*1100 \
         catcher[interpret on_stack_replacement![native_thrower!]]]";
-    let plain = |tree: &str| tree.replace('!', if build.is_explicit() { "" } else { "!" });
-    assert_eq!(plain(&trees("throws").concat()), plain(expected));
+    let normalise = |tree: &str| tree.replace('!', if build.has_exit_hooks() { "" } else { "!" });
+    assert_eq!(normalise(&trees("throws").concat()), normalise(expected));
 }
 
 #[test]

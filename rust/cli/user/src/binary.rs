@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! A program's or a library's names and lines, from its ELF symbols and its DWARF.
+//! [`Binary`]: a program's or a library's names and lines, from its ELF symbols and its DWARF.
 
 use addr2line::{
     gimli::{self, EndianSlice, LittleEndian},
@@ -66,7 +66,7 @@ impl Binary {
         build_id(&self.elf).unwrap_or_default()
     }
 
-    /// The address, as the file counts them, of the byte at an offset in it.
+    /// The link-time address of the byte at an offset in the file.
     pub fn address(&self, offset: u64) -> Option<u64> {
         self.elf.segments().find_map(|segment| {
             let (start, size) = segment.file_range();
@@ -112,9 +112,10 @@ fn functions<'a>(files: impl Iterator<Item = &'a Elf>) -> Vec<Function> {
         .filter(|symbol| symbol.kind() == SymbolKind::Text)
         .filter_map(|symbol| {
             // A program without PIE knows a library's function by its own PLT entry.
-            let size = match symbol.is_undefined() {
-                true => PLT_ENTRY_BYTES,
-                false => symbol.size(),
+            let size = if symbol.is_undefined() {
+                PLT_ENTRY_BYTES
+            } else {
+                symbol.size()
             };
             let start = symbol.address();
             let mangled = symbol.name_bytes().ok()?.split(|&it| it == b'@').next()?;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Turns the program's TSC readings into time.
+//! [`Clock`] turns the program's TSC readings into time.
 
 use rftrace_format::clock::{Timebase, Timestamp};
 use rustix::time::{clock_gettime, ClockId};
@@ -27,7 +27,7 @@ fn ticks() -> u64 {
     unsafe { std::arch::x86_64::_rdtsc() }
 }
 
-/// The best of several, since any one may be interrupted.
+/// The quickest of several readings, since any one may be interrupted.
 fn read() -> Reading {
     let attempts = [(); 8].map(|()| {
         let (before, time, after) = (ticks(), clock_gettime(ClockId::Monotonic), ticks());
@@ -40,7 +40,7 @@ fn read() -> Reading {
 }
 
 impl Clock {
-    /// With the kernel's timebase, both traces have the very same clock.
+    /// Under `--kernel`, the module's timebase is `given`, so that both traces have the same clock.
     pub fn new(given: Option<Timebase>) -> Self {
         Self {
             first: read(),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Which of a program's functions to trace.
+//! [`Filter`]: the options that say which of a program's functions to trace.
 
 use anyhow::{ensure, Result};
 use rftrace_format::{glob, name::matches};
@@ -44,7 +44,7 @@ impl Filter {
     }
 
     /// Whether the function is a root, or is asked for by its very name.
-    pub fn insists_on(&self, name: &str) -> bool {
+    pub fn forbids_muting(&self, name: &str) -> bool {
         let names = self.only.iter().chain(&self.start_at);
         let names = names.filter(|pattern| !glob::is_pattern(pattern.as_bytes()));
         names

@@ -1,23 +1,35 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The subcommand that traces an instrumented program.
+//! `rftrace run`, which traces an instrumented program, and `rftrace runtime`.
+//!
+//! `run` starts the program with the runtime (`rust/mcount`) preloaded. The `recorder` then loops
+//! until the program ends, and moves each thread's pages along this path:
+//!
+//! ```text
+//! shared memory -> rings -> muting -> time_filter -> flight_recorder -> stream_writer -> file
+//!                           --mute    --threshold    --last
+//! ```
+//!
+//! Records name a call site only by its id. The `symbolizer` adds its name and line to the file.
 
 #![deny(unsafe_code)]
 
 mod binary;
 mod clock;
+mod events;
 mod filter;
-mod heat;
-mod names;
-mod open_calls;
+mod flight_recorder;
+mod muting;
 mod options;
 mod output;
+mod recorder;
 mod rings;
 mod run;
 mod runtime;
 mod shared;
-mod sieve;
-mod window;
+mod stream_writer;
+mod symbolizer;
+mod time_filter;
 
 use anyhow::Result;
 use std::{
@@ -48,9 +60,10 @@ impl Command {
         match self {
             Self::Run(options) => run::run(&options),
             Self::Runtime { osr } => {
-                let path = match osr {
-                    true => runtime::osr_folder()?,
-                    false => runtime::static_library()?,
+                let path = if osr {
+                    runtime::osr_folder()?
+                } else {
+                    runtime::static_library()?
                 };
                 io::stdout().write_all(&[path.as_os_str().as_bytes(), b"\n"].concat())?;
                 Ok(ExitCode::SUCCESS)

@@ -2,7 +2,7 @@
 
 //! The command line of `rftrace run`.
 
-use crate::{filter::Filter, heat::Muting};
+use crate::{filter::Filter, muting::MuteOptions};
 use clap::value_parser;
 use rftrace_child::Signal;
 use rftrace_format::page::PAGE_BYTES;
@@ -70,7 +70,7 @@ pub struct Run {
     pub filter: Filter,
 
     #[command(flatten)]
-    pub muting: Muting,
+    pub muting: MuteOptions,
 
     #[command(flatten)]
     kernel: Kernel,
@@ -125,7 +125,7 @@ impl Run {
         self.start_on.is_some() || !self.filter.start_at.is_empty()
     }
 
-    pub fn window_pages(&self) -> Option<usize> {
+    pub fn flight_recorder_pages(&self) -> Option<usize> {
         self.last.map(|size| size.div_ceil(KB_PER_PAGE) as usize)
     }
 

@@ -1,27 +1,27 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Empties the threads' rings, and frees those whose threads have gone.
+//! [`Rings`] empties the threads' rings, and frees those whose threads have gone.
 
-use crate::{clock::Clock, output::Output, shared::Shared};
+use crate::{clock::Clock, output::Output, shared::SessionMemory};
 use anyhow::Result;
 use rftrace_file::{Note, Thread};
 use rftrace_format::page::{Header, Page};
 use rftrace_session::Ring;
 use std::{fs, io, os::unix::fs::MetadataExt, sync::atomic::Ordering::*};
 
-/// How hard to look for rings that have ended.
+/// Which rings to treat as ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sweep {
+pub enum Reclaim {
     /// Only those that were handed back.
     Released,
-    /// Also those whose threads died without a word.
+    /// Also those whose threads died without handing them back. That takes a system call each.
     Dead,
     /// All of them, since the run is over.
     All,
 }
 
 pub struct Rings<'a> {
-    shared: &'a Shared,
+    memory: &'a SessionMemory,
     clock: &'a Clock,
     /// For each ring, the serial number of the last writer whose thread has been noted.
     noted: Vec<u32>,
@@ -31,18 +31,18 @@ pub struct Rings<'a> {
 }
 
 impl<'a> Rings<'a> {
-    pub fn new(shared: &'a Shared, clock: &'a Clock) -> Self {
+    pub fn new(memory: &'a SessionMemory, clock: &'a Clock) -> Self {
         Self {
-            shared,
+            memory,
             clock,
-            noted: vec![0; shared.session().rings.len()],
+            noted: vec![0; memory.session().rings.len()],
             pid_namespace: fs::metadata("/proc/self/ns/pid").ok().map(|it| it.ino()),
             lost_calls: 0,
         }
     }
 
-    pub fn drain(&mut self, output: &mut Output, sweep: Sweep) -> Result<()> {
-        let session = self.shared.session();
+    pub fn drain(&mut self, output: &mut Output, reclaim: Reclaim) -> Result<()> {
+        let session = self.memory.session();
         let count = session.ring_count.load(Acquire) as usize;
         let mut threads = Vec::new();
         for (index, ring) in session.rings.iter().enumerate().take(count) {
@@ -58,17 +58,20 @@ impl<'a> Rings<'a> {
                     ..Thread::default()
                 });
             }
-            let has_left = owner & Ring::DONE != 0 || (sweep == Sweep::Dead && self.is_dead(ring));
-            // Twice is once around the ring, after which the others have their turn.
+            let has_left =
+                owner & Ring::DONE != 0 || (reclaim == Reclaim::Dead && self.is_dead(ring));
+            // The full pages may wrap around the ring's end. Later ones wait, so no ring starves.
             for _ in 0..2 {
-                self.shared.take_pages(index, |pages| {
-                    pages.iter_mut().try_for_each(|page| self.date(page))?;
+                self.memory.take_pages(index, |pages| {
+                    pages
+                        .iter_mut()
+                        .try_for_each(|page| self.set_timebase(page))?;
                     output.pages(serial, pages)
                 })?;
             }
-            if has_left || sweep == Sweep::All {
-                let mut page = self.shared.copy_next_page(index);
-                self.date(&mut page)?;
+            if has_left || reclaim == Reclaim::All {
+                let mut page = self.memory.copy_next_page(index);
+                self.set_timebase(&mut page)?;
                 output.last_page(serial, page)?;
                 self.lost_calls += u64::from(ring.backlog.load(Relaxed));
             }
@@ -76,10 +79,10 @@ impl<'a> Rings<'a> {
                 ring.owner.store(Ring::FREE, Release);
             }
         }
-        match threads.is_empty() {
-            true => Ok(()),
-            false => output.note(&Note::Threads { threads }),
+        if !threads.is_empty() {
+            output.streams.note(&Note::Threads { threads })?;
         }
+        Ok(())
     }
 
     fn is_dead(&self, ring: &Ring) -> bool {
@@ -87,7 +90,7 @@ impl<'a> Rings<'a> {
             && has_exited(ring.pid.load(Relaxed), ring.tid.load(Relaxed))
     }
 
-    fn date(&self, page: &mut Page) -> Result<()> {
+    fn set_timebase(&self, page: &mut Page) -> Result<()> {
         let timebase = self.clock.timebase();
         let header = Header::decode(page)?;
         Header { timebase, ..header }.write(page);

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The recorder's side of the memory that it shares with the program.
+//! [`SessionMemory`]: the recorder's side of the memory that it shares with the program.
 
 #![allow(unsafe_code)]
 
 use crate::runtime::path_for_children;
 use anyhow::{ensure, Context, Result};
 use rftrace_format::page::{Page, PAGE_BYTES};
-use rftrace_session::{Session, MAGIC, MAX_RINGS, OWN_WORK, RINGS_OFFSET};
+use rftrace_session::{Session, MAGIC, MAX_RINGS, RINGS_OFFSET, RUNTIME_SITE};
 use rustix::{
     fs::{fcntl_add_seals, ftruncate, memfd_create, MemfdFlags, SealFlags},
     mm::{mmap, munmap, MapFlags, ProtFlags},
@@ -26,7 +26,7 @@ use std::{
 };
 
 /// Programs are traced for as long as this lives. It stays on the thread that made it.
-pub struct Shared {
+pub struct SessionMemory {
     file: OwnedFd,
     start: *mut c_void,
     ring_pages: u32,
@@ -36,7 +36,7 @@ fn size(ring_pages: u32) -> usize {
     RINGS_OFFSET + MAX_RINGS * ring_pages as usize * PAGE_BYTES
 }
 
-impl Shared {
+impl SessionMemory {
     /// `ring_pages` is a power of two.
     pub fn new(ring_pages: u32) -> Result<Self> {
         const FAILURE: &str = "cannot make the memory to share with the program";
@@ -53,7 +53,7 @@ impl Shared {
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel picks an unused address.
         let start = unsafe { mmap(ptr::null_mut(), bytes, access, MapFlags::SHARED, &file, 0) };
-        let shared = Self {
+        let memory = Self {
             file,
             start: start.context(format!("{FAILURE}; a lower --buffer-size needs less"))?,
             ring_pages,
@@ -65,15 +65,15 @@ impl Shared {
             libc::pthread_mutexattr_init(attributes);
             libc::pthread_mutexattr_setpshared(attributes, libc::PTHREAD_PROCESS_SHARED);
             libc::pthread_mutexattr_setrobust(attributes, libc::PTHREAD_MUTEX_ROBUST);
-            libc::pthread_mutex_init(shared.mutex(), attributes);
-            libc::pthread_mutex_lock(shared.mutex())
+            libc::pthread_mutex_init(memory.mutex(), attributes);
+            libc::pthread_mutex_lock(memory.mutex())
         };
         ensure!(error == 0, "{FAILURE}: this system has no robust mutexes");
-        let session = shared.session();
+        let session = memory.session();
         session.ring_pages.store(ring_pages, Relaxed);
-        session.site_count.store(OWN_WORK + 1, Relaxed);
+        session.site_count.store(RUNTIME_SITE + 1, Relaxed);
         session.magic.store(MAGIC, Release);
-        Ok(shared)
+        Ok(memory)
     }
 
     fn mutex(&self) -> *mut libc::pthread_mutex_t {
@@ -96,8 +96,7 @@ impl Shared {
         rings.cast::<Page>().wrapping_add(index)
     }
 
-    /// Lends the pages that a ring's writer has completed, as far as they lie in a row, and gives
-    /// them back to it.
+    /// Shows `take` a ring's full pages, up to the ring's end, and then frees them for the writer.
     pub fn take_pages(
         &self,
         index: usize,
@@ -131,7 +130,7 @@ impl Shared {
     }
 }
 
-impl Drop for Shared {
+impl Drop for SessionMemory {
     fn drop(&mut self) {
         // SAFETY: this thread holds the mutex, and nothing borrows the mapping any more.
         unsafe {

@@ -1,7 +1,20 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The memory that traced programs share with their recorder: a [`Session`], and from
-//! [`RINGS_OFFSET`] on the pages of each [`Ring`]. It is sparse, and all zeros is a valid state.
+//! The memory that traced programs share with their recorder. It is sparse, and valid as all zeros.
+//!
+//! ```text
+//! 0              Session: settings, counters, rings[], objects[], boundaries[], sites[]
+//! RINGS_OFFSET   the pages of ring 0, the pages of ring 1, ...
+//! ```
+//!
+//! The first time that a thread calls `f` from `main`:
+//!
+//! 1. The thread claims a [`Ring`], and maps its pages.
+//! 2. It describes the file that holds `f` as an [`Object`], wakes the recorder, and waits.
+//! 3. The recorder reads the file's symbols, and answers with a [`Boundary`] at each offset where
+//!    the filters' [`Rule`] changes.
+//! 4. The thread describes the call as a [`Site`], and writes a record with that site's id.
+//! 5. The recorder copies full pages to the trace file, and gives each new site a name there.
 //!
 //! Programs carry the static library from one release to the next. So the layout is fixed, and a
 //! recorder that needs another must go on offering this one under [`VARIABLE`].
@@ -35,17 +48,17 @@ pub const PATH_BYTES: usize = 4096;
 
 /// A record's function id is this many times its site's index.
 pub const ID_STEP: u32 = 4;
-/// The site that stands for the runtime's own work. Those up to it are never handed out.
-pub const OWN_WORK: u32 = 1;
-/// Contexts made by `makecontext` are tasks with ids above this, which no thread has.
-pub const FIRST_CONTEXT: u32 = 1 << 22;
+/// The site that stands for the runtime's slow work. Those up to it are never handed out.
+pub const RUNTIME_SITE: u32 = 1;
+/// Coroutines, which `makecontext` makes, are tasks with ids above this, which no thread has.
+pub const FIRST_COROUTINE: u32 = 1 << 22;
 
 /// One run's settings, tables and rings.
 #[repr(C, align(4096))]
 pub struct Session {
     /// [`MAGIC`].
     pub magic: AtomicU64,
-    /// A robust `pthread_mutex_t` that the recorder holds, so that the kernel tells of its death.
+    /// A robust `pthread_mutex_t` that the recorder holds, so that the kernel marks its death.
     pub recorder: [AtomicU32; 16],
     /// The pages in each ring, a power of two.
     pub ring_pages: AtomicU32,
@@ -53,17 +66,17 @@ pub struct Session {
     pub max_depth: AtomicU32,
     /// If set, only a [`Verdict::Root`] starts a tree.
     pub has_roots: AtomicU32,
-    /// If set, the kernel is traced too, and the runtime records its own work as [`OWN_WORK`].
-    pub marks_own_work: AtomicU32,
+    /// If set, the kernel is traced too, and the runtime records its slow work as [`RUNTIME_SITE`].
+    pub traces_kernel: AtomicU32,
     /// Set until recording starts, if that is not at once.
     pub is_dormant: AtomicU32,
     /// Rises after [`Site::is_muted`] has been set for some sites.
-    pub mutings: AtomicU32,
+    pub mute_generation: AtomicU32,
     /// A futex that rises when the recorder has something to do.
-    pub bell: AtomicU32,
+    pub wakeups: AtomicU32,
     /// Set by a thread that found no free ring.
-    pub lacks_rings: AtomicU32,
-    /// The last number given to a process, a ring's owner or a context.
+    pub needs_rings: AtomicU32,
+    /// The last number given to a process, a ring's owner or a coroutine.
     pub serial: AtomicU32,
     /// How many rings have ever been used.
     pub ring_count: AtomicU32,
@@ -71,8 +84,8 @@ pub struct Session {
     pub object_count: AtomicU32,
     /// How many sites have been handed out.
     pub site_count: AtomicU32,
-    /// For each [`Shortage`], the calls that it left untraced.
-    pub skipped: [AtomicU64; Shortage::ALL.len()],
+    /// For each [`LossReason`], the calls that it left untraced.
+    pub lost_calls: [AtomicU64; LossReason::ALL.len()],
     /// The rings' states.
     pub rings: [Ring; MAX_RINGS],
     /// The files of code.
@@ -85,7 +98,7 @@ pub struct Session {
 
 impl Session {
     /// Whether the recorder is still there.
-    pub fn is_open(&self) -> bool {
+    pub fn has_recorder(&self) -> bool {
         const FUTEX_TID_MASK: u32 = 0x3fff_ffff;
         self.recorder[0].load(Relaxed) & FUTEX_TID_MASK != 0
     }
@@ -95,15 +108,22 @@ impl Session {
         self.serial.fetch_add(1, Relaxed).wrapping_add(1)
     }
 
+    /// Hands out a site and its index, unless all are taken.
+    pub fn add_site(&self) -> Option<(u32, &Site)> {
+        let next = |count: u32| ((count as usize) < MAX_SITES).then_some(count + 1);
+        let index = self.site_count.fetch_update(Relaxed, Relaxed, next).ok()?;
+        Some((index, self.sites.get(index as usize)?))
+    }
+
     /// Counts a call that goes untraced.
-    pub fn skip(&self, shortage: Shortage) {
-        self.skipped[shortage as usize].fetch_add(1, Relaxed);
+    pub fn lose_call(&self, reason: LossReason) {
+        self.lost_calls[reason as usize].fetch_add(1, Relaxed);
     }
 }
 
 /// Why a call could not be traced.
 #[derive(Clone, Copy, Debug)]
-pub enum Shortage {
+pub enum LossReason {
     /// Its thread has no ring.
     Rings,
     /// A table of sites is full.
@@ -113,20 +133,20 @@ pub enum Shortage {
     /// Too many calls were made by a signal handler that had interrupted the runtime.
     Backlog,
     /// The CPU keeps its own copy of each return address, so none can be replaced.
-    Hardware,
+    HardwareShadowStack,
     /// Its thread had run its last destructor, after which nothing would free a ring.
-    Ending,
+    ThreadExited,
 }
 
-impl Shortage {
-    /// In the order of [`Session::skipped`].
+impl LossReason {
+    /// In the order of [`Session::lost_calls`].
     pub const ALL: [Self; 6] = [
         Self::Rings,
         Self::Sites,
         Self::Memory,
         Self::Backlog,
-        Self::Hardware,
-        Self::Ending,
+        Self::HardwareShadowStack,
+        Self::ThreadExited,
     ];
 }
 
@@ -148,12 +168,12 @@ pub struct Ring {
     pub tail: AtomicU32,
     /// Set while the writer waits for `tail`.
     pub is_waiting: AtomicU32,
-    /// Calls that the writer has put off recording. They are lost if it dies now.
+    /// Calls by signal handlers that the writer has yet to record. They are lost if it dies now.
     pub backlog: AtomicU32,
 }
 
 impl Ring {
-    /// Nobody's.
+    /// No writer has it.
     pub const FREE: u64 = 0;
     /// A writer is setting it up.
     pub const CLAIMED: u64 = 1 << 32;
@@ -206,7 +226,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    /// The one that `bits` was cast from.
+    /// The inverse of `as u8`.
     pub fn from_bits(bits: u8) -> Self {
         match bits {
             1 => Self::Ignored,
@@ -230,17 +250,17 @@ pub struct Rule {
 pub struct Boundary(pub u64);
 
 impl Boundary {
-    /// Packs the two.
+    /// Packs an offset and a rule into a word.
     pub fn new(offset: u64, rule: Rule) -> Self {
         Self((offset << 3) | (u64::from(rule.is_trigger) << 2) | rule.verdict as u64)
     }
 
-    /// Where it lies.
+    /// The offset in the file.
     pub fn offset(self) -> u64 {
         self.0 >> 3
     }
 
-    /// What holds from there.
+    /// The rule from that offset on.
     pub fn rule(self) -> Rule {
         Rule {
             verdict: Verdict::from_bits(self.0 as u8 & 3),
@@ -249,11 +269,12 @@ impl Boundary {
     }
 }
 
-/// An offset in an object, or an address that is in none.
+/// An address that means the same in every process: an object and an offset in it. Code that has no
+/// file has its plain address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place(pub u64);
+pub struct CodeAddress(pub u64);
 
-impl Place {
+impl CodeAddress {
     const OFFSET_BITS: u32 = 48;
     const OFFSET_MASK: u64 = (1 << Self::OFFSET_BITS) - 1;
 
@@ -274,14 +295,14 @@ impl Place {
     }
 }
 
-/// A function as called from one place. Each address is a [`Place`].
+/// A function as called from one place. Each address is a [`CodeAddress`].
 #[repr(C)]
 pub struct Site {
     /// In the function, near its start. Written last, and never zero.
     pub function: AtomicU64,
     /// The return address.
     pub caller: AtomicU64,
-    /// After a tail call, a place in the function that made it; otherwise zero.
+    /// After a tail call, an address in the function that made it; otherwise zero.
     pub tail_caller: AtomicU64,
     /// With `-finstrument-functions`, the return address of the hook, which lies in another
     /// function if this one was inlined; otherwise zero.
@@ -297,9 +318,9 @@ fn the_layout_is_that_of_its_version() {
     let words = [
         offset_of!(Session, ring_pages),
         offset_of!(Session, is_dormant),
-        offset_of!(Session, bell),
+        offset_of!(Session, wakeups),
         offset_of!(Session, site_count),
-        offset_of!(Session, skipped),
+        offset_of!(Session, lost_calls),
         offset_of!(Session, rings),
     ];
     assert_eq!(MAGIC.to_le_bytes()[7], b'1');

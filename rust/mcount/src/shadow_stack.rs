@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! [`ShadowStack`]: the calls that the trace has open on one of the program's stacks.
+//!
+//! While `main` is in `f`, and `f` has made a tail call to `g`:
+//!
+//! ```text
+//! position  exit record       edge
+//! 0         depth -1                        the sentinel
+//! 0x7f80    main, depth 0     main <- libc
+//! 0x7f40    f, depth 1        f <- main
+//! 0x7f40    g, depth 2        g <- f        top
+//! ```
+//!
+//! A return through the slot at 0x7f40 pops both `g` and `f`, and writes their exit records. A call
+//! with its slot at 0x7f60 would show that both have been left, as by `longjmp`. The sentinel's
+//! position sends each outermost call to the slow path, so the fast path needs no test for it.
+
+use crate::{
+    edges::Edge,
+    sys::{
+        memory::{Region, PAGE_BYTES},
+        signal::SignalsBlocked,
+    },
+};
+use core::{mem::offset_of, slice};
+use rftrace_format::record::{self, Call, FunctionId, MAX_DEPTH};
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct ShadowFrame {
+    /// That of its return slot; under `-finstrument-functions`, its stack pointer.
+    pub position: usize,
+    /// The record of its exit, without a time; 0 if the call is not traced.
+    pub exit: u64,
+    pub edge: &'static Edge,
+}
+
+impl ShadowFrame {
+    pub fn is_traced(&self) -> bool {
+        self.exit != 0
+    }
+}
+
+/// # Invariants
+///
+/// The region starts with the sentinel, which has no `edge`. After that, it holds frames up to and
+/// including `top`. `top` and `top_limit` are within it.
+#[repr(C)]
+pub struct ShadowStack {
+    top: *mut ShadowFrame,
+    /// The fast path pushes no further than this: the region's end, or the limit on depth.
+    top_limit: *mut ShadowFrame,
+    region: Region,
+    max_depth: usize,
+    /// How many of the frames are not traced.
+    untraced: usize,
+}
+
+// SAFETY: the pointers are into the value's own region, and edges are shared by all threads.
+unsafe impl Send for ShadowStack {}
+
+impl ShadowStack {
+    // For `hooks.s`.
+    pub const TOP: usize = offset_of!(Self, top);
+    pub const TOP_LIMIT: usize = offset_of!(Self, top_limit);
+
+    pub fn new(max_depth: usize) -> Option<Self> {
+        let region = Region::private(PAGE_BYTES)?;
+        let sentinel = region.start().cast::<ShadowFrame>();
+        // The fast path adds one to the enclosing frame's depth, modulo the field's size.
+        let [exit] = record::exit(Call {
+            function: FunctionId::new(0),
+            depth: MAX_DEPTH,
+        });
+        // SAFETY: the region has room for a frame.
+        unsafe { (&raw mut (*sentinel).exit).write(exit) };
+        let mut stack = Self {
+            top: sentinel,
+            top_limit: sentinel,
+            region,
+            max_depth,
+            untraced: 0,
+        };
+        // SAFETY: no frame need be there.
+        unsafe { stack.set_length(0) };
+        Some(stack)
+    }
+
+    fn sentinel(&self) -> *mut ShadowFrame {
+        self.region.start().cast()
+    }
+
+    fn capacity(&self) -> usize {
+        self.region.bytes() / size_of::<ShadowFrame>() - 1
+    }
+
+    /// # Safety
+    ///
+    /// The region must hold that many frames.
+    unsafe fn set_length(&mut self, length: usize) {
+        let sentinel = self.sentinel();
+        self.top = sentinel.wrapping_add(length);
+        self.top_limit = sentinel.wrapping_add(self.capacity().min(self.max_depth));
+    }
+
+    /// The outermost first.
+    pub fn frames(&self) -> &[ShadowFrame] {
+        // SAFETY: by the invariants, the frames after the sentinel are initialised up to `top`.
+        unsafe {
+            let length = self.top.offset_from(self.sentinel()) as usize;
+            slice::from_raw_parts(self.sentinel().add(1), length)
+        }
+    }
+
+    pub fn innermost(&self) -> Option<ShadowFrame> {
+        self.frames().last().copied()
+    }
+
+    /// How many traced calls are open.
+    pub fn depth(&self) -> usize {
+        self.frames().len().saturating_sub(self.untraced)
+    }
+
+    pub fn is_at_max_depth(&self) -> bool {
+        self.depth() >= self.max_depth
+    }
+
+    pub fn has_untraced_frames(&self) -> bool {
+        self.untraced != 0
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.frames().len() == self.capacity()
+    }
+
+    /// The frames move, so no signal handler may jump out of this.
+    pub fn grow(&mut self, _: &SignalsBlocked) -> Option<()> {
+        let length = self.frames().len();
+        self.region.grow()?;
+        // SAFETY: the frames have moved with the region.
+        unsafe { self.set_length(length) };
+        Some(())
+    }
+
+    /// Does nothing if the stack is full.
+    pub fn push(&mut self, frame: ShadowFrame) {
+        if !self.is_full() {
+            // SAFETY: the region has room. The stores are volatile so that `top` moves last.
+            unsafe {
+                self.top.add(1).write_volatile(frame);
+                (&raw mut self.top).write_volatile(self.top.add(1));
+            }
+            self.untraced += usize::from(!frame.is_traced());
+        }
+    }
+
+    pub fn pop(&mut self) {
+        if let Some(frame) = self.innermost() {
+            self.top = self.top.wrapping_sub(1);
+            self.untraced -= usize::from(!frame.is_traced());
+        }
+    }
+
+    /// Counts the untraced frames again, after a signal handler has jumped out of a push or a pop.
+    pub fn recount(&mut self) {
+        self.untraced = self
+            .frames()
+            .iter()
+            .filter(|frame| !frame.is_traced())
+            .count();
+    }
+}
