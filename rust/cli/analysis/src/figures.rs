@@ -4,7 +4,7 @@
 //! fields are an interface.
 
 use crate::{
-    histogram::percentile,
+    histogram::percentiles,
     input::Summary,
     profile::Profile,
     show::{lower_bound, Duration},
@@ -157,6 +157,7 @@ impl Figures {
         let (names, has_parts) = (&summary.names, summary.names.has_time_parts);
         // Without the scheduler's records or functions, only some sleeps show.
         let knows_sleep = has_parts || names.has_scheduler || sums.sleep > 0;
+        let [p50_ns, p90_ns, p99_ns] = percentiles(&durations, [50, 90, 99]);
         Self {
             calls: sums.calls,
             total_ns: sums.total,
@@ -166,9 +167,9 @@ impl Figures {
             interrupt_ns: has_parts.then_some(sums.interrupted),
             overhead_ns: summary.overhead(sums.tracing),
             min_ns: durations.range.map(|(least, _)| least),
-            p50_ns: percentile(&durations, 50),
-            p90_ns: percentile(&durations, 90),
-            p99_ns: percentile(&durations, 99),
+            p50_ns,
+            p90_ns,
+            p99_ns,
             max_ns: durations.range.map(|(_, greatest)| greatest),
             approximate: is_approximate(sums.total, sums.tracing),
             self_approximate: is_approximate(sums.own, sums.own_tracing),

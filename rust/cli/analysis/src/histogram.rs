@@ -37,18 +37,22 @@ impl Histogram {
     }
 
     pub(crate) fn durations(&self) -> Durations {
-        let bucket = |(bucket, &count): (usize, &u16)| {
-            let wraps = self.wraps.get(&bucket).unwrap_or(&0);
+        let middle = |bucket: usize| {
             let shift = (bucket as u64 / STEPS).saturating_sub(1);
-            let middle = ((bucket as u64 - shift * STEPS) << shift) + (1 << shift >> 1);
-            (middle, (wraps << u16::BITS) + u64::from(count))
+            ((bucket as u64 - shift * STEPS) << shift) + (1 << shift >> 1)
         };
-        let buckets = (self.first..).zip(&self.counts);
-        let is_used = |&(_, &count): &(_, &u16)| count > 0 || !self.wraps.is_empty();
-        Durations {
-            range: (!self.counts.is_empty()).then_some((self.least, self.greatest)),
-            buckets: buckets.filter(is_used).map(bucket).collect(),
+        let mut buckets = Vec::with_capacity(self.counts.len());
+        for (index, &count) in self.counts.iter().enumerate() {
+            if count > 0 {
+                buckets.push((middle(self.first + index), count.into()));
+            }
         }
+        for (&bucket, wraps) in &self.wraps {
+            let place = buckets.partition_point(|&(other, _)| other < middle(bucket));
+            buckets.insert(place, (middle(bucket), wraps << u16::BITS));
+        }
+        let range = (!self.counts.is_empty()).then_some((self.least, self.greatest));
+        Durations { range, buckets }
     }
 
     /// Counts a value whose bucket is full, or not there yet.
@@ -82,18 +86,25 @@ pub(crate) fn merge(sum: &mut Durations, more: &Durations) {
     sum.buckets.extend(&more.buckets);
 }
 
-/// The duration that `percent` of them do not exceed. The buckets must be sorted.
-pub(crate) fn percentile(durations: &Durations, percent: u8) -> Option<u64> {
-    let ((least, greatest), count) = (durations.range?, u128::from(count(durations)));
-    let (rank, mut seen) = ((count * u128::from(percent)).div_ceil(100), 0);
-    let &(middle, _) = durations.buckets.iter().find(|&&(_, count)| {
-        seen += u128::from(count);
-        seen >= rank
-    })?;
-    Some(match rank {
-        _ if rank == count => greatest,
-        1 => least,
-        _ => middle.max(least).min(greatest),
+/// For each of `percents`, the duration that so many do not exceed. The buckets must be sorted.
+pub(crate) fn percentiles<const N: usize>(
+    durations: &Durations,
+    percents: [u8; N],
+) -> [Option<u64>; N] {
+    let count = count(durations);
+    percents.map(|percent| {
+        let (least, greatest) = durations.range?;
+        let rank = (u128::from(count) * u128::from(percent)).div_ceil(100) as u64;
+        let mut missing = rank;
+        let &(middle, _) = durations.buckets.iter().find(|&&(_, count)| {
+            missing = missing.saturating_sub(count);
+            missing == 0
+        })?;
+        Some(match rank {
+            _ if rank == count => greatest,
+            1 => least,
+            _ => middle.max(least).min(greatest),
+        })
     })
 }
 
@@ -106,20 +117,25 @@ fn percentiles_are_within_two_percent() {
         assert_eq!(durations.range, Some((scale, 1000 * scale)));
         for percent in [1, 50, 90, 99] {
             let exact = u64::from(percent) * 10 * scale;
-            assert!(percentile(&durations, percent).unwrap().abs_diff(exact) <= exact / 50);
+            assert!(
+                percentiles(&durations, [percent])[0]
+                    .unwrap()
+                    .abs_diff(exact)
+                    <= exact / 50
+            );
         }
     }
     let mut many = Histogram::default();
     (0..200_000).for_each(|index| many.add([1, 2, 2, 3][index % 4]));
     assert_eq!(
-        [25, 26, 75, 76].map(|it| percentile(&many.durations(), it).unwrap()),
-        [1, 2, 2, 3]
+        percentiles(&many.durations(), [25, 26, 75, 76]),
+        [1, 2, 2, 3].map(Some)
     );
     let mut few = Histogram::default();
-    assert_eq!(percentile(&few.durations(), 50), None);
+    assert_eq!(percentiles(&few.durations(), [50]), [None]);
     [1000, 9000].into_iter().for_each(|value| few.add(value));
     assert_eq!(
-        [50, 90].map(|it| percentile(&few.durations(), it)),
+        percentiles(&few.durations(), [50, 90]),
         [Some(1000), Some(9000)]
     );
 }

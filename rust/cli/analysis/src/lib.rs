@@ -16,6 +16,7 @@ mod backtrace;
 mod call_graph;
 mod calls;
 mod delays;
+mod describe;
 mod diff;
 mod export;
 mod figures;

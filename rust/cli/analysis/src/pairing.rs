@@ -105,7 +105,8 @@ impl<'a, V: Visitor> Pairer<'a, V> {
         stack
     }
 
-    /// A task whose last name is known keeps that. It is selected by either name.
+    /// Renames a task, unless its last name is known from the first pass. Either name can select
+    /// it.
     pub(crate) fn rename(&mut self, stack: &mut Stack, name: String) {
         stack.is_selected = self.selection.has_task(&stack.task, &name);
         match self.final_tasks.get(stack.task.serial as usize) {
@@ -266,7 +267,8 @@ impl<'a, V: Visitor> Pairer<'a, V> {
             return 0;
         }
         self.emit_pending(stack);
-        // An interrupt can look one level too deep, but nothing looks too shallow.
+        // Keep the least depth seen: an interrupt that hits the tracer is recorded one level too
+        // deep, but no call is ever recorded too shallow.
         *stack.base_depth.insert(
             stack
                 .base_depth

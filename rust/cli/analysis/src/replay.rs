@@ -3,18 +3,18 @@
 //! [`replay`] shows calls as text: a tree for each task, or a line for each call in order of time.
 
 mod call_graph;
+mod flat;
 
 use crate::{
     backtrace::Backtraces,
     call_graph::SelectedGraph,
-    calls::{
-        Arguments, CallEnd, EndReason, InstantEvent, OpenCall, TaskContext, Visitor, NO_TIMELINE,
-    },
+    calls::{Arguments, CallEnd, InstantEvent, OpenCall, TaskContext, Visitor, NO_TIMELINE},
+    describe::{arguments, comment},
     input::{Input, Summary},
     muting,
     names::{file_and_line, FunctionRef, Names},
     output::{Output, Spool},
-    show::{counted, escaped, loss, taken_out, Time},
+    show::taken_out,
     tree_printer::{Layout, Line, Shape, TreePrinter},
     values,
 };
@@ -39,22 +39,11 @@ pub struct ReplayOptions {
 /// Writes the calls of a trace as text. Returns the warnings.
 pub fn replay(input: &Input, options: ReplayOptions, out: &mut dyn Write) -> Result<Vec<String>> {
     let summary = if options.is_flat {
-        write_flat(input, Output::new(out))?
+        flat::write(input, Output::new(out))?
     } else {
         write_trees(input, options, Output::new(out))?
     };
     Ok(summary.warnings(&input.path))
-}
-
-fn write_flat(input: &Input, output: Output) -> Result<Summary> {
-    let mut flat = Flat {
-        output,
-        backtraces: Backtraces::default(),
-    };
-    let summary = input.read(&mut flat)?;
-    flat.output.put(flat.backtraces.text.as_bytes());
-    flat.output.finish()?;
-    Ok(summary)
 }
 
 fn write_trees(input: &Input, options: ReplayOptions, output: Output) -> Result<Summary> {
@@ -258,116 +247,6 @@ impl Visitor for Trees<'_> {
     }
 }
 
-/// A line for each call.
-struct Flat<'a> {
-    output: Output<'a>,
-    backtraces: Backtraces,
-}
-
-impl Flat<'_> {
-    fn line(&mut self, cx: TaskContext, time: u64, text: &str) {
-        self.output
-            .put(format!("{} {:>20}  {text}\n", Time(time), cx.task.label()).as_bytes());
-    }
-
-    fn call(
-        &mut self,
-        cx: TaskContext,
-        time: u64,
-        callee: FunctionRef,
-        caller: Option<FunctionRef>,
-        given: Arguments,
-    ) {
-        let TaskContext { names, .. } = cx;
-        let (function, site) = (names.function(callee.function), names.site(callee.site));
-        let mut text = function.label.to_string();
-        let arguments = arguments(names, callee, given);
-        if !arguments.is_empty() {
-            text += &format!("({arguments})");
-        }
-        let (caller, source) = match &site.called_from {
-            Some(call) => (Some(escaped(&call.function)), &call.source),
-            None => (
-                caller.map(|it| (*names.function(it.function).label).into()),
-                &function.identity.source,
-            ),
-        };
-        text.extend(caller.map(|caller| format!(" <- {caller}")));
-        text.extend(
-            source
-                .as_ref()
-                .map(|source| format!("  {}", file_and_line(source))),
-        );
-        self.line(cx, time, &text);
-    }
-}
-
-impl Visitor for Flat<'_> {
-    const NEEDS_ORDER: bool = true;
-
-    fn names_tasks(&self) -> bool {
-        true
-    }
-
-    fn enter(
-        &mut self,
-        cx: TaskContext,
-        frame: &mut OpenCall,
-        parent: Option<&OpenCall>,
-        given: Arguments,
-    ) {
-        if !frame.is_backfilled {
-            self.call(cx, frame.start, frame.func, parent.map(|it| it.func), given);
-        }
-    }
-
-    fn leave(
-        &mut self,
-        cx: TaskContext,
-        frame: &OpenCall,
-        parent: Option<&OpenCall>,
-        ending: &CallEnd,
-    ) {
-        self.backtraces.leave(cx, frame, parent, ending);
-        if ending.reason == EndReason::Running {
-            let text = format!("/* {} */", still_running(cx.names, frame));
-            self.line(cx, ending.time, &text);
-        }
-    }
-
-    fn instant_event(&mut self, cx: TaskContext, time: u64, _: u32, instant: InstantEvent) {
-        match (instant, comment(cx.names, instant)) {
-            (
-                InstantEvent::Function {
-                    callee,
-                    caller,
-                    arguments,
-                },
-                _,
-            ) => self.call(cx, time, callee, caller, arguments),
-            (InstantEvent::Gap | InstantEvent::UnmatchedReturn { .. }, _) | (_, None) => {}
-            (_, Some(comment)) => self.line(cx, time, &format!("/* {comment} */")),
-        }
-    }
-
-    fn lost(&mut self, cpu: Option<u32>, _: u64, events: u64) {
-        self.output
-            .put(format!("# {}\n", loss(cpu, events)).as_bytes());
-    }
-
-    fn muted(&mut self, _: u64, text: &str) {
-        self.output.put(format!("# {text}\n").as_bytes());
-    }
-
-    fn task_ended(&mut self, cx: TaskContext) {
-        self.backtraces.task_ended(cx);
-    }
-
-    fn check(&mut self) -> io::Result<()> {
-        self.output.check()
-    }
-}
-
 fn closing(names: &Names, func: Option<FunctionRef>, value: Option<u64>) -> Line {
     let result = |register| match func {
         Some(func) => names.result(func, register),
@@ -379,40 +258,4 @@ fn closing(names: &Names, func: Option<FunctionRef>, value: Option<u64>) -> Line
         value: value.and_then(result),
         ..Line::default()
     }
-}
-
-/// What stands between a call's parentheses.
-pub(crate) fn arguments(names: &Names, func: FunctionRef, given: Arguments) -> String {
-    match given {
-        Arguments::Registers(all) => {
-            values::arguments(all, names.site(func.site).signature.as_ref())
-        }
-        Arguments::Text(text) => escaped(text).into(),
-    }
-}
-
-/// Says that a call has not returned by the trace's end, where there is no line of its own for that.
-pub(crate) fn still_running(names: &Names, frame: &OpenCall) -> String {
-    format!(
-        "{} still running",
-        names.function(frame.func.function).label
-    )
-}
-
-/// An instant event in words.
-pub(crate) fn comment(names: &Names, instant: InstantEvent) -> Option<String> {
-    let label = |func: &FunctionRef| &*names.function(func.function).label;
-    Some(match instant {
-        InstantEvent::Function { caller, .. } => format!("from {}", label(&caller?)),
-        InstantEvent::UnmatchedReturn { .. } => "start not recorded".into(),
-        InstantEvent::Marker(text) => escaped(text).into(),
-        InstantEvent::Stack(callers) => {
-            format!(
-                "stack: {}",
-                callers.iter().map(label).collect::<Vec<_>>().join(" <- ")
-            )
-        }
-        InstantEvent::Skipped(calls) => format!("{} not recorded", counted(calls, "call")),
-        InstantEvent::Gap => "events lost here".into(),
-    })
 }

@@ -58,7 +58,8 @@ pub(crate) enum Unmatched {
 }
 
 impl Unmatched {
-    /// With nothing to hide, the output is still what was asked for.
+    /// A `--hide` that matches nothing is only a warning, since the output is still what was asked
+    /// for.
     pub(crate) fn is_error(&self) -> bool {
         !matches!(self, Self::Hidden(_))
     }
@@ -143,7 +144,8 @@ impl Selection {
         self.filters.since.or(self.filters.until).is_some()
     }
 
-    /// An id that one of `tasks` has in the recorder's pid namespace means nothing else.
+    /// Makes each id in `--task` that one of `tasks` has in the recorder's pid namespace mean only
+    /// that task, and not one with the same id in the initial namespace.
     pub(crate) fn prefer_local_ids(&mut self, tasks: &[Task]) {
         let local = || tasks.iter().filter(|task| task.global_ids.is_some());
         let ids = self.filters.task.iter().filter_map(|it| it.parse().ok());

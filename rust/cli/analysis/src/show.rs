@@ -18,17 +18,18 @@ pub struct Duration(pub u64);
 
 impl fmt::Display for Duration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = match UNITS.iter().find(|(_, size)| self.0 >= *size && *size > 1) {
-            Some((unit, size)) => {
-                format!(
-                    "{}.{:03} {unit}",
-                    self.0 / size,
-                    self.0 % size / (size / 1000)
-                )
-            }
-            None => format!("{} ns", self.0),
-        };
-        f.pad(&text)
+        if f.width().is_some() {
+            return f.pad(&self.to_string());
+        }
+        match UNITS.iter().find(|(_, size)| self.0 >= *size && *size > 1) {
+            Some((unit, size)) => write!(
+                f,
+                "{}.{:03} {unit}",
+                self.0 / size,
+                self.0 % size / (size / 1000)
+            ),
+            None => write!(f, "{} ns", self.0),
+        }
     }
 }
 

@@ -62,7 +62,7 @@ pub(crate) struct Line {
     /// There may have been more calls than were recorded.
     pub(crate) is_muted: bool,
     pub(crate) comments: Vec<String>,
-    /// How many more calls it stands for.
+    /// How many repeats of the call have been folded into this line.
     pub(crate) repeats: u64,
 }
 

@@ -35,7 +35,7 @@ impl Space {
 /// A sequence of pages in order of time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Stream {
-    /// Where its ids have their names.
+    /// The space of its function ids.
     pub space: Space,
     /// In the kernel, the CPU. Elsewhere, any number that tells it from the space's other streams.
     pub number: u32,
@@ -51,7 +51,7 @@ impl Stream {
     }
 }
 
-/// What precedes a chunk's body.
+/// A chunk's header.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Header {
     pub(crate) kind: u32,

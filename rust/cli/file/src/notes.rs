@@ -26,7 +26,7 @@ pub enum Note {
     End(End),
     /// Events are missing that no page's header reports. Durations are unaffected.
     Lost {
-        /// How many.
+        /// The number of events.
         events: u64,
     },
     /// Some functions were not traced all the time. Adds to any earlier one.
@@ -83,7 +83,7 @@ pub struct Recording {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Calibration {
-    /// From when it holds, until a later one does. The first has 0.
+    /// The time from which this calibration holds, until a later one does. The first has 0.
     pub since: u64,
     /// The cost of a recorded call.
     pub call: Cost,
@@ -108,7 +108,7 @@ pub struct Cost {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Object {
-    /// Whose ids it names.
+    /// The space whose function ids the symbols name.
     pub space: Space,
     /// The module's name or the file's path; empty for the kernel itself.
     pub name: String,
@@ -233,19 +233,19 @@ pub enum Type {
     Bool,
     /// Its low bits are a signed number.
     Signed {
-        /// How many.
+        /// The width of the type.
         bits: u8,
     },
     /// Its low bits are an unsigned number.
     Unsigned {
-        /// How many.
+        /// The width of the type.
         bits: u8,
     },
     /// It is an address, or an error in the kernel's `ERR_PTR` form.
     Pointer,
     /// Its low bits are one of some named values.
     Enum {
-        /// How many bits.
+        /// The width of the type.
         bits: u8,
         /// The names and their values.
         values: Vec<(String, i64)>,
@@ -258,7 +258,7 @@ pub enum Type {
     Unknown,
 }
 
-/// A thread's place among processes.
+/// A thread, and the process that it belongs to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Thread {
@@ -278,23 +278,24 @@ pub struct End {
     pub id: u32,
     /// Whether `id` is a process.
     pub is_process: bool,
-    /// When; not before its last event.
+    /// The time of the end, which is not before the task's last event.
     pub time: u64,
     /// The signal that killed it. Its open calls are then shown as a backtrace.
     pub signal: Option<i32>,
 }
 
-/// A time in which a function's calls were not recorded. They count as their callers' own time.
+/// A time in which the hot-function tiers left a function untraced: after it was muted, or before
+/// it was promoted. Its calls count as their callers' own time.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Muted {
-    /// Where the function has its ids.
+    /// The space of the function's ids.
     pub space: Space,
     /// The name of its [`Object`].
     pub object: String,
     /// The name of its [`Symbol`].
     pub name: String,
-    /// From when, or 0.
+    /// When the function was muted, or 0 if it was not traced from the start.
     pub since: u64,
     /// When it was traced again, if it was.
     pub until: Option<u64>,

@@ -4,7 +4,7 @@
 
 use crate::{
     calls::{Arguments, CallEnd, InstantEvent, OpenCall, Task, TaskContext},
-    replay::{arguments, comment},
+    describe::{arguments, comment},
     show::{Corrected, Duration},
 };
 

@@ -7,10 +7,10 @@ mod ring;
 
 use crate::{
     calls::{Arguments, CallEnd, EndReason, InstantEvent, OpenCall, Task, TaskContext, Visitor},
+    describe::still_running,
     input::{Input, Summary},
     names::FunctionRef,
     output::{Output, Spool},
-    replay::still_running,
     show::escaped,
 };
 use anyhow::Result;

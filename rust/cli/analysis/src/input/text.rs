@@ -288,7 +288,8 @@ impl<V: Visitor> Importer<'_, '_, V> {
                         let latest = columns.time.map_or(u64::MAX, |it| it.saturating_add(999));
                         (after(start).map(|end| end.min(latest)), outcome(value))
                     }
-                    // What it called is partly missing, so its own time cannot be told.
+                    // The entry is missing, and with it some callees. With its duration, the call's
+                    // self time would be too long.
                     None if self.first_pass.has_entries => (
                         None,
                         Outcome {

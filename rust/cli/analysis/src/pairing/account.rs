@@ -34,7 +34,7 @@ const MAX_OPEN_INTERRUPTS: usize = 8;
 /// What a record says about a task's time.
 #[derive(Clone, Debug)]
 pub(crate) enum Charge {
-    /// It has just been off the CPU.
+    /// The task has just been off the CPU.
     Sleep(Sleep),
     InterruptEntry(Interrupt),
     InterruptExit(Interrupt),
@@ -50,7 +50,7 @@ pub(crate) enum Charge {
 #[derive(Clone, Copy, Default)]
 pub(super) struct DelayAccount {
     own: Delays,
-    /// In interrupts, and not in their traced calls.
+    /// The call's time in interrupts, without the traced calls in those.
     pub(super) own_interrupted: u64,
     children_sleep: Sleep,
     children_interrupted: u64,
@@ -61,7 +61,7 @@ pub(super) struct DelayAccount {
 pub(super) struct OpenInterrupt {
     source: Interrupt,
     start: u64,
-    /// How many calls were open.
+    /// How many calls were open at its entry.
     pub(super) frames: usize,
     /// The stack's sum of tracing, and [`Stack::charged`], at its start.
     tracing: u64,

@@ -118,7 +118,8 @@ impl PendingCalls {
 pub(super) struct Unreturned {
     /// The outermost first.
     calls: Vec<CompletedCall>,
-    /// When a call last returned at each depth. The tracer goes on while it looks for open calls.
+    /// When a call last returned at each depth. Recording goes on while the module lists the open
+    /// calls, so a listed one may have returned after all.
     returns: Vec<u64>,
 }
 
@@ -236,7 +237,8 @@ impl<V: Visitor> Pairer<'_, V> {
     /// deferred for them.
     fn emit(&mut self, stack: &mut Stack, calls: &[CompletedCall]) {
         let (now, base) = (stack.now, stack.next_depth());
-        // Each with the index of the first call after it.
+        // The calls that are pushed, each with the index in `calls` of the first that is not inside
+        // it.
         let mut open: Vec<(&CompletedCall, usize)> = Vec::new();
         stack.now = stack.frames.last().map_or(0, |parent| parent.start);
         for index in 0..=calls.len() {

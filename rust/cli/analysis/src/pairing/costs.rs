@@ -15,7 +15,7 @@ pub(crate) struct Costs {
 }
 
 impl Costs {
-    /// Under a threshold, records state all of the cost, so give no `calibrations`.
+    /// Under a threshold the records state all of the cost, so pass no `calibrations` then.
     pub(crate) fn new(mut calibrations: Vec<Calibration>, is_raw: bool) -> Self {
         calibrations.retain(|_| !is_raw);
         calibrations.sort_by_key(|calibration| calibration.since);

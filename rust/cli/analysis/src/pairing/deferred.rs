@@ -23,7 +23,7 @@ const GROUP: usize = 64;
 pub(super) struct Deferred {
     /// In order, each with its time.
     charges: VecDeque<(u64, Charge)>,
-    /// How many of them have been through summing.
+    /// How many of the first `charges` have been summed already.
     summed: usize,
 }
 

@@ -17,7 +17,8 @@ use rftrace_format::record::{Call, Outcome};
 pub(crate) struct FastPath<'a, V, const IS_USER: bool> {
     epoch: LoadEpoch,
     cost: Cost,
-    /// With fewer calls open than this, the next event is the first or the last in an interrupt.
+    /// With fewer calls open than this, the task is directly inside an interrupt, whose outermost
+    /// calls need the slow path.
     min_frames: usize,
     stack: &'a mut Stack,
     names: &'a mut Names,

@@ -21,7 +21,7 @@ pub(crate) struct Stack {
     pub(crate) is_dying: bool,
     /// The task has a call or an instant event, and is not only known from the scheduler's records.
     pub(crate) has_events: bool,
-    /// Its kernel calls are recorded only when they return.
+    /// The trace has a threshold, so kernel calls are recorded only when they return.
     pub(super) has_threshold: bool,
     pub(super) is_selected: bool,
     /// Whether the task was selected under any of its names so far.
@@ -36,7 +36,7 @@ pub(crate) struct Stack {
     pub(super) unreturned: Unreturned,
     /// The latest tree that was stored before its root had returned.
     pub(super) open_tree: Option<Box<CapturedTree>>,
-    /// What tracing has cost it so far, in 256ths of a nanosecond.
+    /// What tracing has cost the task so far, in 256ths of a nanosecond.
     pub(super) tracing: u64,
     /// One for each frame that is delayed.
     pub(super) delayed: Vec<DelayAccount>,

@@ -105,7 +105,8 @@ impl TaskState {
         let (off_cpu, unreturned) = (self.asleep_since_last_call(), self.stack.take_unreturned());
         let backfilled = match (unreturned.first(), off_cpu, &self.last_stack) {
             (Some(outermost), ..) => outermost.depth,
-            // A task that runs may have left its backfilled calls unseen.
+            // Returns from backfilled calls are not recorded, so a running task may have left them
+            // all.
             (None, None, _) => 0,
             (None, Some(_), Some(last)) if pairer.threshold > 0 => {
                 self.stack.common_prefix(last) as u32

@@ -9,7 +9,7 @@
 
 use crate::show::scaled;
 
-/// What stands before the call.
+/// The columns to the left of the call.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Columns<'a> {
     pub(super) time: Option<u64>,
@@ -88,7 +88,7 @@ fn call(line: &str) -> Option<Line<'_>> {
         if let Some((cpu, after)) = cpu(rest).filter(|_| columns.cpu.is_none()) {
             (columns.cpu, rest) = (Some(cpu), after);
         }
-        // A task's name can hold a bar.
+        // A task's name can contain `|`, so try each bar as the column's end.
         let mut bars = rest.match_indices('|').take(8);
         match bars.find(|&(at, _)| column(rest[..at].trim(), &mut columns)) {
             Some((at, _)) => rest = &rest[at + 1..],

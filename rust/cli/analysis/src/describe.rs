@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Words for calls and instant events, which `replay` and the timelines share.
+
+use crate::{
+    calls::{Arguments, InstantEvent, OpenCall},
+    names::{FunctionRef, Names},
+    show::{counted, escaped},
+    values,
+};
+
+/// What stands between a call's parentheses.
+pub(crate) fn arguments(names: &Names, func: FunctionRef, given: Arguments) -> String {
+    match given {
+        Arguments::Registers(all) => {
+            values::arguments(all, names.site(func.site).signature.as_ref())
+        }
+        Arguments::Text(text) => escaped(text).into(),
+    }
+}
+
+/// Says that a call has not returned by the trace's end, where there is no line of its own for that.
+pub(crate) fn still_running(names: &Names, frame: &OpenCall) -> String {
+    format!(
+        "{} still running",
+        names.function(frame.func.function).label
+    )
+}
+
+/// An instant event in words.
+pub(crate) fn comment(names: &Names, instant: InstantEvent) -> Option<String> {
+    let label = |func: &FunctionRef| &*names.function(func.function).label;
+    Some(match instant {
+        InstantEvent::Function { caller, .. } => format!("from {}", label(&caller?)),
+        InstantEvent::UnmatchedReturn { .. } => "start not recorded".into(),
+        InstantEvent::Marker(text) => escaped(text).into(),
+        InstantEvent::Stack(callers) => {
+            format!(
+                "stack: {}",
+                callers.iter().map(label).collect::<Vec<_>>().join(" <- ")
+            )
+        }
+        InstantEvent::Skipped(calls) => format!("{} not recorded", counted(calls, "call")),
+        InstantEvent::Gap => "events lost here".into(),
+    })
+}
