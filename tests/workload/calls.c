@@ -184,30 +184,18 @@ int workload_errands(unsigned long count)
 	return 0;
 }
 
-/* Like parking, but the task leaves its CPU only when it is preempted. */
-static exact void wl_hog(void)
-{
-	int seen = atomic_read(&releases);
-
-	atomic_inc_return(&parked_tasks);
-	while (atomic_read(&releases) == seen && !signal_pending(current))
-		barrier();
-	atomic_dec(&parked_tasks);
-}
-
-int workload_hog(unsigned long unused)
-{
-	wl_hog();
-	return 0;
-}
-
-/* A hog that makes calls. A preemption often finds it in one that has no stack frame. */
-static exact void wl_busy(void)
+/*
+ * Like parking, but the task leaves its CPU only when it is preempted. If it makes calls, a
+ * preemption often finds it in one that has no stack frame.
+ */
+static exact void wl_hog(bool makes_calls)
 {
 	int seen = atomic_read(&releases);
 
 	atomic_inc_return(&parked_tasks);
 	while (atomic_read(&releases) == seen && !signal_pending(current)) {
+		if (!makes_calls)
+			continue;
 		for (int i = 0; i < 1000; i++)
 			wl_untraceable();
 		wl_leaf();
@@ -215,9 +203,9 @@ static exact void wl_busy(void)
 	atomic_dec(&parked_tasks);
 }
 
-int workload_busy(unsigned long unused)
+int workload_hog(unsigned long makes_calls)
 {
-	wl_busy();
+	wl_hog(makes_calls);
 	return 0;
 }
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * The whole of two twin modules, which come and go while a tracer runs. Writing N to the parameter
- * "call" calls the module's own plugin_helper() N times.
+ * The whole of two identical modules, which come and go while a tracer runs. Writing N to
+ * the parameter "call" calls the module's own plugin_helper() N times.
  */
 #include <linux/kstrtox.h>
 #include <linux/module.h>

@@ -50,7 +50,7 @@ static inline void set_up_timer(struct hrtimer *timer, enum hrtimer_restart (*ru
 #define FOR_EACH_COMMAND(X)								\
 	X(callers) X(leaves) X(tree) X(recurse) X(tail) X(clone) X(spin) X(sleep) X(park)		\
 	X(release) X(migrate) X(masked) X(interrupt) X(hardirqs) X(softirqs) X(nmis)	\
-	X(calm) X(handler_us) X(hog) X(busy) X(floor) X(wakeup) X(uneven) X(linger) X(value)	\
+	X(calm) X(handler_us) X(hog) X(floor) X(wakeup) X(uneven) X(linger) X(value)	\
 	X(fail) X(mislead) X(arguments) X(reads) X(parent) X(parents) X(shielded)	\
 	X(errands) X(long_errand) X(marathon) X(lost_marathon) X(victim) X(treadmill)	\
 	X(shielded_parent)

@@ -16,6 +16,7 @@ macro_rules! subjects {
 mod access;
 mod account;
 mod arguments;
+mod backfill;
 mod buffer;
 mod call_graph;
 mod call_graph_limits;
@@ -27,13 +28,11 @@ mod cli_read;
 mod cli_user;
 mod clock;
 mod coexistence;
-mod commands;
 mod controls;
 mod cost;
 mod cpus;
 mod differential;
 mod differential_settings;
-mod earlier;
 mod faults;
 mod filter;
 mod function;
@@ -60,6 +59,7 @@ mod stress;
 mod tasks;
 mod tiers;
 mod timing;
+mod triggers;
 mod whole_kernel;
 
 subjects![
@@ -77,7 +77,7 @@ subjects![
     filter,
     function_lists,
     module_words,
-    commands,
+    triggers,
     pids,
     tasks,
     timing,
@@ -88,7 +88,7 @@ subjects![
     overhead,
     account,
     arguments,
-    earlier,
+    backfill,
     tiers,
     cost,
     snapshot,

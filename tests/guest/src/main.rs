@@ -2,83 +2,63 @@
 
 //! rftrace's tests that need a running kernel. Start them with `tests/run`.
 //!
-//! On the host, `--plan KERNEL [TEST ARGUMENTS]` prints the `qemu/run` options of each boot that the
-//! chosen tests need. In such a boot the program runs that boot's tests, one at a time.
+//! On the host, `--plan KERNEL JOBS [TEST ARGUMENTS]` prints the `qemu/run` options of each guest
+//! that the chosen tests need. In such a guest the program runs its share of them, one at a time.
 
 #[macro_use]
 mod suite;
 mod cases;
 mod runner;
+mod selection;
 mod support;
 
 use anyhow::{ensure, Context, Result};
 use libtest_mimic::{Arguments, Trial};
+use selection::{Selection, Shard};
 use std::process::ExitCode;
 use std::{env, fs};
-use suite::{BOOTS, KERNELS};
 
-/// The kernel argument `guest_tests=KERNEL,BOOT`. Its absence also keeps the tests, which suspend
+/// The kernel argument `guest_tests=KERNEL,SHARD`. Its absence also keeps the tests, which suspend
 /// and lock down the machine, away from any that was not booted for them.
 const MARKER: &str = "guest_tests=";
 
 fn main() -> Result<ExitCode> {
     let words: Vec<_> = env::args().collect();
-    if words.get(1).is_some_and(|word| word == "--plan") {
-        let kernel = words.get(2).context("--plan needs a kernel")?;
-        // The kernel's name stands in for the program's.
-        plan(kernel, Arguments::from_iter(&words[2..]))?;
-        return Ok(ExitCode::SUCCESS);
+    match &words[1..] {
+        [mode, kernel, jobs, ..] if mode == "--plan" => {
+            // Parsing skips the first word, as the program's name.
+            let arguments = Arguments::from_iter(&words[3..]);
+            plan(kernel, jobs.parse().context("--jobs")?, &arguments)?;
+        }
+        [mode, program @ ..] if mode == "--failing" => support::failing::run(program)?,
+        _ => return run_shard(Arguments::from_args()),
     }
-    if words.get(1).is_some_and(|word| word == "--failing") {
-        support::failing::run(&words[2..])?;
-        return Ok(ExitCode::SUCCESS);
-    }
-
-    let mut arguments = Arguments::from_args();
-    arguments.test_threads = Some(1);
-    let command_line = fs::read_to_string("/proc/cmdline")?;
-    let (kernel, boot) = command_line
-        .split_whitespace()
-        .find_map(|word| word.strip_prefix(MARKER)?.split_once(','))
-        .context("these tests run only in a guest that tests/run has started")?;
-    runner::capture_panics();
-    let trials = trials(kernel, boot, &arguments.filter.take(), arguments.exact);
-    Ok(libtest_mimic::run(&arguments, trials).exit_code())
+    Ok(ExitCode::SUCCESS)
 }
 
-fn plan(kernel: &str, mut arguments: Arguments) -> Result<()> {
-    let filter = arguments.filter.take();
-    ensure!(
-        KERNELS.contains(&kernel),
-        "{kernel} is not one of {KERNELS:?}"
-    );
-    let runs = |trial: &Trial| !arguments.is_filtered_out(trial) && !arguments.is_ignored(trial);
-    let mut boots = BOOTS.to_vec();
-    boots.retain(|boot| {
-        trials(kernel, boot.name, &filter, arguments.exact)
-            .iter()
-            .any(runs)
-    });
-    ensure!(!boots.is_empty(), "no test for {kernel} matches");
-    for boot in boots {
-        println!("--append {MARKER}{kernel},{} {}", boot.name, boot.options);
+fn plan(kernel: &str, jobs: usize, arguments: &Arguments) -> Result<()> {
+    let selection = Selection::new(kernel, arguments)?;
+    let shards = selection.shards(jobs);
+    ensure!(!shards.is_empty(), "no test for {kernel} matches");
+    eprintln!("rftrace: {selection}");
+    for shard in shards {
+        println!("--append {MARKER}{kernel},{shard} {}", shard.boot.options);
     }
     Ok(())
 }
 
-/// `filter` can be several, with commas between.
-fn trials(kernel: &str, boot: &str, filter: &Option<String>, is_exact: bool) -> Vec<Trial> {
-    let is_named = |name: &str| {
-        let mut parts = filter.as_deref().unwrap_or(name).split(',');
-        parts.any(|part| name == part || (!is_exact && name.contains(part)))
-    };
-    let tests = cases::all().into_iter().filter(|test| is_named(test.name));
-    tests
-        .filter(|test| test.kernels.contains(&kernel) && test.boot.name == boot)
-        .map(|test| {
-            let is_slow =
-                test.is_slow || test.boot.stress || (test.is_slow_on_debug && kernel == "debug");
-            Trial::test(test.name, move || runner::run(test)).with_ignored_flag(is_slow)
-        })
-        .collect()
+fn run_shard(mut arguments: Arguments) -> Result<ExitCode> {
+    let command_line = fs::read_to_string("/proc/cmdline")?;
+    let (kernel, shard) = command_line
+        .split_whitespace()
+        .find_map(|word| word.strip_prefix(MARKER)?.split_once(','))
+        .context("these tests run only in a guest that tests/run has started")?;
+    let tests = Selection::new(kernel, &arguments)?.tests_of(shard.parse::<Shard>()?);
+    let trial =
+        |(test, tier): (suite::Test, _)| Trial::test(test.name, move || runner::run(test, tier));
+
+    // The selection has applied the filter, which libtest would not split at its commas.
+    (arguments.filter, arguments.test_threads) = (None, Some(1));
+    runner::capture_panics();
+    Ok(libtest_mimic::run(&arguments, tests.into_iter().map(trial).collect()).exit_code())
 }

@@ -6,7 +6,7 @@ use crate::suite::{Test, COUNTED};
 use crate::support::{self, modules};
 use anyhow::Result;
 use libtest_mimic::Failed;
-use rftrace_testkit::pin_to;
+use rftrace_testkit::{matrix::Tier, pin_to};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{mem, panic, thread};
@@ -25,8 +25,8 @@ pub fn capture_panics() {
 }
 
 /// Each test has a new thread named `tester` on CPU 0, so its name and place are its own to change.
-pub fn run(test: Test) -> Result<(), Failed> {
-    if !test.boot.stress {
+pub fn run(test: Test, tier: Tier) -> Result<(), Failed> {
+    if tier != Tier::Stress {
         // SAFETY: The handler makes only calls that are safe in one, and `alarm` takes no pointer.
         unsafe {
             libc::signal(libc::SIGALRM, give_up as extern "C" fn(_) as usize);
@@ -47,7 +47,7 @@ pub fn run(test: Test) -> Result<(), Failed> {
         _ => panics,
     };
     // The list of failures could be an hour away.
-    if test.boot.stress {
+    if tier == Tier::Stress {
         eprintln!("\n{reason}");
     }
     Err(reason.into())
@@ -65,7 +65,7 @@ extern "C" fn give_up(_: libc::c_int) {
 
 fn prepare_and_run(test: Test) -> Result<()> {
     pin_to(0)?;
-    if test.boot.name == COUNTED.name {
+    if test.boot == COUNTED {
         support::system::outrank_others()?;
     }
     modules::prepare(test.starts_loaded)?;

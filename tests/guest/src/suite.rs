@@ -1,57 +1,56 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! How a test says where it runs: on which kernels, and in which boot.
+//! A [`Test`], and the [`Boot`] that it needs. `tests/matrix` says on which kernels it runs.
 
 use anyhow::Result;
 
-pub const KERNELS: &[&str] = &["stock", "debug", "lts"];
-
 /// A way to start the guest. Each costs seconds on every kernel, so most tests share one.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Boot {
     pub name: &'static str,
     /// For `qemu/run`.
     pub options: &'static str,
-    /// Its tests count as ignored, and have no time limit of their own.
-    pub stress: bool,
+    /// Its tests are many and independent, so several guests can divide them.
+    pub is_sharded: bool,
 }
 
-pub const SHARED: Boot = Boot {
-    name: "shared",
-    options: "--cpus 2 --timeout 3600",
-    stress: false,
-};
-pub const LATE_CPUS: Boot = Boot {
-    name: "late-cpus",
-    options: "--cpus 8 --append maxcpus=1 --timeout 240",
-    stress: false,
-};
-pub const UNSTABLE_TSC: Boot = Boot {
-    name: "unstable-tsc",
-    options: "--cpus 2 --append tsc=unstable --timeout 240",
-    stress: false,
-};
+impl Boot {
+    const fn new(name: &'static str, options: &'static str) -> Self {
+        Self {
+            name,
+            options,
+            is_sharded: false,
+        }
+    }
+
+    const fn sharded(self) -> Self {
+        Self {
+            is_sharded: true,
+            ..self
+        }
+    }
+}
+
+pub const SHARED: Boot = Boot::new("shared", "--cpus 2 --timeout 3600").sharded();
+pub const LATE_CPUS: Boot = Boot::new("late-cpus", "--cpus 8 --append maxcpus=1 --timeout 600");
+pub const UNSTABLE_TSC: Boot = Boot::new(
+    "unstable-tsc",
+    "--cpus 2 --append tsc=unstable --timeout 240",
+);
 /// Nanoseconds count instructions there, so durations repeat.
-pub const COUNTED: Boot = Boot {
-    name: "counted",
-    options: "--cpus 1 --icount --timeout 2400",
-    stress: false,
-};
-pub const STRESS: Boot = Boot {
-    name: "stress",
-    options: "--cpus 2 --timeout 14400",
-    stress: true,
-};
-pub const STRESS_PARALLEL: Boot = Boot {
-    name: "stress-parallel",
-    options: "--cpus 2 --accel tcg-parallel --append maxcpus=1 --timeout 3600",
-    stress: true,
-};
+pub const COUNTED: Boot = Boot::new("counted", "--cpus 1 --icount --timeout 2400");
+pub const STRESS: Boot = Boot::new("stress", "--cpus 2 --timeout 14400");
+pub const STRESS_PARALLEL: Boot = Boot::new(
+    "stress-parallel",
+    "--cpus 2 --accel tcg-parallel --append maxcpus=1 --timeout 3600",
+);
+
+/// In the order of starting. The long ones come first, so that parallel guests end together.
 pub const BOOTS: [Boot; 6] = [
+    COUNTED,
     SHARED,
     LATE_CPUS,
     UNSTABLE_TSC,
-    COUNTED,
     STRESS,
     STRESS_PARALLEL,
 ];
@@ -60,11 +59,9 @@ pub const BOOTS: [Boot; 6] = [
 pub struct Test {
     pub name: &'static str,
     pub body: fn() -> Result<()>,
-    pub kernels: &'static [&'static str],
-    pub is_slow: bool,
-    pub is_slow_on_debug: bool,
     pub boot: Boot,
     pub starts_loaded: bool,
+    pub is_in_every_shard: bool,
 }
 
 impl Test {
@@ -72,32 +69,9 @@ impl Test {
         Self {
             name: path.split_once("cases::").map_or(path, |(_, name)| name),
             body,
-            kernels: KERNELS,
-            is_slow: false,
-            is_slow_on_debug: false,
             boot: SHARED,
             starts_loaded: true,
-        }
-    }
-
-    pub fn only_on(self, kernels: &'static [&'static str]) -> Self {
-        assert!(kernels.iter().all(|kernel| KERNELS.contains(kernel)));
-        Self { kernels, ..self }
-    }
-
-    /// It is left to `make test-full`.
-    pub fn slow(self) -> Self {
-        Self {
-            is_slow: true,
-            ..self
-        }
-    }
-
-    /// On the debug kernel it is left to `make test-full`.
-    pub fn slow_on_debug(self) -> Self {
-        Self {
-            is_slow_on_debug: true,
-            ..self
+            is_in_every_shard: false,
         }
     }
 
@@ -109,6 +83,14 @@ impl Test {
     pub fn unloaded(self) -> Self {
         Self {
             starts_loaded: false,
+            ..self
+        }
+    }
+
+    /// The test checks what the earlier ones have left in its guest.
+    pub fn in_every_shard(self) -> Self {
+        Self {
+            is_in_every_shard: true,
             ..self
         }
     }

@@ -3,12 +3,12 @@
 //! What most tests need. They import all of it.
 
 pub mod background;
+pub mod comparison;
 pub mod failing;
 pub mod hammer;
 pub mod lines;
 pub mod modules;
 pub mod pipe;
-pub mod scene;
 pub mod settings;
 pub mod system;
 pub mod task;
@@ -64,7 +64,7 @@ pub const TRACERS: [Tracer; 2] = [Tracer::Function, Tracer::Graph];
 
 /// What a text says about the events that it stands for.
 #[derive(Debug, PartialEq)]
-pub struct Tally {
+pub struct EventCounts {
     pub shown: u64,
     pub lost: u64,
     pub header: Losses,
@@ -102,7 +102,7 @@ impl Tracer {
         RFTRACE.start(self.name(), FUNCTIONS)
     }
 
-    pub fn tally(self, text: &str) -> Result<Tally> {
+    pub fn count_events(self, text: &str) -> Result<EventCounts> {
         let (shown, lost, header) = match self {
             Self::Function => {
                 let trace = Trace::<function::Event>::parse(text)?;
@@ -114,7 +114,7 @@ impl Tracer {
                 (trace.event_count(), trace.lost_in_text(), trace.losses)
             }
         };
-        Ok(Tally {
+        Ok(EventCounts {
             shown,
             lost,
             header,

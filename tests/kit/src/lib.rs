@@ -6,6 +6,7 @@
 pub mod capture;
 pub mod function;
 pub mod graph;
+pub mod matrix;
 pub mod module;
 pub mod nesting;
 pub mod profile;

@@ -12,7 +12,7 @@ use std::process::Command;
 
 tests![
     modes_follow_tracefs,
-    the_mounts_group_may_read_and_not_write.slow_on_debug(),
+    the_mounts_group_may_read_and_not_write,
     no_text_shows_a_kernel_address,
     a_task_name_cannot_forge_a_line,
 ];

@@ -7,22 +7,11 @@ use crate::suite::COUNTED;
 use crate::support::{background::Process, *};
 use std::process::Command;
 
-/// Lock debugging makes interrupts and switches take several times as long.
-const KERNELS: &[&str] = &["stock"];
-
 tests![
-    record_gives_the_untraced_times
-        .in_boot(COUNTED)
-        .only_on(KERNELS),
-    top_gives_the_untraced_times
-        .in_boot(COUNTED)
-        .only_on(KERNELS),
-    slow_gives_the_untraced_times
-        .in_boot(COUNTED)
-        .only_on(KERNELS),
-    self_times_add_up_to_the_untraced_cpu_time
-        .in_boot(COUNTED)
-        .only_on(KERNELS),
+    record_gives_the_untraced_times.in_boot(COUNTED),
+    top_gives_the_untraced_times.in_boot(COUNTED),
+    slow_gives_the_untraced_times.in_boot(COUNTED),
+    self_times_add_up_to_the_untraced_cpu_time.in_boot(COUNTED),
 ];
 
 /// How many children each caller has, and how often it is called.

@@ -7,8 +7,8 @@ use crate::support::*;
 
 tests![
     a_function_event_has_the_registers,
-    a_graph_and_a_captured_tree_have_them.only_on(&["stock", "debug"]),
-    a_kernel_without_them_refuses_with_the_reason.only_on(&["lts"]),
+    a_graph_and_a_captured_tree_have_them,
+    a_kernel_without_them_refuses_with_the_reason,
 ];
 
 const CALL: &str = "wl_arguments(0xa, 0xb, 0xc, 0xd, 0xe, 0xf)";

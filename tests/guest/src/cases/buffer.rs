@@ -8,7 +8,7 @@ use crate::support::*;
 tests![
     sizes_read_back_for_each_cpu,
     a_call_takes_at_most_sixteen_bytes,
-    a_buffer_takes_about_the_memory_that_it_says.only_on(&["stock"]),
+    a_buffer_takes_about_the_memory_that_it_says,
     growing_keeps_everything,
     shrinking_keeps_the_newest,
     a_size_beyond_free_memory_is_refused,

@@ -19,7 +19,7 @@ tests![
     a_preempted_call_is_runnable.in_boot(COUNTED),
     open_calls_count_with_their_sleep_so_far,
     top_shows_a_task_that_was_blocked_already,
-    top_takes_tracing_out_unless_told_not_to.only_on(&["stock"]),
+    top_takes_tracing_out_unless_told_not_to,
     every_filter_applies,
     children_start_at_their_own_roots_and_end_closed,
     an_unloaded_module_keeps_its_name,

@@ -13,10 +13,8 @@ use rustix::process::{setrlimit, Resource, Rlimit};
 tests![
     a_full_tree_folds_into_overflow,
     calls_without_room_are_counted,
-    the_pool_grows_with_a_crowd_and_is_given_back.only_on(&["stock", "lts"]),
-    ten_thousand_blocked_threads_hide_nothing
-        .only_on(&["stock"])
-        .slow(),
+    the_pool_grows_with_a_crowd_and_is_given_back,
+    ten_thousand_blocked_threads_hide_nothing,
     memory_follows_the_online_cpus.in_boot(LATE_CPUS),
     calls_that_are_too_deep_are_counted,
     it_is_read_and_reset_while_calls_run,

@@ -43,7 +43,7 @@ fn change_something(rng: &mut Rng, text: Text) -> Result<()> {
     match rng.u8(..6) {
         0 => change_a_choice(rng),
         1 if text == Text::Any => change_the_text(rng),
-        2 | 3 if text == Text::Any => change_the_followers(rng),
+        2 | 3 if text == Text::Any => change_call_graph_capture_or_tiers(rng),
         _ => change_the_basics(rng),
     }
 }
@@ -93,12 +93,12 @@ fn change_a_choice(rng: &mut Rng) -> Result<()> {
         8 => RFTRACE.set(&format!("options/{}", pick(rng, &options)), rng.u8(..2)),
         _ => {
             let command = pick(rng, &["traceon", "traceoff", "snapshot"]);
-            change_a_command(rng, command)
+            change_a_trigger(rng, command)
         }
     }
 }
 
-fn change_the_followers(rng: &mut Rng) -> Result<()> {
+fn change_call_graph_capture_or_tiers(rng: &mut Rng) -> Result<()> {
     let conditions = [
         "",
         "error",
@@ -122,7 +122,7 @@ fn change_the_followers(rng: &mut Rng) -> Result<()> {
 
 fn change_the_text(rng: &mut Rng) -> Result<()> {
     match rng.u8(..4) {
-        0 => change_a_command(rng, "stacktrace"),
+        0 => change_a_trigger(rng, "stacktrace"),
         1 => {
             let errno = errno_of(RFTRACE.set("trace_marker", "x".repeat(rng.usize(..3000))));
             ensure!(matches!(errno, None | Some(Errno::BADF)), "{errno:?}");
@@ -139,7 +139,7 @@ fn change_the_text(rng: &mut Rng) -> Result<()> {
     }
 }
 
-fn change_a_command(rng: &mut Rng, command: &str) -> Result<()> {
+fn change_a_trigger(rng: &mut Rng, command: &str) -> Result<()> {
     let function = pick(rng, &["wl_twig", "kernel_clone", "hrtimer_interrupt"]);
     // Removing follows adding, so that there is something to remove whatever others have done.
     let ending = pick(rng, &["", ":5", &format!(" !*:{command}")]).to_owned();
@@ -264,9 +264,9 @@ fn start_readers(rng: &mut Rng, layout: Text) -> Result<[Repeat; 2]> {
             return RFTRACE.profile("call_graph")?.check_sums();
         }
         let is_graph = text.starts_with("# tracer: function_graph\n");
-        let tally = TRACERS[usize::from(is_graph)].tally(&text)?;
-        let lost = tally.header.overwritten + tally.header.dropped;
-        ensure!(tally.lost <= lost, "gaps beyond the header's: {tally:?}");
+        let counts = TRACERS[usize::from(is_graph)].count_events(&text)?;
+        let lost = counts.header.overwritten + counts.header.dropped;
+        ensure!(counts.lost <= lost, "gaps beyond the header's: {counts:?}");
         Ok(())
     });
 

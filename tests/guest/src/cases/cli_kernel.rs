@@ -10,8 +10,6 @@ mod slow;
 mod tiers;
 mod why;
 
-const STOCK: &[&str] = &["stock"];
-
 pub fn tests() -> Vec<crate::suite::Test> {
     [
         answers::tests(),

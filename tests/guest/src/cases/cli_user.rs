@@ -7,7 +7,7 @@ use crate::support::*;
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
 
-tests![the_kernels_work_nests_under_the_function_that_caused_it.only_on(&["stock"])];
+tests![the_kernels_work_nests_under_the_function_that_caused_it];
 
 /// Each path of calls that an output has, as in `outer;inner`.
 type Paths = BTreeSet<String>;

@@ -11,9 +11,7 @@ tests![
     a_duration_survives_an_idle_gap,
     stats_give_the_oldest_time_and_the_present,
     a_stable_tsc_is_read_directly,
-    an_unstable_tsc_gives_way_to_the_kernels_clock
-        .in_boot(UNSTABLE_TSC)
-        .only_on(&["stock", "lts"]),
+    an_unstable_tsc_gives_way_to_the_kernels_clock.in_boot(UNSTABLE_TSC),
 ];
 
 /// A record's short timestamp wraps after 2^26 ticks, some 20 ms. The last gap passes 2^32.

@@ -11,12 +11,10 @@ tests![
     callers_are_real_under_the_kernels_return_hooks,
     both_graphs_are_whole_beside_the_kernels_function_tracer,
     depth_counts_only_rftraces_own_frames,
-    // Later kernels treat the first index like the others.
-    no_index_brings_the_returns_of_another_graph_tracer.only_on(&["lts"]),
+    no_index_brings_the_returns_of_another_graph_tracer,
     each_return_hook_can_stop_while_a_task_sleeps_inside,
     stack_traces_stay_whole,
-    // Later kernels refuse to switch ftrace off.
-    ftrace_enabled_stops_and_resumes_tracing.only_on(&["lts"]),
+    ftrace_enabled_stops_and_resumes_tracing,
 ];
 
 const PARKING: [&str; 4] = ["wl_parker() {", "  wl_park();", "  wl_leaf();", "}"];

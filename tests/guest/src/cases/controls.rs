@@ -11,7 +11,7 @@ tests![
     switching_tracer_clears_the_buffers,
     values_read_back_however_they_were_typed,
     overwrite_is_one_option_in_two_files,
-    bad_values_change_nothing_and_are_logged.slow_on_debug(),
+    bad_values_change_nothing_and_are_logged,
     the_error_log_keeps_the_latest_until_truncated,
 ];
 

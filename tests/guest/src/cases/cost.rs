@@ -6,7 +6,7 @@
 use crate::suite::COUNTED;
 use crate::support::*;
 
-tests![no_callback_has_grown.in_boot(COUNTED).only_on(&["stock"])];
+tests![no_callback_has_grown.in_boot(COUNTED)];
 
 const BASELINE: &str = include_str!("../../../cost-baseline");
 

@@ -12,9 +12,7 @@ tests![
     a_cpu_that_comes_late_and_goes_keeps_its_calls.in_boot(LATE_CPUS),
     tracing_goes_on_after_suspend_to_idle.in_boot(LATE_CPUS),
     // Last, and leaves them online: taking one of many emulated CPUs down takes seconds.
-    eight_cpus_account_for_every_event
-        .slow_on_debug()
-        .in_boot(LATE_CPUS),
+    eight_cpus_account_for_every_event.in_boot(LATE_CPUS),
 ];
 
 fn a_cpu_that_comes_late_and_goes_keeps_its_calls() -> Result<()> {
@@ -26,11 +24,11 @@ fn a_cpu_that_comes_late_and_goes_keeps_its_calls() -> Result<()> {
         drop(online);
 
         let events = tracer.events(100);
-        assert_eq!(tracer.tally(&RFTRACE.read("trace")?)?.shown, events);
+        assert_eq!(tracer.count_events(&RFTRACE.read("trace")?)?.shown, events);
         assert_eq!(RFTRACE.cpu_stats(1)?.entries, events);
         RFTRACE.set("buffer_size_kb", events)?;
         let piped = pipe::drain(&pipe::open_nonblocking("per_cpu/cpu1/trace_pipe")?)?;
-        assert_eq!(tracer.tally(&piped)?.shown, events);
+        assert_eq!(tracer.count_events(&piped)?.shown, events);
     }
     Ok(())
 }

@@ -15,12 +15,12 @@ tests![
 ];
 
 /// The same threads serve both tracers, so that their pids agree.
-struct Cast {
+struct Threads {
     near: Task,
     far: Task,
 }
 
-impl Cast {
+impl Threads {
     fn new() -> Result<Self> {
         Ok(Self {
             near: Task::spawn("long-named-task", 0)?,
@@ -28,7 +28,7 @@ impl Cast {
         })
     }
 
-    fn play(&mut self) -> Result<()> {
+    fn run_workload(&mut self) -> Result<()> {
         ["tree 2", "recurse 12", "tail", "sleep 1000", "spin 200"]
             .into_iter()
             .try_for_each(run)?;
@@ -71,16 +71,16 @@ fn graph_text(tracefs: Tracefs) -> Result<Vec<String>> {
 }
 
 fn compare(tracer: Tracer, text: fn(Tracefs) -> Result<Vec<String>>) -> Result<()> {
-    let mut cast = Cast::new()?;
+    let mut threads = Threads::new()?;
     let kernel = KernelTracer::start(tracer.name(), FUNCTIONS)?;
-    cast.play()?;
+    threads.run_workload()?;
     let expected = text(FTRACE)?;
     assert!(expected.len() > 50, "the kernel shows only {expected:#?}");
     drop(kernel);
 
     tracer.start()?;
-    cast.play()?;
-    scene::assert_same_as_kernels(&text(RFTRACE)?, expected);
+    threads.run_workload()?;
+    comparison::assert_same_as_kernels(&text(RFTRACE)?, expected);
     Ok(())
 }
 

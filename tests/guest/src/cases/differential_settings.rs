@@ -2,18 +2,16 @@
 
 //! With the same settings and calls, the kernel's tracer and rftrace give the same text, times aside.
 
-use crate::support::scene::{Scene, FUNCTION, GRAPH};
+use crate::support::comparison::{Comparison, FUNCTION, GRAPH};
 use crate::support::*;
 
 tests![
     function_options,
     graph_options,
-    // The stock kernel's tracer has no return values, and 6.12 prints them in an older form.
-    return_values.only_on(&["debug"]),
+    return_values,
     repeats,
     stacks_of_every_call,
-    // With frame pointers, as on debug, the kernel's own stacks lack the traced function.
-    stack_commands.only_on(&["stock", "lts"]),
+    stack_commands,
     on_and_off_commands,
     notrace,
     graph_roots,
@@ -33,13 +31,13 @@ fn function_options() -> Result<()> {
         &["pause-on-trace"],
         &["print-parent", "sym-offset", "irq-info"],
     ];
-    Scene { views, ..FUNCTION }.compare()
+    Comparison { views, ..FUNCTION }.compare()
 }
 
 fn graph_options() -> Result<()> {
     let other = Task::spawn("long-named-task", 0)?;
-    Scene {
-        play: &|tracefs| (GRAPH.play)(tracefs).and_then(|()| other.run("tree 1")),
+    Comparison {
+        workload: &|tracefs| (GRAPH.workload)(tracefs).and_then(|()| other.run("tree 1")),
         views: &[
             &["funcgraph-proc"],
             &["funcgraph-abstime"],
@@ -65,9 +63,9 @@ fn return_values() -> Result<()> {
         -4096i64 as u64,
         0x1_ffff_ffea,
     ];
-    Scene {
+    Comparison {
         settings: &[("options/funcgraph-retval", "1", "0")],
-        play: &|_| {
+        workload: &|_| {
             values
                 .iter()
                 .try_for_each(|value| run(format!("value {value}")))
@@ -83,9 +81,9 @@ fn return_values() -> Result<()> {
 }
 
 fn repeats() -> Result<()> {
-    Scene {
+    Comparison {
         settings: &[("options/func-no-repeats", "1", "0")],
-        play: &|_| {
+        workload: &|_| {
             ["recurse 9", "tree 1", "recurse 3", "tree 1"]
                 .into_iter()
                 .try_for_each(run)
@@ -113,9 +111,9 @@ fn drop_trampolines(lines: &mut Vec<String>) {
 }
 
 fn stacks_of_every_call() -> Result<()> {
-    Scene {
+    Comparison {
         settings: &[("options/func_stack_trace", "1", "0")],
-        play: &|_| run("tree 1"),
+        workload: &|_| run("tree 1"),
         views: &[&["sym-offset"]],
         edit: drop_trampolines,
         ..FUNCTION
@@ -126,7 +124,7 @@ fn stacks_of_every_call() -> Result<()> {
 fn stack_commands() -> Result<()> {
     // The kernel's nop learns no names of tasks, so it comes after a tracer that does.
     for tracer in ["function", "function_graph", "nop"] {
-        Scene {
+        Comparison {
             tracer,
             filter: "wl_tree",
             settings: &[(
@@ -134,7 +132,7 @@ fn stack_commands() -> Result<()> {
                 "wl_twig:stacktrace:2",
                 "!wl_twig:stacktrace:2",
             )],
-            play: &|_| run("tree 3"),
+            workload: &|_| run("tree 3"),
             edit: drop_trampolines,
             ..FUNCTION
         }
@@ -144,7 +142,7 @@ fn stack_commands() -> Result<()> {
 }
 
 fn on_and_off_commands() -> Result<()> {
-    Scene {
+    Comparison {
         filter: "wl_leaf",
         settings: &[
             ("set_ftrace_filter", "wl_twig:traceoff", "!wl_twig:traceoff"),
@@ -155,7 +153,7 @@ fn on_and_off_commands() -> Result<()> {
             ),
             ("tracing_on", "0", "1"),
         ],
-        play: &|_| run("tree 4"),
+        workload: &|_| run("tree 4"),
         ..FUNCTION
     }
     .compare()
@@ -163,26 +161,26 @@ fn on_and_off_commands() -> Result<()> {
 
 fn notrace() -> Result<()> {
     let settings = &[("set_ftrace_notrace", "wl_b* wl_sleep", "")];
-    Scene {
+    Comparison {
         settings,
         ..FUNCTION
     }
     .compare()?;
-    Scene { settings, ..GRAPH }.compare()
+    Comparison { settings, ..GRAPH }.compare()
 }
 
 fn graph_roots() -> Result<()> {
     let roots = ("set_graph_function", "wl_branch wl_sleeper", "");
-    let muted = ("set_graph_notrace", "wl_twig", "");
+    let notrace = ("set_graph_notrace", "wl_twig", "");
     let depth = ("max_graph_depth", "2", "0");
-    for settings in [&[roots][..], &[muted], &[roots, muted], &[roots, depth]] {
-        Scene { settings, ..GRAPH }.compare()?;
+    for settings in [&[roots][..], &[notrace], &[roots, notrace], &[roots, depth]] {
+        Comparison { settings, ..GRAPH }.compare()?;
     }
     Ok(())
 }
 
 fn graph_without_interrupts() -> Result<()> {
-    Scene {
+    Comparison {
         settings: &[("options/funcgraph-irqs", "0", "1")],
         ..GRAPH
     }
@@ -190,7 +188,7 @@ fn graph_without_interrupts() -> Result<()> {
 }
 
 fn graph_without_sleep() -> Result<()> {
-    Scene {
+    Comparison {
         settings: &[("options/sleep-time", "0", "1")],
         ..GRAPH
     }
@@ -198,9 +196,9 @@ fn graph_without_sleep() -> Result<()> {
 }
 
 fn threshold() -> Result<()> {
-    Scene {
+    Comparison {
         settings: &[("tracing_thresh", "900", "0")],
-        play: &|_| run("uneven").and_then(|()| run("linger 3")),
+        workload: &|_| run("uneven").and_then(|()| run("linger 3")),
         // A stalled CPU can make the fast call slow. Only then is it left out.
         edit: |lines| {
             let micros = |line: &str| {
@@ -227,11 +225,11 @@ fn markers() -> Result<()> {
         ("function_graph", "wl_twig vfs_write"),
         ("function_graph", "wl_twig vfs_write ksys_write"),
     ] {
-        Scene {
+        Comparison {
             tracer,
             filter,
             settings: &[("set_ftrace_pid", &pid, "")],
-            play: &|tracefs| {
+            workload: &|tracefs| {
                 tracefs.set("trace_marker", "with a newline")?;
                 run("tree 1")?;
                 tracefs.write("trace_marker", "without")
@@ -262,9 +260,9 @@ fn tasks_and_cpus() -> Result<()> {
         &[("set_ftrace_pid", &own, "")],
         &[("set_ftrace_pid", &own, ""), follows],
     ] {
-        Scene {
+        Comparison {
             settings,
-            play: &|_| {
+            workload: &|_| {
                 run("leaves 1")?;
                 near.run("leaves 2")?;
                 far.run("leaves 3")?;
@@ -286,9 +284,9 @@ fn tasks_and_cpus() -> Result<()> {
 }
 
 fn snapshot() -> Result<()> {
-    Scene {
+    Comparison {
         settings: &[("snapshot", "1", "0")],
-        play: &|tracefs| {
+        workload: &|tracefs| {
             run("tree 1")?;
             // The name must be known by the time of the snapshot.
             sleep(millis(5));

@@ -11,17 +11,15 @@ use std::io::Read;
 use std::os::unix::fs::FileExt;
 
 tests![
-    sleepers_return_safely_after_a_failed_start.only_on(&["debug"]),
-    a_list_changes_wholly_or_not_at_all.only_on(&["debug"]),
-    recording_changes_wholly_or_not_at_all.only_on(&["debug"]),
-    counting_changes_wholly_or_not_at_all.only_on(&["debug"]),
-    a_calibration_is_whole_or_says_that_it_failed.only_on(&["debug"]),
-    a_snapshot_is_taken_or_nothing_changes.only_on(&["debug"]),
-    a_marker_is_whole_or_absent.only_on(&["debug"]),
-    a_read_is_whole_or_fails.only_on(&["debug"]),
-    a_load_succeeds_or_leaves_nothing
-        .only_on(&["debug"])
-        .unloaded(),
+    sleepers_return_safely_after_a_failed_start,
+    a_list_changes_wholly_or_not_at_all,
+    recording_changes_wholly_or_not_at_all,
+    counting_changes_wholly_or_not_at_all,
+    a_calibration_is_whole_or_says_that_it_failed,
+    a_snapshot_is_taken_or_nothing_changes,
+    a_marker_is_whole_or_absent,
+    a_read_is_whole_or_fails,
+    a_load_succeeds_or_leaves_nothing.unloaded(),
 ];
 
 /// Makes one of the calling thread's allocations or user copies fail.
@@ -301,7 +299,7 @@ fn a_read_is_whole_or_fails() -> Result<()> {
             let text = std::str::from_utf8(&space[..length])?;
             if outcome != Some(false) {
                 let whole = match file {
-                    "trace_pipe" => Tracer::Graph.tally(text)?.shown >= 12,
+                    "trace_pipe" => Tracer::Graph.count_events(text)?.shown >= 12,
                     _ => length > 0 && RFTRACE.read(file)?.starts_with(text),
                 };
                 assert!(whole, "failure {nth} in {file} gave {text:?}");

@@ -17,7 +17,7 @@ tests![
     a_list_from_windows_gives_the_same_filter,
     a_plain_name_finds_its_clone_and_its_syscall_entry,
     words_and_globs_have_limits,
-    twins_are_told_apart_by_module,
+    functions_of_one_name_are_told_apart_by_module,
     an_unloaded_module_keeps_its_names_and_leaves_the_filter,
 ];
 
@@ -224,14 +224,14 @@ fn words_and_globs_have_limits() -> Result<()> {
     Ok(())
 }
 
-fn twins_are_told_apart_by_module() -> Result<()> {
+fn functions_of_one_name_are_told_apart_by_module() -> Result<()> {
     let (a, b) = (Plugin::load("plugin_a")?, Plugin::load("plugin_b")?);
     let counts = || -> Result<[u64; 2]> {
         RFTRACE.truncate("trace")?;
         a.call(3)?;
         b.call(5)?;
         let trace = RFTRACE.graph_trace()?;
-        Ok(["a", "b"].map(|twin| trace.count(&format!("plugin_helper [plugin_{twin}]"))))
+        Ok(["a", "b"].map(|suffix| trace.count(&format!("plugin_helper [plugin_{suffix}]"))))
     };
     RFTRACE.start("function_graph", "plugin_helper")?;
     assert_eq!(counts()?, [3, 5]);
@@ -248,13 +248,13 @@ fn an_unloaded_module_keeps_its_names_and_leaves_the_filter() -> Result<()> {
     assert_eq!(selected()?, [NONE]);
     assert_refused(FILE, "plugin_helper\n", Errno::INVAL)?;
 
-    // The twin is likely to get the same addresses.
+    // The other plugin is likely to get the same addresses.
     let b = Plugin::load("plugin_b")?;
     b.call(5)?;
     run("tree 1")?;
     RFTRACE.append(FILE, "plugin_helper")?;
     b.call(1)?;
-    let expected = ["a", "a", "a", "b"].map(|twin| format!("plugin_helper [plugin_{twin}]();"));
+    let expected = ["a", "a", "a", "b"].map(|suffix| format!("plugin_helper [plugin_{suffix}]();"));
     assert_eq!(RFTRACE.graph_trace()?.outline(), expected);
     Ok(())
 }

@@ -114,8 +114,8 @@ fn tracing_on_pauses_and_keeps_the_buffer() -> Result<()> {
         run("leaves 40")?;
         RFTRACE.set("tracing_on", 1)?;
         run("leaves 500")?;
-        let tally = tracer.tally(&RFTRACE.read("trace")?)?;
-        assert_eq!((tally.shown, tally.lost), (tracer.events(503), 0));
+        let counts = tracer.count_events(&RFTRACE.read("trace")?)?;
+        assert_eq!((counts.shown, counts.lost), (tracer.events(503), 0));
         assert_eq!(RFTRACE.stats()?.seen(), tracer.events(503));
     }
     Ok(())

@@ -24,7 +24,7 @@ tests![
 const FILTER: &str = "set_ftrace_filter";
 const NOTRACE: &str = "set_ftrace_notrace";
 const ROOTS: &str = "set_graph_function";
-const MUTED: &str = "set_graph_notrace";
+const GRAPH_NOTRACE: &str = "set_graph_notrace";
 
 const BRANCH: [&str; 6] = [
     "wl_branch() {",
@@ -97,15 +97,15 @@ fn graph_depth_counts_from_the_root() -> Result<()> {
 
 fn graph_notrace_hides_a_subtree() -> Result<()> {
     Tracer::Graph.start()?;
-    RFTRACE.set(MUTED, "wl_branch")?;
+    RFTRACE.set(GRAPH_NOTRACE, "wl_branch")?;
     assert_eq!(traced("tree 1")?, ["wl_tree() {", "  wl_leaf();", "}"]);
     // It hides a root below it too.
     RFTRACE.set(ROOTS, "wl_twig")?;
     assert_eq!(traced("tree 1")?, [""; 0]);
     RFTRACE.set(ROOTS, "wl_branch")?;
-    RFTRACE.set(MUTED, "wl_twig")?;
+    RFTRACE.set(GRAPH_NOTRACE, "wl_twig")?;
     assert_eq!(traced("tree 1")?, ["wl_branch() {", "  wl_leaf();", "}"]);
-    RFTRACE.truncate(MUTED)?;
+    RFTRACE.truncate(GRAPH_NOTRACE)?;
     assert_eq!(traced("tree 1")?, BRANCH);
     Ok(())
 }
@@ -113,7 +113,7 @@ fn graph_notrace_hides_a_subtree() -> Result<()> {
 fn a_root_ends_with_its_call_though_the_list_has_changed() -> Result<()> {
     let mut sleeper = Task::spawn("sleeper", 0)?;
     Tracer::Graph.start()?;
-    for file in [ROOTS, MUTED] {
+    for file in [ROOTS, GRAPH_NOTRACE] {
         RFTRACE.set(file, "wl_parker")?;
         sleeper.park()?;
         RFTRACE.truncate(file)?;
@@ -128,7 +128,7 @@ fn a_root_ends_with_its_call_though_the_list_has_changed() -> Result<()> {
 
 fn the_graph_lists_leave_the_function_tracer_alone() -> Result<()> {
     RFTRACE.set(ROOTS, "wl_twig")?;
-    RFTRACE.set(MUTED, "wl_branch")?;
+    RFTRACE.set(GRAPH_NOTRACE, "wl_branch")?;
     Tracer::Function.start()?;
     assert_eq!(traced("tree 1")?, TREE_CALLS);
     Ok(())
@@ -138,7 +138,7 @@ fn every_list_takes_the_same_words() -> Result<()> {
     for (file, clear) in [
         (NOTRACE, "#### no functions disabled ####"),
         (ROOTS, "#### all functions enabled ####"),
-        (MUTED, "#### no functions disabled ####"),
+        (GRAPH_NOTRACE, "#### no functions disabled ####"),
     ] {
         assert_eq!(listed(file)?, [clear]);
         RFTRACE.write(file, "\u{feff}wl_t[rw]* \r\n\r\nwl_cloned")?;

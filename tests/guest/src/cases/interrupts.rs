@@ -11,7 +11,7 @@ tests![
     an_interrupt_nests_in_the_call_that_it_hit,
     a_storm_loses_and_invents_no_function_event,
     a_storm_leaves_every_line_at_its_depth,
-    a_storm_leaves_a_new_tasks_first_line_at_its_depth.only_on(&["stock"]),
+    a_storm_leaves_a_new_tasks_first_line_at_its_depth,
 ];
 
 const HANDLERS: [&str; 3] = ["wl_hardirq", "wl_softirq", "wl_nmi"];

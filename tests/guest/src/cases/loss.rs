@@ -17,7 +17,7 @@ tests![
     the_pipe_shows_each_gap_once,
     an_exit_whose_entry_was_overwritten_has_a_name_and_no_duration,
     a_call_across_a_gap_has_no_duration,
-    five_hundred_parked_threads_are_accounted_for.slow_on_debug(),
+    five_hundred_parked_threads_are_accounted_for,
 ];
 
 /// Enough to overflow the smallest buffer many times.
@@ -28,7 +28,7 @@ fn check_accounts(tracer: Tracer, calls: u64) -> Result<Stats> {
     let stats = RFTRACE.stats()?;
     assert_eq!(stats.seen(), tracer.events(calls), "{tracer:?}: {stats:?}");
     assert!(stats.commit_overrun <= stats.dropped, "{stats:?}");
-    let expected = Tally {
+    let expected = EventCounts {
         shown: stats.entries,
         lost: stats.lost(),
         header: Losses {
@@ -37,7 +37,7 @@ fn check_accounts(tracer: Tracer, calls: u64) -> Result<Stats> {
             skipped: 0,
         },
     };
-    assert_eq!(tracer.tally(&RFTRACE.read("trace")?)?, expected);
+    assert_eq!(tracer.count_events(&RFTRACE.read("trace")?)?, expected);
     Ok(stats)
 }
 
@@ -98,7 +98,7 @@ fn each_cpu_reports_its_own_loss() -> Result<()> {
     run(format!("leaves {FLOOD}"))?;
     check_accounts(tracer, FLOOD + 7)?;
 
-    let quiet = tracer.tally(&RFTRACE.read("per_cpu/cpu0/trace")?)?;
+    let quiet = tracer.count_events(&RFTRACE.read("per_cpu/cpu0/trace")?)?;
     assert_eq!((quiet.shown, quiet.lost), (7, 0));
     assert_eq!(quiet.header, Losses::default());
     let gap = format!("CPU:1 [LOST {} EVENTS]", RFTRACE.cpu_stats(1)?.overrun);
@@ -133,16 +133,16 @@ fn the_pipe_shows_each_gap_once() -> Result<()> {
         for overwrite in [1, 0, 1] {
             RFTRACE.set("options/overwrite", overwrite)?;
             run(format!("leaves {FLOOD}"))?;
-            let tally = tracer.tally(&pipe::drain(&pipe)?)?;
-            assert!(tally.shown > 0 && tally.lost > 0, "{tally:?}");
-            assert_eq!(tally.shown + tally.lost, tracer.events(FLOOD));
+            let counts = tracer.count_events(&pipe::drain(&pipe)?)?;
+            assert!(counts.shown > 0 && counts.lost > 0, "{counts:?}");
+            assert_eq!(counts.shown + counts.lost, tracer.events(FLOOD));
         }
         let stats = RFTRACE.stats()?;
         assert_eq!((stats.entries, stats.seen()), (0, tracer.events(3 * FLOOD)));
 
         run("leaves 1")?;
-        let tally = tracer.tally(&pipe::drain(&pipe)?)?;
-        assert_eq!((tally.shown, tally.lost), (tracer.events(1), 0));
+        let counts = tracer.count_events(&pipe::drain(&pipe)?)?;
+        assert_eq!((counts.shown, counts.lost), (tracer.events(1), 0));
     }
     Ok(())
 }

@@ -33,7 +33,8 @@ fn modules_are_chosen_negated_and_removed() -> Result<()> {
         a.call(3)?;
         b.call(5)?;
         let trace = RFTRACE.graph_trace()?;
-        let counts = ["a", "b"].map(|twin| trace.count(&format!("plugin_helper [plugin_{twin}]")));
+        let counts =
+            ["a", "b"].map(|suffix| trace.count(&format!("plugin_helper [plugin_{suffix}]")));
         assert_eq!(counts, expected, "{words}");
     }
     RFTRACE.set("current_tracer", "nop")?;
@@ -49,7 +50,7 @@ fn a_word_waits_for_its_module_and_catches_its_init() -> Result<()> {
     drop(Plugin::load("plugin_b")?);
     Plugin::load("plugin_a")?.call(2)?;
 
-    // The twin is likely to get the same addresses, and the word has been used up.
+    // The other plugin is likely to get the same addresses, and the word has been used up.
     Plugin::load("plugin_b")?.call(5)?;
     Plugin::load("plugin_a")?.call(7)?;
     run("tree 1")?;

@@ -14,15 +14,9 @@ tests![
     a_tracer_is_calibrated_before_it_has_a_function,
     a_module_that_comes_needs_no_new_calibration,
     a_calibration_makes_no_function_hot,
-    a_parent_takes_as_long_as_with_untraced_children
-        .in_boot(COUNTED)
-        .only_on(&["stock", "lts"]),
-    calls_that_are_turned_away_cost_nothing_either
-        .in_boot(COUNTED)
-        .only_on(&["stock", "lts"]),
-    a_threshold_compares_corrected_times
-        .in_boot(COUNTED)
-        .only_on(&["stock", "lts"]),
+    a_parent_takes_as_long_as_with_untraced_children.in_boot(COUNTED),
+    filtered_out_calls_cost_nothing_either.in_boot(COUNTED),
+    a_threshold_compares_corrected_times.in_boot(COUNTED),
 ];
 
 const OPTION: &str = "options/subtract-overhead";
@@ -150,7 +144,7 @@ fn a_parent_takes_as_long_as_with_untraced_children() -> Result<()> {
     Ok(())
 }
 
-fn calls_that_are_turned_away_cost_nothing_either() -> Result<()> {
+fn filtered_out_calls_cost_nothing_either() -> Result<()> {
     RFTRACE.set("capture_when", EVERY_CALL)?;
     let mut faults = Vec::new();
     for tracer in ["function_graph", "call_graph", "capture"] {

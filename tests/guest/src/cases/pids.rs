@@ -25,7 +25,7 @@ fn only_listed_tasks_are_traced() -> Result<()> {
             run("leaves 100")?;
             near.run("leaves 10")?;
             far.run("leaves 1")?;
-            Ok(tracer.tally(&RFTRACE.read("trace")?)?.shown / tracer.events(1))
+            Ok(tracer.count_events(&RFTRACE.read("trace")?)?.shown / tracer.events(1))
         };
         RFTRACE.set(FILE, near.pid)?;
         tracer.start()?;

@@ -39,7 +39,7 @@ fn it_gives_the_lines_of_trace_and_consumes_them() -> Result<()> {
 
         let text = drain(&open_nonblocking("trace_pipe")?)?;
         assert_same(&text.lines().collect::<Vec<_>>(), &expected);
-        assert_eq!(tracer.tally(&RFTRACE.read("trace")?)?.shown, 0);
+        assert_eq!(tracer.count_events(&RFTRACE.read("trace")?)?.shown, 0);
         let stats = RFTRACE.stats()?;
         assert_eq!((stats.entries, stats.read), (0, tracer.events(450 * 6)));
     }

@@ -11,7 +11,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
 tests![
-    open_traces_cannot_use_up_the_memory.only_on(&["stock"]),
+    open_traces_cannot_use_up_the_memory,
     trace_shows_what_was_held_at_open,
     trace_seeks,
     one_byte_at_a_time_gives_the_same_text,
@@ -84,8 +84,8 @@ fn a_stopped_reader_holds_nothing_up() -> Result<()> {
     assert_eq!(RFTRACE.function_trace()?.calls(), TREE_CALLS);
 
     cat.0.signal(Signal::CONT)?;
-    let tally = Tracer::Function.tally(&cat.lines(6)?)?;
-    assert_eq!((tally.shown, tally.lost), (6, 0));
+    let counts = Tracer::Function.count_events(&cat.lines(6)?)?;
+    assert_eq!((counts.shown, counts.lost), (6, 0));
     Ok(())
 }
 
@@ -100,8 +100,8 @@ fn a_killed_reader_frees_the_pipe() -> Result<()> {
         drop(cat);
 
         let left = RFTRACE.stats()?.entries;
-        let tally = Tracer::Function.tally(&drain(&open_nonblocking("trace_pipe")?)?)?;
-        assert_eq!(tally.shown, left);
+        let counts = Tracer::Function.count_events(&drain(&open_nonblocking("trace_pipe")?)?)?;
+        assert_eq!(counts.shown, left);
         assert_eq!(RFTRACE.stats()?.read, calls as u64);
     }
     Ok(())
@@ -142,7 +142,7 @@ fn a_bad_pointer_gives_efault_and_loses_nothing() -> Result<()> {
     let pipe = open_nonblocking("trace_pipe")?;
     let result = with_bad_pointer(libc::SYS_read, &pipe, 4096);
     assert_eq!(errno_of(result), Some(Errno::FAULT));
-    assert_eq!(Tracer::Function.tally(&drain(&pipe)?)?.shown, 6);
+    assert_eq!(Tracer::Function.count_events(&drain(&pipe)?)?.shown, 6);
     Ok(())
 }
 

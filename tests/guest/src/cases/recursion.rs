@@ -7,7 +7,7 @@ use crate::support::*;
 
 tests![
     stacks_of_the_unwinder_and_the_clock_do_not_recurse,
-    stack_commands_do_not_recurse_with_everything_traced.slow_on_debug(),
+    stack_commands_do_not_recurse_with_everything_traced,
 ];
 
 const SUSPECTS: [&str; 3] = ["unwind", "stack_trace", "ktime_get"];

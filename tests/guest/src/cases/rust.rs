@@ -15,10 +15,9 @@ tests![
     filters_and_commands_take_their_paths,
     the_call_graph_counts_them,
     a_captured_error_has_its_origin_in_rust,
-    // 6.12 gives a call graph no arguments.
-    their_arguments_and_results_are_shown.only_on(&["stock", "debug"]),
+    their_arguments_and_results_are_shown,
     either_module_can_come_and_go_first.unloaded(),
-    the_kernels_tracer_sees_them_and_the_readers_name_them.only_on(&["stock"]),
+    the_kernels_tracer_sees_them_and_the_readers_name_them,
 ];
 
 const ALL: &str = "*:mod:tally";

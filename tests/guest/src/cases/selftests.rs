@@ -8,7 +8,7 @@ use std::process::Command;
 
 macro_rules! selftests {
     ($($name:ident $case:literal)*) => {
-        tests![$($name.only_on(&["stock"])),*];
+        tests![$($name),*];
         $(fn $name() -> Result<()> {
             assert_passes($case)
         })*

@@ -29,7 +29,10 @@ fn a_snapshot_takes_the_events_of_every_cpu() -> Result<()> {
             run(format!("tree {trees}"))?;
             far.run("leaves 1")?;
             let before = RFTRACE.read("trace")?;
-            assert_eq!(tracer.tally(&before)?.shown, tracer.events(6 * trees + 1));
+            assert_eq!(
+                tracer.count_events(&before)?.shown,
+                tracer.events(6 * trees + 1)
+            );
             RFTRACE.set(FILE, 1)?;
             assert_eq!(bodies("trace")?, [""; 0]);
             // Reading consumes nothing.
@@ -119,8 +122,8 @@ fn snapshots_under_a_writer_lose_no_event() -> Result<()> {
     Tracer::Function.start()?;
     let take = || -> Result<u64> {
         RFTRACE.set(FILE, 1)?;
-        let tally = Tracer::Function.tally(&RFTRACE.read(FILE)?)?;
-        Ok(tally.shown + tally.header.overwritten)
+        let counts = Tracer::Function.count_events(&RFTRACE.read(FILE)?)?;
+        Ok(counts.shown + counts.header.overwritten)
     };
     let mut taken = take()?;
     let calls = Arc::new(AtomicU64::new(0));

@@ -12,11 +12,8 @@ use crate::support::*;
 tests![
     churn_for_two_hundred_cycles.in_boot(STRESS).unloaded(),
     race_opens_with_fifty_unloads.in_boot(STRESS).unloaded(),
-    fail_every_allocation_of_a_load
-        .in_boot(STRESS)
-        .only_on(&["debug"])
-        .unloaded(),
-    nothing_has_leaked.in_boot(STRESS).only_on(&["debug"]),
+    fail_every_allocation_of_a_load.in_boot(STRESS).unloaded(),
+    nothing_has_leaked.in_boot(STRESS),
     hammer_on_parallel_cpus.in_boot(STRESS_PARALLEL),
 ];
 

@@ -9,15 +9,15 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::process::{self, Command};
 
 tests![
-    notrace_pid_wins_over_the_other_lists.slow_on_debug(),
-    function_fork_adds_children_to_each_list.slow_on_debug(),
+    notrace_pid_wins_over_the_other_lists,
+    function_fork_adds_children_to_each_list,
     a_process_is_all_its_threads_present_and_future,
-    a_cgroup_selects_its_tasks_and_those_below.slow_on_debug(),
+    a_cgroup_selects_its_tasks_and_those_below,
     ids_are_those_of_the_writers_namespace,
-    a_reused_pid_is_not_traced.slow_on_debug(),
-    pids_with_the_same_low_bits_are_told_apart.slow_on_debug(),
-    nor_is_one_that_io_uring_reuses.only_on(&["stock"]),
-    nothing_is_traced_after_the_last_task_exits.slow_on_debug(),
+    a_reused_pid_is_not_traced,
+    pids_with_the_same_low_bits_are_told_apart,
+    nor_is_one_that_io_uring_reuses,
+    nothing_is_traced_after_the_last_task_exits,
     bad_ids_are_refused,
     the_cpumask_selects_cpus,
 ];
@@ -43,7 +43,7 @@ fn shell(launcher: &[&str], script: &str) -> Result<String> {
 fn calls_in(tracer: Tracer, action: impl FnOnce() -> Result<()>) -> Result<u64> {
     RFTRACE.truncate("trace")?;
     action()?;
-    Ok(tracer.tally(&RFTRACE.read("trace")?)?.shown / tracer.events(1))
+    Ok(tracer.count_events(&RFTRACE.read("trace")?)?.shown / tracer.events(1))
 }
 
 /// The bits say who was traced: this thread, an older one, a new one, and a child process.

@@ -8,24 +8,12 @@ use crate::suite::COUNTED;
 use crate::support::modules::Plugin;
 use crate::support::*;
 
-const QUICK: &[&str] = &["stock", "lts"];
-
 tests![
-    hot_short_functions_are_muted_until_off
-        .in_boot(COUNTED)
-        .only_on(QUICK),
-    roots_named_slow_and_long_functions_are_not
-        .in_boot(COUNTED)
-        .only_on(QUICK),
-    a_call_that_is_asleep_protects_its_function
-        .in_boot(COUNTED)
-        .only_on(QUICK),
-    a_muted_functions_time_is_its_callers
-        .in_boot(COUNTED)
-        .only_on(QUICK),
-    a_call_returns_after_its_function_was_muted
-        .in_boot(COUNTED)
-        .only_on(QUICK),
+    hot_short_functions_are_muted_until_off.in_boot(COUNTED),
+    roots_named_slow_and_long_functions_are_not.in_boot(COUNTED),
+    a_call_that_is_asleep_protects_its_function.in_boot(COUNTED),
+    a_muted_functions_time_is_its_callers.in_boot(COUNTED),
+    a_call_returns_after_its_function_was_muted.in_boot(COUNTED),
     hot_functions_are_promoted_from_counting,
     calls_in_flight_stay_balanced,
     a_call_returns_after_promotion_has_begun,

@@ -9,13 +9,9 @@ use std::path::Path;
 
 tests![
     a_plain_insmod_graphs_everything.unloaded(),
-    the_function_tracer_takes_everything.slow_on_debug(),
-    a_call_graph_of_everything_survives_hotplug_and_muting
-        .only_on(&["stock", "lts"])
-        .slow(),
-    a_call_graph_of_the_core_survives_hotplug_and_muting
-        .only_on(&["debug"])
-        .slow(),
+    the_function_tracer_takes_everything,
+    a_call_graph_of_everything_survives_hotplug_and_muting,
+    a_call_graph_of_the_core_survives_hotplug_and_muting,
 ];
 
 /// On a slow host, interrupts and their scattered durations can fill a tree of the default size.
@@ -40,7 +36,7 @@ fn exercise(tracer: Tracer) -> Result<()> {
     load.stop()?;
 
     // Reading makes events far faster than it shows them, and must end all the same.
-    assert!(tracer.tally(&RFTRACE.read("trace")?)?.shown > 1000);
+    assert!(tracer.count_events(&RFTRACE.read("trace")?)?.shown > 1000);
 
     // One CPU is enough to hold the end, whatever the other does meanwhile.
     RFTRACE.set("per_cpu/cpu0/buffer_size_kb", 512)?;
@@ -50,9 +46,12 @@ fn exercise(tracer: Tracer) -> Result<()> {
 
     // A callback that had seen tracing on may still be writing, until a grace period has passed.
     rustix::thread::membarrier(rustix::thread::MembarrierCommand::Global)?;
-    let (tally, stats) = (tracer.tally(&RFTRACE.read("trace")?)?, RFTRACE.stats()?);
-    assert_eq!((tally.shown, tally.lost), (stats.entries, stats.lost()));
-    assert_eq!(tally.header.overwritten, stats.overrun);
+    let (counts, stats) = (
+        tracer.count_events(&RFTRACE.read("trace")?)?,
+        RFTRACE.stats()?,
+    );
+    assert_eq!((counts.shown, counts.lost), (stats.entries, stats.lost()));
+    assert_eq!(counts.header.overwritten, stats.overrun);
     Ok(())
 }
 
@@ -64,13 +63,13 @@ fn a_plain_insmod_graphs_everything() -> Result<()> {
     assert_eq!(trace.count("wl_tree [workload]"), 1);
     assert!(trace.count("wl_nmi [workload]") > 0 && trace.count("vfs_write") >= 3);
     nesting::check_tail(&trace)?;
-    follow_everything()?;
+    profile_and_capture_everything()?;
     modules::unload()?;
     modules::assert_nothing_left()
 }
 
 /// Changing between the graph tracers patches nothing.
-fn follow_everything() -> Result<()> {
+fn profile_and_capture_everything() -> Result<()> {
     let work = || -> Result<()> {
         let storm = start_storm()?;
         ensure!(std::process::Command::new("true").status()?.success());

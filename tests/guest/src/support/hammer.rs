@@ -29,7 +29,9 @@ pub fn hammer(tracer: Tracer, cpus: usize, trees: u64, mut rng: fastrand::Rng) -
         }
         Ok(())
     });
-    let viewer = Repeat::on(0, move || tracer.tally(&RFTRACE.read("trace")?).map(drop));
+    let viewer = Repeat::on(0, move || {
+        tracer.count_events(&RFTRACE.read("trace")?).map(drop)
+    });
     let resizer = Repeat::on(1, move || {
         sleep(millis(rng.u64(1..20)));
         RFTRACE.set("options/overwrite", rng.u8(0..=1))?;
@@ -53,11 +55,14 @@ pub fn hammer(tracer: Tracer, cpus: usize, trees: u64, mut rng: fastrand::Rng) -
     let events = tracer.events(calls);
     let mut text = piped.lock().unwrap().split_off(0);
     text.extend(pipe::drain_by(&pipe, 1 << 16)?);
-    let (tally, stats) = (tracer.tally(&String::from_utf8(text)?)?, RFTRACE.stats()?);
+    let (counts, stats) = (
+        tracer.count_events(&String::from_utf8(text)?)?,
+        RFTRACE.stats()?,
+    );
     assert_eq!(stats.seen(), events, "{tracer:?}: {stats:?}");
     assert_eq!(
         (stats.entries, stats.read, stats.lost()),
-        (0, tally.shown, tally.lost),
+        (0, counts.shown, counts.lost),
         "{tracer:?}: entries, events read and events lost, in stats and in trace_pipe"
     );
     Ok(events)

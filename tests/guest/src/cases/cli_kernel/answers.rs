@@ -2,20 +2,18 @@
 
 //! `rftrace why` and `top`.
 
-use super::{shell::Shell, STOCK};
+use super::shell::Shell;
 use crate::support::{settings::read_all, *};
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::{fd::AsRawFd, unix::fs::OpenOptionsExt};
 
 tests![
-    why_marks_where_a_system_call_failed.only_on(STOCK),
-    why_is_narrowed_and_stops_at_a_count.only_on(STOCK),
-    why_folds_the_whole_kernel_to_the_path_of_the_error
-        .only_on(STOCK)
-        .slow(),
-    top_counts_every_call.only_on(STOCK),
-    top_obeys_keys_and_gives_the_terminal_back.only_on(STOCK),
+    why_marks_where_a_system_call_failed,
+    why_is_narrowed_and_stops_at_a_count,
+    why_folds_the_whole_kernel_to_the_path_of_the_error,
+    top_counts_every_call,
+    top_obeys_keys_and_gives_the_terminal_back,
 ];
 
 /// The lines of the output, without durations and module names.

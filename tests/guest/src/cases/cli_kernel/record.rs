@@ -2,7 +2,7 @@
 
 //! What `rftrace record` puts in its file.
 
-use super::{shell::Shell, STOCK};
+use super::shell::Shell;
 use crate::support::{
     background::{Process, Repeat},
     *,
@@ -12,17 +12,15 @@ use std::{fs, process::Command};
 
 tests![
     a_command_and_its_children_are_recorded_and_nobody_else,
-    a_running_process_is_followed_with_its_threads.only_on(STOCK),
-    a_call_that_began_earlier_is_the_root.only_on(STOCK),
+    a_running_process_is_followed_with_its_threads,
+    a_call_that_began_earlier_is_the_root,
     a_threshold_keeps_the_calls_that_have_not_returned,
-    a_cgroup_is_followed.only_on(STOCK),
-    the_recorder_leaves_itself_out_of_the_whole_machine.only_on(STOCK),
-    modules_that_came_and_went_keep_their_names.only_on(STOCK),
-    values_are_typed_from_btf.only_on(STOCK),
-    losses_are_counted_and_told.only_on(STOCK),
-    a_fork_and_exec_loop_loses_nothing_at_the_defaults
-        .only_on(STOCK)
-        .slow(),
+    a_cgroup_is_followed,
+    the_recorder_leaves_itself_out_of_the_whole_machine,
+    modules_that_came_and_went_keep_their_names,
+    values_are_typed_from_btf,
+    losses_are_counted_and_told,
+    a_fork_and_exec_loop_loses_nothing_at_the_defaults,
 ];
 
 fn a_command_and_its_children_are_recorded_and_nobody_else() -> Result<()> {

@@ -2,7 +2,7 @@
 
 //! How the `rftrace` command takes the module, and how it leaves it.
 
-use super::{shell::Shell, STOCK};
+use super::shell::Shell;
 use crate::suite::LATE_CPUS;
 use crate::support::{modules, settings::read_all, *};
 use rustix::process::Signal;
@@ -10,20 +10,15 @@ use std::fs;
 
 tests![
     settings_come_back_after_success_error_and_interrupt,
-    the_commands_defaults_are_the_modules.only_on(STOCK),
-    a_session_in_use_is_left_alone.only_on(STOCK),
-    time_or_a_signal_ends_the_command.only_on(STOCK),
-    a_killed_recorder_leaves_a_file_that_opens.only_on(STOCK),
-    a_killed_command_leaves_no_setting_behind.only_on(STOCK),
-    interference_is_an_error.only_on(STOCK),
-    the_tracer_runs_ahead_and_its_command_does_not.only_on(STOCK),
-    more_cpus_than_files_are_recorded
-        .only_on(STOCK)
-        .in_boot(LATE_CPUS),
-    the_module_is_loaded_idle_when_needed
-        .only_on(STOCK)
-        .unloaded()
-        .slow(),
+    the_commands_defaults_are_the_modules,
+    a_session_in_use_is_left_alone,
+    time_or_a_signal_ends_the_command,
+    a_killed_recorder_leaves_a_file_that_opens,
+    a_killed_command_leaves_no_setting_behind,
+    interference_is_an_error,
+    the_tracer_runs_ahead_and_its_command_does_not,
+    more_cpus_than_files_are_recorded.in_boot(LATE_CPUS),
+    the_module_is_loaded_idle_when_needed.unloaded(),
 ];
 
 fn settings_come_back_after_success_error_and_interrupt() -> Result<()> {

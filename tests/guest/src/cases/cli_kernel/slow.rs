@@ -2,24 +2,19 @@
 
 //! `rftrace slow`, and the trees that it shares with `why`.
 
-use super::{
-    shell::{Ended, Shell},
-    STOCK,
-};
+use super::shell::{Ended, Shell};
 use crate::support::{task::Crowd, *};
 use std::time::{Duration, Instant};
 
 tests![
-    the_one_slow_call_of_thousands_is_kept.only_on(STOCK),
-    a_blocked_call_is_shown_twice_as_still_running.only_on(STOCK),
-    a_call_that_spins_is_still_running.only_on(STOCK),
-    a_task_that_was_blocked_before_is_shown_from_its_stack.only_on(STOCK),
-    more_open_calls_than_the_buffer_holds_are_all_shown.only_on(STOCK),
-    ten_thousand_blocked_threads_are_all_shown
-        .only_on(STOCK)
-        .slow(),
-    a_million_calls_hide_neither_a_sleep_nor_an_error.only_on(STOCK),
-    an_interrupt_is_blamed_for_its_time.only_on(STOCK),
+    the_one_slow_call_of_thousands_is_kept,
+    a_blocked_call_is_shown_twice_as_still_running,
+    a_call_that_spins_is_still_running,
+    a_task_that_was_blocked_before_is_shown_from_its_stack,
+    more_open_calls_than_the_buffer_holds_are_all_shown,
+    ten_thousand_blocked_threads_are_all_shown,
+    a_million_calls_hide_neither_a_sleep_nor_an_error,
+    an_interrupt_is_blamed_for_its_time,
 ];
 
 /// What the headings say after the task.

@@ -2,13 +2,13 @@
 
 //! `--mute` and `--promote`.
 
-use super::{shell::Shell, STOCK};
+use super::shell::Shell;
 use crate::suite::COUNTED;
 use crate::support::{settings::read_all, *};
 
 tests![
-    a_file_says_what_was_muted.in_boot(COUNTED).only_on(STOCK),
-    only_hot_functions_are_promoted.only_on(STOCK),
+    a_file_says_what_was_muted.in_boot(COUNTED),
+    only_hot_functions_are_promoted,
 ];
 
 /// Makes only `wl_leaf` hot, waits until it has changed tier, and calls it three times more.

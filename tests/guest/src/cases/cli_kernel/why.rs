@@ -5,24 +5,21 @@
 use super::{
     answers::headings,
     shell::{Ended, Shell},
-    STOCK,
 };
 use crate::support::{failing, system::Knob, *};
 use rftrace_testkit::module;
 
 tests![
-    a_restart_is_no_failure_and_eintr_is_one.only_on(&["stock", "lts"]),
-    refused_unknown_and_32_bit_calls_are_shown.only_on(STOCK),
-    a_failed_io_uring_operation_is_shown.only_on(STOCK),
-    a_failing_init_and_a_failing_probe_are_named.only_on(STOCK),
-    a_root_waits_for_its_module.only_on(STOCK),
-    failures_are_counted_while_the_output_is_blocked.only_on(STOCK),
-    failures_are_counted_when_their_trees_are_lost.only_on(STOCK),
-    blocked_threads_hide_no_failure.only_on(STOCK).slow(),
-    a_daemon_is_named_or_waited_for.only_on(STOCK),
-    a_failing_init_and_probe_are_found_with_no_options
-        .only_on(STOCK)
-        .slow(),
+    a_restart_is_no_failure_and_eintr_is_one,
+    refused_unknown_and_32_bit_calls_are_shown,
+    a_failed_io_uring_operation_is_shown,
+    a_failing_init_and_a_failing_probe_are_named,
+    a_root_waits_for_its_module,
+    failures_are_counted_while_the_output_is_blocked,
+    failures_are_counted_when_their_trees_are_lost,
+    blocked_threads_hide_no_failure,
+    a_daemon_is_named_or_waited_for,
+    a_failing_init_and_probe_are_found_with_no_options,
 ];
 
 /// Runs a program of [`failing`]. Only the roots are traced, so that little is patched.

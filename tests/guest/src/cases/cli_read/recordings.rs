@@ -6,21 +6,17 @@ use crate::cases::cli_kernel::shell::Shell;
 use crate::suite::COUNTED;
 use crate::support::{background::Process, *};
 use std::{fs, process::Command};
-
-const STOCK: &[&str] = &["stock"];
 const MILLISECOND: u64 = 1_000_000;
 
 tests![
     sleep_is_known_without_the_schedulers_functions.in_boot(COUNTED),
-    time_off_the_cpu_is_no_functions_self_time
-        .in_boot(COUNTED)
-        .only_on(STOCK),
-    an_untraced_interrupt_is_named.only_on(STOCK),
+    time_off_the_cpu_is_no_functions_self_time.in_boot(COUNTED),
+    an_untraced_interrupt_is_named,
     a_hung_call_lasts_until_the_end,
     a_task_that_was_blocked_already_is_shown,
-    brief_threads_belong_to_their_process.only_on(STOCK),
-    a_process_goes_by_its_id_in_the_recorders_namespace.only_on(STOCK),
-    tasks_with_one_id_stay_apart_and_have_their_last_names.only_on(STOCK),
+    brief_threads_belong_to_their_process,
+    a_process_goes_by_its_id_in_the_recorders_namespace,
+    tasks_with_one_id_stay_apart_and_have_their_last_names,
 ];
 
 /// A function's row of `report --json`, which is read by its layout.

@@ -9,8 +9,8 @@ use rftrace_testkit::tracefs::Tracefs;
 use std::process::Command;
 
 tests![
-    the_kernels_text_reads_the_same_with_any_columns.only_on(&["stock"]),
-    rftraces_text_reads_the_same_with_any_columns.only_on(&["stock"]),
+    the_kernels_text_reads_the_same_with_any_columns,
+    rftraces_text_reads_the_same_with_any_columns,
 ];
 
 /// The options to turn from their defaults, a set at a time.

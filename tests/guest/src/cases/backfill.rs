@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Calls that were already running when tracing began.
+//! Backfill: calls that were already running when tracing began are recovered from the stack.
 
 use super::call_graph;
 use crate::support::*;
@@ -10,8 +10,7 @@ tests![
     a_call_graph_starts_at_the_real_root,
     the_text_shows_them_under_an_option,
     the_graphs_rules_apply_to_them,
-    // KASAN and lockdep call the unwinder themselves, at any time.
-    the_unwinders_calls_stay_out.only_on(&["stock"]),
+    the_unwinders_calls_stay_out,
     a_call_graph_keeps_them_through_preemptions,
     the_text_keeps_them_through_preemptions,
     a_preemption_at_a_functions_start_invents_no_call,
@@ -97,15 +96,15 @@ fn the_unwinders_calls_stay_out() -> Result<()> {
 }
 
 /// With the first filter, a preempted task is unwound at the switch. With the second, at a call before that.
-const BUSY_FILTERS: [&str; 2] = ["wl_busy wl_leaf", "wl_busy wl_leaf rcu_note_context_switch"];
+const BUSY_FILTERS: [&str; 2] = ["wl_hog wl_leaf", "wl_hog wl_leaf rcu_note_context_switch"];
 
-/// Traces a task that is in `wl_busy` already, and preempts it at many different instructions.
+/// Traces a task that is in `wl_hog` already, and preempts it at many different instructions.
 fn preempt_a_busy_task(tracer: &str, filter: &str) -> Result<()> {
     RFTRACE.set("current_tracer", "nop")?;
     RFTRACE.set("tracing_on", 1)?;
     let mut busy = Task::spawn("busy", 0)?;
     RFTRACE.set("set_ftrace_pid", busy.pid)?;
-    busy.enter("busy")?;
+    busy.enter("hog 1")?;
     RFTRACE.start(tracer, filter)?;
     (0..200).for_each(|_| sleep(Duration::from_micros(500)));
     RFTRACE.set("tracing_on", 0)
@@ -116,7 +115,7 @@ fn a_call_graph_keeps_them_through_preemptions() -> Result<()> {
         preempt_a_busy_task("call_graph", filter)?;
         let mut paths = call_graph::paths()?;
         paths.retain(|path| path.contains("wl_leaf ") && !path.contains("wl_leaf ("));
-        let expected = "wl_busy (begun before the trace);wl_leaf ";
+        let expected = "wl_hog (begun before the trace);wl_leaf ";
         assert!(
             paths.len() == 1 && paths[0].starts_with(expected),
             "{filter}: {paths:?}"
@@ -145,7 +144,7 @@ fn a_preemption_at_a_functions_start_invents_no_call() -> Result<()> {
     preempt_a_busy_task("call_graph", "wl_* workload_*")?;
     let rows = RFTRACE.profile("call_graph")?.rows;
     let names = rows.iter().filter_map(|row| row.function.split(' ').next());
-    let expected = ["wl_busy", "wl_leaf", "workload_busy"];
+    let expected = ["wl_hog", "wl_leaf", "workload_hog"];
     assert_eq!(BTreeSet::from_iter(names), BTreeSet::from(expected));
     Ok(())
 }

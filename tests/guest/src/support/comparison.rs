@@ -9,12 +9,12 @@ use rftrace_testkit::tracefs::Tracefs;
 /// A file, what to add to it, and what to write to undo that.
 pub type Setting<'a> = (&'a str, &'a str, &'a str);
 
-/// One recording, to be made by both tracers.
-pub struct Scene<'a> {
+/// One recording, which both tracers make.
+pub struct Comparison<'a> {
     pub tracer: &'a str,
     pub filter: &'a str,
     pub settings: &'a [Setting<'a>],
-    pub play: &'a dyn Fn(Tracefs) -> Result<()>,
+    pub workload: &'a dyn Fn(Tracefs) -> Result<()>,
     pub file: &'a str,
     /// The text is compared as it is, and then with each of these sets of options inverted.
     pub views: &'a [&'a [&'a str]],
@@ -22,11 +22,11 @@ pub struct Scene<'a> {
     pub edit: fn(&mut Vec<String>),
 }
 
-pub const FUNCTION: Scene = Scene {
+pub const FUNCTION: Comparison = Comparison {
     tracer: "function",
     filter: FUNCTIONS,
     settings: &[],
-    play: &|_| {
+    workload: &|_| {
         [
             "tree 2",
             "masked 5",
@@ -42,7 +42,7 @@ pub const FUNCTION: Scene = Scene {
     edit: |_| {},
 };
 
-pub const GRAPH: Scene = Scene {
+pub const GRAPH: Comparison = Comparison {
     tracer: "function_graph",
     ..FUNCTION
 };
@@ -60,7 +60,7 @@ impl Drop for Running<'_> {
     }
 }
 
-impl Scene<'_> {
+impl Comparison<'_> {
     pub fn compare(&self) -> Result<()> {
         let (expected, seen) = (self.texts(FTRACE)?, self.texts(RFTRACE)?);
         assert!(
@@ -80,7 +80,7 @@ impl Scene<'_> {
         // Last, since 6.12's graph tracer misses a `set_ftrace_notrace` that is written as it runs.
         tracefs.set("current_tracer", self.tracer)?;
         tracefs.truncate("trace")?;
-        (self.play)(tracefs)?;
+        (self.workload)(tracefs)?;
         // The kernel learns a task's name only when it switches away from it.
         sleep(millis(5));
 

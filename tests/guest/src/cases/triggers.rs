@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The commands of `set_ftrace_filter`.
+//! Function triggers: the commands of `set_ftrace_filter`.
 
 use crate::support::background::Repeat;
 use crate::support::lines::{bodies, listed, traced, with_short_stacks};
