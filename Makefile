@@ -3,10 +3,10 @@
 # The project's commands. The kernel's build system does not read this file, but Kbuild.
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
-KERNELS ?= stock lts debug
+KERNELS ?= stock
 PREFIX ?= /usr/local
 
-.PHONY: all run module install uninstall deb test test-full stress fuzz bench lint rust-analyzer clean help
+.PHONY: all run module install uninstall deb test test-long test-full stress fuzz bench lint rust-analyzer clean help
 
 all: ## Build the module for the default guest, and build/bin/rftrace
 	@scripts/build-module stock .
@@ -28,13 +28,14 @@ uninstall: ## Remove what install has put there
 deb: ## Make a Debian package of the same, in build/
 	@scripts/package/deb
 
-test: ## Run the host's tests, and the guest's on KERNELS (default: stock lts debug)
-	@scripts/test $(KERNELS)
+test: ## Run the host's tests, and the quick guest tests on KERNELS (default: stock)
+	@scripts/test quick $(KERNELS)
 
-test-full: ## Run the tests, the slow ones too, then stress and fuzz
-	@$(MAKE) --no-print-directory -j1 test
-	@CARGO_TARGET_DIR=$(CURDIR)/build/cargo scripts/in-toolchain cargo test -p rftrace --test user -- --ignored
-	@tests/run stock debug -- --ignored --skip stress::
+test-long: ## Run what CI adds: the long guest tests, and the debug kernel's safety tests
+	@scripts/test long
+
+test-full: ## Run every test on every kernel, then stress and fuzz
+	@scripts/test full
 	@tests/outside-readers/run
 	@tests/package
 	@$(MAKE) --no-print-directory -j1 stress fuzz

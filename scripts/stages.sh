@@ -28,7 +28,7 @@ reasons_in() {
 	tail -n 3 "$1"
 }
 
-# in_background NAME COMMAND...: keeps its output for await_background. An emulated guest uses one core.
+# in_background NAME COMMAND...: keeps its output for await_background.
 in_background() {
 	say "starting the $1 in the background"
 	shift
