@@ -200,6 +200,10 @@ pub fn seeded() -> Result<fastrand::Rng> {
     Ok(fastrand::Rng::with_seed(seed.context("RFTRACE_SEED")?))
 }
 
+pub fn pick<T: Copy>(rng: &mut fastrand::Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
 /// For `Drop`: a failure to clean up fails the test, unless that is failing already.
 pub fn undo(result: Result<()>) {
     if !std::thread::panicking() {

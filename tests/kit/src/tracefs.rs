@@ -19,6 +19,11 @@ pub const FTRACE: Tracefs = Tracefs("/sys/kernel/tracing");
 pub const RFTRACE: Tracefs = Tracefs("/sys/kernel/tracing/rftrace");
 
 impl Tracefs {
+    /// The directory of an instance, which need not exist. Its path is leaked, to keep `Copy`.
+    pub fn instance(self, name: &str) -> Self {
+        Self(format!("{}/instances/{name}", self.0).leak())
+    }
+
     pub fn path(self, name: &str) -> PathBuf {
         Path::new(self.0).join(name)
     }

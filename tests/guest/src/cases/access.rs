@@ -3,7 +3,7 @@
 //! Who may open the files, and what their text gives away.
 
 use crate::support::modules::Plugin;
-use crate::support::system::{control_files, control_paths, Knob};
+use crate::support::system::{files_of, paths_of, Knob};
 use crate::support::*;
 use rustix::mount::{mount_remount, MountFlags};
 use std::os::unix::fs::MetadataExt;
@@ -21,7 +21,7 @@ const NOBODY: u32 = 65534;
 
 fn modes_follow_tracefs() -> Result<()> {
     let mode = |path: std::path::PathBuf| Ok::<_, anyhow::Error>(path.metadata()?.mode());
-    for file in control_files()? {
+    for file in files_of(RFTRACE)? {
         let is_per_cpu = file.starts_with("per_cpu/");
         let counterpart = match file.rsplit('/').next().unwrap_or(&file) {
             "function_table" => "available_filter_functions",
@@ -38,7 +38,7 @@ fn modes_follow_tracefs() -> Result<()> {
         let expected = mode(FTRACE.path(counterpart)).with_context(|| file.clone())?;
         assert_eq!(mode(RFTRACE.path(&file))?, expected, "{file}");
     }
-    for folder in control_paths()?.into_iter().filter(|path| path.is_dir()) {
+    for folder in paths_of(RFTRACE)?.into_iter().filter(|path| path.is_dir()) {
         assert_eq!(mode(folder.clone())? & 0o7777, 0o750, "{folder:?}");
     }
     Ok(())
@@ -74,7 +74,7 @@ fn the_mounts_group_may_read_and_not_write() -> Result<()> {
         Ok(shell.arg(RFTRACE.path("trace")).output()?.status.success())
     };
     let assert_shared = || -> Result<()> {
-        for path in control_paths()? {
+        for path in paths_of(RFTRACE)? {
             assert_eq!(path.metadata()?.gid(), NOBODY, "{path:?}");
         }
         assert!(nobody_may("cat $1")? && !nobody_may("echo >$1")?);

@@ -5,33 +5,66 @@
 use super::cli_kernel::shell::Shell;
 use crate::suite::COUNTED;
 use crate::support::{background::Process, *};
+use rustix::process::Signal;
 use std::process::Command;
 
 tests![
     record_gives_the_untraced_times.in_boot(COUNTED),
     top_gives_the_untraced_times.in_boot(COUNTED),
     slow_gives_the_untraced_times.in_boot(COUNTED),
+    unfiltered_record_gives_them_too.in_boot(COUNTED),
+    unfiltered_top_gives_them_too.in_boot(COUNTED),
+    unfiltered_slow_gives_them_too.in_boot(COUNTED),
     self_times_add_up_to_the_untraced_cpu_time.in_boot(COUNTED),
 ];
 
 /// How many children each caller has, and how often it is called.
 const CALLERS: [(u64, u64); 5] = [(1, 4000), (10, 500), (100, 50), (1000, 10), (10_000, 3)];
 
-/// The ways to trace them, each with whether a CPU hog runs beside.
-fn ways() -> Result<Vec<(&'static str, bool)>> {
-    let mut ways = vec![
-        ("", false),
-        ("", true),
-        ("-l 'wl_*'", true),
-        ("-l 'wl_*' -a", false),
-        ("-l 'wl_*' -g 'workload_callers'", false),
-        ("-l 'wl_*' -g 'wl_caller_*'", true),
-    ];
-    if RFTRACE.set("options/funcgraph-args", 1).is_ok() {
-        ways.push(("-l 'wl_*' -A", false));
-    }
-    RFTRACE.truncate("error_log")?;
-    RFTRACE.set("options/funcgraph-args", 0).map(|()| ways)
+/// When another task competes for the CPU.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Hog {
+    Never,
+    DuringTheCalls,
+    /// During the calibration too. It also spins through every grace period, which takes seconds.
+    Always,
+}
+
+/// A command's options, and the competition.
+type Way = (&'static str, Hog);
+
+/// `top` takes all but the last.
+const FILTERED: [Way; 5] = [
+    ("-l 'wl_*'", Hog::DuringTheCalls),
+    ("-l 'wl_*' -a", Hog::Never),
+    ("-l 'wl_*' -g 'workload_callers'", Hog::Never),
+    ("-l 'wl_*' -g 'wl_caller_*'", Hog::DuringTheCalls),
+    ("-l 'wl_*' -A", Hog::Never),
+];
+const UNFILTERED: [Way; 2] = [("", Hog::Never), ("", Hog::Always)];
+
+fn record_gives_the_untraced_times() -> Result<()> {
+    check_record(&FILTERED)
+}
+
+fn top_gives_the_untraced_times() -> Result<()> {
+    check_top(&FILTERED[..4])
+}
+
+fn slow_gives_the_untraced_times() -> Result<()> {
+    check_slow(&FILTERED)
+}
+
+fn unfiltered_record_gives_them_too() -> Result<()> {
+    check_record(&UNFILTERED)
+}
+
+fn unfiltered_top_gives_them_too() -> Result<()> {
+    check_top(&UNFILTERED)
+}
+
+fn unfiltered_slow_gives_them_too() -> Result<()> {
+    check_slow(&UNFILTERED)
 }
 
 fn command(children: u64, calls: u64) -> String {
@@ -52,35 +85,37 @@ fn untraced(children: u64) -> Result<f64> {
     Ok((time(many)? - time(few)?) / (many - few) as f64 - 2.0)
 }
 
-/// Traces so many `rounds` of all callers in each way. `running` gets the options and the command,
-/// and returns a function that gives a caller's mean running time.
+/// Traces all callers in each way, after `scale` has changed their numbers of calls. `running` gets
+/// the options and the command, and returns a function that gives a caller's mean running time.
 fn compare<F: Fn(&str) -> Result<f64>>(
-    has_arguments: bool,
-    rounds: u64,
+    ways: &[Way],
+    scale: fn(u64) -> u64,
     running: impl Fn(&Shell, &str) -> Result<F>,
 ) -> Result<()> {
     let shell = Shell::new()?;
     let truths = CALLERS.map(|(children, _)| untraced(children));
     let truths = truths.into_iter().collect::<Result<Vec<_>>>()?;
-    let script = CALLERS.map(|(children, calls)| command(children, rounds * calls));
-    let script = script.map(|line| format!("echo {line} >/dev/workload"));
+    let calls = CALLERS.map(|(children, calls)| command(children, scale(calls)));
+    let calls = calls
+        .map(|line| format!("echo {line} >/dev/workload"))
+        .join("; ");
     let (mut faults, mut worst) = (Vec::new(), 0_f64);
-    for (options, has_hog) in ways()? {
-        if options.contains("-A") && !has_arguments {
-            continue;
+    for &(options, when) in ways {
+        let hog = Process::spawn(Command::new("sh").args(["-c", "while :; do :; done"]))?;
+        if when != Hog::Always {
+            hog.signal(Signal::STOP)?;
         }
-        let hog = || Process::spawn(Command::new("sh").args(["-c", "while :; do :; done"]));
-        let _hog = has_hog.then(hog).transpose()?;
-        let of_caller = running(
-            &shell,
-            &format!("{options} -- sh -c '{}'", script.join("; ")),
-        )?;
+        let script = match when {
+            Hog::DuringTheCalls => format!("kill -CONT {0}; {calls}; kill -STOP {0}", hog.0.id()),
+            _ => calls.clone(),
+        };
+        let of_caller = running(&shell, &format!("{options} -- sh -c '{script}'"))?;
         for ((children, _), truth) in CALLERS.iter().zip(&truths) {
             let shown = of_caller(&format!("wl_caller_of_{children}"))?;
             let error = (shown / truth - 1.0).abs();
             worst = worst.max(error);
             if error > 0.1 {
-                let way = format!("[{options}], hog {has_hog}, {children} children");
+                let way = format!("[{options}], hog {when:?}, {children} children");
                 faults.push(format!("{way}: {shown:.1} ns for {truth:.1}"));
             }
         }
@@ -101,21 +136,27 @@ fn column<'a>(report: &'a str, key: &str) -> Vec<(&'a str, f64)> {
     Vec::from_iter(rows.filter_map(|(name, value)| Some((name, value.parse().ok()?))))
 }
 
-fn record_gives_the_untraced_times() -> Result<()> {
-    compare(true, 1, |shell, arguments| {
-        shell.ok(&format!("rftrace record -b 8192 {arguments}"))?;
-        let report = shell.report()?;
-        Ok(move |caller: &str| {
-            let value = |key| {
-                let found = column(&report, key).into_iter().find(|row| row.0 == caller);
-                Ok::<_, anyhow::Error>(found.with_context(|| format!("no {key} for {caller}"))?.1)
-            };
-            Ok(
-                (value("total_ns")? - value("sleep_ns")? - value("interrupt_ns")?)
-                    / value("calls")?,
-            )
-        })
-    })
+fn check_record(ways: &[Way]) -> Result<()> {
+    compare(
+        ways,
+        |calls| calls,
+        |shell, arguments| {
+            shell.ok(&format!("rftrace record -b 8192 {arguments}"))?;
+            let report = shell.report()?;
+            Ok(move |caller: &str| {
+                let value = |key| {
+                    let found = column(&report, key).into_iter().find(|row| row.0 == caller);
+                    Ok::<_, anyhow::Error>(
+                        found.with_context(|| format!("no {key} for {caller}"))?.1,
+                    )
+                };
+                Ok(
+                    (value("total_ns")? - value("sleep_ns")? - value("interrupt_ns")?)
+                        / value("calls")?,
+                )
+            })
+        },
+    )
 }
 
 /// The nanoseconds of each duration in a line, such as `~1.5 us`.
@@ -137,53 +178,62 @@ fn row<'a>(table: &'a str, function: &str) -> Result<&'a str> {
     found.with_context(|| format!("no row for {function} in {table}"))
 }
 
-fn top_gives_the_untraced_times() -> Result<()> {
+fn check_top(ways: &[Way]) -> Result<()> {
     // A tick inside the fast path moves a few microseconds between a caller's self time and its
     // child's. In one round that is several percent.
     const ROUNDS: u64 = 8;
-    compare(false, ROUNDS, |shell, arguments| {
-        let table = shell
-            .ok(&format!("rftrace top -i 100s --rows 9999 {arguments}"))?
-            .out;
-        // `top` has no column for interrupts, but self times have none in them.
-        Ok(move |caller: &str| {
-            let own = |function| Ok::<_, anyhow::Error>(durations(row(&table, function)?)[0]);
-            let children: u64 = caller["wl_caller_of_".len()..].parse()?;
-            let (_, calls) = CALLERS
-                .iter()
-                .find(|it| it.0 == children)
-                .context("a caller")?;
-            let all_children: u64 = CALLERS
-                .iter()
-                .map(|(children, calls)| children * calls)
-                .sum();
-            let child = own("wl_small")? / all_children as f64;
-            Ok((own(caller)? / *calls as f64 + child * children as f64) / ROUNDS as f64)
-        })
-    })
+    compare(
+        ways,
+        |calls| ROUNDS * calls,
+        |shell, arguments| {
+            let table = shell
+                .ok(&format!("rftrace top -i 100s --rows 9999 {arguments}"))?
+                .out;
+            // `top` has no column for interrupts, but self times have none in them.
+            Ok(move |caller: &str| {
+                let own = |function| Ok::<_, anyhow::Error>(durations(row(&table, function)?)[0]);
+                let children: u64 = caller["wl_caller_of_".len()..].parse()?;
+                let (_, calls) = CALLERS
+                    .iter()
+                    .find(|it| it.0 == children)
+                    .context("a caller")?;
+                let all_children: u64 = CALLERS
+                    .iter()
+                    .map(|(children, calls)| children * calls)
+                    .sum();
+                let child = own("wl_small")? / all_children as f64;
+                Ok((own(caller)? / *calls as f64 + child * children as f64) / ROUNDS as f64)
+            })
+        },
+    )
 }
 
-fn slow_gives_the_untraced_times() -> Result<()> {
-    compare(true, 1, |shell, arguments| {
-        let arguments = arguments.replace("-g 'workload_callers'", "");
-        let trees = shell
-            .ok(&format!(
-                "rftrace slow 1ns -b 8192 -g 'wl_caller_*' {arguments}"
-            ))?
-            .out;
-        Ok(move |caller: &str| {
-            let headings = trees
-                .lines()
-                .filter(|line| line.contains(&format!(": {caller} [workload] took ")));
-            let running = |line: &str| durations(line.split_once(" running")?.0).pop();
-            let mut times = Vec::from_iter(headings.filter_map(running));
-            times.sort_by(f64::total_cmp);
-            times
-                .get(times.len() / 2)
-                .copied()
-                .with_context(|| format!("no tree of {caller}"))
-        })
-    })
+fn check_slow(ways: &[Way]) -> Result<()> {
+    // Each call is printed as a tree, and a few give a median.
+    compare(
+        ways,
+        |calls| calls.min(25),
+        |shell, arguments| {
+            let arguments = arguments.replace("-g 'workload_callers'", "");
+            let trees = shell
+                .ok(&format!(
+                    "rftrace slow 1ns -b 8192 -g 'wl_caller_*' {arguments}"
+                ))?
+                .out;
+            Ok(move |caller: &str| {
+                let headings = trees
+                    .lines()
+                    .filter(|line| line.contains(&format!(": {caller} [workload] took ")));
+                let running = |line: &str| durations(line.split_once(" running")?.0).pop();
+                let mut times = Vec::from_iter(headings.filter_map(running));
+                times.sort_by(f64::total_cmp);
+                times
+                    .get(times.len() / 2)
+                    .copied()
+                    .with_context(|| format!("no tree of {caller}"))
+            })
+        },
+    )
 }
 
 fn self_times_add_up_to_the_untraced_cpu_time() -> Result<()> {

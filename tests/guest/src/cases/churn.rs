@@ -35,10 +35,6 @@ enum Text {
     Any,
 }
 
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
-}
-
 fn change_something(rng: &mut Rng, text: Text) -> Result<()> {
     match rng.u8(..6) {
         0 => change_a_choice(rng),

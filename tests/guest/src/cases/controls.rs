@@ -2,7 +2,7 @@
 
 //! The files that hold one value, `README` and `error_log`.
 
-use crate::support::system::control_files;
+use crate::support::system::files_of;
 use crate::support::*;
 
 tests![
@@ -17,7 +17,7 @@ tests![
 
 fn the_readme_names_every_file() -> Result<()> {
     let readme = RFTRACE.read("README")?;
-    let files = control_files()?;
+    let files = files_of(RFTRACE)?;
     for file in SETTINGS {
         assert!(files.contains(&file.into()), "{file} is missing");
     }

@@ -4,12 +4,9 @@
 
 use crate::support::background::Repeat;
 use crate::support::modules::{assert_nothing_left, load, unload};
-use crate::support::system::{control_files, KernelLog};
+use crate::support::system::{files_of, KernelLog, PathDescriptors, GONE};
 use crate::support::task::Crowd;
 use crate::support::*;
-use rustix::fs::{Mode, OFlags};
-use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::Arc;
 
@@ -23,11 +20,9 @@ tests![
     opens_that_race_with_the_unload_fail_cleanly.unloaded(),
 ];
 
-const GONE: [Errno; 3] = [Errno::NODEV, Errno::NXIO, Errno::NOENT];
-
 fn any_open_file_refuses_the_unload() -> Result<()> {
     Tracer::Graph.start()?;
-    for name in control_files()? {
+    for name in files_of(RFTRACE)? {
         let _file = RFTRACE.open(&name)?;
         assert_eq!(errno_of(unload()), Some(Errno::WOULDBLOCK), "{name}");
     }
@@ -37,29 +32,11 @@ fn any_open_file_refuses_the_unload() -> Result<()> {
 }
 
 fn a_path_descriptor_cannot_be_reopened_after_the_unload() -> Result<()> {
-    let hold = |name: &str| rustix::fs::open(RFTRACE.path(name), OFlags::PATH, Mode::empty());
-    let folder = hold("per_cpu/cpu0")?;
-    let files = control_files()?.into_iter().map(|name| hold(&name));
-    let files = files.collect::<Result<Vec<_>, _>>()?;
-    let mut paths = vec![format!("/proc/self/fd/{}/trace", folder.as_raw_fd())];
-    paths.extend((files.iter()).map(|file| format!("/proc/self/fd/{}", file.as_raw_fd())));
-    paths
-        .iter()
-        .try_for_each(|path| File::open(path).map(drop))?;
-
-    let assert_dead = || {
-        for path in &paths {
-            let errno = errno_of(File::open(path));
-            assert!(
-                errno.is_some_and(|errno| GONE.contains(&errno)),
-                "{errno:?}"
-            );
-        }
-    };
+    let descriptors = PathDescriptors::hold(RFTRACE)?;
     unload()?;
-    assert_dead();
+    descriptors.assert_dead();
     load("tracer=nop")?;
-    assert_dead();
+    descriptors.assert_dead();
     Ok(())
 }
 

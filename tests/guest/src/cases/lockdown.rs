@@ -2,14 +2,14 @@
 
 //! Lockdown lasts until the machine stops, so this runs last.
 
-use crate::support::system::control_files;
+use crate::support::system::files_of;
 use crate::support::*;
 
 tests![it_refuses_every_open_and_the_module_still_unloads];
 
 fn it_refuses_every_open_and_the_module_still_unloads() -> Result<()> {
     Tracer::Function.start()?;
-    let files = control_files()?;
+    let files = files_of(RFTRACE)?;
     assert!(files.contains(&"trace".into()));
 
     std::fs::write("/sys/kernel/security/lockdown", "confidentiality")?;

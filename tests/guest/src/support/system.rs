@@ -2,10 +2,13 @@
 
 //! The guest kernel's own knobs and records.
 
-use super::{pipe, undo, RFTRACE};
+use super::{errno_of, pipe, undo, Errno};
 use anyhow::{Context, Result};
+use rftrace_testkit::tracefs::Tracefs;
+use rustix::fs::{Mode, OFlags};
 use std::fs::{self, File};
 use std::io::{Seek, SeekFrom};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
@@ -74,9 +77,9 @@ pub fn memory_kb(field: &str) -> Result<u64> {
     Ok(value.trim_matches([':', ' ', 'k', 'B']).parse()?)
 }
 
-/// The path of every file and folder in rftrace's directory, itself included.
-pub fn control_paths() -> Result<Vec<PathBuf>> {
-    let mut paths = vec![RFTRACE.path("")];
+/// The path of every file and folder in a tracer's directory, itself included.
+pub fn paths_of(tracefs: Tracefs) -> Result<Vec<PathBuf>> {
+    let mut paths = vec![tracefs.path("")];
     let mut visited = 0;
     while let Some(path) = paths.get(visited) {
         if path.is_dir() {
@@ -86,13 +89,48 @@ pub fn control_paths() -> Result<Vec<PathBuf>> {
         }
         visited += 1;
     }
+    paths.sort();
     Ok(paths)
 }
 
-/// The name of every file in rftrace's directory, such as `per_cpu/cpu0/stats`.
-pub fn control_files() -> Result<Vec<String>> {
-    let files = control_paths()?.into_iter().filter(|path| path.is_file());
+/// The name of every file in a tracer's directory, such as `per_cpu/cpu0/stats`.
+pub fn files_of(tracefs: Tracefs) -> Result<Vec<String>> {
+    let files = paths_of(tracefs)?.into_iter().filter(|path| path.is_file());
     files
-        .map(|path| Ok(path.strip_prefix(RFTRACE.path(""))?.display().to_string()))
+        .map(|path| Ok(path.strip_prefix(tracefs.path(""))?.display().to_string()))
         .collect()
+}
+
+/// What an open may give once its file has been removed.
+pub const GONE: [Errno; 3] = [Errno::NODEV, Errno::NXIO, Errno::NOENT];
+
+/// `O_PATH` descriptors of a tracer's files and folders. They keep the inodes, and open nothing.
+pub struct PathDescriptors {
+    _held: Vec<OwnedFd>,
+    /// The ways to reopen the files through them.
+    paths: Vec<String>,
+}
+
+impl PathDescriptors {
+    pub fn hold(tracefs: Tracefs) -> Result<Self> {
+        let (mut held, mut paths) = (Vec::new(), Vec::new());
+        let files = files_of(tracefs)?;
+        let folders = [("", "/trace"), ("per_cpu/cpu0", "/trace")];
+        for (name, below) in files.iter().map(|name| (&name[..], "")).chain(folders) {
+            let descriptor = rustix::fs::open(tracefs.path(name), OFlags::PATH, Mode::empty())?;
+            let path = format!("/proc/self/fd/{}{below}", descriptor.as_raw_fd());
+            File::open(&path).with_context(|| format!("reopening {name}{below}"))?;
+            held.push(descriptor);
+            paths.push(path);
+        }
+        Ok(Self { _held: held, paths })
+    }
+
+    #[track_caller]
+    pub fn assert_dead(&self) {
+        for path in &self.paths {
+            let errno = errno_of(File::open(path));
+            assert!(errno.is_some_and(|it| GONE.contains(&it)), "{errno:?}");
+        }
+    }
 }
