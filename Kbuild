@@ -15,7 +15,7 @@ endif
 
 rftrace-y := rust/module/rftrace_module.o rust/ffi/rftrace_ffi.o rust/core/rftrace_core.o
 rftrace-y += rust/format/rftrace_format.o
-rftrace-y += $(addprefix rust/ffi/shim/,errors.o calibration.o files.o guarded.o helpers.o parameters.o tasks.o \
+rftrace-y += $(addprefix rust/ffi/shim/,errors.o fgraph.o helpers.o parameters.o recursion.o tasks.o tracefs.o \
 	unexported.o worker.o)
 
 # Callbacks call the shim, so it must not be traceable. Rust never is.

@@ -5,6 +5,7 @@
 pub mod call_graph;
 pub mod capture;
 pub mod depth;
+pub mod flags;
 pub mod hot_counters;
 pub mod overhead;
 pub mod ring;

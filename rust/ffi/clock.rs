@@ -1,34 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! The cycle counter, and the kernel's trace clocks. Nothing here is traceable.
+//! The state of the TSC, and the kernel's trace clocks. Nothing here is traceable.
 //!
 //! C headers: `arch/x86/include/asm/tsc.h`, `include/linux/trace_clock.h`.
 
 use crate::bindings;
-use core::{arch::asm, num::NonZeroU32};
+use core::num::NonZeroU32;
 
-/// Reads this CPU's cycle counter.
-#[inline(always)]
-pub fn tsc() -> u64 {
-    let (low, high): (u32, u32);
-    // SAFETY: `rdtsc` only writes these two registers. It is not marked `nomem`, so that the
-    // compiler keeps it in order with the loads around it.
-    unsafe { asm!("rdtsc", out("eax") low, out("edx") high, options(nostack, preserves_flags)) };
-    (u64::from(high) << 32) | u64::from(low)
-}
-
-/// [`tsc`] in one register, which saves an instruction for a caller that uses all 64 bits.
-#[inline(always)]
-pub fn whole_tsc() -> u64 {
-    let ticks;
-    // SAFETY: The instructions write only these two registers and the flags.
-    unsafe {
-        asm!("rdtsc; shl rdx, 32; or rax, rdx", out("rax") ticks, out("rdx") _, options(nostack))
-    };
-    ticks
-}
-
-/// The counter's rate, if the kernel knows it.
+/// The TSC's rate, if the kernel knows it.
 pub fn tsc_khz() -> Option<NonZeroU32> {
     // SAFETY: The variable is an aligned integer that lives as long as the kernel.
     NonZeroU32::new(unsafe { (&raw const bindings::tsc_khz).read_volatile() })

@@ -4,7 +4,7 @@
 //!
 //! C headers: `include/linux/cpumask.h`, `include/linux/cpuhotplug.h`.
 
-use crate::{bindings, pinned::Pinned};
+use crate::{bindings, context::PreemptDisabled};
 use core::marker::PhantomData;
 use kernel::{
     error::to_result,
@@ -47,13 +47,13 @@ pub fn online_count() -> u32 {
 
 /// Runs `work` on a CPU, in an interrupt unless that is the caller's, and waits for it. Nothing runs
 /// if the CPU is offline. The caller must be able to sleep.
-pub fn interrupt<F: FnMut(Pinned<'_>) + Send>(cpu: u32, mut work: F) {
+pub fn interrupt<F: FnMut(PreemptDisabled<'_>) + Send>(cpu: u32, mut work: F) {
     /// # Safety
     ///
     /// Interrupts are off, and `work` is an unshared `F`.
-    unsafe extern "C" fn call<F: FnMut(Pinned<'_>)>(work: *mut c_void) {
+    unsafe extern "C" fn call<F: FnMut(PreemptDisabled<'_>)>(work: *mut c_void) {
         // SAFETY: With interrupts off nothing preempts this, and `work` is valid and unshared.
-        let (cpu, work) = unsafe { (Pinned::assume(), &mut *work.cast::<F>()) };
+        let (cpu, work) = unsafe { (PreemptDisabled::assume(), &mut *work.cast::<F>()) };
         work(cpu);
     }
 
@@ -66,14 +66,14 @@ pub fn interrupt<F: FnMut(Pinned<'_>) + Send>(cpu: u32, mut work: F) {
     unsafe { bindings::smp_call_function_single(cpu as c_int, Some(call::<F>), work, wait) };
 }
 
-/// Proof that no CPU is executing its way up or down.
-pub struct Settled<'a>(PhantomData<&'a *mut ()>);
+/// Proof that the caller holds the CPU hotplug lock, so that no CPU is coming or going.
+pub struct CpusReadGuard<'a>(PhantomData<&'a *mut ()>);
 
 /// Runs `work` while hotplug waits. Take other locks inside it, not around it.
-pub fn while_settled<R>(work: impl FnOnce(&Settled<'_>) -> R) -> R {
+pub fn with_read_lock<R>(work: impl FnOnce(&CpusReadGuard<'_>) -> R) -> R {
     // SAFETY: The lock is released below, by the same task.
     unsafe { bindings::rftrace_cpus_read_lock() };
-    let result = work(&Settled(PhantomData));
+    let result = work(&CpusReadGuard(PhantomData));
     // SAFETY: This task took the lock above.
     unsafe { bindings::rftrace_cpus_read_unlock() };
     result
@@ -82,11 +82,11 @@ pub fn while_settled<R>(work: impl FnOnce(&Settled<'_>) -> R) -> R {
 /// Prepares for CPUs.
 pub trait Prepare: Send + Sync + 'static {
     /// Called for each CPU that is online, and from then on before one starts. It may sleep.
-    fn prepare(&self, cpu: u32, settled: &Settled<'_>);
+    fn prepare(&self, cpu: u32, cpus_lock: &CpusReadGuard<'_>);
 }
 
 #[repr(C)]
-struct Instance<H: 'static> {
+struct Node<H: 'static> {
     node: Opaque<bindings::hlist_node>,
     handler: Arc<H>,
 }
@@ -95,9 +95,9 @@ struct Instance<H: 'static> {
 ///
 /// # Invariants
 ///
-/// `instance.node` is registered with `state`.
+/// `registered.node` is registered with `state`.
 pub struct Hotplug<H: Prepare> {
-    instance: KBox<Instance<H>>,
+    registered: KBox<Node<H>>,
     state: c_int,
 }
 
@@ -110,29 +110,29 @@ impl<H: Prepare> Hotplug<H> {
     /// Registers `handler`.
     pub fn register(handler: Arc<H>) -> Result<Self> {
         let node = Opaque::new(Default::default());
-        let instance = KBox::new(Instance { node, handler }, GFP_KERNEL)?;
-        let node = (&raw const *instance).cast_mut().cast();
-        // SAFETY: The node is on the heap until `drop` removes it, inside the `Instance<H>` that
+        let registered = KBox::new(Node { node, handler }, GFP_KERNEL)?;
+        let node = (&raw const *registered).cast_mut().cast();
+        // SAFETY: The node is on the heap until `drop` removes it, inside the `Node<H>` that
         // `prepare::<H>` expects.
         let state = unsafe { bindings::rftrace_cpuhp_add(Some(prepare::<H>), node) };
         to_result(state)?;
-        Ok(Self { instance, state })
+        Ok(Self { registered, state })
     }
 }
 
 impl<H: Prepare> Drop for Hotplug<H> {
     fn drop(&mut self) {
         // SAFETY: By the invariant the node is registered with this state.
-        unsafe { bindings::rftrace_cpuhp_remove(self.state, self.instance.node.get()) };
+        unsafe { bindings::rftrace_cpuhp_remove(self.state, self.registered.node.get()) };
     }
 }
 
 /// # Safety
 ///
-/// `node` starts a live `Instance<H>`, and the caller holds the hotplug lock.
+/// `node` starts a live `Node<H>`, and the caller holds the hotplug lock.
 unsafe extern "C" fn prepare<H: Prepare>(cpu: c_uint, node: *mut bindings::hlist_node) -> c_int {
-    // SAFETY: The caller says so.
-    let instance = unsafe { &*node.cast::<Instance<H>>() };
-    instance.handler.prepare(cpu, &Settled(PhantomData));
+    // SAFETY: By the precondition the node is the first field of a live `Node<H>`.
+    let registered = unsafe { &*node.cast::<Node<H>>() };
+    registered.handler.prepare(cpu, &CpusReadGuard(PhantomData));
     0
 }

@@ -92,7 +92,8 @@ impl Module<'_> {
 /// Visits every other module that has finished loading, until `visit` fails.
 pub fn for_each_live(mut visit: impl FnMut(&Module<'_>) -> Result) -> Result {
     // SAFETY: This module is on the list while its code runs.
-    let mut module = unsafe { bindings::rftrace_next_live_module(bindings::rftrace_this_module()) };
+    let mut module =
+        unsafe { bindings::rftrace_next_live_module(&raw mut bindings::rftrace_this_module) };
     while !module.is_null() {
         // SAFETY: The module was live, and we hold a reference on it.
         let result = visit(&unsafe { Module::new(module, false) });
@@ -119,7 +120,7 @@ pub enum Change {
     Going,
 }
 
-/// Follows modules.
+/// Is told when modules come and go.
 pub trait Watch: Send + Sync + 'static {
     /// Called by the task that loads or unloads `module`, which waits. It may sleep.
     fn changed(&self, change: Change, module: &Module<'_>);
@@ -181,8 +182,8 @@ unsafe extern "C" fn notify<H: Watch>(
         bindings::module_state_MODULE_STATE_GOING => Change::Going,
         _ => return NOTIFY_DONE,
     };
-    // SAFETY: The caller says so. It frees nothing of the module until we return, and has not run
-    // the init of one that is coming.
+    // SAFETY: By the precondition the block is a live `Block<H>`. The loader frees nothing of the module
+    // until we return, and has not run the init of one that is coming.
     let (block, module) = unsafe {
         let module = Module::new(module.cast(), change == Change::Coming);
         (&*block.cast::<Block<H>>(), module)
@@ -191,18 +192,10 @@ unsafe extern "C" fn notify<H: Watch>(
     NOTIFY_DONE
 }
 
-/// This module's state.
-fn own_state() -> bindings::module_state {
-    // SAFETY: This module is valid while its code runs, and the field is an aligned integer.
-    unsafe { (&raw const (*bindings::rftrace_this_module()).state).read_volatile() }
-}
-
-/// Takes a reference on this module, unless it is loading or unloading. A failed load frees a module
-/// whatever references there are.
+/// Takes a reference on this module, unless it is loading or unloading.
 pub(crate) fn try_hold_self() -> bool {
-    own_state() == bindings::module_state_MODULE_STATE_LIVE
-        // SAFETY: This module is valid while its code runs.
-        && unsafe { bindings::try_module_get(bindings::rftrace_this_module()) }
+    // SAFETY: The function has no preconditions.
+    unsafe { bindings::rftrace_try_hold_self() }
 }
 
 /// Keeps this module's code in memory for good. Once it is being unloaded, the only way to do that

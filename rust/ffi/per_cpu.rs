@@ -4,13 +4,12 @@
 //! the other one live on all CPUs at once.
 
 use crate::{
-    bindings,
-    cpu::{self, Settled},
-    pinned::Pinned,
+    arch, bindings,
+    context::PreemptDisabled,
+    cpu::{self, CpusReadGuard},
     rcu::{self, Rcu},
 };
 use core::{
-    arch::asm,
     marker::PhantomData,
     sync::atomic::{AtomicPtr, Ordering},
 };
@@ -42,14 +41,14 @@ impl Side {
 /// # Invariants
 ///
 /// The pointer is a per-CPU allocation of one `Rcu<T>`.
-struct Table<T: 'static>(*mut c_void, PhantomData<Rcu<T>>);
+struct PerCpu<T: 'static>(*mut c_void, PhantomData<Rcu<T>>);
 
 // SAFETY: It stands for `Arc<T>`s, and the allocation can be used and freed on any CPU.
-unsafe impl<T: Send + Sync> Send for Table<T> {}
+unsafe impl<T: Send + Sync> Send for PerCpu<T> {}
 // SAFETY: As above, and an `Rcu` can be shared.
-unsafe impl<T: Send + Sync> Sync for Table<T> {}
+unsafe impl<T: Send + Sync> Sync for PerCpu<T> {}
 
-impl<T> Table<T> {
+impl<T> PerCpu<T> {
     fn new() -> Result<Self> {
         // SAFETY: The function has no preconditions but that it may sleep.
         let pointer = unsafe { bindings::rftrace_alloc_percpu_pointer() };
@@ -68,7 +67,7 @@ impl<T> Table<T> {
     }
 }
 
-impl<T> Drop for Table<T> {
+impl<T> Drop for PerCpu<T> {
     fn drop(&mut self) {
         // SAFETY: Callbacks borrow the table, so none has a value now. The allocation is ours, and
         // is not used again.
@@ -86,14 +85,14 @@ impl<T> Drop for Table<T> {
 /// Every possible CPU has a value in both tables, and `live` is the pointer of one of them.
 pub struct PerCpuPair<T: 'static> {
     live: AtomicPtr<c_void>,
-    first: Table<T>,
-    second: Table<T>,
+    first: PerCpu<T>,
+    second: PerCpu<T>,
 }
 
 impl<T> PerCpuPair<T> {
     /// Gives each possible CPU the values that `make` returns for it.
     pub fn new(mut make: impl FnMut(u32) -> Result<[Arc<T>; 2]>) -> Result<Self> {
-        let (first, second) = (Table::new()?, Table::new()?);
+        let (first, second) = (PerCpu::new()?, PerCpu::new()?);
         for cpu in cpu::possible() {
             for (table, value) in [&first, &second].into_iter().zip(make(cpu)?) {
                 // SAFETY: There is no old value.
@@ -110,44 +109,36 @@ impl<T> PerCpuPair<T> {
 
     /// This CPU's live value.
     #[inline(always)]
-    pub fn get<'a>(&'a self, _: Pinned<'a>) -> &'a T {
-        let value: *const T;
-        // SAFETY: A per-CPU pointer is an offset from the `gs` base, and an `Rcu` is a pointer. By
-        // the invariant it is not null, and `replace` keeps its value alive until `Pinned`'s RCU
-        // section has ended.
-        unsafe {
-            asm!(
-                "mov {value}, gs:[{table}]",
-                value = lateout(reg) value,
-                table = in(reg) self.live.load(Ordering::Relaxed),
-                options(readonly, nostack, preserves_flags),
-            );
-            &*value
-        }
+    pub fn get<'a>(&'a self, _: PreemptDisabled<'a>) -> &'a T {
+        // SAFETY: `live` is the per-CPU address of an `Rcu`, which is a pointer. By the invariant that is
+        // not null, and `replace` keeps its value alive until the token's RCU section has ended.
+        unsafe { &*arch::this_cpu_read(self.live.load(Ordering::Relaxed)).cast() }
     }
 
     /// Which side is live.
     #[inline(always)]
     pub fn live_side(&self) -> Side {
-        match self.live.load(Ordering::Acquire) == self.first.0 {
-            true => Side::First,
-            false => Side::Second,
+        if self.live.load(Ordering::Acquire) == self.first.0 {
+            Side::First
+        } else {
+            Side::Second
         }
     }
 
-    /// Has `prepare` see each idle value, and then makes them the live ones. Callers take turns.
+    /// Has `prepare` see each idle value, and then makes them the live ones. Two flips at once
+    /// would cancel out, so the caller holds a lock.
     #[inline(always)]
-    pub fn flip(&self, pinned: Pinned<'_>, prepare: impl Fn(&T)) {
+    pub fn flip(&self, preempt_disabled: PreemptDisabled<'_>, prepare: impl Fn(&T)) {
         let idle = self.table(self.live_side().other());
         cpu::possible()
-            .filter_map(|cpu| idle.of(cpu)?.get(pinned))
+            .filter_map(|cpu| idle.of(cpu)?.get(preempt_disabled))
             .for_each(prepare);
         self.live.store(idle.0, Ordering::Release);
     }
 
     /// Replaces some values, and waits until no callback uses an old one. On failure nothing has
     /// changed.
-    pub fn replace(&self, new: &[(Side, u32, Arc<T>)], settled: &Settled<'_>) -> Result {
+    pub fn replace(&self, new: &[(Side, u32, Arc<T>)], cpus_lock: &CpusReadGuard<'_>) -> Result {
         let mut old = KVec::with_capacity(new.len(), GFP_KERNEL)?;
         new.iter().try_for_each(|_| old.push(None, GFP_KERNEL))?;
         for ((side, cpu, value), old) in new.iter().zip(old.iter_mut()) {
@@ -155,12 +146,12 @@ impl<T> PerCpuPair<T> {
             // SAFETY: `old` is dropped after the wait.
             *old = place.and_then(|place| unsafe { place.swap(Some(value.clone())) });
         }
-        rcu::wait_for_callbacks(settled);
+        rcu::wait_for_callbacks(cpus_lock);
         Ok(())
     }
 
     #[inline(always)]
-    fn table(&self, side: Side) -> &Table<T> {
+    fn table(&self, side: Side) -> &PerCpu<T> {
         match side {
             Side::First => &self.first,
             Side::Second => &self.second,

@@ -2,7 +2,11 @@
 
 //! A value that callbacks read without a lock while others replace it.
 
-use crate::{bindings, cpu::Settled, pinned::Pinned};
+use crate::{
+    arch, bindings,
+    context::PreemptDisabled,
+    cpu::{self, CpusReadGuard},
+};
 use core::{
     marker::PhantomData,
     ptr,
@@ -10,12 +14,25 @@ use core::{
 };
 use kernel::sync::Arc;
 
+/// How long to wait for a CPU that has gone offline inside a callback.
+const OFFLINE_WAIT_MS: u32 = 100;
+
 /// Waits until every callback that is running has returned.
 ///
-/// RCU does not wait for a CPU that is halfway up or down, so none may be.
-pub fn wait_for_callbacks(_: &Settled<'_>) {
+/// RCU does not wait for a CPU that is halfway up or down, so the hotplug lock must be held. Even
+/// then, one that has reported itself dead makes a few traced calls on its way to a halt. Its idle
+/// task has disabled preemption once, and a callback does so again.
+pub fn wait_for_callbacks(_: &CpusReadGuard<'_>) {
     // SAFETY: The function has no preconditions but that it may sleep.
     unsafe { bindings::rftrace_synchronize_rcu() };
+    for offline in cpu::possible().filter(|&cpu| !cpu::is_online(cpu)) {
+        // SAFETY: The CPU is possible.
+        let is_in_callback = |_: &_| unsafe { arch::preempt_depth_of(offline) } > 1;
+        for _ in (0..OFFLINE_WAIT_MS).take_while(is_in_callback) {
+            // SAFETY: The caller may sleep, as it has above.
+            unsafe { bindings::msleep(1) };
+        }
+    }
 }
 
 /// Holds a reference that a raw pointer stands for.
@@ -35,17 +52,22 @@ impl<T> Default for Rcu<T> {
 impl<T> Rcu<T> {
     /// The value, if there is one.
     #[inline(always)]
-    pub fn get<'a>(&'a self, _: Pinned<'a>) -> Option<&'a T> {
+    pub fn get<'a>(&'a self, _: PreemptDisabled<'a>) -> Option<&'a T> {
         // SAFETY: It is null or points to a `T`, which whoever replaces it keeps alive until
-        // `Pinned`'s RCU section has ended.
+        // `PreemptDisabled`'s RCU section has ended.
         unsafe { self.0.load(Ordering::Acquire).as_ref() }
     }
 
-    /// Replaces the value, and waits until no callback uses the old one.
-    pub fn replace(&self, new: Option<Arc<T>>, settled: &Settled<'_>) {
+    /// Replaces the value, unless it is `new` already, and waits until no callback uses the old one.
+    pub fn replace(&self, new: Option<&Arc<T>>) {
+        if self.0.load(Ordering::Relaxed).cast_const()
+            == new.map_or(ptr::null(), |new| &raw const **new)
+        {
+            return;
+        }
         // SAFETY: The old value is dropped after the wait.
-        if let Some(_old) = unsafe { self.swap(new) } {
-            wait_for_callbacks(settled);
+        if let Some(_old) = unsafe { self.swap(new.cloned()) } {
+            cpu::with_read_lock(wait_for_callbacks);
         }
     }
 

@@ -7,23 +7,20 @@
 
 mod bindings;
 
-pub mod calibration;
+pub mod arch;
 pub mod clock;
+pub mod context;
 pub mod cpu;
-pub mod fgraph;
-pub mod ftrace;
-pub mod guarded;
+pub mod hooks;
 pub mod memory;
 pub mod modules;
 pub mod parameters;
 pub mod per_cpu;
-pub mod pinned;
 pub mod rcu;
 pub mod sched;
 pub mod symbols;
 pub mod tasks;
 pub mod tracefs;
-pub mod tracepoints;
 pub mod user;
 pub mod worker;
 

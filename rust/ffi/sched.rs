@@ -6,7 +6,7 @@ use crate::bindings;
 use kernel::prelude::*;
 
 /// Lets other tasks run. Fails with `EINTR` if this one is being killed.
-pub fn pause() -> Result {
+pub fn cond_resched() -> Result {
     // SAFETY: Both functions only need a context that may sleep.
     let is_dying = unsafe {
         bindings::rftrace_cond_resched();
@@ -20,7 +20,7 @@ pub fn pause() -> Result {
 
 /// Waits until no task, not even a preempted one, is still in code that it was in before and that
 /// does not sleep.
-pub fn wait_for_tasks() {
+pub fn synchronize_rcu_tasks() {
     // SAFETY: The function has no preconditions but that it may sleep.
     unsafe { bindings::rftrace_synchronize_rcu_tasks() }
 }

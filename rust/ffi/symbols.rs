@@ -4,16 +4,13 @@
 //!
 //! C headers: `include/linux/kallsyms.h`, `include/linux/kprobes.h`.
 
-use crate::bindings;
+use crate::{arch::LANDING_PAD_BYTES, bindings};
 use core::{ffi::CStr, ops::Range};
 use kernel::{
     error::to_result,
     ffi::{c_char, c_int, c_ulong, c_void},
     prelude::*,
 };
-
-/// The length of an `endbr64`, which a kprobe on a function steps over.
-const LANDING_PAD_BYTES: c_ulong = 4;
 
 /// Room for any symbol's description.
 pub type SymbolBuffer = [u8; bindings::RFTRACE_SYMBOL_LENGTH];
@@ -23,7 +20,7 @@ pub type SymbolBuffer = [u8; bindings::RFTRACE_SYMBOL_LENGTH];
 /// `text` is a C string that does not change for `'a`.
 pub(crate) unsafe fn c_string<'a>(text: *const c_char) -> &'a [u8] {
     let mut length = 0;
-    // SAFETY: The caller vouches for every byte up to the terminator, and we stop there.
+    // SAFETY: Every byte of a C string up to its terminator can be read, and we stop there.
     unsafe {
         while *text.add(length) != 0 {
             length += 1;
@@ -100,7 +97,7 @@ impl Kallsyms {
             name: *const c_char,
             at: c_ulong,
         ) -> c_int {
-            // SAFETY: The caller says so.
+            // SAFETY: By the precondition `walk` is valid and unshared, and `name` is terminated.
             let (walk, name) = unsafe { (&mut *walk.cast::<Walk<V>>(), c_string(name)) };
             if at as u64 >= walk.text.end {
                 return 1;

@@ -4,7 +4,7 @@
 
 use crate::{
     bindings,
-    pinned::{Pinned, Task},
+    context::{PreemptDisabled, Task},
 };
 use kernel::{error::to_result, ffi::c_void, prelude::*};
 
@@ -68,8 +68,8 @@ impl PidNamespace {
 
     /// A task's thread id and process id in it, or zeros if it has none there.
     #[inline(always)]
-    pub fn ids_of(&self, _: Pinned<'_>, task: Task<'_>) -> (u32, u32) {
-        // SAFETY: We hold the namespace, the task is live, and `Pinned`'s RCU section keeps its pids.
+    pub fn ids_of(&self, _: PreemptDisabled<'_>, task: Task<'_>) -> (u32, u32) {
+        // SAFETY: We hold the namespace, the task is live, and `PreemptDisabled`'s RCU section keeps its pids.
         let ids = unsafe { bindings::rftrace_task_ids_in(task.as_raw(), self.0) };
         (ids as u32, (ids >> 32) as u32)
     }
@@ -112,8 +112,8 @@ impl Cgroup {
 
     /// Whether a task is in it or below it.
     #[inline(always)]
-    pub fn contains(&self, _: Pinned<'_>, task: Task<'_>) -> bool {
-        // SAFETY: We hold the cgroup, the task is live, and `Pinned`'s RCU section keeps its cgroup.
+    pub fn contains(&self, _: PreemptDisabled<'_>, task: Task<'_>) -> bool {
+        // SAFETY: We hold the cgroup, the task is live, and `PreemptDisabled`'s RCU section keeps its cgroup.
         unsafe { bindings::rftrace_task_under_cgroup(task.as_raw(), self.0) }
     }
 }

@@ -6,7 +6,7 @@
 
 use crate::{
     bindings::{self, task_struct},
-    pinned::Task,
+    context::Task,
 };
 use kernel::{
     error::to_result,
@@ -68,7 +68,7 @@ impl<J: Job> Drop for Worker<J> {
 ///
 /// Runs as a kernel thread, and `data` is a `J` that outlives it.
 unsafe extern "C" fn run<J: Job>(data: *mut c_void) -> c_int {
-    // SAFETY: The caller says so.
+    // SAFETY: By the precondition the job is valid for as long as this thread runs.
     let job = unsafe { &*data.cast::<J>() };
     let mut rest = 0;
     // SAFETY: This is a kernel thread.

@@ -3,7 +3,7 @@
 //! Why a change of settings did not happen.
 
 use core::fmt;
-use kernel::prelude::*;
+use kernel::{alloc::AllocError, prelude::*};
 use rftrace_core::config::input::InputError;
 use rftrace_format::storage::NoMemory;
 
@@ -15,14 +15,20 @@ pub(crate) enum Failure {
 }
 
 impl From<InputError> for Failure {
-    fn from(refusal: InputError) -> Self {
-        Self::Refused(refusal)
+    fn from(error: InputError) -> Self {
+        Self::Refused(error)
     }
 }
 
 impl From<NoMemory> for Failure {
     fn from(_: NoMemory) -> Self {
         Self::Refused(InputError::NoMemory)
+    }
+}
+
+impl From<AllocError> for Failure {
+    fn from(_: AllocError) -> Self {
+        NoMemory.into()
     }
 }
 
@@ -49,7 +55,7 @@ impl From<Failure> for Error {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Refused(refusal) => refusal.fmt(f),
+            Self::Refused(error) => error.fmt(f),
             Self::Kernel(error) if error == EFAULT => f.write_str("the text's address is bad"),
             Self::Kernel(error) if error == EINTR => f.write_str("the writer was killed"),
             Self::Kernel(error) if error == ENOSPC => {

@@ -1,17 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! What `insmod` asks for.
+//! What `insmod` asks of the top-level instance.
 
 use crate::{
-    buffers::{DEFAULT_SIZE_KB, SIZES_KB},
     failure::Failure,
-    session::{Filter, FunctionList, Session},
+    instance::{Filter, Instance},
     storage::Text,
-    tracers::Tracer,
 };
 use core::fmt::Write;
-use kernel::prelude::*;
-use rftrace_core::config::{input, pattern::Pattern};
+use kernel::{prelude::*, sync::Arc};
+use rftrace_core::config::{
+    input::{self, InputError},
+    pattern::Pattern,
+    settings::{FunctionList, Setting, Tracer, BUFFER_KB, DEFAULT_BUFFER_KB},
+};
 use rftrace_ffi::parameters;
 
 pub(crate) struct Parameters {
@@ -20,15 +22,16 @@ pub(crate) struct Parameters {
 }
 
 impl Parameters {
-    /// Checks the parameters that need no session.
+    /// Checks the parameters that need no instance.
     pub(crate) fn read() -> Result<Self> {
-        let tracer = parameters::tracer().map_or(Ok(Tracer::Graph), |name| {
-            let choices = input::InputError::Invalid("not function_graph, function or nop");
+        let tracer = parameters::tracer().map_or(Ok(Tracer::FunctionGraph), |name| {
+            let choices =
+                InputError::Invalid("not capture, call_graph, function_graph, function or nop");
             Tracer::parse(name).map_err(|_| complain("tracer", name, choices.into()))
         });
-        let size = parameters::buffer_size_kb().map_or(Ok(DEFAULT_SIZE_KB), |size| {
-            input::number(size, SIZES_KB)
-                .map_err(|refusal| complain("buffer_size_kb", size, refusal.into()))
+        let size = parameters::buffer_size_kb().map_or(Ok(DEFAULT_BUFFER_KB), |size| {
+            input::number(size, BUFFER_KB)
+                .map_err(|error| complain("buffer_size_kb", size, error.into()))
         });
         Ok(Self {
             tracer: tracer?,
@@ -36,23 +39,34 @@ impl Parameters {
         })
     }
 
-    /// Sets the filter and starts the tracer.
-    pub(crate) fn start(&self, session: &Session) -> Result {
-        let (mut filter, table) = (Filter::default(), session.table());
-        let words = parameters::filter().unwrap_or_default();
-        for word in words
-            .split(|byte| b", ".contains(byte))
-            .filter(|word| !word.is_empty())
-        {
+    /// Sets the filter and starts the tracer. Whoever only ran `insmod` is told that it costs.
+    pub(crate) fn start(&self, instance: &Arc<Instance>) -> Result {
+        let (mut filter, table) = (Filter::default(), instance.table());
+        let words = parameters::filter()
+            .unwrap_or_default()
+            .split(|byte| b", ".contains(byte));
+        for word in words.filter(|word| !word.is_empty()) {
             Pattern::parse(word)
                 .and_then(|pattern| filter.apply(&pattern, &table))
-                .map_err(|refusal| complain("filter", word, refusal.into()))?;
+                .map_err(|error| complain("filter", word, error.into()))?;
         }
-        session.set_functions(FunctionList::Traced, filter, None)?;
-        session
-            .set_tracer(self.tracer)
-            .map_err(|error| complain("tracer", self.tracer.name().as_bytes(), error.into()))?;
-        session.review_overhead();
+        let (scope, count) = if filter.is_clear() {
+            ("all ", table.function_count())
+        } else {
+            ("", filter.members(&table).count())
+        };
+        instance.set_functions(FunctionList::Filter, filter, None)?;
+
+        let name = self.tracer.name();
+        Instance::set(instance, Setting::CurrentTracer, name.as_bytes())
+            .map_err(|failure| complain("tracer", name.as_bytes(), failure))?;
+        if self.tracer != Tracer::Nop {
+            let plural = if count == 1 { "" } else { "s" };
+            pr_info!(
+                "tracing {}{} function{} with {}; to stop: echo nop > /sys/kernel/tracing/rftrace/current_tracer\n",
+                scope, count, plural, name
+            );
+        }
         Ok(())
     }
 }

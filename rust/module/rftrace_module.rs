@@ -2,29 +2,27 @@
 
 //! rftrace: a function and call-graph tracer with its own directory in tracefs.
 //!
-//! All state hangs off one [`Session`]. The [`tracers`] write events through its [`recorder`] into
-//! its [`buffers`], and the [`files`] read them and change the settings.
+//! [`Global`] is what exists once. An [`instance`] is one tracer with its settings and buffers: the
+//! top level, or a directory in `instances/`. Its [`tracers`] write events through its [`recorder`],
+//! and only those two and the [`clock`] run in callbacks. [`tracefs`] has its files.
 
 #![deny(unsafe_code)]
 
-mod buffers;
 mod clock;
-mod error_log;
-mod error_probe;
 mod failure;
-mod files;
-mod functions;
+mod global;
+mod instance;
 mod parameters;
 mod recorder;
-mod sched_probe;
-mod session;
 mod storage;
+mod symbols;
+mod tracefs;
 mod tracers;
 
+use global::{Global, InstanceGuard};
 use kernel::{prelude::*, sync::Arc};
 use parameters::Parameters;
-use rftrace_ffi::{cpu::Hotplug, modules, symbols::Kallsyms, tracefs::Tree};
-use session::Session;
+use rftrace_ffi::{cpu::Hotplug, modules, symbols::Kallsyms, tracefs::Root};
 
 module! {
     type: Rftrace,
@@ -33,43 +31,42 @@ module! {
     license: "GPL",
 }
 
-/// Each of these holds the session, which ends when the last has gone.
+/// The fields are dropped in this order, so that no file can restart an instance that has stopped.
 struct Rftrace {
-    _files: Tree<files::Open>,
-    _worker: Dismissal,
-    _modules: modules::Notifier<Session>,
-    _cpus: Hotplug<Session>,
-}
-
-/// Stops the session's worker, once no file can start another.
-struct Dismissal(Arc<Session>);
-
-impl Drop for Dismissal {
-    fn drop(&mut self) {
-        self.0.stop_worker();
-    }
+    _files: Root<tracefs::InstanceFactory>,
+    _top_level: InstanceGuard,
+    _modules: modules::Notifier<Global>,
+    _cpus: Hotplug<Global>,
+    global: Arc<Global>,
 }
 
 impl kernel::Module for Rftrace {
     fn init(_: &'static ThisModule) -> Result<Self> {
         let parameters = Parameters::read()?;
-        let symbols = Kallsyms::bind()?;
-        let session = Session::new(symbols, parameters.buffer_size_kb)?;
-        let session = Arc::new(session, GFP_KERNEL)?;
-
-        let cpus = Hotplug::register(session.clone())?;
+        let global = Global::new(Kallsyms::bind()?)?;
+        let cpus = Hotplug::register(global.clone())?;
         // In this order no module is missed.
-        let modules = modules::Notifier::register(session.clone())?;
-        modules::for_each_live(|module| session.add_loaded_module(module))?;
+        let modules = modules::Notifier::register(global.clone())?;
+        modules::for_each_live(|module| global.add_loaded_module(module))?;
 
-        let worker = Dismissal(session.clone());
-        let files = files::create(&symbols, &session)?;
-        parameters.start(&session)?;
+        let size_kb = parameters.buffer_size_kb;
+        let top_level = InstanceGuard::new(&global, size_kb).inspect_err(|_| {
+            pr_err!("not enough free memory for buffer_size_kb={size_kb}\n");
+        })?;
+        let files = tracefs::create(&global, &top_level)?;
+        parameters.start(&top_level)?;
         Ok(Self {
             _files: files,
-            _worker: worker,
+            _top_level: top_level,
             _modules: modules,
             _cpus: cpus,
+            global,
         })
+    }
+}
+
+impl Drop for Rftrace {
+    fn drop(&mut self) {
+        self.global.begin_unload();
     }
 }

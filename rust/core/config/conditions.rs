@@ -156,13 +156,13 @@ enum Awaited {
 }
 
 /// Conditions that words are changing.
-pub struct Draft {
+pub struct StagedConditions {
     conditions: Conditions,
     /// What the last word needs after it, and whether that word adds.
     awaited: Option<(Awaited, bool)>,
 }
 
-impl Draft {
+impl StagedConditions {
     /// Starts from these.
     pub fn new(conditions: Conditions) -> Self {
         Self {

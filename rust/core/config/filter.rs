@@ -20,7 +20,7 @@ pub const MAX_WAITING: usize = 1024;
 const SELECTED: u64 = 1;
 const NAMED: u64 = 2;
 
-/// The selected functions of one object, with those two bits for each symbol.
+/// The selected functions of one section, with those two bits for each symbol.
 struct Part<S: Storage> {
     serial: u64,
     bits: S::List<u64>,
@@ -101,7 +101,7 @@ impl<S: Storage> Filter<S> {
         })
     }
 
-    /// Whether it has the function at `index` of the object with this serial.
+    /// Whether it has the function at `index` of the section with this serial.
     pub fn contains(&self, serial: u64, index: usize) -> bool {
         self.part(serial).is_some_and(|part| part.contains(index))
     }
@@ -159,7 +159,7 @@ impl<S: Storage> Filter<S> {
         pattern.for_each_match(table, |loaded, function| self.set(loaded, function, bits))
     }
 
-    /// Applies, once, the words whose modules have come. `report` hears of those that fail.
+    /// Applies, once, the words whose modules have come. `report` gets those that fail.
     /// After an error the filter is only fit to discard.
     pub fn admit_modules(
         &mut self,
@@ -169,7 +169,7 @@ impl<S: Storage> Filter<S> {
         for word in lines(&core::mem::take(&mut self.waiting)) {
             match Pattern::parse(word).and_then(|pattern| self.apply(&pattern, table)) {
                 Err(InputError::NoMemory) => return Err(NoMemory),
-                Err(refusal) => report(word, refusal),
+                Err(error) => report(word, error),
                 Ok(()) => {}
             }
         }

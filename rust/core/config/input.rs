@@ -94,12 +94,12 @@ pub fn number(word: &[u8], range: RangeInclusive<u64>) -> Result<u64, InputError
 }
 
 /// Splits text into words, wherever the writes that carry it begin and end.
-pub struct Words<B> {
+pub struct WordSplitter<B> {
     buffer: B,
     length: usize,
 }
 
-impl<B: core::ops::DerefMut<Target = [u8]>> Words<B> {
+impl<B: core::ops::DerefMut<Target = [u8]>> WordSplitter<B> {
     /// `buffer` holds the current word, and should be [`MAX_WORD_BYTES`] long.
     pub fn new(buffer: B) -> Self {
         Self { buffer, length: 0 }

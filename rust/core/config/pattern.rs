@@ -9,47 +9,17 @@ use crate::{
         table::{Loaded, SymbolTable},
     },
 };
-use name::{fit, syscall_entry, Fit};
-use rftrace_format::name;
 use rftrace_format::{
     glob,
+    name::{fit, syscall_entry, Fit},
     storage::{NoMemory, Storage},
 };
 
-/// What a command does when its function is called.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Action {
-    /// Turn recording on.
-    TraceOn,
-    /// Record the stack.
-    StackTrace,
-    /// Take a snapshot.
-    Snapshot,
-    /// Turn recording off.
-    TraceOff,
-}
-
-impl Action {
-    /// What users call it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::TraceOn => "traceon",
-            Self::StackTrace => "stacktrace",
-            Self::Snapshot => "snapshot",
-            Self::TraceOff => "traceoff",
-        }
-    }
-
-    fn named(name: &[u8]) -> Option<Self> {
-        let all = [
-            Self::TraceOn,
-            Self::StackTrace,
-            Self::Snapshot,
-            Self::TraceOff,
-        ];
-        all.into_iter()
-            .find(|action| action.name().as_bytes() == name)
-    }
+choices! {
+    /// What a trigger does when its function is called. A function's triggers act in this order.
+    TriggerAction,
+    InputError::Invalid("the commands are mod:MODULE, traceon, traceoff, stacktrace and snapshot");
+    TraceOn "traceon", StackTrace "stacktrace", Snapshot "snapshot", TraceOff "traceoff"
 }
 
 /// `[!]NAME`, then perhaps `:mod:[!]MODULE` or `:COMMAND[:COUNT]`. `NAME` may be a glob, or a line
@@ -63,7 +33,7 @@ pub struct Pattern<'a> {
     /// The part that names modules.
     pub module: Option<&'a [u8]>,
     /// Its command, and how often that may act.
-    pub command: Option<(Action, Option<u64>)>,
+    pub command: Option<(TriggerAction, Option<u64>)>,
 }
 
 impl<'a> Pattern<'a> {
@@ -84,9 +54,7 @@ impl<'a> Pattern<'a> {
             (None, _) => return Ok(pattern),
             (Some(b"mod"), module @ Some(_)) => pattern.module = module,
             (Some(command), count) => {
-                let action = Action::named(command).ok_or(InputError::Invalid(
-                    "the commands are mod:MODULE, traceon, traceoff, stacktrace and snapshot",
-                ))?;
+                let action = TriggerAction::parse(command)?;
                 // What the file prints can be written back.
                 let count = count.filter(|count| !pattern.removes && *count != b"unlimited");
                 let count = count.map(|count| count.strip_prefix(b"count=").unwrap_or(count));

@@ -19,35 +19,14 @@ use rftrace_format::{
 /// Bounds the memory that a loop of module loads can take. Then no more functions change.
 const MAX_CHANGES: usize = 1 << 17;
 
-/// What happens to hot functions.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Action {
-    /// Nothing.
-    #[default]
-    Off,
-    /// The short ones are no longer traced.
-    Mute,
-    /// They are traced; the others are only counted.
-    Promote,
+choices! {
+    /// What happens to hot functions: nothing, the short ones are no longer traced, or they are traced
+    /// while the others are only counted.
+    HotAction, InputError::Invalid("not off, mute or promote");
+    Off "off", Mute "mute", Promote "promote"
 }
 
-impl Action {
-    /// The action with this name.
-    pub fn parse(name: &[u8]) -> Result<Self, InputError> {
-        let mut all = [Self::Off, Self::Mute, Self::Promote].into_iter();
-        let action = all.find(|action| action.name().as_bytes() == name);
-        action.ok_or(InputError::Invalid("not off, mute or promote"))
-    }
-
-    /// What users call it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Off => "off",
-            Self::Mute => "mute",
-            Self::Promote => "promote",
-        }
-    }
-
+impl HotAction {
     /// What it makes of a function.
     pub fn participle(self) -> &'static str {
         match self {
@@ -79,7 +58,7 @@ pub struct Hot {
 }
 
 #[derive(Clone, Copy)]
-struct Seen {
+struct Judged {
     function: FunctionId,
     usage: Usage,
     /// What it was when the function was last judged. Its callees may have been muted since.
@@ -87,7 +66,7 @@ struct Seen {
 }
 
 /// Adds up the CPUs' counters.
-pub struct HotPolicy<S: Storage>(Indexed<S, Seen>);
+pub struct HotPolicy<S: Storage>(Indexed<S, Judged>);
 
 impl<S: Storage> Default for HotPolicy<S> {
     fn default() -> Self {
@@ -99,32 +78,32 @@ impl<S: Storage> HotPolicy<S> {
     /// The functions that `action` should now take. Each needs as many calls again to be named again.
     pub fn review<W: Deref<Target = [Local64]>>(
         &mut self,
-        heat: &HotCounters<W>,
-        action: Action,
+        counters: &HotCounters<W>,
+        action: HotAction,
         limits: Limits,
     ) -> Result<S::List<Hot>, NoMemory> {
-        self.add_up(heat)?;
+        self.add_up(counters)?;
         let mut found = S::List::default();
-        for seen in self.0.iter_mut() {
-            let calls = seen.usage.calls.wrapping_sub(seen.judged.calls);
+        for entry in self.0.iter_mut() {
+            let calls = entry.usage.calls.wrapping_sub(entry.judged.calls);
             if calls < limits.threshold {
                 continue;
             }
-            let time = seen.usage.time.wrapping_sub(seen.judged.time);
-            let (function, mean) = (seen.function, time.checked_div(calls).unwrap_or(0));
+            let time = entry.usage.time.wrapping_sub(entry.judged.time);
+            let (function, mean) = (entry.function, time.checked_div(calls).unwrap_or(0));
             let is_short = || {
                 mean < limits.shorter_than
-                    && !seen.usage.has_been_slow
-                    && !heat.all().any(|cpu| cpu.may_have_missed(function))
+                    && !entry.usage.has_been_slow
+                    && !counters.all().any(|cpu| cpu.may_have_missed(function))
             };
-            if action == Action::Promote || is_short() {
+            if action == HotAction::Promote || is_short() {
                 found.try_push(Hot {
                     function,
-                    calls: seen.usage.calls,
+                    calls: entry.usage.calls,
                     mean,
                 })?;
             }
-            seen.judged = seen.usage;
+            entry.judged = entry.usage;
         }
         Ok(found)
     }
@@ -132,26 +111,26 @@ impl<S: Storage> HotPolicy<S> {
     /// Disregards the calls so far of functions that have left memory.
     pub fn forget<W: Deref<Target = [Local64]>>(
         &mut self,
-        heat: &HotCounters<W>,
+        counters: &HotCounters<W>,
         has_gone: impl Fn(FunctionId) -> bool,
     ) -> Result<(), NoMemory> {
-        self.add_up(heat)?;
-        for seen in self.0.iter_mut().filter(|seen| has_gone(seen.function)) {
-            seen.judged = seen.usage;
+        self.add_up(counters)?;
+        for entry in self.0.iter_mut().filter(|entry| has_gone(entry.function)) {
+            entry.judged = entry.usage;
         }
         Ok(())
     }
 
     fn add_up<W: Deref<Target = [Local64]>>(
         &mut self,
-        heat: &HotCounters<W>,
+        counters: &HotCounters<W>,
     ) -> Result<(), NoMemory> {
-        for seen in self.0.iter_mut() {
-            seen.usage = Usage::default();
+        for entry in self.0.iter_mut() {
+            entry.usage = Usage::default();
         }
-        for cpu in heat.all() {
+        for cpu in counters.all() {
             cpu.try_for_each(|function, usage| {
-                let new = || Seen {
+                let new = || Judged {
                     function,
                     usage: Usage::default(),
                     judged: Usage::default(),
@@ -193,7 +172,7 @@ impl Change {
 /// The changes since an action was chosen. New ones go into a copy.
 pub struct History<S: Storage> {
     /// Which.
-    pub action: Action,
+    pub action: HotAction,
     /// When.
     pub began: u64,
     ended: Local64,
@@ -204,7 +183,7 @@ pub struct History<S: Storage> {
 
 impl<S: Storage> History<S> {
     /// One with no change yet.
-    pub fn new(action: Action, began: u64) -> Self {
+    pub fn new(action: HotAction, began: u64) -> Self {
         Self {
             action,
             began,

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The commands of `set_ftrace_filter`: what to do when a function is called.
+//! Function triggers, which users write to `set_ftrace_filter` as commands: what to do when a function is called.
 
 use crate::{
     config::{
         filter::Filter,
         input::InputError,
-        pattern::{Action, Pattern},
+        pattern::{Pattern, TriggerAction},
     },
     symbols::table::SymbolTable,
     util::local::{Local64, LocalOps},
@@ -19,7 +19,7 @@ pub struct Trigger<S: Storage> {
     /// The function's fentry site.
     pub site: u64,
     /// What to do.
-    pub action: Action,
+    pub action: TriggerAction,
     /// The serial of the function's object, and its index there.
     function: (u64, usize),
     /// Shared with the copies, so that no use is counted twice while one replaces another.
@@ -33,9 +33,9 @@ impl<S: Storage> Trigger<S> {
         self.remaining.as_ref().map(|count| count.get())
     }
 
-    /// Uses up one time, from any CPU. Returns `false` if none was left.
+    /// Counts one use, from any CPU. Returns `false` if none was left.
     #[inline(always)]
-    pub fn take_turn(&self) -> bool {
+    pub fn take_one(&self) -> bool {
         self.remaining.as_ref().is_none_or(|count| {
             let one_less = |count: u64| count.checked_sub(1);
             count
@@ -45,7 +45,7 @@ impl<S: Storage> Trigger<S> {
     }
 }
 
-/// At most one command for each function and action, sorted by site and then action.
+/// At most one trigger for each function and action, sorted by site and then action.
 pub struct Triggers<S: Storage>(S::List<Trigger<S>>);
 
 impl<S: Storage> Default for Triggers<S> {
@@ -74,19 +74,19 @@ impl<S: Storage> Triggers<S> {
                 _ => (later, half),
             };
         }
-        later.iter().take_while(move |command| command.site == site)
+        later.iter().take_while(move |trigger| trigger.site == site)
     }
 
     /// A copy, without the functions that have been unloaded.
     pub fn copy(&self, table: &SymbolTable<S>) -> Result<Self, NoMemory> {
-        self.keeping(|command| {
+        self.keeping(|trigger| {
             table
                 .live()
-                .any(|loaded| loaded.serial == command.function.0)
+                .any(|loaded| loaded.serial == trigger.function.0)
         })
     }
 
-    /// Adds, replaces or removes a command on the functions that a pattern matches.
+    /// Adds, replaces or removes a trigger on the functions that a pattern matches.
     pub fn apply(
         &mut self,
         pattern: &Pattern<'_>,
@@ -94,9 +94,9 @@ impl<S: Storage> Triggers<S> {
     ) -> Result<(), InputError> {
         let (action, count) = pattern.command.ok_or(InputError::Invalid("no command"))?;
         let matched = Filter::matching(pattern, table)?;
-        let mut new = self.keeping(|command| {
-            let (serial, index) = command.function;
-            command.action != action || !matched.contains(serial, index)
+        let mut new = self.keeping(|trigger| {
+            let (serial, index) = trigger.function;
+            trigger.action != action || !matched.contains(serial, index)
         })?;
         if !pattern.removes {
             for (loaded, function) in matched.members(table) {
@@ -109,7 +109,7 @@ impl<S: Storage> Triggers<S> {
                         .transpose()?,
                 })?;
             }
-            sort_by_key(&mut new.0, |command| (command.site, command.action));
+            sort_by_key(&mut new.0, |trigger| (trigger.site, trigger.action));
         } else if new.0.len() == self.0.len() {
             return Err(InputError::Invalid(
                 "no function that matches has this command",
@@ -120,10 +120,10 @@ impl<S: Storage> Triggers<S> {
     }
 
     fn keeping(&self, is_kept: impl Fn(&Trigger<S>) -> bool) -> Result<Self, NoMemory> {
-        let kept = self.0.iter().filter(|command| is_kept(command));
-        let copies = kept.map(|command| Trigger {
-            remaining: command.remaining.clone(),
-            ..*command
+        let kept = self.0.iter().filter(|trigger| is_kept(trigger));
+        let copies = kept.map(|trigger| Trigger {
+            remaining: trigger.remaining.clone(),
+            ..*trigger
         });
         List::try_collect(copies).map(Self)
     }

@@ -8,7 +8,7 @@ use rftrace_core::{
     config::{
         cpumask::{self, CpuMask},
         filter::Filter,
-        input::{self, InputError, Words, MAX_WORD_BYTES},
+        input::{self, InputError, WordSplitter, MAX_WORD_BYTES},
         nearest::nearest,
         pattern::Pattern,
         pids::{PidList, MAX_PIDS},
@@ -48,7 +48,7 @@ fn apply(
     writes: &[&[u8]],
 ) -> Result<(), InputError> {
     let mut take = |word: &[u8]| filter.apply(&Pattern::parse(word)?, table);
-    let mut words = Words::new(vec![0; MAX_WORD_BYTES]);
+    let mut words = WordSplitter::new(vec![0; MAX_WORD_BYTES]);
     writes
         .iter()
         .try_for_each(|text| words.feed(text, &mut take))?;
@@ -290,7 +290,7 @@ fn commands_are_added_replaced_and_removed_and_copies_share_their_counts() {
     let at = |commands: &Triggers<Heap>, function: u64| -> Vec<_> {
         let found = commands.at(TEXT + function * FUNCTION_BYTES + 4);
         found
-            .map(|command| (command.action.name(), command.take_turn()))
+            .map(|command| (command.action.name(), command.take_one()))
             .collect()
     };
     let copy = commands.copy(&table).unwrap();

@@ -5,7 +5,7 @@
 mod support;
 
 use rftrace_core::{
-    config::tiers::{Action, HotPolicy, Limits},
+    config::tiers::{HotAction, HotPolicy, Limits},
     probe::{
         hot_counters::{Counters, HotCounters, SLOW_NS, WORDS_PER_CPU},
         shadow_stack::Level,
@@ -36,7 +36,7 @@ fn is_muted_after(story: impl FnOnce(Counters<'_>) -> u64) -> bool {
     let cpu = heat.of(0).unwrap();
     cpu.begin(call(1, 0), 7, Level::Task, || 0);
     cpu.end(call(1, 0), 7, story(cpu));
-    let hot = HotPolicy::<Heap>::default().review(&heat, Action::Mute, LIMITS);
+    let hot = HotPolicy::<Heap>::default().review(&heat, HotAction::Mute, LIMITS);
     let is_it = |function| function == call(1, 0).function;
     hot.unwrap().iter().any(|hot| is_it(hot.function))
 }

@@ -22,9 +22,10 @@ void rftrace_arguments(struct ftrace_regs *fregs, u64 *arguments)
 	arguments[5] = ftrace_regs_get_argument(fregs, 5);
 }
 
-struct module *rftrace_this_module(void)
+/* A failed load frees a module whatever references there are, so none is taken before it is live. */
+bool rftrace_try_hold_self(void)
 {
-	return THIS_MODULE;
+	return READ_ONCE(THIS_MODULE->state) == MODULE_STATE_LIVE && try_module_get(THIS_MODULE);
 }
 
 /*

@@ -117,23 +117,33 @@ bool rftrace_has_signal_work(void);
 bool rftrace_signal_is_handled(const void *action, bool *has_sa_restart);
 int rftrace_io_uring_result(const void *request, u8 *opcode);
 
-/* files.c */
-struct rftrace_ticker;
-struct module *rftrace_opening_module(void);
-const struct file_operations *rftrace_unopenable_fops(struct dentry *sibling);
-void rftrace_set_fops(struct dentry *dentry, const struct file_operations *fops);
+/* tracefs.c */
+extern struct module rftrace_opening_module;
+void rftrace_lock_opens(void);
+void rftrace_unlock_opens(void);
+bool rftrace_find_unopenable_fops(struct dentry *sibling);
+void rftrace_allow_opens(struct dentry *dentry, void *entry);
+void rftrace_forbid_opens(struct dentry *dentry);
 void rftrace_replace_fops(struct file *file, const struct file_operations *fops);
 int rftrace_tracefs_locked_down(void);
+void rftrace_attach_instances(struct dentry *directory, int (*mkdir)(void *, const char *),
+			      int (*rmdir)(void *, struct dentry *), void *data);
+void rftrace_detach_instances(struct dentry *directory);
+void rftrace_poll_wait(struct file *file, struct poll_table_struct *table);
+void rftrace_wake_pollers_in(unsigned int milliseconds);
+void rftrace_stop_waking_pollers(void);
 unsigned long rftrace_copy_to_user(void __user *to, const void *from, unsigned long length);
 unsigned long rftrace_copy_from_user(void *to, const void __user *from, unsigned long length);
-struct rftrace_ticker *rftrace_ticker_new(void);
-void rftrace_ticker_free(struct rftrace_ticker *ticker);
-void rftrace_ticker_arm(struct rftrace_ticker *ticker, unsigned int milliseconds);
-void rftrace_ticker_poll(struct rftrace_ticker *ticker, struct file *file,
-			 struct poll_table_struct *table);
 
-/* guarded.c */
+/* recursion.c */
+struct rftrace_guard {
+	unsigned long irq_flags, trace_recursion;
+	bool was_guarded;
+};
+
 bool rftrace_is_guarded(void);
+void rftrace_guard_enter(struct rftrace_guard *guard, bool hides_from_fgraph);
+void rftrace_guard_exit(const struct rftrace_guard *guard);
 unsigned int rftrace_guarded_stack_trace(unsigned long *addresses, unsigned int capacity);
 u64 rftrace_guarded_monotonic_ns(void);
 
@@ -161,16 +171,27 @@ void rftrace_worker_stop(struct task_struct *task);
 void rftrace_worker_raise_priority(struct task_struct *task);
 bool rftrace_worker_rest(unsigned int milliseconds);
 
-/* calibration.c */
-extern char rftrace_hook_symbol asm("rftrace_hook");
-void rftrace_set_hook(void *hook);
-void *rftrace_swap_hook_here(void *hook);
-u64 rftrace_time_empty_calls(unsigned int calls, bool is_nested, bool is_stacked, void *hook,
-			     unsigned long *word, unsigned long value);
+/* fgraph.c */
+/* One for the top level, and one for each directory in instances/. */
+#define RFTRACE_SLOTS 17
+
+/* The handler of a calibration's calls, and the value that the task's variable has for them. */
+struct rftrace_stand_in {
+	unsigned int slot;
+	void *hook;
+	unsigned long *task_var, value;
+	bool is_stacked;
+};
+
+extern char rftrace_hooks_symbol asm("rftrace_hooks");
+void rftrace_set_hook(unsigned int slot, void *hook);
+u64 rftrace_time_empty_calls(unsigned int calls, bool is_nested,
+			     const struct rftrace_stand_in *stand_in);
 
 /* helpers.c */
 void rftrace_arguments(struct ftrace_regs *fregs, u64 *arguments);
-struct module *rftrace_this_module(void);
+extern struct module rftrace_this_module asm("__this_module");
+bool rftrace_try_hold_self(void);
 struct module *rftrace_next_live_module(struct module *held);
 void rftrace_preempt_schedule(void);
 void rftrace_cond_resched(void);

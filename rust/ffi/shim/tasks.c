@@ -82,21 +82,20 @@ unsigned int rftrace_locked_task_state(struct task_struct *task)
 
 /*
  * Calls `function` for the task with the lowest pid from `first` on, and returns the pid after that
- * one, or 0. Meanwhile this CPU has no hook, so the trace shows none of these calls.
+ * one, or 0. The recursion guard keeps these calls out of all traces.
  */
 pid_t rftrace_call_on_next_task(pid_t first, int (*function)(struct task_struct *, void *),
 				void *data)
 {
+	struct rftrace_guard recursion;
 	struct task_struct *task;
 	struct pid *pid;
 	pid_t next;
-	void *hook;
 
 	if (need_resched())
 		cond_resched();
 
-	guard(irqsave)();
-	hook = rftrace_swap_hook_here(NULL);
+	rftrace_guard_enter(&recursion, true);
 	rcu_read_lock();
 	pid = find_ge_pid(first, &init_pid_ns);
 	next = pid ? pid_nr(pid) + 1 : 0;
@@ -104,7 +103,7 @@ pid_t rftrace_call_on_next_task(pid_t first, int (*function)(struct task_struct 
 	if (task)
 		rftrace_task_call_func(task, function, data);
 	rcu_read_unlock();
-	rftrace_swap_hook_here(hook);
+	rftrace_guard_exit(&recursion);
 	return next;
 }
 

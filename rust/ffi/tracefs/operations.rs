@@ -2,13 +2,16 @@
 
 //! The `file_operations` that connect the VFS to a [`File`].
 
-use super::{File, LocalOps};
+use super::{
+    tree::{begin_open, OpenCount},
+    File, OpenMode,
+};
 use crate::{
     bindings::{self, file, file_operations, inode, loff_t},
     modules,
     user::UserBuffer,
 };
-use core::ptr::NonNull;
+use core::marker::PhantomData;
 use kernel::{
     error::to_result,
     ffi::{c_char, c_int},
@@ -21,67 +24,35 @@ use kernel::{
 /// locks, and testing for readers would cost every event.
 const WAIT_MILLISECONDS: u32 = 10;
 
-/// What all files of a tree share.
-///
-/// # Invariants
-///
-/// `ticker` came from `rftrace_ticker_new`.
-pub(super) struct Tables {
-    /// An inode's table.
-    pub(super) closed: file_operations,
-    /// An open file's table.
-    open: file_operations,
-    /// Wakes the callers of `poll`.
-    ticker: NonNull<bindings::rftrace_ticker>,
+// SAFETY: All fields are integers or pointers, for which zero means none.
+const NO_OPERATIONS: file_operations = unsafe { core::mem::zeroed() };
+
+/// The tables are constants, so they last as long as an open file's reference on the module.
+pub(super) struct Tables<F>(PhantomData<F>);
+
+impl<F: File> Tables<F> {
+    pub(super) const OF_INODES: &'static file_operations = &file_operations {
+        owner: &raw mut bindings::rftrace_opening_module,
+        open: Some(open::<F>),
+        ..NO_OPERATIONS
+    };
+
+    const OF_OPEN_FILES: &'static file_operations = &file_operations {
+        owner: &raw mut bindings::rftrace_this_module,
+        read: Some(read::<F>),
+        write: Some(write::<F>),
+        llseek: Some(bindings::default_llseek),
+        poll: Some(poll::<F>),
+        release: Some(release::<F>),
+        ..NO_OPERATIONS
+    };
 }
 
-impl Tables {
-    pub(super) fn new<F: File>() -> Result<Self> {
-        // SAFETY: The first two return addresses, and the third may sleep.
-        let (opening, this_module, ticker) = unsafe {
-            (
-                bindings::rftrace_opening_module(),
-                bindings::rftrace_this_module(),
-                bindings::rftrace_ticker_new(),
-            )
-        };
-        Ok(Self {
-            closed: file_operations {
-                owner: opening,
-                open: Some(open::<F>),
-                ..Default::default()
-            },
-            open: file_operations {
-                owner: this_module,
-                read: Some(read::<F>),
-                write: Some(write::<F>),
-                llseek: Some(bindings::default_llseek),
-                poll: Some(poll::<F>),
-                release: Some(release::<F>),
-                ..Default::default()
-            },
-            ticker: NonNull::new(ticker).ok_or(ENOMEM)?,
-        })
-    }
-
-    fn wake_pollers_soon(&self) {
-        // SAFETY: The ticker is valid by the invariant.
-        unsafe { bindings::rftrace_ticker_arm(self.ticker.as_ptr(), WAIT_MILLISECONDS) };
-    }
-}
-
-impl Drop for Tables {
-    fn drop(&mut self) {
-        // SAFETY: The ticker is ours. No file is open, so nobody waits on it or arms it.
-        unsafe { bindings::rftrace_ticker_free(self.ticker.as_ptr()) };
-    }
-}
-
-/// What an inode's `i_private` points to.
-pub(super) struct Entry<F: File> {
-    pub(super) node: F::Node,
-    pub(super) tables: *const Tables,
-    pub(super) dentry: *mut bindings::dentry,
+/// An open file's `private_data` is one of these in a mutex. The count goes last, so that `rmdir`
+/// fails until the file has let go of its instance.
+struct Opened<F> {
+    file: F,
+    _count: OpenCount,
 }
 
 pub(super) fn check_lockdown() -> Result {
@@ -89,60 +60,65 @@ pub(super) fn check_lockdown() -> Result {
     to_result(unsafe { bindings::rftrace_tracefs_locked_down() })
 }
 
-/// # Safety
-///
-/// `file` was opened by `open::<F>`, and is not released during `'a`.
-unsafe fn parts<'a, F: File>(file: *mut file) -> (&'a Mutex<F>, &'a Tables) {
-    // SAFETY: `open` stored the mutex. An open file holds the module, so the tree still stands.
-    unsafe {
-        let entry = (*(*file).f_inode).i_private.cast::<Entry<F>>();
-        (&*(*file).private_data.cast(), &*(*entry).tables)
-    }
+fn wake_pollers_soon() {
+    // SAFETY: The function has no preconditions.
+    unsafe { bindings::rftrace_wake_pollers_in(WAIT_MILLISECONDS) };
 }
 
 /// # Safety
 ///
-/// Called by the VFS through `Tables::closed`, for an inode that was created with an `Entry<F>`.
+/// `file` was opened by `open::<F>`, and is not released during `'a`.
+unsafe fn opened<'a, F: File>(file: *mut file) -> &'a Mutex<Opened<F>> {
+    // SAFETY: `open` has stored such a mutex, and only `release` frees it.
+    unsafe { &*(*file).private_data.cast() }
+}
+
+/// # Safety
+///
+/// Called by the VFS through `OF_INODES`, for an inode that a `Tree<F>` has created.
 unsafe extern "C" fn open<F: File>(inode: *mut inode, file: *mut file) -> c_int {
     if !modules::try_hold_self() {
         return ENODEV.to_errno();
     }
-    // SAFETY: The caller says so. The module is held, so the tree stands, and nobody else has the
-    // file yet.
-    let (entry, mode, flags) = unsafe {
-        let entry = &*(*inode).i_private.cast::<Entry<F>>();
-        (entry, (*file).f_mode, (*file).f_flags)
-    };
-    let writes = mode & bindings::RFTRACE_FMODE_WRITE != 0;
-    let access = LocalOps {
-        reads: mode & bindings::RFTRACE_FMODE_READ != 0,
+    // SAFETY: The VFS keeps the inode and the file, which nobody else has yet. The inode is a tree's.
+    let (node, f_mode, flags) =
+        unsafe { (begin_open::<F>(inode), (*file).f_mode, (*file).f_flags) };
+    let writes = f_mode & bindings::RFTRACE_FMODE_WRITE != 0;
+    let mode = OpenMode {
+        reads: f_mode & bindings::RFTRACE_FMODE_READ != 0,
         writes,
         truncates: writes && flags & bindings::O_TRUNC != 0,
     };
-    // Allocated first, so that an open which has had its effect cannot fail.
-    let opened = KBox::<Mutex<F>>::new_uninit(GFP_KERNEL)
-        .map_err(Error::from)
-        .and_then(|place| {
-            check_lockdown()?;
-            let opened = F::open(&entry.node, access)?;
-            let is_stream = opened.is_stream();
-            Ok((place.write_pin_init(new_mutex!(opened))?, is_stream))
-        });
 
-    // SAFETY: As above. The mutex stays in its place until `release` drops it. Our reference on the
-    // module passes to the new table, or is given up; the tree's `drop` waits for us after that.
+    let result = node.ok_or(ENODEV).and_then(|(node, _count)| {
+        // Allocated first, so that an open which has had its effect cannot fail.
+        let place = KBox::<Mutex<Opened<F>>>::new_uninit(GFP_KERNEL)?;
+        check_lockdown()?;
+        let file = F::open(node, mode)?;
+        let is_stream = file.is_stream();
+        Ok((
+            place.write_pin_init(new_mutex!(Opened { file, _count }))?,
+            is_stream,
+        ))
+    });
+
+    // SAFETY:
+    // - The file is valid and still ours alone.
+    // - The mutex stays in its place until `release` drops it.
+    // - Our reference on the module passes to the new table, or is given up. The unload waits for the
+    //   rest of this function through the stand-in owner.
     unsafe {
-        match opened {
+        match result {
             Ok((opened, is_stream)) => {
                 (*file).private_data = KBox::into_raw(Pin::into_inner_unchecked(opened)).cast();
                 if is_stream {
                     bindings::stream_open(inode, file);
                 }
-                bindings::rftrace_replace_fops(file, &raw const (*entry.tables).open);
+                bindings::rftrace_replace_fops(file, Tables::<F>::OF_OPEN_FILES);
                 0
             }
             Err(error) => {
-                bindings::module_put(bindings::rftrace_this_module());
+                bindings::module_put(&raw mut bindings::rftrace_this_module);
                 error.to_errno()
             }
         }
@@ -158,19 +134,19 @@ unsafe extern "C" fn read<F: File>(
     length: usize,
     position: *mut loff_t,
 ) -> isize {
-    // SAFETY: The caller says so, and lends us the position.
-    let ((opened, tables), position) = unsafe { (parts::<F>(file), position.as_mut()) };
+    // SAFETY: The VFS keeps the file open during the call, and lends us the position.
+    let (opened, position) = unsafe { (opened::<F>(file), position.as_mut()) };
     let start = position.as_deref().map_or(0, |&position| position as u64);
     let mut out = UserBuffer::new(buffer as usize, length);
     let result = loop {
-        let result = opened.lock().read(start, &mut out);
+        let result = opened.lock().file.read(start, &mut out);
         if result != Err(EAGAIN) || out.used() > 0 {
             break result;
         }
         // SAFETY: The file is valid, and the field is an aligned integer.
         if unsafe { (&raw const (*file).f_flags).read_volatile() } & bindings::O_NONBLOCK != 0 {
             // An edge-triggered epoll does not poll again before it waits.
-            tables.wake_pollers_soon();
+            wake_pollers_soon();
             break result;
         }
         // SAFETY: A read may sleep.
@@ -191,12 +167,12 @@ unsafe extern "C" fn write<F: File>(
     length: usize,
     position: *mut loff_t,
 ) -> isize {
-    // SAFETY: The caller says so, and lends us the position.
-    let ((opened, _), position) = unsafe { (parts::<F>(file), position.as_mut()) };
+    // SAFETY: The VFS keeps the file open during the call, and lends us the position.
+    let (opened, position) = unsafe { (opened::<F>(file), position.as_mut()) };
     let mut input = UserBuffer::new(buffer as usize, length);
     let result = match length {
         0 => Ok(()),
-        _ => opened.lock().write(&mut input),
+        _ => opened.lock().file.write(&mut input),
     };
     finish(result, &input, position)
 }
@@ -218,18 +194,18 @@ unsafe extern "C" fn poll<F: File>(
     file: *mut file,
     table: *mut bindings::poll_table_struct,
 ) -> bindings::__poll_t {
-    // SAFETY: The caller says so. The ticker outlives the file, whose waiters go when it does.
-    let (opened, tables) = unsafe {
-        let (opened, tables) = parts::<F>(file);
-        bindings::rftrace_ticker_poll(tables.ticker.as_ptr(), file, table);
-        (opened, tables)
+    // SAFETY: The VFS keeps the file open during the call. The wait queue is a static of the module,
+    // which the file holds.
+    let opened = unsafe {
+        bindings::rftrace_poll_wait(file, table);
+        opened::<F>(file)
     };
     let mut opened = opened.lock();
-    match (opened.is_readable(), opened.is_stream()) {
+    match (opened.file.is_readable(), opened.file.is_stream()) {
         (true, true) => bindings::RFTRACE_POLL_READABLE,
         (true, false) => bindings::RFTRACE_POLL_READABLE | bindings::RFTRACE_POLL_WRITABLE,
         (false, _) => {
-            tables.wake_pollers_soon();
+            wake_pollers_soon();
             0
         }
     }
@@ -240,7 +216,7 @@ unsafe extern "C" fn poll<F: File>(
 /// Called by the VFS once, for a file that `open::<F>` opened and nobody uses any more.
 unsafe extern "C" fn release<F: File>(_: *mut inode, file: *mut file) -> c_int {
     // SAFETY: The pointer came from `into_raw`, and the mutex is dropped where it is.
-    let opened = unsafe { KBox::<Mutex<F>>::from_raw((*file).private_data.cast()) };
-    opened.lock().release();
+    let opened = unsafe { KBox::<Mutex<Opened<F>>>::from_raw((*file).private_data.cast()) };
+    opened.lock().file.release();
     0
 }

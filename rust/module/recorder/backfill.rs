@@ -6,15 +6,22 @@
 //! outermost calls, until it has none.
 
 use super::{Recorder, MAX_STACK_FRAMES, SITE_BYTES};
-use crate::{functions::SymbolTable, storage::Kernel};
+use crate::{
+    storage::{enomem, Kernel},
+    symbols::SymbolTable,
+};
 use core::ops::Range;
-use kernel::sync::Arc;
+use kernel::{prelude::*, sync::Arc};
 use rftrace_core::probe::{depth::MAX_BACKFILL, site_set::SiteSet};
-use rftrace_ffi::{fgraph::LockedTask, guarded, pinned::Pinned, symbols::Kallsyms};
+use rftrace_ffi::{
+    context::PreemptDisabled,
+    hooks::{fgraph::LockedTask, recursion},
+    symbols::Kallsyms,
+};
 use rftrace_format::{address::function_id, record::FunctionId};
 
 /// What tells whether a return address lies in a traced function.
-pub(crate) struct Traced {
+pub(crate) struct BackfillSites {
     table: Arc<SymbolTable>,
     /// `None` for all.
     sites: Option<SiteSet<Kernel>>,
@@ -22,20 +29,20 @@ pub(crate) struct Traced {
     return_to_handler: Range<u64>,
 }
 
-impl Traced {
+impl BackfillSites {
     pub(crate) fn new(
         table: Arc<SymbolTable>,
-        sites: Option<SiteSet<Kernel>>,
+        sites: Option<&[u64]>,
         symbols: &Kallsyms,
-    ) -> Self {
+    ) -> Result<Self> {
         let start = symbols.return_to_handler();
         let size = table.name(start, u64::MAX).map_or(0, |name| name.size);
-        Self {
+        Ok(Self {
             table,
-            sites,
+            sites: sites.map(SiteSet::new).transpose().map_err(enomem)?,
             entry_text: symbols.entry_text(),
             return_to_handler: start..start.wrapping_add(size.into()),
-        }
+        })
     }
 
     /// Whether a stack trace is sure to be complete. An unwinder can skip a caller, or stop, in code
@@ -56,7 +63,7 @@ pub(crate) struct Backfill {
     functions: [FunctionId; MAX_BACKFILL],
     count: usize,
     /// One of them is in `set_graph_notrace`.
-    pub(crate) is_muted: bool,
+    pub(crate) in_notrace: bool,
     /// An unreliable stack trace may lack a call, so even an empty one must not end the backfill.
     pub(crate) is_reliable: bool,
 }
@@ -72,11 +79,11 @@ impl Recorder {
     /// The running task's calls; with a `site`, those around the call that is calling back from there.
     #[cold]
     #[inline(never)]
-    pub(crate) fn backfill_running(&self, cpu: Pinned<'_>, site: Option<u64>) -> Backfill {
+    pub(crate) fn backfill_running(&self, cpu: PreemptDisabled<'_>, site: Option<u64>) -> Backfill {
         let mut addresses = [0; MAX_STACK_FRAMES];
         // An idle task also runs where RCU, which the unwinder needs, does not watch its CPU.
-        let can_unwind = self.traced.get(cpu).is_some() && cpu.task().pid() != 0;
-        let depth = can_unwind.then(|| guarded::stack_trace(&mut addresses));
+        let can_unwind = self.rcu.backfill_sites.get(cpu).is_some() && cpu.task().pid() != 0;
+        let depth = can_unwind.then(|| recursion::stack_trace(&mut addresses));
         let found = addresses.get(..depth.unwrap_or(0)).unwrap_or_default();
         let mut callers = found.iter();
         if let Some(site) = site {
@@ -86,25 +93,29 @@ impl Recorder {
     }
 
     /// The calls of a task that is off its CPU.
-    pub(crate) fn backfill_locked(&self, cpu: Pinned<'_>, task: LockedTask<'_>) -> Backfill {
+    pub(crate) fn backfill_locked(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        task: LockedTask<'_>,
+    ) -> Backfill {
         self.traced_frames(cpu, task.stack_trace(&mut [0; MAX_STACK_FRAMES]))
     }
 
     /// `addresses` are return addresses, the innermost first.
     #[inline(always)]
-    fn traced_frames(&self, cpu: Pinned<'_>, addresses: &[u64]) -> Backfill {
+    fn traced_frames(&self, cpu: PreemptDisabled<'_>, addresses: &[u64]) -> Backfill {
         let mut found = Backfill {
             functions: [FunctionId::new(0); MAX_BACKFILL],
             count: 0,
-            is_muted: false,
+            in_notrace: false,
             is_reliable: true,
         };
-        let Some(traced) = self.traced.get(cpu) else {
+        let Some(traced) = self.rcu.backfill_sites.get(cpu) else {
             return found;
         };
         found.is_reliable = traced.is_reliable(addresses);
-        let rules = self.graph_rules.get(cpu);
-        let mut roots = rules.and_then(|rules| rules.roots.as_ref());
+        let filters = self.rcu.graph_filters.get(cpu);
+        let mut roots = filters.and_then(|filters| filters.roots.as_ref());
         for (index, &address) in addresses.iter().enumerate().rev() {
             // After a call that never returns, a return address lies in the next function. The
             // address that follows entry code is that of an interrupted instruction instead.
@@ -120,9 +131,9 @@ impl Recorder {
             if !is_past_site || !traced.sites.as_ref().is_none_or(has) {
                 continue;
             }
-            found.is_muted |= rules.is_some_and(|rules| has(&rules.muted));
+            found.in_notrace |= filters.is_some_and(|filters| has(&filters.notrace));
             roots = roots.filter(|&roots| !has(roots));
-            let is_shown = roots.is_none() && !found.is_muted;
+            let is_shown = roots.is_none() && !found.in_notrace;
             if let Some(place) = found.functions.get_mut(found.count).filter(|_| is_shown) {
                 *place = function_id(function.site);
                 found.count = found.count.wrapping_add(1);

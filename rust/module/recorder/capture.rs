@@ -2,40 +2,16 @@
 
 //! The `capture` tracer's settings, and what happens to a tree that it keeps.
 
-use super::{describe, sched::OnBehalf, Here, Reasons, Recorder};
+use super::{describe, sched::OtherTask, Recorder, RunningTask};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicU8, Ordering};
-use rftrace_core::config::{conditions::Conditions, input::InputError};
-use rftrace_ffi::{
-    pinned::{Pinned, Task},
-    rcu::Rcu,
+use rftrace_core::{
+    config::settings::{CaptureAction, Config, CELLS_PER_KB},
+    probe::flags::TraceFlags,
 };
+use rftrace_ffi::context::{PreemptDisabled, Task};
 use rftrace_format::{record, tree::Part};
 
-/// What follows the keeping of a tree.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum CaptureAction {
-    None,
-    Snapshot,
-    TraceOff,
-}
-
-impl CaptureAction {
-    pub(crate) fn parse(name: &[u8]) -> Result<Self, InputError> {
-        let mut all = [Self::None, Self::Snapshot, Self::TraceOff].into_iter();
-        let action = all.find(|action| action.name().as_bytes() == name);
-        action.ok_or(InputError::Invalid("not none, snapshot or traceoff"))
-    }
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::None => "none",
-            Self::Snapshot => "snapshot",
-            Self::TraceOff => "traceoff",
-        }
-    }
-}
-
-/// The state of `capture_running`. Only the holder of the session's `control` changes it.
+/// The state of `capture_running`. Only the holder of the instance's `control` changes it.
 #[derive(Default)]
 pub(crate) struct OpenTreeRequests {
     /// How many requests for all open trees there have been.
@@ -71,38 +47,25 @@ impl OpenTreeRequests {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct CaptureSettings {
     pub(crate) requests: OpenTreeRequests,
-    pub(crate) conditions: Rcu<Conditions>,
     pub(crate) cell_limit: AtomicU32,
     action: AtomicU8,
 }
 
 impl CaptureSettings {
-    /// A call takes one cell, or three with its arguments.
-    pub(crate) const CELLS_PER_KB: u32 = 32;
-    const DEFAULT_CELL_LIMIT: u32 = 512 * Self::CELLS_PER_KB;
-
-    pub(super) fn new() -> Self {
-        Self {
-            requests: OpenTreeRequests::default(),
-            conditions: Rcu::default(),
-            cell_limit: AtomicU32::new(Self::DEFAULT_CELL_LIMIT),
-            action: AtomicU8::new(CaptureAction::None as u8),
-        }
+    pub(super) fn set(&self, config: &Config) {
+        let cells = config.capture_tree_kb.saturating_mul(CELLS_PER_KB);
+        self.cell_limit.store(cells as u32, Ordering::Relaxed);
+        self.action
+            .store(config.capture_action as u8, Ordering::Relaxed);
     }
 
     #[inline(always)]
-    pub(crate) fn action(&self) -> CaptureAction {
-        match self.action.load(Ordering::Relaxed) {
-            0 => CaptureAction::None,
-            1 => CaptureAction::Snapshot,
-            _ => CaptureAction::TraceOff,
-        }
-    }
-
-    pub(crate) fn set_action(&self, action: CaptureAction) {
-        self.action.store(action as u8, Ordering::Relaxed);
+    fn action(&self) -> CaptureAction {
+        let action = CaptureAction::ALL.get(usize::from(self.action.load(Ordering::Relaxed)));
+        action.copied().unwrap_or(CaptureAction::None)
     }
 }
 
@@ -111,7 +74,7 @@ impl Recorder {
     #[inline(never)]
     pub(crate) fn record_tree_part(
         &self,
-        cpu: Pinned<'_>,
+        cpu: PreemptDisabled<'_>,
         task: Task<'_>,
         part: Part,
         cells: &[AtomicU64],
@@ -122,23 +85,23 @@ impl Recorder {
         );
         self.clock().check_against(ring.synced_stamp());
         if task.pid() == cpu.task().pid() {
-            ring.append_with_payload(&Here(cpu, || self.stamp()), &prefix, cells);
+            ring.append_with_payload(&RunningTask(cpu, || self.stamp()), &prefix, cells);
         } else {
-            let origin = OnBehalf {
+            let source = OtherTask {
                 recorder: self,
                 task: describe(task),
             };
-            ring.append_with_payload(&origin, &prefix, cells);
+            ring.append_with_payload(&source, &prefix, cells);
         }
     }
 
-    /// Like a command, this changes what all CPUs share.
+    /// Like a trigger, this changes what all CPUs share.
     #[inline(never)]
-    pub(crate) fn act_on_capture(&self, cpu: Pinned<'_>) {
+    pub(crate) fn act_on_capture(&self, cpu: PreemptDisabled<'_>) {
         match self.capture.action() {
             CaptureAction::None => {}
             CaptureAction::Snapshot => _ = self.try_snapshot(cpu, || true),
-            CaptureAction::TraceOff => self.gate.set(Reasons::OFF, true),
+            CaptureAction::TraceOff => self.flags.set(TraceFlags::OFF, true),
         }
     }
 }

@@ -4,13 +4,13 @@
 
 use super::Recorder;
 use crate::{
-    functions::SymbolTable,
     storage::{enomem, Kernel, List},
+    symbols::SymbolTable,
 };
 use core::sync::atomic::Ordering::Relaxed;
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::probe::site_set::SiteSet;
-use rftrace_ffi::{cpu, memory::VmallocBuf, pinned::Pinned, rcu::Rcu};
+use rftrace_ffi::{context::PreemptDisabled, cpu, memory::VmallocBuf};
 use rftrace_format::{
     address::{function_address, function_id},
     errno::{Errno, Returns},
@@ -20,13 +20,6 @@ use rftrace_format::{
 
 /// Each CPU's counters have a cache line.
 const WORDS_PER_CPU: usize = 8;
-
-#[derive(Default)]
-pub(crate) struct Errors {
-    pub(crate) types: Rcu<ReturnTypes>,
-    /// Only under `record-errors`.
-    pub(crate) counts: Rcu<ErrorCounts>,
-}
 
 /// The kernel's functions whose names tell their return types. The module knows no others.
 pub(crate) struct ReturnTypes {
@@ -69,9 +62,8 @@ pub(crate) enum ErrorCounter {
 pub(crate) struct ErrorCounts(VmallocBuf);
 
 impl ErrorCounts {
-    pub(crate) fn new() -> Result<Arc<Self>> {
-        let words = VmallocBuf::zeroed((cpu::id_limit() as usize).saturating_mul(WORDS_PER_CPU))?;
-        Ok(Arc::new(Self(words), GFP_KERNEL)?)
+    pub(crate) fn new() -> Result<Self> {
+        VmallocBuf::zeroed((cpu::id_limit() as usize).saturating_mul(WORDS_PER_CPU)).map(Self)
     }
 
     pub(crate) fn sum(&self, counter: ErrorCounter) -> u64 {
@@ -79,7 +71,7 @@ impl ErrorCounts {
         words.fold(0, |sum, word| sum.wrapping_add(word.load(Relaxed)))
     }
 
-    /// Only tasks count, each while it is pinned to `cpu`.
+    /// Only tasks count, each with preemption off on `cpu`.
     #[inline(always)]
     fn count(&self, cpu: u16, counter: ErrorCounter) {
         let index = usize::from(cpu).wrapping_mul(WORDS_PER_CPU) | counter as usize;
@@ -94,25 +86,30 @@ impl Recorder {
     #[inline(always)]
     pub(crate) fn wants_tree(
         &self,
-        cpu: Pinned<'_>,
+        cpu: PreemptDisabled<'_>,
         root: FunctionId,
         duration: u64,
         value: Option<u64>,
     ) -> bool {
-        self.capture.conditions.get(cpu).is_some_and(|conditions| {
+        self.rcu.conditions.get(cpu).is_some_and(|conditions| {
             let error = value.and_then(|value| self.error_of_root(cpu, root, value));
             conditions.keep(duration, error)
         })
     }
 
     #[inline(always)]
-    fn error_of_root(&self, cpu: Pinned<'_>, function: FunctionId, value: u64) -> Option<Errno> {
-        let types = self.errors.types.get(cpu)?;
+    fn error_of_root(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        function: FunctionId,
+        value: u64,
+    ) -> Option<Errno> {
+        let types = &*self.return_types;
         if types.driver_probe == Some(function) {
             self.count_error(cpu, ErrorCounter::DriverProbes);
             return Errno::returned(value, Returns::IntOfEitherSign);
         }
-        // What is no error without its type is none as a `long` either.
+        // A value that is no error under an unknown type is none as a `long` either.
         let errno = Errno::returned(value, Returns::Unknown)?;
         if types.syscalls.contains(function_address(function)) {
             return Errno::returned(value, Returns::Long);
@@ -122,11 +119,11 @@ impl Recorder {
 
     /// Records an error of the running task, if that is traced and `capture_when` wants it.
     #[inline(never)]
-    pub(crate) fn record_error(&self, cpu: Pinned<'_>, record: ErrorRecord) {
-        let (reasons, conditions) = (self.gate.get(), self.capture.conditions.get(cpu));
+    pub(crate) fn record_error(&self, cpu: PreemptDisabled<'_>, record: ErrorRecord) {
+        let (flags, conditions) = (self.flags.get(), self.rcu.conditions.get(cpu));
         if conditions.is_some_and(|conditions| conditions.want(record.errno))
-            && self.is_recording(reasons, cpu)
-            && self.selects(reasons, cpu, cpu.task())
+            && self.is_recording(flags, cpu)
+            && self.selects(flags, cpu, cpu.task())
         {
             let counter = match record.request {
                 Request::IoUring(_) => ErrorCounter::IoUring,
@@ -138,8 +135,8 @@ impl Recorder {
     }
 
     #[inline(always)]
-    fn count_error(&self, cpu: Pinned<'_>, counter: ErrorCounter) {
-        if let Some(counts) = self.errors.counts.get(cpu) {
+    fn count_error(&self, cpu: PreemptDisabled<'_>, counter: ErrorCounter) {
+        if let Some(counts) = self.rcu.error_counts.get(cpu) {
             counts.count(self.cpu_number(cpu), counter);
         }
     }

@@ -2,17 +2,21 @@
 
 //! The cost of tracing, as callbacks subtract it or pass it on to readers.
 
-use super::{Reasons, Recorder};
+use super::Recorder;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
-use kernel::{prelude::*, sync::Arc};
+use kernel::prelude::*;
 use rftrace_core::{
-    probe::overhead::{self, Calibration},
+    config::pids,
+    probe::{
+        flags::TraceFlags,
+        overhead::{self, Calibration},
+    },
     util::local::{Local64, LocalOps},
 };
 use rftrace_ffi::{
+    context::{PreemptDisabled, Task},
     cpu,
     memory::VmallocBuf,
-    pinned::{Pinned, Task},
 };
 use rftrace_format::{
     cost::{Cost, FRACTION_BITS},
@@ -88,10 +92,9 @@ impl UnrecordedCost {
 pub(crate) struct TracingClocks(overhead::TracingClocks<VmallocBuf>);
 
 impl TracingClocks {
-    pub(crate) fn new() -> Result<Arc<Self>> {
-        let words = VmallocBuf::zeroed(rftrace_core::config::pids::task_slots(cpu::id_limit()))?;
-        let clocks = overhead::TracingClocks::new(words);
-        Ok(Arc::new(Self(clocks), GFP_KERNEL)?)
+    pub(crate) fn new() -> Result<Self> {
+        let words = VmallocBuf::zeroed(pids::task_slots(cpu::id_limit()))?;
+        Ok(Self(overhead::TracingClocks::new(words)))
     }
 }
 
@@ -119,16 +122,16 @@ impl Recorder {
     #[inline(always)]
     pub(crate) fn tracing_clock<'a>(
         &'a self,
-        cpu: Pinned<'a>,
+        cpu: PreemptDisabled<'a>,
         task: Task<'_>,
     ) -> Option<overhead::TracingClock<'a>> {
-        let TracingClocks(clocks) = self.tracing_clocks.get(cpu)?;
+        let TracingClocks(clocks) = self.rcu.tracing_clocks.get(cpu)?;
         clocks.of(task.pid(), self.cpu_number(cpu))
     }
 
     /// Notes a cost of the running task's that no record of a call will account for.
     #[inline(always)]
-    pub(crate) fn add_unrecorded_cost(&self, cpu: Pinned<'_>, cost: u64) {
+    pub(crate) fn add_unrecorded_cost(&self, cpu: PreemptDisabled<'_>, cost: u64) {
         if let Some(word) = self.unrecorded_cost.of(self.cpu_number(cpu)) {
             word.local_add(cost);
         }
@@ -139,28 +142,29 @@ impl Recorder {
 
     /// Records that cost. This comes before each record that divides the task's time.
     #[inline(always)]
-    pub(crate) fn flush_unrecorded_cost(&self, reasons: Reasons, cpu: Pinned<'_>) {
-        if reasons.has(Reasons::HIDE_CALLS | Reasons::THRESHOLD) {
+    pub(crate) fn flush_unrecorded_cost(&self, flags: TraceFlags, cpu: PreemptDisabled<'_>) {
+        if flags.has(TraceFlags::HIDE_CALLS | TraceFlags::THRESHOLD) {
             let word = self.unrecorded_cost.of(self.cpu_number(cpu));
             if let Some(word) = word.filter(|word| word.local_read() >> FRACTION_BITS != 0) {
-                self.record_overhead(reasons, cpu, word);
+                self.record_overhead(flags, cpu, word);
             }
         }
     }
 
-    /// Records by how much the inside or the outside of a stacked call's cost exceeds
-    /// the cost that readers assume.
+    /// For a call above frames that the tracer does not count: records by how much the inside or the
+    /// outside of its cost exceeds what readers assume.
     #[inline(never)]
     pub(crate) fn record_stacked_cost(
         &self,
-        cpu: Pinned<'_>,
+        cpu: PreemptDisabled<'_>,
         is_inside: bool,
         is_backfilled: bool,
     ) {
         let assumed = self.cost.of_call(is_backfilled);
-        let (cost, assumed) = match is_inside {
-            true => (self.cost.stacked_inside(), assumed.inside),
-            false => (self.cost.stacked_outside(), assumed.outside),
+        let (cost, assumed) = if is_inside {
+            (self.cost.stacked_inside(), assumed.inside)
+        } else {
+            (self.cost.stacked_outside(), assumed.outside)
         };
         if cost != 0 {
             let excess = cost.saturating_sub(assumed) >> FRACTION_BITS;
@@ -169,11 +173,11 @@ impl Recorder {
     }
 
     #[inline(never)]
-    fn record_overhead(&self, reasons: Reasons, cpu: Pinned<'_>, word: &Local64) {
+    fn record_overhead(&self, flags: TraceFlags, cpu: PreemptDisabled<'_>, word: &Local64) {
         // Under a threshold each return has its own overhead, and the records serve only to take
         // tracing out of interrupts.
-        let is_wanted = self.is_recording(reasons, cpu)
-            && (!reasons.has(Reasons::THRESHOLD) || self.sched_records.get(cpu).is_some());
+        let is_wanted = self.is_recording(flags, cpu)
+            && (!flags.has(TraceFlags::THRESHOLD) || self.rcu.sched_namespace.get(cpu).is_some());
         if is_wanted {
             self.add_unrecorded_cost(cpu, self.cost.overhead_record().into());
         }

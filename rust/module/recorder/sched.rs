@@ -5,7 +5,7 @@
 use super::{describe, Recorder};
 use rftrace_core::probe::{depth::MAX_BACKFILL, ring::EventSource};
 use rftrace_ffi::{
-    pinned::{Pinned, Task},
+    context::{PreemptDisabled, Task},
     tasks::PidNamespace,
 };
 use rftrace_format::{
@@ -18,7 +18,7 @@ use rftrace_format::{
 #[derive(Clone, Copy)]
 pub(crate) struct SchedWriter<'a> {
     recorder: &'a Recorder,
-    cpu: Pinned<'a>,
+    cpu: PreemptDisabled<'a>,
     task: Task<'a>,
     namespace: &'a PidNamespace,
 }
@@ -28,11 +28,11 @@ impl Recorder {
     #[inline(always)]
     pub(crate) fn sched_writer<'a>(
         &'a self,
-        cpu: Pinned<'a>,
+        cpu: PreemptDisabled<'a>,
         task: Task<'a>,
     ) -> Option<SchedWriter<'a>> {
-        let (namespace, reasons) = (self.sched_records.get(cpu)?, self.gate.get());
-        let is_wanted = self.is_recording(reasons, cpu) && self.selects(reasons, cpu, task);
+        let (namespace, flags) = (self.rcu.sched_namespace.get(cpu)?, self.flags.get());
+        let is_wanted = self.is_recording(flags, cpu) && self.selects(flags, cpu, task);
         is_wanted.then_some(SchedWriter {
             recorder: self,
             cpu,
@@ -95,21 +95,21 @@ impl SchedWriter<'_> {
 
     #[inline(never)]
     fn append(self, task: record::Task, record: &[u64]) {
-        let origin = OnBehalf {
+        let source = OtherTask {
             recorder: self.recorder,
             task,
         };
-        self.recorder.rings.get(self.cpu).append(&origin, record);
+        self.recorder.rings.get(self.cpu).append(&source, record);
     }
 }
 
-/// The origin of a record about a task that need not be the running one.
-pub(super) struct OnBehalf<'a> {
+/// The source of a record about a task that need not be the running one.
+pub(super) struct OtherTask<'a> {
     pub(super) recorder: &'a Recorder,
     pub(super) task: record::Task,
 }
 
-impl EventSource for OnBehalf<'_> {
+impl EventSource for OtherTask<'_> {
     const IS_RUNNING: bool = false;
 
     #[inline(always)]

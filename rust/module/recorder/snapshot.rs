@@ -4,7 +4,8 @@
 
 use super::{Recorder, Ring};
 use core::sync::atomic::{AtomicU64, AtomicU8, Ordering};
-use rftrace_ffi::{pinned::Pinned, sched};
+use rftrace_core::config::settings::Tracer;
+use rftrace_ffi::{context::PreemptDisabled, sched};
 
 const NO_SPARES: u8 = 0;
 const READY: u8 = 1;
@@ -12,9 +13,8 @@ const BUSY: u8 = 2;
 
 const NO_AUTHOR: u8 = u8::MAX;
 
-/// Whose turn it is to flip or replace the rings. A callback cannot wait, so it only tries.
-#[derive(Default)]
-pub(super) struct Turn {
+/// Held to flip or to replace the rings. A callback cannot wait, so it only tries to take it.
+pub(super) struct SnapshotLock {
     state: AtomicU8,
     /// Twice the number of flips, and odd during one.
     sequence: AtomicU64,
@@ -23,13 +23,28 @@ pub(super) struct Turn {
     snapshot_author: AtomicU8,
 }
 
+impl SnapshotLock {
+    pub(super) fn new() -> Self {
+        Self {
+            state: AtomicU8::new(NO_SPARES),
+            sequence: AtomicU64::new(0),
+            live_author: AtomicU8::new(Tracer::Nop as u8),
+            snapshot_author: AtomicU8::new(NO_AUTHOR),
+        }
+    }
+}
+
 impl Recorder {
     /// Takes a snapshot if the spares are ready and `is_wanted` agrees. Returns whether they were.
     #[inline(always)]
-    pub(crate) fn try_snapshot(&self, cpu: Pinned<'_>, is_wanted: impl FnOnce() -> bool) -> bool {
-        let turn = &self.snapshot.state;
-        let has_turn = turn.compare_exchange(READY, BUSY, Ordering::Acquire, Ordering::Relaxed);
-        if has_turn.is_ok() {
+    pub(crate) fn try_snapshot(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        is_wanted: impl FnOnce() -> bool,
+    ) -> bool {
+        let state = &self.snapshot.state;
+        let locked = state.compare_exchange(READY, BUSY, Ordering::Acquire, Ordering::Relaxed);
+        if locked.is_ok() {
             let author = self.snapshot.live_author.load(Ordering::Relaxed);
             if author != NO_AUTHOR && is_wanted() {
                 self.snapshot.sequence.fetch_add(1, Ordering::AcqRel);
@@ -37,19 +52,21 @@ impl Recorder {
                 self.rings.flip(cpu, Ring::restart);
                 self.snapshot.sequence.fetch_add(1, Ordering::AcqRel);
             }
-            turn.store(READY, Ordering::Release);
+            state.store(READY, Ordering::Release);
         }
-        has_turn.is_ok()
+        locked.is_ok()
     }
 
     /// Says whose events the live rings hold. While they are no one tracer's, no snapshot is taken.
-    /// It belongs inside [`Self::without_snapshots`].
-    pub(crate) fn set_live_author(&self, author: Option<u8>) {
-        (self.snapshot.live_author).store(author.unwrap_or(NO_AUTHOR), Ordering::Relaxed);
+    /// The caller is inside [`Self::without_snapshots`].
+    pub(crate) fn set_live_author(&self, author: Option<Tracer>) {
+        (self.snapshot.live_author)
+            .store(author.map_or(NO_AUTHOR, |it| it as u8), Ordering::Relaxed);
     }
 
-    pub(crate) fn snapshot_author(&self) -> u8 {
-        self.snapshot.snapshot_author.load(Ordering::Acquire)
+    pub(crate) fn snapshot_author(&self) -> Option<Tracer> {
+        let author = self.snapshot.snapshot_author.load(Ordering::Acquire);
+        Tracer::ALL.get(usize::from(author)).copied()
     }
 
     /// Runs `work`, and returns its result unless a snapshot was taken meanwhile.
@@ -61,15 +78,15 @@ impl Recorder {
     }
 
     /// Runs `work` while no snapshot can be taken. It returns whether the spares are ready after,
-    /// and a result. Callers take turns.
+    /// and a result. The caller holds `buffers`.
     pub(crate) fn without_snapshots<R>(&self, work: impl FnOnce() -> (bool, R)) -> R {
-        let turn = &self.snapshot.state;
-        while turn.swap(BUSY, Ordering::Acquire) == BUSY {
+        let state = &self.snapshot.state;
+        while state.swap(BUSY, Ordering::Acquire) == BUSY {
             // Being killed is no reason to stop: the callback is nearly done.
-            let _ = sched::pause();
+            let _ = sched::cond_resched();
         }
         let (is_ready, result) = work();
-        turn.store(if is_ready { READY } else { NO_SPARES }, Ordering::Release);
+        state.store(if is_ready { READY } else { NO_SPARES }, Ordering::Release);
         result
     }
 }

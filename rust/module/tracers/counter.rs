@@ -2,13 +2,12 @@
 
 //! The callback that `hot_action=promote` needs beside a tracer's.
 
-#![deny(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
-
-use crate::recorder::{Reasons, Recorder};
+use crate::recorder::Recorder;
 use kernel::sync::Arc;
+use rftrace_core::probe::flags::TraceFlags;
 use rftrace_ffi::{
-    ftrace::{Call, Handler},
-    pinned::Pinned,
+    context::PreemptDisabled,
+    hooks::ftrace::{Call, Handler},
 };
 use rftrace_format::address::function_id;
 
@@ -18,9 +17,11 @@ pub(crate) struct Counter(pub(crate) Arc<Recorder>);
 impl Handler for Counter {
     #[inline(always)]
     fn call(&self, call: Call<'_>) {
-        Pinned::run(|cpu| {
-            let (recorder, reasons) = (&*self.0, self.0.gate.get());
-            if reasons.has(Reasons::FOR_BOTH) && !recorder.wants_call(reasons, cpu) {
+        PreemptDisabled::run(|cpu| {
+            let (recorder, flags) = (&*self.0, self.0.flags.get());
+            if flags.has(TraceFlags::FOR_ALL | TraceFlags::USES_GUARD)
+                && !recorder.wants_unguarded_call(flags, cpu)
+            {
                 return;
             }
             if let Some(counters) = recorder.counters(cpu) {

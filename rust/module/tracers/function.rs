@@ -2,33 +2,33 @@
 
 //! The `function` tracer: one event for each call, with its caller and the CPU's state.
 
-#![deny(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
-
-use crate::recorder::{context, Reasons, Recorder};
+use crate::recorder::{context, Recorder};
 use kernel::sync::{Arc, ArcBorrow};
+use rftrace_core::probe::flags::TraceFlags;
 use rftrace_ffi::{
-    ftrace::{Call, Handler, Registers},
-    pinned::{CpuState, Pinned},
+    arch::CpuState,
+    context::PreemptDisabled,
+    hooks::ftrace::{Call, Handler, Registers},
 };
 use rftrace_format::{
     address::{caller_id, function_id},
     record::{self, FunctionEvent},
 };
 
-pub(crate) struct FunctionTracer(pub(super) Arc<Recorder>);
+pub(crate) struct FunctionTracer(pub(crate) Arc<Recorder>);
 
 impl Handler for FunctionTracer {
     #[inline(always)]
     fn call(&self, call: Call<'_>) {
         let recorder = self.0.as_arc_borrow();
-        if recorder.gate.has(Reasons::FOR_FUNCTION) {
-            if !recorder.sieve.rules_out_running_task() {
-                general_call(call.site, call.caller, recorder, call.registers);
+        if recorder.flags.has(TraceFlags::FOR_FUNCTION) {
+            if !recorder.prefilter.rules_out_running_task() {
+                slow_call(call.site, call.caller, recorder, call.registers);
             }
             return;
         }
-        Pinned::run_with_state(|cpu, state| {
-            let mut event = record::function(hit(cpu, call.site, call.caller, state));
+        PreemptDisabled::run_with_state(|cpu, state| {
+            let mut event = record::function(function_event(cpu, call.site, call.caller, state));
             if !recorder.try_record(cpu, &mut event) {
                 let [first, second] = event;
                 record_slowly(cpu, first, recorder, second);
@@ -37,41 +37,46 @@ impl Handler for FunctionTracer {
     }
 }
 
-// The order of these two functions' arguments spares the short path from moving any.
+// The order of these two functions' arguments spares the fast path from moving any.
 
 #[inline(never)]
-fn general_call(
-    site: u64,
-    caller: u64,
-    recorder: ArcBorrow<'_, Recorder>,
-    registers: Registers<'_>,
-) {
-    Pinned::run_with_state(|cpu, state| {
-        let reasons = recorder.gate.get();
-        if !recorder.wants_call(reasons, cpu) {
+fn slow_call(site: u64, caller: u64, recorder: ArcBorrow<'_, Recorder>, registers: Registers<'_>) {
+    PreemptDisabled::run_with_state(|cpu, state| {
+        let flags = recorder.flags.get();
+        if !recorder.wants_unguarded_call(flags, cpu) {
             return;
         }
-        let hit = hit(cpu, site, caller, state);
-        if reasons.has(Reasons::ARGUMENTS) {
-            let record = record::function_with_arguments(hit, registers.arguments());
+        let event = function_event(cpu, site, caller, state);
+        if flags.has(TraceFlags::ARGUMENTS) {
+            let record = record::function_with_arguments(event, registers.arguments());
             recorder.record_slowly(cpu, &record);
         } else {
-            recorder.record(reasons, cpu, record::function(hit));
+            recorder.record(flags, cpu, record::function(event));
         }
-        if reasons.has(Reasons::STACKS) {
-            recorder.record_stack(cpu, site, hit.context);
+        if flags.has(TraceFlags::STACKS) {
+            recorder.record_stack(cpu, site, event.context);
         }
     });
 }
 
 #[cold]
 #[inline(never)]
-fn record_slowly(cpu: Pinned<'_>, first: u64, recorder: ArcBorrow<'_, Recorder>, second: u64) {
+fn record_slowly(
+    cpu: PreemptDisabled<'_>,
+    first: u64,
+    recorder: ArcBorrow<'_, Recorder>,
+    second: u64,
+) {
     recorder.record_slowly(cpu, &[first, second]);
 }
 
 #[inline(always)]
-fn hit(cpu: Pinned<'_>, site: u64, caller: u64, state: CpuState) -> FunctionEvent {
+fn function_event(
+    cpu: PreemptDisabled<'_>,
+    site: u64,
+    caller: u64,
+    state: CpuState,
+) -> FunctionEvent {
     FunctionEvent {
         function: function_id(site),
         caller: caller_id(caller),

@@ -1,26 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! The callbacks of the graph tracers, which send each call down the shortest path that it can take.
+//! [`GraphTracer`]: an instance's handler for fgraph, which picks each call's path.
 //!
-//! `function_graph` writes an event at each entry and each return, and readers pair them. fgraph
-//! takes one registration of ours, so the tracers that follow calls are reached through here too.
-
-#![deny(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
+//! ```text
+//! entry ──── no flag of the mask ───────────────► unfiltered_entry ──► fast path
+//!   └─ some ─► pid prefilter ─► filtered_entry ─── only filters ─┘ └──► slow path
+//!                                 └─ other flags ─────────────────────► slow path
+//! ```
+//!
+//! `function_graph` writes an event at each entry and each return, and readers pair them. Its two
+//! paths are in this folder. `call_graph` and `capture` have theirs in [`ShadowStackTracer`]. All three
+//! share this handler, so that changing between them patches nothing.
 
 mod backfill;
-mod general;
-mod plain;
+mod fast_path;
+mod slow_path;
 
-use super::Following;
-use crate::recorder::{Reasons, Recorder};
+use super::ShadowStackTracer;
+use crate::recorder::Recorder;
 use kernel::sync::Arc;
 use rftrace_core::probe::{
     depth::{Generation, TaskState},
+    flags::TraceFlags,
     shadow_stack::Level,
 };
 use rftrace_ffi::{
-    fgraph::{Entering, Frame, Handler, Hooked, Leaving, TaskWord},
-    pinned::{CpuState, Pinned},
+    arch::CpuState,
+    context::PreemptDisabled,
+    hooks::fgraph::{EntryState, GraphFrame, Handler, Hooked, ReturnState, TaskVar},
 };
 use rftrace_format::{address::function_id, record::Call};
 
@@ -28,39 +35,34 @@ use rftrace_format::{address::function_id, record::Call};
 pub(crate) struct GraphTracer {
     recorder: Arc<Recorder>,
     generation: Generation,
-    /// Takes every call, if there is one.
-    following: Option<Arc<Following>>,
-    hindrances: Hindrances,
+    /// Only under `call_graph` and `capture`, where it takes every call.
+    stacks: Option<Arc<ShadowStackTracer>>,
+    slow_path_mask: SlowPathMask,
 }
 
-/// The settings that keep a call off its tracer's short path.
+/// The flags that keep a call off its tracer's fast path.
 #[derive(Clone, Copy)]
-struct Hindrances {
-    entry: Reasons,
-    exit: Reasons,
+struct SlowPathMask {
+    entry: TraceFlags,
+    exit: TraceFlags,
 }
 
-impl Hindrances {
-    fn new(follows: bool) -> Self {
-        match follows {
-            false => Self {
-                entry: Reasons::FOR_GRAPH,
-                exit: Reasons::FOR_GRAPH.without(Reasons::TASK_FILTERS),
-            },
-            true => Self {
-                entry: Reasons::FOR_BOTH
-                    | Reasons::GRAPH_NOTRACE
-                    | Reasons::DEPTH_LIMIT
-                    | Reasons::GRAPH_ARGUMENTS
-                    | Reasons::CALIBRATING
-                    | Reasons::NO_TSC
-                    | Reasons::HEAT,
-                exit: Reasons::OFF
-                    | Reasons::PAUSED
-                    | Reasons::CPU_MASK
-                    | Reasons::NO_TSC
-                    | Reasons::HEAT,
-            },
+impl SlowPathMask {
+    const OF_FUNCTION_GRAPH: Self = Self {
+        entry: TraceFlags::FOR_GRAPH,
+        exit: TraceFlags::FOR_GRAPH.without(TraceFlags::TASK_FILTERS),
+    };
+
+    fn of_shadow_stacks() -> Self {
+        let both = TraceFlags::NO_TSC | TraceFlags::MUTING;
+        Self {
+            entry: both
+                | TraceFlags::FOR_ALL
+                | TraceFlags::GRAPH_NOTRACE
+                | TraceFlags::DEPTH_LIMIT
+                | TraceFlags::GRAPH_ARGUMENTS
+                | TraceFlags::CALIBRATING,
+            exit: both | TraceFlags::OFF | TraceFlags::PAUSED | TraceFlags::CPU_MASK,
         }
     }
 }
@@ -69,45 +71,62 @@ impl Handler for GraphTracer {
     #[inline(always)]
     fn entry(
         &self,
-        cpu: Pinned<'_>,
-        word: TaskWord<'_>,
-        entering: Entering<'_>,
-        frame: Frame,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        entry: EntryState<'_>,
+        frame: GraphFrame,
     ) -> Hooked {
-        match self.recorder.gate.has(self.hindrances.entry) {
-            false => self.short_entry(cpu, word, entering, frame),
-            true if self.recorder.sieve.rules_out_running_task() => Hooked::new(false),
-            true => self.hindered_entry(cpu, word, entering, frame),
+        if !self.recorder.flags.has(self.slow_path_mask.entry) {
+            self.unfiltered_entry(cpu, var, entry, frame)
+        } else if self.recorder.prefilter.rules_out_running_task() {
+            Hooked::new(false)
+        } else {
+            self.filtered_entry(cpu, var, entry, frame)
         }
     }
 
     #[inline(always)]
-    fn exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, leaving: Leaving<'_>, frame: Frame) {
-        match self.recorder.gate.has(self.hindrances.exit) {
-            false => self.short_exit(cpu, word, leaving, frame),
-            true => self.hindered_exit(cpu, word, leaving, frame),
+    fn exit(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        returning: ReturnState<'_>,
+        frame: GraphFrame,
+    ) {
+        if self.recorder.flags.has(self.slow_path_mask.exit) {
+            self.filtered_exit(cpu, var, returning, frame)
+        } else {
+            self.unfiltered_exit(cpu, var, returning, frame)
         }
     }
 }
 
 impl GraphTracer {
-    pub(crate) fn new(recorder: Arc<Recorder>, following: Option<Arc<Following>>) -> Self {
+    pub(crate) fn new(
+        recorder: Arc<Recorder>,
+        generation: Generation,
+        stacks: Option<Arc<ShadowStackTracer>>,
+    ) -> Self {
+        let slow_path_mask = match stacks {
+            Some(_) => SlowPathMask::of_shadow_stacks(),
+            None => SlowPathMask::OF_FUNCTION_GRAPH,
+        };
         Self {
-            generation: recorder.new_generation(),
             recorder,
-            hindrances: Hindrances::new(following.is_some()),
-            following,
+            generation,
+            stacks,
+            slow_path_mask,
         }
     }
 
     #[inline(always)]
-    pub(crate) fn following(&self) -> Option<&Following> {
-        self.following.as_deref()
+    pub(crate) fn stacks(&self) -> Option<&ShadowStackTracer> {
+        self.stacks.as_deref()
     }
 
-    /// The word that puts a task with so many `frames` on the fast path, unless it `is_slow`.
-    pub(crate) fn word_for(&self, frames: u32, is_slow: bool) -> u64 {
-        if self.following.is_some() {
+    /// The task variable that puts a task with so many `frames` on the fast path, unless it `is_slow`.
+    pub(crate) fn task_var_for(&self, frames: u32, is_slow: bool) -> u64 {
+        if self.stacks.is_some() {
             return 0;
         }
         let mut state = TaskState::default();
@@ -117,87 +136,98 @@ impl GraphTracer {
     }
 
     #[inline(always)]
-    fn short_entry(
+    fn unfiltered_entry(
         &self,
-        cpu: Pinned<'_>,
-        word: TaskWord<'_>,
-        entering: Entering<'_>,
-        frame: Frame,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        entry: EntryState<'_>,
+        frame: GraphFrame,
     ) -> Hooked {
-        match &self.following {
-            Some(following) => following.quick_entry(cpu, word, frame),
-            None if self.begins_plainly(word, frame) => self.plain_entry(cpu, word, frame),
-            None => self.general_entry(cpu, word, entering, frame),
+        match &self.stacks {
+            Some(stacks) => stacks.fast_entry(cpu, var, frame),
+            None if self.entry_is_fast(var, frame) => self.fast_entry(cpu, var, frame),
+            None => self.slow_entry(cpu, var, entry, frame),
         }
     }
 
     #[inline(always)]
-    fn short_exit(&self, cpu: Pinned<'_>, word: TaskWord<'_>, leaving: Leaving<'_>, frame: Frame) {
-        match &self.following {
-            Some(following) => following.quick_exit(cpu, word, leaving, frame),
-            None if self.ends_plainly(cpu, word, frame) => self.plain_exit(cpu, word, frame),
-            None => self.general_exit(cpu, word, leaving, frame),
+    fn unfiltered_exit(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        returning: ReturnState<'_>,
+        frame: GraphFrame,
+    ) {
+        match &self.stacks {
+            Some(stacks) => stacks.fast_exit(cpu, var, returning, frame),
+            None if self.exit_is_fast(cpu, var, frame) => self.fast_exit(cpu, var, frame),
+            None => self.slow_exit(cpu, var, returning, frame),
         }
     }
 
     /// Applies the task filters and times the call for `hot_action=mute`, neither of which keeps it
-    /// from a short path.
+    /// from a fast path.
     #[inline(never)]
-    fn hindered_entry(
+    fn filtered_entry(
         &self,
-        cpu: Pinned<'_>,
-        word: TaskWord<'_>,
-        entering: Entering<'_>,
-        frame: Frame,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        entry: EntryState<'_>,
+        frame: GraphFrame,
     ) -> Hooked {
-        let (recorder, reasons) = (&*self.recorder, self.recorder.gate.get());
-        if reasons.has(Reasons::TASK_FILTERS) && !recorder.selects(reasons, cpu, cpu.task()) {
+        let (recorder, flags) = (&*self.recorder, self.recorder.flags.get());
+        if flags.has(TraceFlags::TASK_FILTERS) && !recorder.selects(flags, cpu, cpu.task()) {
             return Hooked::new(false);
         }
-        if reasons.has(Reasons::CALIBRATING) && recorder.calibration_sites.contains(frame.site) {
+        if flags.has(TraceFlags::CALIBRATING) && recorder.calibration_sites.contains(frame.site) {
             return Hooked::new(false);
         }
-        let others = reasons.without(Reasons::TASK_FILTERS | Reasons::HEAT | Reasons::CALIBRATING);
-        let hooked = match &self.following {
-            _ if !others.has(self.hindrances.entry) => self.short_entry(cpu, word, entering, frame),
-            Some(following) => following.general_entry(cpu, word, frame, Some(entering)),
-            None => self.general_entry(cpu, word, entering, frame),
+        let others =
+            flags.without(TraceFlags::TASK_FILTERS | TraceFlags::MUTING | TraceFlags::CALIBRATING);
+        let hooked = match &self.stacks {
+            _ if !others.has(self.slow_path_mask.entry) => {
+                self.unfiltered_entry(cpu, var, entry, frame)
+            }
+            Some(stacks) => stacks.slow_entry(cpu, var, frame, Some(entry)),
+            None => self.slow_entry(cpu, var, entry, frame),
         };
-        let is_timed = hooked.get() && reasons.has(Reasons::HEAT);
+        let is_timed = hooked.get() && flags.has(TraceFlags::MUTING);
         if let Some(counters) = is_timed.then(|| recorder.counters(cpu)).flatten() {
             let (call, level) = (call(frame, frame.below), Level::of(CpuState::count_now()));
             counters.begin(call, cpu.task().pid(), level, || {
-                recorder.clock().quickly_now()
+                recorder.clock().now_unchecked()
             });
         }
         hooked
     }
 
     #[inline(never)]
-    fn hindered_exit(
+    fn filtered_exit(
         &self,
-        cpu: Pinned<'_>,
-        word: TaskWord<'_>,
-        leaving: Leaving<'_>,
-        frame: Frame,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        returning: ReturnState<'_>,
+        frame: GraphFrame,
     ) {
-        let (recorder, reasons) = (&*self.recorder, self.recorder.gate.get());
-        let is_timed = reasons.has(Reasons::HEAT);
+        let (recorder, flags) = (&*self.recorder, self.recorder.flags.get());
+        let is_timed = flags.has(TraceFlags::MUTING);
         if let Some(counters) = is_timed.then(|| recorder.counters(cpu)).flatten() {
-            let now = recorder.clock().quickly_now();
+            let now = recorder.clock().now_unchecked();
             counters.end(call(frame, frame.below), cpu.task().pid(), now);
         }
-        let others = reasons.without(Reasons::HEAT);
-        match &self.following {
-            _ if !others.has(self.hindrances.exit) => self.short_exit(cpu, word, leaving, frame),
-            Some(following) => following.general_exit(cpu, word, frame, Some(leaving)),
-            None => self.general_exit(cpu, word, leaving, frame),
+        let others = flags.without(TraceFlags::MUTING);
+        match &self.stacks {
+            _ if !others.has(self.slow_path_mask.exit) => {
+                self.unfiltered_exit(cpu, var, returning, frame)
+            }
+            Some(stacks) => stacks.slow_exit(cpu, var, frame, Some(returning)),
+            None => self.slow_exit(cpu, var, returning, frame),
         }
     }
 }
 
 #[inline(always)]
-fn call(frame: Frame, depth: u32) -> Call {
+fn call(frame: GraphFrame, depth: u32) -> Call {
     Call {
         function: function_id(frame.site),
         depth,

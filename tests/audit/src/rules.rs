@@ -17,10 +17,10 @@ const CALLBACKS: [&str; 5] = [
 const ACTIONS: [&str; 8] = [
     // Once for each new task, under a task list.
     "list_new_task",
-    // For a function that has a command, for a tree that is kept, and when the TSC is given up.
-    "CommandRunner",
+    // For a function that has a trigger, for a tree that is kept, and when the TSC is given up.
+    "TriggerRunner",
     "act_on_capture",
-    "distrust_tsc",
+    "mark_tsc_unstable",
     // When a CPU's own list of chunks is empty or full.
     "take_shared",
     "give_shared",
@@ -43,7 +43,7 @@ const ALLOWED: [&str; 13] = [
     "__SCT__rftrace_to_fgraph_reserve_data",
     "__SCT__rftrace_to_fgraph_retrieve_data",
     "__SCT__rftrace_to_ftrace_graph_ret_addr",
-    // The unwinder and CLOCK_MONOTONIC, each under the recursion guard of shim/guarded.c.
+    // The unwinder and CLOCK_MONOTONIC, each under the recursion guard of shim/recursion.c.
     "rftrace_guarded_monotonic_ns",
     "rftrace_guarded_stack_trace",
     // Assembly, with no site.
@@ -92,7 +92,7 @@ pub fn check(listing: &Listing) -> Vec<String> {
 /// code of the ffi crate is left out where it has the safe crate's own pointers inlined into it.
 fn can_hold_found_address(name: &str) -> bool {
     // These call a pointer that the kernel itself has stored: in a poll table, and in a reference.
-    let calls_back = ["rftrace_ticker_poll", "rftrace_cgroup_put"].contains(&name);
+    let calls_back = ["rftrace_poll_wait", "rftrace_cgroup_put"].contains(&name);
     let is_shim = name.starts_with("rftrace_") && !name.contains("::") && !calls_back;
     let is_ffi = name.trim_start_matches('<').starts_with("rftrace_ffi::");
     is_shim || (is_ffi && !name.contains("rftrace_module"))
@@ -154,7 +154,7 @@ mod tests {
             "x::on_entry": ret
             "tracepoints::errors::on_signal": ret
             "tracepoints::sched::on_switch": ret
-            "ftrace::callback::<CommandRunner>": lock inc dword ptr [rax]; ret
+            "ftrace::callback::<TriggerRunner>": lock inc dword ptr [rax]; ret
             "x::on_exit": jne cold; ret
             .section .text.unlikely, "ax"
             unreached: lock inc dword ptr [rax]; call rax; call panic; ret

@@ -3,7 +3,7 @@
 //! Saying which functions have changed tier.
 
 use super::{name_with_module, Names, Output, Seconds};
-use crate::config::tiers::{Action, Change, History};
+use crate::config::tiers::{Change, History, HotAction};
 use core::fmt::Write;
 use rftrace_format::{address::function_address, record::FunctionId, storage::Storage};
 
@@ -13,7 +13,7 @@ pub const TITLES: &str = "#        since          until tier          calls  mea
 const NAMES_IN_HEADER: usize = 4;
 
 /// Prints a line of `hot_functions`.
-pub fn line(out: &mut Output<'_>, action: Action, change: &Change, names: &mut impl Names) {
+pub fn line(out: &mut Output<'_>, action: HotAction, change: &Change, names: &mut impl Names) {
     // An `Output` never fails.
     let _ = write!(out, "{:14} ", Seconds(change.since));
     let _ = match change.until() {
@@ -22,7 +22,7 @@ pub fn line(out: &mut Output<'_>, action: Action, change: &Change, names: &mut i
     };
     let _ = write!(out, "{:8} {:10} ", action.participle(), change.hot.calls);
     let _ = match action {
-        Action::Mute => write!(out, "{:8}  ", change.hot.mean),
+        HotAction::Mute => write!(out, "{:8}  ", change.hot.mean),
         _ => write!(out, "{:>8}  ", "-"),
     };
     name(out, change, names);
@@ -37,7 +37,7 @@ pub fn summary<S: Storage>(out: &mut Output<'_>, history: &History<S>) {
         .ended()
         .map(|time| write!(out, " until {}", Seconds(time)));
     out.bytes(match history.action {
-        Action::Promote => {
+        HotAction::Promote => {
             b": calls before a function's promotion are missing; see hot_functions\n"
         }
         _ => b": calls of muted functions are missing; see hot_functions\n",
@@ -45,7 +45,7 @@ pub fn summary<S: Storage>(out: &mut Output<'_>, history: &History<S>) {
 }
 
 /// Prints the line of a header for changes that were made together.
-pub fn batch(out: &mut Output<'_>, action: Action, changes: &[Change], names: &mut impl Names) {
+pub fn batch(out: &mut Output<'_>, action: HotAction, changes: &[Change], names: &mut impl Names) {
     let time = Seconds(changes.first().map_or(0, |change| change.since));
     let _ = write!(out, "#   {} at {time}:", action.participle());
     for change in changes.iter().take(NAMES_IN_HEADER) {
@@ -65,7 +65,7 @@ pub fn remark<S: Storage>(out: &mut Output<'_>, history: &History<S>, function: 
             let (tier, since) = (action.participle(), Seconds(change.since));
             write!(out, " ({tier} at {since})")
         }
-        (None, Action::Promote, Some(ended)) => {
+        (None, HotAction::Promote, Some(ended)) => {
             write!(out, " (partial before {})", Seconds(ended))
         }
         _ => Ok(()),

@@ -6,10 +6,10 @@
 use super::support::{object, options, printed, style, table, TableNames, TEXT};
 use rftrace_core::{
     config::{
-        conditions::{Conditions, Draft},
+        conditions::{Conditions, StagedConditions},
         cpumask::{self, CpuMask},
         filter::Filter,
-        input::{self, InputError, Words},
+        input::{self, InputError, WordSplitter},
         nearest::nearest,
         options::TraceOption,
         pattern::Pattern,
@@ -33,7 +33,7 @@ use rftrace_format::{
 use std::collections::BTreeSet;
 
 fn words_of(writes: &mut dyn Iterator<Item = &[u8]>) -> Result<Vec<Vec<u8>>, InputError> {
-    let (mut words, mut found) = (Words::new(vec![0; 12]), Vec::new());
+    let (mut words, mut found) = (WordSplitter::new(vec![0; 12]), Vec::new());
     let mut take = |word: &[u8]| {
         found.push(word.to_vec());
         Ok(())
@@ -157,10 +157,10 @@ pub fn pids(bytes: &[u8]) {
 /// Conditions that are accepted print as words that mean the same, and `!` takes each away.
 pub fn conditions(bytes: &[u8]) {
     let parse = |start: Conditions, text: &[u8]| {
-        let mut draft = Draft::new(start);
+        let mut staged = StagedConditions::new(start);
         let mut words = text.split(|&byte| byte == b' ').filter(|w| !w.is_empty());
-        words.try_for_each(|word| draft.apply(word))?;
-        draft.finish().cloned()
+        words.try_for_each(|word| staged.apply(word))?;
+        staged.finish().cloned()
     };
     let Ok(conditions) = parse(Conditions::default(), bytes) else {
         return;

@@ -3,15 +3,16 @@
 //! How `function_graph` keeps track of the calls that began before the trace, or outlast it.
 
 use super::GraphTracer;
-use crate::recorder::{Backfill, Reasons};
+use crate::recorder::Backfill;
 use core::sync::atomic::Ordering;
 use rftrace_core::{
-    probe::{depth::BACKFILL_UNKNOWN, shadow_stack::Level, unreturned::Labels},
+    probe::{depth::BACKFILL_UNKNOWN, flags::TraceFlags, shadow_stack::Level, unreturned::Labels},
     util::local::LocalOps,
 };
 use rftrace_ffi::{
-    fgraph::{self, Frame, LockedTask, TaskWord},
-    pinned::{CpuState, Pinned},
+    arch::CpuState,
+    context::PreemptDisabled,
+    hooks::fgraph::{GraphFrame, LockedTask, TaskVar},
 };
 use rftrace_format::{
     record::{self, Call},
@@ -20,25 +21,30 @@ use rftrace_format::{
 
 impl GraphTracer {
     /// Takes note of what a task is in as recording begins.
-    pub(crate) fn backfill(&self, cpu: Pinned<'_>, locked: LockedTask<'_>, found: &Backfill) {
-        if let Some(following) = &self.following {
-            return following.backfill(cpu, locked, found);
+    pub(crate) fn backfill(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        locked: LockedTask<'_>,
+        found: &Backfill,
+    ) {
+        if let Some(stacks) = &self.stacks {
+            return stacks.backfill(cpu, locked, found);
         }
         // Without a stack record, the task's first call records its frames.
         let task = locked.task();
         let is_recorded = self.recorder.sched_writer(cpu, task).is_some();
-        if let Some(word) = locked.word().filter(|_| is_recorded && !found.is_muted) {
+        if let Some(var) = locked.var().filter(|_| is_recorded && !found.in_notrace) {
             let overruns = task.return_stack_overruns();
-            let mut state = self.generation.unpack(word.get(), overruns, task.frames());
+            let mut state = self.generation.unpack(var.get(), overruns, task.frames());
             if state.depth == 0 {
-                state.backfilled = earlier_calls(found);
-                word.as_atomic().set(self.generation.pack(state));
+                state.backfilled = backfilled_calls(found);
+                var.as_atomic().set(self.generation.pack(state));
             }
         }
     }
 
     /// As recording ends, records the calls of a task that have passed the threshold and not returned.
-    pub(crate) fn record_unreturned(&self, cpu: Pinned<'_>, locked: LockedTask<'_>) {
+    pub(crate) fn record_unreturned(&self, cpu: PreemptDisabled<'_>, locked: LockedTask<'_>) {
         let (recorder, task) = (&*self.recorder, locked.task());
         let Some(writer) = recorder.sched_writer(cpu, task) else {
             return;
@@ -64,22 +70,27 @@ impl GraphTracer {
 
     /// How many traced calls the running task is in as it leaves its CPU.
     #[inline(never)]
-    pub(crate) fn depth_at_switch(&self, cpu: Pinned<'_>) -> u32 {
-        let (task, reasons) = (cpu.task(), self.recorder.gate.get());
-        let Some(word) = fgraph::task_word(cpu, task).filter(|_| self.following.is_none()) else {
+    pub(crate) fn depth_at_switch(&self, cpu: PreemptDisabled<'_>) -> u32 {
+        let (task, flags) = (cpu.task(), self.recorder.flags.get());
+        let Some(var) = self
+            .recorder
+            .slot
+            .task_var(cpu, task)
+            .filter(|_| self.stacks.is_none())
+        else {
             return 0;
         };
-        if reasons.has(Reasons::EARLIER) {
-            self.refresh_backfill(reasons, cpu, word, task.frames(), None);
+        if flags.has(TraceFlags::BACKFILL) {
+            self.refresh_backfill(flags, cpu, var, task.frames(), None);
         }
-        let state = self.update(cpu, word, task.frames(), |state| *state);
+        let state = self.update(cpu, var, task.frames(), |state| *state);
         state.recorded_depth(state.depth.saturating_sub(state.in_notrace.into()))
     }
 
     /// Notes that the task is entering a call that may still run when recording begins.
     #[inline(never)]
-    pub(super) fn miss_call(&self, cpu: Pinned<'_>, word: TaskWord<'_>, frame: Frame) {
-        self.update(cpu, word, frame.below, |state| {
+    pub(super) fn miss_call(&self, cpu: PreemptDisabled<'_>, var: TaskVar<'_>, frame: GraphFrame) {
+        self.update(cpu, var, frame.below, |state| {
             if state.depth == 0 {
                 state.backfilled = BACKFILL_UNKNOWN;
             }
@@ -91,13 +102,13 @@ impl GraphTracer {
     #[inline(never)]
     pub(super) fn refresh_backfill(
         &self,
-        reasons: Reasons,
-        cpu: Pinned<'_>,
-        word: TaskWord<'_>,
+        flags: TraceFlags,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
         frames: u32,
         site: Option<u64>,
     ) -> bool {
-        let state = self.update(cpu, word, frames, |state| *state);
+        let state = self.update(cpu, var, frames, |state| *state);
         if state.depth > 0
             || state.backfilled == 0
             || Level::of(CpuState::count_now()) != Level::Task
@@ -105,14 +116,14 @@ impl GraphTracer {
             return true;
         }
         let found = self.recorder.backfill_running(cpu, site);
-        if found.is_muted {
+        if found.in_notrace {
             return false;
         }
         let count = found.functions().len() as u32;
-        self.update(cpu, word, frames, |state| {
-            state.backfilled = earlier_calls(&found)
+        self.update(cpu, var, frames, |state| {
+            state.backfilled = backfilled_calls(&found)
         });
-        if reasons.has(Reasons::THRESHOLD) {
+        if flags.has(TraceFlags::THRESHOLD) {
             // No entry will show that a frame has gone.
             let writer = self.recorder.sched_writer(cpu, cpu.task());
             if let Some(writer) = writer.filter(|_| count != state.base()) {
@@ -128,9 +139,9 @@ impl GraphTracer {
     }
 }
 
-/// The value for `TaskState::earlier`. With zero there, a task is never unwound again.
+/// The value for `TaskState::backfilled`. With zero there, a task is never unwound again.
 #[inline(always)]
-fn earlier_calls(found: &Backfill) -> u32 {
+fn backfilled_calls(found: &Backfill) -> u32 {
     match found.functions().len() as u32 {
         0 if !found.is_reliable => BACKFILL_UNKNOWN,
         count => count,

@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Callbacks on entry and return, through the kernel's graph infrastructure.
+//!
+//! fgraph replaces a function's return address and keeps the real one on a stack of the task's,
+//! where the unwinder finds it. A task that sleeps past our unload returns into the kernel's text.
+//!
+//! Each instance has a [`Registration`] of its own. fgraph then keeps, for each, the set of sites, a
+//! word in every task, and a bit in every frame that says who wants the return.
+//!
+//! C header: `include/linux/ftrace.h`.
+
+mod callbacks;
+mod frame;
+mod slot;
+mod tasks;
+
+pub use frame::{EntryState, GraphFrame, ReturnState, TaskVar, HAS_ARGUMENTS, HAS_RETURN_VALUES};
+pub use slot::Slot;
+pub use tasks::LockedTask;
+
+use super::{
+    calibration::Calls,
+    ftrace::{self, Sites},
+};
+use crate::{
+    arch,
+    bindings::{self, fgraph_ops},
+    context::{PreemptDisabled, Task},
+    cpu, rcu, sched,
+    symbols::Kallsyms,
+};
+use callbacks::Callback;
+use core::{mem::ManuallyDrop, ptr};
+use kernel::{
+    error::to_result,
+    ffi::{c_int, c_ulong, c_void},
+    prelude::*,
+    types::Opaque,
+};
+
+/// Whether a call's return is wanted, in the form that fgraph takes, so that an entry callback can
+/// end in a jump.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Hooked(c_int);
+
+impl Hooked {
+    /// Makes one.
+    #[inline(always)]
+    pub fn new(is_hooked: bool) -> Self {
+        Self(is_hooked.into())
+    }
+
+    /// Reads it.
+    #[inline(always)]
+    pub fn get(self) -> bool {
+        self.0 != 0
+    }
+}
+
+/// Is called for entries and returns.
+pub trait Handler: Send + Sync + 'static {
+    /// A function is being entered.
+    fn entry(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        entry: EntryState<'_>,
+        frame: GraphFrame,
+    ) -> Hooked;
+
+    /// A function is returning. An earlier registration may have hooked it, even one of an earlier load.
+    fn exit(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        returning: ReturnState<'_>,
+        frame: GraphFrame,
+    );
+}
+
+/// An `fgraph_ops`. Dropping it waits for the callbacks that are running.
+///
+/// # Invariants
+///
+/// It has claimed `slot`, whose hook is null or points to `handler`. The ops are registered if
+/// `is_registered`.
+pub struct Registration<H: Handler> {
+    ops: ManuallyDrop<KBox<Opaque<fgraph_ops>>>,
+    handler: KBox<H>,
+    slot: Slot,
+    is_registered: bool,
+}
+
+// SAFETY: ftrace uses the ops under its own locks, from any task, and `H` is `Send`.
+unsafe impl<H: Handler> Send for Registration<H> {}
+
+impl<H: Handler> Registration<H> {
+    /// Patches `sites` to call `handler`. Fails with `EBUSY` if `slot` has a registration.
+    pub fn new(_: &Kallsyms, slot: Slot, handler: H, sites: Sites<'_>) -> Result<Self> {
+        let ops = Opaque::new(fgraph_ops {
+            entryfunc: Some(Callback::for_slot::<H>(slot)),
+            retfunc: Some(Callback::for_slot::<H>(slot)),
+            ..Default::default()
+        });
+        let ops = KBox::new(ops, GFP_KERNEL)?;
+        let handler = KBox::new(handler, GFP_KERNEL)?;
+        slot.claim()?;
+        let mut this = Self {
+            ops: ManuallyDrop::new(ops),
+            handler,
+            slot,
+            is_registered: false,
+        };
+        this.set_sites(sites)?;
+
+        let ops = this.ops.get();
+        // SAFETY: `Kallsyms` shows that the call is bound. The ops are new, and on the heap until
+        // `drop` unregisters them.
+        to_result(unsafe { bindings::rftrace_register_ftrace_graph(ops) })?;
+        this.is_registered = true;
+
+        let stack = current_with_return_stack()?.return_stack();
+        // SAFETY: The call is bound, the ops are registered, and this task has a return stack. The
+        // index does not change while they are registered.
+        let (var, index) = unsafe { (bindings::rftrace_fgraph_get_task_var(ops), (*ops).idx) };
+        // SAFETY: We have claimed the slot, and it has no hook yet. The handler is kept until it has
+        // been unhooked and callbacks have been waited for.
+        unsafe {
+            slot.bind(index, (var as usize).wrapping_sub(stack as usize));
+            slot.set_hook(hook_of(&*this.handler));
+        }
+        Ok(this)
+    }
+
+    /// The handler that is being called.
+    pub fn handler(&self) -> &H {
+        &self.handler
+    }
+
+    /// Hands the callbacks to another handler without patching anything, or changes nothing.
+    pub fn replace(&mut self, handler: H) -> Result {
+        let handler = KBox::new(handler, GFP_KERNEL)?;
+        // SAFETY: The slot is ours and bound. Both handlers are kept for as long as a callback can
+        // use them: the old one until after the wait.
+        unsafe { self.slot.set_hook(hook_of(&*handler)) };
+        cpu::with_read_lock(rcu::wait_for_callbacks);
+        self.handler = handler;
+        Ok(())
+    }
+
+    /// The nanoseconds of a round of `calls` that go to `handler` and to no instance. The task's
+    /// variable starts as what `var_for` makes of the number of its frames.
+    pub fn time_stand_in(
+        &self,
+        handler: &H,
+        var_for: impl FnOnce(u32) -> u64,
+        calls: Calls,
+    ) -> Result<u64> {
+        let task = current_with_return_stack()?;
+        // SAFETY: The slot is bound, and the task has a return stack.
+        let var = unsafe { self.slot.task_var_unchecked(task) };
+        let stand_in = bindings::rftrace_stand_in {
+            slot: self.slot.number() as u32,
+            hook: hook_of(handler),
+            task_var: var.0.cast(),
+            value: var_for(task.frames()) as c_ulong,
+            is_stacked: calls.is_stacked,
+        };
+        // SAFETY: The hook is an `H`, as the slot's callbacks expect. Only this CPU sees it, and only
+        // during the call. The variable is the running task's.
+        Ok(unsafe { bindings::rftrace_time_empty_calls(calls.count, calls.is_nested, &stand_in) })
+    }
+
+    /// Changes the sites while it runs, or changes nothing. Calls in progress still return to us.
+    pub fn set_sites(&mut self, sites: Sites<'_>) -> Result {
+        // SAFETY: The ops stay on the heap until `drop` has freed their filter.
+        unsafe { sites.apply(&raw mut (*self.ops.get()).ops) }
+    }
+}
+
+impl<H: Handler> Drop for Registration<H> {
+    fn drop(&mut self) {
+        let ops = self.ops.get();
+        // SAFETY: The slot is ours, and callbacks test for null.
+        unsafe { self.slot.set_hook(ptr::null_mut()) };
+        if self.is_registered {
+            // SAFETY: The call is bound, and the ops are registered.
+            unsafe { bindings::rftrace_unregister_ftrace_graph(ops) };
+        }
+        // SAFETY: The call is bound, and the ops are valid and not registered.
+        let is_abandoned = !self.is_registered && unsafe { bindings::rftrace_fgraph_abandon(ops) };
+
+        // Unregistering does not wait for callbacks, and a failed attempt can have started some.
+        // The first wait frees the handler. The second frees the ops and our code, where an old
+        // kernel's return callback can be preempted before it looks for its hook.
+        cpu::with_read_lock(rcu::wait_for_callbacks);
+        sched::synchronize_rcu_tasks();
+
+        // SAFETY: Neither the ops nor the box are used again. They are left to the kernel if it had
+        // no memory to unlist them, or still points at them; it no longer calls through them. No
+        // callback for `H` can run any more, so the slot may get another type.
+        unsafe {
+            if ftrace::release(&raw mut (*ops).ops) && !is_abandoned {
+                ManuallyDrop::drop(&mut self.ops);
+            }
+            self.slot.release();
+        }
+    }
+}
+
+fn hook_of<H>(handler: &H) -> *mut c_void {
+    ptr::from_ref(handler).cast_mut().cast()
+}
+
+/// A task that was forked while memory was short has no return stack.
+fn current_with_return_stack() -> Result<Task<'static>> {
+    // SAFETY: The running task outlives its own code, and a `Task` cannot be sent to another.
+    let task = unsafe { Task::from_raw(arch::current()) };
+    (!task.return_stack().is_null())
+        .then_some(task)
+        .ok_or(ENOMEM)
+}

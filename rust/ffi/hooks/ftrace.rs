@@ -1,0 +1,228 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! A callback on the fentry sites.
+//!
+//! C header: `include/linux/ftrace.h`.
+
+use crate::{bindings, symbols::Kallsyms};
+use core::{marker::PhantomData, mem::ManuallyDrop};
+use kernel::{error::to_result, ffi::c_ulong, prelude::*, types::Opaque};
+
+/// Which functions call back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sites<'a> {
+    /// All, also those of modules that are loaded later.
+    All,
+    /// Those with these fentry sites. There must be some: to ftrace, none means all.
+    Only(&'a [u64]),
+}
+
+impl Sites<'_> {
+    /// Makes these the sites of `ops`, or changes nothing.
+    ///
+    /// # Safety
+    ///
+    /// `ops` is valid, and stays at its address until `ftrace_free_filter`.
+    pub(crate) unsafe fn apply(self, ops: *mut bindings::ftrace_ops) -> Result {
+        let (remove, reset) = (0, 1);
+        to_result(match self {
+            // SAFETY: `ops` is valid and stays in place, and a reset needs no pattern.
+            Self::All => unsafe {
+                bindings::ftrace_set_filter(ops, core::ptr::null_mut(), 0, reset)
+            },
+            Self::Only([]) => return Err(EINVAL),
+            Self::Only(sites) => {
+                let (list, count) = (sites.as_ptr().cast_mut().cast(), sites.len().try_into()?);
+                // SAFETY: `ops` is valid and stays in place. The list is that long, and is only read.
+                unsafe { bindings::ftrace_set_filter_ips(ops, list, count, remove, reset) }
+            }
+        })
+    }
+}
+
+/// Frees the filter of an `ops` that has been unregistered. Returns `false`, and frees nothing, if
+/// ftrace could not let go of it.
+///
+/// # Safety
+///
+/// `ops` is valid, and the caller does not use it again.
+pub(crate) unsafe fn release(ops: *mut bindings::ftrace_ops) -> bool {
+    // SAFETY: `ops` is valid, and the field is an aligned integer.
+    let flags = unsafe { (&raw const (*ops).flags).read_volatile() };
+    let is_released = flags & bindings::RFTRACE_OPS_ENABLED as c_ulong == 0;
+    if is_released {
+        // SAFETY: `ops` is valid, is not registered, and is not used again.
+        unsafe { bindings::ftrace_free_filter(ops) };
+    }
+    is_released
+}
+
+/// The registers at a function's entry.
+///
+/// # Invariants
+///
+/// The pointer is one that ftrace has passed to an entry callback, which runs for all of `'a`.
+#[derive(Clone, Copy)]
+pub struct Registers<'a>(*mut bindings::ftrace_regs, PhantomData<&'a ()>);
+
+impl Registers<'_> {
+    /// # Safety
+    ///
+    /// The invariant holds.
+    #[inline(always)]
+    pub(crate) unsafe fn new(registers: *mut bindings::ftrace_regs) -> Self {
+        Self(registers, PhantomData)
+    }
+
+    /// Those of the first six arguments.
+    #[inline(always)]
+    pub fn arguments(self) -> [u64; 6] {
+        let mut arguments = [0; 6];
+        // SAFETY: ftrace saves these registers for every callback, and there is room for all six.
+        unsafe { bindings::rftrace_arguments(self.0, arguments.as_mut_ptr()) };
+        arguments
+    }
+}
+
+/// A call of a traced function.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    /// Its fentry site.
+    pub site: u64,
+    /// Its return address, as it was before any graph tracer replaced it; zero if that is lost.
+    pub caller: u64,
+    /// What it was called with.
+    pub registers: Registers<'a>,
+}
+
+/// Is called for each call of a traced function.
+pub trait Handler: Send + Sync + 'static {
+    /// Preemption may be on, and otherwise the rules of [`PreemptDisabled`](crate::context::Pinned) hold. There
+    /// is no recursion guard: a traceable function called from here would call back for ever.
+    fn call(&self, call: Call<'_>);
+}
+
+#[repr(C)]
+struct Hook<H> {
+    ops: Opaque<bindings::ftrace_ops>,
+    return_to_handler: c_ulong,
+    handler: H,
+}
+
+/// An `ftrace_ops`. Dropping it waits for the callbacks that are running.
+///
+/// # Invariants
+///
+/// The ops are registered if `is_registered`.
+pub struct Registration<H: Handler> {
+    hook: ManuallyDrop<KBox<Hook<H>>>,
+    is_registered: bool,
+}
+
+// SAFETY: ftrace uses the ops under its own locks, from any task, and `H` is `Send`.
+unsafe impl<H: Handler> Send for Registration<H> {}
+
+impl<H: Handler> Registration<H> {
+    /// Patches `sites` to call `handler`.
+    pub fn new(symbols: &Kallsyms, handler: H, sites: Sites<'_>) -> Result<Self> {
+        // No flags: those for recursion and RCU put a helper and an indirect call before ours.
+        let ops = Opaque::new(bindings::ftrace_ops {
+            func: Some(callback::<H>),
+            ..Default::default()
+        });
+        let hook = Hook {
+            ops,
+            return_to_handler: symbols.return_to_handler,
+            handler,
+        };
+        let mut this = Self {
+            hook: ManuallyDrop::new(KBox::new(hook, GFP_KERNEL)?),
+            is_registered: false,
+        };
+        this.set_sites(sites)?;
+        // SAFETY: The ops are on the heap until `drop` unregisters them, inside the `Hook<H>` that
+        // `callback::<H>` expects.
+        to_result(unsafe { bindings::register_ftrace_function(this.ops()) })?;
+        this.is_registered = true;
+        Ok(this)
+    }
+
+    /// Changes the sites while it runs, or changes nothing.
+    pub fn set_sites(&mut self, sites: Sites<'_>) -> Result {
+        // SAFETY: The ops stay on the heap until `drop` has freed their filter.
+        unsafe { sites.apply(self.ops()) }
+    }
+
+    fn ops(&self) -> *mut bindings::ftrace_ops {
+        (&raw const **self.hook).cast_mut().cast()
+    }
+}
+
+impl<H: Handler> Drop for Registration<H> {
+    fn drop(&mut self) {
+        // SAFETY: The ops are registered. On success the function has waited for all callbacks.
+        if self.is_registered && unsafe { bindings::unregister_ftrace_function(self.ops()) } != 0 {
+            pr_err!(
+                "ftrace has shut itself down and still calls rftrace, which must stay loaded\n"
+            );
+            return crate::modules::hold_self_forever();
+        }
+        // SAFETY: Neither the ops nor the box are used again.
+        unsafe {
+            if release(self.ops()) {
+                ManuallyDrop::drop(&mut self.hook);
+            }
+        }
+    }
+}
+
+/// # Safety
+///
+/// Called by ftrace, with the `ops` that start a `Hook<H>`.
+#[inline(never)]
+unsafe extern "C" fn callback<H: Handler>(
+    site: c_ulong,
+    caller: c_ulong,
+    ops: *mut bindings::ftrace_ops,
+    registers: *mut bindings::ftrace_regs,
+) {
+    // SAFETY: Unregistering waits for this call, and the hook is freed after that.
+    let hook = unsafe { &*ops.cast::<Hook<H>>() };
+    if caller == hook.return_to_handler {
+        // SAFETY: The arguments are ftrace's.
+        return unsafe { unhook_caller::<H>(site, caller, ops, registers) };
+    }
+    hook.handler.call(Call {
+        site: site as u64,
+        caller: caller as u64,
+        // SAFETY: The registers are this call's.
+        registers: unsafe { Registers::new(registers) },
+    });
+}
+
+/// Deals with a call whose return address a graph tracer has replaced.
+///
+/// # Safety
+///
+/// As for [`callback`].
+#[cold]
+#[inline(never)]
+unsafe fn unhook_caller<H: Handler>(
+    site: c_ulong,
+    hooked: c_ulong,
+    ops: *mut bindings::ftrace_ops,
+    registers: *mut bindings::ftrace_regs,
+) {
+    // SAFETY: The hook was made from `Kallsyms`, so the call is bound. It reads the registers' stack
+    // pointer and this task's return stack, in code that is not traceable.
+    let caller = unsafe { bindings::rftrace_true_caller(hooked, registers) };
+    // SAFETY: The other arguments are ftrace's. With another caller it does not come here again.
+    unsafe {
+        callback::<H>(
+            site,
+            if caller == hooked { 0 } else { caller },
+            ops,
+            registers,
+        )
+    }
+}

@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * The per-CPU hooks of hooks/fgraph/slot.rs, and the calibration, which borrows them.
+ *
+ * A calibration times calls whose only cost is that of tracing them. The module has no fentry sites,
+ * so it calls two of the kernel's functions: one that does nothing, inside one that only calls back.
+ */
+
+#include <linux/mutex.h>
+#include <linux/percpu.h>
+#include <linux/workqueue.h>
+
+#include "shim.h"
+
+DEFINE_PER_CPU(void * [RFTRACE_SLOTS], rftrace_hooks);
+
+/* Keeps the hooks from changing while a calibration has put one CPU's aside. */
+static DEFINE_MUTEX(hooks_lock);
+
+void rftrace_set_hook(unsigned int slot, void *hook)
+{
+	unsigned int cpu;
+
+	guard(mutex)(&hooks_lock);
+	for_each_possible_cpu(cpu)
+		smp_store_release(per_cpu_ptr(&rftrace_hooks[slot], cpu), hook);
+}
+
+struct round {
+	struct execute_work work;
+	unsigned int calls;
+	u64 nanoseconds;
+};
+
+static noinline void make_calls(struct work_struct *work)
+{
+	struct round *round = container_of(work, struct round, work.work);
+	u64 start = trace_clock_local();
+
+	for (unsigned int left = round->calls; left; left--)
+		noop_fsync(NULL, 0, 0, 0);
+	round->nanoseconds = trace_clock_local() - start;
+}
+
+/* No instance sees these calls. They go to `stand_in`, unless that is NULL. */
+u64 rftrace_time_empty_calls(unsigned int calls, bool is_nested,
+			     const struct rftrace_stand_in *stand_in)
+{
+	struct round round = { .calls = calls };
+	struct rftrace_guard recursion;
+	void *hooks[RFTRACE_SLOTS];
+	unsigned long task_var = 0;
+
+	guard(mutex)(&hooks_lock);
+	rftrace_guard_enter(&recursion, false);
+	for (unsigned int slot = 0; slot < RFTRACE_SLOTS; slot++)
+		hooks[slot] = this_cpu_xchg(rftrace_hooks[slot], NULL);
+	if (stand_in) {
+		task_var = xchg(stand_in->task_var, stand_in->value);
+		/* fgraph only reports this count, and addresses nothing by it. */
+		current->curr_ret_depth += stand_in->is_stacked;
+		this_cpu_write(rftrace_hooks[stand_in->slot], stand_in->hook);
+	}
+
+	if (is_nested)
+		execute_in_process_context(make_calls, &round.work);
+	else
+		make_calls(&round.work.work);
+
+	if (stand_in) {
+		this_cpu_write(rftrace_hooks[stand_in->slot], NULL);
+		current->curr_ret_depth -= stand_in->is_stacked;
+		WRITE_ONCE(*stand_in->task_var, task_var);
+	}
+	for (unsigned int slot = 0; slot < RFTRACE_SLOTS; slot++)
+		this_cpu_write(rftrace_hooks[slot], hooks[slot]);
+	rftrace_guard_exit(&recursion);
+	return round.nanoseconds;
+}

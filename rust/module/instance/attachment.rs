@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! [`Attachment`]: the tracer's registration with ftrace or fgraph, and replacing it.
+
+use super::{growth::Growth, shadow_stacks, CallGraphState, Control, Instance};
+use crate::{
+    storage::Kernel,
+    tracers::{Consumer, FunctionTracer, GraphTracer},
+};
+use core::slice;
+use kernel::{prelude::*, sync::Arc};
+use rftrace_core::config::{
+    plan::Effects,
+    selection::Selection,
+    settings::{Config, Tracer},
+};
+use rftrace_ffi::hooks::{
+    fgraph,
+    ftrace::{self, Sites},
+};
+
+/// A tracer that the kernel is calling. Dropping it stops that.
+pub(super) enum Attachment {
+    Function(ftrace::Registration<FunctionTracer>),
+    Graph(fgraph::Registration<GraphTracer>),
+}
+
+/// A tracer that is ready to start, and knows of no open call.
+pub(super) struct NewTracer {
+    graph: Option<Arc<GraphTracer>>,
+    growth: Option<Growth>,
+}
+
+impl Control {
+    pub(super) fn tracer(&self) -> Tracer {
+        self.settings.config.current_tracer
+    }
+
+    pub(super) fn graph_registration(&self) -> Option<&fgraph::Registration<GraphTracer>> {
+        match &self.attachment {
+            Some(Attachment::Graph(registration)) => Some(registration),
+            _ => None,
+        }
+    }
+}
+
+impl Instance {
+    pub(super) fn new_tracer(
+        &self,
+        control: &Control,
+        config: &Config,
+        effects: Effects,
+    ) -> Result<NewTracer> {
+        let kept = match config.current_tracer {
+            Tracer::CallGraph if !effects.resets_call_graph => {
+                control.call_graph.graph.clone().map(Consumer::CallGraph)
+            }
+            Tracer::Capture => control.capture_stats.clone().map(Consumer::Capture),
+            _ => None,
+        };
+        let consumer =
+            kept.map_or_else(|| shadow_stacks::new_consumer(config), |it| Ok(Some(it)))?;
+        let stacks = self.new_shadow_stacks(&self.recorder, consumer, config)?;
+        let growth = stacks
+            .clone()
+            .map(|it| Growth::start(it, config))
+            .transpose()?;
+        let graph = || {
+            let tracer =
+                GraphTracer::new(self.recorder.clone(), self.global.new_generation(), stacks);
+            Arc::new(tracer, GFP_KERNEL)
+        };
+        let graph = config
+            .current_tracer
+            .uses_fgraph()
+            .then(graph)
+            .transpose()?;
+        Ok(NewTracer { graph, growth })
+    }
+
+    /// The sites that call `tracer`, unless none does. To ftrace an empty list means all, so a graph
+    /// tracer gets a placeholder: it is calibrated before its first call, and calls in flight return
+    /// to it after its last.
+    pub(super) fn sites_for<'a>(
+        &'a self,
+        tracer: Tracer,
+        selection: &'a Selection<Kernel>,
+    ) -> Option<Sites<'a>> {
+        let placeholder = Sites::Only(slice::from_ref(&self.global.placeholder_site));
+        match selection.traced.as_deref() {
+            _ if tracer == Tracer::Nop => None,
+            None => Some(Sites::All),
+            Some([]) => tracer.uses_fgraph().then_some(placeholder),
+            Some(sites) => Some(Sites::Only(sites)),
+        }
+    }
+
+    /// Brings in a `new` tracer or a new `selection`, or changes nothing. The old tracer stops only
+    /// once the new one runs, since starting it again could fail too.
+    pub(super) fn attach(
+        &self,
+        control: &mut Control,
+        tracer: Tracer,
+        new: Option<&NewTracer>,
+        selection: Option<&Selection<Kernel>>,
+    ) -> Result {
+        let old_sites = self.sites_for(control.tracer(), &control.selection);
+        let sites = self.sites_for(tracer, selection.unwrap_or(&control.selection));
+        let (symbols, graph) = (&self.global.symbols, new.and_then(|new| new.graph.as_ref()));
+        if new.is_some() {
+            // Shadow stacks must be told of every switch for as long as they are told of calls.
+            self.sched_probe.tracer.replace(graph);
+        }
+
+        let result = match (&mut control.attachment, graph, sites) {
+            (attachment, _, None) => Ok(*attachment = None),
+            // From one graph tracer to another, the sites stay and nothing is patched.
+            (Some(Attachment::Graph(old)), Some(graph), _) => {
+                old.replace(GraphTracer::clone(graph))
+            }
+            (attachment, Some(graph), Some(sites)) => fgraph::Registration::new(
+                symbols,
+                self.recorder.slot,
+                GraphTracer::clone(graph),
+                sites,
+            )
+            .map(|new| *attachment = Some(Attachment::Graph(new))),
+            _ if new.is_none() && sites == old_sites => Ok(()),
+            (Some(Attachment::Graph(old)), _, Some(sites)) if new.is_none() => old.set_sites(sites),
+            (Some(Attachment::Function(old)), _, Some(sites)) => old.set_sites(sites),
+            (attachment, _, Some(sites)) => {
+                ftrace::Registration::new(symbols, FunctionTracer(self.recorder.clone()), sites)
+                    .map(|new| *attachment = Some(Attachment::Function(new)))
+            }
+        };
+        result.inspect_err(|_| {
+            self.sched_probe
+                .tracer
+                .replace(control.graph_tracer.as_ref())
+        })
+    }
+
+    /// Takes over what a `new` tracer fills, and shows it the tasks that are already inside calls.
+    pub(super) fn commit_tracer(
+        &self,
+        control: &mut Control,
+        new: Option<NewTracer>,
+        effects: Effects,
+    ) {
+        if effects.resets_call_graph {
+            control.call_graph = CallGraphState::empty(self.overhead());
+        }
+        let Some(new) = new else {
+            return;
+        };
+        control.capture_stats = None;
+        match new
+            .graph
+            .as_ref()
+            .and_then(|graph| graph.stacks())
+            .map(|it| &it.consumer)
+        {
+            Some(Consumer::CallGraph(graph)) => control.call_graph.graph = Some(graph.clone()),
+            Some(Consumer::Capture(stats)) => control.capture_stats = Some(stats.clone()),
+            None => {}
+        }
+        control.graph_tracer = new.graph;
+        *self.growth.lock() = new.growth;
+        if control.tracer().has_shadow_stacks() {
+            self.visit_tasks(control, false);
+        }
+    }
+}

@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! `subtract-overhead`: keeping the calibration in step with the tracer and its settings.
+
+use super::{Control, Instance};
+use rftrace_core::{
+    config::{
+        options::TraceOption,
+        plan::{Cause, CostBasis},
+        settings::{TraceClock, Tracer},
+    },
+    probe::overhead::Costs,
+};
+
+/// What is being subtracted.
+#[derive(Clone, Copy, Default)]
+// There are few, and a box would make reading one fallible.
+#[allow(clippy::large_enum_variant)]
+pub(crate) enum Overhead {
+    /// The option is off, or the tracer takes no durations.
+    #[default]
+    Kept,
+    /// It could not be measured.
+    Unknown,
+    Subtracted(Costs),
+}
+
+impl Overhead {
+    pub(crate) fn costs(self) -> Option<Costs> {
+        match self {
+            Self::Subtracted(costs) => Some(costs),
+            Self::Kept | Self::Unknown => None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    overhead: Overhead,
+    /// What `overhead` was measured under.
+    basis: Option<CostBasis>,
+    /// How many instances used fgraph then.
+    fgraph_users: usize,
+    /// What `function_graph` has cost since which times, which a snapshot still needs under another
+    /// tracer; and the clock of those times.
+    of_graph: Option<(Costs, TraceClock)>,
+}
+
+impl Instance {
+    pub(crate) fn overhead(&self) -> Overhead {
+        self.status.lock().overhead.overhead
+    }
+
+    /// What is subtracted from the durations that `author` has put in a buffer.
+    pub(crate) fn overhead_of(&self, author: Tracer) -> Overhead {
+        let status = self.status.lock();
+        let is_on = status.config.options.has(TraceOption::SubtractOverhead);
+        match status.overhead.of_graph {
+            _ if author == status.config.current_tracer => status.overhead.overhead,
+            Some((costs, _)) if is_on && author == Tracer::FunctionGraph => {
+                Overhead::Subtracted(costs)
+            }
+            _ => Overhead::Kept,
+        }
+    }
+
+    pub(crate) fn review_overhead(&self) {
+        self.update_calibration(&mut self.control.lock());
+    }
+
+    /// Calibrates if the plan calls for that, or if fgraph has lost a user, whose share of each call
+    /// would still be subtracted. What a user adds by coming later is left in, like the time of its
+    /// callbacks. A failure goes to `error_log`.
+    pub(super) fn update_calibration(&self, control: &mut Control) {
+        let (basis, users, now) = (
+            control.plan.calibration,
+            self.global.fgraph_users(),
+            self.recorder.now(),
+        );
+        let (old_basis, old_users, was_subtracted) = {
+            let state = &self.status.lock().overhead;
+            (
+                state.basis,
+                state.fgraph_users,
+                state.overhead.costs().is_some(),
+            )
+        };
+        if basis == old_basis && (basis.is_none() || users >= old_users) {
+            return;
+        }
+
+        let measured = basis
+            .map(|basis| self.calibrate(control, basis.flags))
+            .transpose();
+        self.recorder
+            .cost
+            .set(measured.ok().flatten().unwrap_or_default());
+        if let Err(failure) = measured {
+            self.log_error(TraceOption::SubtractOverhead.name(), failure, b"1");
+        }
+
+        let (tracer, clock) = (control.tracer(), control.settings.config.trace_clock);
+        let users = users.max(self.global.fgraph_users());
+        let mut status = self.status.lock();
+        let state = &mut status.overhead;
+        let history = state
+            .of_graph
+            .filter(|it| tracer == Tracer::FunctionGraph && it.1 == clock);
+        state.overhead = match (measured, history) {
+            (Err(_), _) => Overhead::Unknown,
+            (Ok(None), _) => Overhead::Kept,
+            (Ok(Some(calibration)), None) => Overhead::Subtracted(Costs::new(calibration)),
+            (Ok(Some(calibration)), Some((mut costs, _))) => {
+                costs.change(now, calibration);
+                Overhead::Subtracted(costs)
+            }
+        };
+        (state.basis, state.fgraph_users) = (basis, users);
+        match tracer {
+            Tracer::FunctionGraph => {
+                state.of_graph = state.overhead.costs().map(|costs| (costs, clock))
+            }
+            Tracer::CallGraph => control.call_graph.overhead = state.overhead,
+            _ => {}
+        }
+        drop(status);
+
+        // The call graph's sums must not mix times with and without the cost of tracing.
+        let is_first = old_basis.is_none_or(|old| old.tracer != Tracer::CallGraph);
+        if tracer == Tracer::CallGraph
+            && (is_first || was_subtracted != matches!(measured, Ok(Some(_))))
+        {
+            let reset = control.change(Cause::ResetCallGraph);
+            if let Err(failure) = self.apply(control, reset) {
+                self.log_error(TraceOption::SubtractOverhead.name(), failure, b"");
+            }
+        }
+    }
+}

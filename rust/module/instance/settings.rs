@@ -1,0 +1,210 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! [`Settings`]: all that users have asked of an instance, and the methods that read and write it.
+
+use super::{apply::Change, tasks::CgroupFilter, History, Instance};
+use crate::{
+    failure::Failure,
+    recorder::CpuSet,
+    storage::{enomem, Kernel},
+    symbols::SymbolTable,
+    tracers::Triggers,
+};
+use kernel::{prelude::*, sync::Arc};
+use rftrace_core::config::{
+    conditions::Conditions,
+    filter,
+    options::TraceOption,
+    pattern::TriggerAction,
+    plan::{Cause, ListsInUse},
+    selection::FunctionLists,
+    settings::{Config, FunctionList, List, Setting, TaskList, Tracer},
+    tiers::HotAction,
+};
+
+pub(crate) type Filter = filter::Filter<Kernel>;
+
+/// A change edits a copy, so what is large is shared and never changed in place.
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub(super) config: Config,
+    /// In the order of [`FunctionList::ALL`].
+    pub(super) filters: [Arc<Filter>; FunctionList::ALL.len()],
+    /// `None` rather than empty, like the next three.
+    pub(super) triggers: Option<Arc<Triggers>>,
+    pub(super) conditions: Option<Arc<Conditions>>,
+    pub(super) cgroup: Option<Arc<CgroupFilter>>,
+    pub(super) masked_cpus: Option<Arc<CpuSet>>,
+    /// Which of [`TaskList::ALL`] are not clear. Forks change their members, so the recorder has those.
+    pub(super) task_lists: [bool; TaskList::ALL.len()],
+    /// What `hot_action` has done so far, unless it is `off`.
+    pub(super) tiers: Option<Arc<History>>,
+}
+
+impl Settings {
+    pub(super) fn new() -> Result<Self> {
+        let clear = Arc::new(Filter::default(), GFP_KERNEL)?;
+        Ok(Self {
+            config: Config::default(),
+            filters: FunctionList::ALL.map(|_| clear.clone()),
+            triggers: None,
+            conditions: None,
+            cgroup: None,
+            masked_cpus: None,
+            task_lists: Default::default(),
+            tiers: None,
+        })
+    }
+
+    pub(super) fn filter(&self, list: FunctionList) -> &Filter {
+        &self.filters[list as usize]
+    }
+
+    pub(super) fn function_lists<'a>(
+        &'a self,
+        table: &'a SymbolTable,
+    ) -> FunctionLists<'a, Kernel> {
+        FunctionLists {
+            table,
+            filter: self.filter(FunctionList::Filter),
+            notrace: self.filter(FunctionList::Notrace),
+            graph_function: self.filter(FunctionList::GraphFunction),
+            graph_notrace: self.filter(FunctionList::GraphNotrace),
+        }
+    }
+
+    pub(super) fn lists_in_use(&self) -> ListsInUse {
+        let names_any = |list| !self.filter(list).is_clear();
+        let triggers = self.triggers.as_ref().map_or(&[][..], |it| it.all());
+        let has_trigger = |action| triggers.iter().any(|trigger| trigger.action == action);
+        ListsInUse {
+            filter: names_any(FunctionList::Filter),
+            graph_function: names_any(FunctionList::GraphFunction),
+            graph_notrace: names_any(FunctionList::GraphNotrace),
+            tasks: self.task_lists,
+            cgroup: self.cgroup.is_some(),
+            cpumask: self.masked_cpus.is_some(),
+            stack_triggers: has_trigger(TriggerAction::StackTrace),
+            snapshot_triggers: has_trigger(TriggerAction::Snapshot),
+        }
+    }
+
+    /// Takes the triggers of the functions that are in memory.
+    pub(super) fn set_triggers(&mut self, triggers: &Triggers, table: &SymbolTable) -> Result {
+        let triggers = triggers.copy(table).map_err(enomem)?;
+        self.triggers = share_if(!triggers.all().is_empty(), triggers)?;
+        Ok(())
+    }
+}
+
+fn share_if<T>(is_wanted: bool, value: T) -> Result<Option<Arc<T>>> {
+    Ok(is_wanted.then(|| Arc::new(value, GFP_KERNEL)).transpose()?)
+}
+
+impl Instance {
+    /// Takes what was written to a setting's file.
+    pub(crate) fn set(this: &Arc<Self>, setting: Setting, value: &[u8]) -> Result<(), Failure> {
+        this.change(Cause::Write(setting), |change, control| {
+            let config = &mut change.settings.config;
+            config.set(setting, value)?;
+            if config.hot_action != HotAction::Off {
+                control.tiers.start_worker(this)?;
+            }
+            Ok(())
+        })
+    }
+
+    pub(crate) fn set_option(&self, option: TraceOption, is_on: bool) -> Result<(), Failure> {
+        self.change(Cause::Other, |Change { settings, .. }, _| {
+            settings.config.options = settings.config.options.with(option, is_on);
+            Ok(())
+        })
+    }
+
+    /// Ends all that costs time: the tracer, the triggers, the worker and the probes.
+    pub(crate) fn stop(&self) {
+        // Settings that need nothing allocate nothing, so this cannot fail.
+        let _ = self.change(Cause::Other, |Change { settings, .. }, _| {
+            let config = &mut settings.config;
+            (config.current_tracer, config.hot_action) = (Tracer::Nop, HotAction::Off);
+            config.options = (config.options)
+                .with(TraceOption::RecordSched, false)
+                .with(TraceOption::RecordErrors, false)
+                .with(TraceOption::SleepTime, true);
+            (settings.triggers, settings.task_lists) = Default::default();
+            Ok(())
+        });
+    }
+
+    /// A copy of a list.
+    pub(crate) fn functions(&self, list: FunctionList) -> Result<Filter> {
+        let control = self.control.lock();
+        control
+            .settings
+            .filter(list)
+            .copy(&self.table())
+            .map_err(enomem)
+    }
+
+    /// A copy of the triggers.
+    pub(crate) fn triggers(&self) -> Result<Triggers> {
+        match &self.control.lock().settings.triggers {
+            Some(triggers) => triggers.copy(&self.table()).map_err(enomem),
+            None => Ok(Triggers::default()),
+        }
+    }
+
+    /// Replaces a list, and the triggers too if there are new ones.
+    pub(crate) fn set_functions(
+        &self,
+        list: FunctionList,
+        filter: Filter,
+        triggers: Option<Triggers>,
+    ) -> Result<(), Failure> {
+        self.change(Cause::Functions, |Change { settings, .. }, _| {
+            if let Some(triggers) = triggers {
+                settings.set_triggers(&triggers, &self.table())?;
+            }
+            Ok(self.set_filter(settings, list, filter)?)
+        })
+    }
+
+    /// Puts `filter` into `settings`, after applying its words whose modules have come.
+    pub(super) fn set_filter(
+        &self,
+        settings: &mut Settings,
+        list: FunctionList,
+        mut filter: Filter,
+    ) -> Result {
+        let file = List::Functions(list).name();
+        let report = |word: &[u8], error| _ = self.log_error(file, From::from(error), word);
+        filter
+            .admit_modules(&self.table(), report)
+            .map_err(enomem)?;
+        settings.filters[list as usize] = Arc::new(filter, GFP_KERNEL)?;
+        Ok(())
+    }
+
+    pub(crate) fn conditions(&self) -> Conditions {
+        let control = self.control.lock();
+        control
+            .settings
+            .conditions
+            .as_deref()
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn set_conditions(&self, conditions: &Conditions) -> Result<(), Failure> {
+        let conditions = share_if(!conditions.is_empty(), conditions.clone())?;
+        self.change(Cause::Other, |Change { settings, .. }, _| {
+            settings.conditions = conditions;
+            Ok(())
+        })
+    }
+
+    /// Empties the call graph, and frees it unless its tracer is running.
+    pub(crate) fn reset_call_graph(&self) -> Result<(), Failure> {
+        self.change(Cause::ResetCallGraph, |_, _| Ok(()))
+    }
+}

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! The settings that choose tasks and CPUs.
+
+use super::{apply::provide, Instance};
+use crate::{
+    failure::Failure,
+    recorder::{self, PidPrefilter, TaskLists},
+    storage::{enomem, Kernel, List, Text},
+};
+use kernel::{prelude::*, sync::Arc};
+use rftrace_core::config::{
+    cpumask::{self, CpuMask},
+    input::InputError,
+    pids,
+    plan::Cause,
+    settings::TaskList,
+};
+use rftrace_ffi::{cpu, tasks::Cgroup};
+use rftrace_format::storage::List as _;
+
+/// Where users see the hierarchy, and so what they are likely to paste.
+const CGROUP_MOUNT: &[u8] = b"/sys/fs/cgroup";
+
+pub(crate) type PidList = pids::PidList<Kernel>;
+
+/// A change to a task list. Forks change the list meanwhile, so it is applied as a difference.
+pub(crate) struct StagedPids {
+    pub(crate) list: TaskList,
+    pub(crate) pids: PidList,
+    /// The members that it started from, unless it replaces them all.
+    pub(crate) base: Option<PidList>,
+}
+
+impl StagedPids {
+    pub(super) fn add_new(&self, lists: &TaskLists, prefilter: &PidPrefilter) {
+        let added = self
+            .pids
+            .members()
+            .iter()
+            .filter(|pid| self.was_in_base(pid) != Some(true));
+        added.for_each(|&pid| lists.set(self.list, pid, true, prefilter));
+    }
+
+    /// Children that have joined the list since `base` was read stay in it.
+    pub(super) fn remove_old(&self, lists: &TaskLists, prefilter: &PidPrefilter) {
+        let old = lists
+            .pids(self.list)
+            .filter(|pid| self.was_in_base(pid) != Some(false));
+        let removed = old.filter(|pid| self.pids.members().binary_search(pid).is_err());
+        removed.for_each(|pid| lists.set(self.list, pid, false, prefilter));
+    }
+
+    fn was_in_base(&self, pid: &u32) -> Option<bool> {
+        Some(self.base.as_ref()?.members().binary_search(pid).is_ok())
+    }
+}
+
+/// The value of `set_cgroup`.
+pub(super) struct CgroupFilter {
+    pub(super) cgroup: Arc<Cgroup>,
+    /// As it was written.
+    path: List<u8>,
+}
+
+impl CgroupFilter {
+    fn find(path: &[u8]) -> Result<Arc<Self>, Failure> {
+        let inside = path
+            .strip_prefix(CGROUP_MOUNT)
+            .filter(|rest| matches!(rest, [] | [b'/', ..]));
+        let cgroup = match Cgroup::find(inside.unwrap_or(path)) {
+            Err(error) if error != ENOMEM => {
+                return Err(
+                    InputError::Invalid("no cgroup of the v2 hierarchy has this path").into(),
+                )
+            }
+            found => found?,
+        };
+        let this = Self {
+            cgroup: Arc::new(cgroup, GFP_KERNEL)?,
+            path: List::try_collect(path.iter().copied())?,
+        };
+        Ok(Arc::new(this, GFP_KERNEL)?)
+    }
+}
+
+impl Instance {
+    /// A list, without the tasks that have gone.
+    pub(crate) fn pids(&self, list: TaskList) -> Result<PidList> {
+        let control = self.control.lock();
+        match &control.resources.task_lists {
+            Some(lists) if control.settings.task_lists[list as usize] => {
+                let pids = lists.pids(list).filter(|&pid| !lists.has_gone(list, pid));
+                PidList::of(pids).map_err(enomem)
+            }
+            _ => Ok(PidList::default()),
+        }
+    }
+
+    pub(crate) fn set_pids(&self, staged: &StagedPids) -> Result<(), Failure> {
+        self.change(Cause::Other, |change, _| {
+            change.settings.task_lists[staged.list as usize] = !staged.pids.is_clear();
+            change.pids = Some(staged);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn show_cgroup(&self, text: &mut Text) -> Result {
+        let control = self.control.lock();
+        text.print(|out| {
+            match &control.settings.cgroup {
+                Some(filter) => out.escaped(&filter.path),
+                None => out.bytes(b"no cgroup"),
+            }
+            out.byte(b'\n');
+        })
+    }
+
+    /// Traces only a cgroup's tasks; all, if the path is empty.
+    pub(crate) fn set_cgroup(&self, path: &[u8]) -> Result<(), Failure> {
+        let cgroup = (!path.is_empty())
+            .then(|| CgroupFilter::find(path))
+            .transpose()?;
+        self.change(Cause::Other, |change, _| {
+            change.settings.cgroup = cgroup;
+            Ok(())
+        })
+    }
+
+    pub(crate) fn show_cpumask(&self, text: &mut Text) -> Result {
+        let masked = self.control.lock().settings.masked_cpus.clone();
+        let records = |cpu| !masked.as_ref().is_some_and(|masked| masked.contains(cpu));
+        text.print(|out| cpumask::print(out, cpu::id_limit(), records))
+    }
+
+    pub(crate) fn set_cpumask(&self, mask: &CpuMask<'_>) -> Result<(), Failure> {
+        let left_out = || cpu::possible().filter(|&cpu| !mask.contains(cpu));
+        let masked = provide(left_out().next().is_some(), None, || {
+            recorder::cpu_set(left_out())
+        })?;
+        self.change(Cause::Other, |change, _| {
+            change.settings.masked_cpus = masked;
+            Ok(())
+        })
+    }
+}

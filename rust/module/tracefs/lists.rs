@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Printing the lists of functions, tasks and conditions.
+
+use super::Node;
+use crate::{instance::Instance, storage::Text};
+use core::fmt::Write;
+use kernel::prelude::*;
+use rftrace_core::{
+    config::settings::{FunctionList, List as ListFile, TaskList},
+    read::text::name_with_module,
+};
+use rftrace_ffi::tasks;
+
+pub(super) fn show(list: ListFile, instance: &Instance, text: &mut Text) -> Result {
+    match list {
+        ListFile::Functions(FunctionList::Filter) => {
+            show_functions(FunctionList::Filter, instance, text)?;
+            show_triggers(instance, text)
+        }
+        ListFile::Functions(list) => show_functions(list, instance, text),
+        ListFile::Tasks(list) => show_tasks(list, instance, text),
+        ListFile::Conditions => {
+            let conditions = instance.conditions();
+            let mut lines = conditions.lines();
+            lines.try_for_each(|condition| text.line(format_args!("{condition}")))
+        }
+    }
+}
+
+pub(super) fn show_available(node: &Node, text: &mut Text) -> Result {
+    node.instance.table().live().try_for_each(|loaded| {
+        let mut functions = loaded.object.functions();
+        functions.try_for_each(|function| show_name(text, function.name, loaded.object.module()))
+    })
+}
+
+/// What a reader of raw pages needs to name their functions.
+pub(super) fn show_table(node: &Node, text: &mut Text) -> Result {
+    node.instance.table().all().try_for_each(|loaded| {
+        let (object, (since, until)) = (&loaded.object, loaded.lifetime());
+        text.print(|out| {
+            // An `Output` never fails.
+            let _ = match until {
+                Some(until) => write!(out, "# object {since} {until}"),
+                None => write!(out, "# object {since} -"),
+            };
+            out.repeat(b' ', object.module().len().min(1));
+            out.escaped(object.module());
+            out.byte(b'\n');
+        })?;
+        object.functions().try_for_each(|function| {
+            let name = object.locate(function.site).unwrap_or_default();
+            text.print(|out| {
+                out.hexadecimal(function.site - u64::from(name.offset));
+                out.byte(b' ');
+                out.hexadecimal(name.size.into());
+                out.byte(b' ');
+                out.escaped(function.name);
+                out.byte(b'\n');
+            })
+        })
+    })
+}
+
+fn show_name(text: &mut Text, name: &[u8], module: &[u8]) -> Result {
+    text.print(|out| {
+        name_with_module(out, name, module);
+        out.byte(b'\n');
+    })
+}
+
+fn show_functions(list: FunctionList, instance: &Instance, text: &mut Text) -> Result {
+    let (filter, table) = (instance.functions(list)?, instance.table());
+    for (loaded, function) in filter.members(&table) {
+        show_name(text, function.name, loaded.object.module())?;
+    }
+    filter
+        .waiting()
+        .try_for_each(|word| show_name(text, word, b""))?;
+    let state = match list {
+        _ if !text.is_empty() => return Ok(()),
+        FunctionList::Notrace | FunctionList::GraphNotrace => "no functions disabled",
+        _ if filter.is_clear() => "all functions enabled",
+        _ => "no functions enabled",
+    };
+    text.line(format_args!("#### {state} ####"))
+}
+
+fn show_triggers(instance: &Instance, text: &mut Text) -> Result {
+    let (triggers, table) = (instance.triggers()?, instance.table());
+    triggers.all().iter().try_for_each(|trigger| {
+        let Some(name) = table
+            .live()
+            .find_map(|loaded| loaded.object.locate(trigger.site))
+        else {
+            return Ok(());
+        };
+        text.print(|out| {
+            name_with_module(out, name.symbol, name.module);
+            let action = trigger.action.name();
+            // An `Output` never fails.
+            let _ = match trigger.remaining() {
+                Some(count) => writeln!(out, ":{action}:count={count}"),
+                None => writeln!(out, ":{action}:unlimited"),
+            };
+        })
+    })
+}
+
+/// Shows the tasks that the reader's namespace has, by its numbers for them.
+fn show_tasks(list: TaskList, instance: &Instance, text: &mut Text) -> Result {
+    let pids = instance.pids(list)?;
+    match pids.members() {
+        [] if pids.is_clear() || list == TaskList::ExcludedThreads => {
+            text.line(format_args!("no pid"))
+        }
+        [] => text.line(format_args!("#### no tasks enabled ####")),
+        pids => {
+            let mut visible = pids.iter().filter_map(|&pid| tasks::pid_for_caller(pid));
+            visible.try_for_each(|pid| text.line(format_args!("{pid}")))
+        }
+    }
+}

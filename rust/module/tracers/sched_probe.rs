@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! An instance's scheduler probe. It hands context switches, wakeups, interrupts and changes of tasks to
+//! all that need them, whatever the function filter says.
+
+use crate::{
+    recorder::Recorder,
+    tracers::{GraphTracer, ShadowStackTracer},
+};
+use kernel::sync::Arc;
+use rftrace_core::probe::{flags::TraceFlags, shadow_stack::Level};
+use rftrace_ffi::{
+    arch::CpuState,
+    context::{PreemptDisabled, Task},
+    hooks::tracepoints::sched::Handler,
+    rcu::Rcu,
+};
+use rftrace_format::sched::{Interrupt, RunState, SchedRecord, TaskChange};
+
+pub(crate) struct SchedProbe {
+    pub(crate) recorder: Arc<Recorder>,
+    /// A copy of the graph tracer that is attached, if one is.
+    pub(crate) tracer: Rcu<GraphTracer>,
+}
+
+impl SchedProbe {
+    #[inline(always)]
+    fn stacks<'a>(&'a self, cpu: PreemptDisabled<'a>) -> Option<&'a ShadowStackTracer> {
+        self.tracer.get(cpu)?.stacks()
+    }
+
+    /// Records what has happened to the running task, if that is traced.
+    #[inline(always)]
+    fn record(&self, cpu: PreemptDisabled<'_>, record: SchedRecord) {
+        let recorder = &*self.recorder;
+        if let Some(writer) = recorder.sched_writer(cpu, cpu.task()) {
+            recorder.flush_unrecorded_cost(recorder.flags.get(), cpu);
+            writer.write(record);
+        }
+    }
+}
+
+impl Handler for SchedProbe {
+    fn on_fork(&self, cpu: PreemptDisabled<'_>, child: Task<'_>) {
+        self.recorder.list_new_task(cpu, child);
+        if let Some(writer) = self.recorder.sched_writer(cpu, child) {
+            writer.write_change(TaskChange::Fork, None);
+        }
+    }
+
+    fn on_exec(&self, cpu: PreemptDisabled<'_>) {
+        if let Some(writer) = self.recorder.sched_writer(cpu, cpu.task()) {
+            writer.write_change(TaskChange::Exec, None);
+        }
+    }
+
+    fn on_rename(&self, cpu: PreemptDisabled<'_>, task: Task<'_>, name: [u64; 2]) {
+        if let Some(writer) = self.recorder.sched_writer(cpu, task) {
+            writer.write_change(TaskChange::Rename, Some(name));
+        }
+    }
+
+    fn on_switch(&self, cpu: PreemptDisabled<'_>, state: RunState, next: Task<'_>) {
+        let (recorder, prev) = (&*self.recorder, cpu.task());
+        recorder.flush_unrecorded_cost(recorder.flags.get(), cpu);
+        if let Some(writer) = recorder.sched_writer(cpu, prev) {
+            let tracer = self.tracer.get(cpu);
+            writer.write(SchedRecord::SwitchOut {
+                state,
+                depth: tracer.map_or(0, |tracer| tracer.depth_at_switch(cpu)),
+                next: next.pid(),
+            });
+        }
+        if let Some(writer) = recorder.sched_writer(cpu, next) {
+            writer.write_switch_in();
+        }
+        recorder.switch_sleep_clocks(cpu, next);
+        let is_muting = recorder.flags.has(TraceFlags::MUTING);
+        if let Some(counters) = recorder.counters(cpu).filter(|_| is_muting) {
+            let now = recorder.clock().now_unchecked();
+            counters.switch(prev.pid(), prev.frames(), state.is_blocked(), now);
+        }
+        if let Some(stacks) = self.stacks(cpu) {
+            stacks.on_switch(cpu, state, next);
+        }
+    }
+
+    fn on_wakeup(&self, cpu: PreemptDisabled<'_>, task: Task<'_>) {
+        if let Some(writer) = self.recorder.sched_writer(cpu, task) {
+            writer.write(SchedRecord::Wakeup {
+                woken: task.pid(),
+                in_interrupt: Level::of(CpuState::count_now()) != Level::Task,
+            });
+        }
+        if let Some(stacks) = self.stacks(cpu) {
+            stacks.on_wakeup(cpu, task);
+        }
+    }
+
+    #[inline(never)]
+    fn on_interrupt_entry(&self, cpu: PreemptDisabled<'_>, source: Interrupt) {
+        self.record(cpu, SchedRecord::InterruptEntry(source));
+        if let Some(stacks) = self.stacks(cpu) {
+            stacks.on_interrupt_entry(cpu, source);
+        }
+    }
+
+    #[inline(never)]
+    fn on_interrupt_exit(&self, cpu: PreemptDisabled<'_>, source: Interrupt) {
+        if let Some(stacks) = self.stacks(cpu) {
+            stacks.on_interrupt_exit(cpu, source);
+        }
+        self.record(cpu, SchedRecord::InterruptExit(source));
+    }
+
+    fn on_preemption(&self, cpu: PreemptDisabled<'_>) {
+        self.record(cpu, SchedRecord::InterruptEntry(Interrupt::Preemption));
+        if let Some(stacks) = self.stacks(cpu) {
+            stacks.on_preemption(cpu);
+        }
+    }
+
+    fn on_scheduler_exit(&self, cpu: PreemptDisabled<'_>) {
+        if let Some(stacks) = self.stacks(cpu) {
+            stacks.on_scheduler_exit(cpu);
+        }
+        self.record(cpu, SchedRecord::InterruptExit(Interrupt::Preemption));
+    }
+
+    fn on_nmi(&self, cpu: PreemptDisabled<'_>, duration: u64) {
+        self.record(cpu, SchedRecord::Nmi(duration));
+        if let Some(stacks) = self.stacks(cpu) {
+            stacks.on_nmi(cpu, duration);
+        }
+    }
+}

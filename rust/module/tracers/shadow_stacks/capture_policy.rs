@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! How `capture` judges and stores a tree, from the callback that it runs in.
+
+use super::CallbackContext;
+use core::sync::atomic::{AtomicU64, Ordering};
+use rftrace_core::probe::capture::{self, CapturePolicy};
+use rftrace_format::{record::FunctionId, tree::Part};
+
+impl<const FAST: bool> CapturePolicy for CallbackContext<'_, FAST> {
+    #[inline(always)]
+    fn cell_limit(&self) -> u32 {
+        let in_ring = capture::cells_in_ring(self.recorder.rings.get(self.cpu).slots());
+        let setting = self.recorder.capture.cell_limit.load(Ordering::Relaxed);
+        in_ring.min(setting as usize) as u32
+    }
+
+    #[inline(always)]
+    fn wants(&self, root: FunctionId, duration: u64, value: Option<u64>) -> bool {
+        self.recorder.wants_tree(self.cpu, root, duration, value)
+    }
+
+    #[inline(always)]
+    fn chunk_share(&self) -> u32 {
+        self.recorder.cost.chunk_share()
+    }
+
+    #[inline(always)]
+    fn store(&self, part: Part, cells: &[AtomicU64]) {
+        self.recorder
+            .record_tree_part(self.cpu, self.task(), part, cells);
+    }
+
+    #[inline(always)]
+    fn on_kept(&self) {
+        self.recorder.act_on_capture(self.cpu);
+    }
+
+    #[inline(always)]
+    fn collecting_round(&self) -> Option<u64> {
+        self.recorder.capture.requests.collecting_round()
+    }
+}
