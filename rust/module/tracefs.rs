@@ -49,7 +49,9 @@ pub(crate) struct Node {
 impl Node {
     fn mode(&self) -> u16 {
         match self.kind {
-            Kind::Text(_) | Kind::Pipe | Kind::RawPipe | Kind::RawTrace => READ_ONLY,
+            Kind::Text(_) | Kind::RawCallGraph | Kind::Pipe | Kind::RawPipe | Kind::RawTrace => {
+                READ_ONLY
+            }
             Kind::CallGraph(_) if self.cpus.0.is_some() => READ_ONLY,
             Kind::Marker | Kind::StopOnClose => WRITE_ONLY,
             _ => READ_WRITE,

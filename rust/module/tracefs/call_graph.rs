@@ -8,7 +8,7 @@ use super::{
     tiers, Node,
 };
 use crate::{
-    instance::{buffers::Cpus, CallGraphState, History, Overhead},
+    instance::{History, Overhead},
     storage::{enomem, Kernel, List, Text},
     symbols::Names,
 };
@@ -16,7 +16,7 @@ use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
     config::options::TraceOption,
     read::{
-        call_graph::{Label, Line, Losses, MergedGraph},
+        call_graph::{Label, Line, Losses, MergedGraph, RawHeader, RawListing},
         text::{
             profile::{self, Columns},
             MAX_ROW_BYTES,
@@ -34,72 +34,74 @@ pub(super) enum View {
     FoldedSleep,
 }
 
+/// What describes a copy of the call graph, as of the moment of copying.
+struct Metadata {
+    overhead: Overhead,
+    tiers: Option<Arc<History>>,
+    names: Names,
+    time: u64,
+    has_run: bool,
+}
+
+/// Adds up the trees of a file's CPUs.
+fn merge(node: &Node) -> Result<(MergedGraph<Kernel>, Metadata)> {
+    node.instance.update_call_graph();
+    let config = node.instance.lock_config();
+    let state = config.call_graph();
+    let costs = state.overhead.costs();
+    let mut merged = MergedGraph::new(costs.map(|costs| costs.at(u64::MAX)).unwrap_or_default());
+    if let Some(graph) = &state.graph {
+        for cpu in cpu::possible().filter(|&cpu| node.cpus.0.is_none_or(|only| only == cpu)) {
+            merged.add(graph, cpu).map_err(enomem)?;
+            sched::cond_resched()?;
+        }
+    }
+    let metadata = Metadata {
+        overhead: state.overhead,
+        tiers: state.tiers.clone(),
+        names: Names::new(node.instance.table())?,
+        time: node.instance.recorder.now(),
+        has_run: state.graph.is_some(),
+    };
+    Ok((merged, metadata))
+}
+
+/// One of the [`View`]s.
 pub(super) struct Listing {
     view: View,
     lines: List<Line>,
     next: usize,
     /// The labels of the latest line and of those that enclose it.
     path: List<Label>,
-    names: Names,
-    opened: u64,
     columns: Columns,
     losses: Losses,
-    overhead: Overhead,
-    tiers: Option<Arc<History>>,
-    has_run: bool,
-}
-
-/// The chosen CPUs' trees, added up.
-fn merge(state: &CallGraphState, cpus: Cpus) -> Result<MergedGraph<Kernel>> {
-    let costs = state.overhead.costs();
-    let mut merged = MergedGraph::new(costs.map(|costs| costs.at(u64::MAX)).unwrap_or_default());
-    if let Some(graph) = &state.graph {
-        for cpu in cpu::possible().filter(|&cpu| cpus.0.is_none_or(|only| only == cpu)) {
-            merged.add(graph, cpu).map_err(enomem)?;
-            sched::cond_resched()?;
-        }
-    }
-    Ok(merged)
+    metadata: Metadata,
 }
 
 impl Listing {
     pub(super) fn open(node: &Node, view: View) -> Result<Self> {
-        let instance = &node.instance;
-        instance.update_call_graph();
-        let options = instance.config().options;
+        let (mut graph, metadata) = merge(node)?;
+        let options = node.instance.config().options;
         let columns = Columns {
             counts_sleep: options.has(TraceOption::SleepTime),
             has_parts: options.has(TraceOption::CallGraphParts),
         };
-
-        // The names and the time must be those of the moment of the copy.
-        let config = instance.lock_config();
-        let state = config.call_graph();
-        let mut graph = merge(state, node.cpus)?;
-        let mut this = Self {
+        let (losses, lines) = match view {
+            View::Functions => (
+                graph.losses_of_functions(),
+                graph.functions(columns.counts_sleep),
+            ),
+            _ => (graph.losses(), graph.tree(columns.counts_sleep)),
+        };
+        Ok(Self {
             view,
-            lines: List::default(),
+            lines: lines.map_err(enomem)?,
             next: 0,
             path: List::try_filled(Label::Overflow, MAX_DEPTH as usize + 1).map_err(enomem)?,
-            names: Names::new(instance.table())?,
-            opened: instance.recorder.now(),
             columns,
-            losses: match view {
-                View::Functions => graph.losses_of_functions(),
-                _ => graph.losses(),
-            },
-            overhead: state.overhead,
-            tiers: state.tiers.clone(),
-            has_run: state.graph.is_some(),
-        };
-        drop(config);
-
-        let lines = match view {
-            View::Functions => graph.functions(columns.counts_sleep),
-            _ => graph.tree(columns.counts_sleep),
-        };
-        this.lines = lines.map_err(enomem)?;
-        Ok(this)
+            losses,
+            metadata,
+        })
     }
 }
 
@@ -110,14 +112,14 @@ impl Source for Listing {
             return Ok(());
         }
         text.line(format_args!("# tracer: call_graph\n#"))?;
-        if !self.has_run {
+        if !self.metadata.has_run {
             text.line(format_args!(
                 "# nothing to show: echo call_graph > current_tracer\n#"
             ))?;
         }
-        notices::overhead(&self.overhead, text)?;
-        if let Some(history) = &self.tiers {
-            tiers::notice(history, &mut self.names, text)?;
+        notices::overhead(&self.metadata.overhead, text)?;
+        if let Some(history) = &self.metadata.tiers {
+            tiers::notice(history, &mut self.metadata.names, text)?;
         }
         text.print(|out| profile::titles(out, &self.losses, self.columns))
     }
@@ -132,9 +134,9 @@ impl Source for Listing {
             let path = self.path.get_mut(..=line.depth as usize).ok_or(E2BIG)?;
             path[line.depth as usize] = line.label;
             let labels = &mut profile::Labels {
-                now: self.opened,
-                names: &mut self.names,
-                tiers: self.tiers.as_deref(),
+                now: self.metadata.time,
+                names: &mut self.metadata.names,
+                tiers: self.metadata.tiers.as_deref(),
             };
             text.print(|out| match (self.view, line.figures) {
                 (View::Tree | View::Functions, _) => profile::line(out, line, self.columns, labels),
@@ -147,6 +149,49 @@ impl Source for Listing {
                 _ => {}
             })?;
             self.next += 1;
+        }
+        Ok(())
+    }
+}
+
+/// `call_graph_raw`.
+pub(super) struct RawCallGraph {
+    listing: RawListing<Kernel>,
+    next: usize,
+    metadata: Metadata,
+}
+
+impl RawCallGraph {
+    pub(super) fn open(node: &Node) -> Result<Self> {
+        let (graph, metadata) = merge(node)?;
+        let header = RawHeader {
+            now: metadata.time,
+            is_subtracted: metadata.overhead.costs().is_some(),
+            counts_sleep: node.instance.config().options.has(TraceOption::SleepTime),
+        };
+        let listing = RawListing::new(graph, header).map_err(enomem)?;
+        Ok(Self {
+            listing,
+            next: 0,
+            metadata,
+        })
+    }
+}
+
+impl Source for RawCallGraph {
+    fn start(&mut self, _: &mut Text) -> Result {
+        self.next = 0;
+        Ok(())
+    }
+
+    fn more(&mut self, text: &mut Text) -> Result {
+        let (Metadata { tiers, names, .. }, mut has_more) = (&mut self.metadata, true);
+        while has_more && text.len() < BATCH_BYTES {
+            text.reserve(MAX_ROW_BYTES)?;
+            text.print(|out| {
+                has_more = self.listing.print(out, self.next, tiers.as_deref(), names)
+            })?;
+            self.next += usize::from(has_more);
         }
         Ok(())
     }

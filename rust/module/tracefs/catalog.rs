@@ -34,6 +34,7 @@ pub(super) enum Kind {
     Trace(Role),
     /// Truncating the one for all CPUs resets them all.
     CallGraph(View),
+    RawCallGraph,
     Marker,
     Pipe,
     RawPipe,
@@ -87,6 +88,8 @@ const TOP: &[Declaration] = &[
         "1 moves the buffers' content here, 2 clears it, 0 frees it"),
     file("trace_marker", Kind::Marker,
         "What is written here appears in the trace"),
+    file("call_graph_raw", Kind::RawCallGraph,
+        "The call_graph tracer's exact sums, for rftrace extract"),
     file("capture_running", Kind::Value(show_capture_running, store_capture_running),
         "Write new or all to store the trees of slow calls that are still running"),
     file("capture_stats", Kind::Text(show_capture_stats),

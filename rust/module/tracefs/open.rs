@@ -3,7 +3,7 @@
 //! [`Open`]: an open file, with the reader and the writer that its [`Kind`] calls for.
 
 use super::{
-    call_graph::Listing,
+    call_graph::{Listing, RawCallGraph},
     catalog::Kind,
     lists,
     marker::MarkerWriter,
@@ -32,6 +32,7 @@ enum Reader {
     Shown(Option<Text>),
     Trace(KBox<SeqReader<Trace>>),
     CallGraph(KBox<SeqReader<Listing>>),
+    RawCallGraph(KBox<SeqReader<RawCallGraph>>),
     Pipe(KBox<Pipe>),
     RawPipe(RawPipe),
     RawTrace(KBox<RawTrace>),
@@ -103,6 +104,9 @@ impl Node {
             Kind::CallGraph(view) => {
                 Reader::CallGraph(boxed(|| SeqReader::new(Listing::open(self, view)?))?)
             }
+            Kind::RawCallGraph => {
+                Reader::RawCallGraph(boxed(|| SeqReader::new(RawCallGraph::open(self)?))?)
+            }
             Kind::Pipe => Reader::Pipe(boxed(|| Pipe::open(self))?),
             Kind::RawPipe => Reader::RawPipe(RawPipe::open(self)?),
             Kind::RawTrace => Reader::RawTrace(boxed(|| RawTrace::open(self))?),
@@ -173,6 +177,7 @@ impl File for Open {
             }
             Reader::Trace(trace) => trace.read(position, out),
             Reader::CallGraph(listing) => listing.read(position, out),
+            Reader::RawCallGraph(listing) => listing.read(position, out),
             Reader::Pipe(pipe) => pipe.read(out),
             Reader::RawPipe(pipe) => pipe.read(out),
             Reader::RawTrace(trace) => trace.read(out),
