@@ -1,24 +1,61 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The `capture` tracer. Each shadow stack holds its [`tree`] in a chain of chunks, and at a root's
-//! return the tree is written out or forgotten. A tree that outgrows its memory is folded.
+//! The `capture` tracer, which records each root call's [`tree`] aside, and at the root's return
+//! writes it to the ring or frees it.
+//!
+//! # Layout
+//!
+//! A tree is its calls in the order of their entries, each a [`Cell`] of four words. Waits and
+//! interrupts get cells too. Each shadow stack keeps its cells in a `Chain` of the pool's chunks.
+//! Its header points to the innermost open call's cell, and each frame to the caller's cell.
+//!
+//! # Example
+//!
+//! `path_mount` began at time 100. It has called `user_path_at`, and is now in `kern_path`, which
+//! has slept once:
+//!
+//! ```text
+//!  position  cell          depth  start  duration  value
+//!     0      path_mount      0     100                    <-- frame 1
+//!     1      user_path_at    1     110      20       0
+//!     2      kern_path       1     140                    <-- current
+//!     3      wait            2     150     900
+//!                                                         <-- tail
+//! ```
+//!
+//! 1. `kern_path` returns. Cell 2 gets its duration and its value, and frame 1 makes cell 0 current.
+//! 2. `path_mount` returns. If [`CapturePolicy::wants`] it, the cells from 0 on go to the ring, one
+//!    record for each chunk, followed by a summary.
+//! 3. The stack has no frames left, and its chunks go back to the pool.
+//!
+//! A chain is touched only while its stack is locked, so nothing here races with an interrupt. An
+//! interrupt builds a chain of its own, which is copied in later.
+//!
+//! | File | Has |
+//! |---|---|
+//! | `chain` | The memory |
+//! | `fold` | Making room in a tree that has outgrown that |
+//! | `interrupts` | Copying an interrupt's tree into the interrupted one |
+//! | `min_duration` | Correcting durations from which too much was subtracted |
+//! | `store` | Writing a tree to the ring |
 
 mod chain;
-mod floor;
 mod fold;
 mod interrupts;
+mod min_duration;
+mod stats;
 mod store;
-mod tally;
 
-pub use tally::{CaptureStats, Counts};
+pub use stats::{CaptureStats, Counts};
 
 use crate::{
     probe::shadow_stack::{
-        Frame, Interruption, Level, Pool, ProbeContext, ShadowStack, StackConsumer, CHUNK_WORDS,
+        elapsed, FrameData, Interruption, Level, Pool, ProbeContext, ShadowFrame, ShadowStack,
+        StackConsumer, CHUNK_WORDS,
     },
     util::local::{Local64, LocalOps, StableSlice},
 };
-use chain::{Chain, CELLS, CHUNK_CELLS, CURRENT, LIMIT, TAIL};
+use chain::{state, Chain, CHUNK_CELLS};
 use fold::Effort;
 use rftrace_format::{
     account::Sleep,
@@ -27,9 +64,9 @@ use rftrace_format::{
     tree::{self, Cell, Part, CELL_WORDS, HAS_VALUE, MAX_CELLS},
 };
 use store::{Root, LAST_CELLS};
-use tally::Counter;
 
-/// A root's frame holds the place of its cell. A backfilled frame that has no cell holds this.
+/// A frame's [`FrameData`] is its own cell's position, which only a root needs, and its caller's cell's
+/// index. A backfilled frame that has no cell has this position.
 const NO_CELL: u32 = MAX_CELLS;
 
 /// How many cells a ring with so many slots can hold at once.
@@ -48,7 +85,7 @@ fn cells_of_call(arguments: &Option<Arguments>) -> u32 {
     }
 }
 
-/// Decides on trees, and stores them.
+/// The callback's side of `capture`: it decides which trees are kept, and writes them to the ring.
 pub trait CapturePolicy: ProbeContext {
     /// The most cells that a tree may have.
     fn cell_limit(&self) -> u32;
@@ -69,168 +106,175 @@ pub trait CapturePolicy: ProbeContext {
     fn collecting_round(&self) -> Option<u64>;
 }
 
-/// The [`StackConsumer`].
+/// The `capture` tracer's [`StackConsumer`].
 pub struct Capture<'a, W> {
-    /// The follower's own.
+    /// The tracker's pool, which the trees share with the stacks.
     pub pool: &'a Pool<W>,
-    /// Where it counts.
+    /// The counts for `capture_stats`.
     pub stats: &'a CaptureStats<W>,
 }
 
 impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
-    const ADOPTS_INTERRUPTS: bool = true;
+    const WANTS_INTERRUPT_CALLS: bool = true;
 
     #[inline(always)]
-    fn begin(&self, scene: &C, strand: ShadowStack<'_>, _: Level, _: u64) {
-        strand.set(LIMIT, scene.cell_limit().min(MAX_CELLS - LAST_CELLS).into());
+    fn begin(&self, ctx: &C, stack: ShadowStack<'_>, _time: u64) {
+        state(stack)
+            .limit
+            .set(ctx.cell_limit().min(MAX_CELLS - LAST_CELLS).into());
     }
 
     #[inline(always)]
     fn enter(
         &self,
-        scene: &C,
-        strand: ShadowStack<'_>,
+        ctx: &C,
+        stack: ShadowStack<'_>,
         function: FunctionId,
         is_root: bool,
         time: u64,
-    ) -> Option<(u32, u64)> {
-        let arguments = scene.arguments();
-        let (cells, is_ordinary) = (cells_of_call(&arguments), !is_root && strand.depth() > 0);
-        let chain = self.chain(strand);
-        // A root's own cost covers its first chunk. The others pay for all the calls that fit.
-        if is_ordinary && !chain.has_room(cells) && chain.limit() != 0 {
-            let cost = u64::from(scene.chunk_share()).wrapping_mul(CHUNK_CELLS.into());
-            strand.add_tracing(cost.checked_div(cells.into()).unwrap_or(0));
+    ) -> Option<FrameData> {
+        let arguments = ctx.arguments();
+        let (cells, is_nested) = (cells_of_call(&arguments), !is_root && stack.depth() > 0);
+        let chain = self.chain(stack);
+        // A root's own cost covers its first chunk. The call that takes another pays for all that fit there.
+        if is_nested && !chain.has_room(cells) && chain.limit() != 0 {
+            let cost = u64::from(ctx.chunk_share()).wrapping_mul(CHUNK_CELLS.into());
+            stack.add_tracing(cost.checked_div(cells.into()).unwrap_or(0));
         }
-        self.push_call(scene, strand, (function, arguments), is_root, time)
+        self.push_call(ctx, stack, function, arguments, is_root, time)
     }
 
     #[inline(always)]
-    fn inherit(
+    fn backfill(
         &self,
-        scene: &C,
-        strand: ShadowStack<'_>,
+        ctx: &C,
+        stack: ShadowStack<'_>,
         function: FunctionId,
         time: u64,
-    ) -> (u32, u64) {
-        let held = self.push_call(scene, strand, (function, None), strand.depth() == 0, time);
-        held.unwrap_or((NO_CELL, 0))
+    ) -> FrameData {
+        let data = self.push_call(ctx, stack, function, None, stack.depth() == 0, time);
+        data.unwrap_or(FrameData {
+            small: NO_CELL,
+            large: 0,
+        })
     }
 
     #[inline(always)]
-    fn has_room(&self, strand: ShadowStack<'_>) -> bool {
-        strand.get(TAIL) as usize % CHUNK_WORDS != 0 && strand.get(CELLS) < strand.get(LIMIT)
+    fn has_room(&self, stack: ShadowStack<'_>) -> bool {
+        let state = state(stack);
+        state.tail.local_read() as usize % CHUNK_WORDS != 0
+            && state.cells.local_read() < state.limit.local_read()
     }
 
     #[inline(always)]
-    fn enter_quickly(&self, scene: &C, strand: ShadowStack<'_>, frame: Frame<'_>, call: Call) {
-        frame.name(call, 0);
-        frame.hold_large(strand.get(CURRENT));
-        let index = strand.get(TAIL);
-        strand.set(CURRENT, index);
-        strand.set(TAIL, index.wrapping_add(CELL_WORDS as u64));
-        strand.set(CELLS, strand.get(CELLS).wrapping_add(1));
-        if let Some([word, start, ..]) = self.chain(strand).words(index) {
-            let depth = strand.depth().wrapping_sub(1);
-            word.set(tree::call_word(Call { depth, ..call }));
-            start.set(strand.quick_time(scene, scene.cost_outside()));
+    fn enter_fast(&self, ctx: &C, stack: ShadowStack<'_>, frame: ShadowFrame<'_>, call: Call) {
+        let state = state(stack);
+        frame.set_call(call, 0);
+        frame.set_large(state.current.local_read());
+        let index = state.tail.local_read();
+        state.current.set(index);
+        state.tail.set(index.wrapping_add(CELL_WORDS as u64));
+        state.cells.set(state.cells.local_read().wrapping_add(1));
+        if let Some(cell) = self.chain(stack).cell(index) {
+            let depth = stack.depth().wrapping_sub(1);
+            cell.head.set(tree::call_word(Call { depth, ..call }));
+            cell.start
+                .set(stack.fast_event_time(ctx, ctx.cost_outside()));
         }
-        strand.set_idle();
+        stack.unlock();
     }
 
     #[inline(always)]
-    fn leave_quickly(&self, scene: &C, strand: ShadowStack<'_>, frame: Frame<'_>) {
-        let time = strand.quick_time(scene, scene.cost_inside());
-        self.complete(strand, frame, time, scene.return_value());
-        strand.set_idle();
+    fn leave_fast(&self, ctx: &C, stack: ShadowStack<'_>, frame: ShadowFrame<'_>) {
+        let time = stack.fast_event_time(ctx, ctx.cost_inside());
+        self.complete(stack, frame, time, ctx.return_value());
+        stack.unlock();
     }
 
     #[inline(always)]
     fn leave(
         &self,
-        scene: &C,
-        strand: ShadowStack<'_>,
-        frame: Frame<'_>,
+        ctx: &C,
+        stack: ShadowStack<'_>,
+        frame: ShadowFrame<'_>,
         time: u64,
         returned: bool,
     ) {
-        let (index, (place, _)) = (strand.get(CURRENT) as u32, frame.held());
-        if place == NO_CELL {
+        let index = state(stack).current.local_read() as u32;
+        let position = frame.data().small;
+        if position == NO_CELL {
             return;
         }
-        let value = scene.return_value().filter(|_| returned);
-        let elapsed = self.complete(strand, frame, time, value);
+        let value = ctx.return_value().filter(|_| returned);
+        let measured = self.complete(stack, frame, time, value);
         // The return of a backfilled call is never seen. Its duration may still be known to be long.
-        let is_backfilled = strand.depth() <= strand.base();
-        if !(frame.is_root() && (returned || is_backfilled) && scene.is_recording()) {
+        let is_backfilled = !stack.has_hooked_frames();
+        if !(frame.is_root() && (returned || is_backfilled) && ctx.is_recording()) {
             return;
         }
-        let root = Root { index, place };
+        let root = Root { index, position };
         let duration = self
-            .chain(strand)
-            .duration_of(scene, root, elapsed, Sleep::default());
-        let is_wanted = scene.wants(frame.call().function, duration, value);
+            .chain(stack)
+            .duration_of(ctx, root, measured, Sleep::default());
+        let is_wanted = ctx.wants(frame.call().function, duration, value);
         if returned || is_wanted {
-            self.stats.count(scene.cpu(), Counter::Calls);
+            self.stats.count(ctx.cpu(), |it| &it.calls);
         }
         if is_wanted {
-            self.keep(scene, strand, root);
+            self.keep(ctx, stack, root);
         }
     }
 
     #[inline(always)]
-    fn end(&self, scene: &C, strand: ShadowStack<'_>) {
-        self.chain(strand).truncate(scene.cpu(), 0, 0);
+    fn end(&self, ctx: &C, stack: ShadowStack<'_>) {
+        self.chain(stack).truncate(ctx.cpu(), 0, 0);
     }
 
     #[inline(always)]
-    fn skip(&self, _: &C, strand: ShadowStack<'_>, calls: u64) {
-        let current = Some(strand.get(CURRENT)).filter(|&index| index != 0);
-        if let Some([word, ..]) = current.and_then(|index| self.chain(strand).words(index)) {
-            word.set(tree::with_omitted(word.local_read(), calls));
+    fn count_skipped(&self, _: &C, stack: ShadowStack<'_>, calls: u64) {
+        let current = Some(state(stack).current.local_read()).filter(|&index| index != 0);
+        if let Some(cell) = current.and_then(|index| self.chain(stack).cell(index)) {
+            cell.head
+                .set(tree::with_omitted(cell.head.local_read(), calls));
         }
     }
 
     #[inline(always)]
-    fn miss(&self, scene: &C, _: Level, _: FunctionId, is_root: bool) {
+    fn count_no_stack(&self, ctx: &C, _: Level, _: FunctionId, is_root: bool) {
         if is_root {
-            self.stats.count(scene.cpu(), Counter::NoRoom);
+            self.stats.count(ctx.cpu(), |it| &it.no_room);
         }
     }
 
     #[inline(always)]
-    fn miss_backfill(&self, scene: &C, _: FunctionId) {
-        self.stats.count(scene.cpu(), Counter::NoRoom);
+    fn count_no_backfill(&self, ctx: &C) {
+        self.stats.count(ctx.cpu(), |it| &it.no_room);
     }
 
     #[inline(always)]
-    fn pause(&self, scene: &C, strand: ShadowStack<'_>, time: u64, state: RunState) {
-        let chain = self.chain(strand);
-        // Otherwise a task could slip between the visits to sleeping tasks and to running ones.
-        if let Some(round) = scene.collecting_round().filter(|_| state != RunState::Dead) {
-            chain.store_open(scene, round, time, None);
+    fn switch_out(&self, ctx: &C, stack: ShadowStack<'_>, time: u64, state: RunState) {
+        let chain = self.chain(stack);
+        // A collection visits sleeping tasks and running ones in turn, and could miss this one in both.
+        if let Some(round) = ctx.collecting_round().filter(|_| state != RunState::Dead) {
+            chain.store_open(ctx, round, time, None);
         }
         if state.is_blocked() && chain.should_shrink() {
-            strand.as_tracing(scene, || chain.fold(scene.cpu(), Effort::Gentle));
+            stack.as_tracing(ctx, || chain.fold(ctx.cpu(), Effort::Gentle));
         }
     }
 
     #[inline(always)]
-    fn resume(&self, scene: &C, strand: ShadowStack<'_>, time: u64, sleep: Sleep) {
-        let chain = self.chain(strand);
+    fn switch_in(&self, ctx: &C, stack: ShadowStack<'_>, time: u64, sleep: Sleep) {
+        let chain = self.chain(stack);
         let (depth, start) = (chain.open_calls(), time.wrapping_sub(sleep.total()));
-        if depth > 0
-            && sleep.total() > 0
-            && scene.counts_sleep()
-            && self.make_room(scene, strand, 1)
-        {
+        if depth > 0 && sleep.total() > 0 && ctx.counts_sleep() && self.make_room(ctx, stack, 1) {
             chain.push(Cell::wait(depth, start, sleep));
         }
     }
 
     #[inline(always)]
-    fn interrupt(&self, scene: &C, strand: ShadowStack<'_>, piece: Interruption<'_>, time: u64) {
-        self.chain(strand).add_interrupt(scene.cpu(), piece, time);
+    fn interrupt(&self, ctx: &C, stack: ShadowStack<'_>, piece: Interruption<'_>, time: u64) {
+        self.chain(stack).add_interrupt(ctx.cpu(), piece, time);
     }
 }
 
@@ -241,54 +285,54 @@ impl<W: StableSlice> Capture<'_, W> {
     #[inline(always)]
     pub fn store_open(
         &self,
-        scene: &impl CapturePolicy,
-        strand: ShadowStack<'_>,
+        ctx: &impl CapturePolicy,
+        stack: ShadowStack<'_>,
         round: u64,
         time: u64,
         sleep: Option<Sleep>,
     ) -> u32 {
-        self.chain(strand).store_open(scene, round, time, sleep)
+        self.chain(stack).store_open(ctx, round, time, sleep)
     }
 
-    /// Whether all its open calls are backfilled. A running task may have left those unseen.
+    /// Whether all the stack's open calls are backfilled. A running task may have left those unseen.
     #[inline(always)]
-    pub fn is_backfill_only(&self, strand: ShadowStack<'_>) -> bool {
-        strand.depth() == strand.base()
+    pub fn is_backfill_only(&self, stack: ShadowStack<'_>) -> bool {
+        !stack.has_hooked_frames()
     }
 
     #[inline(always)]
-    fn chain<'a>(&'a self, strand: ShadowStack<'a>) -> Chain<'a, W> {
+    fn chain<'a>(&'a self, stack: ShadowStack<'a>) -> Chain<'a, W> {
         Chain {
             pool: self.pool,
-            strand,
+            stack,
         }
     }
 
-    /// Appends a call's cells, and returns what its frame is to hold.
+    /// Appends a call's cells, and returns its frame's data.
     #[inline(always)]
     fn push_call(
         &self,
-        scene: &impl CapturePolicy,
-        strand: ShadowStack<'_>,
-        (function, arguments): (FunctionId, Option<Arguments>),
+        ctx: &impl CapturePolicy,
+        stack: ShadowStack<'_>,
+        function: FunctionId,
+        arguments: Option<Arguments>,
         is_root: bool,
         time: u64,
-    ) -> Option<(u32, u64)> {
-        let (chain, depth) = (self.chain(strand), strand.depth());
+    ) -> Option<FrameData> {
+        let (chain, depth) = (self.chain(stack), stack.depth());
         let has_baseline = is_root && depth > 0;
         let cells = cells_of_call(&arguments).wrapping_add(has_baseline.into());
-        if !(chain.has_room(cells) || self.make_room(scene, strand, cells)) {
-            self.refuse(scene, strand, is_root);
+        if !(chain.has_room(cells) || self.make_room(ctx, stack, cells)) {
+            self.mark_full(ctx, stack, is_root);
             return None;
         }
-        let held = (chain.cells(), strand.get(CURRENT));
-        let index = chain.push(Cell([
-            tree::call_word(Call { function, depth }),
-            time,
-            0,
-            0,
-        ]));
-        strand.set(CURRENT, index.into());
+        let data = FrameData {
+            small: chain.cells(),
+            large: state(stack).current.local_read(),
+        };
+        let head = tree::call_word(Call { function, depth });
+        let index = chain.push(Cell([head, time, 0, 0]));
+        state(stack).current.set(index.into());
         if let Some(arguments) = arguments {
             let [a, b, c, d, second @ ..] = tree::argument_cells(arguments);
             chain.push(Cell([a, b, c, d]));
@@ -297,59 +341,61 @@ impl<W: StableSlice> Capture<'_, W> {
         if has_baseline {
             chain.push(chain.baseline());
         }
-        Some(held)
+        Some(data)
     }
 
     /// Reserves so many more cells, by taking a chunk or by folding.
     #[inline(never)]
-    fn make_room(&self, scene: &impl CapturePolicy, strand: ShadowStack<'_>, cells: u32) -> bool {
-        let (chain, cpu) = (self.chain(strand), scene.cpu());
+    fn make_room(&self, ctx: &impl CapturePolicy, stack: ShadowStack<'_>, cells: u32) -> bool {
+        let (chain, cpu) = (self.chain(stack), ctx.cpu());
         if chain.has_room(cells) || (!chain.should_shrink() && chain.reserve(cpu, cells)) {
             return true;
         }
-        chain.limit() != 0 && strand.as_tracing(scene, || chain.fold_for(cpu, cells))
+        chain.limit() != 0 && stack.as_tracing(ctx, || chain.fold_for(cpu, cells))
     }
 
     /// Fills in the rest of the innermost call's cell. Returns its duration.
     #[inline(always)]
     fn complete(
         &self,
-        strand: ShadowStack<'_>,
-        frame: Frame<'_>,
+        stack: ShadowStack<'_>,
+        frame: ShadowFrame<'_>,
         time: u64,
         value: Option<u64>,
     ) -> u64 {
-        let index = strand.get(CURRENT);
-        strand.set(CURRENT, frame.held().1);
-        let Some([word, start, duration, result]) = self.chain(strand).words(index) else {
+        let index = state(stack).current.local_read();
+        state(stack).current.set(frame.data().large);
+        let Some(cell) = self.chain(stack).cell(index) else {
             return 0;
         };
-        let elapsed = store::since(start, time);
-        duration.set(elapsed);
-        result.set(value.unwrap_or(0));
+        let duration = elapsed(cell.start.local_read(), time);
+        cell.duration.set(duration);
+        cell.value.set(value.unwrap_or(0));
         if value.is_some() {
-            word.set(word.local_read() | HAS_VALUE);
+            cell.head.set(cell.head.local_read() | HAS_VALUE);
         }
-        elapsed
+        duration
     }
 
+    /// Counts a call that has found no room even after folding, and ends the tree's growth.
     #[cold]
     #[inline(never)]
-    fn refuse(&self, scene: &impl CapturePolicy, strand: ShadowStack<'_>, is_root: bool) {
-        strand.set(LIMIT, 0);
-        self.skip(scene, strand, 1);
+    fn mark_full(&self, ctx: &impl CapturePolicy, stack: ShadowStack<'_>, is_root: bool) {
+        state(stack).limit.set(0);
+        self.count_skipped(ctx, stack, 1);
         if is_root {
-            self.stats.count(scene.cpu(), Counter::NoRoom);
+            self.stats.count(ctx.cpu(), |it| &it.no_room);
         }
     }
 
+    /// Stores the tree of a root that has returned.
     #[cold]
     #[inline(never)]
-    fn keep(&self, scene: &impl CapturePolicy, strand: ShadowStack<'_>, root: Root) {
-        if strand.as_tracing(scene, || self.chain(strand).store(scene, root, None)) {
-            self.stats.count(scene.cpu(), Counter::Incomplete);
+    fn keep(&self, ctx: &impl CapturePolicy, stack: ShadowStack<'_>, root: Root) {
+        if stack.as_tracing(ctx, || self.chain(stack).store(ctx, root, None)) {
+            self.stats.count(ctx.cpu(), |it| &it.incomplete);
         }
-        self.stats.count(scene.cpu(), Counter::Kept);
-        scene.on_kept();
+        self.stats.count(ctx.cpu(), |it| &it.kept);
+        ctx.on_kept();
     }
 }

@@ -12,7 +12,7 @@ mod head;
 mod reader;
 mod restart;
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;
 mod writer;
 
 pub use head::MAX_SLOTS;

@@ -3,6 +3,7 @@
 //! A reader's copy of some CPUs' trees, merged, with the totals worked out.
 
 mod figures;
+mod histogram;
 mod merge;
 mod raw;
 
@@ -10,14 +11,11 @@ pub use figures::{Figures, Label, Line, Losses};
 pub use raw::{RawHeader, RawListing};
 
 use crate::{
-    probe::{
-        call_graph::histogram::{self, Row, OCTAVES},
-        overhead::Calibration,
-        shadow_stack::Level,
-    },
+    probe::{call_graph::histogram::ORDERS, overhead::Calibration, shadow_stack::Level},
     util::index::Indexed,
 };
 use core::cmp::Reverse;
+use histogram::{add_counts, durations, Row};
 use rftrace_format::{
     cost::FRACTION_BITS,
     record::DEPTHS,
@@ -64,7 +62,7 @@ struct Node {
 
 #[derive(Clone, Copy)]
 struct LinkedRow {
-    octave: u32,
+    order: u32,
     next: u32,
     counts: Row,
 }
@@ -75,7 +73,7 @@ pub struct MergedGraph<S: Storage> {
     rows: Indexed<S, LinkedRow>,
     losses: Losses,
     /// The durations that the functions' percentiles leave out.
-    unranked: u64,
+    unbucketed_in_functions: u64,
     calibration: Calibration,
 }
 
@@ -92,7 +90,7 @@ impl<S: Storage> MergedGraph<S> {
             nodes: Default::default(),
             rows: Default::default(),
             losses: Losses::default(),
-            unranked: 0,
+            unbucketed_in_functions: 0,
             calibration,
         }
     }
@@ -114,7 +112,7 @@ impl<S: Storage> MergedGraph<S> {
         let others = unplaced.find(|node| node.label == Label::Overflow);
         Losses {
             folded: others.map_or(0, |node| node.calls.saturating_sub(node.untimed)),
-            unbucketed: self.unranked,
+            unbucketed: self.unbucketed_in_functions,
             ..self.losses
         }
     }
@@ -127,7 +125,7 @@ impl<S: Storage> MergedGraph<S> {
     /// A line for each node, under its parent and after its heavier siblings. Sleep weighs if it `counts`.
     pub fn tree(&mut self, counts_sleep: bool) -> Result<S::List<Line>, NoMemory> {
         self.link(counts_sleep)?;
-        let (mut lines, mut rows) = (S::List::default(), S::List::try_filled([0; 7], OCTAVES)?);
+        let (mut lines, mut rows) = (S::List::default(), S::List::try_filled([0; 7], ORDERS)?);
         lines.try_reserve(self.nodes.len())?;
         self.walk(|node, depth| {
             let mut figures = node.figures();
@@ -172,7 +170,7 @@ impl<S: Storage> MergedGraph<S> {
         }
 
         sort_by_key(&mut members, |&(position, _)| position);
-        let (mut lines, mut rows) = (S::List::default(), S::List::try_filled([0; 7], OCTAVES)?);
+        let (mut lines, mut rows) = (S::List::default(), S::List::try_filled([0; 7], ORDERS)?);
         for (function, members) in functions.iter().zip(members.chunk_by(|a, b| a.0 == b.0)) {
             for &(_, first_row) in members {
                 self.gather(
@@ -314,7 +312,7 @@ impl<S: Storage> MergedGraph<S> {
     fn gather(&self, node: &Node, rows: &mut [Row]) {
         let mut next = node.first_row;
         while let Some(row) = self.rows.get(next as usize) {
-            if let Some(sum) = rows.get_mut(row.octave as usize) {
+            if let Some(sum) = rows.get_mut(row.order as usize) {
                 add_counts(sum, &row.counts);
             }
             next = row.next;
@@ -381,24 +379,4 @@ impl Node {
             durations: [0; 4],
         }
     }
-}
-
-fn add_counts(sum: &mut Row, counts: &Row) {
-    for (sum, &count) in sum.iter_mut().zip(counts) {
-        *sum = sum.wrapping_add(count);
-    }
-}
-
-/// [`Figures::durations`], from `rows`, which it empties.
-fn durations(min: u64, max: u64, rows: &mut [Row]) -> [u64; 4] {
-    // A writer may be halfway, so a count can lie beyond the extremes.
-    let used = rows.iter().rposition(|row| *row != Row::default());
-    let rows = used
-        .and_then(|last| rows.get_mut(..=last))
-        .unwrap_or_default();
-    let min = min.min(max);
-    let percentile = |percent| histogram::percentile(rows, percent).max(min).min(max);
-    let durations = [min, percentile(50), percentile(99), max];
-    rows.fill(Row::default());
-    durations
 }

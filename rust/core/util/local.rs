@@ -1,18 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The atomic word that rings are made of.
+//! [`Local64`] is a word that one CPU updates, like the kernel's `local64_t`.
 //!
-//! A ring is written by one CPU, whose writers can only interrupt each other between instructions.
-//! A read-modify-write in one instruction is therefore enough, and needs no `lock` prefix. These
-//! are `core`'s atomics because the kernel's call traceable C helpers.
+//! Writers on one CPU can interrupt each other only between instructions. A read-modify-write in
+//! one instruction is therefore enough, and needs no `lock` prefix. The words are `core`'s atomics
+//! because the kernel's call traceable C helpers.
 
-mod memory;
+mod arch;
+mod arena;
+mod overlay;
+#[cfg(test)]
+pub(crate) mod stepping;
 
-pub use memory::StableSlice;
+pub use arena::StableSlice;
 
-pub(crate) use memory::Runs;
+pub(crate) use arena::Arena;
+pub(crate) use overlay::{add_const_to_field, add_to_field, cast, overlay, try_cast, Overlay};
 
-use core::sync::atomic::Ordering;
+use core::sync::atomic::{AtomicU32, AtomicU8, Ordering};
 
 #[cfg(not(loom))]
 use core::sync::atomic::AtomicU64;
@@ -23,25 +28,47 @@ use loom::sync::atomic::AtomicU64;
 pub type Local64 = AtomicU64;
 
 /// Access to a [`Local64`]. Every load acquires and every store releases, which is free on x86.
+///
+/// The `local_` methods are atomic against this CPU's interrupts and NMIs, not against other CPUs.
 pub trait LocalOps {
-    /// Loads it.
+    /// Loads the word, on any CPU.
     fn get(&self) -> u64;
 
-    /// Loads a word that only this CPU stores to. Unlike [`Self::get`], the compiler can fold it into
-    /// the instruction that uses it.
-    fn local_read(&self) -> u64;
-
-    /// Stores to it.
+    /// Stores to the word.
     fn set(&self, value: u64);
 
-    /// Stores `new` if the word holds `old`. Atomic only against this CPU's interrupts and NMIs.
+    /// Loads a word that only this CPU stores to. Unlike [`Self::get`], the compiler can fold the
+    /// load into the instruction that uses it.
+    fn local_read(&self) -> u64;
+
+    /// Stores `new` if the word holds `old`, and returns whether it did.
     fn local_cmpxchg(&self, old: u64, new: u64) -> bool;
 
-    /// Adds to a counter that only this CPU changes.
+    /// Adds `amount`, modulo 2^64.
     fn local_add(&self, amount: u64);
 
-    /// Adds one to it.
+    /// Adds one.
     fn local_inc(&self);
+
+    /// Subtracts `amount`, modulo 2^64.
+    #[inline(always)]
+    fn local_sub(&self, amount: u64) {
+        self.local_add(amount.wrapping_neg());
+    }
+
+    /// Stores zero, and returns the old value.
+    #[inline(always)]
+    fn local_take(&self) -> u64 {
+        loop {
+            let value = self.local_read();
+            if self.local_cmpxchg(value, 0) {
+                return value;
+            }
+        }
+    }
+
+    /// [`Self::local_cmpxchg`] for a word that other CPUs change too. It takes a `lock` prefix.
+    fn cmpxchg(&self, old: u64, new: u64) -> bool;
 }
 
 impl LocalOps for Local64 {
@@ -49,6 +76,12 @@ impl LocalOps for Local64 {
     fn get(&self) -> u64 {
         interruption_point();
         self.load(Ordering::Acquire)
+    }
+
+    #[inline(always)]
+    fn set(&self, value: u64) {
+        interruption_point();
+        self.store(value, Ordering::Release);
     }
 
     #[cfg(not(loom))]
@@ -63,138 +96,52 @@ impl LocalOps for Local64 {
 
     #[cfg(loom)]
     fn local_read(&self) -> u64 {
-        self.get()
+        self.load(Ordering::Relaxed)
     }
 
-    #[inline(always)]
-    fn set(&self, value: u64) {
-        interruption_point();
-        self.store(value, Ordering::Release);
-    }
-
-    #[cfg(all(target_arch = "x86_64", not(loom)))]
     #[inline(always)]
     fn local_cmpxchg(&self, old: u64, new: u64) -> bool {
         interruption_point();
-        let found: u64;
-        // SAFETY: The pointer comes from a reference to an atomic, so it is valid and aligned. The
-        // instruction is one atomic load and one atomic store of it: a race with another CPU can
-        // lose an update but cannot tear one.
-        unsafe {
-            core::arch::asm!(
-                "cmpxchg qword ptr [{word}], {new}",
-                word = in(reg) self.as_ptr(),
-                new = in(reg) new,
-                inout("rax") old => found,
-                options(nostack),
-            );
-        }
-        found == old
+        arch::cmpxchg(self, old, new)
     }
 
-    #[cfg(all(target_arch = "x86_64", not(loom)))]
     #[inline(always)]
     fn local_add(&self, amount: u64) {
-        interruption_point();
-        // SAFETY: As for `replace`.
-        unsafe {
-            core::arch::asm!(
-                "add qword ptr [{word}], {amount}",
-                word = in(reg) self.as_ptr(),
-                amount = in(reg) amount,
-                options(nostack),
-            );
-        }
+        add_to_field::<0, _>(self, amount);
     }
 
-    #[cfg(all(target_arch = "x86_64", not(loom)))]
     #[inline(always)]
     fn local_inc(&self) {
         interruption_point();
-        // SAFETY: As for `replace`.
-        unsafe { core::arch::asm!("inc qword ptr [{}]", in(reg) self.as_ptr(), options(nostack)) };
+        arch::inc(self);
     }
 
-    #[cfg(not(all(target_arch = "x86_64", not(loom))))]
-    fn local_inc(&self) {
-        self.local_add(1);
-    }
-
-    #[cfg(not(all(target_arch = "x86_64", not(loom))))]
-    fn local_add(&self, amount: u64) {
-        interruption_point();
-        self.fetch_add(amount, Ordering::AcqRel);
-    }
-
-    #[cfg(not(all(target_arch = "x86_64", not(loom))))]
-    fn local_cmpxchg(&self, old: u64, new: u64) -> bool {
+    #[inline(always)]
+    fn cmpxchg(&self, old: u64, new: u64) -> bool {
         interruption_point();
         self.compare_exchange(old, new, Ordering::AcqRel, Ordering::Acquire)
             .is_ok()
     }
 }
 
-/// [`LocalOps::local_add`] for one of some words, whose place is then part of the instruction.
-#[inline(always)]
-pub(crate) fn local_add_at<const INDEX: usize, const N: usize>(words: &[Local64; N], amount: u64) {
-    const { assert!(INDEX < N) };
-    #[cfg(all(target_arch = "x86_64", not(loom)))]
-    // SAFETY: The word is in bounds, and the rest is as for `replace`.
-    unsafe {
-        interruption_point();
-        core::arch::asm!(
-            "add qword ptr [{words} + {index} * 8], {amount}",
-            words = in(reg) words.as_ptr(),
-            index = const INDEX,
-            amount = in(reg) amount,
-            options(nostack),
-        );
-    }
-    #[cfg(not(all(target_arch = "x86_64", not(loom))))]
-    if let Some(word) = words.get(INDEX) {
-        word.local_add(amount);
-    }
-}
-
-/// The same for a constant amount.
-#[inline(always)]
-pub(crate) fn add_at<const INDEX: usize, const AMOUNT: i32, const N: usize>(words: &[Local64; N]) {
-    const { assert!(INDEX < N) };
-    #[cfg(all(target_arch = "x86_64", not(loom)))]
-    // SAFETY: The word is in bounds, and the rest is as for `replace`.
-    unsafe {
-        interruption_point();
-        core::arch::asm!(
-            "add qword ptr [{words} + {index} * 8], {amount}",
-            words = in(reg) words.as_ptr(),
-            index = const INDEX,
-            amount = const AMOUNT,
-            options(nostack),
-        );
-    }
-    #[cfg(not(all(target_arch = "x86_64", not(loom))))]
-    local_add_at::<INDEX, N>(words, i64::from(AMOUNT) as u64);
-}
-
 /// A relaxed load that the compiler can fold into the instruction that uses it.
 #[inline(always)]
-pub fn read_once(flags: &core::sync::atomic::AtomicU32) -> u32 {
+pub fn read_once(flags: &AtomicU32) -> u32 {
     // SAFETY: The pointer comes from a reference to an atomic, so it is valid and aligned. This is
     // the kernel's READ_ONCE: one load, which a store cannot tear.
     unsafe { flags.as_ptr().read_volatile() }
 }
 
-/// The same for a byte.
+/// [`read_once`] for a byte.
 #[inline(always)]
-pub fn read_once_u8(byte: &core::sync::atomic::AtomicU8) -> u8 {
-    // SAFETY: As in `read_once`.
+pub fn read_once_u8(byte: &AtomicU8) -> u8 {
+    // SAFETY: The pointer comes from a reference to an atomic, so it is valid. A byte cannot tear.
     unsafe { byte.as_ptr().read_volatile() }
 }
 
-#[cfg(test)]
-use crate::probe::ring::tests::interruption_point;
-
-/// Where the tests inject a nested writer.
-#[cfg(not(test))]
+/// Precedes each access to a word. The tests inject interrupts here.
 #[inline(always)]
-fn interruption_point() {}
+fn interruption_point() {
+    #[cfg(test)]
+    stepping::step();
+}

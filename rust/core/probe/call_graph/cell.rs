@@ -1,47 +1,140 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The cells of a [`PerCpuTree`](super::Shard), each a cache line.
+//! The cells of a [`PerCpuTree`](super::PerCpuTree). The first word of each is its key, or zero.
 //!
 //! ```text
-//!           63   52 51    31 30       2 1 0
-//! node     |  era  | parent | function | 1 |  calls  time     sleep  !min  max  overflow: calls  time
-//! function |  era  |   6    | function | 1 |  calls  running  sleep  !min  max  children's calls  time
-//! row      |       |  owner |  octave  | 2 |  seven counts of the owner's histogram
-//! details  |       |  owner |    64    | 2 |  see `Detail`
+//!                  63      52 51         31 30       2 1    0
+//! Node            | generation |   parent    | function | kind |
+//! Function        | generation |  COUNTERS   | function | kind |
+//! HistogramRow    |            | owning cell |  order   |  2   |
+//! Details         |            | owning cell |    64    |  2   |
+//! the fixed cells |                                     |  3   |
 //! ```
-//!
-//! A key is written once, by an instruction that no interrupt can split, and cells are never freed.
-//! The first cells are the roots of the [`Level`]s, one for the functions that find no room,
-//! and the shard's own counters. The tree follows, and then the table of functions, which is added
-//! when the tree begins to fill; see `overflow`. A function's times include those of its children,
-//! but for the last. A node's do not.
 
+use super::histogram::{BUCKETS, ORDERS};
 use crate::{
-    probe::shadow_stack::Level,
-    util::local::{Local64, LocalOps},
+    probe::shadow_stack::{elapsed, Level},
+    util::local::{overlay, Local64, LocalOps},
 };
+use core::mem::offset_of;
 use rftrace_format::record::FunctionId;
 
-pub(crate) const CELL_WORDS: usize = 8;
+pub(super) const CELL_WORDS: usize = 8;
 
-pub(crate) const ERAS: usize = 1 << (64 - ERA_SHIFT);
+pub(super) const GENERATIONS: usize = 1 << (64 - GENERATION_SHIFT);
 
-pub(crate) const TAG_MASK: u64 = 3;
-pub(crate) const TAG_ROW: u64 = 2;
-pub(crate) const TAG_FIXED: u64 = 3;
-pub(crate) const OWNER_SHIFT: u32 = 31;
-pub(crate) const ERA_SHIFT: u32 = 52;
+const TAG_MASK: u64 = 3;
+const TAG_ROW: u64 = 2;
+pub(super) const TAG_FIXED: u64 = 3;
+const OWNER_SHIFT: u32 = 31;
+pub(super) const GENERATION_SHIFT: u32 = 52;
 
-pub(crate) const TIME: u32 = 2;
-pub(crate) const OVERFLOW_TIME: u32 = 7;
+/// The fixed cells are a root [`Node`] for each [`Level`], and these two. This one is the
+/// [`Function`] of all calls that find the table of functions full too.
+pub(super) const OTHER_FUNCTIONS: u32 = Level::ALL.len() as u32;
+/// The [`Counters`]. It also stands as the parent of every [`Function`].
+pub(super) const COUNTERS: u32 = OTHER_FUNCTIONS + 1;
 
-pub(crate) const OTHER_FUNCTIONS_CELL: u32 = Level::ALL.len() as u32;
-/// It also stands as the parent of every function's cell.
-pub(crate) const COUNTERS_CELL: u32 = OTHER_FUNCTIONS_CELL + 1;
+// The words that a `CellRef` points to.
+const NODE_TIME: u32 = (offset_of!(Node, self_time) / size_of::<Local64>()) as u32;
+const FUNCTION_TIME: u32 = (offset_of!(Function, self_time) / size_of::<Local64>()) as u32;
+const _: () = assert!(NODE_TIME % 2 == 0 && FUNCTION_TIME % 2 == 1);
 
-pub(crate) type Cell = [Local64; CELL_WORDS];
+pub(super) type Cell = [Local64; CELL_WORDS];
 
-/// The tag of a node or a function.
+overlay! {
+    /// The calls of one function on one path. Its times leave out those of its children.
+    pub(crate) struct Node {
+        pub(crate) key: Local64,
+        pub(crate) calls: Local64,
+        pub(crate) self_time: Local64,
+        pub(crate) sleep: Local64,
+        pub(crate) extremes: Extremes,
+        /// The calls below it that found the tree full, and their running time.
+        pub(crate) overflow_calls: Local64,
+        pub(crate) overflow_time: Local64,
+    }
+
+    /// The calls of one function that have no node. Its times include those of its children, but
+    /// for `self_time`. `key`, `calls`, `sleep` and `extremes` lie where a [`Node`]'s do.
+    pub(crate) struct Function {
+        pub(crate) key: Local64,
+        pub(crate) calls: Local64,
+        pub(crate) running: Local64,
+        pub(crate) sleep: Local64,
+        pub(crate) extremes: Extremes,
+        pub(crate) child_calls: Local64,
+        pub(crate) self_time: Local64,
+    }
+
+    /// The shortest and the longest duration.
+    pub(crate) struct Extremes {
+        /// Inverted, so that a new cell's zero stands for none.
+        pub(crate) inverted_min: Local64,
+        pub(crate) max: Local64,
+    }
+
+    /// The durations of a node or a function that have one order, that is, one highest bit.
+    pub(crate) struct HistogramRow {
+        pub(crate) key: Local64,
+        pub(crate) counts: [Local64; BUCKETS],
+    }
+
+    /// The counters of a node or a function that the fast path never touches.
+    pub(crate) struct Details {
+        _key: Local64,
+        pub(crate) runnable: Local64,
+        pub(crate) interrupted: Local64,
+        /// What was subtracted besides the calibrated cost of each call; fixed-point.
+        pub(crate) tracing: Local64,
+        /// The same for a node's overflow.
+        pub(crate) overflow_tracing: Local64,
+        /// A function's calls that found no shadow stack.
+        pub(crate) untimed: Local64,
+        /// The longest piece of an interrupt: its nanoseconds in the upper half, its source below.
+        pub(crate) longest_interrupt: Local64,
+    }
+
+    /// A tree's own counts.
+    pub(crate) struct Counters {
+        _key: Local64,
+        /// The cells in use, in the tree and in the table of functions.
+        pub(crate) tree_cells: Local64,
+        pub(crate) function_cells: Local64,
+        /// Calls that were too deep.
+        pub(crate) skipped: Local64,
+        /// Calls that found the pool empty, and tasks whose backfill did.
+        pub(crate) no_stack: Local64,
+        pub(crate) no_backfill: Local64,
+        /// Durations that their node's histogram lacks, and those that their function's lacks too.
+        pub(crate) no_node_row: Local64,
+        pub(crate) no_function_row: Local64,
+    }
+}
+
+const _: () = assert!(
+    offset_of!(Node, calls) == offset_of!(Function, calls)
+        && offset_of!(Node, sleep) == offset_of!(Function, sleep)
+        && offset_of!(Node, extremes) == offset_of!(Function, extremes)
+);
+
+impl Extremes {
+    /// Takes in a duration, and returns it, raised to zero if too much was subtracted.
+    #[inline(always)]
+    pub(super) fn widen(&self, duration: u64) -> u64 {
+        // Without a branch, which would itself change the cost.
+        let duration = elapsed(0, duration);
+        if !duration > self.inverted_min.local_read() {
+            self.inverted_min.set(!duration);
+        }
+        if duration > self.max.local_read() {
+            self.max.set(duration);
+        }
+        duration
+    }
+}
+
+/// The tag of a node's or a function's key.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     /// For calls that began before the trace.
@@ -49,118 +142,131 @@ pub(crate) enum Kind {
     Traced,
 }
 
-/// A word of a details cell.
+/// A call's cell: its [`Node`], or if it has overflowed its [`Function`].
+///
+/// It is the index of that cell's `self_time` among the tree's words, so the fast path charges
+/// either kind with one instruction. That index is even in a node and odd in a function.
 #[derive(Clone, Copy)]
-pub(crate) enum Detail {
-    Runnable,
-    Interrupted,
-    /// What was subtracted besides the calibrated cost of each call, with a cost's fraction.
-    Tracing,
-    /// The same for a node's overflow.
-    OverflowTracing,
-    /// A function's calls that found no shadow stack.
-    Untimed,
-    /// The longest piece of an interrupt: its nanoseconds, above the bits of its source.
-    Longest,
-}
+pub(super) struct CellRef(pub(super) u64);
 
-#[derive(Clone, Copy)]
-pub(crate) enum Counter {
-    TreeCells = 1,
-    FunctionCells,
-    Skipped,
-    Unfollowed,
-    UnfollowedTasks,
-    /// Durations that a node's histogram lacks, and those that no function's has either.
-    Unbucketed,
-    Unranked,
-}
-
-/// The index of the word that a call's time goes to: its node's, or if it has overflowed its function's.
-#[derive(Clone, Copy)]
-pub(crate) struct Account(pub(crate) u64);
-
-impl Account {
+impl CellRef {
     #[inline(always)]
-    pub(crate) fn root(level: Level) -> Self {
-        Self::of(level as u32, TIME)
+    pub(super) fn root(level: Level) -> Self {
+        Self::node(level as u32)
     }
 
     #[inline(always)]
-    pub(crate) fn of(cell: u32, word: u32) -> Self {
-        Self((cell.wrapping_mul(CELL_WORDS as u32) | word).into())
+    pub(super) fn node(index: u32) -> Self {
+        Self::node_at(index.wrapping_mul(CELL_WORDS as u32))
+    }
+
+    /// The node that begins at this word.
+    #[inline(always)]
+    pub(super) fn node_at(first_word: u32) -> Self {
+        Self((first_word | NODE_TIME).into())
     }
 
     #[inline(always)]
-    pub(crate) fn cell(self) -> u32 {
+    pub(super) fn function(index: u32) -> Self {
+        Self((index.wrapping_mul(CELL_WORDS as u32) | FUNCTION_TIME).into())
+    }
+
+    #[inline(always)]
+    pub(super) fn index(self) -> u32 {
         (self.0 as usize / CELL_WORDS) as u32
     }
 
     #[inline(always)]
-    pub(crate) fn is_overflow(self) -> bool {
+    pub(super) fn is_overflow(self) -> bool {
         self.0 & 1 != 0
     }
 
-    /// What a frame holds of it.
+    /// The first word of a node.
     #[inline(always)]
-    pub(crate) fn small(self) -> u32 {
-        self.0 as u32
+    pub(super) fn node_start(self) -> u64 {
+        self.0.wrapping_sub(NODE_TIME.into())
     }
 
-    /// The key of one of its rows.
+    /// The key of a node's child.
     #[inline(always)]
-    pub(crate) fn row_key(self, octave: u32) -> u64 {
-        key(Self::of(self.cell(), TIME), u64::from(octave) << 2, TAG_ROW)
+    pub(super) fn child_key(self, function: FunctionId, kind: Kind) -> u64 {
+        self.key(function.bits().into(), kind as u64)
+    }
+
+    /// The key of one of a node's histogram rows.
+    #[inline(always)]
+    pub(super) fn node_row_key(self, order: u32) -> u64 {
+        self.key(u64::from(order) << 2, TAG_ROW)
+    }
+
+    /// The key of one of a node's or a function's histogram rows.
+    #[inline(always)]
+    pub(super) fn row_key(self, order: u32) -> u64 {
+        Self::node(self.index()).node_row_key(order)
+    }
+
+    #[inline(always)]
+    pub(super) fn details_key(self) -> u64 {
+        self.row_key(ORDERS as u32)
+    }
+
+    /// The word at which the search for a node's row begins, modulo the tree's length. Nodes are
+    /// scattered already, so a row needs no hash: it takes one of the 128 cells around its node.
+    #[inline(always)]
+    pub(super) fn row_start(self, order: u32) -> u64 {
+        let odd_cell = u64::from(order).wrapping_mul(2) | 1;
+        self.node_start() ^ odd_cell.wrapping_mul(CELL_WORDS as u64)
+    }
+
+    /// A key that a node owns. It is `index << OWNER_SHIFT | what | tag`, arranged as a shift and
+    /// one `lea`.
+    #[inline(always)]
+    fn key(self, what: u64, tag: u64) -> u64 {
+        const SHIFT: u32 = OWNER_SHIFT - CELL_WORDS.ilog2();
+        let rest = what.wrapping_add(tag.wrapping_sub(u64::from(NODE_TIME) << SHIFT));
+        (self.0 << SHIFT).wrapping_add(rest)
     }
 }
 
-/// What a cell holds, with its seven counts.
+/// What a cell's key says that it is.
 pub(crate) enum Content {
+    /// A [`Node`].
     Root(Level),
-    /// A function's cell has no parent.
-    Node {
+    /// A [`Node`], or without a parent a [`Function`].
+    Call {
         parent: Option<u32>,
         function: FunctionId,
-        era: usize,
+        generation: usize,
         kind: Kind,
     },
+    /// A [`Function`].
     OtherFunctions,
-    Row {
-        owner: u32,
-        octave: u32,
-    },
-    Details {
-        owner: u32,
-    },
+    /// A [`HistogramRow`].
+    Row { owner: u32, order: u32 },
+    /// [`Details`].
+    Details { owner: u32 },
 }
 
-/// The word at which the search for a node's row begins, modulo the tree's length. Nodes are
-/// scattered already, so a row takes one of the 128 cells around its node.
-#[inline(always)]
-pub(crate) fn row_home(node: Account, octave: u32) -> u64 {
-    let odd_cell = u64::from(octave).wrapping_mul(2) | 1;
-    let start = node.0.wrapping_sub(TIME.into());
-    start ^ odd_cell.wrapping_mul(CELL_WORDS as u64)
-}
-
-/// Notes a duration among a cell's extremes, and returns it.
-#[inline(always)]
-pub(crate) fn widen([_, _, _, _, inverted_min, max, ..]: &Cell, duration: u64) -> u64 {
-    // Subtracting costs can overshoot. A branch for that would itself change the cost.
-    let duration = (duration as i64).max(0) as u64;
-    if !duration > inverted_min.local_read() {
-        inverted_min.set(!duration);
+impl Content {
+    /// Decodes the key of the cell at `index`. A free cell and the [`Counters`] have no content.
+    pub(super) fn decode(index: u32, key: u64) -> Option<Self> {
+        let owner = (key >> OWNER_SHIFT) as u32 & ((1 << (GENERATION_SHIFT - OWNER_SHIFT)) - 1);
+        let function = FunctionId::new(key as u32);
+        Some(match (key & TAG_MASK, function.bits() >> 2) {
+            _ if key == 0 => return None,
+            (TAG_FIXED, _) if index == OTHER_FUNCTIONS => Self::OtherFunctions,
+            (TAG_FIXED, _) => Self::Root(*Level::ALL.get(index as usize)?),
+            (TAG_ROW, order) if order as usize == ORDERS => Self::Details { owner },
+            (TAG_ROW, order) => Self::Row { owner, order },
+            (tag, _) => Self::Call {
+                parent: Some(owner).filter(|&owner| owner != COUNTERS),
+                function,
+                generation: (key >> GENERATION_SHIFT) as usize,
+                kind: match tag {
+                    0 => Kind::Backfilled,
+                    _ => Kind::Traced,
+                },
+            },
+        })
     }
-    if duration > max.local_read() {
-        max.set(duration);
-    }
-    duration
-}
-
-/// `owner` is a node's own account, and so a fixed way into its cell.
-#[inline(always)]
-pub(crate) fn key(owner: Account, what: u64, tag: u64) -> u64 {
-    const SHIFT: u32 = OWNER_SHIFT - CELL_WORDS.ilog2();
-    let rest = what.wrapping_add(tag.wrapping_sub(u64::from(TIME) << SHIFT));
-    (owner.0 << SHIFT).wrapping_add(rest)
 }

@@ -2,10 +2,10 @@
 
 //! [`Chain`] is a growing tree's memory: a linked list of the pool's chunks.
 //!
-//! A cell's *place* is its number in the tree, and its *index* is that of its first word in the pool.
+//! A cell's *position* is its number in the tree, and its *index* is that of its first word in the pool.
 //!
 //! ```text
-//!  HEAD                                                     TAIL
+//!  head                                                     tail
 //!   | link | cell | cell | ... | cell |   | link | cell | cell | . . . |   | 0 | reserved |
 //!       `---------------------------------^   `----------------------------^
 //! ```
@@ -13,9 +13,9 @@
 use crate::{
     probe::{
         ring::MAX_RECORD_WORDS,
-        shadow_stack::{Field, Pool, ShadowStack, CHUNK_WORDS},
+        shadow_stack::{Pool, ShadowStack, CHUNK_WORDS},
     },
-    util::local::{Local64, LocalOps, StableSlice},
+    util::local::{self, overlay, Local64, LocalOps, StableSlice},
 };
 use rftrace_format::{
     record::PREFIX_WORDS,
@@ -31,63 +31,89 @@ pub(super) const CHUNK_CELLS: u32 = match (MAX_RECORD_WORDS / 2 - PREFIX_WORDS) 
 const FIRST_CELL: u32 = (CHUNK_WORDS - CHUNK_CELLS as usize * CELL_WORDS) as u32;
 const OFFSET_MASK: u32 = CHUNK_WORDS as u32 - 1;
 
-/// The handle of the first chunk, or zero.
-const HEAD: Field = Field::First;
-/// The index of the word after the last cell.
-pub(super) const TAIL: Field = Field::Second;
-pub(super) const CELLS: Field = Field::Third;
-/// The most cells. It is zero once a call has found no room: a later one would land under the wrong parent.
-pub(super) const LIMIT: Field = Field::Fourth;
-/// The index of the innermost open call's cell, or zero. Each frame holds its caller's.
-pub(super) const CURRENT: Field = Field::Fifth;
-/// The index of the latest interrupt's cell or zero, and in the upper half the place after its calls.
-pub(super) const LAST_INTERRUPT: Field = Field::Sixth;
+overlay! {
+    /// `capture`'s words in a stack's header.
+    pub(super) struct ChainState {
+        /// The handle of the first chunk, or zero.
+        head: Local64,
+        /// The index of the word after the last cell.
+        pub(super) tail: Local64,
+        /// The number of cells.
+        pub(super) cells: Local64,
+        /// The most cells. It is zero once a call has found no room, since a later call would land
+        /// under the wrong parent.
+        pub(super) limit: Local64,
+        /// The index of the innermost open call's cell, or zero.
+        pub(super) current: Local64,
+        /// The index of the latest interrupt's cell, or zero, and the position after its calls.
+        pub(super) last_interrupt: Local64,
+        pub(super) last_interrupt_end: Local64,
+    }
 
-/// The tree of one shadow stack, which the holder has locked.
+    /// A [`Cell`] in the pool, by the names that a call's words have.
+    pub(super) struct CellWords {
+        pub(super) head: Local64,
+        pub(super) start: Local64,
+        pub(super) duration: Local64,
+        pub(super) value: Local64,
+    }
+}
+
+#[inline(always)]
+pub(super) fn state(stack: ShadowStack<'_>) -> &ChainState {
+    stack.consumer_state()
+}
+
+/// The tree of one shadow stack, which the caller has locked.
 pub(super) struct Chain<'a, W> {
     pub(super) pool: &'a Pool<W>,
-    pub(super) strand: ShadowStack<'a>,
+    pub(super) stack: ShadowStack<'a>,
 }
 
 impl<'a, W: StableSlice> Chain<'a, W> {
     #[inline(always)]
+    pub(super) fn state(&self) -> &'a ChainState {
+        state(self.stack)
+    }
+
+    #[inline(always)]
     pub(super) fn cells(&self) -> u32 {
-        self.strand.get(CELLS) as u32
+        self.state().cells.local_read() as u32
     }
 
     #[inline(always)]
     pub(super) fn limit(&self) -> u32 {
-        self.strand.get(LIMIT) as u32
+        self.state().limit.local_read() as u32
     }
 
     #[inline(always)]
-    pub(super) fn words(&self, index: u64) -> Option<&'a [Local64; CELL_WORDS]> {
+    pub(super) fn cell(&self, index: u64) -> Option<&'a CellWords> {
         let start = index as u32 as usize;
         let words = self.pool.words().get(start..start.wrapping_add(CELL_WORDS));
-        words?.first_chunk()
+        local::try_cast(words?)
     }
 
     #[inline(always)]
     pub(super) fn read(&self, index: u32) -> Cell {
-        match self.words(index.into()) {
-            Some([a, b, c, d]) => Cell([
-                a.local_read(),
-                b.local_read(),
-                c.local_read(),
-                d.local_read(),
+        match self.cell(index.into()) {
+            Some(cell) => Cell([
+                cell.head.local_read(),
+                cell.start.local_read(),
+                cell.duration.local_read(),
+                cell.value.local_read(),
             ]),
             None => Cell([0; CELL_WORDS]),
         }
     }
 
-    /// The pool's own first words are no cell's.
+    /// Writes a cell, unless `index` lies in the pool's own first words, as after a zero link.
     #[inline(always)]
-    pub(super) fn write(&self, index: u32, cell: Cell) {
-        if let Some([a, b, c, d]) = self.words(index.into()).filter(|_| index > OFFSET_MASK) {
-            a.set(cell.0[0]);
-            b.set(cell.0[1]);
-            c.set(cell.0[2]);
-            d.set(cell.0[3]);
+    pub(super) fn write(&self, index: u32, Cell([head, start, duration, value]): Cell) {
+        if let Some(cell) = self.cell(index.into()).filter(|_| index > OFFSET_MASK) {
+            cell.head.set(head);
+            cell.start.set(start);
+            cell.duration.set(duration);
+            cell.value.set(value);
         }
     }
 
@@ -102,10 +128,11 @@ impl<'a, W: StableSlice> Chain<'a, W> {
         }
     }
 
+    /// The index of the cell at `position`.
     #[inline(always)]
-    pub(super) fn index_of(&self, place: u32) -> u32 {
-        let handle = (0..place / CHUNK_CELLS).fold(self.link(0), |handle, _| self.link(handle));
-        let offset = (place % CHUNK_CELLS).wrapping_mul(CELL_WORDS as u32);
+    pub(super) fn index_of(&self, position: u32) -> u32 {
+        let handle = (0..position / CHUNK_CELLS).fold(self.link(0), |handle, _| self.link(handle));
+        let offset = (position % CHUNK_CELLS).wrapping_mul(CELL_WORDS as u32);
         handle | offset.wrapping_add(FIRST_CELL)
     }
 
@@ -126,7 +153,7 @@ impl<'a, W: StableSlice> Chain<'a, W> {
     /// How many calls are open and have cells.
     #[inline(always)]
     pub(super) fn open_calls(&self) -> u32 {
-        let current = Some(self.strand.get(CURRENT) as u32).filter(|&index| index != 0);
+        let current = Some(self.state().current.local_read() as u32).filter(|&index| index != 0);
         let depth = current.and_then(|index| self.read(index).depth());
         depth.map_or(0, |depth| depth.wrapping_add(1))
     }
@@ -136,22 +163,22 @@ impl<'a, W: StableSlice> Chain<'a, W> {
     pub(super) fn open_index(&self, depth: u32, open_calls: u32) -> u32 {
         let inner = depth.wrapping_add(1);
         if inner == open_calls {
-            return self.strand.get(CURRENT) as u32;
+            return self.state().current.local_read() as u32;
         }
-        let frame = self.strand.frame(inner).filter(|_| inner < open_calls);
-        frame.map_or(0, |frame| frame.held().1 as u32)
+        let frame = self.stack.frame(inner).filter(|_| inner < open_calls);
+        frame.map_or(0, |frame| frame.data().large as u32)
     }
 
     /// Notes that the cell of the open call at `depth` has moved.
     #[inline(always)]
-    pub(super) fn move_open(&self, depth: u32, open_calls: u32, index: u32, place: u32) {
+    pub(super) fn move_open(&self, depth: u32, open_calls: u32, index: u32, position: u32) {
         let inner = depth.wrapping_add(1);
-        match self.strand.frame(inner).filter(|_| inner < open_calls) {
-            Some(frame) => frame.hold_large(index.into()),
-            None => self.strand.set(CURRENT, index.into()),
+        match self.stack.frame(inner).filter(|_| inner < open_calls) {
+            Some(frame) => frame.set_large(index.into()),
+            None => self.state().current.set(index.into()),
         }
-        if let Some(frame) = self.strand.frame(depth) {
-            frame.hold_small(place);
+        if let Some(frame) = self.stack.frame(depth) {
+            frame.set_small(position);
         }
     }
 
@@ -184,22 +211,23 @@ impl<'a, W: StableSlice> Chain<'a, W> {
     /// Appends a cell that has been reserved, and returns its index.
     #[inline(always)]
     pub(super) fn push(&self, cell: Cell) -> u32 {
-        let mut index = self.strand.get(TAIL) as u32;
+        let mut index = self.state().tail.local_read() as u32;
         if index & OFFSET_MASK == 0 {
             index = self.link(self.last_chunk()) | FIRST_CELL;
         }
         self.write(index, cell);
-        self.strand
-            .set(TAIL, index.wrapping_add(CELL_WORDS as u32).into());
-        self.strand.set(CELLS, self.cells().wrapping_add(1).into());
+        self.state()
+            .tail
+            .set(index.wrapping_add(CELL_WORDS as u32).into());
+        self.state().cells.set(self.cells().wrapping_add(1).into());
         index
     }
 
     /// Keeps so many cells, which end before the word `tail`, and gives the other chunks back.
     #[inline(always)]
     pub(super) fn truncate(&self, cpu: u16, cells: u32, tail: u32) {
-        self.strand.set(CELLS, cells.into());
-        self.strand.set(TAIL, tail.into());
+        self.state().cells.set(cells.into());
+        self.state().tail.set(tail.into());
         let last = self.last_chunk();
         let mut handle = self.link(last);
         self.set_link(last, 0);
@@ -212,31 +240,31 @@ impl<'a, W: StableSlice> Chain<'a, W> {
 
     #[inline(always)]
     fn room_in_chunk(&self) -> u32 {
-        let words = (self.strand.get(TAIL) as u32).wrapping_neg() & OFFSET_MASK;
+        let words = (self.state().tail.local_read() as u32).wrapping_neg() & OFFSET_MASK;
         (words as usize / CELL_WORDS) as u32
     }
 
     /// The handle of the last cell's chunk, or zero.
     #[inline(always)]
     fn last_chunk(&self) -> u32 {
-        (self.strand.get(TAIL) as u32).saturating_sub(1) & !OFFSET_MASK
+        (self.state().tail.local_read() as u32).saturating_sub(1) & !OFFSET_MASK
     }
 
     /// The chunk after this one. The first comes after zero, and zero after the last.
     #[inline(always)]
     fn link(&self, handle: u32) -> u32 {
-        match self.pool.chunk(handle).filter(|_| handle != 0) {
+        match self.pool.linked_chunk(handle.into()) {
             Some([link, ..]) => link.local_read() as u32,
-            None if handle == 0 => self.strand.get(HEAD) as u32,
+            None if handle == 0 => self.state().head.local_read() as u32,
             None => 0,
         }
     }
 
     #[inline(always)]
     fn set_link(&self, handle: u32, next: u32) {
-        match self.pool.chunk(handle).filter(|_| handle != 0) {
+        match self.pool.linked_chunk(handle.into()) {
             Some([link, ..]) => link.set(next.into()),
-            None => self.strand.set(HEAD, next.into()),
+            None => self.state().head.set(next.into()),
         }
     }
 }

@@ -13,8 +13,8 @@
 //!
 //! A fold reads at most [`WINDOW`] cells and frees a fixed share of them, so each call pays for a few.
 
-use super::chain::{Chain, CHUNK_CELLS, LAST_INTERRUPT};
-use crate::util::local::StableSlice;
+use super::chain::{Chain, CHUNK_CELLS};
+use crate::util::local::{LocalOps, StableSlice};
 use rftrace_format::{
     errno::{Errno, Returns},
     record::Call,
@@ -47,7 +47,7 @@ pub(super) enum Effort {
 }
 
 impl<W: StableSlice> Chain<'_, W> {
-    /// Whether it is big, and others need the pool more.
+    /// Whether the tree is big, and others need the pool more.
     #[inline(always)]
     pub(super) fn should_shrink(&self) -> bool {
         self.cells() >= SMALL_TREE && self.limit() != 0 && self.pool.is_low()
@@ -75,6 +75,7 @@ impl<W: StableSlice> Chain<'_, W> {
         false
     }
 
+    /// Folds the tree's last cells once, and frees the chunks that this empties.
     #[cold]
     #[inline(never)]
     pub(super) fn fold(&self, cpu: u16, effort: Effort) {
@@ -94,12 +95,12 @@ impl<W: StableSlice> Chain<'_, W> {
             Effort::Utmost => (0, 0),
         };
         self.raise_to_delays(start, length, 0);
-        let longest_quick = self.survey(start, length, effort).longest_quick(slow_cells);
+        let threshold = self.survey(start, length, effort).threshold(slow_cells);
 
         let mut out = Writer {
             chain: self,
             index: start,
-            place: first,
+            position: first,
             tail: 0,
             run: None,
         };
@@ -120,16 +121,17 @@ impl<W: StableSlice> Chain<'_, W> {
             }
             if index == self.open_index(depth, open_calls) {
                 out.end_run();
-                self.move_open(depth, open_calls, out.index, out.place);
+                self.move_open(depth, open_calls, out.index, out.position);
                 out.write(cell);
                 continue;
             }
             let has_failed = failure(cell).is_some();
-            let is_needed = has_failed && cell.0[0] & SUPERSEDED == 0 && effort != Effort::Utmost;
+            let Cell([head, ..]) = &mut cell;
+            let is_needed = has_failed && *head & SUPERSEDED == 0 && effort != Effort::Utmost;
             if has_failed {
-                cell.0[0] &= !SUPERSEDED;
+                *head &= !SUPERSEDED;
             }
-            let stays = is_needed || cell.duration() > longest_quick || left < newest;
+            let stays = is_needed || cell.duration() > threshold || left < newest;
             if stays && !cell.is(Kind::Folded) {
                 out.end_run();
                 out.write(cell);
@@ -138,8 +140,8 @@ impl<W: StableSlice> Chain<'_, W> {
             }
         }
         out.end_run();
-        self.strand.set(LAST_INTERRUPT, 0);
-        self.truncate(cpu, out.place, out.tail);
+        self.state().last_interrupt.set(0);
+        self.truncate(cpu, out.position, out.tail);
     }
 
     /// Marks the failures that are superseded, and counts the finished cells by duration.
@@ -167,18 +169,15 @@ impl<W: StableSlice> Chain<'_, W> {
             let Some(errno) = failure(cell) else {
                 continue;
             };
+            let Cell([head, ..]) = cell;
             let key = match effort {
-                Effort::Gentle => (Call::decode(cell.0[0]).function.bits(), errno.number()),
+                Effort::Gentle => (Call::decode(head).function.bits(), errno.number()),
                 Effort::Hard | Effort::Utmost => (0, 0),
             };
-            if let Some(index) = failures.replace(Failure {
-                depth: depth as u8,
-                key,
-                index,
-            }) {
-                let mut earlier = self.read(index);
-                earlier.0[0] |= SUPERSEDED;
-                self.write(index, earlier);
+            let depth = depth as u8;
+            let superseded = failures.replace(Failure { depth, key, index });
+            if let Some(cell) = superseded.and_then(|index| self.cell(index.into())) {
+                cell.head.set(cell.head.local_read() | SUPERSEDED);
             }
         }
         histogram
@@ -205,9 +204,9 @@ impl Histogram {
         }
     }
 
-    /// The least duration that no more than so many `cells` exceed.
+    /// The least duration, a power of two less one, that no more than so many `cells` exceed.
     #[inline(always)]
-    fn longest_quick(&self, cells: u32) -> u64 {
+    fn threshold(&self, cells: u32) -> u64 {
         let (mut longest, mut sum) = (u64::MAX, 0_u32);
         for &count in &self.0 {
             sum = sum.wrapping_add(count);
@@ -228,8 +227,8 @@ struct Failure {
     index: u32,
 }
 
-/// The latest failures under the calls around the survey's position, the outermost first. One that
-/// it has no room to remember is never superseded.
+/// The latest failures under the calls around the survey's position, the outermost first. A failure
+/// that finds no room here is never superseded.
 struct Failures {
     latest: [Failure; 32],
     count: usize,
@@ -299,7 +298,7 @@ impl Run {
 struct Writer<'a, W> {
     chain: &'a Chain<'a, W>,
     index: u32,
-    place: u32,
+    position: u32,
     /// The index of the word after the last cell that it wrote.
     tail: u32,
     run: Option<Run>,
@@ -310,7 +309,7 @@ impl<W: StableSlice> Writer<'_, W> {
     fn write(&mut self, cell: Cell) {
         self.chain.write(self.index, cell);
         self.tail = self.index.wrapping_add(CELL_WORDS as u32);
-        (self.index, self.place) = (self.chain.after(self.index), self.place.wrapping_add(1));
+        (self.index, self.position) = (self.chain.after(self.index), self.position.wrapping_add(1));
     }
 
     #[inline(always)]

@@ -2,17 +2,17 @@
 
 //! Copying an interrupt, and the tree of its calls, into the tree of the call that it interrupted.
 
-use super::{
-    chain::{Chain, LAST_INTERRUPT},
-    fold::Effort,
+use super::{chain::Chain, fold::Effort};
+use crate::{
+    probe::shadow_stack::Interruption,
+    util::local::{LocalOps, StableSlice},
 };
-use crate::{probe::shadow_stack::Interruption, util::local::StableSlice};
 use rftrace_format::tree::Cell;
 
 /// Two pieces belong to one interrupt only if no more nanoseconds than this lie between them.
 const MAX_GAP: u64 = 50_000;
 
-/// One piece's calls may take this share of a tree.
+/// One piece's calls may take a tree's limit divided by this.
 const SHARE: u32 = 4;
 
 impl<W: StableSlice> Chain<'_, W> {
@@ -23,9 +23,9 @@ impl<W: StableSlice> Chain<'_, W> {
         if depth == 0 || self.limit() == 0 {
             return;
         }
-        let calls = piece.calls.map(|strand| Chain {
+        let calls = piece.calls.map(|stack| Chain {
             pool: self.pool,
-            strand,
+            stack,
         });
         let calls = calls.filter(|calls| calls.cells() > 0);
         let fits = calls
@@ -52,11 +52,11 @@ impl<W: StableSlice> Chain<'_, W> {
                 self.push(folded.moved_into_interrupt(levels, 0));
             }
         }
-        let last = (u64::from(self.cells()) << 32) | u64::from(index);
-        self.strand.set(LAST_INTERRUPT, last);
+        self.state().last_interrupt.set(index.into());
+        self.state().last_interrupt_end.set(self.cells().into());
     }
 
-    /// Reserves cells for an interrupt and its `calls`, at no cost to the task's failures.
+    /// Reserves cells for an interrupt and its `calls`, without folding any of the task's failures.
     #[inline(always)]
     fn reserve_for(&self, cpu: u16, calls: &Chain<'_, W>) -> bool {
         let most = self.limit() / SHARE;
@@ -77,9 +77,8 @@ impl<W: StableSlice> Chain<'_, W> {
     /// another. Returns the index of the interrupt's cell, and the piece's start in it.
     #[inline(always)]
     fn join_or_push(&self, depth: u32, piece: &Interruption<'_>, time: u64) -> (u32, u64) {
-        let last = self.strand.get(LAST_INTERRUPT);
-        let index = last as u32;
-        if index != 0 && (last >> 32) as u32 == self.cells() {
+        let index = self.state().last_interrupt.local_read() as u32;
+        if index != 0 && self.state().last_interrupt_end.local_read() == self.cells().into() {
             let cell = self.read(index);
             let (end, source) = (cell.start().wrapping_add(cell.duration()), cell.source());
             let is_near = time.wrapping_sub(end) as i64 <= MAX_GAP as i64;

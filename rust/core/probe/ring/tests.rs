@@ -6,6 +6,7 @@
 //! runs to its end: more writers, as in an interrupt, or a reader, as on another CPU.
 
 use super::*;
+use crate::util::local::stepping;
 use proptest::{prelude::*, test_runner::RngSeed};
 use rftrace_format::{
     clock::Timestamp,
@@ -39,16 +40,6 @@ enum Action {
     Resize(usize),
     Clear,
     Restart,
-}
-
-thread_local! {
-    static MACHINE: RefCell<Option<Rc<Machine>>> = const { RefCell::new(None) };
-}
-
-pub(crate) fn interruption_point() {
-    if let Some(machine) = MACHINE.with_borrow(Clone::clone) {
-        machine.step();
-    }
 }
 
 struct Machine {
@@ -151,9 +142,11 @@ impl Machine {
     fn run(self: &Rc<Self>, actions: &[Action], interruptions: &[(usize, Action)]) -> bool {
         self.interruptions
             .replace(interruptions.iter().copied().collect());
-        MACHINE.set(Some(self.clone()));
-        actions.iter().for_each(|&action| self.perform(action));
-        MACHINE.set(None);
+        let machine = self.clone();
+        stepping::with_hook(
+            move || machine.step(),
+            || actions.iter().for_each(|&action| self.perform(action)),
+        );
         self.interruptions.take().is_empty()
     }
 

@@ -2,31 +2,40 @@
 
 //! Backfill: the frames that a task was in before the trace began.
 //!
-//! Their returns are not hooked. They stand at the base of the task's shadow stack, and while nothing
-//! stands on them the stack is dormant: the task may have left them unseen. So the caller unwinds
-//! it again before each outermost call and each sleep, until no such frame is left.
+//! They stand at the base of the task's shadow stack, and their returns are not hooked. While no
+//! hooked frame stands on them, the task may leave them unseen. So the caller unwinds the task again
+//! before each outermost call and each sleep, until no such frame is left.
+//!
+//! | A task word with | Means |
+//! |---|---|
+//! | another generation | The task has not been unwound. |
+//! | [`NO_STACK`] | It has been, and is in no traced call. |
+//! | a handle | It has that stack. |
 
-use super::{Field, ProbeContext, ShadowStack, StackConsumer, StackTracker, Verdict};
+use super::{ProbeContext, ShadowStack, StackConsumer, StackProbe, StackTracker, Verdict};
 use crate::util::local::{Local64, LocalOps, StableSlice};
 use rftrace_format::record::{Call, FunctionId};
 
+/// A handle beyond any pool.
+const NO_STACK: u32 = u32::MAX;
+
 impl<W: StableSlice> StackTracker<W> {
-    /// Whether the task that owns `word` may be inside calls that began before the trace, and no others.
+    /// Whether the task may be inside calls that began before the trace, and is in no others.
     #[inline(always)]
     pub fn needs_backfill(&self, word: &Local64) -> bool {
-        match self.idle_or_busy(word) {
-            Some(strand) => strand.is_dormant(),
+        match self.current(word) {
+            Some(stack) => stack.is_backfill_only(),
             None => self.generation.untag(word.local_read()) > u32::MAX.into(),
         }
     }
 
-    /// Whether it has a shadow stack.
+    /// Whether the task has a shadow stack.
     #[inline(always)]
     pub fn has_stack(&self, word: &Local64) -> bool {
-        self.idle_or_busy(word).is_some()
+        self.current(word).is_some()
     }
 
-    /// Notes that it may be entering calls unseen.
+    /// Notes that the task may be entering calls unseen, and must be unwound again.
     #[inline(always)]
     pub fn require_backfill(&self, word: &Local64) {
         if !self.has_stack(word) {
@@ -34,92 +43,88 @@ impl<W: StableSlice> StackTracker<W> {
         }
     }
 
-    /// Runs `work`, whose time is tracing to the task's calls.
+    /// Runs `work`, and subtracts its time from the task's calls, if it is in any.
     #[inline(always)]
     pub fn as_tracing<R>(
         &self,
-        scene: &impl ProbeContext,
+        ctx: &impl ProbeContext,
         word: &Local64,
         work: impl FnOnce() -> R,
     ) -> R {
-        let strand = self.idle_or_busy(word);
-        let start = strand.map(|strand| (strand, strand.unaccounted(scene)));
+        let stack = self.current(word);
+        let start = stack.map(|stack| (stack, stack.unaccounted(ctx)));
         let result = work();
-        if let Some((strand, start)) = start {
-            strand.add_tracing_since(scene, start);
+        if let Some((stack, start)) = start {
+            stack.add_tracing_since(ctx, start);
         }
         result
     }
+}
 
-    /// Learns that a task that [needs it](Self::needs_backfill) is in `functions`, the outermost
-    /// first. The task is running this code, or locked off its CPU.
+impl<'a, W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'a, W, C, K> {
+    /// Makes `functions`, the outermost first, the frames of a task that
+    /// [needs it](StackTracker::needs_backfill). The task is running this code, or locked off its CPU.
     #[cold]
     #[inline(never)]
-    pub fn backfill<C: ProbeContext>(
-        &self,
-        (scene, sink): (&C, &impl StackConsumer<C>),
-        word: &Local64,
-        functions: &[FunctionId],
-    ) {
-        if !self.needs_backfill(word) {
+    pub fn backfill(&self, word: &Local64, functions: &[FunctionId]) {
+        if !self.tracker.needs_backfill(word) {
             return;
         }
-        let mut kept = 0;
-        let old = self.idle_or_busy(word).and_then(|strand| {
-            strand.lock();
-            let is_there = |depth| {
-                let frame = strand.frame(depth).filter(|_| depth < strand.base());
-                frame.is_some_and(|it| Some(&it.call().function) == functions.get(depth as usize))
-            };
-            while is_there(kept) {
-                kept = kept.wrapping_add(1);
-            }
-            Self::shrink_base((scene, sink), strand, kept);
-            if kept > 0 {
-                return Some(strand);
-            }
-            word.set(0);
-            self.release((scene, sink), strand);
-            None
-        });
-        let Some(&outermost) = functions.first() else {
-            return word.set(self.generation.tag(u32::MAX));
+        let old = self.keep_common_frames(word, functions);
+        let no_stack = self.tracker.generation.tag(NO_STACK);
+        if functions.is_empty() {
+            return word.set(no_stack);
+        }
+        let Some(stack) = old.or_else(|| self.open(word, 0)) else {
+            // The task's later calls stand without their callers, rather than each unwind in vain.
+            word.set(no_stack);
+            return self.consumer.count_no_backfill(self.ctx);
         };
-        let Some(strand) = old.or_else(|| self.open((scene, sink), word, 0)) else {
-            // Its later calls stand without their callers, rather than each unwind in vain.
-            word.set(self.generation.tag(u32::MAX));
-            return sink.miss_backfill(scene, outermost);
-        };
-        let time = strand.time_at(strand.get(Field::Latest));
-        for &function in functions.iter().skip(kept as usize) {
-            let Some(frame) = strand.next_frame() else {
+        let time = stack.last_event_time();
+        for &function in functions.iter().skip(stack.depth() as usize) {
+            let Some(frame) = stack.frame(stack.depth()) else {
                 break;
             };
-            let admission = match strand.depth() {
+            let verdict = match stack.depth() {
                 0 => Verdict::Root,
                 _ => Verdict::Trace,
             };
-            let held = sink.inherit(scene, strand, function, time);
-            // An earlier tracer may have hooked its return, which the fast path must not take.
-            frame.fill(Call { function, depth: 0 }, admission, true, held);
-            strand.add(Field::Depth, 1);
-            strand.add(Field::Base, 1);
+            let data = self.consumer.backfill(self.ctx, stack, function, time);
+            // An earlier tracer may have hooked its return. As outermost, it keeps that off the fast path.
+            frame.fill(Call { function, depth: 0 }, verdict, true, data);
+            stack.header().depth.local_inc();
+            stack.header().backfilled.local_inc();
         }
-        strand.expect(None, 0);
-        strand.set_idle();
+        stack.expect(None, 0);
+        stack.unlock();
     }
 
-    /// Ends the frames from `depth` on, at the last time that the task was seen in them.
+    /// Ends the frames from the first that differs from `functions` on, at the last time that the task
+    /// was seen in them. Returns the stack, locked, or frees it if no frame is left.
     #[inline(always)]
-    fn shrink_base<C: ProbeContext>(
-        (scene, sink): (&C, &impl StackConsumer<C>),
-        strand: ShadowStack<'_>,
-        depth: u32,
-    ) {
-        while let Some(top) = strand.top().filter(|_| strand.depth() > depth) {
-            sink.leave(scene, strand, top, strand.get(Field::LastSeen), false);
-            strand.add(Field::Depth, u64::MAX);
-            strand.add(Field::Base, u64::MAX);
+    fn keep_common_frames(
+        &self,
+        word: &Local64,
+        functions: &[FunctionId],
+    ) -> Option<ShadowStack<'a>> {
+        let stack = self.tracker.current(word)?;
+        let header = stack.header();
+        stack.lock();
+        let frames = (0..stack.backfilled()).map_while(|depth| stack.frame(depth));
+        let pairs = frames.zip(functions);
+        let common = pairs.take_while(|(frame, &it)| frame.call().function == it);
+        let kept = common.count() as u32;
+        while let Some(top) = stack.top().filter(|_| stack.depth() > kept) {
+            let time = header.last_seen.local_read();
+            self.consumer.leave(self.ctx, stack, top, time, false);
+            header.depth.local_sub(1);
+            header.backfilled.local_sub(1);
         }
+        if kept == 0 {
+            word.set(0);
+            self.free_with_pending(stack);
+            return None;
+        }
+        Some(stack)
     }
 }

@@ -2,9 +2,16 @@
 
 //! A shadow stack's clock, by which the difference of two readings is a call's duration.
 //!
-//! It is the CPU's clock without the cost of tracing, and without sleep if that does not count.
+//! *Stack time* is the CPU's clock minus the header's `excluded`. That grows by the cost of tracing,
+//! by sleep if that does not count, and by interrupts for as long as they are pending.
+//!
+//! A second clock, [`ShadowStack::unaccounted`], times whatever is to be charged to the stack: an
+//! interrupt, or work that no calibration covers. It stands still for all that has been charged, so
+//! measurements that nest count no nanosecond twice.
 
-use super::{Field, ProbeContext, ShadowStack};
+use super::{layout::Header, ProbeContext, ShadowStack};
+use crate::util::local::{self, LocalOps};
+use core::mem::offset_of;
 use rftrace_format::{
     account::{Sleep, Totals},
     cost::FRACTION_BITS,
@@ -13,153 +20,167 @@ use rftrace_format::{
 /// CPUs' counters may differ by this many nanoseconds before one is taken to have been reset.
 const PLAUSIBLE_SKEW: i64 = 1_000_000;
 
-impl ShadowStack<'_> {
-    /// Its clock's first reading.
-    #[inline(always)]
-    pub fn began(self) -> u64 {
-        self.get(Field::Began)
-    }
+/// `end - start` on a clock that wraps, or zero if `end` is earlier: subtracting costs can overshoot.
+#[inline(always)]
+pub(crate) fn elapsed(start: u64, end: u64) -> u64 {
+    (end.wrapping_sub(start) as i64).max(0) as u64
+}
 
-    /// Its totals so far.
+/// Both clocks at one instant.
+#[derive(Clone, Copy)]
+pub(super) struct Reading {
+    pub(super) cpu: u64,
+    pub(super) stack: u64,
+}
+
+impl ShadowStack<'_> {
+    /// The parts of the stack's time so far that are not running time.
     #[inline(always)]
     pub fn totals(self) -> Totals {
-        let (excluded, withheld) = self.with_excluded(|| self.get(Field::Withheld));
+        let header = self.header();
+        let (excluded, delays) = self.with_excluded(|| header.excluded_delays.local_read());
         Totals {
             sleep: Sleep {
-                blocked: self.get(Field::Blocked),
-                runnable: self.get(Field::Runnable),
+                blocked: header.blocked.local_read(),
+                runnable: header.runnable.local_read(),
             },
-            interrupted: self.get(Field::Interrupted),
-            tracing: excluded.wrapping_sub(withheld << FRACTION_BITS) >> FRACTION_BITS,
+            interrupted: header.interrupted.local_read(),
+            tracing: excluded.wrapping_sub(delays << FRACTION_BITS) >> FRACTION_BITS,
         }
     }
 
     /// Runs `work` that no calibration covers, and subtracts the time that it takes.
     #[inline(always)]
-    pub fn as_tracing<R>(self, scene: &impl ProbeContext, work: impl FnOnce() -> R) -> R {
-        let start = self.unaccounted(scene);
+    pub fn as_tracing<R>(self, ctx: &impl ProbeContext, work: impl FnOnce() -> R) -> R {
+        let start = self.unaccounted(ctx);
         let result = work();
-        self.add_tracing_since(scene, start);
+        self.add_tracing_since(ctx, start);
         result
     }
 
-    /// Subtracts all since its event at `time`, after work that no calibration covers. It is locked.
+    /// Subtracts the time since the locked stack's event at `time`, after work that no calibration
+    /// covers. So many 1024ths of a call's `calibrated` cost lie in that time too.
     #[inline(always)]
-    pub fn subtract_since(self, scene: &impl ProbeContext, time: u64) {
-        self.subtract_detour(scene, time, 0);
-    }
-
-    /// The same, where so many 1024ths of a call's calibrated cost lie in that time too.
-    #[inline(always)]
-    pub fn subtract_detour(self, scene: &impl ProbeContext, time: u64, calibrated: u64) {
-        if scene.subtracts() {
-            let whole = u64::from(scene.cost_inside()).wrapping_add(scene.cost_outside().into());
-            let calibrated = whole.wrapping_mul(calibrated) >> 10;
-            let (now, end) = self.peek(scene);
-            let elapsed = end.wrapping_sub(time) << FRACTION_BITS;
+    pub(crate) fn subtract_since(self, ctx: &impl ProbeContext, time: u64, calibrated: u64) {
+        if ctx.subtracts() {
+            let cost = u64::from(ctx.cost_inside()).wrapping_add(ctx.cost_outside().into());
+            let calibrated = cost.wrapping_mul(calibrated) >> 10;
+            let now = self.read_clocks(ctx);
+            let taken = now.stack.wrapping_sub(time) << FRACTION_BITS;
             // Or the event would seem to have come earlier by what is subtracted.
-            self.set(Field::Latest, now);
-            self.add_tracing((elapsed.wrapping_sub(calibrated) as i64).max(0) as u64);
+            self.header().last_event.set(now.cpu);
+            self.add_tracing(elapsed(calibrated, taken));
         }
     }
 
+    /// Subtracts the time since a reading of [`Self::unaccounted`].
     #[inline(never)]
-    pub(super) fn add_tracing_since(self, scene: &impl ProbeContext, start: u64) {
-        if scene.subtracts() {
-            self.add_tracing(self.unaccounted_since(scene, start));
+    pub(super) fn add_tracing_since(self, ctx: &impl ProbeContext, start: u64) {
+        if ctx.subtracts() {
+            self.add_tracing(elapsed(start, self.unaccounted(ctx)));
         }
     }
 
-    /// Subtracts a cost besides those of its own calls, with a cost's fraction.
+    /// Subtracts a fixed-point `cost` besides the calibrated cost of the stack's own calls.
     #[inline(always)]
-    pub(crate) fn add_tracing(self, fractions: u64) {
-        self.exclude(fractions);
-        self.add(Field::Accounted, fractions);
-        self.add(Field::ExtraTracing, fractions);
+    pub(crate) fn add_tracing(self, cost: u64) {
+        self.exclude(cost);
+        self.header().accounted.local_add(cost);
+        self.header().pending_tracing.local_add(cost);
     }
 
-    /// Comes just before an event's `cost` is subtracted. An interrupt before the event reads the clock
-    /// works out the previous event's time from [`Field::Latest`], and must not find it earlier.
+    /// Sets the stack's clock back by a fixed-point time.
     #[inline(always)]
-    pub(super) fn advance_latest(self, cost: u32) {
-        self.add(Field::Latest, (cost >> FRACTION_BITS).into());
+    pub(super) fn exclude(self, time: u64) {
+        local::add_to_field::<{ offset_of!(Header, excluded) }, _>(self.header(), time);
     }
 
-    /// Takes nanoseconds that are not tracing out of its clock.
+    /// Sets the stack's clock back by nanoseconds of sleep or of interrupts.
     #[inline(always)]
-    pub(super) fn withhold(self, nanoseconds: u64) {
+    pub(super) fn exclude_delay(self, nanoseconds: u64) {
         self.exclude(nanoseconds << FRACTION_BITS);
-        self.add(Field::Withheld, nanoseconds);
+        self.header().excluded_delays.local_add(nanoseconds);
     }
 
-    /// A clock, with a cost's fraction, that stands still for all that has been measured by it.
+    /// Must precede the subtraction of an event's `cost`. An interrupt that comes before the event
+    /// reads the clock converts `last_event` to stack time, and must not find that earlier.
+    #[inline(always)]
+    pub(super) fn advance_last_event(self, cost: u32) {
+        let nanoseconds = cost >> FRACTION_BITS;
+        self.header().last_event.local_add(nanoseconds.into());
+    }
+
+    /// The CPU's clock, fixed-point, minus all that has been charged to the stack.
     #[inline(never)]
-    pub(super) fn unaccounted(self, scene: &impl ProbeContext) -> u64 {
+    pub(super) fn unaccounted(self, ctx: &impl ProbeContext) -> u64 {
+        let accounted = &self.header().accounted;
         loop {
-            let (accounted, now) = (self.get(Field::Accounted), scene.now());
-            if accounted == self.get(Field::Accounted) {
-                return (now << FRACTION_BITS).wrapping_sub(accounted);
+            let (before, now) = (accounted.local_read(), ctx.now());
+            if before == accounted.local_read() {
+                return (now << FRACTION_BITS).wrapping_sub(before);
             }
         }
     }
 
+    /// Reads the stack time for an event.
     #[inline(always)]
-    pub(super) fn unaccounted_since(self, scene: &impl ProbeContext, start: u64) -> u64 {
-        (self.unaccounted(scene).wrapping_sub(start) as i64).max(0) as u64
+    pub(super) fn event_time(self, ctx: &impl ProbeContext) -> u64 {
+        let now = self.read_clocks(ctx);
+        self.header().last_event.set(now.cpu);
+        now.stack
     }
 
-    /// Reads its clock for an event, after excluding `cost`.
+    /// Subtracts an event's `cost` and reads the stack time, on the fast path. A clock that has run
+    /// backwards stands still until the slow path notices.
     #[inline(always)]
-    pub(super) fn time(self, scene: &impl ProbeContext, cost: u32) -> u64 {
+    pub(crate) fn fast_event_time(self, ctx: &impl ProbeContext, cost: u32) -> u64 {
         self.exclude(cost.into());
-        let (now, time) = self.peek(scene);
-        self.set(Field::Latest, now);
-        time
-    }
-
-    /// The same, but a clock that has run backwards stands still until [`Self::time`] notices.
-    #[inline(always)]
-    pub(crate) fn quick_time(self, scene: &impl ProbeContext, cost: u32) -> u64 {
-        self.exclude(cost.into());
-        let (excluded, reading) = self.with_excluded(|| scene.read_clock());
-        let mut now = scene.nanoseconds(reading);
-        match now < self.get(Field::Latest) {
-            true => now = self.get(Field::Latest),
-            false => self.set(Field::Latest, now),
+        let (excluded, reading) = self.with_excluded(|| ctx.read_clock());
+        let (mut now, last_event) = (ctx.nanoseconds(reading), &self.header().last_event);
+        if now < last_event.local_read() {
+            now = last_event.local_read();
+        } else {
+            last_event.set(now);
         }
         now.wrapping_sub(excluded >> FRACTION_BITS)
     }
 
-    /// The CPU's clock and its own.
+    /// Reads both clocks, without making that an event.
     #[inline(always)]
-    pub(super) fn peek(self, scene: &impl ProbeContext) -> (u64, u64) {
-        let (excluded, now) = self.with_excluded(|| self.checked_now(scene));
-        (now, now.wrapping_sub(excluded >> FRACTION_BITS))
+    pub(super) fn read_clocks(self, ctx: &impl ProbeContext) -> Reading {
+        let (excluded, cpu) = self.with_excluded(|| self.checked_now(ctx));
+        let stack = cpu.wrapping_sub(excluded >> FRACTION_BITS);
+        Reading { cpu, stack }
     }
 
-    /// Its clock for a reading of the CPU's.
+    /// The stack time of the last event.
     #[inline(always)]
-    pub(super) fn time_at(self, now: u64) -> u64 {
-        now.wrapping_sub(self.get(Field::Excluded) >> FRACTION_BITS)
+    pub(super) fn last_event_time(self) -> u64 {
+        let header = self.header();
+        let last_event = header.last_event.local_read();
+        last_event.wrapping_sub(header.excluded.local_read() >> FRACTION_BITS)
     }
 
+    /// Reads the CPU's clock, and gives it up for another if it has run backwards.
     #[inline(always)]
-    pub(super) fn checked_now(self, scene: &impl ProbeContext) -> u64 {
-        let now = scene.now();
-        match (now.wrapping_sub(self.get(Field::Latest)) as i64) < -PLAUSIBLE_SKEW {
-            true => other_clock(scene),
-            false => now,
+    pub(super) fn checked_now(self, ctx: &impl ProbeContext) -> u64 {
+        let now = ctx.now();
+        let advance = now.wrapping_sub(self.header().last_event.local_read()) as i64;
+        if advance < -PLAUSIBLE_SKEW {
+            return switch_clock(ctx);
         }
+        now
     }
 
-    /// Repeats `read` until no interrupt comes between it and the reading of [`Field::Excluded`].
+    /// Returns `excluded` and the result of `read`, with no interrupt between the two.
     #[inline(always)]
     fn with_excluded(self, read: impl Fn() -> u64) -> (u64, u64) {
+        let excluded = &self.header().excluded;
         let attempt = || {
-            let (excluded, value) = (self.get(Field::Excluded), read());
-            (excluded == self.get(Field::Excluded)).then_some((excluded, value))
+            let (before, value) = (excluded.local_read(), read());
+            (before == excluded.local_read()).then_some((before, value))
         };
-        // The first stands outside the loop, or the fast path would run the loop's alignment.
+        // The first attempt stands outside the loop, or the fast path would run the loop's padding.
         attempt().unwrap_or_else(|| loop {
             if let Some(both) = attempt() {
                 break both;
@@ -170,7 +191,7 @@ impl ShadowStack<'_> {
 
 #[cold]
 #[inline(never)]
-fn other_clock(scene: &impl ProbeContext) -> u64 {
-    scene.mark_clock_unstable();
-    scene.now()
+fn switch_clock(ctx: &impl ProbeContext) -> u64 {
+    ctx.mark_clock_unstable();
+    ctx.now()
 }

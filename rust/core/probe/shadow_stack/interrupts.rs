@@ -2,317 +2,320 @@
 
 //! Charging interrupts to the shadow stacks that they interrupt.
 //!
-//! An interrupt is known from its handler's tracepoints, from its own shadow stacks if its calls
-//! are traced, or from both. Each of those is timed by [`ShadowStack::unaccounted`], which leaves out what
-//! has been charged meanwhile. So the pieces add up, however they nest.
-//!
-//! A piece is first withheld from the interrupted stack's clock, and put back when the sink hears of
-//! it. If the stack is busy that waits for its next event, as if the interrupt had come just after the
-//! callback that it stopped. So no callback sees an interrupt between two of its own steps.
+//! An interrupt is known from its handler's tracepoints, from stacks of its own if its calls are
+//! traced, or from both. Each of those is a *piece*, timed by [`ShadowStack::unaccounted`], which
+//! leaves out what has been charged meanwhile. So the pieces add up, however they nest.
 //!
 //! ```text
 //!   softirq_entry      net_rx_action {      }      softirq_exit
 //!        |<- piece 2 ->|<----- piece 1 ---->|<- piece 2 ->|
 //! ```
+//!
+//! A finished piece is first *pending*: excluded from the interrupted stack's clock, and noted in its
+//! header. Flushing puts the time back and tells the consumer. That happens at once if the stack is
+//! unlocked. Otherwise it waits for the next event, as if the interrupt had come just after the
+//! callback that it stopped. So no callback sees time jump between two of its own steps.
 
 use super::{
-    disturbance::HANDLER, strand::PENDING, Field, Level, ProbeContext, ShadowStack, StackConsumer,
-    StackTracker,
+    elapsed, entry_exit::ONE_HANDLER, layout::PENDING, pool::next_head, Level, ProbeContext,
+    ShadowStack, StackConsumer, StackProbe, StackTracker,
 };
-use crate::util::local::{Local64, LocalOps, StableSlice};
+use crate::util::local::{overlay, Local64, LocalOps, StableSlice};
 use rftrace_format::{cost::FRACTION_BITS, sched::Interrupt};
 
-/// The most finished stacks that wait on a busy one. Of further ones only the time is kept.
-const MAX_WAITING: u64 = 64;
+/// The most finished stacks that are pending on one. Of further ones only the time is kept.
+const MAX_PENDING_STACKS: u64 = 64;
 
 /// A piece of an interrupt.
 #[derive(Clone, Copy)]
 pub struct Interruption<'a> {
-    /// The handler that it belongs to, or the longest that it holds, if there is one.
+    /// The handler that it belongs to, or the longest that it contains, if there is one.
     pub source: Option<Interrupt>,
     /// Its nanoseconds, without the cost of tracing it.
     pub duration: u64,
-    /// Its finished shadow stack, if it is a traced call and the sink adopts those.
+    /// Its finished shadow stack, if it is a traced call and the consumer wants those.
     pub calls: Option<ShadowStack<'a>>,
 }
 
-/// A source in the low bits of a word, under a duration by which two such words compare.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Source(u64);
+overlay! {
+    /// The handler that a CPU is running, of a soft or of a hard interrupt.
+    pub(super) struct RunningHandler {
+        /// Its [`Source`], or zero.
+        source: Local64,
+        /// The interrupted stack's [`unaccounted`](ShadowStack::unaccounted) clock at its entry.
+        start: Local64,
+    }
+}
+
+/// An optional [`Interrupt`] in a word, under a duration by which two such words compare.
+///
+/// ```text
+///  63      33    32   31        0
+/// | duration | known | interrupt |
+/// ```
+struct Source;
 
 impl Source {
     const KNOWN: u64 = 1 << 32;
     const DURATION_SHIFT: u32 = 33;
 
     #[inline(always)]
-    fn new(source: Interrupt) -> Self {
-        Self(Self::KNOWN | u64::from(source.bits()))
+    fn encode(source: Interrupt) -> u64 {
+        Self::KNOWN | u64::from(source.bits())
     }
 
     #[inline(always)]
-    fn get(self) -> Option<Interrupt> {
-        (self.0 & Self::KNOWN != 0).then(|| Interrupt::from_bits(self.0 as u32))
+    fn decode(word: u64) -> Option<Interrupt> {
+        (word & Self::KNOWN != 0).then(|| Interrupt::from_bits(word as u32))
     }
 
-    /// Stores it in `field`, unless that has a source that ran for longer.
+    /// Stores the source of `piece` in `word`, unless that has one that ran for longer.
     #[inline(always)]
-    fn offer(self, strand: ShadowStack<'_>, field: Field, duration: u64) {
-        let duration = duration.min(u64::MAX >> Self::DURATION_SHIFT) << Self::DURATION_SHIFT;
-        let word = duration | (self.0 % (1 << Self::DURATION_SHIFT));
-        if self.get().is_some() && word > strand.get(field) {
-            strand.set(field, word);
+    fn keep_longest(word: &Local64, piece: Interruption<'_>) {
+        if let Some(source) = piece.source {
+            let duration = piece.duration.min(u64::MAX >> Self::DURATION_SHIFT);
+            let new = (duration << Self::DURATION_SHIFT) | Self::encode(source);
+            if new > word.local_read() {
+                word.set(new);
+            }
+        }
+    }
+}
+
+impl ShadowStack<'_> {
+    /// Makes a piece pending. The stack may be locked by the callback that the piece has stopped.
+    #[inline(always)]
+    fn add_pending(self, piece: Interruption<'_>) {
+        let header = self.header();
+        self.exclude_delay(piece.duration);
+        header.accounted.local_add(piece.duration << FRACTION_BITS);
+        let holder = piece.calls.unwrap_or(self).header();
+        holder.pending_time.local_add(piece.duration);
+        Source::keep_longest(&holder.pending_source, piece);
+        while let Some(calls) = piece.calls {
+            let old = header.pending_stacks.local_read();
+            calls.interrupt_fields().next_pending.set(old);
+            let new = next_head(old, calls.handle());
+            if header.pending_stacks.local_cmpxchg(old, new) {
+                break;
+            }
+        }
+        header.state.local_add(PENDING);
+    }
+
+    /// Remembers, in an interrupt's stack, the longest handler that has run inside its calls.
+    #[inline(always)]
+    fn note_handler(self, piece: Interruption<'_>) {
+        if self.level() != Level::Task {
+            Source::keep_longest(&self.interrupt_fields().source, piece);
         }
     }
 }
 
 impl<W: StableSlice> StackTracker<W> {
-    /// Hears that a handler begins, while the task that owns `word` is running.
+    /// A handler begins, while the task is running.
     #[inline(always)]
-    pub fn enter_handler(&self, scene: &impl ProbeContext, word: &Local64, source: Interrupt) {
-        let handler = self.handler(scene, matches!(source, Interrupt::Softirq(_)));
+    pub fn enter_handler(&self, ctx: &impl ProbeContext, word: &Local64, source: Interrupt) {
+        let handler = self.handler(ctx, matches!(source, Interrupt::Softirq(_)));
         // A chained handler is part of the one that calls it.
-        let handler = handler.filter(|[running, _]| running.local_read() == 0);
-        if let (Some(strand), Some([running, start])) = (self.idle_or_busy(word), handler) {
-            start.set(strand.unaccounted(scene));
-            running.set(Source::new(source).0);
-        }
-    }
-
-    /// Hears that it ends.
-    #[inline(always)]
-    pub fn leave_handler<C: ProbeContext>(
-        &self,
-        (scene, sink): (&C, &impl StackConsumer<C>),
-        word: &Local64,
-        source: Interrupt,
-    ) {
-        let handler = self.handler(scene, matches!(source, Interrupt::Softirq(_)));
-        let source = Source::new(source);
-        let Some([running, start]) = handler.filter(|[it, _]| it.local_read() == source.0) else {
-            return;
-        };
-        let start = start.local_read();
-        running.set(0);
-        if let Some(strand) = self.idle_or_busy(word) {
-            let duration = strand.unaccounted_since(scene, start) >> FRACTION_BITS;
-            self.end_handler((scene, sink), strand, source, duration);
-        }
-    }
-
-    /// Hears that an NMI's handler has run for so many nanoseconds.
-    #[inline(always)]
-    pub fn leave_nmi<C: ProbeContext>(
-        &self,
-        both: (&C, &impl StackConsumer<C>),
-        word: &Local64,
-        duration: u64,
-    ) {
-        let Some(cpu) = self.pool.per_cpu(both.0.cpu()) else {
-            return;
-        };
-        let duration = duration.saturating_sub(cpu.traced_nmi.local_read());
-        cpu.traced_nmi.set(0);
-        if let Some(strand) = self.idle_or_busy(word) {
-            self.end_handler(both, strand, Source::new(Interrupt::Nmi), duration);
+        let handler = handler.filter(|handler| handler.source.local_read() == 0);
+        if let (Some(stack), Some(handler)) = (self.current(word), handler) {
+            handler.start.set(stack.unaccounted(ctx));
+            handler.source.set(Source::encode(source));
         }
     }
 
     #[inline(always)]
-    fn handler(&self, scene: &impl ProbeContext, is_soft: bool) -> Option<[&Local64; 2]> {
-        let [soft, hard] = self.pool.per_cpu(scene.cpu())?.handlers;
-        Some(if is_soft { soft } else { hard })
+    fn handler(&self, ctx: &impl ProbeContext, is_soft: bool) -> Option<&RunningHandler> {
+        let cpu = self.pool.per_cpu(ctx.cpu())?;
+        Some(if is_soft { &cpu.softirq } else { &cpu.hardirq })
     }
 
-    #[inline(never)]
-    fn end_handler<C: ProbeContext>(
-        &self,
-        (scene, sink): (&C, &impl StackConsumer<C>),
-        strand: ShadowStack<'_>,
-        source: Source,
-        duration: u64,
-    ) {
-        if !strand.is_interrupted(scene.preempt_count()) {
-            // The handler is part of a traced call of its own interrupt.
-            if strand.level() != Level::Task {
-                source.offer(strand, Field::Source, duration);
-            }
-        } else if !strand.is_dormant() {
-            strand.note_disturbance(scene, HANDLER);
-            Self::withhold(strand, source, duration, None);
-            self.settle_if_idle((scene, sink), strand);
-        }
-    }
-
-    /// Charges an interrupt's stack, which has ended at `time` and which no task's word names any
-    /// more, to the `outer` one. Frees it, now or later.
-    #[inline(never)]
-    pub(super) fn hand_over<C: ProbeContext, K: StackConsumer<C>>(
-        &self,
-        (scene, sink): (&C, &K),
-        (strand, time): (ShadowStack<'_>, u64),
-        outer: ShadowStack<'_>,
-    ) {
-        // Otherwise a handler's tracepoints have counted on the outer stack, or there were none.
-        let holds_handler = Source(strand.get(Field::Source)).get().is_some();
-        outer.note_disturbance(scene, if holds_handler { HANDLER } else { 0 });
-        // These came during its last callback.
-        self.drain(strand, |source, duration, calls| {
-            self.queue((scene, sink), outer, source, duration, calls)
-        });
-        let level = strand.level();
-        let handler = self.handler(scene, level == Level::Softirq);
-        let around = handler.map_or(0, |[running, _]| running.local_read());
-        let source = Source(match level {
-            Level::Nmi => Source::new(Interrupt::Nmi).0,
-            Level::Preemption => Source::new(Interrupt::Preemption).0,
-            _ if around != 0 => around,
-            _ => strand.get(Field::Source),
-        });
-        let elapsed = outer.unaccounted_since(scene, strand.get(Field::OuterStart));
-        let mut duration = elapsed >> FRACTION_BITS;
-        if let Some(cpu) = self
-            .pool
-            .per_cpu(scene.cpu())
-            .filter(|_| level == Level::Nmi)
-        {
-            cpu.traced_nmi.local_add(duration);
-        }
-        if scene.subtracts() {
-            duration = duration.min((time.wrapping_sub(strand.began()) as i64).max(0) as u64);
-            // Outside the two readings lies about as much as outside those of a root.
-            let tracing = elapsed.wrapping_sub(duration << FRACTION_BITS);
-            outer.add_tracing(tracing.wrapping_add(scene.calibration().slow_call.outside.into()));
-        }
-        outer.as_tracing(scene, || {
-            self.queue((scene, sink), outer, source, duration, Some(strand))
-        });
-        self.settle_if_idle((scene, sink), outer);
-        outer.postpone_sleep(scene);
-    }
-
-    #[inline(never)]
-    fn queue<C: ProbeContext, K: StackConsumer<C>>(
-        &self,
-        (scene, sink): (&C, &K),
-        strand: ShadowStack<'_>,
-        source: Source,
-        duration: u64,
-        mut calls: Option<ShadowStack<'_>>,
-    ) {
-        let is_kept = K::ADOPTS_INTERRUPTS && strand.get(Field::Waiting) >> 32 < MAX_WAITING;
-        if let Some(calls) = calls.take_if(|_| !is_kept) {
-            self.free((scene, sink), calls);
-        }
-        Self::withhold(strand, source, duration, calls);
-    }
-
+    /// Takes the pieces that are pending on a stack: those with calls, the oldest first, and then
+    /// the sum of the others.
     #[inline(always)]
-    fn withhold(
-        strand: ShadowStack<'_>,
-        source: Source,
-        duration: u64,
-        calls: Option<ShadowStack<'_>>,
-    ) {
-        strand.withhold(duration);
-        strand.add(Field::Accounted, duration << FRACTION_BITS);
-        let holder = calls.unwrap_or(strand);
-        holder.add(Field::Pending, duration);
-        source.offer(holder, Field::PendingSource, duration);
-        while let Some(calls) = calls {
-            let old = strand.get(Field::Waiting);
-            calls.set(Field::Link, old);
-            let new = (old | u64::from(u32::MAX)).wrapping_add(1) | u64::from(calls.handle());
-            if strand.local_cmpxchg(Field::Waiting, old, new) {
-                break;
-            }
-        }
-        strand.add(Field::State, PENDING);
-    }
-
-    /// Takes the pieces that wait on a stack, the oldest first.
-    #[inline(always)]
-    pub(super) fn drain<'a>(
+    pub(super) fn drain_pending<'a>(
         &'a self,
-        strand: ShadowStack<'_>,
-        mut take: impl FnMut(Source, u64, Option<ShadowStack<'a>>),
+        stack: ShadowStack<'_>,
+        mut take: impl FnMut(Interruption<'a>),
     ) {
-        let pending = strand.get(Field::State) & !(PENDING - 1);
-        if pending == 0 {
+        let header = stack.header();
+        let count = header.state.local_read() & !(PENDING - 1);
+        if count == 0 {
             return;
         }
-        strand.add(Field::State, pending.wrapping_neg());
-        let (mut newer, mut next) = (0, strand.take(Field::Waiting));
-        while let Some(calls) = self.by_handle(next as u32) {
-            next = calls.get(Field::Link);
-            calls.set(Field::Link, newer);
-            newer = calls.handle().into();
+        header.state.local_sub(count);
+        let listed = |link: u64| {
+            let chunk = self.pool.linked_chunk(link)?;
+            Some(ShadowStack::new(link as u32, chunk))
+        };
+        // The list has the newest first, so reverse it.
+        let (mut reversed, mut rest) = (0, header.pending_stacks.local_take());
+        while let Some(calls) = listed(rest) {
+            let link = &calls.interrupt_fields().next_pending;
+            rest = link.local_read();
+            link.set(reversed);
+            reversed = calls.handle().into();
         }
         loop {
-            let calls = self.by_handle(newer as u32);
-            let holder = calls.unwrap_or(strand);
-            newer = holder.get(Field::Link);
-            let duration = holder.take(Field::Pending);
+            let calls = listed(reversed);
+            reversed = calls.map_or(0, |it| it.interrupt_fields().next_pending.local_read());
+            let holder = calls.unwrap_or(stack).header();
+            let duration = holder.pending_time.local_take();
             if duration != 0 || calls.is_some() {
-                take(Source(holder.take(Field::PendingSource)), duration, calls);
+                take(Interruption {
+                    source: Source::decode(holder.pending_source.local_take()),
+                    duration,
+                    calls,
+                });
             }
             if calls.is_none() {
                 return;
             }
         }
     }
+}
 
+impl<W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'_, W, C, K> {
+    /// A handler ends.
     #[inline(always)]
-    pub(super) fn settle_if_idle<C: ProbeContext>(
-        &self,
-        both: (&C, &impl StackConsumer<C>),
-        strand: ShadowStack<'_>,
-    ) {
-        if !strand.is_busy() {
-            strand.lock();
-            self.settle(both, strand);
-            strand.set_idle();
+    pub fn leave_handler(&self, word: &Local64, source: Interrupt) {
+        let is_soft = matches!(source, Interrupt::Softirq(_));
+        let is_running = |it: &&RunningHandler| it.source.local_read() == Source::encode(source);
+        let Some(handler) = self.tracker.handler(self.ctx, is_soft).filter(is_running) else {
+            return;
+        };
+        let start = handler.start.local_read();
+        handler.source.set(0);
+        if let Some(stack) = self.tracker.current(word) {
+            let duration = elapsed(start, stack.unaccounted(self.ctx)) >> FRACTION_BITS;
+            self.charge_handler(stack, source, duration);
         }
     }
 
-    /// Tells the sink of the interrupts and the tracing that wait on a stack, which the caller has locked.
+    /// An NMI's handler has run for so many nanoseconds. It has no tracepoint at its entry.
     #[inline(always)]
-    pub(super) fn settle<C: ProbeContext>(
-        &self,
-        (scene, sink): (&C, &impl StackConsumer<C>),
-        strand: ShadowStack<'_>,
-    ) {
-        if strand.get(Field::State) >= PENDING {
-            self.deliver((scene, sink), strand);
-        }
-        if strand.get(Field::ExtraTracing) != 0 {
-            sink.charge_tracing(scene, strand, strand.take(Field::ExtraTracing));
+    pub fn leave_nmi(&self, word: &Local64, duration: u64) {
+        let Some(cpu) = self.tracker.pool.per_cpu(self.ctx.cpu()) else {
+            return;
+        };
+        let duration = duration.saturating_sub(cpu.traced_nmi_time.local_read());
+        cpu.traced_nmi_time.set(0);
+        if let Some(stack) = self.tracker.current(word) {
+            self.charge_handler(stack, Interrupt::Nmi, duration);
         }
     }
 
     #[inline(never)]
-    fn deliver<C: ProbeContext>(
+    fn charge_handler(&self, stack: ShadowStack<'_>, source: Interrupt, duration: u64) {
+        let piece = Interruption {
+            source: Some(source),
+            duration,
+            calls: None,
+        };
+        if !stack.is_interrupted_by(self.ctx.preempt_count()) {
+            // The handler is part of a traced call of its own interrupt.
+            stack.note_handler(piece);
+        } else if !stack.is_backfill_only() {
+            stack.note_interruption(self.ctx, ONE_HANDLER);
+            stack.add_pending(piece);
+            self.flush_if_unlocked(stack);
+        }
+    }
+
+    /// Charges an interrupt's stack, which has ended at `time` and which no task word names any
+    /// more, to the `outer` one. Frees it, now or when `outer` is flushed.
+    #[inline(never)]
+    pub(super) fn charge_to_outer(
         &self,
-        (scene, sink): (&C, &impl StackConsumer<C>),
-        strand: ShadowStack<'_>,
+        stack: ShadowStack<'_>,
+        time: u64,
+        outer: ShadowStack<'_>,
     ) {
-        let mut time = strand.peek(scene).1;
-        let deliver = |source: Source, duration: u64, calls| {
-            strand.withhold(duration.wrapping_neg());
-            strand.add(Field::Interrupted, duration);
-            if strand.level() != Level::Task {
-                source.offer(strand, Field::Source, duration);
-            }
-            let piece = Interruption {
-                source: source.get(),
-                duration,
-                calls,
-            };
-            sink.interrupt(scene, strand, piece, time);
-            time = time.wrapping_add(duration);
-            if let Some(calls) = calls {
-                self.free((scene, sink), calls);
+        let (ctx, fields, level) = (self.ctx, stack.interrupt_fields(), stack.level());
+        let inner_handler = Source::decode(fields.source.local_read());
+        // Without one, a handler's tracepoints have counted on the outer stack, or there were none.
+        outer.note_interruption(ctx, inner_handler.map_or(0, |_| ONE_HANDLER));
+        // These pieces came during the stack's last callback.
+        self.tracker
+            .drain_pending(stack, |piece| self.queue(outer, piece));
+        let source = match level {
+            Level::Nmi => Some(Interrupt::Nmi),
+            Level::Preemption => Some(Interrupt::Preemption),
+            _ => {
+                let around = self.tracker.handler(ctx, level == Level::Softirq);
+                let around = around.and_then(|it| Source::decode(it.source.local_read()));
+                around.or(inner_handler)
             }
         };
-        strand.as_tracing(scene, || self.drain(strand, deliver));
+        let taken = elapsed(fields.outer_start.local_read(), outer.unaccounted(ctx));
+        let mut duration = taken >> FRACTION_BITS;
+        let cpu = self.tracker.pool.per_cpu(ctx.cpu());
+        if let Some(cpu) = cpu.filter(|_| level == Level::Nmi) {
+            cpu.traced_nmi_time.local_add(duration);
+        }
+        if ctx.subtracts() {
+            duration = duration.min(elapsed(stack.header().began.local_read(), time));
+            let tracing = taken.wrapping_sub(duration << FRACTION_BITS);
+            // About as much lies outside the two readings as outside those of a root.
+            outer.add_tracing(tracing.wrapping_add(ctx.calibration().slow_call.outside.into()));
+        }
+        let piece = Interruption {
+            source,
+            duration,
+            calls: Some(stack),
+        };
+        outer.as_tracing(ctx, || self.queue(outer, piece));
+        self.flush_if_unlocked(outer);
+        outer.postpone_sleep(ctx);
+    }
+
+    /// Makes a piece pending on `stack`. Its calls are freed unless the consumer wants them.
+    #[inline(never)]
+    fn queue(&self, stack: ShadowStack<'_>, mut piece: Interruption<'_>) {
+        let has_room = || stack.header().pending_stacks.local_read() >> 32 < MAX_PENDING_STACKS;
+        let keeps_calls = K::WANTS_INTERRUPT_CALLS && has_room();
+        if let Some(calls) = piece.calls.take_if(|_| !keeps_calls) {
+            self.free(calls);
+        }
+        stack.add_pending(piece);
+    }
+
+    #[inline(always)]
+    fn flush_if_unlocked(&self, stack: ShadowStack<'_>) {
+        if !stack.is_locked() {
+            stack.lock();
+            self.flush_pending(stack);
+            stack.unlock();
+        }
+    }
+
+    /// Tells the consumer of the interrupts and the tracing that are pending on a locked stack.
+    #[inline(always)]
+    pub(super) fn flush_pending(&self, stack: ShadowStack<'_>) {
+        let header = stack.header();
+        if header.state.local_read() >= PENDING {
+            self.flush_interrupts(stack);
+        }
+        if header.pending_tracing.local_read() != 0 {
+            let cost = header.pending_tracing.local_take();
+            self.consumer.charge_tracing(self.ctx, stack, cost);
+        }
+    }
+
+    #[inline(never)]
+    fn flush_interrupts(&self, stack: ShadowStack<'_>) {
+        let mut time = stack.read_clocks(self.ctx).stack;
+        let flush = |piece: Interruption<'_>| {
+            stack.exclude_delay(piece.duration.wrapping_neg());
+            stack.header().interrupted.local_add(piece.duration);
+            stack.note_handler(piece);
+            self.consumer.interrupt(self.ctx, stack, piece, time);
+            time = time.wrapping_add(piece.duration);
+            if let Some(calls) = piece.calls {
+                self.free(calls);
+            }
+        };
+        stack.as_tracing(self.ctx, || self.tracker.drain_pending(stack, flush));
     }
 }

@@ -1,69 +1,71 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Calls that have ended unseen. fgraph can drop a frame without telling, as while another of its
-//! users registers.
+//! Frames whose returns never come. fgraph can drop a frame without telling, as while another of its
+//! users registers. The next event that is no deeper shows that, and pops the frame.
 
-use super::{Frame, ProbeContext, ShadowStack, StackConsumer, StackTracker};
+use super::{ProbeContext, ShadowFrame, ShadowStack, StackConsumer, StackProbe};
 use crate::util::local::{Local64, StableSlice};
 use rftrace_format::{
     pairing::OpenCalls,
     record::{Call, FunctionId},
 };
 
-impl<W: StableSlice> StackTracker<W> {
-    /// Ends the calls that an entry at `depth` has outlived.
+impl ShadowStack<'_> {
+    /// Whether the stack is unlocked, and still has a frame whose place in fgraph's `entry` has taken.
+    #[inline(always)]
+    pub(super) fn has_dropped_frames(self, entry: Call) -> bool {
+        let is_replaced = |top: ShadowFrame<'_>| top.call().depth >= entry.depth;
+        !self.is_locked() && self.hooked_top().is_some_and(is_replaced)
+    }
+}
+
+impl<W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'_, W, C, K> {
+    /// Pops the frames whose places `entry` has taken.
     #[cold]
     #[inline(never)]
-    pub(super) fn abandon_from<C: ProbeContext>(
-        &self,
-        both: (&C, &impl StackConsumer<C>),
-        word: &Local64,
-        depth: u32,
-    ) {
-        Hooked(self, both, word).abandon_from(depth);
+    pub(super) fn pop_dropped(&self, word: &Local64, entry: Call) {
+        HookedCalls { probe: self, word }.abandon_from(entry.depth);
     }
 
-    /// Hears of a return that is not that of the innermost call.
+    /// Handles a return that is not that of the innermost frame.
     #[cold]
     #[inline(never)]
-    pub(super) fn leave_outer<C: ProbeContext>(
-        &self,
-        both: (&C, &impl StackConsumer<C>),
-        word: &Local64,
-        call: Call,
-    ) {
-        let mut hooked = Hooked(self, both, word);
-        if hooked.pair(Some(call.function), call.depth) {
-            hooked.pop(true);
+    pub(super) fn leave_unmatched(&self, word: &Local64, call: Call) {
+        let mut calls = HookedCalls { probe: self, word };
+        if calls.pair(Some(call.function), call.depth) {
+            calls.pop(true);
         }
     }
 }
 
-/// The calls on a task's strands whose returns are hooked.
-struct Hooked<'a, W, C, K>(&'a StackTracker<W>, (&'a C, &'a K), &'a Local64);
+/// The frames on all of a task's stacks whose returns are hooked.
+struct HookedCalls<'a, W, C, K> {
+    probe: &'a StackProbe<'a, W, C, K>,
+    word: &'a Local64,
+}
 
-impl<'a, W: StableSlice, C: ProbeContext, K: StackConsumer<C>> Hooked<'a, W, C, K> {
+impl<'a, W: StableSlice, C: ProbeContext, K: StackConsumer<C>> HookedCalls<'a, W, C, K> {
     #[inline(always)]
-    fn top(&self) -> Option<(ShadowStack<'a>, Frame<'a>)> {
-        let strand = self.0.idle(self.2)?;
-        Some((strand, strand.hooked_top()?))
+    fn top(&self) -> Option<(ShadowStack<'a>, ShadowFrame<'a>)> {
+        let stack = self.probe.tracker.current_unlocked(self.word)?;
+        Some((stack, stack.hooked_top()?))
     }
 
     #[inline(never)]
     fn pop(&self, returned: bool) {
-        if let Some((strand, top)) = self.top() {
-            self.0.pop(self.1, self.2, strand, top, returned);
+        if let Some((stack, top)) = self.top() {
+            self.probe.pop(self.word, stack, top, returned);
         }
     }
 }
 
-impl<W: StableSlice, C: ProbeContext, K: StackConsumer<C>> OpenCalls for Hooked<'_, W, C, K> {
+impl<W: StableSlice, C: ProbeContext, K: StackConsumer<C>> OpenCalls for HookedCalls<'_, W, C, K> {
     type Function = FunctionId;
 
     #[inline(always)]
     fn innermost(&self) -> Option<(FunctionId, u32)> {
-        self.top()
-            .map(|(_, top)| (top.call().function, top.call().depth))
+        let call = self.top()?.1.call();
+        Some((call.function, call.depth))
     }
 
     #[inline(always)]

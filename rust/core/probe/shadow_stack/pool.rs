@@ -1,17 +1,38 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Chunks of memory that callbacks take and give back.
+//! [`Pool`] is a lock-free allocator of 2 KB chunks, for shadow stacks and for `capture`'s trees.
 //!
-//! Each CPU has a short free list, which needs no locked instruction. Behind those stands a lock-free
-//! list that all CPUs share, so that tasks which block on one CPU can use the whole pool. The pool
-//! can grow while it is in use.
+//! Each CPU has a short free list, which needs no locked instruction. Behind those stands one that
+//! all CPUs share, so that tasks which block on one CPU can use the whole pool. A chunk may be freed
+//! on any CPU. The pool can grow while it is in use.
 //!
-//! A list's head has the first chunk's handle, and in its upper half a count of changes: an
-//! interrupt or another CPU may take several chunks, and put them back in another order. A free
-//! chunk begins with the next one's handle, and the length of the list from itself on.
+//! # Layout
+//!
+//! A chunk's *handle* is the index of its first word. The pool begins with a cache line for the
+//! shared list and one for each CPU, so no handle is zero.
+//!
+//! ```text
+//!  word 0        8        16          0x100     0x200     0x300
+//!      | shared | CPU 0  | CPU 1  | ... | chunk   | chunk   | chunk   | grows -->
+//!
+//!                  63             32 31                     0
+//!  a list's head  | sequence count  | first chunk's handle  |
+//! ```
+//!
+//! # Example
+//!
+//! The shared list is 0x100 -> 0x200 -> 0x300, and its sequence count is 7.
+//!
+//! 1. CPU 0 finds its own list empty. It reads the shared head, (7, 0x100), and that chunk's `next`.
+//! 2. Before it can swap the head, CPU 1 takes 0x100 and 0x200, and gives 0x100 back. The list is
+//!    0x100 -> 0x300, and the head (10, 0x100).
+//! 3. CPU 0's `cmpxchg` from (7, 0x100) to (8, 0x200) fails, and it starts again. Without the count it
+//!    would succeed, and put on the list a chunk that CPU 1 is using.
+//!
+//! An interrupt can do the same to a CPU's own list, so that has a count too.
 
-use crate::util::local::{Local64, LocalOps, Runs, StableSlice};
-use core::sync::atomic::Ordering;
+use super::interrupts::RunningHandler;
+use crate::util::local::{self, overlay, Arena, Local64, LocalOps, Overlay, StableSlice};
 
 /// The length of a chunk.
 pub const CHUNK_WORDS: usize = 256;
@@ -19,33 +40,45 @@ pub const CHUNK_WORDS: usize = 256;
 /// The most chunks on a CPU's own list.
 const MAX_CACHED: usize = 256;
 
-/// The pool begins with a cache line for the shared list's head, and one for each CPU.
 const LINE_WORDS: usize = 8;
 
 pub(super) type Chunk = [Local64; CHUNK_WORDS];
 
-/// What only one CPU uses.
-pub(super) struct PerCpu<'a> {
-    free: &'a Local64,
-    /// The word of a task that has died, until the next context switch.
-    pub(super) deferred_free: &'a Local64,
-    /// The source and the start of the running handler of a soft interrupt, and of a hard one.
-    pub(super) handlers: [[&'a Local64; 2]; 2],
-    /// The time of the running NMI's traced calls.
-    pub(super) traced_nmi: &'a Local64,
+overlay! {
+    /// A CPU's cache line, which only that CPU uses.
+    pub(super) struct PerCpu {
+        /// The head of its free list.
+        free: Local64,
+        /// The task word of a task that has died, until the next context switch.
+        pub(super) deferred_free: Local64,
+        pub(super) softirq: RunningHandler,
+        pub(super) hardirq: RunningHandler,
+        /// The time of the running NMI's traced calls.
+        pub(super) traced_nmi_time: Local64,
+    }
+
+    /// The start of a chunk that is on a free list.
+    struct FreeChunk {
+        /// The next chunk's handle, in the lower half.
+        next: Local64,
+        /// The length of the list from this chunk on.
+        length: Local64,
+    }
 }
 
-/// A chunk's handle is the index of its first word, which is never zero. Its holder may use all words.
+const _: () = assert!(PerCpu::WORDS <= LINE_WORDS);
+
+/// Chunks that callbacks take and give back. Whoever has taken one may use all its words.
 pub struct Pool<W> {
-    words: Runs<W, CHUNK_WORDS>,
+    words: Arena<W, Chunk>,
+    /// The lowest handle.
     first_chunk: usize,
-    cached: u64,
-    /// See [`Self::is_low`].
-    low_mark: usize,
+    /// The most chunks on a CPU's own list. With no more on the shared one, the pool is low.
+    max_cached: u64,
 }
 
 impl<W: StableSlice> Pool<W> {
-    /// How many words it takes to have so many chunks for each CPU, in order; `None` if too many.
+    /// How many words it takes to have `chunks[cpu]` for each CPU; `None` if handles cannot name them.
     pub fn words_for(chunks: &[usize]) -> Option<usize> {
         let add = |sum: usize, &chunks: &usize| sum.checked_add(chunks.checked_mul(CHUNK_WORDS)?);
         let words = chunks.iter().try_fold(Self::first_chunk(chunks), add)?;
@@ -54,14 +87,13 @@ impl<W: StableSlice> Pool<W> {
 
     /// `words` are zeros, as many as [`Self::words_for`] says.
     pub fn new(words: W, chunks: &[usize]) -> Self {
-        let share = chunks.iter().copied().max().unwrap_or(0);
+        let per_cpu = chunks.iter().copied().max().unwrap_or(0);
         let this = Self {
-            words: Runs::new(words),
+            words: Arena::new(words),
             first_chunk: Self::first_chunk(chunks),
-            cached: (share / 4).min(MAX_CACHED) as u64,
-            low_mark: (share / 4).min(MAX_CACHED),
+            max_cached: (per_cpu / 4).min(MAX_CACHED) as u64,
         };
-        this.share_from(this.first_chunk);
+        this.add_chunks_from(this.first_chunk);
         this
     }
 
@@ -70,33 +102,34 @@ impl<W: StableSlice> Pool<W> {
         lines.div_ceil(CHUNK_WORDS).saturating_mul(CHUNK_WORDS)
     }
 
-    /// Has `extend` append zeros to its words, and makes chunks of them. One caller at a time.
+    /// Has `extend` append zeros to the words, and makes chunks of them. Only the pool's worker calls
+    /// this, and whoever starts the worker before that.
     pub fn grow<R>(&self, extend: impl FnOnce(&W) -> R) -> R {
         let old_end = self.end();
         let result = self.words.grow(extend);
-        self.share_from(old_end);
+        self.add_chunks_from(old_end);
         result
     }
 
-    /// How many chunks it has.
+    /// The number of chunks, free or not.
     pub fn capacity(&self) -> usize {
         self.end().saturating_sub(self.first_chunk) / CHUNK_WORDS
     }
 
-    /// About how many of them any CPU could take.
+    /// The length of the shared list. It can be wrong while another CPU changes that.
     #[inline(always)]
     pub fn spare(&self) -> usize {
         let head = self.words.first().map_or(0, Local64::get);
         self.length(head) as usize
     }
 
-    /// Whether a holder that can do with fewer chunks should.
+    /// Whether a user that can do with fewer chunks should give some back.
     #[inline(always)]
     pub fn is_low(&self) -> bool {
-        self.spare() <= self.low_mark
+        self.spare() as u64 <= self.max_cached
     }
 
-    /// All its words, by which a holder can point into its chunks.
+    /// All the pool's words, for a user that points into its chunks by index.
     #[inline(always)]
     pub(crate) fn words(&self) -> &[Local64] {
         &self.words
@@ -107,111 +140,112 @@ impl<W: StableSlice> Pool<W> {
         self.words.at(handle.into())
     }
 
-    /// Takes a chunk, on the running CPU.
+    /// The chunk whose handle is the lower half of `link`. Zero ends a list.
+    #[inline(always)]
+    pub(crate) fn linked_chunk(&self, link: u64) -> Option<&Chunk> {
+        self.chunk(Some(link as u32).filter(|&handle| handle != 0)?)
+    }
+
+    /// Takes a chunk, and returns it with its handle. `cpu` is the running one.
     #[inline(always)]
     pub(crate) fn take(&self, cpu: u16) -> Option<(u32, &Chunk)> {
-        let own = self.pop(self.per_cpu(cpu)?.free, Local64::local_cmpxchg);
+        let own = self.pop(&self.per_cpu(cpu)?.free, Local64::local_cmpxchg);
         own.or_else(|| self.take_shared())
     }
 
-    /// Gives a chunk back, on the running CPU.
+    /// Gives a chunk back. `cpu` is the running one.
     #[inline(always)]
     pub(crate) fn give(&self, cpu: u16, handle: u32) {
-        let own = self.per_cpu(cpu).map(|cpu| cpu.free);
-        match own.filter(|free| self.length(free.local_read()) < self.cached) {
-            Some(free) => self.push(free, handle, Local64::local_cmpxchg),
+        let own = self.per_cpu(cpu).map(|cpu| &cpu.free);
+        match own.filter(|head| self.length(head.local_read()) < self.max_cached) {
+            Some(head) => self.push(head, handle, Local64::local_cmpxchg),
             None => self.give_shared(handle),
         }
     }
 
     #[inline(always)]
-    pub(super) fn per_cpu(&self, cpu: u16) -> Option<PerCpu<'_>> {
+    pub(super) fn per_cpu(&self, cpu: u16) -> Option<&PerCpu> {
         let index = usize::from(cpu).wrapping_add(1).wrapping_mul(LINE_WORDS);
-        let line = self.chunk((index & !(CHUNK_WORDS - 1)) as u64)?;
-        let [free, deferred_free, soft, soft_start, hard, hard_start, traced_nmi, ..] =
-            line.get(index % CHUNK_WORDS..)?
-        else {
-            return None;
-        };
-        Some(PerCpu {
-            free,
-            deferred_free,
-            handlers: [[soft, soft_start], [hard, hard_start]],
-            traced_nmi,
-        })
+        let lines = self.chunk((index & !(CHUNK_WORDS - 1)) as u64)?;
+        local::try_cast(lines.get(index % CHUNK_WORDS..)?)
     }
 
-    /// The index after its last chunk.
+    /// The index after the last chunk.
     fn end(&self) -> usize {
         self.words.len().min(u32::MAX as usize) & !(CHUNK_WORDS - 1)
     }
 
-    fn share_from(&self, start: usize) {
+    fn add_chunks_from(&self, start: usize) {
         let handles = (start..self.end()).step_by(CHUNK_WORDS).rev();
         handles.for_each(|handle| self.give_shared(handle as u32));
     }
 
+    // The audit of the machine code allows a `lock` prefix in these two, by name.
     #[inline(never)]
     fn take_shared(&self) -> Option<(u32, &Chunk)> {
-        self.pop(self.words.first()?, exchange)
+        self.pop(self.words.first()?, Local64::cmpxchg)
     }
 
     #[inline(never)]
     fn give_shared(&self, handle: u32) {
         if let Some(head) = self.words.first() {
-            self.push(head, handle, exchange);
+            self.push(head, handle, Local64::cmpxchg);
         }
     }
 
     #[inline(always)]
-    fn first_of(&self, head: u64) -> Option<&Chunk> {
-        self.chunk(Some(head as u32).filter(|&handle| handle != 0)?)
-    }
-
-    #[inline(always)]
     fn length(&self, head: u64) -> u64 {
-        self.first_of(head).map_or(0, |chunk| chunk[1].get())
+        let first: Option<&FreeChunk> = self.linked_chunk(head).map(local::cast);
+        first.map_or(0, |chunk| chunk.length.get())
     }
 
     #[inline(always)]
     fn pop(
         &self,
         head: &Local64,
-        swap: impl Fn(&Local64, u64, u64) -> bool,
+        cmpxchg: impl Fn(&Local64, u64, u64) -> bool,
     ) -> Option<(u32, &Chunk)> {
         loop {
             let old = head.get();
-            let chunk = self.first_of(old)?;
-            if swap(head, old, next_head(old, chunk[0].get() as u32)) {
+            let chunk = self.linked_chunk(old)?;
+            // If someone else has taken the chunk meanwhile this reads garbage, but the swap fails.
+            let next = local::cast::<FreeChunk, _>(chunk).next.get();
+            if cmpxchg(head, old, next_head(old, next as u32)) {
                 return Some((old as u32, chunk));
             }
         }
     }
 
     #[inline(always)]
-    fn push(&self, head: &Local64, handle: u32, swap: impl Fn(&Local64, u64, u64) -> bool) {
-        let Some([link, length, ..]) = self.chunk(handle) else {
+    fn push(&self, head: &Local64, handle: u32, cmpxchg: impl Fn(&Local64, u64, u64) -> bool) {
+        let Some(FreeChunk { next, length }) = self.chunk(handle).map(local::cast) else {
             return;
         };
         loop {
             let old = head.get();
-            link.set(old);
+            next.set(old);
             length.set(self.length(old).wrapping_add(1));
-            if swap(head, old, next_head(old, handle)) {
+            if cmpxchg(head, old, next_head(old, handle)) {
                 return;
             }
         }
     }
 }
 
+/// The head of a list that begins with `handle`, with one more in its upper half than `old`.
+#[inline(always)]
+pub(super) fn next_head(old: u64, handle: u32) -> u64 {
+    (old | u64::from(u32::MAX)).wrapping_add(1) | u64::from(handle)
+}
+
 /// How large a pool should be, in chunks.
 #[derive(Clone, Copy)]
 pub struct Demand {
-    /// The least.
+    /// The least capacity.
     pub base: usize,
-    /// The most, unless `base` is more.
+    /// The greatest, unless `base` is more.
     pub limit: usize,
-    /// So many more may be taken before it can grow again.
+    /// How many more chunks may be taken before the pool can grow again.
     pub expected: usize,
 }
 
@@ -230,16 +264,4 @@ impl Demand {
             .max(self.base)
             .saturating_sub(capacity)
     }
-}
-
-#[inline(always)]
-fn next_head(old: u64, handle: u32) -> u64 {
-    (old | u64::from(u32::MAX)).wrapping_add(1) | u64::from(handle)
-}
-
-/// [`LocalOps::replace`] for a word that all CPUs change.
-#[inline(always)]
-pub(super) fn exchange(word: &Local64, old: u64, new: u64) -> bool {
-    word.compare_exchange(old, new, Ordering::AcqRel, Ordering::Acquire)
-        .is_ok()
 }

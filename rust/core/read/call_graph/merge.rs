@@ -2,11 +2,10 @@
 
 //! Adding a CPU's cells to a [`MergedGraph`].
 
-use super::{add_counts, Label, LinkedRow, MergedGraph, Node, NONE, UNPLACED};
+use super::{add_counts, Label, LinkedRow, MergedGraph, Node, Row, NONE, UNPLACED};
 use crate::{
     probe::call_graph::{
-        cell::{Content, Counter, Detail, Kind},
-        histogram::Row,
+        cell::{self, Content, Details, HistogramRow, Kind},
         CallGraph, PerCpuTree,
     },
     util::local::{Local64, LocalOps, StableSlice},
@@ -16,92 +15,109 @@ use rftrace_format::{
     storage::{List, NoMemory, Storage},
 };
 
+/// Adds a CPU's counter to a sum.
+fn add(sum: &mut u64, counter: &Local64) {
+    *sum = sum.wrapping_add(counter.get());
+}
+
+fn add_signed(sum: &mut i64, counter: &Local64) {
+    *sum = sum.wrapping_add(counter.get() as i64);
+}
+
 impl<S: Storage> MergedGraph<S> {
-    /// Adds what one CPU has counted so far.
+    /// Adds what one CPU has counted so far. That CPU may go on counting meanwhile.
     pub fn add<W: StableSlice>(
         &mut self,
-        profile: &CallGraph<S, W>,
+        graph: &CallGraph<S, W>,
         cpu: u32,
     ) -> Result<(), NoMemory> {
-        let Some(shard) = profile.trees().get(cpu as usize) else {
+        let Some(tree) = graph.trees().get(cpu as usize) else {
             return Ok(());
         };
-        let mut places = S::List::try_filled(NONE, shard.cells() as usize)?;
-        for index in 0..places.len() as u32 {
-            let Some((content, counts)) = shard.content(index) else {
+        let mut positions = S::List::try_filled(NONE, tree.cells() as usize)?;
+        for index in 0..positions.len() as u32 {
+            let Some(content) = tree.content(index) else {
                 continue;
             };
             let owner = match content {
                 Content::Row { owner, .. } | Content::Details { owner } => owner,
                 _ => index,
             };
-            // A function can be newer than `places`.
-            if owner as usize >= places.len() {
+            // The table of functions can be newer than `positions`.
+            if owner as usize >= positions.len() {
                 continue;
             }
-            let node = self.place(profile, shard, &mut places, owner)?;
-            match content {
-                Content::Row { octave, .. } => self.add_row(node, octave, &counts)?,
-                Content::Details { .. } => self.add_details(node, &counts)?,
-                _ => self.count(node, counts)?,
-            }
+            let node = self.position_of(graph, tree, &mut positions, owner)?;
+            let added = match content {
+                Content::Row { order, .. } => {
+                    tree.cell(index).map(|it| self.add_row(node, order, it))
+                }
+                Content::Details { .. } => tree.cell(index).map(|it| self.add_details(node, it)),
+                Content::OtherFunctions | Content::Call { parent: None, .. } => {
+                    tree.cell(index).map(|it| self.add_function(node, it))
+                }
+                Content::Root(_) | Content::Call { .. } => {
+                    tree.cell(index).map(|it| self.add_node(node, it))
+                }
+            };
+            added.transpose()?;
         }
-        let add = |sum: &mut u64, counter| *sum = sum.wrapping_add(shard.counter(counter));
-        add(&mut self.losses.unfollowed, Counter::Unfollowed);
-        add(&mut self.losses.unfollowed_tasks, Counter::UnfollowedTasks);
-        add(&mut self.losses.skipped, Counter::Skipped);
-        add(&mut self.losses.unbucketed, Counter::Unbucketed);
-        add(&mut self.unranked, Counter::Unranked);
+        if let Some(counters) = tree.counters() {
+            add(&mut self.losses.unfollowed, &counters.no_stack);
+            add(&mut self.losses.unfollowed_tasks, &counters.no_backfill);
+            add(&mut self.losses.skipped, &counters.skipped);
+            add(&mut self.losses.unbucketed, &counters.no_node_row);
+            add(&mut self.unbucketed_in_functions, &counters.no_function_row);
+        }
         Ok(())
     }
 
-    /// The node for a shard's cell. `places` remembers those that are known.
-    fn place<W: StableSlice>(
+    /// The position of the node for the cell `wanted`. `positions` caches those of the tree's cells.
+    fn position_of<W: StableSlice>(
         &mut self,
-        profile: &CallGraph<S, W>,
-        shard: &PerCpuTree<W>,
-        places: &mut [u32],
+        graph: &CallGraph<S, W>,
+        tree: &PerCpuTree<W>,
+        positions: &mut [u32],
         wanted: u32,
     ) -> Result<u32, NoMemory> {
-        let known = |places: &[u32], index: u32| {
-            places
-                .get(index as usize)
-                .copied()
-                .filter(|&node| node != NONE)
+        let known = |positions: &[u32], index: u32| {
+            let position = positions.get(index as usize).copied();
+            position.filter(|&position| position != NONE)
         };
         // Each round climbs to the outermost ancestor that is not known, since a stack would be large.
         for _ in 0..=DEPTHS {
-            if let Some(node) = known(places, wanted) {
-                return Ok(node);
+            if let Some(position) = known(positions, wanted) {
+                return Ok(position);
             }
             let mut index = wanted;
             for _ in 0..=DEPTHS {
-                let (label, parent) = match shard.content(index).ok_or(NoMemory)?.0 {
+                let (label, parent) = match tree.content(index).ok_or(NoMemory)? {
                     Content::Root(level) => (Label::Root(level), NONE),
                     Content::OtherFunctions => (Label::Overflow, UNPLACED),
-                    Content::Node {
+                    Content::Call {
+                        parent: Some(parent),
+                        ..
+                    } if known(positions, parent).is_none() => {
+                        index = parent;
+                        continue;
+                    }
+                    Content::Call {
                         parent,
                         function,
-                        era,
+                        generation,
                         kind,
                     } => {
-                        let node = match parent.map(|parent| (parent, known(places, parent))) {
-                            None => UNPLACED,
-                            Some((_, Some(node))) => node,
-                            Some((parent, None)) => {
-                                index = parent;
-                                continue;
-                            }
+                        let label = match kind {
+                            Kind::Backfilled => Label::Backfilled,
+                            Kind::Traced => Label::Function,
                         };
-                        let time = profile.eras.get(era).filter(|_| era > 0).map(Local64::get);
-                        match kind {
-                            Kind::Backfilled => (Label::Backfilled(function, time), node),
-                            Kind::Traced => (Label::Function(function, time), node),
-                        }
+                        let parent = parent.and_then(|parent| known(positions, parent));
+                        let time = graph.time_of(generation);
+                        (label(function, time), parent.unwrap_or(UNPLACED))
                     }
                     Content::Row { .. } | Content::Details { .. } => return Err(NoMemory),
                 };
-                *places.get_mut(index as usize).ok_or(NoMemory)? = self.child(parent, label)?;
+                *positions.get_mut(index as usize).ok_or(NoMemory)? = self.child(parent, label)?;
                 break;
             }
         }
@@ -118,67 +134,76 @@ impl<S: Storage> MergedGraph<S> {
         self.nodes.get_mut(position as usize).ok_or(NoMemory)
     }
 
-    fn count(&mut self, position: u32, counts: Row) -> Result<(), NoMemory> {
-        let [calls, time, sleep, inverted_min, max, other_calls, other_time] = counts;
+    fn overflow_of(&mut self, position: u32) -> Result<&mut Node, NoMemory> {
+        let overflow = self.child(position, Label::Overflow)?;
+        self.node(overflow)
+    }
+
+    fn add_node(&mut self, position: u32, cell: &cell::Node) -> Result<(), NoMemory> {
         let node = self.node(position)?;
-        node.calls = node.calls.wrapping_add(calls);
-        node.own.sleep = node.own.sleep.wrapping_add(sleep);
-        (node.min, node.max) = (node.min.min(!inverted_min), node.max.max(max));
-        if node.parent == UNPLACED {
-            node.own.running = node.own.running.wrapping_add(other_time as i64);
-            node.counted_running = node.counted_running.wrapping_add(time as i64);
-            node.children = node.children.wrapping_add(other_calls);
-            return Ok(());
-        }
-        node.own.running = node.own.running.wrapping_add(time as i64);
-        if (other_calls, other_time) != (0, 0) {
-            let overflow = self.child(position, Label::Overflow)?;
-            let node = self.node(overflow)?;
-            node.calls = node.calls.wrapping_add(other_calls);
-            node.own.running = node.own.running.wrapping_add(other_time as i64);
+        node.add_calls(&cell.calls, &cell.self_time, &cell.sleep, &cell.extremes);
+        if cell.overflow_calls.get() != 0 || cell.overflow_time.get() != 0 {
+            let overflow = self.overflow_of(position)?;
+            add(&mut overflow.calls, &cell.overflow_calls);
+            add_signed(&mut overflow.own.running, &cell.overflow_time);
         }
         Ok(())
     }
 
-    fn add_details(&mut self, position: u32, counts: &Row) -> Result<(), NoMemory> {
-        let count = |detail: Detail| counts.get(detail as usize).copied().unwrap_or(0);
-        let add = |sum: &mut u64, detail| *sum = sum.wrapping_add(count(detail));
+    fn add_function(&mut self, position: u32, cell: &cell::Function) -> Result<(), NoMemory> {
         let node = self.node(position)?;
-        add(&mut node.own.runnable, Detail::Runnable);
-        add(&mut node.own.interrupted, Detail::Interrupted);
-        add(&mut node.extra_tracing, Detail::Tracing);
-        add(&mut node.untimed, Detail::Untimed);
-        node.own.longest_interrupt = node.own.longest_interrupt.max(count(Detail::Longest));
-        if count(Detail::OverflowTracing) != 0 {
-            let overflow = self.child(position, Label::Overflow)?;
-            add(
-                &mut self.node(overflow)?.extra_tracing,
-                Detail::OverflowTracing,
-            );
+        node.add_calls(&cell.calls, &cell.self_time, &cell.sleep, &cell.extremes);
+        add_signed(&mut node.counted_running, &cell.running);
+        add(&mut node.children, &cell.child_calls);
+        Ok(())
+    }
+
+    fn add_details(&mut self, position: u32, cell: &Details) -> Result<(), NoMemory> {
+        let node = self.node(position)?;
+        add(&mut node.own.runnable, &cell.runnable);
+        add(&mut node.own.interrupted, &cell.interrupted);
+        add(&mut node.extra_tracing, &cell.tracing);
+        add(&mut node.untimed, &cell.untimed);
+        node.own.longest_interrupt = node.own.longest_interrupt.max(cell.longest_interrupt.get());
+        if cell.overflow_tracing.get() != 0 {
+            let overflow = self.overflow_of(position)?;
+            add(&mut overflow.extra_tracing, &cell.overflow_tracing);
         }
         Ok(())
     }
 
-    fn add_row(&mut self, position: u32, octave: u32, counts: &Row) -> Result<(), NoMemory> {
-        let (node, known) = (
-            self.nodes.get_mut(position as usize).ok_or(NoMemory)?,
-            self.rows.len(),
-        );
-        let row = LinkedRow {
-            octave,
+    fn add_row(&mut self, position: u32, order: u32, cell: &HistogramRow) -> Result<(), NoMemory> {
+        let node = self.nodes.get_mut(position as usize).ok_or(NoMemory)?;
+        let empty = LinkedRow {
+            order,
             next: node.first_row,
             counts: Row::default(),
         };
-        let place = self
-            .rows
-            .position((position.into(), octave.into()), || row)?;
-        if place as usize == known {
-            node.first_row = place;
+        let rows_before = self.rows.len();
+        let key = (position.into(), order.into());
+        let row = self.rows.position(key, || empty)?;
+        if row as usize == rows_before {
+            node.first_row = row;
         }
-        add_counts(
-            &mut self.rows.get_mut(place as usize).ok_or(NoMemory)?.counts,
-            counts,
-        );
+        let row = self.rows.get_mut(row as usize).ok_or(NoMemory)?;
+        add_counts(&mut row.counts, &cell.counts.each_ref().map(Local64::get));
         Ok(())
+    }
+}
+
+impl Node {
+    /// Adds the counters that a node's cell and a function's have in common.
+    fn add_calls(
+        &mut self,
+        calls: &Local64,
+        self_time: &Local64,
+        sleep: &Local64,
+        extremes: &cell::Extremes,
+    ) {
+        add(&mut self.calls, calls);
+        add_signed(&mut self.own.running, self_time);
+        add(&mut self.own.sleep, sleep);
+        self.min = self.min.min(!extremes.inverted_min.get());
+        self.max = self.max.max(extremes.max.get());
     }
 }

@@ -5,10 +5,10 @@
 //! Unlike `call_graph`, it has each node's own sums before any is rounded or stopped at zero, and
 //! whole histograms. `Documentation/trace-file.md` specifies the lines.
 
-use super::{Label, MergedGraph, Node, UNPLACED};
+use super::{histogram, Label, MergedGraph, Node, UNPLACED};
 use crate::{
     config::tiers::History,
-    probe::{call_graph::histogram, shadow_stack::Level},
+    probe::shadow_stack::Level,
     read::text::{tiers, Names, Output},
 };
 use core::fmt::{self, Write};
@@ -137,7 +137,7 @@ impl<S: Storage> RawListing<S> {
                 .zip(row.counts)
                 .filter(|&(_, count)| count > 0)
             {
-                write!(out, " {}:{count}", histogram::middle(row.octave, bucket))?;
+                write!(out, " {}:{count}", histogram::middle(row.order, bucket))?;
             }
             next = row.next;
         }

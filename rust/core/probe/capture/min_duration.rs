@@ -7,28 +7,28 @@
 //! judged: a root's at its return, and the others' before a fold and before the tree is stored.
 
 use super::chain::Chain;
-use crate::util::local::StableSlice;
+use crate::util::local::{LocalOps, StableSlice};
 use rftrace_format::{
     record::DEPTHS,
     tree::{Kind, IS_OPEN},
 };
 
 impl<W: StableSlice> Chain<'_, W> {
-    /// The time of all its task's waits and interrupts so far.
+    /// The time of all the task's waits and interrupts so far.
     #[inline(always)]
     pub(super) fn delays(&self) -> u64 {
-        let totals = self.strand.totals();
+        let totals = self.stack.totals();
         totals.sleep.total().saturating_add(totals.interrupted)
     }
 
     /// Raises the durations of the calls among so many cells from `next` on. Those that are marked
-    /// as open also hold the task's `present` sleep.
+    /// as open also hold the task's `open_sleep`.
     #[inline(never)]
-    pub(super) fn raise_to_delays(&self, mut next: u32, length: u32, present: u64) {
-        if self.delays() == 0 && present == 0 {
+    pub(super) fn raise_to_delays(&self, mut next: u32, length: u32, open_sleep: u64) {
+        if self.delays() == 0 && open_sleep == 0 {
             return;
         }
-        // For each depth: the call around the position, and the sum of the delays before it.
+        // For each depth: the call around the present cell, and the sum of the delays before it.
         let (mut indexes, mut sums) = ([0_u32; DEPTHS], [0_u64; DEPTHS]);
         let (mut levels, mut sum) = (0_usize, 0_u64);
         for left in (0..=length).rev() {
@@ -42,8 +42,8 @@ impl<W: StableSlice> Chain<'_, W> {
             while levels > depth {
                 levels = levels.wrapping_sub(1);
                 if let (Some(index), Some(&before)) = (indexes.get_mut(levels), sums.get(levels)) {
-                    if sum != before || present != 0 {
-                        self.raise(*index, sum.wrapping_sub(before), present);
+                    if sum != before || open_sleep != 0 {
+                        self.raise(*index, sum.wrapping_sub(before), open_sleep);
                     }
                     *index = 0;
                 }
@@ -60,17 +60,16 @@ impl<W: StableSlice> Chain<'_, W> {
         }
     }
 
-    /// Returns by how much it has raised the call at `index`.
+    /// Raises the duration of the call at `index` to its `delays`, and returns by how much.
     #[inline(always)]
-    pub(super) fn raise(&self, index: u32, delays: u64, present: u64) -> u64 {
-        let mut cell = self.read(index);
-        let is_open = cell.0[0] & IS_OPEN != 0;
-        let floor = delays.saturating_add(if is_open { present } else { 0 });
-        let lack = floor.saturating_sub(cell.duration());
-        if lack > 0 {
-            cell.0[2] = floor;
-            self.write(index, cell);
-        }
+    pub(super) fn raise(&self, index: u32, delays: u64, open_sleep: u64) -> u64 {
+        let Some(cell) = self.cell(index.into()).filter(|_| index != 0) else {
+            return 0;
+        };
+        let is_open = cell.head.local_read() & IS_OPEN != 0;
+        let least = delays.saturating_add(if is_open { open_sleep } else { 0 });
+        let lack = least.saturating_sub(cell.duration.local_read());
+        cell.duration.local_add(lack);
         lack
     }
 }
