@@ -13,3 +13,7 @@ pub mod shadow_stack;
 pub mod site_set;
 pub mod sleep;
 pub mod unreturned;
+
+#[cfg(test)]
+#[path = "tests/sim/mod.rs"]
+mod sim;

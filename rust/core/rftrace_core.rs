@@ -22,6 +22,10 @@
     )
 )]
 
+// The unit tests share `tests/sim` with the integration tests.
+#[cfg(test)]
+extern crate self as rftrace_core;
+
 pub mod config;
 pub mod probe;
 pub mod read;

@@ -45,6 +45,8 @@ mod hash_table;
 pub(crate) mod histogram;
 mod overflow;
 mod stack_state;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 pub use tree::{PerCpuTree, FUNCTION_WORDS, MAX_TREE_WORDS, MIN_TREE_WORDS};

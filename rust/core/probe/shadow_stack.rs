@@ -52,7 +52,7 @@
 //! | `layout`, `frame`, `pool` | The memory |
 //! | `fast_path`, `slow_path`, `pairing` | Entries and returns |
 //! | `clock` | A stack's clock, which leaves out the cost of tracing |
-//! | `interrupts`, `entry_exit` | Time in interrupts, and on the way into and out of them |
+//! | `interrupts`, `nmi`, `entry_exit` | Time in interrupts, and on the way into and out of them |
 //! | `sched` | Time off the CPU, and the stacks of dead tasks |
 //! | `backfill` | Calls that began before the trace |
 
@@ -64,10 +64,13 @@ mod frame;
 mod interrupts;
 mod layout;
 mod level;
+mod nmi;
 mod pairing;
 mod pool;
 mod sched;
 mod slow_path;
+#[cfg(test)]
+mod tests;
 mod traits;
 
 pub use frame::{FrameData, ShadowFrame};

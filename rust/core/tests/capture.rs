@@ -2,7 +2,7 @@
 
 //! Captured trees. A folded tree is compared with the same run's whole one.
 
-mod support;
+mod sim;
 #[path = "capture/task.rs"]
 mod task;
 
@@ -10,10 +10,13 @@ use proptest::{collection::vec, prelude::*};
 use rftrace_core::probe::capture::Counts;
 use rftrace_format::{
     account::Sleep,
+    cost::FRACTION_BITS,
     errno::Returns,
     record::FunctionId,
+    sched::RunState,
     tree::{Captured, Entry, Tree},
 };
+use sim::id;
 use task::*;
 
 fn action() -> impl Strategy<Value = Action> {
@@ -81,10 +84,11 @@ proptest! {
     ) {
         let root = Action::Call(ROOT, EINVAL, actions);
         let [whole, folded] = [(PLENTY, 3000), (limit, chunks)].map(|(limit, chunks)| {
-            let mut task = Task::new(limit, chunks);
-            task.at.has_arguments = has_arguments;
+            let machine = machine(chunks);
+let mut task = Task::new(&machine, limit);
+            task.has_arguments = has_arguments;
             task.play(&root);
-            assert_eq!(task.tally.counts(None).no_room, 0);
+            assert_eq!(machine.capture_stats.counts(None).no_room, 0);
             task.trees()
         });
         prop_assert_eq!(whole.len(), folded.len());
@@ -110,7 +114,8 @@ proptest! {
 fn among_a_million_calls_the_slow_one_and_the_origin_stay() {
     // At the default limit, at one beyond what a fold reads, and with a pool that runs out.
     for (limit, chunks) in [(1 << 14, 3000), (50_000, 3000), (PLENTY, 6)] {
-        let task = Task::new(limit, chunks);
+        let machine = machine(chunks);
+        let task = Task::new(&machine, limit);
         let work = || {
             for _ in 0..500 {
                 task.call(1, || task.leaves(997));
@@ -141,15 +146,17 @@ fn among_a_million_calls_the_slow_one_and_the_origin_stay() {
             incomplete: 0,
             no_room: 0,
         };
-        assert_eq!(task.tally.counts(None), counts);
+        assert_eq!(machine.capture_stats.counts(None), counts);
     }
 }
 
 #[test]
 fn an_overestimated_cost_hides_no_sleep() {
-    let mut task = Task::new(1000, 600);
+    let mut machine = machine(600);
+    machine.calibration.call.inside = 100 << FRACTION_BITS;
+    let mut task = Task::new(&machine, 1000);
     task.run(1 << 30);
-    (task.at.cost, task.at.slower_than) = (100, 5000);
+    task.slower_than = 5000;
     task.call(ROOT, || {
         task.call(1, || {
             task.leaves(100) + task.call(2, || task.sleep(5000, 0)) + task.leaves(100)
@@ -170,17 +177,20 @@ fn an_overestimated_cost_hides_no_sleep() {
 
 #[test]
 fn every_chunk_comes_back() {
-    let task = Task::new(PLENTY, 8);
+    let machine = machine(8);
+    let task = Task::new(&machine, PLENTY);
     for _ in 0..20 {
         task.call(ROOT, || task.leaves(3000) + task.interrupt(5, 100));
     }
     let sizes = Vec::from_iter(task.trees().iter().map(Vec::len));
     assert_eq!(sizes, [sizes[0]; 20]);
+    machine.assert_pool_is_whole();
 }
 
 #[test]
 fn an_origin_that_is_folded_away_is_unknown() {
-    let task = Task::new(32, 600);
+    let machine = machine(600);
+    let task = Task::new(&machine, 32);
     task.call(ROOT, || {
         task.call(1, || EINVAL);
         (2..60).for_each(|function| _ = task.call(function, || ENOENT));
@@ -200,7 +210,8 @@ fn calls_deeper_than_the_limit_are_counted_as_omitted() {
             }
         })
     }
-    let task = Task::new(32, 600);
+    let machine = machine(600);
+    let task = Task::new(&machine, 32);
     task.call(ROOT, || descend(&task, 40));
     let trees = task.trees();
     assert_eq!(
@@ -210,12 +221,13 @@ fn calls_deeper_than_the_limit_are_counted_as_omitted() {
         ),
         (32, 9)
     );
-    assert_eq!(task.tally.counts(None).incomplete, 1);
+    assert_eq!(machine.capture_stats.counts(None).incomplete, 1);
 }
 
 #[test]
 fn each_root_has_the_account_of_its_own_time() {
-    let task = Task::new(PLENTY, 600);
+    let machine = machine(600);
+    let task = Task::new(&machine, PLENTY);
     task.call(ROOT, || {
         task.sleep(1000, 200);
         task.call(ROOT, || task.interrupt(300, 2) + task.sleep(50, 7))
@@ -255,12 +267,13 @@ fn each_root_has_the_account_of_its_own_time() {
 
 #[test]
 fn an_open_call_is_stored_once_in_each_round_and_again_at_its_return() {
-    let mut task = Task::new(PLENTY, 600);
-    task.at.slower_than = 1000;
+    let machine = machine(600);
+    let mut task = Task::new(&machine, PLENTY);
+    task.slower_than = 1000;
     task.call(ROOT, || {
         task.leaves(1);
         task.call(1, || {
-            task.leave_cpu();
+            task.switch_out(RunState::Sleeping);
             for (time, round) in [(500, 1), (1000, 1), (100, 1), (400, 2)] {
                 task.run(time);
                 task.store_open(round);
@@ -285,17 +298,15 @@ fn an_open_call_is_stored_once_in_each_round_and_again_at_its_return() {
 
 #[test]
 fn a_call_from_before_the_trace_is_shown_from_its_stack() {
-    let mut task = Task::new(PLENTY, 600);
-    task.at.slower_than = 1000;
-    let both = (&task.at, &task.sink());
-    task.tracker
-        .probe(both.0, both.1)
-        .backfill(&task.word, &[id(ROOT), id(1)]);
-    task.leave_cpu();
+    let machine = machine(600);
+    let mut task = Task::new(&machine, PLENTY);
+    task.slower_than = 1000;
+    task.backfill(&[ROOT, 1]);
+    task.switch_out(RunState::Sleeping);
     task.run(5000);
     task.store_open(1);
     task.come_back(1000, 0);
-    task.tracker.probe(both.0, both.1).backfill(&task.word, &[]);
+    task.backfill(&[]);
     let trees = task.trees();
     let describe = |cells| {
         let (tree, root) = (Tree::new(cells), Tree::new(cells).root().unwrap());

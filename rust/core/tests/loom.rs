@@ -1,11 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The ring against a reader on another CPU, in every order that the memory model allows.
+//! What CPUs do at once, in every order that the memory model allows. This file has the ring against
+//! a reader.
 //!
 //! Built with `--cfg loom`, which makes a block hold five words of events.
 
 #![cfg(loom)]
 
+#[path = "loom/shadow_stack.rs"]
+mod shadow_stack;
+mod sim;
 mod support;
 
 use loom::{model::Builder, thread};

@@ -67,6 +67,17 @@ pub trait LocalOps {
         }
     }
 
+    /// Stores `value`, unless the word holds more.
+    #[inline(always)]
+    fn local_max(&self, value: u64) {
+        loop {
+            let old = self.local_read();
+            if old >= value || self.local_cmpxchg(old, value) {
+                return;
+            }
+        }
+    }
+
     /// [`Self::local_cmpxchg`] for a word that other CPUs change too. It takes a `lock` prefix.
     fn cmpxchg(&self, old: u64, new: u64) -> bool;
 }
@@ -81,7 +92,12 @@ impl LocalOps for Local64 {
     #[inline(always)]
     fn set(&self, value: u64) {
         interruption_point();
-        self.store(value, Ordering::Release);
+        if cfg!(loom) {
+            // loom does not order a plain store after another CPU's `cmpxchg`, as any hardware does.
+            self.swap(value, Ordering::Release);
+        } else {
+            self.store(value, Ordering::Release);
+        }
     }
 
     #[cfg(not(loom))]

@@ -122,6 +122,15 @@ impl Extremes {
     /// Takes in a duration, and returns it, raised to zero if too much was subtracted.
     #[inline(always)]
     pub(super) fn widen(&self, duration: u64) -> u64 {
+        let duration = elapsed(0, duration);
+        self.inverted_min.local_max(!duration);
+        self.max.local_max(duration);
+        duration
+    }
+
+    /// [`Self::widen`] for a [`Node`]. An interrupt's calls stand under another root, so none can race.
+    #[inline(always)]
+    pub(super) fn widen_node(&self, duration: u64) -> u64 {
         // Without a branch, which would itself change the cost.
         let duration = elapsed(0, duration);
         if !duration > self.inverted_min.local_read() {

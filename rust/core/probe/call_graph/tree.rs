@@ -185,7 +185,7 @@ impl<W: StableSlice> PerCpuTree<W> {
             return false;
         };
         local::add_to_field::<{ offset_of!(Node, self_time) }, _>(node, self_time);
-        let (order, bucket) = histogram::bucket(node.extremes.widen(duration));
+        let (order, bucket) = histogram::bucket(node.extremes.widen_node(duration));
         let key = call.node_row_key(order);
         let row = self.words.at(call.row_start(order));
         let row = row.map(local::cast::<HistogramRow, _>);
@@ -268,8 +268,7 @@ impl<W: StableSlice> PerCpuTree<W> {
         details.interrupted.local_add(duration);
         if let Some(source) = source {
             let new = (duration.min(u32::MAX.into()) << 32) | u64::from(source.bits());
-            let longest = &details.longest_interrupt;
-            longest.set(new.max(longest.local_read()));
+            details.longest_interrupt.local_max(new);
         }
     }
 

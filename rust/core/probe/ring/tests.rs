@@ -142,11 +142,9 @@ impl Machine {
     fn run(self: &Rc<Self>, actions: &[Action], interruptions: &[(usize, Action)]) -> bool {
         self.interruptions
             .replace(interruptions.iter().copied().collect());
-        let machine = self.clone();
-        stepping::with_hook(
-            move || machine.step(),
-            || actions.iter().for_each(|&action| self.perform(action)),
-        );
+        stepping::with_hook(&|| self.step(), || {
+            actions.iter().for_each(|&action| self.perform(action))
+        });
         self.interruptions.take().is_empty()
     }
 

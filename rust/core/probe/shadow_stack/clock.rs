@@ -164,9 +164,9 @@ impl ShadowStack<'_> {
     /// Reads the CPU's clock, and gives it up for another if it has run backwards.
     #[inline(always)]
     pub(super) fn checked_now(self, ctx: &impl ProbeContext) -> u64 {
-        let now = ctx.now();
-        let advance = now.wrapping_sub(self.header().last_event.local_read()) as i64;
-        if advance < -PLAUSIBLE_SKEW {
+        // In this order, since an NMI can move `last_event` on.
+        let (last_event, now) = (self.header().last_event.local_read(), ctx.now());
+        if (now.wrapping_sub(last_event) as i64) < -PLAUSIBLE_SKEW {
             return switch_clock(ctx);
         }
         now

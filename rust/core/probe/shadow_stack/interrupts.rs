@@ -74,10 +74,7 @@ impl Source {
     fn keep_longest(word: &Local64, piece: Interruption<'_>) {
         if let Some(source) = piece.source {
             let duration = piece.duration.min(u64::MAX >> Self::DURATION_SHIFT);
-            let new = (duration << Self::DURATION_SHIFT) | Self::encode(source);
-            if new > word.local_read() {
-                word.set(new);
-            }
+            word.local_max((duration << Self::DURATION_SHIFT) | Self::encode(source));
         }
     }
 }
@@ -193,14 +190,14 @@ impl<W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'_, W, C, 
         }
     }
 
-    /// An NMI's handler has run for so many nanoseconds. It has no tracepoint at its entry.
+    /// An NMI's handler has run for so many nanoseconds.
     #[inline(always)]
     pub fn leave_nmi(&self, word: &Local64, duration: u64) {
         let Some(cpu) = self.tracker.pool.per_cpu(self.ctx.cpu()) else {
             return;
         };
-        let duration = duration.saturating_sub(cpu.traced_nmi_time.local_read());
-        cpu.traced_nmi_time.set(0);
+        let start = self.ctx.now().saturating_sub(duration);
+        let duration = duration.saturating_sub(cpu.nmi_calls.take_since(start));
         if let Some(stack) = self.tracker.current(word) {
             self.charge_handler(stack, Interrupt::Nmi, duration);
         }
@@ -220,6 +217,7 @@ impl<W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'_, W, C, 
             stack.note_interruption(self.ctx, ONE_HANDLER);
             stack.add_pending(piece);
             self.flush_if_unlocked(stack);
+            self.tracker.postpone_sleep(self.ctx, stack);
         }
     }
 
@@ -252,7 +250,7 @@ impl<W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'_, W, C, 
         let mut duration = taken >> FRACTION_BITS;
         let cpu = self.tracker.pool.per_cpu(ctx.cpu());
         if let Some(cpu) = cpu.filter(|_| level == Level::Nmi) {
-            cpu.traced_nmi_time.local_add(duration);
+            cpu.nmi_calls.add(duration, ctx.now());
         }
         if ctx.subtracts() {
             duration = duration.min(elapsed(stack.header().began.local_read(), time));
@@ -267,7 +265,7 @@ impl<W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'_, W, C, 
         };
         outer.as_tracing(ctx, || self.queue(outer, piece));
         self.flush_if_unlocked(outer);
-        outer.postpone_sleep(ctx);
+        self.tracker.postpone_sleep(ctx, outer);
     }
 
     /// Makes a piece pending on `stack`. Its calls are freed unless the consumer wants them.

@@ -8,11 +8,11 @@
 //!
 //! # Layout
 //!
-//! A chunk's *handle* is the index of its first word. The pool begins with a cache line for the
+//! A chunk's *handle* is the index of its first word. The pool begins with a slot for the
 //! shared list and one for each CPU, so no handle is zero.
 //!
 //! ```text
-//!  word 0        8        16          0x100     0x200     0x300
+//!  word 0        16       32          0x100     0x200     0x300
 //!      | shared | CPU 0  | CPU 1  | ... | chunk   | chunk   | chunk   | grows -->
 //!
 //!                  63             32 31                     0
@@ -31,7 +31,10 @@
 //!
 //! An interrupt can do the same to a CPU's own list, so that has a count too.
 
-use super::interrupts::RunningHandler;
+#[cfg(test)]
+mod tests;
+
+use super::{interrupts::RunningHandler, nmi::NmiCalls};
 use crate::util::local::{self, overlay, Arena, Local64, LocalOps, Overlay, StableSlice};
 
 /// The length of a chunk.
@@ -40,12 +43,13 @@ pub const CHUNK_WORDS: usize = 256;
 /// The most chunks on a CPU's own list.
 const MAX_CACHED: usize = 256;
 
-const LINE_WORDS: usize = 8;
+/// The room for the shared list's head, and for each [`PerCpu`]: two cache lines.
+const SLOT_WORDS: usize = 16;
 
 pub(super) type Chunk = [Local64; CHUNK_WORDS];
 
 overlay! {
-    /// A CPU's cache line, which only that CPU uses.
+    /// What only one CPU uses.
     pub(super) struct PerCpu {
         /// The head of its free list.
         free: Local64,
@@ -53,8 +57,7 @@ overlay! {
         pub(super) deferred_free: Local64,
         pub(super) softirq: RunningHandler,
         pub(super) hardirq: RunningHandler,
-        /// The time of the running NMI's traced calls.
-        pub(super) traced_nmi_time: Local64,
+        pub(super) nmi_calls: NmiCalls,
     }
 
     /// The start of a chunk that is on a free list.
@@ -66,7 +69,7 @@ overlay! {
     }
 }
 
-const _: () = assert!(PerCpu::WORDS <= LINE_WORDS);
+const _: () = assert!(PerCpu::WORDS <= SLOT_WORDS);
 
 /// Chunks that callbacks take and give back. Whoever has taken one may use all its words.
 pub struct Pool<W> {
@@ -98,8 +101,8 @@ impl<W: StableSlice> Pool<W> {
     }
 
     fn first_chunk(chunks: &[usize]) -> usize {
-        let lines = chunks.len().saturating_add(1).saturating_mul(LINE_WORDS);
-        lines.div_ceil(CHUNK_WORDS).saturating_mul(CHUNK_WORDS)
+        let slots = chunks.len().saturating_add(1).saturating_mul(SLOT_WORDS);
+        slots.div_ceil(CHUNK_WORDS).saturating_mul(CHUNK_WORDS)
     }
 
     /// Has `extend` append zeros to the words, and makes chunks of them. Only the pool's worker calls
@@ -148,14 +151,14 @@ impl<W: StableSlice> Pool<W> {
 
     /// Takes a chunk, and returns it with its handle. `cpu` is the running one.
     #[inline(always)]
-    pub(crate) fn take(&self, cpu: u16) -> Option<(u32, &Chunk)> {
+    pub fn take(&self, cpu: u16) -> Option<(u32, &Chunk)> {
         let own = self.pop(&self.per_cpu(cpu)?.free, Local64::local_cmpxchg);
         own.or_else(|| self.take_shared())
     }
 
     /// Gives a chunk back. `cpu` is the running one.
     #[inline(always)]
-    pub(crate) fn give(&self, cpu: u16, handle: u32) {
+    pub fn give(&self, cpu: u16, handle: u32) {
         let own = self.per_cpu(cpu).map(|cpu| &cpu.free);
         match own.filter(|head| self.length(head.local_read()) < self.max_cached) {
             Some(head) => self.push(head, handle, Local64::local_cmpxchg),
@@ -165,9 +168,9 @@ impl<W: StableSlice> Pool<W> {
 
     #[inline(always)]
     pub(super) fn per_cpu(&self, cpu: u16) -> Option<&PerCpu> {
-        let index = usize::from(cpu).wrapping_add(1).wrapping_mul(LINE_WORDS);
-        let lines = self.chunk((index & !(CHUNK_WORDS - 1)) as u64)?;
-        local::try_cast(lines.get(index % CHUNK_WORDS..)?)
+        let index = usize::from(cpu).wrapping_add(1).wrapping_mul(SLOT_WORDS);
+        let slots = self.chunk((index & !(CHUNK_WORDS - 1)) as u64)?;
+        local::try_cast(slots.get(index % CHUNK_WORDS..)?)
     }
 
     /// The index after the last chunk.

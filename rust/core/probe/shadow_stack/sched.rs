@@ -45,14 +45,6 @@ impl ShadowStack<'_> {
             woken: Some(header.woken.get()).filter(|time| time & NOT_WOKEN == 0),
         })
     }
-
-    /// Notes that the task has just made a call on another stack, perhaps on its way off the CPU.
-    #[inline(always)]
-    pub(super) fn postpone_sleep(self, ctx: &impl ProbeContext) {
-        if self.off_cpu().is_some() {
-            self.header().last_event.set(ctx.now());
-        }
-    }
 }
 
 impl<W: StableSlice> StackTracker<W> {
@@ -89,6 +81,25 @@ impl<W: StableSlice> StackTracker<W> {
                 preemption.exclude_delay(waited);
             }
         }
+    }
+
+    /// Follows an interrupt of `stack`. If the task is on its way off the CPU, its sleep begins after
+    /// that, or the interrupt's time would count twice.
+    #[inline(always)]
+    pub(super) fn postpone_sleep(&self, ctx: &impl ProbeContext, stack: ShadowStack<'_>) {
+        if let Some(task) = self
+            .task_stack(Some(stack))
+            .filter(|it| it.off_cpu().is_some())
+        {
+            task.header().last_event.local_max(ctx.now());
+        }
+    }
+
+    /// The task's own stack, among `innermost` and those around it.
+    #[inline(always)]
+    fn task_stack<'a>(&'a self, innermost: Option<ShadowStack<'a>>) -> Option<ShadowStack<'a>> {
+        self.outwards_from(innermost)
+            .find(|stack| stack.level() == Level::Task)
     }
 
     /// `None` if the task has no stack of its own, or a callback has locked one.
@@ -132,10 +143,12 @@ impl<W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'_, W, C, 
         }
         stack.lock();
         self.flush_pending(stack);
-        let time = stack.event_time(ctx);
-        self.consumer.switch_out(ctx, stack, time, state);
-        fields.tracing_at_switch.set(stack.totals().tracing);
+        // From here on an NMI postpones the sleep, which this event must not undo.
         fields.run_state.set(state as u64);
+        let now = stack.read_clocks(ctx);
+        stack.header().last_event.local_max(now.cpu);
+        self.consumer.switch_out(ctx, stack, now.stack, state);
+        fields.tracing_at_switch.set(stack.totals().tracing);
         stack.header().woken.set(sleep_token(word));
         stack.unlock();
     }
@@ -146,6 +159,13 @@ impl<W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'_, W, C, 
         task.lock();
         let (now, off_cpu) = (task.checked_now(ctx), task.off_cpu());
         let sleep = off_cpu.map_or_else(Sleep::default, |off_cpu| off_cpu.end(now));
+        if let Some(off_cpu) = off_cpu.filter(|_| preemption.is_some()) {
+            // An NMI on the preempting stack may have postponed the sleep, unknown to the consumer.
+            let time = task.last_event_time();
+            task.as_tracing(ctx, || {
+                self.consumer.switch_out(ctx, task, time, off_cpu.state)
+            });
+        }
         header.woken.set(0);
         fields.run_state.set(RunState::Running as u64);
         header.last_event.set(now);
@@ -188,8 +208,7 @@ impl<W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'_, W, C, 
         is_runnable: bool,
         inspect: impl FnOnce(ShadowStack<'_>, u64, Option<Sleep>),
     ) -> bool {
-        let mut stacks = self.tracker.outwards_from(self.tracker.stack(word.get()));
-        let Some(stack) = stacks.find(|stack| stack.level() == Level::Task) else {
+        let Some(stack) = self.tracker.task_stack(self.tracker.stack(word.get())) else {
             return true;
         };
         if stack.is_locked() {

@@ -139,7 +139,7 @@ pub trait StackConsumer<C: ProbeContext> {
     /// The pool had no chunk for a task's backfilled calls.
     fn count_no_backfill(&self, ctx: &C);
 
-    /// The task leaves its CPU in `state`.
+    /// The task leaves its CPU in `state`. A second call before [`Self::switch_in`] corrects the time.
     fn switch_out(&self, ctx: &C, stack: ShadowStack<'_>, time: u64, state: RunState);
 
     /// The task has a CPU again at `time`, after `sleep`.

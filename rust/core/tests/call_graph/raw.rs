@@ -3,8 +3,9 @@
 //! The text of `call_graph_raw`, for calls whose times the test sets.
 
 use crate::{
-    machine::{Machine, NET_RX},
-    support::{call, printed, table, TableNames},
+    capacity::with_function_tables,
+    sim::{id, Machine, NET_RX},
+    support::{printed, table, TableNames},
 };
 use rftrace_core::{
     probe::call_graph::MIN_TREE_WORDS,
@@ -27,7 +28,7 @@ fn raw_text(machine: &Machine) -> String {
         }
     });
     (1..40).fold(text, |text, number| {
-        let address = function_address(call(number, 0).function);
+        let address = function_address(id(number));
         text.replace(&format!("{address:x}"), &format!("f{number}"))
     })
 }
@@ -56,7 +57,7 @@ fn each_node_has_its_own_times_and_its_histogram() {
 
 #[test]
 fn a_call_without_a_node_is_listed_under_its_function() {
-    let machine = Machine::new(3, MIN_TREE_WORDS).with_function_tables();
+    let machine = with_function_tables(MIN_TREE_WORDS);
     let task = machine.task();
     (10..30).for_each(|function| task.leaf(function, 1));
     task.call(1, || {

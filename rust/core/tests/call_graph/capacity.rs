@@ -2,7 +2,7 @@
 
 //! The pool and the tree when they are full, shared or growing.
 
-use crate::machine::{Machine, Task, CPUS, NET_RX, TIMER};
+use crate::sim::{Machine, Size, Task, NET_RX, ROOMY, TIMER};
 use proptest::prelude::*;
 use rftrace_core::{
     probe::{
@@ -13,6 +13,15 @@ use rftrace_core::{
 };
 use rftrace_format::cost::FRACTION_BITS;
 use std::thread;
+
+pub fn with_function_tables(tree_words: usize) -> Machine {
+    Machine::new(Size {
+        later_chunks: 20,
+        tree_words,
+        function_words: 1 << 12,
+        ..ROOMY
+    })
+}
 
 /// Has so many tasks be inside function 1 at once.
 fn crowd(machine: &Machine, size: usize, cpu: u16) {
@@ -25,7 +34,7 @@ fn crowd(machine: &Machine, size: usize, cpu: u16) {
 
 #[test]
 fn one_cpu_can_use_the_whole_pool_and_what_it_grows_by() {
-    let machine = Machine::new(3, 1 << 14).with_function_tables();
+    let machine = with_function_tables(1 << 14);
     crowd(&machine, 5, 1);
     let figures = machine.figures(1);
     assert_eq!((figures.calls, figures.untimed), (5, 2));
@@ -41,10 +50,10 @@ fn one_cpu_can_use_the_whole_pool_and_what_it_grows_by() {
 #[test]
 fn cpus_share_a_growing_pool_without_losing_a_chunk() {
     const ROUNDS: u64 = 5000;
-    let machine = &Machine::new(3, 1 << 14).with_function_tables();
+    let machine = &with_function_tables(1 << 14);
     let pool = machine.tracker.pool();
     thread::scope(|scope| {
-        for cpu in 0..CPUS as u16 {
+        for cpu in 0..ROOMY.cpus as u16 {
             scope.spawn(move || (0..ROUNDS).for_each(|_| crowd(machine, 3, cpu)));
         }
         for _ in 0..20 {
@@ -52,7 +61,7 @@ fn cpus_share_a_growing_pool_without_losing_a_chunk() {
             thread::yield_now();
         }
     });
-    assert_eq!(machine.figures(1).calls, 3 * ROUNDS * CPUS as u64);
+    assert_eq!(machine.figures(1).calls, 3 * ROUNDS * ROOMY.cpus as u64);
     assert_eq!((pool.capacity(), pool.spare()), (23, 23));
 }
 
@@ -72,7 +81,7 @@ fn a_pool_grows_ahead_of_need_and_within_its_limit() {
 
 #[test]
 fn a_total_without_a_node_is_right_after_too_much_was_subtracted() {
-    let mut machine = Machine::new(3, MIN_TREE_WORDS).with_function_tables();
+    let mut machine = with_function_tables(MIN_TREE_WORDS);
     machine.calibration.call.outside = 1000 << FRACTION_BITS;
     machine.calibration.slow_call = machine.calibration.call;
     let task = machine.task();
@@ -126,7 +135,7 @@ proptest! {
     #[test]
     fn a_full_tree_changes_no_figure_of_a_function(steps in prop::collection::vec(steps(), 1..9)) {
         let [roomy, full] = [1 << 15, MIN_TREE_WORDS].map(|tree_words| {
-            let machine = Machine::new(3, tree_words).with_function_tables();
+            let machine = with_function_tables(tree_words);
             let task = machine.task();
             task.call(9, || steps.iter().for_each(|step| play(&task, step)));
             let figures = |line: Line| (line.label, Figures { own_sleep: 0, ..line.figures });

@@ -2,15 +2,13 @@
 
 //! The account of time in the shadow stacks, as the call graph shows it.
 
-#[path = "follow/capacity.rs"]
+#[path = "call_graph/capacity.rs"]
 mod capacity;
-#[path = "follow/machine.rs"]
-mod machine;
-#[path = "follow/raw.rs"]
+#[path = "call_graph/raw.rs"]
 mod raw;
+mod sim;
 mod support;
 
-use machine::{Machine, Task, NET_RX, TIMER};
 use rftrace_core::{
     probe::{
         overhead::Calibration,
@@ -22,7 +20,7 @@ use rftrace_format::{
     cost::{Cost, FRACTION_BITS},
     sched::{Interrupt, RunState},
 };
-use support::call;
+use sim::{id, Machine, Size, Task, NET_RX, ROOMY, TIMER};
 
 #[test]
 fn percentiles_are_within_a_tenth() {
@@ -154,10 +152,10 @@ fn an_interrupt_counts_once_whatever_of_it_is_traced() {
 fn an_interrupt_inside_any_callback_is_never_running_time() {
     for (index, (interrupt, source)) in INTERRUPTS.into_iter().enumerate() {
         for readings in 0.. {
-            let machine = Machine::new(5, 1 << 10);
+            let machine = Machine::new(Size { chunks: 5, ..ROOMY });
             let task = machine.task();
             task.call(1, || {
-                task.ambush.replace(Some((readings, interrupt)));
+                task.at_reading.set(Some((readings, interrupt)));
                 task.call(2, || {
                     task.leaf(3, 70_000);
                     // Only the same or a higher level can interrupt its callbacks.
@@ -305,7 +303,7 @@ fn a_tick_before_a_roots_first_reading_does_not_hide_the_way_into_a_preemption()
     let task = machine.task();
     task.run(1_000_000);
     let tick: Interruption = |task| task.interrupt(TIMER, || task.run(3000));
-    task.ambush.replace(Some((0, tick)));
+    task.at_reading.set(Some((0, tick)));
     task.call(1, || {
         task.run(2000);
         task.switch_out(RunState::Runnable);
@@ -360,18 +358,18 @@ fn the_time_of_hidden_calls_is_not_taken_for_the_way_into_an_interrupt() {
 
 #[test]
 fn an_interrupt_inside_a_slow_path_takes_no_cost_out_twice() {
-    for admission in [Verdict::Trace, Verdict::Notrace, Verdict::Reject] {
+    for verdict in [Verdict::Trace, Verdict::Notrace, Verdict::Reject] {
         for readings in 0..6 {
             let machine = costly();
             let task = machine.task();
             task.call(1, || {
-                task.admission.set(Some(admission));
-                task.ambush.replace(Some((readings, |task| {
+                task.verdict.set(Some(verdict));
+                task.at_reading.set(Some((readings, |task| {
                     task.run(700);
                     task.interrupt(TIMER, || task.run(3000));
                 })));
                 for _ in 0..10 {
-                    let (outside, inside) = match admission {
+                    let (outside, inside) = match verdict {
                         Verdict::Trace => (60, 40),
                         Verdict::Notrace => (70, 70),
                         _ => (25, 0),
@@ -381,7 +379,7 @@ fn an_interrupt_inside_a_slow_path_takes_no_cost_out_twice() {
                 }
                 task.run(90 + 5000);
             });
-            let (outer, case) = (machine.figures(1), format!("{admission:?} {readings}"));
+            let (outer, case) = (machine.figures(1), format!("{verdict:?} {readings}"));
             assert_eq!(outer.running, 5000, "{case}");
             assert!(outer.interrupted >= 3000, "{case}");
         }
@@ -393,10 +391,10 @@ fn an_interrupts_hidden_calls_are_taken_out_once() {
     let machine = costly();
     let task = machine.task();
     task.call(1, || {
-        task.admission.set(Some(Verdict::Reject));
+        task.verdict.set(Some(Verdict::Reject));
         task.run(700);
         task.interrupt(TIMER, || task.leaf(2, 30 + 3000));
-        task.admission.set(None);
+        task.verdict.set(None);
         task.run(60);
         task.leaf(3, 40);
         task.run(90 + 5000);
@@ -449,7 +447,7 @@ fn an_open_sleep_counts_as_it_goes_and_only_once() {
 
 #[test]
 fn a_wakeup_touches_only_its_own_sleeping_task() {
-    let machine = Machine::new(1, 1 << 14);
+    let machine = Machine::new(Size { chunks: 1, ..ROOMY });
     let (late, other) = (machine.task(), machine.task());
     let mut stale = 0;
     late.call(1, || {
@@ -473,8 +471,7 @@ fn a_wakeup_touches_only_its_own_sleeping_task() {
 fn backfilled_frames_have_their_sleep_and_their_children_until_they_are_gone() {
     let machine = Machine::roomy();
     let task = machine.task();
-    let earlier =
-        |function| machine.figures_of(Label::Backfilled(call(function, 0).function, None));
+    let backfilled = |function| machine.figures_of(Label::Backfilled(id(function), None));
     task.backfill(&[1, 2]);
     task.sleep(500, 0, 1);
     task.run(1000);
@@ -483,7 +480,10 @@ fn backfilled_frames_have_their_sleep_and_their_children_until_they_are_gone() {
     task.backfill(&[1]);
     task.leaf(3, 30);
     task.sleep(70, 0, 0);
-    assert_eq!((earlier(1).total(true), earlier(2).total(true)), (600, 500));
+    assert_eq!(
+        (backfilled(1).total(true), backfilled(2).total(true)),
+        (600, 500)
+    );
 
     task.backfill(&[]);
     assert!(!machine.tracker.needs_backfill(&task.word));
