@@ -38,6 +38,7 @@ mod filter;
 mod function;
 mod function_lists;
 mod graph;
+mod instances;
 mod interrupts;
 mod leaks;
 mod loading;
@@ -97,6 +98,7 @@ subjects![
     controls,
     access,
     coexistence,
+    instances,
     cpus,
     churn,
     faults,

@@ -6,6 +6,7 @@ pub mod background;
 pub mod comparison;
 pub mod failing;
 pub mod hammer;
+pub mod instance;
 pub mod lines;
 pub mod modules;
 pub mod pipe;
@@ -14,6 +15,7 @@ pub mod system;
 pub mod task;
 
 pub use anyhow::{ensure, Context, Result};
+pub use instance::Instance;
 pub use rftrace_testkit::tracefs::{FTRACE, RFTRACE};
 pub use rftrace_testkit::workload::{counters, run, FUNCTIONS};
 pub use rftrace_testkit::{nesting, pin_to};
@@ -27,8 +29,6 @@ use rftrace_testkit::text::{Losses, Trace};
 use rftrace_testkit::{function, graph};
 use std::fmt::Debug;
 use std::io;
-
-pub const DEFAULT_BUFFER_KB: &str = "1408";
 
 /// The workload's `tree 1`, as the function tracer shows it.
 pub const TREE_CALLS: [&str; 6] = [

@@ -25,6 +25,8 @@ fn modes_follow_tracefs() -> Result<()> {
         let is_per_cpu = file.starts_with("per_cpu/");
         let counterpart = match file.rsplit('/').next().unwrap_or(&file) {
             "function_table" => "available_filter_functions",
+            "call_graph_raw" | "trace_raw" => "available_tracers",
+            "stop_on_close" => "trace_marker",
             "capture_stats" | "changes" | "hot_functions" | "overhead" => "available_tracers",
             "call_graph" | "call_graph_folded" | "call_graph_folded_sleep" | "function_stats"
                 if is_per_cpu =>
@@ -78,13 +80,19 @@ fn the_mounts_group_may_read_and_not_write() -> Result<()> {
             assert_eq!(path.metadata()?.gid(), NOBODY, "{path:?}");
         }
         assert!(nobody_may("cat $1")? && !nobody_may("echo >$1")?);
+        assert!(!nobody_may("mkdir ${1%/*}/instances/new")?);
+        assert!(
+            !nobody_may("rmdir ${1%/*}/instances/*")? && !nobody_may(": <${1%/*}/stop_on_close")?
+        );
         Ok(())
     };
     assert!(!nobody_may("cat $1")?);
+    let _earlier = Instance::create("earlier")?;
     let _mount = SharedMount::with_group(NOBODY)?;
     assert_shared()?;
     modules::unload()?;
     modules::load("tracer=nop")?;
+    let _later = Instance::create("later")?;
     assert_shared()
 }
 

@@ -6,6 +6,7 @@ use crate::support::background::Storm;
 use crate::support::task::Crowd;
 use crate::support::*;
 use rftrace_testkit::capture::{self, Tree};
+use rftrace_testkit::tracefs::Tracefs;
 
 tests![
     one_slow_read_among_thousands_is_kept_whole,
@@ -39,7 +40,11 @@ pub fn only_tree(file: &str) -> Result<Tree> {
 
 /// The calls, and those that were kept, incomplete and without room.
 pub fn counts() -> Result<Vec<u64>> {
-    let lines = RFTRACE.lines("capture_stats")?;
+    counts_of(RFTRACE)
+}
+
+pub fn counts_of(tracefs: Tracefs) -> Result<Vec<u64>> {
+    let lines = tracefs.lines("capture_stats")?;
     let count = |line: &String| Ok(line.split_once(": ").context("no count")?.1.parse()?);
     lines.iter().map(count).collect()
 }

@@ -5,10 +5,11 @@
 use super::call_graph;
 use crate::support::background::{Load, Repeat};
 use crate::support::hammer::hammer;
-use crate::support::settings::{record_everything, DEFAULT_OPTIONS};
+use crate::support::settings::record_everything;
 use crate::support::task::Crowd;
 use crate::support::*;
 use fastrand::Rng;
+use rftrace_core::config::options::TraceOption;
 use std::io::Read;
 use std::thread;
 
@@ -125,7 +126,7 @@ fn change_the_text(rng: &mut Rng) -> Result<()> {
             Ok(())
         }
         _ => {
-            let option = pick(rng, &DEFAULT_OPTIONS).trim_start_matches("no");
+            let option = pick(rng, TraceOption::ALL).name();
             let errno = errno_of(RFTRACE.set(&format!("options/{option}"), rng.u8(..2)));
             // 6.12 has no registers for it.
             let is_lacking = (option, errno) == ("funcgraph-args", Some(Errno::INVAL));

@@ -4,6 +4,7 @@
 
 use crate::support::system::files_of;
 use crate::support::*;
+use rftrace_core::config::settings::Setting;
 
 tests![
     the_readme_names_every_file,
@@ -18,7 +19,7 @@ tests![
 fn the_readme_names_every_file() -> Result<()> {
     let readme = RFTRACE.read("README")?;
     let files = files_of(RFTRACE)?;
-    for file in SETTINGS {
+    for &file in SETTINGS.iter() {
         assert!(files.contains(&file.into()), "{file} is missing");
     }
     for file in files.iter().filter(|file| *file != "README") {
@@ -98,6 +99,9 @@ fn bad_values_change_nothing_and_are_logged() -> Result<()> {
     let too_large = "99999999999999999999999";
     Tracer::Function.start()?;
     run("tree 1")?;
+    for file in Setting::ALL.iter().map(|setting| setting.name()) {
+        assert_refused(file, "\0\x1b\n", Errno::INVAL)?;
+    }
     for (file, good, bad) in [
         ("tracing_on", "0", &["on?", "-1", "0 1"][..]),
         ("options/overwrite", "0", &["2", "maybe"]),

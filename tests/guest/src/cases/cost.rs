@@ -5,8 +5,12 @@
 
 use crate::suite::COUNTED;
 use crate::support::*;
+use rftrace_testkit::tracefs::Tracefs;
 
-tests![no_callback_has_grown.in_boot(COUNTED)];
+tests![
+    no_callback_has_grown.in_boot(COUNTED),
+    an_instance_that_runs_alone_costs_the_same.in_boot(COUNTED),
+];
 
 const BASELINE: &str = include_str!("../../../cost-baseline");
 
@@ -21,19 +25,54 @@ fn per_call() -> Result<f64> {
     Ok((time(2)? - time(1)?) / 1000.0)
 }
 
+/// What [`per_call`] gives with empty callbacks.
+struct Floors {
+    entry: f64,
+    graph: f64,
+}
+
+impl Floors {
+    /// No tracer may be running.
+    fn measure() -> Result<Self> {
+        let floor = |kind: u8| {
+            run(format!("floor {kind}"))?;
+            let cost = per_call();
+            run("floor 0").and(cost)
+        };
+        Ok(Self {
+            entry: floor(1)?,
+            graph: floor(2)?,
+        })
+    }
+}
+
 fn no_callback_has_grown() -> Result<()> {
-    let floor = |kind: u8| -> Result<f64> {
-        run(format!("floor {kind}"))?;
-        let cost = per_call();
-        run("floor 0").and(cost)
-    };
-    let (entry, graph) = (floor(1)?, floor(2)?);
+    compare_with_baseline(RFTRACE, Floors::measure()?)
+}
+
+/// Another instance is idle, and has run before.
+fn an_instance_that_runs_alone_costs_the_same() -> Result<()> {
+    let floors = Floors::measure()?;
+    let (idle, instance) = (Instance::create("idle")?, Instance::create("alone")?);
+    for tracefs in [*idle, *instance] {
+        tracefs.start("function_graph", "wl_leaf")?;
+    }
+    idle.set("current_tracer", "nop")?;
+    compare_with_baseline(*instance, floors)
+}
+
+fn compare_with_baseline(tracefs: Tracefs, floors: Floors) -> Result<()> {
     let rows = BASELINE.lines().filter(|line| !line.starts_with('#'));
     let mut faults = Vec::new();
     for row in rows {
         let (tracer, baseline) = row.split_once(' ').context("a row has no count")?;
-        RFTRACE.start(tracer, "wl_parent wl_leaf")?;
-        let cost = per_call()? - if tracer == "function" { entry } else { graph };
+        tracefs.start(tracer, "wl_parent wl_leaf")?;
+        let cost = per_call()?
+            - if tracer == "function" {
+                floors.entry
+            } else {
+                floors.graph
+            };
         print!("({tracer} {cost:.1}) ");
         // A baseline that is far too high would let the next growth pass.
         if !(0.9..=1.05).contains(&(cost / baseline.parse::<f64>()?)) {

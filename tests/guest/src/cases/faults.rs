@@ -3,10 +3,10 @@
 //! Allocations and user copies fail in turn: each gives a clean error and leaves the old state.
 
 use crate::support::background::KernelTracer;
-use crate::support::settings::read_all;
-use crate::support::system::Knob;
+use crate::support::settings::{read_all, state_of};
+use crate::support::system::{files_of, Knob};
 use crate::support::*;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::FileExt;
 
@@ -19,6 +19,7 @@ tests![
     a_snapshot_is_taken_or_nothing_changes,
     a_marker_is_whole_or_absent,
     a_read_is_whole_or_fails,
+    a_mkdir_succeeds_or_leaves_nothing,
     a_load_succeeds_or_leaves_nothing.unloaded(),
 ];
 
@@ -312,6 +313,38 @@ fn a_read_is_whole_or_fails() -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Each file has several chances to fail, so this takes a sample. `tests/stress` takes all.
+fn a_mkdir_succeeds_or_leaves_nothing() -> Result<()> {
+    sweep_mkdir(17).map(drop)
+}
+
+/// Fails each of a `mkdir`'s first allocations, and then one in every `stride`. Returns how many
+/// calls failed. That is more than there can be instances, so none of them has kept its place.
+pub fn sweep_mkdir(stride: u32) -> Result<u32> {
+    const FIRST: u32 = 24;
+    let (injector, defaults) = (Injector::new()?, state()?);
+    let (new, mut failed) = (RFTRACE.instance("new"), 0);
+    Tracer::Function.start()?;
+    let sample = (FIRST + seeded()?.u32(..stride)..).step_by(stride as usize);
+    for nth in (1..FIRST).chain(sample) {
+        let outcome = injector.run(nth, || Ok(fs::create_dir(new.path(""))?))?;
+        if outcome == Some(false) {
+            failed += 1;
+        } else {
+            assert_eq!(state_of(new)?, defaults, "failure {nth}");
+            assert_eq!(files_of(new)?.len() * 2, files_of(RFTRACE)?.len());
+            fs::remove_dir(new.path(""))?;
+        }
+        assert!(!new.path("").exists(), "failure {nth}");
+        assert_eq!(lines::traced("tree 1")?, TREE_CALLS, "failure {nth}");
+        if outcome.is_none() {
+            break;
+        }
+    }
+    assert!(failed > 16, "only {failed} failed");
+    Ok(failed)
 }
 
 /// A load has hundreds of chances to fail and is slow, so this takes a sample. `tests/stress` takes all.

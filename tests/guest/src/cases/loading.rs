@@ -7,6 +7,7 @@ use crate::support::modules::{assert_nothing_left, load, unload};
 use crate::support::system::{files_of, KernelLog, PathDescriptors, GONE};
 use crate::support::task::Crowd;
 use crate::support::*;
+use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::Arc;
 
@@ -42,8 +43,30 @@ fn a_path_descriptor_cannot_be_reopened_after_the_unload() -> Result<()> {
 
 fn an_idle_load_has_the_default_settings() -> Result<()> {
     assert_nothing_left()?;
+    let log = KernelLog::follow()?;
     load("tracer=nop")?;
+    assert_eq!(announcements(&log)?, [""; 0]);
     assert_eq!(FTRACE.read("enabled_functions")?, "");
+    // The other tests take the defaults from the module's own tables. These are documented.
+    let numbers = [
+        ("buffer_size_kb", 1408),
+        ("call_graph_size_kb", 8192),
+        ("capture_tree_kb", 512),
+        ("hot_shorter_than_ns", 2000),
+        ("hot_threshold", 1000),
+        ("in_flight_size_kb", 2048),
+        ("max_graph_depth", 0),
+        ("tracing_thresh", 0),
+    ];
+    for (file, default) in numbers {
+        assert_eq!(RFTRACE.read(file)?, format!("{default}\n"), "{file}");
+    }
+    let mut options = RFTRACE.lines("trace_options")?;
+    options.retain(|option| !option.starts_with("no"));
+    let expected = "print-parent overwrite irq-info funcgraph-cpu funcgraph-overhead \
+        funcgraph-duration funcgraph-irqs sleep-time subtract-overhead";
+    assert_eq!(options.join(" "), expected);
+
     let fresh = state()?;
     reset()?;
     assert_eq!(fresh, state()?);
@@ -51,6 +74,7 @@ fn an_idle_load_has_the_default_settings() -> Result<()> {
 }
 
 fn parameters_choose_the_tracer_filter_and_size() -> Result<()> {
+    let log = KernelLog::follow()?;
     load("tracer=function filter=wl_tw*,wl_branch buffer_size_kb=40")?;
     run("tree 1")?;
     assert_eq!(
@@ -59,7 +83,28 @@ fn parameters_choose_the_tracer_filter_and_size() -> Result<()> {
     );
     assert_eq!(RFTRACE.read("buffer_size_kb")?, "40\n");
     assert_eq!(RFTRACE.lines("set_ftrace_filter")?.len(), 2);
+
+    let lines = announcements(&log)?;
+    let [line] = &lines[..] else {
+        panic!("{lines:?}")
+    };
+    let (what, stop) = line.split_once("; to stop: ").context(line.clone())?;
+    assert_eq!(what, "tracing 2 functions with function");
+    ensure!(Command::new("sh").args(["-c", stop]).status()?.success());
+    assert_eq!(FTRACE.read("enabled_functions")?, "");
     Ok(())
+}
+
+/// What rftrace has logged. The first load also makes the kernel say that it is tainted.
+pub fn announcements(log: &KernelLog) -> Result<Vec<String>> {
+    let news = log.news()?;
+    let messages = news
+        .lines()
+        .filter_map(|line| Some(line.split_once(";rftrace: ")?.1));
+    Ok(messages
+        .filter(|it| !it.contains("taint"))
+        .map(String::from)
+        .collect())
 }
 
 fn a_bad_parameter_fails_the_load_and_leaves_nothing() -> Result<()> {

@@ -3,7 +3,7 @@
 //! `trace_options` and `options/`. The layout of each column is compared in `differential_settings`.
 
 use crate::support::lines::{bodies, traced, with_short_stacks};
-use crate::support::settings::DEFAULT_OPTIONS;
+use crate::support::settings::default_options;
 use crate::support::*;
 
 tests![
@@ -22,10 +22,11 @@ const FILE: &str = "trace_options";
 
 fn both_ways_of_setting_an_option_agree() -> Result<()> {
     modules::load("tracer=nop")?;
-    assert_eq!(RFTRACE.lines(FILE)?, DEFAULT_OPTIONS);
+    let defaults = default_options();
+    assert_eq!(RFTRACE.lines(FILE)?, defaults);
     let files = std::fs::read_dir(RFTRACE.path("options"))?.count();
-    assert_eq!(files, DEFAULT_OPTIONS.len());
-    for (index, default) in DEFAULT_OPTIONS.into_iter().enumerate() {
+    assert_eq!(files, defaults.len());
+    for (index, default) in defaults.iter().enumerate() {
         let name = default.trim_start_matches("no");
         // Not every kernel takes it; `arguments` tests both kinds.
         if name == "funcgraph-args" {
@@ -33,8 +34,8 @@ fn both_ways_of_setting_an_option_agree() -> Result<()> {
         }
         let (file, is_on) = (format!("options/{name}"), name == default);
         let opposite = format!("{}{name}", if is_on { "no" } else { "" });
-        let mut expected = DEFAULT_OPTIONS;
-        expected[index] = &opposite;
+        let mut expected = defaults.clone();
+        expected[index] = opposite;
         RFTRACE.set(&file, u8::from(!is_on))?;
         assert_eq!(RFTRACE.lines(FILE)?, expected);
         RFTRACE.set(FILE, default)?;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! `trace_pipe_raw`, decoded as any user-space reader would.
+//! `trace_pipe_raw` and `trace_raw`, decoded as any user-space reader would.
 
 use crate::support::{
     pipe::{drain_by, open_nonblocking},
@@ -17,9 +17,12 @@ tests![
     graph_records_hold_the_tree,
     pages_count_losses_and_repeat_no_event,
     a_read_needs_room_for_a_page,
+    trace_raw_has_the_pipes_events_and_consumes_none,
+    trace_raw_keeps_what_was_held_at_the_open,
 ];
 
 const FILE: &str = "per_cpu/cpu1/trace_pipe_raw";
+const TRACE_RAW: &str = "per_cpu/cpu1/trace_raw";
 
 /// The events that can be read now, and how many were lost among them.
 fn decode(file: &File) -> Result<(Vec<Event>, u64)> {
@@ -111,5 +114,58 @@ fn a_read_needs_room_for_a_page() -> Result<()> {
     assert!(pipe::is_readable(&file, Duration::ZERO)?);
     assert_eq!(errno_of(file.read(&mut page[1..])), Some(Errno::INVAL));
     assert_eq!(file.read(&mut page)?, 4096);
+    Ok(())
+}
+
+fn trace_raw_has_the_pipes_events_and_consumes_none() -> Result<()> {
+    pin_to(1)?;
+    RFTRACE.set("buffer_size_kb", 8)?;
+    Tracer::Graph.start()?;
+    // It needs no right to consume, which the pipe holds.
+    let pipe = open_nonblocking(FILE)?;
+    for (calls, overwrite) in [(0, 1), (3, 1), (20_000, 1), (4, 1), (20_000, 0)] {
+        RFTRACE.set("options/overwrite", overwrite)?;
+        run(format!("leaves {calls}"))?;
+        let stats = RFTRACE.stats()?;
+        let copies = [(); 2].map(|()| decode(&RFTRACE.open(TRACE_RAW)?));
+        assert_eq!(RFTRACE.stats()?, stats);
+
+        let (events, lost) = decode(&pipe)?;
+        assert_eq!(
+            (events.len() as u64 + lost, lost > 0),
+            (2 * calls, calls == 20_000)
+        );
+        for copy in copies {
+            let (copied_events, copied_lost) = copy?;
+            assert_same(&copied_events, &events);
+            assert_eq!(copied_lost, lost);
+        }
+    }
+    Ok(())
+}
+
+fn trace_raw_keeps_what_was_held_at_the_open() -> Result<()> {
+    pin_to(1)?;
+    RFTRACE.set("buffer_size_kb", 32)?;
+    Tracer::Function.start()?;
+    run("tree 200")?;
+    let (expected, _) = decode(&RFTRACE.open(TRACE_RAW)?)?;
+    let mut file = RFTRACE.open(TRACE_RAW)?;
+    assert_eq!(
+        errno_of(file.read(&mut [0; PAGE_BYTES - 1])),
+        Some(Errno::INVAL)
+    );
+
+    run("leaves 20000")?;
+    RFTRACE.set("buffer_size_kb", 1)?;
+    RFTRACE.set("current_tracer", "nop")?;
+    let (events, lost) = decode(&file)?;
+    assert_eq!((events.len(), lost), (1200, 0));
+    assert_same(&events, &expected);
+    assert_eq!(
+        file.read(&mut [0; PAGE_BYTES])?,
+        0,
+        "it ends, and does not wait"
+    );
     Ok(())
 }

@@ -59,7 +59,7 @@ fn one_byte_at_a_time_gives_the_same_text() -> Result<()> {
     Tracer::Graph.start()?;
     RFTRACE.set("set_ftrace_pid", own_pid())?;
     run("tree 2")?;
-    for name in SETTINGS.into_iter().chain(["trace"]) {
+    for name in SETTINGS.iter().chain(&["trace"]) {
         let bytes = drain_by(&RFTRACE.open(name)?, 1)?;
         assert_eq!(String::from_utf8(bytes)?, RFTRACE.read(name)?, "{name}");
     }
@@ -122,11 +122,11 @@ fn a_bad_pointer_gives_efault_and_loses_nothing() -> Result<()> {
     RFTRACE.set("capture_when", "error")?;
     run("tree 1")?;
     let before = state()?;
-    for name in SETTINGS {
+    for name in SETTINGS.iter() {
         let result = with_bad_pointer(libc::SYS_write, &RFTRACE.create(name)?, 4);
         assert_eq!(errno_of(result), Some(Errno::FAULT), "writing {name}");
     }
-    for name in SETTINGS.into_iter().chain(["trace", "README", "error_log"]) {
+    for name in SETTINGS.iter().chain(&["trace", "README", "error_log"]) {
         let result = with_bad_pointer(libc::SYS_read, &RFTRACE.open(name)?, 4096);
         assert_eq!(errno_of(result), Some(Errno::FAULT), "reading {name}");
     }

@@ -3,7 +3,7 @@
 //! The long versions, which `tests/stress` runs.
 
 use super::leaks::nothing_has_leaked;
-use super::{churn, faults, loading};
+use super::{churn, faults, instances, loading};
 use crate::suite::{STRESS, STRESS_PARALLEL};
 use crate::support::hammer::hammer;
 use crate::support::system::Knob;
@@ -12,6 +12,12 @@ use crate::support::*;
 tests![
     churn_for_two_hundred_cycles.in_boot(STRESS).unloaded(),
     race_opens_with_fifty_unloads.in_boot(STRESS).unloaded(),
+    race_two_hundred_rmdirs_with_opens.in_boot(STRESS),
+    race_mkdir_and_rmdir_with_fifty_unloads
+        .in_boot(STRESS)
+        .unloaded(),
+    change_twelve_instances_two_hundred_times.in_boot(STRESS),
+    fail_every_allocation_of_a_mkdir.in_boot(STRESS),
     fail_every_allocation_of_a_load.in_boot(STRESS).unloaded(),
     nothing_has_leaked.in_boot(STRESS),
     hammer_on_parallel_cpus.in_boot(STRESS_PARALLEL),
@@ -26,6 +32,23 @@ fn churn_for_two_hundred_cycles() -> Result<()> {
 
 fn race_opens_with_fifty_unloads() -> Result<()> {
     loading::race_opens_with_unloads(50)
+}
+
+fn race_two_hundred_rmdirs_with_opens() -> Result<()> {
+    instances::race_rmdir_with_opens(200)
+}
+
+fn race_mkdir_and_rmdir_with_fifty_unloads() -> Result<()> {
+    instances::race_with_unloads(50)
+}
+
+fn change_twelve_instances_two_hundred_times() -> Result<()> {
+    instances::change_at_random(12, 200)
+}
+
+fn fail_every_allocation_of_a_mkdir() -> Result<()> {
+    print!("({} calls failed cleanly) ", faults::sweep_mkdir(1)?);
+    Ok(())
 }
 
 fn fail_every_allocation_of_a_load() -> Result<()> {

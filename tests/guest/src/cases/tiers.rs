@@ -7,6 +7,7 @@ use super::call_graph;
 use crate::suite::COUNTED;
 use crate::support::modules::Plugin;
 use crate::support::*;
+use rftrace_testkit::tracefs::Tracefs;
 
 tests![
     hot_short_functions_are_muted_until_off.in_boot(COUNTED),
@@ -22,8 +23,8 @@ tests![
 ];
 
 /// `TIER CALLS FUNCTION` for each change that is in force, sorted.
-fn changes() -> Result<Vec<String>> {
-    let text = RFTRACE.read("hot_functions")?;
+fn changes_of(tracefs: Tracefs) -> Result<Vec<String>> {
+    let text = tracefs.read("hot_functions")?;
     let rows = text
         .lines()
         .skip(1)
@@ -35,11 +36,14 @@ fn changes() -> Result<Vec<String>> {
 }
 
 pub fn await_changes(expected: &[&str]) -> Result<()> {
-    wait_until(
-        "the tiers change",
-        || Ok(changes()?.len() >= expected.len()),
-    )?;
-    assert_eq!(changes()?, expected);
+    await_changes_of(RFTRACE, expected)
+}
+
+pub fn await_changes_of(tracefs: Tracefs, expected: &[&str]) -> Result<()> {
+    wait_until("the tiers change", || {
+        Ok(changes_of(tracefs)?.len() >= expected.len())
+    })?;
+    assert_eq!(changes_of(tracefs)?, expected);
     Ok(())
 }
 
@@ -88,7 +92,7 @@ fn hot_short_functions_are_muted_until_off() -> Result<()> {
 
     RFTRACE.set("hot_action", "off")?;
     assert_eq!(lines::traced("tree 1")?, TREE);
-    assert!(changes()?.is_empty() && RFTRACE.read("trace")?.contains(" until "));
+    assert!(changes_of(RFTRACE)?.is_empty() && RFTRACE.read("trace")?.contains(" until "));
     Ok(())
 }
 
@@ -98,7 +102,7 @@ fn roots_named_slow_and_long_functions_are_not() -> Result<()> {
     run("shielded 100")?;
     await_changes(&["muted 100 wl_branch", "muted 300 wl_leaf"])?;
     RFTRACE.append("set_ftrace_filter", "wl_leaf")?;
-    assert_eq!(changes()?, ["muted 100 wl_branch"]);
+    assert_eq!(changes_of(RFTRACE)?, ["muted 100 wl_branch"]);
 
     RFTRACE.set("hot_action", "off")?;
     RFTRACE.truncate("set_graph_function")?;
@@ -117,7 +121,7 @@ fn roots_named_slow_and_long_functions_are_not() -> Result<()> {
 fn a_call_that_is_asleep_protects_its_function() -> Result<()> {
     start("mute", "function_graph", "wl_rea[d] wl_lea[f]")?;
     run("reads 1000000")?;
-    assert_eq!(changes()?, ["muted 201 wl_leaf"]);
+    assert_eq!(changes_of(RFTRACE)?, ["muted 201 wl_leaf"]);
     Ok(())
 }
 
@@ -234,7 +238,7 @@ fn a_tier_leaves_with_its_module() -> Result<()> {
     first.call(100)?;
     await_changes(&["promoted 100 plugin_helper"])?;
     drop(first);
-    assert!(changes()?.is_empty());
+    assert!(changes_of(RFTRACE)?.is_empty());
     assert!(RFTRACE.read("hot_functions")?.ends_with(" [plugin_a]\n"));
     RFTRACE.truncate("trace")?;
     Plugin::load("plugin_b")?.call(5)?;

@@ -5,7 +5,7 @@
 use crate::support::background::Repeat;
 use crate::support::lines::{bodies, listed, traced, with_short_stacks};
 use crate::support::modules::Plugin;
-use crate::support::settings::COMMANDS;
+use crate::support::settings::TRIGGERS;
 use crate::support::*;
 
 tests![
@@ -35,7 +35,7 @@ fn is_on() -> Result<bool> {
 }
 
 fn commands_read_back_and_survive_truncation() -> Result<()> {
-    for command in COMMANDS {
+    for command in TRIGGERS {
         RFTRACE.set(FILE, format!("wl_twig:{command}"))?;
         let unlimited = format!("wl_twig [workload]:{command}:unlimited");
         assert_eq!(RFTRACE.lines(FILE)?, [ALL, &unlimited]);

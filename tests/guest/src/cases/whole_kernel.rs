@@ -56,7 +56,14 @@ fn exercise(tracer: Tracer) -> Result<()> {
 }
 
 fn a_plain_insmod_graphs_everything() -> Result<()> {
+    let log = system::KernelLog::follow()?;
     modules::load("")?;
+    let lines = super::loading::announcements(&log)?;
+    let says_all = |line: &str| {
+        line.starts_with("tracing all ")
+            && line.contains(" functions with function_graph; to stop: echo nop ")
+    };
+    assert!(matches!(&lines[..], [line] if says_all(line)), "{lines:?}");
     assert_eq!(RFTRACE.read("current_tracer")?, "function_graph\n");
     exercise(Tracer::Graph)?;
     let trace = RFTRACE.graph_trace()?;

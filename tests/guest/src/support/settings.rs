@@ -1,88 +1,81 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! All of rftrace's settings, and their defaults.
+//! All of rftrace's settings and their defaults, from the tables that the module is built from.
 
-use super::{Result, DEFAULT_BUFFER_KB, RFTRACE};
+use super::{instance, Context, Result, RFTRACE};
+use rftrace_core::config::options::{Options, TraceOption};
+use rftrace_core::config::settings::{Config, List, Setting, DEFAULT_BUFFER_KB};
+use rftrace_testkit::tracefs::Tracefs;
+use std::sync::LazyLock;
+
+pub const TRIGGERS: [&str; 4] = ["traceon", "traceoff", "stacktrace", "snapshot"];
+
+/// The settings that are in no table, each with a value that is not its default.
+const UNTABLED: [(&str, &str); 6] = [
+    ("buffer_size_kb", "7"),
+    ("per_cpu/cpu1/buffer_size_kb", "9"),
+    ("set_cgroup", "/"),
+    ("trace_options", "sym-offset"),
+    ("tracing_cpumask", "1"),
+    ("tracing_on", "0"),
+];
+
+/// The files that hold a setting. One file in `options/` stands for all.
+pub static SETTINGS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    let values = Setting::ALL.iter().map(|setting| setting.name());
+    let lists = List::ALL.iter().map(|(list, ..)| list.name());
+    let others = UNTABLED.into_iter().map(|(file, _)| file);
+    Vec::from_iter(
+        values
+            .chain(lists)
+            .chain(others)
+            .chain(["options/overwrite"]),
+    )
+});
 
 /// As `trace_options` lists them after a load.
-pub const DEFAULT_OPTIONS: [&str; 25] = [
-    "print-parent",
-    "nosym-offset",
-    "overwrite",
-    "irq-info",
-    "nofunction-fork",
-    "nopause-on-trace",
-    "nofunc_stack_trace",
-    "nofunc-args",
-    "nofunc-no-repeats",
-    "funcgraph-cpu",
-    "funcgraph-overhead",
-    "nofuncgraph-proc",
-    "funcgraph-duration",
-    "nofuncgraph-abstime",
-    "funcgraph-irqs",
-    "nofuncgraph-tail",
-    "nofuncgraph-earlier",
-    "nofuncgraph-args",
-    "nofuncgraph-retval",
-    "nofuncgraph-retval-hex",
-    "sleep-time",
-    "nocall-graph-parts",
-    "norecord-sched",
-    "norecord-errors",
-    "subtract-overhead",
-];
+pub fn default_options() -> Vec<String> {
+    let word = |&option: &TraceOption| {
+        let prefix = if Options::default().has(option) {
+            ""
+        } else {
+            "no"
+        };
+        format!("{prefix}{}", option.name())
+    };
+    TraceOption::ALL.iter().map(word).collect()
+}
 
-pub const COMMANDS: [&str; 4] = ["traceon", "traceoff", "stacktrace", "snapshot"];
-
-const DEFAULT_VALUES: [(&str, &str); 5] = [
-    ("call_graph_size_kb", "8192"),
-    ("capture_tree_kb", "512"),
-    ("hot_shorter_than_ns", "2000"),
-    ("hot_threshold", "1000"),
-    ("in_flight_size_kb", "2048"),
-];
-
-/// The files that hold a setting.
-pub const SETTINGS: [&str; 26] = [
-    "buffer_size_kb",
-    "call_graph_size_kb",
-    "capture_action",
-    "capture_tree_kb",
-    "capture_when",
-    "current_tracer",
-    "hot_action",
-    "hot_shorter_than_ns",
-    "hot_threshold",
-    "in_flight_size_kb",
-    "max_graph_depth",
-    "options/overwrite",
-    "per_cpu/cpu1/buffer_size_kb",
-    "set_cgroup",
-    "set_ftrace_filter",
-    "set_ftrace_notrace",
-    "set_ftrace_notrace_pid",
-    "set_ftrace_pid",
-    "set_graph_function",
-    "set_graph_notrace",
-    "set_process",
-    "trace_clock",
-    "trace_options",
-    "tracing_cpumask",
-    "tracing_on",
-    "tracing_thresh",
-];
+/// Each of [`SETTINGS`] with a value that is not its default. The filter comes before the tracer.
+pub fn changed_settings() -> Result<Vec<(&'static str, &'static str)>> {
+    let word_for = |list: &List| match list {
+        List::Functions(_) => "wl_leaf",
+        List::Tasks(_) => "1",
+        List::Conditions => "error",
+    };
+    let mut changes = Vec::from_iter(List::ALL.iter().map(|(it, ..)| (it.name(), word_for(it))));
+    for &setting in Setting::ALL {
+        let changes_it = |value: &&str| {
+            let mut config = Config::default();
+            config.set(setting, value.as_bytes()).is_ok() && config != Config::default()
+        };
+        let mut values = ["7", "function", "mono", "promote", "traceoff"].into_iter();
+        let value = values.find(changes_it);
+        let value = value.with_context(|| format!("add a value for {setting:?} to this list"))?;
+        changes.push((setting.name(), value));
+    }
+    Ok([&changes[..], &UNTABLED, &[("options/overwrite", "0")]].concat())
+}
 
 /// Puts rftrace in the state that `insmod rftrace.ko tracer=nop` gives.
 pub fn reset() -> Result<()> {
+    instance::remove_all()?;
     // First, or clearing the filter would patch every function.
     RFTRACE.set("current_tracer", "nop")?;
     record_everything()?;
-    for (file, default) in DEFAULT_VALUES {
-        RFTRACE.set(file, default)?;
-    }
+    Setting::ALL.iter().try_for_each(|&it| restore(it))?;
     RFTRACE.set("snapshot", 0)?;
-    if RFTRACE.read("buffer_size_kb")?.trim() != DEFAULT_BUFFER_KB {
+    if RFTRACE.read("buffer_size_kb")?.trim() != DEFAULT_BUFFER_KB.to_string() {
         RFTRACE.set("buffer_size_kb", DEFAULT_BUFFER_KB)?;
     }
     [
@@ -98,38 +91,55 @@ pub fn reset() -> Result<()> {
 
 /// Resets whatever could hide, add or restyle the events of the filter's functions.
 pub fn record_everything() -> Result<()> {
-    remove_commands()?;
-    RFTRACE.set("hot_action", "off")?;
-    RFTRACE.set("capture_action", "none")?;
+    remove_triggers()?;
+    use Setting::{CaptureAction, HotAction, MaxGraphDepth, TraceClock, TracingThresh};
+    [
+        HotAction,
+        CaptureAction,
+        MaxGraphDepth,
+        TracingThresh,
+        TraceClock,
+    ]
+    .into_iter()
+    .try_for_each(restore)?;
     let lists = SETTINGS.iter().filter(|file| file.starts_with("set_"));
     for list in lists.filter(|&&list| list != "set_ftrace_filter") {
         RFTRACE.truncate(list)?;
     }
     let options = RFTRACE.lines("trace_options")?;
-    for default in DEFAULT_OPTIONS {
-        if !options.iter().any(|option| option == default) {
+    for default in default_options() {
+        if !options.contains(&default) {
             RFTRACE.set("trace_options", default)?;
         }
     }
     let cpus = std::fs::read_dir(RFTRACE.path("per_cpu"))?.count();
     RFTRACE.set("tracing_cpumask", format!("{:x}", (1 << cpus) - 1))?;
-    RFTRACE.set("max_graph_depth", 0)?;
-    RFTRACE.set("tracing_thresh", 0)?;
-    RFTRACE.set("trace_clock", "local")?;
     RFTRACE.set("tracing_on", 1)
 }
 
-fn remove_commands() -> Result<()> {
+fn restore(setting: Setting) -> Result<()> {
+    let default = Config::default().get(setting).to_string();
+    // A file that lists its choices has brackets around the chosen one.
+    let value = default.split(['[', ']']).nth(1).unwrap_or(&default);
+    RFTRACE.set(setting.name(), value)
+}
+
+fn remove_triggers() -> Result<()> {
     let filter = RFTRACE.read("set_ftrace_filter")?;
-    COMMANDS
+    TRIGGERS
         .iter()
-        .filter(|command| filter.contains(&format!(":{command}:")))
-        .try_for_each(|command| RFTRACE.append("set_ftrace_filter", format!("!*:{command}")))
+        .filter(|trigger| filter.contains(&format!(":{trigger}:")))
+        .try_for_each(|trigger| RFTRACE.append("set_ftrace_filter", format!("!*:{trigger}")))
 }
 
 /// Everything that a refused write must leave alone.
 pub fn state() -> Result<Vec<String>> {
-    read_all(&[&SETTINGS[..], &["trace", "snapshot"]].concat())
+    state_of(RFTRACE)
+}
+
+pub fn state_of(tracefs: Tracefs) -> Result<Vec<String>> {
+    let files = SETTINGS.iter().chain(&["trace", "snapshot"]);
+    files.map(|file| tracefs.read(file)).collect()
 }
 
 pub fn read_all(files: &[&str]) -> Result<Vec<String>> {
