@@ -125,6 +125,24 @@ impl Task<'_> {
         field!(self.on_cpu) != 0
     }
 
+    /// The CPU that it is assigned to.
+    #[inline(always)]
+    pub(crate) fn cpu(self) -> u32 {
+        field!(self.thread_info.cpu)
+    }
+
+    #[inline(always)]
+    pub(crate) fn priority(self) -> i32 {
+        field!(self.prio)
+    }
+
+    /// The kernel's `task_state_index`, for when the task's `__state` is `state`.
+    #[inline(always)]
+    pub(crate) fn state_index(self, state: u32) -> u8 {
+        // SAFETY: The task is live.
+        unsafe { bindings::rftrace_task_state_index(self.0, state) as u8 }
+    }
+
     /// How often it has moved to another CPU.
     #[inline(always)]
     pub fn migrations(self) -> u64 {

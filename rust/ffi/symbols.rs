@@ -180,3 +180,9 @@ fn lacks(name: &[u8]) -> Error {
     pr_err!("this kernel has no symbol {name}, which rftrace needs\n");
     ENOENT
 }
+
+/// What `uname -r` prints.
+pub fn kernel_release() -> &'static [u8] {
+    // SAFETY: The function has no preconditions. It returns a C string that never changes.
+    unsafe { c_string(bindings::rftrace_kernel_release()) }
+}

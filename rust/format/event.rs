@@ -10,7 +10,7 @@ use crate::sched::VECTOR_EVENTS;
 
 /// The most words that an event's [`Fields`] take.
 pub const MAX_FIELD_WORDS: usize = 1 + IRQ_NAME_WORDS;
-/// The room for the name of an interrupt's handler.
+/// The room for the name of an interrupt's handler. A name is cut to 63 bytes.
 pub const IRQ_NAME_WORDS: usize = 8;
 
 /// An event's id is its index here, which is part of the raw format.

@@ -22,13 +22,16 @@ use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
 };
-use rftrace_core::probe::{depth::Generation, flags::TraceFlags};
+use rftrace_core::{
+    config::events::EventSet,
+    probe::{depth::Generation, flags::TraceFlags},
+};
 use rftrace_ffi::{
     cpu::{self, CpusReadGuard},
-    hooks::fgraph::Slot,
+    hooks::{fgraph::Slot, tracepoints::events::is_available},
     symbols::Kallsyms,
 };
-use rftrace_format::clock::Timebase;
+use rftrace_format::{clock::Timebase, event::EventId};
 
 /// Stays patched while a graph tracer has nothing to trace. It runs only as the machine stops.
 const PLACEHOLDER: &str = "kernel_halt";
@@ -53,6 +56,8 @@ pub(crate) struct Global {
     pub(crate) timebase: Option<Timebase>,
     pub(crate) return_types: Arc<ReturnTypes>,
     pub(crate) placeholder_site: u64,
+    /// The trace events whose tracepoints this kernel has.
+    pub(crate) available_events: EventSet,
     /// The nanoseconds of a calibration's round, measured before anything was traced.
     pub(crate) untraced_round: u64,
     latest_generation: AtomicU64,
@@ -81,6 +86,7 @@ impl Global {
             timebase: clock::calibrate(),
             return_types: return_types,
             placeholder_site: placeholder_site,
+            available_events: EventId::all().filter(|&id| is_available(id)).collect(),
             untraced_round: instance::untraced_round(),
             latest_generation: AtomicU64::new(0),
             is_unloading: AtomicBool::new(false),

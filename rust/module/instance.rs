@@ -194,6 +194,7 @@ impl Instance {
             last_cpu: (cpu::id_limit() - 1) as u16,
             layout: config.current_tracer.layout(),
             options: config.options,
+            cleared_at: self.recorder.cleared_at(Role::Live),
         }
     }
 

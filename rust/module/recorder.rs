@@ -8,6 +8,7 @@
 mod backfill;
 mod capture;
 mod errors;
+mod events;
 mod overhead;
 mod prefilter;
 mod resources;
@@ -69,6 +70,8 @@ pub(crate) struct Recorder {
     pub(crate) threshold_ns: AtomicU64,
     /// The serial of the triggers that act. Two sets are registered while one replaces the other.
     pub(crate) trigger_serial: AtomicU64,
+    /// The bits of the trace events that are enabled.
+    events: AtomicU64,
     pub(crate) capture: CaptureSettings,
     return_types: Arc<ReturnTypes>,
     /// All zeros unless overhead is subtracted.
@@ -97,6 +100,7 @@ impl Recorder {
             max_depth: Default::default(),
             threshold_ns: Default::default(),
             trigger_serial: Default::default(),
+            events: Default::default(),
             capture: Default::default(),
             return_types: global.return_types.clone(),
             cost: Default::default(),
@@ -119,6 +123,7 @@ impl Recorder {
             config.tracing_thresh.saturating_mul(1000),
             Ordering::Relaxed,
         );
+        self.events.store(config.events.bits(), Ordering::Relaxed);
         self.capture.set(config);
     }
 

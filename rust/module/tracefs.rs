@@ -4,6 +4,7 @@
 
 mod call_graph;
 mod catalog;
+mod events;
 mod lines;
 mod lists;
 mod marker;
@@ -107,6 +108,7 @@ fn fill<'a>(files: &mut Builder<'a, Open>, top: Directory<'a>, instance: &Arc<In
     let options = files.directory(top, "options")?;
     add(files, options, catalog::options(), instance, Cpus::ALL)?;
 
+    events::fill(files, top, instance)?;
     let per_cpu = files.directory(top, "per_cpu")?;
     cpu::possible().try_for_each(|cpu| {
         let mut buffer = [0; 16];

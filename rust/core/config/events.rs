@@ -13,11 +13,24 @@ const _: () = assert!(EventId::LIMIT as u32 <= u64::BITS);
 
 impl EventSet {
     /// The set of one event.
+    #[inline(always)]
     pub fn of(event: EventId) -> Self {
-        Self(1 << event.number())
+        Self(1_u64.wrapping_shl(event.number().into()))
+    }
+
+    /// The set as one word, for callbacks to read.
+    pub fn bits(self) -> u64 {
+        self.0
+    }
+
+    /// The inverse of [`Self::bits`].
+    #[inline(always)]
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits)
     }
 
     /// Whether `event` is a member.
+    #[inline(always)]
     pub fn contains(self, event: EventId) -> bool {
         self.0 & Self::of(event).0 != 0
     }
@@ -30,6 +43,17 @@ impl EventSet {
     /// The members, with those of one system together.
     pub fn iter(self) -> impl Iterator<Item = EventId> {
         EventId::all().filter(move |&event| self.contains(event))
+    }
+
+    /// Each system that has members, with those members.
+    pub fn systems(self) -> impl Iterator<Item = (&'static str, Self)> {
+        let mut rest = self;
+        core::iter::from_fn(move || {
+            let system = rest.iter().next()?.system();
+            let members = rest.filter(|event| event.system() == system);
+            rest = rest.with(members, false);
+            Some((system, members))
+        })
     }
 
     /// The members that are wanted.

@@ -39,6 +39,7 @@ options! {
     SymOffset "sym-offset" false "Show offsets and sizes with the names of calls and stacks"
     Overwrite "overwrite" true "When a buffer is full, lose the oldest events and not the newest"
     IrqInfo "irq-info" true "Show the flags column"
+    LatencyFormat "latency-format" false "Show times since the trace was cleared; record and show flags in call graphs"
     FunctionFork "function-fork" false "Add the children of listed tasks to their lists"
     PauseOnTrace "pause-on-trace" false "Pause recording while trace is open"
     StackTrace "func_stack_trace" false "Record a stack trace with each call of a filtered function"

@@ -6,6 +6,7 @@
 //! module's `apply` gets what a new plan needs, and then lets go of what only the old one did.
 
 use super::{
+    events::EventSet,
     input::InputError,
     options::TraceOption,
     settings::{CaptureAction, Config, Setting, TaskList, TraceClock, Tracer},
@@ -61,6 +62,8 @@ pub struct Tracepoints {
     pub wakeups_and_interrupts: bool,
     /// System calls, signals and io_uring's completions.
     pub errors: bool,
+    /// The trace events, which each have a probe of their own.
+    pub events: EventSet,
 }
 
 /// A tracer, and the flags that change what its calls cost. A calibration holds for one of these.
@@ -120,6 +123,7 @@ impl Plan {
                     || graph_subtracts_under(TraceFlags::HIDE_CALLS),
                 wakeups_and_interrupts: accounts_time,
                 errors: config.options.has(TraceOption::RecordErrors),
+                events: config.events,
             },
             needs_task_lists,
             needs_tracing_clocks: graph_subtracts_under(TraceFlags::THRESHOLD),
@@ -173,6 +177,11 @@ fn flags(config: &Config, lists: &ListsInUse) -> TraceFlags {
         (
             TraceFlags::GRAPH_ARGUMENTS,
             is_on(TraceOption::GraphArguments),
+        ),
+        // Trees have no room for flags, so their tracers keep the fast path.
+        (
+            TraceFlags::GRAPH_CONTEXT,
+            is_on(TraceOption::LatencyFormat) && !tracer.has_shadow_stacks(),
         ),
         (TraceFlags::MUTING, config.hot_action == HotAction::Mute),
         (TraceFlags::BACKFILL, backfills),

@@ -6,6 +6,7 @@
 //! The switches in `options/` are declared in [`options`](super::options).
 
 use super::{
+    events::EventSet,
     input::{number, InputError},
     options::Options,
     tiers::HotAction,
@@ -61,11 +62,13 @@ macro_rules! settings {
             $(#[doc = $help] pub $field: $type,)*
             /// The switches in `options/`.
             pub options: Options,
+            /// The trace events that are enabled.
+            pub events: EventSet,
         }
 
         impl Default for Config {
             fn default() -> Self {
-                Self { $($field: $default,)* options: Options::default() }
+                Self { $($field: $default,)* options: Options::default(), events: EventSet::default() }
             }
         }
 
@@ -126,6 +129,8 @@ pub enum List {
     Tasks(TaskList),
     /// Of conditions for `capture`.
     Conditions,
+    /// Of trace events.
+    Events,
 }
 
 impl List {
@@ -148,6 +153,7 @@ impl List {
             "Trace only these processes, with all their threads"),
         (Self::Conditions, "capture_when",
             "Which calls capture keeps: slower_than 5ms, error, errno ENOENT"),
+        (Self::Events, "set_event", "Record these trace events: SYSTEM:EVENT, SYSTEM:* or EVENT"),
     ];
 
     /// Its file's name.

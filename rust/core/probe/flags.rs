@@ -66,6 +66,8 @@ impl TraceFlags {
     pub const BACKFILL: Self = Self(1 << 23);
     /// The TSC cannot be trusted. Rings notice that without this flag.
     pub const NO_TSC: Self = Self(1 << 24);
+    /// `latency-format`, so entries and returns are recorded with their context.
+    pub const GRAPH_CONTEXT: Self = Self(1 << 25);
 
     /// The filters that choose tasks.
     pub const TASK_FILTERS: Self = Self::between(Self::THREADS, Self::CGROUP);
@@ -74,8 +76,11 @@ impl TraceFlags {
     /// The flags that send `function` to its slow path.
     pub const FOR_FUNCTION: Self = Self::between(Self::OFF, Self::ARGUMENTS);
     /// The flags that send `function_graph` to its slow path.
-    pub const FOR_GRAPH: Self =
-        Self(Self::FOR_ALL.0 | Self::between(Self::DEPTH_LIMIT, Self::CALIBRATING).0);
+    pub const FOR_GRAPH: Self = Self(
+        Self::FOR_ALL.0
+            | Self::between(Self::DEPTH_LIMIT, Self::CALIBRATING).0
+            | Self::GRAPH_CONTEXT.0,
+    );
     /// The flags under which a call may come from inside the recursion guard.
     pub const USES_GUARD: Self =
         Self(Self::between(Self::MONOTONIC, Self::STACKS).0 | Self::BACKFILL.0);

@@ -8,6 +8,7 @@ use crate::{
 };
 use core::ops::Deref;
 use rftrace_format::{
+    context::Context,
     page::{Decoder, Event, Page, PAGE_WORDS},
     record::Body,
     storage::{List, NoMemory, Storage},
@@ -164,10 +165,29 @@ impl<S: Storage, W: Deref<Target = [Local64]>> CpuIter<S, W> {
         }))
     }
 
-    /// The payload of the item that [`Self::peek`] returned last.
+    /// Whether the record that [`Self::peek`] returned last can have a payload or a call's context.
     #[inline(always)]
-    pub(crate) fn payload(&self) -> Option<&[u64]> {
-        Some(self.open.as_ref()?.0.payload(self.page.first_chunk()?))
+    pub(crate) fn has_extras(&self) -> bool {
+        self.open
+            .as_ref()
+            .is_some_and(|(decoder, _)| decoder.has_extras())
+    }
+
+    /// That record's payload.
+    pub(crate) fn payload(&self) -> &[u64] {
+        self.decoder()
+            .map_or(&[], |(decoder, page)| decoder.payload(page))
+    }
+
+    /// That record's context, if it is an entry or a return that has one.
+    #[cold]
+    pub(crate) fn call_context(&self) -> Option<Context> {
+        self.decoder()
+            .and_then(|(decoder, page)| decoder.call_context(page))
+    }
+
+    fn decoder(&self) -> Option<(&Decoder, &Page)> {
+        Some((&self.open.as_ref()?.0, self.page.first_chunk()?))
     }
 
     /// Whether none of this CPU's events from `start` to `now` is missing. The caller has called

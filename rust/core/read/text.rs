@@ -3,6 +3,7 @@
 //! The text of `trace`, in ftrace's layouts.
 
 mod capture;
+mod event;
 mod flat;
 mod graph;
 mod header;
@@ -10,7 +11,7 @@ mod output;
 pub mod profile;
 pub mod tiers;
 
-pub use header::{header, stats, Layout};
+pub use header::{stats, Header, Layout};
 pub use output::Output;
 
 use crate::{
@@ -19,7 +20,7 @@ use crate::{
     symbols::section::Name,
 };
 use core::fmt::Write;
-use rftrace_format::record::Task;
+use rftrace_format::{context::Context, record::Task};
 
 /// Room for a line with two of the longest names, or with the longest path or mask.
 pub const MAX_LINE_BYTES: usize = 8 * 1024;
@@ -39,10 +40,12 @@ pub trait Names {
 pub struct Style {
     /// The greatest number that a CPU can have.
     pub last_cpu: u16,
-    /// The tracer's layout, which the header and markers follow.
+    /// The tracer's layout, which the header, markers and trace events follow.
     pub layout: Layout,
     /// The options.
     pub options: Options,
+    /// When the trace was last cleared. `latency-format` shows times since then.
+    pub cleared_at: u64,
 }
 
 /// Prints one line of the trace, given its payload.
@@ -63,8 +66,12 @@ pub fn row(
         LineKind::Function(event) => flat::LinePrinter::start(out, line, style, event.context)
             .call(&event, payload, None, names),
         LineKind::Repeated(event, count, time) => {
-            for (line, repeats) in [(line, None), (&TraceLine { time, ..*line }, Some(count))] {
-                flat::LinePrinter::start(out, line, style, event.context)
+            let first = TraceLine {
+                next_time: time,
+                ..*line
+            };
+            for (line, repeats) in [(first, None), (TraceLine { time, ..*line }, Some(count))] {
+                flat::LinePrinter::start(out, &line, style, event.context)
                     .call(&event, payload, repeats, names);
             }
         }
@@ -75,14 +82,17 @@ pub fn row(
             context,
             length,
             depth,
-        } => match style.layout {
-            Layout::Flat => {
-                flat::LinePrinter::start(out, line, style, context).marker(payload, length)
+        } => message(out, line, style, context, depth, |out| {
+            if style.layout == Layout::Flat {
+                out.bytes(b"tracing_mark_write: ");
             }
-            Layout::Graph => {
-                graph::LinePrinter::start(out, line, style, None).marker(payload, length, depth)
-            }
-        },
+            marker_text(out, payload, length)
+        }),
+        LineKind::TraceEvent { context, id, depth } => {
+            message(out, line, style, context, depth, |out| {
+                event::print(out, id, payload, line.time, names)
+            })
+        }
         LineKind::Open(call) => {
             graph::LinePrinter::start(out, line, style, None).open(call, payload, names)
         }
@@ -107,6 +117,45 @@ pub fn row(
         }
         LineKind::Fragment => _ = writeln!(out, "CPU:{cpu} [LOST THE BEGINNING OF A TREE]"),
     }
+}
+
+/// Prints a line that any tracer can have. In a call graph it is a comment, inside `depth` calls.
+#[inline(never)]
+fn message(
+    out: &mut Output<'_>,
+    line: &TraceLine,
+    style: &Style,
+    context: Context,
+    depth: u32,
+    print: impl FnOnce(&mut Output<'_>),
+) {
+    match style.layout {
+        Layout::Flat => flat::LinePrinter::start(out, line, style, context).message(print),
+        Layout::Graph => {
+            let line = TraceLine {
+                call_context: Some(context),
+                ..*line
+            };
+            // ftrace does not indent inside an outermost call either.
+            let depth = if depth > 1 { depth } else { 0 };
+            graph::LinePrinter::start(out, &line, style, None).comment(depth, print)
+        }
+    }
+}
+
+/// The mark for a duration, or for the delay until the next line.
+#[inline(always)]
+fn delay_mark(nanoseconds: u64) -> u8 {
+    const MARKS: [(u64, u8); 6] = [
+        (10_000, b'+'),
+        (100_000, b'!'),
+        (1_000_000, b'#'),
+        (10_000_000, b'*'),
+        (100_000_000, b'@'),
+        (1_000_000_000, b'$'),
+    ];
+    let exceeded = MARKS.iter().take_while(|(limit, _)| nanoseconds > *limit);
+    exceeded.last().map_or(b' ', |&(_, mark)| mark)
 }
 
 /// Nanoseconds, printed as seconds with six decimals. It takes a width.

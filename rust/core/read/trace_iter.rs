@@ -19,7 +19,8 @@ use crate::{
 };
 use core::ops::Deref;
 use rftrace_format::{
-    record::{Arguments, Body, FunctionEvent, Outcome, Task},
+    page::PAGE_WORDS,
+    record::{Body, FunctionEvent, Outcome, Task},
     storage::{List, NoMemory, Storage},
     tree::{Assembler, Walk},
 };
@@ -49,8 +50,9 @@ pub struct TraceIterator<S: Storage, W: 'static> {
     line: TraceLine,
     /// The index of the CPU that the line is from.
     current: usize,
-    /// The line's arguments, if it is a call that has them.
-    arguments: Option<Arguments>,
+    /// A copy of the line's payload, since looking at the next record can replace the page.
+    payload: S::List<u64>,
+    payload_words: usize,
     current_tree: Option<CurrentTree>,
     walk: Walk<S>,
     /// The overhead to subtract from durations, if any.
@@ -59,6 +61,8 @@ pub struct TraceIterator<S: Storage, W: 'static> {
     pub folds_repeats: bool,
     /// Whether depths also count the calls from before the trace.
     pub has_backfill: bool,
+    /// Whether to fill in [`TraceLine::next_time`].
+    pub finds_next_time: bool,
 }
 
 impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
@@ -80,15 +84,19 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
                 time: 0,
                 task: Task::default(),
                 previous_task: None,
+                call_context: None,
+                next_time: 0,
                 kind: LineKind::Fragment,
             },
             current: 0,
-            arguments: None,
+            payload: List::try_filled(0, PAGE_WORDS)?,
+            payload_words: 0,
             current_tree: None,
             walk: Walk::new()?,
             costs: None,
             folds_repeats: false,
             has_backfill: false,
+            finds_next_time: false,
         })
     }
 
@@ -123,16 +131,7 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
             return Ok(true);
         }
         loop {
-            let mut earliest = None;
-            for (index, iter) in self.cpus.iter_mut().enumerate() {
-                let time = iter.peek().map(Item::time);
-                if let Some(time) =
-                    time.filter(|&time| earliest.is_none_or(|(least, _)| time < least))
-                {
-                    earliest = Some((time, index));
-                }
-            }
-            let Some((time, index)) = earliest else {
+            let Some((time, index)) = self.earliest() else {
                 return Ok(false);
             };
             if time > horizon && time.wrapping_sub(horizon) < PLAUSIBLE_SKEW_NS {
@@ -140,9 +139,32 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
             }
             (self.line.time, self.current) = (time, index);
             if self.take_line()? {
+                if self.finds_next_time {
+                    self.find_next_time();
+                }
                 return Ok(true);
             }
         }
+    }
+
+    /// The time of the earliest item that has not been taken, and the index of its CPU.
+    #[inline(always)]
+    fn earliest(&mut self) -> Option<(u64, usize)> {
+        let mut earliest = None;
+        for (index, iter) in self.cpus.iter_mut().enumerate() {
+            let time = iter.peek().map(Item::time);
+            if let Some(time) = time.filter(|&time| earliest.is_none_or(|(least, _)| time < least))
+            {
+                earliest = Some((time, index));
+            }
+        }
+        earliest
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn find_next_time(&mut self) {
+        self.line.next_time = self.earliest().map_or(0, |(time, _)| time);
     }
 
     /// The line that [`Self::advance`] has just found.
@@ -150,16 +172,11 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
         &self.line
     }
 
-    /// The line's payload: a marker's text, a stack's addresses, or a call's arguments.
+    /// The line's payload: a marker's text, a stack's addresses, an event's fields, or a call's
+    /// arguments.
     #[inline]
     pub fn payload(&self) -> &[u64] {
-        let payload = match self.line.kind {
-            LineKind::Marker { .. } | LineKind::Stack(_) => {
-                self.cpus.get(self.current).and_then(CpuIter::payload)
-            }
-            _ => self.arguments.as_ref().map(|words| words.as_slice()),
-        };
-        payload.unwrap_or_default()
+        self.payload.get(..self.payload_words).unwrap_or_default()
     }
 
     /// Whether the next line belongs to a tree whose records have been consumed already.
@@ -174,9 +191,10 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
             return Ok(false);
         };
         self.line.cpu = iter.cpu();
-        self.arguments = None;
-        if let Some(arguments) = iter.payload().and_then(|words| words.try_into().ok()) {
-            self.arguments = Some(arguments);
+        (self.payload_words, self.line.call_context) = (0, None);
+        if iter.has_extras() {
+            self.payload_words = copy(iter.payload(), &mut self.payload);
+            self.line.call_context = iter.call_context();
         }
         let event = match iter.peek() {
             Some(Item::Event(event)) => event,
@@ -195,12 +213,16 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
             Body::Exit(call) => self.leave(call, Outcome::default())?,
             Body::Return(call, outcome) => self.leave(call, outcome)?,
             Body::Marker(context, length) => {
-                let depth = self.stack_at(self.line.time)?.next_depth().unwrap_or(0);
+                let depth = self.next_depth()?;
                 self.take_as(LineKind::Marker {
                     context,
                     length,
                     depth,
                 });
+            }
+            Body::TraceEvent(context, id) => {
+                let depth = self.next_depth()?;
+                self.take_as(LineKind::TraceEvent { context, id, depth });
             }
             Body::Stack(context) => self.take_as(LineKind::Stack(context)),
             Body::Open(call) => {
@@ -221,6 +243,12 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
         }
         self.note_task();
         Ok(true)
+    }
+
+    /// The depth at which a call of the line's task would be shown.
+    #[cold]
+    fn next_depth(&mut self) -> Result<u32, NoMemory> {
+        Ok(self.stack_at(self.line.time)?.next_depth().unwrap_or(0))
     }
 
     #[inline(always)]
@@ -280,4 +308,11 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
         let repeats = matches!(next.body, Body::Function(other) if is_alike(other));
         (repeats && next.task == self.line.task).then_some(next.time)
     }
+}
+
+/// Copies `words` to the start of `buffer`, and returns how many they are.
+#[inline(never)]
+fn copy(words: &[u64], buffer: &mut [u64]) -> usize {
+    let pairs = buffer.iter_mut().zip(words);
+    pairs.map(|(copy, &word)| *copy = word).count()
 }

@@ -6,7 +6,7 @@ mod support;
 
 use rftrace_core::{
     probe::ring::{Missed, Policy, Stats},
-    read::text::{self, Layout},
+    read::text::{Header, Layout, Style},
 };
 use rftrace_format::{
     address::caller_id,
@@ -168,16 +168,14 @@ fn a_change_of_clock_or_of_name_shows_at_the_next_event() {
 #[test]
 fn the_header_tells_of_losses_only_when_there_are_some() {
     let header = |stats| {
-        printed(|out| {
-            text::header(
-                out,
-                "function",
-                "",
-                &style(Layout::Flat, options("")),
-                &stats,
-                2,
-            )
-        })
+        let header = Header {
+            tracer: "function",
+            notices: "",
+            stats,
+            online_cpus: 2,
+            kernel_release: "7.3",
+        };
+        printed(|out| header.print(out, &style(Layout::Flat, options(""))))
     };
     let mut stats = Stats {
         entries: 5,
@@ -201,4 +199,26 @@ fn the_header_tells_of_losses_only_when_there_are_some() {
 # entries-in-buffer/entries-written: 5/15   #P:2
 "
     ));
+}
+
+#[test]
+fn the_latency_format_counts_from_the_clear_and_marks_delays_across_cpus() {
+    let rings = [0, 1].map(|cpu| ring(2, cpu, Policy::Drop));
+    let renamed = At(Timestamp::ticks(12_400), task(7, b"a-long-name"));
+    rings[0].append(&At::new(2000, 1), &call_from(0x55, IN_TASK));
+    rings[1].append(&renamed, &marker(IN_TASK, b"first"));
+    rings[1].append(&At::new(22_900, 1), &marker(IN_TASK, b"second"));
+    rings[0].append(&At::new(20_000_000, 0), &call_from(0x55, IN_TASK));
+    let style = Style {
+        cleared_at: 1000,
+        ..style(Layout::Flat, options("latency-format noprint-parent"))
+    };
+    assert_eq!(
+        support::text(&rings, &table([object("", TEXT, &["callee"])]), style),
+        "    task-1         0.....    1us : callee
+a-long-n-7         1.....   11us+: tracing_mark_write: first
+    task-1         1.....   22us*: tracing_mark_write: second
+  <idle>-0         0..... 19999us : callee
+"
+    );
 }

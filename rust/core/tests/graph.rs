@@ -123,6 +123,33 @@ fn options_choose_the_columns() {
 }
 
 #[test]
+fn the_latency_format_shows_the_flags_that_were_recorded() {
+    let context = |depth| Context {
+        count: Context::NO_PREEMPT_RESCHED | depth,
+        flags: 0,
+    };
+    let entry = record::entry_with_context(call(INNER, 1), None, context(1), &mut [0; 9]).to_vec();
+    let exit = |function, depth, count| {
+        let (call, outcome) = (call(function, depth), Outcome::default());
+        record::return_with_context(call, outcome, context(count), &mut [0; 6]).to_vec()
+    };
+    let mut machine = Machine::new(2, Policy::Drop);
+    machine.enter((0, 7, 1000), OUTER, 0);
+    machine.write((0, 7, 2000), &entry);
+    machine.write((0, 7, 3000), &exit(INNER, 1, 2));
+    machine.write((0, 7, 4000), &support::marker(context(3), b"hi"));
+    machine.write((0, 7, 5000), &exit(OUTER, 0, 4));
+    assert_eq!(
+        machine.text_with("latency-format funcgraph-args"),
+        " 0)  ????? |               |  outer() {
+ 0)  d..1. |   1.000 us    |    inner();
+ 0)  d..3. |               |  /* hi */
+ 0)  d..4. |   4.000 us    |  }
+"
+    );
+}
+
+#[test]
 fn a_return_brings_its_value_and_its_own_duration() {
     let outcome = |value, duration| Outcome {
         value,

@@ -195,6 +195,17 @@ impl CpuState {
         Self { count, flags }
     }
 
+    /// The state now, less the `levels` of disabled preemption that the way to a callback has added.
+    #[inline(always)]
+    pub fn read_without(levels: u32) -> Self {
+        let Self { count, flags } = Self::read();
+        let added = (count & u64::from(bindings::RFTRACE_PREEMPT_MASK)).min(levels.into());
+        Self {
+            count: count.wrapping_sub(added),
+            flags,
+        }
+    }
+
     /// [`Self::count`] alone.
     #[inline(always)]
     pub fn count_now() -> u64 {

@@ -5,6 +5,7 @@
 //! C header: `include/linux/tracepoint.h`.
 
 pub mod errors;
+pub mod events;
 pub mod sched;
 
 use crate::{
@@ -12,7 +13,12 @@ use crate::{
     context::PreemptDisabled,
     symbols::c_string,
 };
-use kernel::{error::to_result, ffi::c_void, prelude::*, sync::Arc};
+use kernel::{
+    error::to_result,
+    ffi::{c_char, c_void},
+    prelude::*,
+    sync::Arc,
+};
 
 /// Some probes that share a handler. Dropping them waits for the calls in progress.
 ///
@@ -85,6 +91,25 @@ unsafe fn with<H>(handler: *mut c_void, work: impl FnOnce(&H, PreemptDisabled<'_
     // SAFETY: By the precondition the pointer is valid for a shared reference.
     let handler = unsafe { &*handler.cast::<H>() };
     PreemptDisabled::run(|cpu| work(handler, cpu));
+}
+
+/// As much of a string as fits in `N` little-endian words, with a zero after it.
+///
+/// # Safety
+///
+/// `string` is a C string.
+#[inline(always)]
+unsafe fn string_words<const N: usize>(string: *const c_char) -> [u64; N] {
+    let mut words = [0; N];
+    for index in 0..const { 8 * N - 1 } {
+        // SAFETY: No earlier byte was the terminator, so this one is inside the string.
+        let byte = unsafe { string.cast::<u8>().add(index).read() };
+        match words.get_mut(index / 8) {
+            Some(word) if byte != 0 => *word |= u64::from(byte) << (index % 8 * 8),
+            _ => break,
+        }
+    }
+    words
 }
 
 fn find(name: &[u8], suffix: &[u8]) -> Option<*mut tracepoint> {

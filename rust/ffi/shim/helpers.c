@@ -8,6 +8,7 @@
 #include <linux/rculist.h>
 #include <linux/sched/signal.h>
 #include <linux/slab.h>
+#include <linux/utsname.h>
 #include <linux/vmalloc.h>
 
 #include "shim.h"
@@ -197,4 +198,9 @@ void rftrace_cpuhp_remove(int state, struct hlist_node *node)
 int rftrace_print_pointer(char *buffer, size_t size, unsigned long address)
 {
 	return scnprintf(buffer, size, "0x%pK", (void *)address);
+}
+
+const char *rftrace_kernel_release(void)
+{
+	return init_utsname()->release;
 }

@@ -82,6 +82,8 @@ static const size_t RFTRACE_VALUE_OFFSET = 0;
 static const bool RFTRACE_HAS_GRAPH_ARGUMENTS = GRAPH_PASSES_REGISTERS;
 /* No header shows it: a recursion guard, which turns preemption off, surrounds return callbacks. */
 static const bool RFTRACE_RETURNS_ARE_GUARDED = LINUX_VERSION_CODE >= KERNEL_VERSION(7, 3, 0);
+/* Nor this: until SRCU came to protect them, tracepoints turned preemption off around their probes. */
+static const unsigned int RFTRACE_TRACEPOINT_PREEMPT_DEPTH = LINUX_VERSION_CODE < KERNEL_VERSION(7, 0, 0);
 static const unsigned int RFTRACE_TASK_DEAD = TASK_DEAD;
 static const unsigned int RFTRACE_TASK_SLEEPING = TASK_INTERRUPTIBLE;
 static const unsigned int RFTRACE_TASK_UNINTERRUPTIBLE = TASK_UNINTERRUPTIBLE | TASK_RTLOCK_WAIT;
@@ -163,6 +165,7 @@ u64 rftrace_task_ids_in(struct task_struct *task, void *namespace);
 unsigned int rftrace_locked_task_state(struct task_struct *task);
 pid_t rftrace_call_on_next_task(pid_t first, int (*function)(struct task_struct *, void *),
 				void *data);
+unsigned int rftrace_task_state_index(struct task_struct *task, unsigned int state);
 void rftrace_tracepoint_synchronize(void);
 
 /* worker.c */
@@ -191,6 +194,7 @@ u64 rftrace_time_empty_calls(unsigned int calls, bool is_nested,
 /* helpers.c */
 void rftrace_arguments(struct ftrace_regs *fregs, u64 *arguments);
 extern struct module rftrace_this_module asm("__this_module");
+const char *rftrace_kernel_release(void);
 bool rftrace_try_hold_self(void);
 struct module *rftrace_next_live_module(struct module *held);
 void rftrace_preempt_schedule(void);

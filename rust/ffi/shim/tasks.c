@@ -143,6 +143,11 @@ bool rftrace_task_under_cgroup(struct task_struct *task, struct cgroup *cgroup)
 }
 #endif
 
+unsigned int rftrace_task_state_index(struct task_struct *task, unsigned int state)
+{
+	return __task_state_index(state, task->exit_state);
+}
+
 void rftrace_tracepoint_synchronize(void)
 {
 	tracepoint_synchronize_unregister();

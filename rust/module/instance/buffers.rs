@@ -190,6 +190,9 @@ impl Buffers {
     }
 
     pub(crate) fn clear(&mut self, role: Role, cpus: Cpus, recorder: &Recorder) {
+        if role == Role::Live && cpus.0.is_none() {
+            recorder.note_clear();
+        }
         self.of(role, cpus)
             .for_each(|mut buffer| buffer.clear(recorder));
     }

@@ -13,6 +13,7 @@ use crate::{
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::config::{
     conditions::Conditions,
+    events::EventSet,
     filter,
     options::TraceOption,
     pattern::TriggerAction,
@@ -121,6 +122,17 @@ impl Instance {
         })
     }
 
+    /// Has `edit` change the set of enabled trace events.
+    pub(crate) fn set_events(
+        &self,
+        edit: impl FnOnce(EventSet) -> EventSet,
+    ) -> Result<(), Failure> {
+        self.change(Cause::Other, |Change { settings, .. }, _| {
+            settings.config.events = edit(settings.config.events);
+            Ok(())
+        })
+    }
+
     /// Ends all that costs time: the tracer, the triggers, the worker and the probes.
     pub(crate) fn stop(&self) {
         // Settings that need nothing allocate nothing, so this cannot fail.
@@ -131,6 +143,7 @@ impl Instance {
                 .with(TraceOption::RecordSched, false)
                 .with(TraceOption::RecordErrors, false)
                 .with(TraceOption::SleepTime, true);
+            config.events = EventSet::default();
             (settings.triggers, settings.task_lists) = Default::default();
             Ok(())
         });

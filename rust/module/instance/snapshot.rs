@@ -17,6 +17,8 @@ pub(crate) struct FrozenTrace {
     pub(crate) stats: Stats,
     /// The tracer that wrote a snapshot's events. It need not be the current one.
     pub(crate) author: Option<Tracer>,
+    /// When the buffers were last cleared before these events.
+    pub(crate) cleared_at: u64,
 }
 
 impl Instance {
@@ -31,6 +33,7 @@ impl Instance {
                 iters,
                 stats,
                 author,
+                cleared_at: recorder.cleared_at(role),
             })
         };
         if role == Role::Live {

@@ -2,10 +2,13 @@
 
 //! Keeping the probes on just the tracepoints that the plan names.
 
-use crate::tracers::{ErrorProbe, SchedProbe};
+use crate::{
+    recorder::Recorder,
+    tracers::{ErrorProbe, SchedProbe},
+};
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::config::plan::Tracepoints;
-use rftrace_ffi::hooks::tracepoints::Probes;
+use rftrace_ffi::hooks::tracepoints::{events::EventProbes, Probes};
 
 #[derive(Default)]
 pub(super) struct Registered {
@@ -13,6 +16,7 @@ pub(super) struct Registered {
     switches: Option<Probes<SchedProbe>>,
     wakeups_and_interrupts: Option<Probes<SchedProbe>>,
     errors: Option<Probes<ErrorProbe>>,
+    events: EventProbes<Recorder>,
 }
 
 impl Registered {
@@ -31,7 +35,11 @@ impl Registered {
         )?;
         add(&mut self.errors, wanted.errors, || {
             Probes::on_results(ErrorProbe::new(probe.recorder.clone())?)
-        })
+        })?;
+        wanted
+            .events
+            .iter()
+            .try_for_each(|id| self.events.add(id, &probe.recorder))
     }
 
     pub(super) fn keep_only(&mut self, wanted: Tracepoints) {
@@ -40,6 +48,7 @@ impl Registered {
         self.wakeups_and_interrupts
             .take_if(|_| !wanted.wakeups_and_interrupts);
         self.errors.take_if(|_| !wanted.errors);
+        self.events.retain(|id| wanted.events.contains(id));
     }
 }
 

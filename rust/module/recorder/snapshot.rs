@@ -3,6 +3,7 @@
 //! Taking a snapshot: every CPU's spare ring becomes its live one, emptied.
 
 use super::{Recorder, Ring};
+use crate::instance::buffers::Role;
 use core::sync::atomic::{AtomicU64, AtomicU8, Ordering};
 use rftrace_core::config::settings::Tracer;
 use rftrace_ffi::{context::PreemptDisabled, sched};
@@ -21,6 +22,9 @@ pub(super) struct SnapshotLock {
     /// The numbers of the tracers whose events are in the live rings, and in the snapshot.
     live_author: AtomicU8,
     snapshot_author: AtomicU8,
+    /// When the live rings were last cleared, and when they had been as the snapshot was taken.
+    live_cleared_at: AtomicU64,
+    snapshot_cleared_at: AtomicU64,
 }
 
 impl SnapshotLock {
@@ -30,6 +34,8 @@ impl SnapshotLock {
             sequence: AtomicU64::new(0),
             live_author: AtomicU8::new(Tracer::Nop as u8),
             snapshot_author: AtomicU8::new(NO_AUTHOR),
+            live_cleared_at: AtomicU64::new(0),
+            snapshot_cleared_at: AtomicU64::new(0),
         }
     }
 }
@@ -49,6 +55,8 @@ impl Recorder {
             if author != NO_AUTHOR && is_wanted() {
                 self.snapshot.sequence.fetch_add(1, Ordering::AcqRel);
                 (self.snapshot.snapshot_author).store(author, Ordering::Release);
+                (self.snapshot.snapshot_cleared_at)
+                    .store(self.cleared_at(Role::Live), Ordering::Relaxed);
                 self.rings.flip(cpu, Ring::restart);
                 self.snapshot.sequence.fetch_add(1, Ordering::AcqRel);
             }
@@ -67,6 +75,20 @@ impl Recorder {
     pub(crate) fn snapshot_author(&self) -> Option<Tracer> {
         let author = self.snapshot.snapshot_author.load(Ordering::Acquire);
         Tracer::ALL.get(usize::from(author)).copied()
+    }
+
+    /// Notes that the live rings are about to be cleared.
+    pub(crate) fn note_clear(&self) {
+        (self.snapshot.live_cleared_at).store(self.now(), Ordering::Relaxed);
+    }
+
+    /// The time from which `latency-format` counts.
+    #[inline(always)]
+    pub(crate) fn cleared_at(&self, role: Role) -> u64 {
+        match role {
+            Role::Live => self.snapshot.live_cleared_at.load(Ordering::Relaxed),
+            Role::Snapshot => self.snapshot.snapshot_cleared_at.load(Ordering::Relaxed),
+        }
     }
 
     /// Runs `work`, and returns its result unless a snapshot was taken meanwhile.

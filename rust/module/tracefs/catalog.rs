@@ -3,10 +3,11 @@
 //! Every file: its name, its behaviour and its line in `README`. The settings, lists and options
 //! come from their tables in `rftrace_core::config`.
 
-use super::{call_graph::View, lists, settings::*, tiers, Node};
+use super::{call_graph::View, events, lists, settings::*, tiers, Node};
 use crate::{failure::Failure, instance::buffers::Role, storage::Text};
 use kernel::prelude::*;
 use rftrace_core::config::{
+    events::EventSet,
     options::TraceOption,
     settings::{List, Setting},
 };
@@ -21,6 +22,8 @@ type Store = fn(&Node, &[u8]) -> Result<(), Failure>;
 pub(super) enum Kind {
     Setting(Setting),
     Option(TraceOption),
+    /// The `enable` file of these events.
+    Enable(EventSet),
     /// Each open stages words, which take effect at the close.
     List(List),
     Text(Show),
@@ -102,6 +105,8 @@ const TOP: &[Declaration] = &[
         "The sum of the CPUs' buffer_size_kb"),
     file("available_tracers", Kind::Text(show_available_tracers),
         "The choices for current_tracer"),
+    file("available_events", Kind::Text(events::show_available),
+        "The choices for set_event"),
     file("available_filter_functions", Kind::Text(lists::show_available),
         "The functions that can be traced"),
     file("function_table", Kind::Text(lists::show_table),
@@ -144,6 +149,20 @@ pub(super) fn options() -> impl Iterator<Item = Declaration> {
         .map(|&it| file(it.name(), Kind::Option(it), it.help()))
 }
 
+pub(super) fn enable(events: EventSet) -> Declaration {
+    file(
+        "enable",
+        Kind::Enable(events),
+        "1 records these events, 0 does not; reads X if only some are on",
+    )
+}
+
+/// The files in the directory of a system or of an event.
+pub(super) fn events(events: EventSet) -> impl Iterator<Item = Declaration> {
+    let filter = Kind::Value(events::show_filter, events::store_filter);
+    [enable(events), file("filter", filter, "Always none")].into_iter()
+}
+
 pub(super) fn per_cpu() -> impl Iterator<Item = Declaration> {
     Iterator::chain(SHARED.iter(), PER_CPU).copied()
 }
@@ -163,6 +182,11 @@ fn show_readme(_: &Node, text: &mut Text) -> Result {
     text.line(format_args!("rftrace: a function and call-graph tracer"))?;
     show_help(text, "Files", top())?;
     show_help(text, "In options/, each 0 or 1", options())?;
+    show_help(
+        text,
+        "In events/SYSTEM/ and events/SYSTEM/EVENT/",
+        events(EventSet::default()),
+    )?;
     show_help(text, "In per_cpu/cpuN/, for that CPU alone", per_cpu())?;
     text.line(format_args!("{LIST_SYNTAX}\n{INSTANCES}"))
 }

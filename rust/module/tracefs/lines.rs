@@ -41,6 +41,7 @@ impl TraceLines {
         (self.names.table, self.style) = (instance.table(), instance.style());
         self.events.folds_repeats = self.style.options.has(TraceOption::NoRepeats);
         self.events.has_backfill = self.style.options.has(TraceOption::GraphEarlier);
+        self.events.finds_next_time = self.style.options.has(TraceOption::LatencyFormat);
         self.events.costs = instance.overhead_of(Tracer::FunctionGraph).costs();
     }
 

@@ -2,7 +2,7 @@
 
 //! Printing the lists of functions, tasks and conditions.
 
-use super::Node;
+use super::{events, Node};
 use crate::{instance::Instance, storage::Text};
 use core::fmt::Write;
 use kernel::prelude::*;
@@ -20,6 +20,7 @@ pub(super) fn show(list: ListFile, instance: &Instance, text: &mut Text) -> Resu
         }
         ListFile::Functions(list) => show_functions(list, instance, text),
         ListFile::Tasks(list) => show_tasks(list, instance, text),
+        ListFile::Events => events::show(instance.config().events, text),
         ListFile::Conditions => {
             let conditions = instance.conditions();
             let mut lines = conditions.lines();

@@ -65,7 +65,11 @@ impl Node {
     fn new_writer(&self, truncates: bool) -> Result<Writer> {
         Ok(match self.kind {
             _ if self.mode() == READ_ONLY => return Err(EACCES),
-            Kind::Setting(_) | Kind::Option(_) | Kind::Value(..) | Kind::Trace(Role::Snapshot) => {
+            Kind::Setting(_)
+            | Kind::Option(_)
+            | Kind::Enable(_)
+            | Kind::Value(..)
+            | Kind::Trace(Role::Snapshot) => {
                 Writer::Value(ValueWriter::new(MAX_VALUE_BYTES, false)?)
             }
             Kind::Mask(..) => Writer::Value(ValueWriter::new(MAX_LONG_VALUE_BYTES, false)?),
@@ -125,6 +129,9 @@ impl Node {
             )),
             Kind::Text(show) | Kind::Value(show, _) | Kind::Mask(show, _) | Kind::Path(show, _) => {
                 show(self, &mut text)
+            }
+            Kind::Enable(events) => {
+                text.line(format_args!("{}", instance.config().events.summary(events)))
             }
             Kind::List(list) => lists::show(list, instance, &mut text),
             Kind::ErrorLog => instance.error_log.lock().show(&mut text),

@@ -15,6 +15,7 @@ use crate::{
 use kernel::prelude::*;
 use rftrace_core::config::{
     conditions::{Conditions, StagedConditions},
+    events::EventSet,
     input::{InputError, WordSplitter, MAX_WORD_BYTES},
     pattern::Pattern,
     plan::NO_RETURN_VALUES,
@@ -38,6 +39,7 @@ enum StagedList {
     },
     Tasks(StagedPids),
     Conditions(KBox<StagedConditions>),
+    Events(EventSet),
 }
 
 impl StagedList {
@@ -63,6 +65,8 @@ impl StagedList {
                 let pids = pids.unwrap_or_default();
                 Self::Tasks(StagedPids { list, pids, base })
             }
+            ListFile::Events if is_empty => Self::Events(EventSet::default()),
+            ListFile::Events => Self::Events(instance.config().events),
             ListFile::Conditions => {
                 let conditions = if is_empty {
                     Conditions::default()
@@ -96,6 +100,7 @@ impl StagedList {
                     .apply(&pattern, &instance.table())?)
             }
             Self::Tasks(staged) => Ok(staged.pids.apply(word, tasks::pid_from_caller)?),
+            Self::Events(events) => Ok(events.apply(word, instance.global.available_events)?),
             Self::Conditions(staged) => {
                 staged.apply(word)?;
                 let is_possible = fgraph::HAS_RETURN_VALUES || !staged.so_far().need_values();
@@ -113,6 +118,7 @@ impl StagedList {
                 ..
             } => instance.set_functions(list, filter, triggers),
             Self::Tasks(staged) => instance.set_pids(&staged),
+            Self::Events(events) => instance.set_events(|_| events),
             Self::Conditions(staged) => instance.set_conditions(staged.finish()?),
         }
     }

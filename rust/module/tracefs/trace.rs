@@ -17,9 +17,9 @@ use kernel::prelude::*;
 use rftrace_core::{
     config::{options::TraceOption, settings::Tracer},
     probe::{flags::TraceFlags, ring::Stats},
-    read::text,
+    read::text::{Header, MAX_LINE_BYTES},
 };
-use rftrace_ffi::cpu;
+use rftrace_ffi::{cpu, symbols};
 
 pub(super) struct Trace {
     _pause: Option<Pause>,
@@ -39,20 +39,17 @@ impl Trace {
             frozen.stats,
         );
         let (mut lines, mut header) = (TraceLines::new(node, frozen.iters)?, Text::default());
-        lines.style.layout = tracer.layout();
+        (lines.style.layout, lines.style.cleared_at) = (tracer.layout(), frozen.cleared_at);
         let notices = explain(node, role, &config, tracer, &stats)?;
-        let (name, notices) = (tracer.name(), core::str::from_utf8(&notices)?);
-        header.reserve(notices.len() + text::MAX_LINE_BYTES)?;
-        header.print(|out| {
-            text::header(
-                out,
-                name,
-                notices,
-                &lines.style,
-                &stats,
-                cpu::online_count(),
-            )
-        })?;
+        let content = Header {
+            tracer: tracer.name(),
+            notices: core::str::from_utf8(&notices)?,
+            stats,
+            online_cpus: cpu::online_count(),
+            kernel_release: core::str::from_utf8(symbols::kernel_release())?,
+        };
+        header.reserve(notices.len() + MAX_LINE_BYTES)?;
+        header.print(|out| content.print(out, &lines.style))?;
         Ok(Self {
             _pause: pause,
             header,

@@ -60,6 +60,10 @@ fn store(node: &Node, value: &[u8]) -> Result<(), Failure> {
         Kind::Option(option) => node
             .instance
             .set_option(option, input::number(value, 0..=1)? == 1),
+        Kind::Enable(events) => {
+            let is_on = input::number(value, 0..=1)? == 1;
+            node.instance.set_events(|old| old.with(events, is_on))
+        }
         Kind::Value(_, store) | Kind::Mask(_, store) | Kind::Path(_, store) => store(node, value),
         Kind::Trace(_) => settings::store_snapshot(node, value),
         _ => Err(EINVAL.into()),

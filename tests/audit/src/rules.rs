@@ -5,11 +5,12 @@
 use crate::listing::{Function, Instruction, Listing, Target};
 
 /// Parts of the names of the functions that the kernel calls for each event.
-const CALLBACKS: [&str; 5] = [
+const CALLBACKS: [&str; 6] = [
     "ftrace::callback",
     "::on_entry",
     "::on_exit",
     "tracepoints::errors::on_",
+    "tracepoints::events::on_",
     "tracepoints::sched::on_",
 ];
 
@@ -153,6 +154,7 @@ mod tests {
             "rftrace_ffi::ftrace::callback": call trace_clock_global; jmp __x86_return_thunk
             "x::on_entry": ret
             "tracepoints::errors::on_signal": ret
+            "tracepoints::events::on_switch": ret
             "tracepoints::sched::on_switch": ret
             "ftrace::callback::<TriggerRunner>": lock inc dword ptr [rax]; ret
             "x::on_exit": jne cold; ret

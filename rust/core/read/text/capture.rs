@@ -88,14 +88,14 @@ pub(super) fn step(
         Step::Open(it) => {
             LinePrinter::start(out, line, style, None).open(call(it), registers, names)
         }
-        Step::Folded(it) => LinePrinter::start(out, line, style, Some(it.duration)).comment(
-            it.depth,
-            format_args!("{} call{} folded", it.calls, plural(it.calls)),
-        ),
-        Step::Omitted(it) => LinePrinter::start(out, line, style, None).comment(
-            it.depth.saturating_add(1),
-            format_args!("no room for {} more calls", it.omitted),
-        ),
+        Step::Folded(it) => LinePrinter::start(out, line, style, Some(it.duration))
+            .comment(it.depth, |out| {
+                _ = write!(out, "{} call{} folded", it.calls, plural(it.calls))
+            }),
+        Step::Omitted(it) => LinePrinter::start(out, line, style, None)
+            .comment(it.depth.saturating_add(1), |out| {
+                _ = write!(out, "no room for {} more calls", it.omitted)
+            }),
         Step::Leaf(it) | Step::Close(it) => {
             let error_of_root = annotation
                 .origin_of

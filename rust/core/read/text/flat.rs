@@ -5,17 +5,25 @@
 //! ```text
 //!              cat-112     [001] d..1.    12.345678: mutex_unlock <-pipe_read
 //! ```
+//!
+//! Under `latency-format` the time counts from the last clear, and a mark after it tells of a long
+//! delay until the next line:
+//!
+//! ```text
+//!      cat-112       1d..1. 2345us+: mutex_unlock <-pipe_read
+//! ```
 
-use super::{arguments, marker_text, module_suffix, task_name, Names, Output, Style};
+use super::{arguments, delay_mark, module_suffix, task_name, Names, Output, Style};
 use crate::{config::options::TraceOption, read::trace_iter::TraceLine, symbols::section::Name};
 use core::fmt::Write;
 use rftrace_format::{
     address::{caller_address, function_address},
     context::Context,
-    record::FunctionEvent,
+    record::{FunctionEvent, Task},
 };
 
 const NAME_WIDTH: usize = 16;
+const LATENCY_NAME_WIDTH: usize = 8;
 const PID_WIDTH: usize = 7;
 
 /// A line whose leading columns have been printed. Each method prints the rest.
@@ -32,23 +40,11 @@ impl<'a, 'b> LinePrinter<'a, 'b> {
         style: &'a Style,
         context: Context,
     ) -> Self {
-        let mut buffer = [0; 64];
-        let name = task_name(&line.task, NAME_WIDTH, &mut buffer);
-        out.repeat(b' ', NAME_WIDTH.saturating_sub(name.len()));
-        out.bytes(name);
-        out.byte(b'-');
-        let end = out.written().saturating_add(PID_WIDTH);
-        out.number(line.task.pid.into(), 0, b' ');
-        out.repeat(b' ', end.saturating_sub(out.written()));
-
-        out.bytes(b" [");
-        out.number(line.cpu.into(), 3, b'0');
-        out.bytes(b"] ");
-        if style.options.has(TraceOption::IrqInfo) {
-            out.bytes(&context.column());
+        if style.options.has(TraceOption::LatencyFormat) {
+            latency_columns(out, line, style, context);
+        } else {
+            columns(out, line, style, context);
         }
-        out.byte(b' ');
-        out.seconds(line.time);
         out.bytes(b": ");
         Self {
             out,
@@ -89,9 +85,8 @@ impl<'a, 'b> LinePrinter<'a, 'b> {
         self.out.byte(b'\n');
     }
 
-    pub(super) fn marker(self, words: &[u64], length: u16) {
-        self.out.bytes(b"tracing_mark_write: ");
-        marker_text(self.out, words, length);
+    pub(super) fn message(self, print: impl FnOnce(&mut Output<'_>)) {
+        print(self.out);
         self.out.byte(b'\n');
     }
 
@@ -112,4 +107,47 @@ impl<'a, 'b> LinePrinter<'a, 'b> {
             module_suffix(self.out, name.module);
         }
     }
+}
+
+#[inline(always)]
+fn columns(out: &mut Output<'_>, line: &TraceLine, style: &Style, context: Context) {
+    task(out, &line.task, NAME_WIDTH);
+    out.bytes(b" [");
+    out.number(line.cpu.into(), 3, b'0');
+    out.bytes(b"] ");
+    if style.options.has(TraceOption::IrqInfo) {
+        out.bytes(&context.column());
+    }
+    out.byte(b' ');
+    out.seconds(line.time);
+}
+
+#[cold]
+#[inline(never)]
+fn latency_columns(out: &mut Output<'_>, line: &TraceLine, style: &Style, context: Context) {
+    let microseconds = |from: u64, to: u64| to.saturating_sub(from).saturating_add(500) / 1000;
+    task(out, &line.task, LATENCY_NAME_WIDTH);
+    out.byte(b' ');
+    out.number(line.cpu.into(), 3, b' ');
+    out.bytes(&context.column());
+    out.byte(b' ');
+    out.number(microseconds(style.cleared_at, line.time), 4, b' ');
+    out.bytes(b"us");
+    // ftrace rounds the delay before it chooses the mark.
+    out.byte(delay_mark(
+        microseconds(line.time, line.next_time).saturating_mul(1000),
+    ));
+}
+
+/// Prints `name-pid`, with the name cut or padded to `name_width`.
+#[inline(always)]
+fn task(out: &mut Output<'_>, task: &Task, name_width: usize) {
+    let mut buffer = [0; 64];
+    let name = task_name(task, name_width, &mut buffer);
+    out.repeat(b' ', name_width.saturating_sub(name.len()));
+    out.bytes(name);
+    out.byte(b'-');
+    let end = out.written().saturating_add(PID_WIDTH);
+    out.number(task.pid.into(), 0, b' ');
+    out.repeat(b' ', end.saturating_sub(out.written()));
 }

@@ -9,7 +9,7 @@
 //! ```
 
 use super::{
-    arguments, marker_text, name_with_module, output::digits, task_name, Names, Output, Style,
+    arguments, delay_mark, name_with_module, output::digits, task_name, Names, Output, Style,
 };
 use crate::{
     config::options::{Options, TraceOption},
@@ -18,6 +18,7 @@ use crate::{
 use core::fmt::Write;
 use rftrace_format::{
     address::function_address,
+    context::Context,
     errno::Errno,
     record::{Call, Outcome, Task},
 };
@@ -26,16 +27,6 @@ const RULE: &[u8] = b" ------------------------------------------\n";
 const TASK_WIDTH: usize = 14;
 const TASK_NAME_BYTES: usize = 7;
 const DURATION_DIGITS: usize = 7;
-
-/// The mark for a duration above so many nanoseconds.
-const OVERHEAD_MARKS: [(u64, u8); 6] = [
-    (10_000, b'+'),
-    (100_000, b'!'),
-    (1_000_000, b'#'),
-    (10_000_000, b'*'),
-    (100_000_000, b'@'),
-    (1_000_000_000, b'$'),
-];
 
 /// A return register, and how to show it.
 #[derive(Clone, Copy)]
@@ -77,17 +68,13 @@ impl<'a, 'b> LinePrinter<'a, 'b> {
             banner(out, line, style, previous);
         }
         let options = style.options;
-        if options.has(TraceOption::GraphAbstime) {
-            // Here ftrace rounds down.
-            out.seconds(line.time.saturating_sub(line.time % 1000));
-            out.bytes(b" |  ");
-        }
-        if options.has(TraceOption::GraphCpu) {
+        if options.has(TraceOption::GraphAbstime)
+            | options.has(TraceOption::GraphProc)
+            | options.has(TraceOption::LatencyFormat)
+        {
+            optional_columns(out, line, style);
+        } else if options.has(TraceOption::GraphCpu) {
             cpu(out, line, style);
-        }
-        if options.has(TraceOption::GraphProc) {
-            task(out, &line.task);
-            out.bytes(b" | ");
         }
         if options.has(TraceOption::GraphDuration) {
             match nanoseconds {
@@ -152,17 +139,11 @@ impl<'a, 'b> LinePrinter<'a, 'b> {
         self.out.byte(b'\n');
     }
 
-    pub(super) fn marker(mut self, words: &[u64], length: u16, depth: u32) {
-        // ftrace does not indent inside an outermost call either.
-        self.indent(if depth > 1 { depth } else { 0 });
-        self.out.bytes(b"/* ");
-        marker_text(self.out, words, length);
-        self.out.bytes(b" */\n");
-    }
-
-    pub(super) fn comment(mut self, depth: u32, text: core::fmt::Arguments<'_>) {
+    pub(super) fn comment(mut self, depth: u32, print: impl FnOnce(&mut Output<'_>)) {
         self.indent(depth);
-        let _ = writeln!(self.out, "/* {text} */");
+        self.out.bytes(b"/* ");
+        print(self.out);
+        self.out.bytes(b" */\n");
     }
 
     #[inline]
@@ -213,6 +194,29 @@ impl<'a, 'b> LinePrinter<'a, 'b> {
     }
 }
 
+/// Prints the columns before the duration, when some that are off by default are on.
+#[inline(never)]
+fn optional_columns(out: &mut Output<'_>, line: &TraceLine, style: &Style) {
+    let options = style.options;
+    if options.has(TraceOption::GraphAbstime) {
+        // Here ftrace rounds down.
+        out.seconds(line.time.saturating_sub(line.time % 1000));
+        out.bytes(b" |  ");
+    }
+    if options.has(TraceOption::GraphCpu) {
+        cpu(out, line, style);
+    }
+    if options.has(TraceOption::GraphProc) {
+        task(out, &line.task);
+        out.bytes(b" | ");
+    }
+    if options.has(TraceOption::LatencyFormat) {
+        out.byte(b' ');
+        out.bytes(&line.call_context.map_or(*b"?????", Context::column));
+        out.bytes(b" | ");
+    }
+}
+
 /// Prints the lines that announce a change of task on a CPU.
 #[cold]
 fn banner(out: &mut Output<'_>, line: &TraceLine, style: &Style, previous: &Task) {
@@ -257,11 +261,12 @@ fn task(out: &mut Output<'_>, task: &Task) {
 
 /// Prints the overhead mark, then microseconds with as many decimals as fit.
 fn duration(out: &mut Output<'_>, nanoseconds: u64, is_marked: bool) {
-    let marks = OVERHEAD_MARKS
-        .iter()
-        .take_while(|(limit, _)| nanoseconds > *limit);
-    let mark = marks.last().filter(|_| is_marked);
-    out.bytes(&[mark.map_or(b' ', |&(_, mark)| mark), b' ']);
+    let mark = if is_marked {
+        delay_mark(nanoseconds)
+    } else {
+        b' '
+    };
+    out.bytes(&[mark, b' ']);
 
     let start = out.written();
     match nanoseconds {

@@ -182,6 +182,7 @@ impl<'a> Output<'a> {
     }
 
     /// Prints a time as seconds with six decimals, rounded to the nearest.
+    #[inline(always)]
     pub fn seconds(&mut self, nanoseconds: u64) {
         let microseconds = nanoseconds.saturating_add(500) / 1000;
         self.number(microseconds / 1_000_000, 5, b' ');

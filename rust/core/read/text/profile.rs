@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The `call_graph` tracer's files.
+//! The text of the `call_graph` tracer's files.
 
 use super::{name_with_module, tiers, Names, Output};
 use crate::{
@@ -22,7 +22,7 @@ const COLUMNS: [(&str, usize); 8] = [
     ("max_ns", 11),
 ];
 
-/// Those that `options/call-graph-parts` adds.
+/// The columns that `options/call-graph-parts` adds.
 const PARTS: [(&str, usize); 4] = [
     ("runnable_ns", 13),
     ("interrupt_ns", 13),
@@ -30,15 +30,15 @@ const PARTS: [(&str, usize); 4] = [
     ("self_overhead_ns", 16),
 ];
 
-/// The width of its last column, which is no number.
+/// The width of `longest_interrupt`, which follows [`PARTS`].
 const SOURCE_WIDTH: usize = 24;
 
-/// What the options make of a listing.
+/// The options that shape a listing.
 #[derive(Clone, Copy)]
 pub struct Columns {
-    /// Totals include sleep.
+    /// Whether totals include sleep.
     pub counts_sleep: bool,
-    /// It has the further parts of the time.
+    /// Whether the listing has the columns of `options/call-graph-parts`.
     pub has_parts: bool,
 }
 
@@ -91,11 +91,11 @@ pub fn titles(out: &mut Output<'_>, losses: &Losses, columns: Columns) {
 
 /// How labels become text.
 pub struct Labels<'a, S: Storage, N> {
-    /// When the functions that are still in memory had their names.
+    /// The time at which to look up the functions that are still loaded.
     pub now: u64,
-    /// Those names.
+    /// Resolves functions to names.
     pub names: &'a mut N,
-    /// Why some functions' figures are partial.
+    /// The changes of tier, which make some functions' figures partial.
     pub tiers: Option<&'a History<S>>,
 }
 

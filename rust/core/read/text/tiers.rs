@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Saying which functions have changed tier.
+//! The text that says which functions have changed tier.
 
 use super::{name_with_module, Names, Output, Seconds};
 use crate::config::tiers::{Change, History, HotAction};

@@ -4,6 +4,7 @@
 
 use rftrace_format::{
     context::Context,
+    event::EventId,
     record::{Call, FunctionEvent, Outcome, Task},
     tree::{Annotation, Heading, Step},
 };
@@ -19,6 +20,10 @@ pub struct TraceLine {
     pub task: Task,
     /// The task of this CPU's previous line, if that was another.
     pub previous_task: Option<Task>,
+    /// The state of interrupts and preemption at an entry or a return, if it was recorded.
+    pub call_context: Option<Context>,
+    /// The time of the next record on any CPU, or 0 if there is none or it was not asked for.
+    pub next_time: u64,
     /// What happened.
     pub kind: LineKind,
 }
@@ -57,6 +62,15 @@ pub enum LineKind {
         context: Context,
         /// The text's length in bytes.
         length: u16,
+        /// How many of the task's calls were open.
+        depth: u32,
+    },
+    /// One of the kernel's trace events. The payload is its fields.
+    TraceEvent {
+        /// The state of interrupts and preemption.
+        context: Context,
+        /// The event.
+        id: EventId,
         /// How many of the task's calls were open.
         depth: u32,
     },

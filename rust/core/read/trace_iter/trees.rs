@@ -2,7 +2,7 @@
 
 //! The lines of the trees that the `capture` tracer has stored.
 
-use super::{LineKind, TraceIterator};
+use super::{copy, LineKind, TraceIterator};
 use crate::util::local::Local64;
 use core::ops::Deref;
 use rftrace_format::{
@@ -30,7 +30,7 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
         ) else {
             return Ok(false);
         };
-        let added = shown.trees.add(part, iter.payload().unwrap_or_default())?;
+        let added = shown.trees.add(part, iter.payload())?;
         iter.take();
         let tree = shown.trees.tree();
         (self.line.previous_task, self.line.kind) = (None, LineKind::Fragment);
@@ -78,7 +78,8 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
             Step::Leaf(call) | Step::Close(call) => annotation(tree, &call, current_tree.origin),
             _ => Annotation::default(),
         };
-        self.arguments = call.and_then(|call| tree.arguments(&call));
+        let arguments = call.and_then(|call| tree.arguments(&call));
+        self.payload_words = arguments.map_or(0, |words| copy(&words, &mut self.payload));
         self.current_tree = Some(current_tree);
         self.line.time = current_tree
             .start

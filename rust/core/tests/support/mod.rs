@@ -138,12 +138,14 @@ pub fn style(layout: Layout, options: Options) -> Style {
         last_cpu: 1,
         layout,
         options,
+        cleared_at: 0,
     }
 }
 
 /// All that the rings hold.
 pub fn text(rings: &[Arc<TestRing>], table: &SymbolTable<Heap>, style: Style) -> String {
     let (mut merged, mut text) = (merge(rings, true), String::new());
+    merged.finds_next_time = style.options.has(TraceOption::LatencyFormat);
     merged.folds_repeats = style.options.has(TraceOption::NoRepeats);
     while let Some(line) = next_line(&mut merged, u64::MAX) {
         let names = &mut TableNames(table);

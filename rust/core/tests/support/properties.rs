@@ -225,6 +225,11 @@ pub fn page(bytes: &[u8]) {
                 length,
                 depth: 0,
             },
+            Body::TraceEvent(context, id) => LineKind::TraceEvent {
+                context,
+                id,
+                depth: 0,
+            },
             Body::Stack(context) => LineKind::Stack(context),
             Body::Skipped(calls) => LineKind::Skipped(calls),
             Body::TreePart(_) => {
@@ -238,6 +243,8 @@ pub fn page(bytes: &[u8]) {
             time: event.time,
             task: event.task,
             previous_task: None,
+            call_context: decoder.call_context(&page),
+            next_time: 0,
             kind,
         };
         let (payload, style) = (

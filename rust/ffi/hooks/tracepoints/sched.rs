@@ -4,7 +4,7 @@
 //!
 //! C headers: `include/trace/events/{irq,nmi,sched,task}.h`, `asm/trace/irq_vectors.h`.
 
-use super::{if_present, with, Probes};
+use super::{if_present, string_words, with, Probes};
 use crate::{
     bindings::task_struct,
     context::{self, PreemptDisabled, Task},
@@ -131,7 +131,7 @@ probes! {
 
     fn on_rename(handler, cpu, task: *mut task_struct, name: *const c_char) {
         // SAFETY: A tracepoint's task stays live during the call, and the name is a C string.
-        let (task, name) = unsafe { (Task::from_raw(task), task_name(name)) };
+        let (task, name) = unsafe { (Task::from_raw(task), string_words(name)) };
         handler.on_rename(cpu, task, name)
     }
 
@@ -191,23 +191,4 @@ fn report<const IS_ENTRY: bool>(
     } else {
         handler.on_interrupt_exit(cpu, source);
     }
-}
-
-/// The 15 bytes of a name that a task keeps.
-///
-/// # Safety
-///
-/// `name` is a C string.
-#[inline(always)]
-unsafe fn task_name(name: *const c_char) -> [u64; 2] {
-    let mut bytes = [0; 16];
-    for (index, byte) in bytes.iter_mut().take(15).enumerate() {
-        // SAFETY: No earlier byte was the terminator, so this one is inside the string.
-        *byte = unsafe { name.cast::<u8>().add(index).read() };
-        if *byte == 0 {
-            break;
-        }
-    }
-    let both = u128::from_le_bytes(bytes);
-    [both as u64, (both >> 64) as u64]
 }

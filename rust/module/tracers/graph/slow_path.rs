@@ -3,6 +3,7 @@
 //! `function_graph`'s slow path: for any call, under any settings.
 
 use super::{call, GraphTracer};
+use crate::recorder::context;
 use core::sync::atomic::Ordering;
 use rftrace_core::{
     probe::{
@@ -143,18 +144,46 @@ impl GraphTracer {
                 recorder.record_stacked_cost(cpu, false, state.base() > 0);
             }
             let call = call(frame, state.recorded_depth(depth));
-            match flags
-                .has(TraceFlags::GRAPH_ARGUMENTS)
-                .then(|| entry.arguments())
-                .flatten()
-            {
-                Some(arguments) => {
-                    recorder.record_slowly(cpu, &record::entry_with_arguments(call, arguments))
-                }
-                None => recorder.record(flags, cpu, record::entry(call)),
+            if flags.has(TraceFlags::GRAPH_ARGUMENTS | TraceFlags::GRAPH_CONTEXT) {
+                self.record_long_entry(flags, cpu, call, entry);
+            } else {
+                recorder.record(flags, cpu, record::entry(call));
             }
         }
         true
+    }
+
+    /// Records an entry with its arguments, its context or both.
+    #[inline(never)]
+    fn record_long_entry(
+        &self,
+        flags: TraceFlags,
+        cpu: PreemptDisabled<'_>,
+        call: Call,
+        entry: EntryState<'_>,
+    ) {
+        let recorder = &*self.recorder;
+        let arguments = flags
+            .has(TraceFlags::GRAPH_ARGUMENTS)
+            .then(|| entry.arguments())
+            .flatten();
+        match arguments {
+            _ if flags.has(TraceFlags::GRAPH_CONTEXT) => recorder.record_slowly(
+                cpu,
+                record::entry_with_context(call, arguments, traced_context(cpu), &mut [0; 9]),
+            ),
+            Some(arguments) => {
+                recorder.record_slowly(cpu, &record::entry_with_arguments(call, arguments))
+            }
+            None => recorder.record_slowly(cpu, &record::entry(call)),
+        }
+    }
+
+    #[inline(never)]
+    fn record_return_with_context(&self, cpu: PreemptDisabled<'_>, call: Call, outcome: Outcome) {
+        let buffer = &mut [0; 6];
+        let record = record::return_with_context(call, outcome, traced_context(cpu), buffer);
+        self.recorder.record_slowly(cpu, record);
     }
 
     /// Whether only data stored with the top frame can show that this tracer has hooked it.
@@ -270,6 +299,9 @@ impl GraphTracer {
             outcome.value = returning.value();
         }
         match outcome {
+            _ if flags.has(TraceFlags::GRAPH_CONTEXT) => {
+                self.record_return_with_context(cpu, call, outcome)
+            }
             Outcome {
                 value: None,
                 duration: None,
@@ -278,6 +310,12 @@ impl GraphTracer {
             _ => recorder.record_slowly(cpu, record::returned(call, outcome, &mut [0; 5])),
         }
     }
+}
+
+/// The traced code's context. The way to a graph callback has disabled preemption once more.
+#[inline(always)]
+fn traced_context(cpu: PreemptDisabled<'_>) -> Context {
+    context(cpu, CpuState::read_without(1))
 }
 
 /// Whether the return stack has frames that the task's state `inside` a call does not count.
