@@ -26,6 +26,7 @@ mod churn;
 mod cli_kernel;
 mod cli_read;
 mod cli_user;
+mod clients;
 mod clock;
 mod coexistence;
 mod controls;
@@ -33,6 +34,7 @@ mod cost;
 mod cpus;
 mod differential;
 mod differential_settings;
+mod events;
 mod faults;
 mod filter;
 mod function;
@@ -40,6 +42,7 @@ mod function_lists;
 mod graph;
 mod instances;
 mod interrupts;
+mod latency_format;
 mod leaks;
 mod loading;
 mod lockdown;
@@ -95,6 +98,8 @@ subjects![
     snapshot,
     marker,
     options,
+    events,
+    latency_format,
     controls,
     access,
     coexistence,
@@ -109,6 +114,7 @@ subjects![
     cli_kernel,
     cli_read,
     cli_user,
+    clients,
     selftests,
     stress,
     // Looks for what all the others have left behind.

@@ -142,6 +142,7 @@ fn sweep_settings(group: usize) -> Result<()> {
         ("set_ftrace_notrace_pid", "", "1"),
         ("set_process", "", "1"),
         ("set_cgroup", "", "/"),
+        ("set_event", "", "nmi_handler softirq_raise"),
     ];
     let recording = [
         ("options/sleep-time", "1", "0"),

@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Trace events: `set_event`, `events/`, and their text beside the kernel's.
+
+use crate::support::comparison::{Comparison, FUNCTION, GRAPH};
+use crate::support::*;
+use rftrace_testkit::tracefs::Tracefs;
+use std::collections::BTreeMap;
+use std::process::Command;
+
+tests![
+    every_line_is_the_kernels,
+    events_stand_among_calls_as_the_kernels_do,
+    all_files_show_one_set,
+    a_refused_write_changes_nothing,
+    events_heed_the_switch_and_the_cpus_but_not_the_pids,
+];
+
+/// The kernel's own tracer on some events, until it is dropped.
+struct KernelEvents;
+
+impl KernelEvents {
+    fn start(events: &str) -> Result<Self> {
+        FTRACE.truncate("trace")?;
+        FTRACE.write("set_event", events).map(|()| Self)
+    }
+}
+
+impl Drop for KernelEvents {
+    fn drop(&mut self) {
+        undo(
+            FTRACE
+                .truncate("set_event")
+                .and_then(|()| FTRACE.truncate("trace")),
+        );
+    }
+}
+
+/// The lines for each CPU and event, without the time, need-resched and the running task's name,
+/// which the kernel takes from a cache.
+fn lines_by_source(tracefs: Tracefs) -> Result<BTreeMap<(String, String), Vec<String>>> {
+    let mut sources = BTreeMap::<_, Vec<_>>::new();
+    for line in tracefs
+        .lines("trace")?
+        .iter()
+        .filter(|line| !line.starts_with('#'))
+    {
+        let parts = line.get(16..).and_then(|rest| rest.split_once(": "));
+        let (columns, text) = parts.with_context(|| format!("not an event: {line}"))?;
+        let [pid, cpu, flags, _] = Vec::from_iter(columns.split_whitespace())[..] else {
+            panic!("not an event: {line}");
+        };
+        let event = text.split(':').next().unwrap_or_default();
+        let steady = format!("{pid} {}{} {text}", &flags[..1], &flags[2..]);
+        sources
+            .entry((cpu.into(), event.into()))
+            .or_default()
+            .push(steady);
+    }
+    Ok(sources)
+}
+
+/// Both record at once, the kernel for longer. An interrupt can come between their two probes, so
+/// only the order among the lines of one event is the same.
+fn every_line_is_the_kernels() -> Result<()> {
+    let available = RFTRACE.read("available_events")?;
+    let kernel = KernelEvents::start(&available)?;
+    RFTRACE.set("tracing_on", 0)?;
+    RFTRACE.set("set_event", "*:*")?;
+    RFTRACE.set("tracing_on", 1)?;
+    [
+        "interrupt 0",
+        "interrupt 1",
+        "interrupt 2",
+        "sleep 1000",
+        "migrate 1",
+        "migrate 0",
+    ]
+    .into_iter()
+    .try_for_each(run)?;
+    ensure!(Command::new("true").status()?.success());
+    std::fs::write("/dev/ttyS0", "\n")?;
+    sleep(millis(20));
+    RFTRACE.set("tracing_on", 0)?;
+    sleep(millis(20));
+    FTRACE.truncate("set_event")?;
+
+    let (ours, theirs) = (lines_by_source(RFTRACE)?, lines_by_source(FTRACE)?);
+    drop(kernel);
+    for (source, lines) in &ours {
+        let kernels = theirs.get(source).map_or(&[][..], Vec::as_slice);
+        assert!(
+            kernels.windows(lines.len()).any(|window| window == lines),
+            "{source:?}: {lines:#?} is no part of {kernels:#?}"
+        );
+    }
+    let text = RFTRACE.read("trace")?;
+    for part in [
+        "prev_state=S ",
+        "prev_state=D ",
+        "prev_state=R ",
+        "prev_state=Z ",
+        " sched_waking: ",
+        " sched_wakeup: ",
+        " sched_wakeup_new: ",
+        " name=ttyS0",
+        " ret=handled",
+        " softirq_raise: ",
+        " softirq_entry: ",
+        " softirq_exit: ",
+        " local_timer_entry: ",
+        " irq_work_exit: ",
+        " nmi_handler: ",
+    ] {
+        assert!(text.contains(part), "no {part:?} in {text}");
+    }
+    Ok(())
+}
+
+fn events_stand_among_calls_as_the_kernels_do() -> Result<()> {
+    for comparison in [FUNCTION, GRAPH] {
+        Comparison {
+            settings: &[("set_event", "nmi_handler", "")],
+            workload: &|_| run("interrupt 2"),
+            edit: |lines| {
+                assert!(lines.iter().any(|line| line.contains("nmi_handler: ")));
+                for line in lines {
+                    if let Some((start, rest)) = line.split_once("delta_ns: ") {
+                        *line = [start, rest.trim_start_matches(char::is_numeric)].concat();
+                    }
+                }
+            },
+            ..comparison
+        }
+        .compare()?;
+    }
+    Ok(())
+}
+
+fn all_files_show_one_set() -> Result<()> {
+    let states = || -> Result<String> {
+        let folders = [
+            "",
+            "/sched",
+            "/sched/sched_switch",
+            "/sched/sched_waking",
+            "/irq",
+        ];
+        let states = folders.map(|folder| RFTRACE.read(&format!("events{folder}/enable")));
+        Ok(states
+            .into_iter()
+            .collect::<Result<String>>()?
+            .replace('\n', ""))
+    };
+    assert_eq!(states()?, "00000");
+    RFTRACE.set("events/sched/sched_switch/enable", 1)?;
+    RFTRACE.append("set_event", "irq:*")?;
+    assert_eq!(states()?, "XX101");
+    RFTRACE.set("events/irq/enable", 0)?;
+    assert_eq!(RFTRACE.read("set_event")?, "sched:sched_switch\n");
+    RFTRACE.set("events/enable", 1)?;
+    assert_eq!(states()?, "11111");
+    assert_eq!(
+        RFTRACE.read("set_event")?,
+        RFTRACE.read("available_events")?
+    );
+    RFTRACE.set("set_event", "sched !sched_switch")?;
+    assert_eq!(states()?, "XX010");
+    RFTRACE.truncate("set_event")?;
+    assert_eq!(states()?, "00000");
+    Ok(())
+}
+
+fn a_refused_write_changes_nothing() -> Result<()> {
+    RFTRACE.set("set_event", "nmi_handler")?;
+    let log = assert_refused("set_event", "sched_waking sys_enter\n", Errno::INVAL)?;
+    assert!(log.contains("available_events"), "{log}");
+    assert_refused("events/sched/enable", "2\n", Errno::INVAL)?;
+    assert_refused(
+        "events/sched/sched_waking/filter",
+        "pid == 1\n",
+        Errno::INVAL,
+    )?;
+    RFTRACE.set("events/sched/sched_waking/filter", 0)?;
+    assert_eq!(RFTRACE.read("events/sched/sched_waking/filter")?, "none\n");
+    assert_eq!(RFTRACE.read("set_event")?, "nmi:nmi_handler\n");
+    Ok(())
+}
+
+fn events_heed_the_switch_and_the_cpus_but_not_the_pids() -> Result<()> {
+    let (near, far) = (Task::spawn("near", 0)?, Task::spawn("far", 1)?);
+    let interrupted = || -> Result<Vec<String>> {
+        RFTRACE.truncate("trace")?;
+        near.run("interrupt 2")?;
+        far.run("interrupt 2")?;
+        let lines = RFTRACE.lines("trace")?;
+        let events = lines.iter().filter(|line| !line.starts_with('#'));
+        assert_eq!(events.clone().count() as u64, RFTRACE.stats()?.entries);
+        let handled = events.filter(|line| line.ends_with(" handled: 1"));
+        Ok(handled.map(|line| line[..16].trim().into()).collect())
+    };
+    RFTRACE.set("set_event", "nmi_handler")?;
+    RFTRACE.set("set_ftrace_pid", near.pid)?;
+    assert_eq!(interrupted()?, ["near", "far"]);
+    RFTRACE.set("tracing_cpumask", 2)?;
+    assert_eq!(interrupted()?, ["far"]);
+    RFTRACE.set("tracing_on", 0)?;
+    assert_eq!(interrupted()?, [""; 0]);
+    RFTRACE.set("tracing_on", 1)?;
+    RFTRACE.truncate("set_event")?;
+    assert_eq!(interrupted()?, [""; 0]);
+    Ok(())
+}
