@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What callbacks run. Nothing here locks, allocates or panics, and an NMI may interrupt any of it.
+//! What callbacks run, and the memory that they write. A callback never locks, allocates or panics,
+//! and an NMI may interrupt it anywhere. The methods that set that memory up, grow it or copy it out
+//! run in a task.
 
 pub mod call_graph;
 pub mod capture;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Small data structures, fit for any context.
+//! Small data structures. All but `index`, which allocates, may run in any context.
 
 pub mod bitmap;
 pub(crate) mod index;

@@ -201,7 +201,7 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
         returned: bool,
     ) {
         let index = state(stack).current.local_read() as u32;
-        let position = frame.data().small;
+        let position = frame.small();
         if position == NO_CELL {
             return;
         }
@@ -364,7 +364,7 @@ impl<W: StableSlice> Capture<'_, W> {
         value: Option<u64>,
     ) -> u64 {
         let index = state(stack).current.local_read();
-        state(stack).current.set(frame.data().large);
+        state(stack).current.set(frame.large());
         let Some(cell) = self.chain(stack).cell(index) else {
             return 0;
         };

@@ -1,47 +1,49 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What the graph tracer knows of a task, packed into the one word that fgraph keeps for it.
+//! [`TaskState`] is what `function_graph` knows of a task, packed into the *task word*: the one word
+//! that fgraph keeps for each of its users in each task.
 //!
-//! fgraph's own depth counts every user's frames. The word outlives tracer switches and reloads,
+//! fgraph's own depth counts every user's frames, so this keeps another. The word outlives tracer switches and reloads,
 //! and passes from one fgraph user to the next, so it says nothing unless it carries the current
 //! generation.
 //!
 //! ```text
-//!  63        40 39     35 34               16       15      14        8     7     6     0
-//! | generation | earlier | overruns reported | root in IRQ | root level | muted  | depth |
+//!  63        40 39        35 34               16       15      14        8     7     6     0
+//! | generation | backfilled | overruns reported | root in IRQ | root level | notrace | depth |
 //! ```
 
 use rftrace_format::record::MAX_DEPTH;
 
-const MUTED: u64 = 1 << 7;
+const NOTRACE: u64 = 1 << 7;
 const ROOT_SHIFT: u32 = 8;
 const ROOT_IN_IRQ: u64 = 1 << 15;
 const OVERRUNS_SHIFT: u32 = 16;
 const OVERRUNS_MASK: u32 = 0x7_ffff;
-const EARLIER_SHIFT: u32 = 35;
+const BACKFILLED_SHIFT: u32 = 35;
 const GENERATION_SHIFT: u32 = 40;
 
 /// The most calls from before the trace that a task is shown to be in.
 pub const MAX_BACKFILL: usize = 30;
 
-/// In [`TaskState::backfilled`]: nobody has looked.
+/// In [`TaskState::backfilled`]: the task has not been unwound.
 pub const BACKFILL_UNKNOWN: u32 = 0x1f;
 
-/// Marks the words of one registration of the tracer.
+/// Tags the task words of one registration of the tracer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Generation(u64);
 
 impl Generation {
-    /// From a number that earlier registrations, also of earlier loads, are unlikely to have used.
+    /// Made from a number that earlier registrations, also of earlier loads, are unlikely to have used.
     pub fn new(unique: u64) -> Self {
         // Other users leave zeros, small numbers and pointers behind.
         Self((unique % 0xfe_ffff).wrapping_add(1) << GENERATION_SHIFT)
     }
 
-    /// The word of a task that has `depth` frames of ours, and nothing else to remember.
+    /// The task word that holds just a `number`: the depth of a task with nothing else to remember, or
+    /// a shadow stack's handle.
     #[inline(always)]
-    pub fn tag(self, depth: u32) -> u64 {
-        self.0 | u64::from(depth)
+    pub fn tag(self, number: u32) -> u64 {
+        self.0 | u64::from(number)
     }
 
     /// Whether `word` is [`Self::tag`] for this depth.
@@ -50,13 +52,13 @@ impl Generation {
         word.wrapping_sub(depth.into()) == self.0
     }
 
-    /// The number in a word that [`Self::tag`] has made. For any other it is above `u32::MAX`.
+    /// The number in a word that [`Self::tag`] has made. For any other word it is above `u32::MAX`.
     #[inline(always)]
     pub fn untag(self, word: u64) -> u64 {
         word ^ self.0
     }
 
-    /// Reads a task's word. `overruns` is the task's count of them, and `frames` how many frames
+    /// Reads a task's word. `overruns` is the task's count of overruns of its return stack, and `frames` how many frames
     /// it has for all users together.
     #[inline(always)]
     pub fn unpack(self, word: u64, overruns: u32, frames: u32) -> TaskState {
@@ -69,13 +71,13 @@ impl Generation {
         }
         let mut state = TaskState {
             depth: word as u32 & MAX_DEPTH,
-            in_notrace: word & MUTED != 0,
+            in_notrace: word & NOTRACE != 0,
             root_level: (word >> ROOT_SHIFT) as u32 & MAX_DEPTH,
             root_is_in_irq: word & ROOT_IN_IRQ != 0,
-            backfilled: (word >> EARLIER_SHIFT) as u32 & BACKFILL_UNKNOWN,
+            backfilled: (word >> BACKFILLED_SHIFT) as u32 & BACKFILL_UNKNOWN,
             overruns_reported: (word >> OVERRUNS_SHIFT) as u32 & OVERRUNS_MASK,
         };
-        // While another user registers, fgraph can pop a frame without telling us.
+        // While another user registers, fgraph can pop a frame without telling.
         if state.depth > frames {
             state.return_to(frames);
         }
@@ -87,10 +89,10 @@ impl Generation {
     pub fn pack(self, state: TaskState) -> u64 {
         let flag = |flag: u64, is_set: bool| if is_set { flag } else { 0 };
         self.tag(state.depth & MAX_DEPTH)
-            | flag(MUTED, state.in_notrace)
+            | flag(NOTRACE, state.in_notrace)
             | (u64::from(state.root_level & MAX_DEPTH) << ROOT_SHIFT)
             | flag(ROOT_IN_IRQ, state.root_is_in_irq)
-            | (u64::from(state.backfilled & BACKFILL_UNKNOWN) << EARLIER_SHIFT)
+            | (u64::from(state.backfilled & BACKFILL_UNKNOWN) << BACKFILLED_SHIFT)
             | (u64::from(state.overruns_reported & OVERRUNS_MASK) << OVERRUNS_SHIFT)
     }
 }
@@ -98,7 +100,7 @@ impl Generation {
 /// A task's word, unpacked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TaskState {
-    /// How many of its open calls return to us.
+    /// How many of the task's open calls are hooked by this tracer.
     pub depth: u32,
     /// The innermost of them is in `set_graph_notrace`: it is not shown, and nor is what it calls.
     pub in_notrace: bool,
@@ -118,7 +120,7 @@ impl TaskState {
         self.backfilled % BACKFILL_UNKNOWN
     }
 
-    /// The depth to record for a call with `depth` of its open calls around it.
+    /// The depth to record for a call with `depth` hooked calls around it.
     #[inline(always)]
     pub fn recorded_depth(&self, depth: u32) -> u32 {
         depth.wrapping_add(self.base()).min(MAX_DEPTH)

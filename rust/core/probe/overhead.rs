@@ -9,7 +9,7 @@ use crate::{
 use core::ops::Deref;
 use rftrace_format::cost::{Cost, FRACTION_BITS};
 
-/// How many changes of cost a reader can follow.
+/// How many changes of the calibration a reader can follow.
 const REMEMBERED: usize = 8;
 
 /// What tracing costs under some settings.
@@ -18,12 +18,13 @@ pub struct Calibration {
     /// A traced call inside another. Under `function_graph`'s threshold, one that is dropped.
     pub call: Cost,
     /// A call that has to take the slow path. In `function_graph` that is any inside a call from
-    /// before the trace, or under a threshold one that is recorded; in `call_graph` and `capture`, one that starts a shadow stack or is a root.
+    /// before the trace, or under a threshold one that is recorded. In `call_graph`
+    /// and `capture` it is one that starts a shadow stack or is a root.
     pub slow_call: Cost,
     /// In `function_graph`, a call above a frame of the return stack that it does not count: another
     /// user's, or that of the callback which an interrupt or a preemption has stopped.
     pub stacked_call: Cost,
-    /// A call that `max_graph_depth` turns away.
+    /// A call that `max_graph_depth` rejects.
     pub too_deep: u32,
     /// A call that `set_graph_notrace` or `nofuncgraph-irqs` hides.
     pub hidden: u32,
@@ -103,7 +104,7 @@ impl TracingClock<'_> {
     /// A reading keeps so many bits of the pid, since `execve` can move a thread to another's clock.
     const PID_BITS: u32 = 10;
 
-    /// Adds a cost.
+    /// Adds a fixed-point cost to the clock.
     #[inline(always)]
     pub fn advance(self, cost: u64) {
         self.word.local_add(cost);

@@ -16,7 +16,7 @@ const MAX_DISPLACEMENTS: usize = 64;
 pub struct SiteSet<S: Storage>(S::List<u32>);
 
 impl<S: Storage> SiteSet<S> {
-    /// The set of these sites.
+    /// Builds the set of these sites. It allocates, so it cannot run in a callback.
     pub fn new(sites: &[u64]) -> Result<Self, NoMemory> {
         let mut length = sites.len().saturating_mul(3).next_power_of_two();
         loop {
@@ -28,12 +28,12 @@ impl<S: Storage> SiteSet<S> {
         }
     }
 
-    /// Whether it has this site.
+    /// Whether the set has this site.
     #[inline(always)]
     pub fn contains(&self, site: u64) -> bool {
         let key = key(site);
-        let has = |place: usize| self.0.get(place).is_some_and(|&found| found == key);
-        let (first, second) = self.places(key);
+        let has = |index: usize| self.0.get(index).is_some_and(|&found| found == key);
+        let (first, second) = self.slots(key);
         has(first) | has(second)
     }
 
@@ -42,23 +42,23 @@ impl<S: Storage> SiteSet<S> {
         if self.contains(site) {
             return true;
         }
-        let mut homeless = key(site);
-        let mut place = self.places(homeless).0;
+        let mut displaced = key(site);
+        let mut index = self.slots(displaced).0;
         for _ in 0..MAX_DISPLACEMENTS {
-            if let Some(slot) = self.0.get_mut(place) {
-                homeless = core::mem::replace(slot, homeless);
+            if let Some(slot) = self.0.get_mut(index) {
+                displaced = core::mem::replace(slot, displaced);
             }
-            if homeless == EMPTY {
+            if displaced == EMPTY {
                 return true;
             }
-            let (first, second) = self.places(homeless);
-            place = if place == first { second } else { first };
+            let (first, second) = self.slots(displaced);
+            index = if index == first { second } else { first };
         }
         false
     }
 
     #[inline(always)]
-    fn places(&self, key: u32) -> (usize, usize) {
+    fn slots(&self, key: u32) -> (usize, usize) {
         let hash = u64::from(key).wrapping_mul(0x9e37_79b9_7f4a_7c15) as usize;
         let mask = self.0.len().wrapping_sub(1);
         ((hash >> 42) & mask, (hash >> 21) & mask)

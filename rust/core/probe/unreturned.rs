@@ -2,7 +2,7 @@
 
 //! Finding the calls that a threshold has kept out of the trace, because they have not returned.
 //!
-//! Each keeps a note on its task's return stack, among words whose layout only the kernel knows.
+//! Each such call keeps a [`Note`] on its task's return stack, among words whose layout only the kernel knows.
 //! The note's last word is a label by which a search of those words finds it.
 //!
 //! ```text
@@ -18,7 +18,7 @@ use rftrace_format::record::Call;
 
 const MARK_SHIFT: u32 = 40;
 
-/// Makes and finds the labels of one task. A return stack's memory may have been another's.
+/// Makes and finds the labels of one task. A return stack's memory may have been another task's.
 #[derive(Clone, Copy)]
 pub struct Labels(u64);
 
@@ -27,14 +27,14 @@ pub struct Labels(u64);
 pub struct Note {
     /// The function, and the depth that its return will be recorded at.
     pub call: Call,
-    /// When it began.
+    /// When the call began.
     pub start: Start,
-    /// Its task's [tracing clock](crate::probe::overhead::TracingClock) then.
+    /// The task's [tracing clock](crate::probe::overhead::TracingClock) at that time.
     pub tracing: u64,
 }
 
 impl Labels {
-    /// Those of the task with `pid`.
+    /// The labels of the task with `pid`.
     #[inline(always)]
     pub fn new(generation: Generation, pid: u32) -> Self {
         let unique = (generation.tag(0) >> MARK_SHIFT) ^ u64::from(pid);

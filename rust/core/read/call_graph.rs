@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A reader's copy of some CPUs' trees, merged, with the totals worked out.
+//! [`MergedGraph`] is a reader's copy of some CPUs' [trees](crate::probe::call_graph).
+//!
+//! Those hold only self times. This adds them up by path, works out the totals, and lists the result
+//! as a tree or by function.
 
 mod figures;
 mod histogram;
 mod merge;
+mod node;
 mod raw;
 
 pub use figures::{Figures, Label, Line, Losses};
@@ -16,50 +20,13 @@ use crate::{
 };
 use core::cmp::Reverse;
 use histogram::{add_counts, durations, Row};
+use node::{Node, Sums, NONE, UNPLACED};
 use rftrace_format::{
-    cost::FRACTION_BITS,
     record::DEPTHS,
-    sched::Interrupt,
     storage::{sort_by_key, List, NoMemory, Storage},
 };
 
-const NONE: u32 = u32::MAX;
-/// The parent of a function's calls that have no node. They stand outside the tree.
-const UNPLACED: u32 = NONE - 1;
-
-/// Sums of nanoseconds. Running time is signed: subtracting the cost of tracing can overshoot.
-#[derive(Clone, Copy, Default)]
-struct Sums {
-    running: i64,
-    sleep: u64,
-    runnable: u64,
-    interrupted: u64,
-    /// As `Detail::Longest`.
-    longest_interrupt: u64,
-    /// With a cost's fraction.
-    tracing: u64,
-}
-
-#[derive(Clone, Copy)]
-struct Node {
-    label: Label,
-    parent: u32,
-    calls: u64,
-    untimed: u64,
-    own: Sums,
-    total: Sums,
-    extra_tracing: u64,
-    /// Only if it is [`UNPLACED`]: its running time with its children's, and their calls.
-    counted_running: i64,
-    children: u64,
-    min: u64,
-    max: u64,
-    first_row: u32,
-    /// In a walk from the heaviest child to the lightest.
-    first_child: u32,
-    sibling: u32,
-}
-
+/// A histogram row, in a list of its node's rows.
 #[derive(Clone, Copy)]
 struct LinkedRow {
     order: u32,
@@ -84,7 +51,7 @@ impl<S: Storage> Default for MergedGraph<S> {
 }
 
 impl<S: Storage> MergedGraph<S> {
-    /// An empty one, for counters from which `calibration` has been subtracted.
+    /// An empty graph, for counters from which `calibration` has been subtracted.
     pub fn new(calibration: Calibration) -> Self {
         Self {
             nodes: Default::default(),
@@ -122,10 +89,14 @@ impl<S: Storage> MergedGraph<S> {
         self.nodes.iter().filter(is_overflow)
     }
 
-    /// A line for each node, under its parent and after its heavier siblings. Sleep weighs if it `counts`.
+    /// A line for each node, under its parent and after its heavier siblings. Weight includes sleep
+    /// if `counts_sleep`.
     pub fn tree(&mut self, counts_sleep: bool) -> Result<S::List<Line>, NoMemory> {
         self.link(counts_sleep)?;
-        let (mut lines, mut rows) = (S::List::default(), S::List::try_filled([0; 7], ORDERS)?);
+        let (mut lines, mut rows) = (
+            S::List::default(),
+            S::List::try_filled(Row::default(), ORDERS)?,
+        );
         lines.try_reserve(self.nodes.len())?;
         self.walk(|node, depth| {
             let mut figures = node.figures();
@@ -170,7 +141,10 @@ impl<S: Storage> MergedGraph<S> {
         }
 
         sort_by_key(&mut members, |&(position, _)| position);
-        let (mut lines, mut rows) = (S::List::default(), S::List::try_filled([0; 7], ORDERS)?);
+        let (mut lines, mut rows) = (
+            S::List::default(),
+            S::List::try_filled(Row::default(), ORDERS)?,
+        );
         for (function, members) in functions.iter().zip(members.chunk_by(|a, b| a.0 == b.0)) {
             for &(_, first_row) in members {
                 self.gather(
@@ -196,7 +170,7 @@ impl<S: Storage> MergedGraph<S> {
     }
 
     /// Works out what has been subtracted from each node's own time. The fast path does not count that.
-    fn price(&mut self) -> Result<(), NoMemory> {
+    fn sum_own_tracing(&mut self) -> Result<(), NoMemory> {
         for node in self.nodes.iter_mut() {
             node.own.tracing = node.extra_tracing;
         }
@@ -246,7 +220,7 @@ impl<S: Storage> MergedGraph<S> {
 
     /// Works out the totals, and the order of siblings.
     fn link(&mut self, counts_sleep: bool) -> Result<(), NoMemory> {
-        self.price()?;
+        self.sum_own_tracing()?;
         for node in self.nodes.iter_mut() {
             (node.total, node.first_child) = (node.own, NONE);
             if let Label::Root(_) = node.label {
@@ -316,67 +290,6 @@ impl<S: Storage> MergedGraph<S> {
                 add_counts(sum, &row.counts);
             }
             next = row.next;
-        }
-    }
-}
-
-impl Sums {
-    fn add(&mut self, other: &Self) {
-        self.running = self.running.wrapping_add(other.running);
-        self.sleep = self.sleep.wrapping_add(other.sleep);
-        self.runnable = self.runnable.wrapping_add(other.runnable);
-        self.interrupted = self.interrupted.wrapping_add(other.interrupted);
-        self.longest_interrupt = self.longest_interrupt.max(other.longest_interrupt);
-        self.tracing = self.tracing.wrapping_add(other.tracing);
-    }
-}
-
-impl Node {
-    fn new(label: Label, parent: u32) -> Self {
-        Self {
-            label,
-            parent,
-            calls: 0,
-            untimed: 0,
-            own: Sums::default(),
-            total: Sums::default(),
-            extra_tracing: 0,
-            counted_running: 0,
-            children: 0,
-            min: u64::MAX,
-            max: 0,
-            first_row: NONE,
-            first_child: NONE,
-            sibling: NONE,
-        }
-    }
-
-    fn absorb(&mut self, other: &Self, is_recursive: bool) {
-        self.calls = self.calls.wrapping_add(other.calls);
-        self.untimed = self.untimed.wrapping_add(other.untimed);
-        self.own.add(&other.own);
-        (self.min, self.max) = (self.min.min(other.min), self.max.max(other.max));
-        if !is_recursive {
-            self.total.add(&other.total);
-        }
-    }
-
-    fn figures(&self) -> Figures {
-        let longest = self.total.longest_interrupt;
-        Figures {
-            calls: self.calls,
-            untimed: self.untimed,
-            running: self.total.running.max(0) as u64,
-            own: self.own.running.max(0) as u64,
-            sleep: self.total.sleep,
-            own_sleep: self.own.sleep,
-            runnable: self.total.runnable,
-            interrupted: self.total.interrupted,
-            interrupted_by: (longest >> 32 != 0).then(|| Interrupt::from_bits(longest as u32)),
-            has_returned: self.min != u64::MAX,
-            tracing: self.total.tracing >> FRACTION_BITS,
-            own_tracing: self.own.tracing >> FRACTION_BITS,
-            durations: [0; 4],
         }
     }
 }

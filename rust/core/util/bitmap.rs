@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A set of small numbers that callbacks test while others change it.
+//! [`Bitmap`] is a set of small numbers that callbacks test while others change it.
 
 use crate::util::local::{Local64, LocalOps};
 use core::{

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! A list whose items are also found by a key.
+//! [`Indexed`] is a list whose items are also found by a key.
 
 use core::ops::{Deref, DerefMut};
 use rftrace_format::storage::{List, NoMemory, Storage};
@@ -11,7 +11,7 @@ pub(crate) struct Indexed<S: Storage, T: 'static> {
     items: S::List<T>,
     keys: S::List<u128>,
     /// A hash table of positions, at most half full.
-    places: S::List<u32>,
+    slots: S::List<u32>,
 }
 
 impl<S: Storage, T> Default for Indexed<S, T> {
@@ -19,7 +19,7 @@ impl<S: Storage, T> Default for Indexed<S, T> {
         Self {
             items: Default::default(),
             keys: Default::default(),
-            places: Default::default(),
+            slots: Default::default(),
         }
     }
 }
@@ -31,12 +31,12 @@ impl<S: Storage, T> Indexed<S, T> {
         key: (u64, u64),
         make: impl FnOnce() -> T,
     ) -> Result<u32, NoMemory> {
-        if self.keys.len() >= self.places.len() / 2 {
+        if self.keys.len() >= self.slots.len() / 2 {
             self.grow()?;
         }
         let key = (u128::from(key.0) << 64) | u128::from(key.1);
-        let place = self.place(key);
-        let position = self.places.get_mut(place).ok_or(NoMemory)?;
+        let slot = self.slot(key);
+        let position = self.slots.get_mut(slot).ok_or(NoMemory)?;
         if *position == EMPTY {
             self.keys.try_reserve(1)?;
             self.items.try_push(make())?;
@@ -46,30 +46,30 @@ impl<S: Storage, T> Indexed<S, T> {
         Ok(*position)
     }
 
-    /// Where the key is, or belongs.
-    fn place(&self, key: u128) -> usize {
+    /// The slot that has the key, or the free one that it belongs in.
+    fn slot(&self, key: u128) -> usize {
         const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
         let mixed = ((key >> 64) as u64).wrapping_mul(MIX).rotate_left(32) ^ key as u64;
-        let mut place = (mixed.wrapping_mul(MIX) >> 32) as usize;
+        let mut slot = (mixed.wrapping_mul(MIX) >> 32) as usize;
         loop {
-            place &= self.places.len().wrapping_sub(1);
-            let position = self.places.get(place).map_or(EMPTY, |&position| position);
+            slot &= self.slots.len().wrapping_sub(1);
+            let position = self.slots.get(slot).map_or(EMPTY, |&position| position);
             if self
                 .keys
                 .get(position as usize)
                 .is_none_or(|&found| found == key)
             {
-                return place;
+                return slot;
             }
-            place = place.wrapping_add(1);
+            slot = slot.wrapping_add(1);
         }
     }
 
     fn grow(&mut self) -> Result<(), NoMemory> {
-        self.places = List::try_filled(EMPTY, self.places.len().saturating_mul(2).max(64))?;
+        self.slots = List::try_filled(EMPTY, self.slots.len().saturating_mul(2).max(64))?;
         for (position, &key) in (0..EMPTY).zip(self.keys.iter()) {
-            let place = self.place(key);
-            *self.places.get_mut(place).ok_or(NoMemory)? = position;
+            let slot = self.slot(key);
+            *self.slots.get_mut(slot).ok_or(NoMemory)? = position;
         }
         Ok(())
     }

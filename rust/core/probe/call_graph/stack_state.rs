@@ -71,10 +71,9 @@ pub(super) struct OpenCall {
 impl OpenCall {
     #[inline(always)]
     pub(super) fn of(frame: ShadowFrame<'_>) -> Self {
-        let FrameData { small, large } = frame.data();
         Self {
-            parent: CellRef(small.into()),
-            start: large,
+            parent: CellRef(frame.small().into()),
+            start: frame.large(),
         }
     }
 

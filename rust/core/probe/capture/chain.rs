@@ -166,7 +166,7 @@ impl<'a, W: StableSlice> Chain<'a, W> {
             return self.state().current.local_read() as u32;
         }
         let frame = self.stack.frame(inner).filter(|_| inner < open_calls);
-        frame.map_or(0, |frame| frame.data().large as u32)
+        frame.map_or(0, |frame| frame.large() as u32)
     }
 
     /// Notes that the cell of the open call at `depth` has moved.

@@ -47,7 +47,7 @@ impl<W: StableSlice> Chain<'_, W> {
             let (last_round, so_far) = (&cell.value, elapsed(cell.start.local_read(), time));
             let root = Root {
                 index,
-                position: frame.data().small,
+                position: frame.small(),
             };
             let duration = self.duration_of(ctx, root, so_far, sleep.unwrap_or_default());
             if last_round.local_read() == round || !ctx.wants(frame.call().function, duration, None)

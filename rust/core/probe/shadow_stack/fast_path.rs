@@ -5,8 +5,9 @@
 //! Each method does what its namesake in `slow_path` would, or changes nothing and returns `false`.
 //! All tests come first: keeping the arguments for a late fallback would cost more than the work.
 
-use super::{ProbeContext, ShadowStack, StackConsumer, StackProbe};
-use crate::util::local::{Local64, LocalOps, StableSlice};
+use super::{layout::Header, ProbeContext, ShadowStack, StackConsumer, StackProbe};
+use crate::util::local::{self, Local64, LocalOps, StableSlice};
+use core::mem::offset_of;
 use rftrace_format::record::Call;
 
 impl<W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'_, W, C, K> {
@@ -42,7 +43,7 @@ impl<W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'_, W, C, 
             return false;
         };
         stack.lock();
-        stack.header().depth.set(depth);
+        local::add_const_to_field::<{ offset_of!(Header, depth) }, -1, _>(stack.header());
         self.consumer.leave_fast(self.ctx, stack, top);
         true
     }

@@ -84,11 +84,13 @@ impl<'a> ShadowFrame<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn data(self) -> FrameData {
-        FrameData {
-            small: (self.0.call.local_read() >> SMALL_SHIFT) as u32,
-            large: self.0.data.local_read(),
-        }
+    pub(crate) fn small(self) -> u32 {
+        (self.0.call.local_read() >> SMALL_SHIFT) as u32
+    }
+
+    #[inline(always)]
+    pub(crate) fn large(self) -> u64 {
+        self.0.data.local_read()
     }
 
     /// The function, and its depth in fgraph's return stack.

@@ -8,11 +8,11 @@ use rftrace_format::{record::FunctionId, sched::Interrupt};
 /// What a node stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Label {
-    /// All the strands of one kind. That of tasks is never listed.
+    /// All the shadow stacks of one level. The tasks' root is never listed.
     Root(Level),
     /// A function, and a time at which it had its name, unless it still has.
     Function(FunctionId, Option<u64>),
-    /// The same, for calls that began before the trace.
+    /// A function likewise, for its calls that began before the trace.
     Backfilled(FunctionId, Option<u64>),
     /// The calls that found no room.
     Overflow,
@@ -38,11 +38,11 @@ pub struct Figures {
     pub untimed: u64,
     /// Their running time, with what they called.
     pub running: u64,
-    /// The same without.
+    /// Their running time, without what they called.
     pub own: u64,
     /// Their time off a CPU, with what they called.
     pub sleep: u64,
-    /// The same without.
+    /// Their time off a CPU, without what they called.
     pub own_sleep: u64,
     /// The part of `sleep` in which they waited for a CPU.
     pub runnable: u64,
@@ -62,7 +62,7 @@ pub struct Figures {
 }
 
 impl Figures {
-    /// The time of the calls, with their sleep if that `counts`.
+    /// The time of the calls, with their sleep if `counts_sleep`.
     pub fn total(&self, counts_sleep: bool) -> u64 {
         let on_cpu = self.running.saturating_add(self.interrupted);
         on_cpu.saturating_add(if counts_sleep { self.sleep } else { 0 })
@@ -72,11 +72,11 @@ impl Figures {
 /// A line of a listing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Line {
-    /// What it is about.
+    /// The node or the function.
     pub label: Label,
     /// How many lines enclose it.
     pub depth: u32,
-    /// Its numbers.
+    /// Its counts and times.
     pub figures: Figures,
 }
 
@@ -85,9 +85,9 @@ pub struct Line {
 pub struct Losses {
     /// Calls that found the tree full. Overflow nodes have their count and their time.
     pub folded: u64,
-    /// Calls that found no room to be followed. Overflow nodes have their count.
+    /// Calls that found no room for a shadow stack. Overflow nodes have their count.
     pub unfollowed: u64,
-    /// Tasks that found none for their calls from before the trace.
+    /// Tasks that found no stack for their calls from before the trace.
     pub unfollowed_tasks: u64,
     /// Calls that were too deep. Their time is their callers' own.
     pub skipped: u64,

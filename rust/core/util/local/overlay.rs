@@ -81,5 +81,6 @@ pub(crate) fn add_const_to_field<const OFFSET: usize, const AMOUNT: i32, T: Over
 }
 
 const fn is_field<T>(offset: usize) -> bool {
-    offset < size_of::<T>() && offset % size_of::<Local64>() == 0
+    const WORD_BYTES: usize = size_of::<Local64>();
+    offset < size_of::<T>() && offset % WORD_BYTES == 0
 }
