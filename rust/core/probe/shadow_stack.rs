@@ -35,9 +35,9 @@
 //! ```
 //!
 //! 1. `tick_nohz_handler` returns after 600 ns. The task word names 0x100 again, and 0x300 goes back
-//!    to the pool. The consumer hears that `rw_verify_area` was interrupted for 600 ns.
+//!    to the pool. The consumer is told that `rw_verify_area` was interrupted for 600 ns.
 //! 2. Had the interrupt stopped a callback that had locked 0x100, the 600 ns would stay *pending* in
-//!    its header, and the consumer would hear of them at the task's next event.
+//!    its header, and the consumer would be told of them at the task's next event.
 //! 3. `rw_verify_area` returns, and `depth` becomes 1. `vfs_read` returns, and 0x100 is freed.
 //!
 //! # Concurrency

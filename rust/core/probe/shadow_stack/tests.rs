@@ -9,14 +9,14 @@
 //! nanosecond. The only freedom is that an interrupt inside a call's own entry or return may count
 //! inside or outside that call.
 
-use super::{Level, StackConsumer, Verdict};
+use super::{layout::Header, Level, StackConsumer, Verdict};
 use crate::{
     probe::{
         call_graph::MIN_TREE_WORDS,
         sim::{id, Graph, Machine, Size, Task, NET_RX, TIMER},
     },
     read::call_graph::Label,
-    util::local::stepping::with_hook,
+    util::local::{stepping::with_hook, Overlay},
 };
 use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 use rftrace_format::{
@@ -26,6 +26,7 @@ use rftrace_format::{
 use std::{
     cell::{Cell, RefCell},
     collections::VecDeque,
+    sync::atomic::Ordering,
 };
 
 /// So long that no running time passes for the way into an interrupt.
@@ -325,12 +326,19 @@ impl Setup {
             tree_words,
             function_words,
         });
+        // A chunk can hold anything from its last use.
+        let pool = machine.tracker.pool();
+        for (handle, chunk) in Vec::from_iter(std::iter::from_fn(|| pool.take(0))) {
+            let header = chunk.iter().take(Header::WORDS);
+            header.for_each(|word| word.store(0x5555_5555_5555, Ordering::Relaxed));
+            pool.give(0, handle);
+        }
         // This turns the subtraction on, and in all comes to less than a nanosecond.
         machine.calibration.call.inside = subtracts.into();
         if matches!(self, Self::FullCallGraph) {
             for tree in machine.call_graph.trees() {
                 let used = &tree.counters().unwrap().tree_cells;
-                used.store(tree.cells().into(), core::sync::atomic::Ordering::Relaxed);
+                used.store(tree.cells().into(), Ordering::Relaxed);
             }
         }
         machine
