@@ -72,6 +72,41 @@ impl Command {
 }
 
 #[test]
+fn top_refuses_options_that_would_change_a_watched_instance() {
+    use clap::{error::ErrorKind, Parser};
+
+    let error = |options| {
+        let line = format!("rftrace top --instance a {options}");
+        Command::try_parse_from(line.split(' '))
+            .err()
+            .map(|error| error.kind())
+    };
+    assert_eq!(error("--json -d 1s -i 1s -s calls --rows 3"), None);
+    for options in [
+        "--raw-times",
+        "--force",
+        "-g f",
+        "-l f",
+        "-n f",
+        "-N f",
+        "-D 1",
+        "--mute",
+        "--promote",
+        "-p 1",
+        "--cgroup /",
+        "-a",
+        "--wait",
+        "-- true",
+    ] {
+        assert_eq!(
+            error(options),
+            Some(ErrorKind::ArgumentConflict),
+            "{options}"
+        );
+    }
+}
+
+#[test]
 fn every_subcommand_is_consistent_and_has_an_example() {
     Command::command().debug_assert();
     for command in Command::command().get_subcommands() {

@@ -88,6 +88,14 @@ impl FunctionTable {
     }
 }
 
+/// Splits `NAME [MODULE]`, as the module's files print a function.
+pub(crate) fn split_module(function: &str) -> (&str, Option<&str>) {
+    let parts = function
+        .strip_suffix(']')
+        .and_then(|rest| rest.rsplit_once(" ["));
+    parts.map_or((function, None), |(name, module)| (name, Some(module)))
+}
+
 /// Parses a line that ends at offset `end` of the table's text.
 fn add_line(sections: &mut Vec<TextSection>, line: &str, end: usize) -> Option<()> {
     if let Some(header) = line.strip_prefix("# object ") {

@@ -2,7 +2,7 @@
 
 //! `rftrace list`.
 
-use crate::{module, tracer_dir::TracerDir};
+use crate::{function_table::split_module, module, tracer_dir::TracerDir};
 use anyhow::{ensure, Context, Result};
 use rftrace_format::glob;
 use std::io::{self, BufWriter, Write};
@@ -52,8 +52,8 @@ fn matching<'a>(functions: &'a str, word: &str) -> Vec<&'a str> {
     };
     let select = |pattern: String| -> Vec<_> {
         let is_selected = |line: &&str| {
-            let (function, module) = line.split_once(" [").unwrap_or((line, ""));
-            is_match(&pattern, function) && is_module_selected(module.trim_end_matches(']'))
+            let (function, module) = split_module(line);
+            is_match(&pattern, function) && is_module_selected(module.unwrap_or_default())
         };
         functions.lines().filter(is_selected).collect()
     };

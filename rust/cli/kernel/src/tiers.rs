@@ -2,7 +2,7 @@
 
 //! [`Tiers`] has the module mute or promote hot functions, and [`TierChanges`] reads which it did.
 
-use crate::tracer_dir::TracerDir;
+use crate::{function_table::split_module, tracer_dir::TracerDir};
 use anyhow::{Context, Result};
 use rftrace_file::{Muted, Space};
 use rftrace_read::show::parse_duration;
@@ -101,15 +101,12 @@ fn parse(line: &str) -> Option<(u64, Muted)> {
         _ => return None,
     };
     let label = name.join(" ");
-    let in_module = label
-        .strip_suffix(']')
-        .and_then(|label| label.rsplit_once(" ["));
-    let (name, object) = in_module.unwrap_or((&label, ""));
+    let (name, module) = split_module(&label);
     Some((
         changed,
         Muted {
             space: Space::KERNEL,
-            object: object.into(),
+            object: module.unwrap_or_default().into(),
             name: name.into(),
             since,
             until,
