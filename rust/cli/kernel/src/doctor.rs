@@ -2,8 +2,12 @@
 
 //! `rftrace doctor`: what this machine lacks, and how to get it. It changes nothing.
 
-use crate::{btf, module, tracer_dir::TOP_LEVEL};
+use crate::{
+    btf, instance, module,
+    tracer_dir::{self, TOP_LEVEL},
+};
 use anyhow::Result;
+use rftrace_read::show::escaped;
 use std::{
     collections::HashSet,
     fs,
@@ -108,7 +112,7 @@ impl Machine {
         let lockdown = self.read("/sys/kernel/security/lockdown");
         let demands_signature = lockdown.contains("[integrity]")
             || self.read("/sys/module/module/parameters/sig_enforce") == "Y";
-        let tracer = self.read(&format!("{}/current_tracer", TOP_LEVEL));
+
         let problem = |what: &str, advice: &str| Problem(what.into(), advice.into());
         let note = |what: &str, advice: &str| Note(what.into(), advice.into());
         let others = [
@@ -126,19 +130,48 @@ impl Machine {
                 problem("loading modules is disabled until the next boot", "Load rftrace before kernel.modules_disabled is set.")
             }),
             (self.read(module::FTRACE_ENABLED) == "0").then(|| problem("function tracing is switched off", "sysctl kernel.ftrace_enabled=1")),
-            (!matches!(&*tracer, "" | "nop")).then(|| {
-                let advice = format!("To stop it: echo nop > {}/current_tracer", TOP_LEVEL);
-                Note(format!("the tracer is in use: {tracer} is running"), advice)
+            (!self.has(&format!("{TOP_LEVEL}/instances")) && self.has(&format!("{TOP_LEVEL}/README"))).then(|| {
+                problem("the loaded module is older than this command, and has no instances", "Unload it with 'rmmod rftrace', and install the one of this version.")
             }),
-            Some(match self.has(&format!("{}/vmlinux", btf::DIRECTORY)) {
-                true => Pass("BTF gives the types of arguments and return values".into()),
-                false => note(
+            Some(if self.has(&format!("{}/vmlinux", btf::DIRECTORY)) { Pass("BTF gives the types of arguments and return values".into()) } else { note(
                     "without BTF, values have no types, and 'why' can blame a void function",
-                    "Use a kernel with CONFIG_DEBUG_INFO_BTF.",
-                ),
-            }),
+                    "Use a kernel with CONFIG_DEBUG_INFO_BTF.") }),
         ];
         findings.extend(others.into_iter().flatten());
+        findings.extend(self.tracers());
+        findings
+    }
+
+    /// A note for each tracer that is running, and for each instance that a killed command has left.
+    fn tracers(&self) -> Vec<Finding> {
+        let running = |dir: &str| {
+            let tracer = self.read(&format!("{dir}/current_tracer"));
+            Some(tracer).filter(|tracer| !matches!(&**tracer, "" | "nop"))
+        };
+        let mut findings = Vec::from_iter(running(TOP_LEVEL).map(|tracer| {
+            let advice = format!(
+                "Commands work beside it. To stop it: echo nop > {TOP_LEVEL}/current_tracer"
+            );
+            Note(format!("{tracer} is running at the top level"), advice)
+        }));
+        let instances = format!("{TOP_LEVEL}/instances");
+        for name in tracer_dir::names_in(&self.path(&instances)).unwrap_or_default() {
+            let (tracer, shown) = (running(&format!("{instances}/{name}")), escaped(&name));
+            findings.push(match (tracer, instance::is_temporary(&name)) {
+                (Some(tracer), true) => Pass(format!(
+                    "an rftrace command is running {tracer} in the instance {shown}"
+                )),
+                (Some(tracer), false) => Note(
+                    format!("{tracer} is running in the instance {shown}"),
+                    format!("Commands work beside it. To stop it, rmdir it from {instances}."),
+                ),
+                (None, true) => Note(
+                    format!("the instance {shown} is idle; its command is starting, or was killed"),
+                    "If it was killed, the next command that traces frees its memory.".into(),
+                ),
+                (None, false) => continue,
+            });
+        }
         findings
     }
 
@@ -152,29 +185,29 @@ impl Machine {
         let missing: Vec<_> = missing.map(|&(option, _)| option).collect();
         let advice = "Boot one that has all, such as Debian 13's backported kernel:\n  \
             apt-get install -t trixie-backports linux-image-amd64\nOr rebuild this one.";
-        match (symbols.is_empty(), missing.is_empty()) {
-            (true, _) => Problem(
+        if symbols.is_empty() {
+            Problem(
                 "/proc/kallsyms cannot be read".into(),
                 "Mount /proc. The kernel needs CONFIG_KALLSYMS.".into(),
-            ),
-            (_, true) => Pass("the kernel has Rust, kprobes and the function graph tracer".into()),
-            (_, false) => Problem(
+            )
+        } else if missing.is_empty() {
+            Pass("the kernel has Rust, kprobes and the function graph tracer".into())
+        } else {
+            Problem(
                 format!("the kernel lacks {}", missing.join(", ")),
                 advice.into(),
-            ),
+            )
         }
     }
 
     fn module(&self) -> Finding {
         let release = &self.release;
         if let Some(file) = &self.chosen_module {
-            return match file.is_file() {
-                true => Pass(format!("the module will be loaded from {}", file.display())),
-                false => Problem(
-                    format!("RFTRACE_KO names {}, which is no file", file.display()),
-                    "Correct it, or unset it.".into(),
-                ),
-            };
+            if !file.is_file() {
+                let what = format!("RFTRACE_KO names {}, which is no file", file.display());
+                return Problem(what, "Correct it, or unset it.".into());
+            }
+            return Pass(format!("the module will be loaded from {}", file.display()));
         }
         let modules = self.read(&format!("/lib/modules/{release}/modules.dep"));
         if modules
@@ -196,10 +229,11 @@ impl Machine {
             (!self.has(&headers)).then(|| format!("Install the kernel's headers: apt-get install linux-headers-{release}")),
             (!has_metadata && !self.has(&format!("/usr/src/{source}.tar.xz")))
                 .then(|| format!("Headers from Debian lack the Rust metadata; it is made from the same version of {source}.")),
-            Some(match self.has(&format!("/usr/src/rftrace-{version}")) {
-                true => format!("Build it: dkms install rftrace/{version}"),
-                false => "In rftrace's source, run 'make deb' and install the package, which builds it with DKMS.\n\
-                    Or run 'make module', and name the file in RFTRACE_KO.".into(),
+            Some(if self.has(&format!("/usr/src/rftrace-{version}")) {
+                format!("Build it: dkms install rftrace/{version}")
+            } else {
+                "In rftrace's source, run 'make deb' and install the package, which builds it with DKMS.\n\
+                    Or run 'make module', and name the file in RFTRACE_KO.".into()
             }),
         ];
         let steps: Vec<_> = steps.into_iter().flatten().collect();
@@ -214,8 +248,8 @@ impl Machine {
 mod tests {
     use super::*;
 
-    /// The problems of a machine that has these files, each with its advice.
-    fn problems(files: &[(&str, &str)]) -> Vec<String> {
+    /// The findings on a machine that has these files.
+    fn findings(files: &[(&str, &str)]) -> Vec<Finding> {
         let root = tempfile::tempdir().unwrap();
         let machine = Machine {
             root: root.path().into(),
@@ -227,8 +261,12 @@ mod tests {
             fs::create_dir_all(machine.path(path).parent().unwrap()).unwrap();
             fs::write(machine.path(path), text).unwrap();
         }
-        let problems = machine
-            .examine()
+        machine.examine()
+    }
+
+    /// The problems among them, each with its advice.
+    fn problems(files: &[(&str, &str)]) -> Vec<String> {
+        let problems = findings(files)
             .into_iter()
             .filter_map(|finding| match finding {
                 Problem(what, advice) => Some(format!("{what}\n{advice}")),
@@ -307,6 +345,52 @@ mod tests {
         ]);
         assert!(
             matches!(&*found, [a, b] if a.contains("lockdown=") && b.contains("ftrace_enabled=1")),
+            "{found:?}"
+        );
+    }
+
+    #[test]
+    fn running_tracers_and_abandoned_instances_are_no_problem() {
+        let paths = [
+            "current_tracer",
+            "instances/idle/current_tracer",
+            "instances/mine\x1b/current_tracer",
+            "instances/rftrace-7-0123456789abcdef/current_tracer",
+            "instances/rftrace-8-0123456789abcdef/current_tracer",
+        ];
+        let paths = paths.map(|path| format!("{TOP_LEVEL}/{path}"));
+        let tracers = ["function", "nop", "call_graph", "nop", "capture"];
+        let mut files = Vec::from_iter(paths.iter().map(|path| &**path).zip(tracers));
+        files.push(("/sys/module/rftrace/refcnt", "0"));
+        assert_eq!(problems(&files), [""; 0]);
+        let findings = findings(&files);
+        let [.., Note(top_level, _), Note(mine, _), Note(killed, _), Pass(live)] = &*findings
+        else {
+            panic!("{findings:?}");
+        };
+        assert_eq!(top_level, "function is running at the top level");
+        assert!(
+            mine.starts_with("call_graph is running in the instance mine\\"),
+            "{mine}"
+        );
+        assert!(
+            killed.contains("rftrace-7-") && killed.ends_with("was killed"),
+            "{killed}"
+        );
+        assert!(
+            live.contains("capture in the instance rftrace-8-"),
+            "{live}"
+        );
+    }
+
+    #[test]
+    fn a_module_without_instances_is_a_problem() {
+        let found = problems(&[
+            ("/sys/module/rftrace/refcnt", "0"),
+            (&format!("{TOP_LEVEL}/README"), ""),
+        ]);
+        assert!(
+            matches!(&*found, [old] if old.contains("rmmod rftrace")),
             "{found:?}"
         );
     }

@@ -1,95 +1,86 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Sole use of the module for a while: a [`Instance`] starts from the defaults, and leaves every
-//! setting as it found it.
+//! [`Instance`] is the tracer that one command has to itself. It starts with the module's defaults,
+//! and is removed at the end, so no other tracer is touched and nothing has to be restored.
+
+mod temporary;
+
+pub(crate) use temporary::is_temporary;
 
 use crate::{
     module,
-    settings::Settings,
     tracer_dir::{field, TracerDir},
-    watchdog::{RestoreLock, Watchdog},
 };
 use anyhow::{bail, ensure, Context, Result};
-use rustix::{
-    fs::{flock, FlockOperation},
-    io::Errno,
-    process::Pid,
-};
 use std::{
     cell::{Cell, OnceCell},
     fs::{self, File},
+    sync::{Arc, Weak},
 };
+use temporary::TemporaryDir;
 
-/// Holds the module, and keeps other rftrace commands out.
+/// Dropping it stops the tracer and removes the instance. Close the instance's files first.
 pub(crate) struct Instance {
-    dir: TracerDir,
-    found: Option<Settings>,
-    /// The count in the module's `changes` that this process knows of.
-    known_changes: Cell<u64>,
-    /// A file that another program has changed while this one was recording.
-    interference: OnceCell<String>,
-    watchdog: Watchdog,
-    _lock: File,
+    /// For [`Self::tracing_on`]. It comes first, since it must be closed before the removal.
+    tracing_on: Arc<File>,
+    temporary: TemporaryDir,
+    /// `--force`.
+    stops_top_level: bool,
+    /// The count in `changes` after this process's latest write.
+    own_changes: Cell<u64>,
+    /// A file that another program has written while this one was recording.
+    foreign_change: OnceCell<String>,
 }
 
 impl Instance {
-    /// Loads the module if needed. A tracer that runs is stopped only with `force`.
-    pub(crate) fn create(force: bool) -> Result<Self> {
+    /// Loads the module if needed, and makes a paused instance with no tracer.
+    pub(crate) fn create(stops_top_level: bool) -> Result<Self> {
         module::ensure_loaded()?;
         let is_disabled = fs::read(module::FTRACE_ENABLED).is_ok_and(|text| text.starts_with(b"0"));
         ensure!(
             !is_disabled,
             "function tracing is switched off: sysctl kernel.ftrace_enabled=1"
         );
-        let lock = File::open(TracerDir::top_level().path("current_tracer"))
-            .map_err(|error| TracerDir::top_level().error(error, "open", "current_tracer"))?;
-        match flock(&lock, FlockOperation::NonBlockingLockExclusive) {
-            Err(Errno::WOULDBLOCK) => {
-                bail!("the tracer is in use by another rftrace command; wait for that to end")
-            }
-            other => other?,
-        }
-        let restore_lock = RestoreLock::acquire()?;
-        let found = Settings::read()?;
-        check_idle(&found, force)?;
-        let watchdog = Watchdog::start(&found, restore_lock, &lock)?;
-        let dir = TracerDir::top_level();
-        drop(
-            crate::raw_pages::RawPages::open_pipes(&dir)
-                .context("the tracer is in use: another program is reading its trace_pipe")?,
-        );
+        let temporary = TemporaryDir::create()?;
+        let dir = temporary.dir();
+        let tracing_on = File::options().write(true).open(dir.path("tracing_on"));
+        let tracing_on = tracing_on.map_err(|error| dir.error(error, "open", "tracing_on"))?;
         let instance = Self {
-            dir,
-            found: Some(found),
-            known_changes: Cell::new(0),
-            interference: OnceCell::new(),
-            watchdog,
-            _lock: lock,
+            tracing_on: Arc::new(tracing_on),
+            temporary,
+            stops_top_level,
+            own_changes: Cell::new(0),
+            foreign_change: OnceCell::new(),
         };
-        Settings::defaults()?.apply()?;
-        instance.known_changes.set(changes()?.0);
+        instance.switch_off()?;
         Ok(instance)
     }
 
     pub(crate) fn dir(&self) -> &TracerDir {
-        &self.dir
+        self.temporary.dir()
+    }
+
+    /// An open `tracing_on`, for a child to write just before its `execve`. The reference is weak,
+    /// since a `Command` keeps its hooks, and an open file would keep the instance from being removed.
+    pub(crate) fn tracing_on(&self) -> Weak<File> {
+        Arc::downgrade(&self.tracing_on)
     }
 
     /// Patches the kernel. Nothing is recorded until [`Self::resume`].
     pub(crate) fn start(&self, tracer: &str) -> Result<()> {
-        let available = TracerDir::top_level().read("available_tracers")?;
-        ensure!(
-            available.split(' ').any(|name| name == tracer),
-            "the loaded module has no {tracer} tracer; it is older than this command, so reload it"
-        );
-        TracerDir::top_level().write("current_tracer", tracer)
+        // `--force` waits until now, so that a misspelt filter does not cost the top level its trace.
+        let top_level = TracerDir::top_level();
+        if self.stops_top_level && top_level.read("current_tracer")? != "nop" {
+            top_level.write("current_tracer", "nop")?;
+        }
+        self.dir().write("current_tracer", tracer)
     }
 
     /// Traces only these processes, with their threads and their future children.
     pub(crate) fn follow(&self, processes: &[u32]) -> Result<()> {
-        TracerDir::top_level().write("options/function-fork", "1")?;
+        self.dir().write("options/function-fork", "1")?;
         let words: Vec<_> = processes.iter().map(u32::to_string).collect();
-        TracerDir::top_level().write("set_process", &words.join(" "))
+        self.dir().write("set_process", &words.join(" "))
     }
 
     /// Keeps the threads that this process has now out of the trace.
@@ -97,82 +88,49 @@ impl Instance {
         let threads = fs::read_dir("/proc/self/task")?.flatten();
         let words: Vec<_> = threads
             .filter_map(|entry| entry.file_name().into_string().ok())
-            .chain([self.watchdog().as_raw_nonzero().to_string()])
             .collect();
-        TracerDir::top_level().write("set_ftrace_notrace_pid", &words.join(" "))
-    }
-
-    /// A child of this process that is no part of the traced command, and outlives it.
-    pub(crate) fn watchdog(&self) -> Pid {
-        self.watchdog.pid()
+        self.dir().write("set_ftrace_notrace_pid", &words.join(" "))
     }
 
     pub(crate) fn resume(&self) -> Result<()> {
-        TracerDir::top_level().write("tracing_on", "1")
+        self.dir().write("tracing_on", "1")
     }
 
+    /// Stops recording, and notes whether another program has changed a setting since it began.
     pub(crate) fn pause(&self) -> Result<()> {
-        self.interference()?;
-        TracerDir::top_level().write("tracing_on", "0")?;
-        self.known_changes.set(changes()?.0);
+        let changes = self.changes()?;
+        if changes.count != self.own_changes.get() {
+            self.foreign_change.get_or_init(|| changes.latest_file);
+        }
+        self.switch_off()
+    }
+
+    fn switch_off(&self) -> Result<()> {
+        self.dir().write("tracing_on", "0")?;
+        self.own_changes.set(self.changes()?.count);
         Ok(())
     }
 
-    /// What another program has changed during the recording so far, if anything.
-    pub(crate) fn interference(&self) -> Result<Option<&str>> {
-        let (count, latest) = changes()?;
-        if count != self.known_changes.get() {
-            self.interference.get_or_init(|| latest);
-        }
-        Ok(self.interference.get().map(String::as_str))
-    }
-
-    /// Like dropping it, but a failure is the caller's to report. Interference is one.
-    pub(crate) fn remove(mut self) -> Result<()> {
-        self.restore()?;
-        if let Some(file) = self.interference.get() {
+    /// Like dropping it, but fails if another program has changed a setting during the recording.
+    pub(crate) fn remove(self) -> Result<()> {
+        if let Some(file) = self.foreign_change.get() {
             bail!("another program changed {file} while tracing, so the result is incomplete");
         }
         Ok(())
     }
 
-    fn restore(&mut self) -> Result<()> {
-        let restored = self.found.take().map_or(Ok(()), |found| found.apply());
-        restored.map_err(|error| error.context("cannot restore the module's settings"))
+    fn changes(&self) -> Result<Changes> {
+        let text = self.dir().read("changes")?;
+        let latest_file = text.split_once("latest: ").map_or("", |(_, file)| file);
+        Ok(Changes {
+            count: field(&text, "count").context("changes has no 'count'")?,
+            latest_file: latest_file.into(),
+        })
     }
 }
 
-impl Drop for Instance {
-    fn drop(&mut self) {
-        if let Err(error) = self.restore() {
-            crate::say(format_args!("{error:#}"));
-        }
-    }
-}
-
-/// The count in `changes`, and the file that was changed last.
-fn changes() -> Result<(u64, String)> {
-    let text = TracerDir::top_level().read("changes")?;
-    let count = field(&text, "count").context("changes has no 'count'")?;
-    let latest = text.split_once("latest: ").map_or("", |(_, file)| file);
-    Ok((count, latest.into()))
-}
-
-fn check_idle(found: &Settings, force: bool) -> Result<()> {
-    let directory = TracerDir::top_level();
-    if let Some(command) = found.first_command() {
-        let action = command.rsplit(':').nth(1).unwrap_or_default();
-        bail!(
-            "the tracer is in use: set_ftrace_filter has the command {command}\n\
-             To remove it: echo '!*:{action}' >> {directory}/set_ftrace_filter"
-        );
-    }
-    let tracer = found.tracer();
-    ensure!(
-        force || tracer == "nop",
-        "the tracer is in use: {tracer} is running\n\
-         Stop it with 'echo nop > {directory}/current_tracer', or add --force.\n\
-         Either discards what it has recorded."
-    );
-    Ok(())
+/// The file `changes`, which counts the writes to settings while `tracing_on` is 1.
+struct Changes {
+    count: u64,
+    latest_file: String,
 }

@@ -17,7 +17,6 @@ mod process;
 mod raw_pages;
 mod record;
 mod recording;
-mod settings;
 mod target;
 mod tasks;
 mod tiers;
@@ -26,7 +25,6 @@ mod top;
 mod totals;
 mod trace_file;
 mod tracer_dir;
-mod watchdog;
 
 pub use options::{word, Functions, Options, Roots, Setup};
 pub use record::{create_trace_file, megabytes};

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Loading the module when it is not there yet.
+//! Loads the module when it is not there yet. Nothing here unloads it, since others may be using it.
 
 use crate::tracer_dir::{TOP_LEVEL, TRACEFS};
 use anyhow::{anyhow, bail, ensure, Context, Result};
@@ -14,14 +14,34 @@ use std::{
     io::ErrorKind,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    thread,
+    time::{Duration, Instant},
 };
 
 pub(crate) const FTRACE_ENABLED: &str = "/proc/sys/kernel/ftrace_enabled";
 
 const IDLE_PARAMETERS: &std::ffi::CStr = c"tracer=nop";
 
-pub(crate) fn is_loaded() -> bool {
-    Path::new("/sys/module/rftrace").exists()
+/// How long to wait for another process that is loading or unloading the module.
+const LOAD_TIMEOUT: Duration = Duration::from_secs(60);
+const LOAD_POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// Whether the module is loaded. If another process is loading or unloading it, only some of its
+/// files may exist, so this waits for the outcome.
+fn is_loaded() -> Result<bool> {
+    let start = Instant::now();
+    while let Ok(state) = fs::read_to_string("/sys/module/rftrace/initstate") {
+        let state = state.trim_end();
+        if state == "live" {
+            return Ok(true);
+        }
+        ensure!(
+            start.elapsed() < LOAD_TIMEOUT,
+            "the rftrace module has been '{state}' for a minute; 'dmesg' may say why"
+        );
+        thread::sleep(LOAD_POLL_INTERVAL);
+    }
+    Ok(false)
 }
 
 /// The file that the user has named in place of an installed module.
@@ -33,7 +53,7 @@ pub(crate) fn chosen_file() -> Option<PathBuf> {
 /// Like [`ensure_loaded`], for commands that only look at a tracer that is running.
 pub(crate) fn require_loaded() -> Result<()> {
     ensure!(
-        is_loaded(),
+        is_loaded()?,
         "the rftrace module is not loaded, so no tracer is running"
     );
     ensure_loaded()
@@ -43,20 +63,25 @@ pub(crate) fn require_loaded() -> Result<()> {
 pub(crate) fn ensure_loaded() -> Result<()> {
     let probe = || fs::metadata(format!("{TOP_LEVEL}/README")).map(drop);
     match probe().map_err(|error| error.kind()) {
-        Ok(()) => return Ok(()),
+        // The files appear before the module's init has ended.
+        Ok(()) => return is_loaded().map(drop),
         Err(ErrorKind::NotFound) if rustix::process::geteuid().is_root() => {}
         Err(_) => bail!("tracing the kernel takes root; try again with sudo"),
     }
-    if !is_loaded() {
-        match chosen_file() {
-            Some(file) => load_file(&file)?,
-            None => load_installed()?,
+    if !is_loaded()? {
+        let loading = chosen_file().map_or_else(load_installed, |file| load_file(&file));
+        // A failure does not matter if another command has loaded it meanwhile.
+        if !is_loaded()? {
+            loading?;
         }
     }
     if !Path::new(TRACEFS).join("README").exists() {
         let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
-        mount("tracefs", TRACEFS, "tracefs", flags, None)
-            .with_context(|| format!("cannot mount tracefs on {TRACEFS}"))?;
+        match mount("tracefs", TRACEFS, "tracefs", flags, None) {
+            // EBUSY means that another command has just mounted it.
+            Ok(()) | Err(Errno::BUSY) => {}
+            Err(errno) => bail!("cannot mount tracefs on {TRACEFS}: {errno}"),
+        }
     }
     probe().with_context(|| format!("the module is loaded, but {TOP_LEVEL} is out of reach"))
 }
@@ -66,7 +91,7 @@ fn load_file(path: &Path) -> Result<()> {
     let file =
         File::open(path).with_context(|| format!("cannot open {name}, which RFTRACE_KO names"))?;
     let advice = match rustix::system::finit_module(file, IDLE_PARAMETERS, 0) {
-        Ok(()) | Err(Errno::EXIST) => return Ok(()),
+        Ok(()) => return Ok(()),
         Err(Errno::NOEXEC) => "it is not an uncompressed module for this kernel".into(),
         Err(Errno::KEYREJECTED | Errno::NOKEY) => {
             "it is not signed by a key that this kernel trusts".into()
@@ -77,7 +102,7 @@ fn load_file(path: &Path) -> Result<()> {
 }
 
 /// Runs `modprobe`, which lives outside some users' `PATH`. The error is what it printed.
-pub(crate) fn modprobe(arguments: &[&str]) -> Result<()> {
+fn modprobe(arguments: &[&str]) -> Result<()> {
     let places = ["/sbin/modprobe", "/usr/sbin/modprobe"];
     let program = places.into_iter().find(|place| Path::new(place).exists());
     let output = Command::new(program.unwrap_or("modprobe"))

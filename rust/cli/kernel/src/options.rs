@@ -72,7 +72,7 @@ pub struct Setup {
     #[arg(short, long, value_name = "KB", value_parser = clap::value_parser!(u64).range(1..))]
     pub buffer_size: Option<u64>,
 
-    /// Stop a tracer that is running, discard its trace, and start it again afterwards
+    /// Stop the top-level tracer first, which discards its events. Nothing requires this
     #[arg(long)]
     pub force: bool,
 }

@@ -4,7 +4,7 @@
 
 #![allow(unsafe_code)]
 
-use crate::tracer_dir::TracerDir;
+use crate::instance::Instance;
 use anyhow::Result;
 use rustix::{
     fs::{open, Mode, OFlags},
@@ -13,7 +13,6 @@ use rustix::{
 };
 use std::{
     ffi::CString,
-    fs::File,
     io,
     os::unix::{ffi::OsStrExt, process::CommandExt},
     path::Path,
@@ -21,10 +20,9 @@ use std::{
 };
 
 /// Has the child select itself and start the recording, as the last thing before its `execve`.
-pub(crate) fn trace_from_exec(command: &mut Command, dir: &TracerDir) -> Result<()> {
-    let list = CString::new(dir.path("set_process").as_os_str().as_bytes())?;
-    let switch = File::options().write(true).open(dir.path("tracing_on"));
-    let switch = switch.map_err(|error| dir.error(error, "open", "tracing_on"))?;
+pub(crate) fn trace_from_exec(command: &mut Command, instance: &Instance) -> Result<()> {
+    let list = CString::new(instance.dir().path("set_process").as_os_str().as_bytes())?;
+    let tracing_on = instance.tracing_on();
     let name = Path::new(command.get_program())
         .file_name()
         .unwrap_or_default();
@@ -38,10 +36,12 @@ pub(crate) fn trace_from_exec(command: &mut Command, dir: &TracerDir) -> Result<
         rustix::io::write(&list, pid.as_bytes())?;
         rustix::io::write(&list, b"\n")?;
         drop(list);
-        rustix::io::write(&switch, b"1")?;
+        let tracing_on = tracing_on.upgrade().ok_or(io::ErrorKind::NotFound)?;
+        rustix::io::write(&*tracing_on, b"1")?;
         Ok(())
     };
-    // SAFETY: the hook only makes system calls; it neither allocates nor locks.
+    // SAFETY: the hook makes only system calls and atomic operations, so it neither allocates nor
+    // locks. Its `Arc` frees nothing, since the child's copy of the `Instance` holds another.
     unsafe { command.pre_exec(hook) };
     Ok(())
 }

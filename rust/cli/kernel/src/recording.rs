@@ -75,7 +75,7 @@ impl Recording {
     /// Arranges that recording starts with `command`'s `execve`. Add no `pre_exec` hook after this.
     pub fn follow_from_exec(&self, command: &mut Command) -> Result<()> {
         self.instance.follow(&[])?;
-        process::trace_from_exec(command, self.instance.dir())
+        process::trace_from_exec(command, &self.instance)
     }
 
     /// Writes what has arrived, without waiting for more. Call it many times a second.

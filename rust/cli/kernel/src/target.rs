@@ -69,7 +69,7 @@ impl Target {
             .collect()
     }
 
-    /// Calls `trace`, which is to start a [`Run`] and end its session, and gives the command's status.
+    /// Calls `trace`, which is to start a [`Run`] and remove its instance, and gives the command's status.
     /// The command is waited for even after a failure.
     pub(crate) fn supervise(&self, trace: impl FnOnce(&mut Run) -> Result<()>) -> Result<ExitCode> {
         let mut run = match Run::new(self) {
@@ -183,7 +183,7 @@ impl<'a> Run<'a> {
         };
         self.priority.pass_to(program.command());
         if traces_command {
-            process::trace_from_exec(program.command(), instance.dir())?;
+            process::trace_from_exec(program.command(), instance)?;
         }
         let child = program.spawn()?;
         self.awaited = vec![open_process(self.child.insert(child).id())?];
@@ -276,7 +276,7 @@ impl<'a> Run<'a> {
         self.limit = Some(Duration::ZERO);
     }
 
-    /// Stops recording. The command gets its signal now, since the session cannot end while a task
+    /// Stops recording. The command gets its signal now, since the tracer cannot stop while a task
     /// spins in the kernel.
     pub(crate) fn stop(&mut self, instance: &Instance) -> Result<()> {
         instance.pause()?;

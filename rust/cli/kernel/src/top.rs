@@ -90,7 +90,7 @@ pub struct Top {
     #[arg(long)]
     raw_times: bool,
 
-    /// Stop a tracer that is running, discard its trace, and start it again afterwards
+    /// Stop the top-level tracer first, which discards its events. Nothing requires this
     #[arg(long)]
     force: bool,
 

@@ -86,13 +86,19 @@ impl TracerDir {
 
     /// Every possible CPU, in order.
     pub(crate) fn cpus(&self) -> Result<Vec<u16>> {
-        let entries = fs::read_dir(self.path("per_cpu")).context("cannot list the CPUs")?;
-        let names = entries.flatten().map(|entry| entry.file_name());
+        let names = names_in(&self.path("per_cpu")).context("cannot list the CPUs")?;
         let mut cpus: Vec<_> = names
-            .filter_map(|name| name.to_str()?.strip_prefix("cpu")?.parse().ok())
+            .iter()
+            .filter_map(|name| name.strip_prefix("cpu")?.parse().ok())
             .collect();
         cpus.sort_unstable();
         Ok(cpus)
+    }
+}
+
+impl AsRef<Path> for TracerDir {
+    fn as_ref(&self) -> &Path {
+        &self.0
     }
 }
 
@@ -105,9 +111,13 @@ impl fmt::Display for TracerDir {
 /// The names of all instances, in order.
 pub(crate) fn instance_names() -> Result<Vec<String>> {
     let top_level = TracerDir::top_level();
-    let entries = fs::read_dir(top_level.path("instances"))
-        .map_err(|error| top_level.error(error, "list", "instances"))?;
-    let mut names: Vec<_> = entries
+    names_in(&top_level.path("instances"))
+        .map_err(|error| top_level.error(error, "list", "instances"))
+}
+
+/// The sorted names in a directory, without those that are not UTF-8.
+pub(crate) fn names_in(directory: &Path) -> io::Result<Vec<String>> {
+    let mut names: Vec<_> = fs::read_dir(directory)?
         .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
         .collect();
     names.sort_unstable();

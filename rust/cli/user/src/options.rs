@@ -92,7 +92,7 @@ struct Kernel {
     #[arg(long, value_name = "GLOB", requires = "kernel", value_delimiter = ',', value_parser = rftrace_kernel::word)]
     kernel_filter: Vec<String>,
 
-    /// Stop a tracer that is running, discard its trace, and start it again afterwards
+    /// Stop the top-level tracer first, which discards its events. Nothing requires this
     #[arg(long, requires = "kernel")]
     force: bool,
 }
