@@ -2,21 +2,23 @@
 
 //! The `rftrace` command, where it traces the kernel.
 
-mod answers;
+mod instances;
+mod lifecycle;
 mod record;
-mod session;
 pub mod shell;
 mod slow;
 mod tiers;
+mod top;
 mod why;
 
 pub fn tests() -> Vec<crate::suite::Test> {
     [
-        answers::tests(),
+        instances::tests(),
+        lifecycle::tests(),
         record::tests(),
-        session::tests(),
         slow::tests(),
         tiers::tests(),
+        top::tests(),
         why::tests(),
     ]
     .concat()

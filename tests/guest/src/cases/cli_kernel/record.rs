@@ -19,16 +19,16 @@ tests![
     the_recorder_leaves_itself_out_of_the_whole_machine,
     modules_that_came_and_went_keep_their_names,
     values_are_typed_from_btf,
-    losses_are_counted_and_told,
+    losses_are_counted_and_reported,
     a_fork_and_exec_loop_loses_nothing_at_the_defaults,
 ];
 
 fn a_command_and_its_children_are_recorded_and_nobody_else() -> Result<()> {
     let shell = Shell::new()?;
-    let stranger = Repeat::on(1, || run("leaves 1").map(|()| sleep(millis(20))));
+    let bystander = Repeat::on(1, || run("leaves 1").map(|()| sleep(millis(20))));
     let script = "echo tree 2 >/dev/workload; (echo leaves 5 >/dev/workload); echo said; exit 7";
     let ended = shell.run(&format!("rftrace record -l 'wl_*' -- sh -c '{script}'"))?;
-    drop(stranger);
+    drop(bystander);
     assert_eq!(
         (ended.status, &*ended.out),
         (Some(7), "said\n"),
@@ -75,10 +75,12 @@ fn a_threshold_keeps_the_calls_that_have_not_returned() -> Result<()> {
         spinner.hog()?;
         sleep(millis(300));
         // The module cannot stop while a task spins in the kernel, but the recording does.
+        let tracing_on = tracing.file("tracing_on");
         let ending = std::thread::spawn(|| tracing.interrupt());
-        wait_until("recording stops", || {
-            Ok(RFTRACE.read("tracing_on")? == "0\n")
-        })?;
+        wait_until(
+            "recording stops",
+            || Ok(RFTRACE.read(&tracing_on)? == "0\n"),
+        )?;
         spinner.release()?;
         ending.join().expect("it does not panic").map(drop)
     })?;
@@ -146,7 +148,7 @@ fn values_are_typed_from_btf() -> Result<()> {
     Ok(())
 }
 
-fn losses_are_counted_and_told() -> Result<()> {
+fn losses_are_counted_and_reported() -> Result<()> {
     let shell = Shell::new()?;
     let ended =
         shell.ok("rftrace record -b 8 -l wl_leaf -- sh -c 'echo leaves 100000 >/dev/workload'")?;

@@ -64,17 +64,32 @@ impl Shell {
         Ok(())
     }
 
-    /// Starts `rftrace`, and returns once it is tracing.
+    /// Starts `rftrace`, and returns at once.
+    pub fn spawn(&self, arguments: &str) -> Result<Process> {
+        Process::spawn(&mut self.command(&format!("exec rftrace {arguments}")))
+    }
+
+    /// Starts `rftrace`, and returns once its instance is recording.
     pub fn start(&self, arguments: &str) -> Result<Tracing> {
-        let mut process = Process::spawn(&mut self.command(&format!("exec rftrace {arguments}")))?;
+        let mut tracing = Tracing {
+            process: self.spawn(arguments)?,
+            instance: String::new(),
+        };
+        let prefix = format!("rftrace-{}-", tracing.process.0.id());
         wait_until("rftrace traces", || {
-            ensure!(
-                process.0.try_wait()?.is_none(),
-                "rftrace {arguments} has ended"
-            );
-            Ok(RFTRACE.read("current_tracer")? != "nop\n" && RFTRACE.read("tracing_on")? == "1\n")
+            let is_running = tracing.process.0.try_wait()?.is_none();
+            ensure!(is_running, "rftrace {arguments} has ended");
+            // The command may still have to load the module.
+            let mut names = instances().unwrap_or_default().into_iter();
+            let Some(name) = names.find(|name| name.starts_with(&prefix)) else {
+                return Ok(false);
+            };
+            tracing.instance = name;
+            let reads = |file, text| RFTRACE.read(&tracing.file(file)).map(|it| it == text);
+            Ok(reads("current_tracer", "nop\n").is_ok_and(|is_nop| !is_nop)
+                && reads("tracing_on", "1\n")?)
         })?;
-        Ok(Tracing(process))
+        Ok(tracing)
     }
 
     /// `report --json` of the default file. It is read by its layout, since linking `serde_json`
@@ -110,16 +125,71 @@ impl Drop for Shell {
     }
 }
 
-pub struct Tracing(pub Process);
+/// The names of all instances, sorted.
+pub fn instances() -> Result<Vec<String>> {
+    let entries = fs::read_dir(RFTRACE.path("instances"))?;
+    let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into()));
+    let mut names = Result::<Vec<String>>::from_iter(names)?;
+    names.sort();
+    Ok(names)
+}
+
+/// An instance that a user has made. Dropping it removes it.
+pub struct UserInstance(String);
+
+impl UserInstance {
+    pub fn idle(name: &str) -> Result<Self> {
+        let directory = format!("instances/{name}");
+        fs::create_dir(RFTRACE.path(&directory))?;
+        Ok(Self(directory))
+    }
+
+    /// One that runs `call_graph` on the workload's functions.
+    pub fn profile(name: &str) -> Result<Self> {
+        let instance = Self::idle(name)?;
+        RFTRACE.set(&instance.file("set_ftrace_filter"), FUNCTIONS)?;
+        RFTRACE.set(&instance.file("current_tracer"), "call_graph")?;
+        Ok(instance)
+    }
+
+    /// The path of one of its files, from the top level.
+    pub fn file(&self, name: &str) -> String {
+        format!("{}/{name}", self.0)
+    }
+}
+
+impl Drop for UserInstance {
+    fn drop(&mut self) {
+        // A command that watches it may be in the middle of a read.
+        undo(wait_until(
+            "the instance is removed",
+            || match fs::remove_dir(RFTRACE.path(&self.0)) {
+                Err(error) if error.kind() == std::io::ErrorKind::ResourceBusy => Ok(false),
+                removed => Ok(removed.map(|()| true)?),
+            },
+        ));
+    }
+}
+
+/// A command that is recording.
+pub struct Tracing {
+    pub process: Process,
+    pub instance: String,
+}
 
 impl Tracing {
+    /// The path of a file of its instance, from the top level.
+    pub fn file(&self, name: &str) -> String {
+        format!("instances/{}/{name}", self.instance)
+    }
+
     pub fn interrupt(self) -> Result<Ended> {
-        self.0.signal(rustix::process::Signal::INT)?;
+        self.process.signal(rustix::process::Signal::INT)?;
         self.wait()
     }
 
     pub fn wait(mut self) -> Result<Ended> {
-        let (child, mut out, mut err) = (&mut self.0 .0, String::new(), String::new());
+        let (child, mut out, mut err) = (&mut self.process.0, String::new(), String::new());
         child
             .stdout
             .take()

@@ -4,35 +4,35 @@
 
 use super::shell::Shell;
 use crate::suite::COUNTED;
-use crate::support::{settings::read_all, *};
+use crate::support::*;
 
 tests![
     a_file_says_what_was_muted.in_boot(COUNTED),
     only_hot_functions_are_promoted,
 ];
 
-/// Makes only `wl_leaf` hot, waits until it has changed tier, and calls it three times more.
+/// Makes only `wl_leaf` hot, saves its line of `hot_functions` in `hot` once there is one, and
+/// calls it three times more.
 const COMMAND: &str = "--hot-threshold 100 -l 'wl_*' -- sh -c 'echo shielded 34 >/dev/workload
-    until grep -q wl_leaf /sys/kernel/tracing/rftrace/hot_functions; do sleep 0.1; done
+    until grep wl_leaf /sys/kernel/tracing/rftrace/instances/*/hot_functions >hot; do sleep 0.1; done
     echo tree 1 >/dev/workload'";
 
 fn a_file_says_what_was_muted() -> Result<()> {
     let shell = Shell::new()?;
-    let settings = || read_all(&["hot_action", "hot_threshold", "hot_shorter_than_ns"]);
-    let before = settings()?;
+
     let ended = shell.ok(&format!(
         "rftrace record -b 100 -d 60 --mute --hot-shorter-than 20us {COMMAND}"
     ))?;
     assert!(ended.err.contains("functions muted: 1\n"), "{ended:?}");
-    assert_eq!(settings()?, before);
+
     let calls = shell.calls()?;
     assert!(
         calls.contains(&"wl_leaf 102".into()) && calls.contains(&"wl_tree 35".into()),
         "{calls:?}"
     );
 
-    let changes = RFTRACE.lines("hot_functions")?;
-    let since = changes[1].split_whitespace().next().unwrap_or("never");
+    let change = std::fs::read_to_string(shell.path("hot"))?;
+    let since = change.split_whitespace().next().unwrap_or("never");
     let report = shell.ok("rftrace report")?.out;
     assert!(
         report.contains(">=102")

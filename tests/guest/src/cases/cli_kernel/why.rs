@@ -2,14 +2,14 @@
 
 //! `rftrace why` shows the errors that the program got, and counts them.
 
-use super::{
-    answers::headings,
-    shell::{Ended, Shell},
-};
-use crate::support::{failing, system::Knob, *};
+use super::shell::{Ended, Shell};
+use crate::support::{failing, settings::read_all, system::Knob, *};
 use rftrace_testkit::module;
 
 tests![
+    the_origin_of_a_failure_is_marked,
+    errno_narrows_and_count_stops,
+    the_whole_kernel_is_folded_to_the_path_of_the_error,
     a_restart_is_no_failure_and_eintr_is_one,
     refused_unknown_and_32_bit_calls_are_shown,
     a_failed_io_uring_operation_is_shown,
@@ -201,4 +201,92 @@ fn a_daemon_is_named_or_waited_for() -> Result<()> {
     let ended = shell.ok(&format!("{why} --wait -- {late}"))?;
     assert_eq!(failures(&ended), ["chdir failed with ENOENT"], "{ended:#?}");
     Ok(())
+}
+
+fn the_origin_of_a_failure_is_marked() -> Result<()> {
+    let shell = Shell::new()?;
+    RFTRACE.set("capture_when", "slower_than 1ns")?;
+    RFTRACE.set("capture_action", "traceoff")?;
+    let before = read_all(&SETTINGS)?;
+    let script = "mount --make-private /proc/sys; mount --make-private /missing; exit 3";
+    let filter = "path_mount,user_path_at,filename_lookup";
+    let ended = shell.run(&format!(
+        "rftrace why -b 100 -s mount -l {filter} -- sh -c '{script}'"
+    ))?;
+    assert_eq!(ended.status, Some(3), "{ended:?}");
+    let expected = [
+        "mount failed with EINVAL, from path_mount",
+        "mount failed with ENOENT, from filename_lookup",
+    ];
+    assert_eq!(headings(&ended.out), expected, "{ended:?}");
+    let lines = outline(&ended.out);
+    let origins = Vec::from_iter(lines.iter().filter(|line| line.ends_with("<-- origin")));
+    let expected = [
+        "  path_mount() = -EINVAL; <-- origin",
+        "    filename_lookup() = -ENOENT; <-- origin",
+    ];
+    assert_eq!(origins, expected, "{ended:?}");
+    assert!(
+        ended.err.contains("2 of 2 system calls failed"),
+        "{ended:?}"
+    );
+    assert_eq!(read_all(&SETTINGS)?, before);
+    Ok(())
+}
+
+fn errno_narrows_and_count_stops() -> Result<()> {
+    let shell = Shell::new()?;
+    let script =
+        "for errno in 2 0 22 13 22; do echo fail $errno >/dev/workload; done; exec sleep 1000";
+    let why = "rftrace why -b 100 --errno einval,13 --count 2 -g wl_mount -l 'wl_*'";
+    let out = shell
+        .ok(&format!("{why} -- sh -c '{script}'"))?
+        .out
+        .replace(" [workload]", "");
+    let expected = [
+        "wl_mount failed with EINVAL, from wl_check",
+        "wl_mount failed with EACCES, from wl_check",
+    ];
+    assert_eq!(headings(&out), expected, "{out}");
+    Ok(())
+}
+
+fn the_whole_kernel_is_folded_to_the_path_of_the_error() -> Result<()> {
+    let shell = Shell::new()?;
+    let ended = shell
+        .run("rftrace why -- sh -c 'cat /missing; mount -t tmpfs -o no_such_option none /tmp'")?;
+    let tree = ended
+        .out
+        .split("\n\n")
+        .find(|tree| tree.contains("mount failed with EINVAL, from "));
+    let tree = tree.with_context(|| format!("{ended:?}"))?;
+    assert_eq!(tree.matches("<-- origin").count(), 1, "{tree}");
+    assert!(
+        tree.contains("calls inside") && !tree.contains("_raw_spin_lock"),
+        "{tree}"
+    );
+    assert!(tree.contains("vfs_parse_fs_param() {"), "{tree}");
+    // `link_path_walk` returns it too, but only because it is given it.
+    assert!(
+        ended
+            .out
+            .contains("openat failed with ENOENT, from step_into"),
+        "{ended:?}"
+    );
+    Ok(())
+}
+
+/// The lines of the output, without durations and module names.
+fn outline(out: &str) -> Vec<String> {
+    let calls = out
+        .lines()
+        .map(|line| line.split_once(" | ").map_or(line, |(_, call)| call));
+    calls.map(|call| call.replace(" [workload]", "")).collect()
+}
+
+fn headings(out: &str) -> Vec<&str> {
+    let headings = out.lines().filter(|line| line.starts_with("# "));
+    headings
+        .filter_map(|line| Some(line.split_once(": ")?.1))
+        .collect()
 }
