@@ -8,8 +8,8 @@ mod temporary;
 pub(crate) use temporary::is_temporary;
 
 use crate::{
-    module,
-    tracer_dir::{field, TracerDir},
+    module, say,
+    tracer_dir::{field, instance_names, TracerDir},
 };
 use anyhow::{bail, ensure, Context, Result};
 use std::{
@@ -68,12 +68,29 @@ impl Instance {
 
     /// Patches the kernel. Nothing is recorded until [`Self::resume`].
     pub(crate) fn start(&self, tracer: &str) -> Result<()> {
-        // `--force` waits until now, so that a misspelt filter does not cost the top level its trace.
-        let top_level = TracerDir::top_level();
-        if self.stops_top_level && top_level.read("current_tracer")? != "nop" {
-            top_level.write("current_tracer", "nop")?;
-        }
+        self.check_other_tracers()?;
         self.dir().write("current_tracer", tracer)
+    }
+
+    /// Warns of other tracers, since an instance takes only its own cost out of its times. `--force`
+    /// acts here, and no earlier, so that a misspelt filter does not cost the top level its trace.
+    fn check_other_tracers(&self) -> Result<()> {
+        let top_level = TracerDir::top_level();
+        match &*top_level.read("current_tracer")? {
+            "nop" => {}
+            _ if self.stops_top_level => top_level.write("current_tracer", "nop")?,
+            tracer => say(format_args!(
+                "note: {tracer} is running at the top level, and its cost stays in these times; --force stops it"
+            )),
+        }
+        // Their files are not read, since that could make their owner's `rmdir` fail.
+        let others = instance_names()?.len().saturating_sub(1);
+        if others > 0 {
+            say(format_args!(
+                "note: the cost of any tracer in the other instances ({others}) stays in these times; 'rftrace doctor' lists them"
+            ));
+        }
+        Ok(())
     }
 
     /// Traces only these processes, with their threads and their future children.

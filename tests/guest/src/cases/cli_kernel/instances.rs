@@ -19,7 +19,7 @@ tests![
     an_instance_that_is_held_open_is_stopped_and_left,
     the_limit_of_instances_is_a_clear_error,
     interference_is_an_error,
-    reading_a_commands_files_does_not_stop_it,
+    another_open_of_stop_on_close_stops_nothing,
 ];
 
 const RECORD: &str = "rftrace record -b 100 -l wl_leaf";
@@ -83,7 +83,14 @@ fn a_busy_top_level_needs_no_force() -> Result<()> {
     RFTRACE.append("set_ftrace_filter", "wl_twig:traceoff")?;
     let _reader = RFTRACE.open("trace_pipe")?;
     let before = state()?;
-    shell.ok(&format!("{RECORD} -- sh -c 'echo leaves 2 >/dev/workload'"))?;
+    let ended = shell.ok(&format!("{RECORD} -- sh -c 'echo leaves 2 >/dev/workload'"))?;
+    assert!(
+        ended
+            .err
+            .contains("note: function is running at the top level")
+            && !ended.err.contains("other instances"),
+        "{ended:?}"
+    );
     assert_eq!(state()?, before);
     assert_eq!(shell.calls()?, ["wl_leaf 2"]);
 
@@ -109,6 +116,10 @@ fn force_stops_only_the_top_level() -> Result<()> {
             "rftrace {subcommand} --force -l wl_leaf -- {show}"
         ))?;
         assert!(ended.out.starts_with("nop\n"), "{ended:?}");
+        assert!(
+            ended.err.contains("other instances (1)") && !ended.err.contains("top level"),
+            "{ended:?}"
+        );
         assert_eq!(RFTRACE.read("current_tracer")?, "nop\n");
     }
     run("tree 1")?;
@@ -188,10 +199,8 @@ fn commands_that_start_together_share_the_module() -> Result<()> {
     let record = format!("{RECORD} -o $i -- sh -c \"echo leaves $i >/dev/workload\"");
     for _round in ["unloaded", "loaded"] {
         let ended = shell.ok(&format!("for i in 1 2 3 4; do {record} & done; wait"))?;
-        let summaries = ended
-            .err
-            .lines()
-            .filter_map(|line| line.split(" lost").next());
+        let lines = ended.err.lines().filter(|line| !line.contains("note: "));
+        let summaries = lines.filter_map(|line| line.split(" lost").next());
         let mut summaries = Vec::from_iter(summaries);
         summaries.sort();
         let expected = [2, 4, 6, 8].map(|events| format!("rftrace: {events} events, 0"));
@@ -308,33 +317,36 @@ fn enter_instance() -> String {
 
 fn interference_is_an_error() -> Result<()> {
     let shell = Shell::new()?;
+    let record =
+        |script: &str| format!("{RECORD} -- sh -c 'echo leaves 2 >/dev/workload; {script}'");
+    let mut at_top_level = format!("cd {}", RFTRACE.path("").display());
     for (file, value) in [
         ("current_tracer", "nop"),
         ("tracing_on", "0"),
         ("set_ftrace_filter", "wl_twig"),
         ("trace", ""),
     ] {
-        let record = |cd: &str| {
-            format!("{RECORD} -- sh -c 'echo leaves 2 >/dev/workload; {cd}; echo {value} >{file}'")
-        };
+        let write = format!("; echo {value} >{file}");
         shell.refused(
-            &record(&enter_instance()),
+            &record(&(enter_instance() + &write)),
             1,
             &format!("another program changed {file} "),
         )?;
         assert!(shell.ok("rftrace report")?.err.contains("cut short"));
         assert_eq!(instances()?, NONE);
-
-        // The same write at the top level is none.
-        shell.ok(&record(&format!("cd {}", RFTRACE.path("").display())))?;
-        assert_eq!(shell.calls()?, ["wl_leaf 2"]);
+        at_top_level += &write;
     }
+    shell.ok(&record(&at_top_level))?;
+    assert_eq!(shell.calls()?, ["wl_leaf 2"]);
     Ok(())
 }
 
-fn reading_a_commands_files_does_not_stop_it() -> Result<()> {
+fn another_open_of_stop_on_close_stops_nothing() -> Result<()> {
     let shell = Shell::new()?;
-    let look = format!("{}; cat stop_on_close current_tracer", enter_instance());
+    let look = format!(
+        "{}; cat stop_on_close; : >stop_on_close; cat current_tracer",
+        enter_instance()
+    );
     let ended = shell.ok(&format!(
         "{RECORD} -- sh -c '{look}; echo leaves 2 >/dev/workload'"
     ))?;
