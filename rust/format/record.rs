@@ -135,7 +135,7 @@ pub struct Task {
     /// The thread id. Every CPU's idle task has 0.
     pub pid: u32,
     /// How often the task had changed CPU, which tells a reader which rings may hold its other
-    /// events. The count starts at [`Task::origin`].
+    /// events. The count starts at [`Task::first_migration_count`].
     pub migrations: u32,
     /// The task's name, in little-endian words, up to the first zero byte.
     pub name: [u64; 2],
@@ -143,13 +143,13 @@ pub struct Task {
 
 impl Task {
     /// The migration counts of two tasks with the same pid almost always differ by at least this.
-    pub const ORIGIN_STEP: u32 = 1 << 15;
+    pub const MIGRATION_COUNT_GAP: u32 = 1 << 15;
 
     /// The first migration count of a task, hashed from its unique `identity`. A thread that calls
     /// `execve` takes over its leader's pid; the jump in the count keeps it from inheriting the
     /// leader's open calls.
     #[inline(always)]
-    pub fn origin(identity: u64) -> u32 {
+    pub fn first_migration_count(identity: u64) -> u32 {
         (identity.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32 & 0xffff_0000
     }
 
@@ -174,12 +174,12 @@ impl Call {
     #[inline(always)]
     pub fn encode(self, tag: u64) -> u64 {
         let depth = self.depth & MAX_DEPTH;
-        Self { depth, ..self }.encode_shallow(tag)
+        Self { depth, ..self }.encode_unmasked(tag)
     }
 
     /// Like [`Self::encode`], without masking the depth, which must be at most [`MAX_DEPTH`].
     #[inline(always)]
-    pub fn encode_shallow(self, tag: u64) -> u64 {
+    pub fn encode_unmasked(self, tag: u64) -> u64 {
         (u64::from(self.depth) << DEPTH_SHIFT) | u64::from(self.function.0) | tag
     }
 

@@ -336,7 +336,8 @@ impl<C: Fn() -> Timestamp> EventSource for RunningTask<'_, C> {
 fn describe(task: context::Task<'_>) -> Task {
     Task {
         pid: task.pid(),
-        migrations: Task::origin(task.identity()).wrapping_add(task.migrations() as u32),
+        migrations: Task::first_migration_count(task.identity())
+            .wrapping_add(task.migrations() as u32),
         name: [task.name::<0>(), task.name::<1>()],
     }
 }

@@ -9,7 +9,7 @@ use rftrace_core::{
     read::text,
     symbols::{
         section::{self, Builder, Name, MAX_SITE_OFFSET},
-        table::{self, Recent},
+        table::{self, NameCache},
     },
 };
 use rftrace_ffi::{
@@ -50,7 +50,7 @@ fn finish(builder: Builder<Kernel>, symbols: &Kallsyms) -> Result<Arc<TextSectio
 
 /// The fentry site of the kernel's own function with exactly this name.
 pub(crate) fn site_of(table: &SymbolTable, name: &[u8]) -> Option<u64> {
-    let mut relatives = table.live().next()?.object.relatives(name);
+    let mut relatives = table.live().next()?.section.relatives(name);
     relatives.find_map(|(found, function)| (found == name).then_some(function.site))
 }
 
@@ -58,17 +58,17 @@ pub(crate) fn site_of(table: &SymbolTable, name: &[u8]) -> Option<u64> {
 pub(crate) struct Names {
     pub(crate) table: Arc<SymbolTable>,
     buffer: KBox<SymbolBuffer>,
-    recent: Recent<Kernel>,
+    cache: NameCache<Kernel>,
 }
 
 impl Names {
     pub(crate) fn new(table: Arc<SymbolTable>) -> Result<Self> {
         let buffer = KBox::new([0; core::mem::size_of::<SymbolBuffer>()], GFP_KERNEL)?;
-        let recent = Recent::new().map_err(enomem)?;
+        let cache = NameCache::new().map_err(enomem)?;
         Ok(Self {
             table,
             buffer,
-            recent,
+            cache,
         })
     }
 }
@@ -76,7 +76,7 @@ impl Names {
 impl text::Names for Names {
     #[inline(always)]
     fn name(&mut self, address: u64, time: u64) -> Name<'_> {
-        let known = self.recent.name(&self.table, address, time);
+        let known = self.cache.name(&self.table, address, time);
         known.unwrap_or_else(|| todays_name(&self.table, address, &mut self.buffer))
     }
 }
@@ -86,7 +86,7 @@ fn todays_name<'a>(table: &SymbolTable, address: u64, buffer: &'a mut SymbolBuff
     // A module that is there now came later, and the table has forgotten the one before.
     let is_reused = table
         .live()
-        .any(|loaded| loaded.object.range().contains(&address));
+        .any(|loaded| loaded.section.range().contains(&address));
     let description = if is_reused {
         symbols::number(address, buffer)
     } else {

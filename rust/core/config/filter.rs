@@ -123,7 +123,7 @@ impl<S: Storage> Filter<S> {
             if let Some((loaded, part, position)) = &mut current {
                 let (loaded, part): (&Loaded<S>, &Part<S>) = (*loaded, *part);
                 let found = loaded
-                    .object
+                    .section
                     .next_function(position, |index| part.contains(index));
                 if let Some(function) = found {
                     return Some((loaded, function));
@@ -228,7 +228,7 @@ impl<S: Storage> Filter<S> {
         if bits != 0 && self.part(loaded.serial).is_none() {
             self.parts.try_push(Part {
                 serial: loaded.serial,
-                bits: List::try_filled(0, loaded.object.symbol_count().div_ceil(32))?,
+                bits: List::try_filled(0, loaded.section.symbol_count().div_ceil(32))?,
             })?;
             self.is_clear = false;
         }

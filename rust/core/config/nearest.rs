@@ -25,7 +25,7 @@ pub fn nearest<'a, S: Storage>(
 
     let too_far = (wanted.len() / 3).saturating_add(2) as u8;
     let mut best: [(u8, Option<&[u8]>); SUGGESTIONS] = [(too_far, None); SUGGESTIONS];
-    for function in table.live().flat_map(|loaded| loaded.object.functions()) {
+    for function in table.live().flat_map(|loaded| loaded.section.functions()) {
         let length = if is_open_ended {
             wanted.len()
         } else {

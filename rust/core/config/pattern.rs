@@ -75,7 +75,7 @@ impl<'a> Pattern<'a> {
 
     /// Whether it names a module, and none that is loaded.
     pub fn awaits_module<S: Storage>(&self, table: &SymbolTable<S>) -> bool {
-        !table.live().any(|loaded| self.admits(&loaded.object))
+        !table.live().any(|loaded| self.admits(&loaded.section))
     }
 
     fn admits<S: Storage>(&self, object: &TextSection<S>) -> bool {
@@ -122,11 +122,11 @@ impl<'a> Pattern<'a> {
                 syscall_entry(name, &mut entry).map(Reading::Exact),
             ]
         };
-        let admitted = || table.live().filter(|loaded| self.admits(&loaded.object));
+        let admitted = || table.live().filter(|loaded| self.admits(&loaded.section));
         for reading in readings.into_iter().flatten() {
             let mut has_matched = false;
             for loaded in admitted() {
-                reading.for_each_match(&loaded.object, |function| {
+                reading.for_each_match(&loaded.section, |function| {
                     has_matched = true;
                     visit(loaded, function)
                 })?;
@@ -135,7 +135,7 @@ impl<'a> Pattern<'a> {
                 return Ok(());
             }
         }
-        let exists = admitted().any(|loaded| loaded.object.has_symbol(name));
+        let exists = admitted().any(|loaded| loaded.section.has_symbol(name));
         Err(if exists {
             InputError::Untraceable
         } else {

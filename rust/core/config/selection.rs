@@ -75,7 +75,7 @@ impl<S: Storage> FunctionLists<'_, S> {
         // ftrace has no list of exceptions by address, so all but a few is spelled out.
         let traced: &mut S::List<u64> = selection.traced.insert(Default::default());
         for loaded in self.table.live() {
-            for function in loaded.object.functions() {
+            for function in loaded.section.functions() {
                 let has = |filter: &Filter<S>| filter.contains(loaded.serial, function.index);
                 if has(self.notrace) || !(self.filter.is_clear() || has(self.filter)) {
                     continue;

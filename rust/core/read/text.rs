@@ -2,13 +2,13 @@
 
 //! The text of `trace`, in ftrace's layouts.
 
+pub mod call_graph;
 mod capture;
 mod event;
 mod flat;
 mod graph;
 mod header;
 mod output;
-pub mod profile;
 pub mod tiers;
 
 pub use header::{stats, Header, Layout};
@@ -27,7 +27,7 @@ pub const MAX_LINE_BYTES: usize = 8 * 1024;
 
 /// Room for the text of any [`TraceLine`]: the longest marker with every byte escaped, or a stack
 /// of the longest names.
-pub const MAX_ROW_BYTES: usize = 64 * 1024;
+pub const MAX_TRACE_LINE_BYTES: usize = 64 * 1024;
 
 /// Resolves addresses to names.
 pub trait Names {
@@ -49,7 +49,7 @@ pub struct Style {
 }
 
 /// Prints one line of the trace, given its payload.
-pub fn row(
+pub fn line(
     out: &mut Output<'_>,
     line: &TraceLine,
     payload: &[u64],
@@ -96,7 +96,7 @@ pub fn row(
         LineKind::Open(call) => {
             graph::LinePrinter::start(out, line, style, None).open(call, payload, names)
         }
-        LineKind::Earlier(call) => {
+        LineKind::Backfilled(call) => {
             graph::LinePrinter::start(out, line, style, None).backfilled(call, names)
         }
         LineKind::Leaf(call, outcome) => {

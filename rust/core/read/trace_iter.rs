@@ -101,7 +101,7 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
     }
 
     /// Each CPU's iterator, to resume it or to see how far it has come.
-    pub fn lanes(&mut self) -> &mut [CpuIter<S, W>] {
+    pub fn cpus_mut(&mut self) -> &mut [CpuIter<S, W>] {
         &mut self.cpus
     }
 
@@ -168,7 +168,7 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
     }
 
     /// The line that [`Self::advance`] has just found.
-    pub fn row(&self) -> &TraceLine {
+    pub fn line(&self) -> &TraceLine {
         &self.line
     }
 
@@ -228,7 +228,7 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
             Body::Open(call) => {
                 let time = self.line.time;
                 self.stack_at(time)?.enter(call, time, BACKFILLED)?;
-                self.take_as(LineKind::Earlier(call));
+                self.take_as(LineKind::Backfilled(call));
             }
             Body::Skipped(calls) => return Ok(self.take_gap(LineKind::Skipped(calls))),
             Body::TreePart(part) => return self.take_part(part),

@@ -18,7 +18,7 @@ const MAX_UNLOADED: usize = 1024;
 /// A section, and when it was in memory.
 pub struct Loaded<S: Storage> {
     /// The section.
-    pub object: S::Shared<TextSection<S>>,
+    pub section: S::Shared<TextSection<S>>,
     /// Identifies the section among all that the table has ever held.
     pub serial: u64,
     since: u64,
@@ -73,7 +73,7 @@ impl<S: Storage> SymbolTable<S> {
     /// Adds a section that has been in memory since `time`.
     pub fn load(&mut self, section: S::Shared<TextSection<S>>, time: u64) -> Result<(), NoMemory> {
         self.sections.try_push(S::share(Loaded {
-            object: section,
+            section,
             serial: self.next_serial,
             since: time,
             until: Local64::new(u64::MAX),
@@ -95,7 +95,7 @@ impl<S: Storage> SymbolTable<S> {
         let mut sections = S::List::default();
         for loaded in self.live() {
             sections.try_push(S::share(Loaded {
-                object: loaded.object.clone(),
+                section: loaded.section.clone(),
                 serial: loaded.serial,
                 since: 0,
                 until: Local64::new(u64::MAX),
@@ -107,15 +107,15 @@ impl<S: Storage> SymbolTable<S> {
     /// How many functions can be traced.
     pub fn function_count(&self) -> usize {
         self.live()
-            .map(|loaded| loaded.object.function_count())
+            .map(|loaded| loaded.section.function_count())
             .sum()
     }
 
     /// The traceable function that has `position` others before it.
     pub fn function(&self, mut position: usize) -> Option<(&Loaded<S>, Function<'_>)> {
         self.live().find_map(|loaded| {
-            let function = loaded.object.function_at(position);
-            position = position.saturating_sub(loaded.object.function_count());
+            let function = loaded.section.function_at(position);
+            position = position.saturating_sub(loaded.section.function_count());
             Some((loaded, function?))
         })
     }
@@ -123,12 +123,12 @@ impl<S: Storage> SymbolTable<S> {
     /// The traceable function that holds `address` now.
     pub fn function_around(&self, address: u64) -> Option<(&Loaded<S>, Function<'_>)> {
         self.live()
-            .find_map(|loaded| Some((loaded, loaded.object.function_around(address)?)))
+            .find_map(|loaded| Some((loaded, loaded.section.function_around(address)?)))
     }
 
     /// The section that is at `range` now.
     pub fn find(&self, range: &Range<u64>) -> Option<&Loaded<S>> {
-        self.live().find(|loaded| loaded.object.range() == range)
+        self.live().find(|loaded| loaded.section.range() == range)
     }
 
     /// All sections, the unloaded ones too.
@@ -144,17 +144,17 @@ impl<S: Storage> SymbolTable<S> {
     /// What was at `address` at `time`.
     pub fn name(&self, address: u64, time: u64) -> Option<Name<'_>> {
         let loaded = self.sections.iter().find(|loaded| {
-            loaded.object.range().contains(&address)
+            loaded.section.range().contains(&address)
                 && (loaded.since..=loaded.until.get()).contains(&time)
         })?;
-        loaded.object.locate(address)
+        loaded.section.locate(address)
     }
 }
 
 /// A reader's cache of the symbols at recent addresses. It is valid for all copies of one table.
-pub struct Recent<S: Storage>(S::List<(u32, u32)>);
+pub struct NameCache<S: Storage>(S::List<(u32, u32)>);
 
-impl<S: Storage> Recent<S> {
+impl<S: Storage> NameCache<S> {
     const BITS: u32 = 13;
 
     /// An empty cache.
@@ -171,7 +171,7 @@ impl<S: Storage> Recent<S> {
         address: u64,
         time: u64,
     ) -> Option<Name<'a>> {
-        let kernel = &table.sections.first()?.object;
+        let kernel = &table.sections.first()?.section;
         if !kernel.range().contains(&address) {
             return table.name(address, time);
         }

@@ -57,7 +57,7 @@ fn apply(
 
 fn members(filter: &Filter<Heap>, table: &SymbolTable<Heap>) -> String {
     let names = filter.members(table).map(|(loaded, function)| {
-        String::from_utf8([loaded.object.module(), b":", function.name].concat()).unwrap()
+        String::from_utf8([loaded.section.module(), b":", function.name].concat()).unwrap()
     });
     names.collect::<Vec<_>>().join(" ")
 }

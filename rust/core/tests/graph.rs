@@ -382,7 +382,8 @@ fn a_call_does_not_pair_across_what_was_cleared_on_another_cpu() {
 fn a_task_that_takes_over_a_pid_does_not_inherit_its_calls() {
     let mut machine = Machine::new(2, Policy::Drop);
     machine.enter((0, 7, 1), OUTER, 0);
-    machine.tasks.get_mut(&7).unwrap().1.migrations = Task::origin(0xffff_8880_0123_4000);
+    machine.tasks.get_mut(&7).unwrap().1.migrations =
+        Task::first_migration_count(0xffff_8880_0123_4000);
     machine.leave((0, 7, 4), OUTER, 0);
     assert!(machine
         .text()
@@ -456,11 +457,11 @@ proptest! {
                 }
             }
             if reads == 0 || index == last {
-                for (cpu, iter) in reader.lanes().iter_mut().enumerate() {
+                for (cpu, iter) in reader.cpus_mut().iter_mut().enumerate() {
                     iter.resume(machine.rings[cpu].clone(), consumers[cpu].cursor(), time);
                 }
                 shown.extend(lines(&mut reader));
-                for (cpu, iter) in reader.lanes().iter().enumerate() {
+                for (cpu, iter) in reader.cpus_mut().iter().enumerate() {
                     consumers[cpu].advance(&machine.rings[cpu], iter.cursor());
                 }
             }

@@ -49,7 +49,7 @@ fn a_ring_writes_version_1() {
     // The second timestamp has other high bits than the first. The sample does without a sync
     // record there, as the format allows, and a ring writes one.
     let mut sync = record::sync(timestamps[1], &tasks[1]);
-    sync[0] = record::stamped(sync[0], timestamps[1]);
+    sync[0] = record::with_timestamp(sync[0], timestamps[1]);
     let mut expected = sample.to_vec();
     expected.splice(12..12, sync);
     assert_eq!(page, expected[..PAGE_WORDS]);

@@ -49,8 +49,8 @@ pub fn open(call: Call) -> [u64; 2] {
 /// [`entry`] or [`exit`] for the fast path. It does not mask the depth, which must be at most
 /// [`MAX_DEPTH`].
 #[inline(always)]
-pub fn shallow<const IS_ENTRY: bool>(call: Call) -> [u64; 1] {
-    [call.encode_shallow(if IS_ENTRY { TAG_ENTRY } else { TAG_EXIT })]
+pub fn call_unmasked<const IS_ENTRY: bool>(call: Call) -> [u64; 1] {
+    [call.encode_unmasked(if IS_ENTRY { TAG_ENTRY } else { TAG_EXIT })]
 }
 
 /// Encodes [`Body::Exit`].
@@ -229,12 +229,12 @@ pub fn sync(timestamp: Timestamp, task: &Task) -> [u64; SYNC_WORDS] {
 
 /// Fills in the time of a record's first word.
 #[inline(always)]
-pub fn stamped(first: u64, timestamp: Timestamp) -> u64 {
+pub fn with_timestamp(first: u64, timestamp: Timestamp) -> u64 {
     first | (timestamp.0 << TIME_SHIFT)
 }
 
 /// Clears the time in a record's first word.
 #[inline]
-pub fn unstamped(first: u64) -> u64 {
+pub fn without_timestamp(first: u64) -> u64 {
     first & ((1 << TIME_SHIFT) - 1)
 }

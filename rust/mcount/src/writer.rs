@@ -101,7 +101,7 @@ impl Writer {
             last_time: 0,
             task: Task {
                 pid: tid,
-                migrations: Task::origin(serial.into()),
+                migrations: Task::first_migration_count(serial.into()),
                 name: task::name(),
             },
             events_less_words: 0,
@@ -198,7 +198,7 @@ impl Writer {
                 self.cursor.add(1 + index).write_volatile(word);
             }
             self.cursor.add(words.len()).write_volatile(0);
-            let first = record::stamped(first, Timestamp::ticks(ticks));
+            let first = record::with_timestamp(first, Timestamp::ticks(ticks));
             self.cursor.write_volatile(first);
         }
         compiler_fence(SeqCst);

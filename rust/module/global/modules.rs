@@ -32,7 +32,7 @@ impl Global {
             return Ok(None);
         }
         if let Some(loaded) = table.find(&range) {
-            return Ok(Some(loaded.object.clone()));
+            return Ok(Some(loaded.section.clone()));
         }
         let section = symbols::module_section(&self.symbols, module, range)?;
         let mut live = table.without_history().map_err(enomem)?;

@@ -31,7 +31,7 @@ impl ReturnTypes {
     pub(crate) fn new(table: &SymbolTable) -> Result<Arc<Self>> {
         let (mut syscalls, mut driver_probe) = (List::default(), None);
         let kernel = table.live().next().ok_or(ENOENT)?;
-        for function in kernel.object.functions() {
+        for function in kernel.section.functions() {
             match Returns::by_name(function.name) {
                 Returns::Long => syscalls.try_push(function.site).map_err(enomem)?,
                 Returns::IntOfEitherSign => {

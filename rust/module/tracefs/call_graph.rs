@@ -18,8 +18,8 @@ use rftrace_core::{
     read::{
         call_graph::{Label, Line, Losses, MergedGraph, RawHeader, RawListing},
         text::{
-            profile::{self, Columns},
-            MAX_ROW_BYTES,
+            call_graph::{self, Columns},
+            MAX_TRACE_LINE_BYTES,
         },
     },
 };
@@ -121,7 +121,7 @@ impl Source for Listing {
         if let Some(history) = &self.metadata.tiers {
             tiers::notice(history, &mut self.metadata.names, text)?;
         }
-        text.print(|out| profile::titles(out, &self.losses, self.columns))
+        text.print(|out| call_graph::titles(out, &self.losses, self.columns))
     }
 
     fn more(&mut self, text: &mut Text) -> Result {
@@ -130,21 +130,23 @@ impl Source for Listing {
             .get(self.next)
             .filter(|_| text.len() < BATCH_BYTES)
         {
-            text.reserve(MAX_ROW_BYTES)?;
+            text.reserve(MAX_TRACE_LINE_BYTES)?;
             let path = self.path.get_mut(..=line.depth as usize).ok_or(E2BIG)?;
             path[line.depth as usize] = line.label;
-            let labels = &mut profile::Labels {
+            let labels = &mut call_graph::Labels {
                 now: self.metadata.time,
                 names: &mut self.metadata.names,
                 tiers: self.metadata.tiers.as_deref(),
             };
             text.print(|out| match (self.view, line.figures) {
-                (View::Tree | View::Functions, _) => profile::line(out, line, self.columns, labels),
+                (View::Tree | View::Functions, _) => {
+                    call_graph::line(out, line, self.columns, labels)
+                }
                 (View::Folded, figures) if figures.own > 0 => {
-                    profile::folded(out, path, figures.own, labels)
+                    call_graph::folded(out, path, figures.own, labels)
                 }
                 (View::FoldedSleep, figures) if figures.own_sleep > 0 => {
-                    profile::folded(out, path, figures.own_sleep, labels)
+                    call_graph::folded(out, path, figures.own_sleep, labels)
                 }
                 _ => {}
             })?;
@@ -187,7 +189,7 @@ impl Source for RawCallGraph {
     fn more(&mut self, text: &mut Text) -> Result {
         let (Metadata { tiers, names, .. }, mut has_more) = (&mut self.metadata, true);
         while has_more && text.len() < BATCH_BYTES {
-            text.reserve(MAX_ROW_BYTES)?;
+            text.reserve(MAX_TRACE_LINE_BYTES)?;
             text.print(|out| {
                 has_more = self.listing.print(out, self.next, tiers.as_deref(), names)
             })?;

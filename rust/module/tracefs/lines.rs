@@ -12,7 +12,7 @@ use kernel::prelude::*;
 use rftrace_core::{
     config::{options::TraceOption, settings::Tracer},
     read::{
-        text::{self, Style, MAX_ROW_BYTES},
+        text::{self, Style, MAX_TRACE_LINE_BYTES},
         trace_iter::TraceIterator,
     },
 };
@@ -48,12 +48,12 @@ impl TraceLines {
     /// Appends lines up to `horizon` until there are `wanted` bytes. An error loses no line.
     pub(super) fn print(&mut self, text: &mut Text, wanted: usize, horizon: u64) -> Result {
         while text.len() < wanted {
-            text.reserve(MAX_ROW_BYTES)?;
+            text.reserve(MAX_TRACE_LINE_BYTES)?;
             if !self.events.advance(horizon).map_err(enomem)? {
                 break;
             }
-            let (row, payload) = (self.events.row(), self.events.payload());
-            text.print(|out| text::row(out, row, payload, &self.style, &mut self.names))?;
+            let (line, payload) = (self.events.line(), self.events.payload());
+            text.print(|out| text::line(out, line, payload, &self.style, &mut self.names))?;
         }
         Ok(())
     }

@@ -31,27 +31,27 @@ pub(super) fn show(list: ListFile, instance: &Instance, text: &mut Text) -> Resu
 
 pub(super) fn show_available(node: &Node, text: &mut Text) -> Result {
     node.instance.table().live().try_for_each(|loaded| {
-        let mut functions = loaded.object.functions();
-        functions.try_for_each(|function| show_name(text, function.name, loaded.object.module()))
+        let mut functions = loaded.section.functions();
+        functions.try_for_each(|function| show_name(text, function.name, loaded.section.module()))
     })
 }
 
 /// What a reader of raw pages needs to name their functions.
 pub(super) fn show_table(node: &Node, text: &mut Text) -> Result {
     node.instance.table().all().try_for_each(|loaded| {
-        let (object, (since, until)) = (&loaded.object, loaded.lifetime());
+        let (section, (since, until)) = (&loaded.section, loaded.lifetime());
         text.print(|out| {
             // An `Output` never fails.
             let _ = match until {
                 Some(until) => write!(out, "# object {since} {until}"),
                 None => write!(out, "# object {since} -"),
             };
-            out.repeat(b' ', object.module().len().min(1));
-            out.escaped(object.module());
+            out.repeat(b' ', section.module().len().min(1));
+            out.escaped(section.module());
             out.byte(b'\n');
         })?;
-        object.functions().try_for_each(|function| {
-            let name = object.locate(function.site).unwrap_or_default();
+        section.functions().try_for_each(|function| {
+            let name = section.locate(function.site).unwrap_or_default();
             text.print(|out| {
                 out.hexadecimal(function.site - u64::from(name.offset));
                 out.byte(b' ');
@@ -74,7 +74,7 @@ fn show_name(text: &mut Text, name: &[u8], module: &[u8]) -> Result {
 fn show_functions(list: FunctionList, instance: &Instance, text: &mut Text) -> Result {
     let (filter, table) = (instance.functions(list)?, instance.table());
     for (loaded, function) in filter.members(&table) {
-        show_name(text, function.name, loaded.object.module())?;
+        show_name(text, function.name, loaded.section.module())?;
     }
     filter
         .waiting()
@@ -93,7 +93,7 @@ fn show_triggers(instance: &Instance, text: &mut Text) -> Result {
     triggers.all().iter().try_for_each(|trigger| {
         let Some(name) = table
             .live()
-            .find_map(|loaded| loaded.object.locate(trigger.site))
+            .find_map(|loaded| loaded.section.locate(trigger.site))
         else {
             return Ok(());
         };

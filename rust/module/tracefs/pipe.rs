@@ -138,7 +138,7 @@ impl Pipe {
             }
             let now = recorder.now();
             buffers.between_snapshots(recorder, |buffers| {
-                let iters = lines.events.lanes().iter_mut();
+                let iters = lines.events.cpus_mut().iter_mut();
                 for (iter, buffer) in iters.zip(buffers.of(Role::Live, node.cpus)) {
                     iter.resume(buffer.ring.clone(), buffer.cursor(), now);
                 }
@@ -146,7 +146,7 @@ impl Pipe {
             lines.refresh(&node.instance);
             let result = lines.print(text, wanted, now);
 
-            let (iters, now) = (lines.events.lanes().iter(), recorder.now());
+            let (iters, now) = (lines.events.cpus_mut().iter(), recorder.now());
             for (iter, mut buffer) in iters.zip(buffers.of(Role::Live, node.cpus)) {
                 buffer.consume(iter.cursor(), now);
             }

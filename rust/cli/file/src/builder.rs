@@ -44,11 +44,11 @@ impl PageBuilder {
         let is_near = |(synced, of)| of == task && time.wrapping_sub(synced) < TIME_SPAN;
         if !self.synced.is_some_and(is_near) {
             let mut sync = record::sync(stamp, &task);
-            sync[0] = record::stamped(sync[0], stamp);
+            sync[0] = record::with_timestamp(sync[0], stamp);
             self.words.extend(sync);
             self.synced = Some((time, task));
         }
-        self.words.push(record::stamped(record[0], stamp));
+        self.words.push(record::with_timestamp(record[0], stamp));
         self.words.extend(&record[1..]);
         self.events += 1;
     }

@@ -62,7 +62,7 @@ impl<W: StableSlice> Ring<W> {
             return false;
         }
         if let Some(first) = event.first_mut() {
-            *first = record::stamped(*first, stamp);
+            *first = record::with_timestamp(*first, stamp);
         }
         // `old` is the commit, so this also fails if we have interrupted a writer.
         if !self.head.local_cmpxchg(old.0, new.0) {
@@ -296,7 +296,10 @@ fn task_hash(origin: &impl EventSource, stamp: Timestamp) -> u64 {
 fn fill(room: &[Local64], record: &[u64], stamp: Timestamp) {
     let mut pairs = room.iter().zip(record);
     if let Some((word, &first)) = pairs.next() {
-        word.set(record::stamped(record::unstamped(first), stamp));
+        word.set(record::with_timestamp(
+            record::without_timestamp(first),
+            stamp,
+        ));
     }
     for (word, &value) in pairs {
         word.set(value);

@@ -69,7 +69,7 @@ impl<'a> ShadowFrame<'a> {
     #[inline(always)]
     pub(crate) fn set_call(self, call: Call, small: u32) {
         let small = u64::from(small) << SMALL_SHIFT;
-        self.0.call.set(small | call.encode_shallow(0));
+        self.0.call.set(small | call.encode_unmasked(0));
     }
 
     #[inline(always)]
@@ -107,7 +107,7 @@ impl<'a> ShadowFrame<'a> {
     /// Whether the frame is that of `call`, and has none of the flags.
     #[inline(always)]
     pub(super) fn is_unflagged(self, call: Call) -> bool {
-        (call.encode_shallow(0) ^ self.0.call.local_read()) << OUTERMOST.leading_zeros() == 0
+        (call.encode_unmasked(0) ^ self.0.call.local_read()) << OUTERMOST.leading_zeros() == 0
     }
 
     /// Whether its function is in `set_graph_notrace`. The consumer knows nothing of such a frame.

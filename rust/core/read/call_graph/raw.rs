@@ -28,7 +28,7 @@ pub struct RawHeader {
     pub counts_sleep: bool,
 }
 
-/// The text of `call_graph_raw`, in pieces of at most [`MAX_ROW_BYTES`](crate::read::text::MAX_ROW_BYTES).
+/// The text of `call_graph_raw`, in pieces of at most [`MAX_TRACE_LINE_BYTES`](crate::read::text::MAX_TRACE_LINE_BYTES).
 pub struct RawListing<S: Storage> {
     graph: MergedGraph<S>,
     header: RawHeader,

@@ -59,7 +59,11 @@ pub fn batch(out: &mut Output<'_>, action: HotAction, changes: &[Change], names:
 }
 
 /// Prints what follows the name of a function whose figures are partial.
-pub fn remark<S: Storage>(out: &mut Output<'_>, history: &History<S>, function: FunctionId) {
+pub(super) fn annotation<S: Storage>(
+    out: &mut Output<'_>,
+    history: &History<S>,
+    function: FunctionId,
+) {
     let _ = match (history.latest(function), history.action, history.ended()) {
         (Some(change), action, _) => {
             let (tier, since) = (action.participle(), Seconds(change.since));

@@ -43,7 +43,7 @@ pub enum LineKind {
     /// A call began.
     Open(Call),
     /// A call had begun before the trace. Nothing shows its return.
-    Earlier(Call),
+    Backfilled(Call),
     /// A call began and returned, with nothing in between.
     Leaf(Call, Outcome),
     /// A call returned.

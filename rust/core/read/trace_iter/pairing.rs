@@ -197,7 +197,7 @@ fn is_lossless_across_cpus<S: Storage, W: Deref<Target = [Local64]>>(
     };
     match now.migrations.wrapping_sub(before.migrations) {
         0 | 1 => cpu_is_lossless(now.cpu) && cpu_is_lossless(before.cpu),
-        Task::ORIGIN_STEP.. => false,
+        Task::MIGRATION_COUNT_GAP.. => false,
         _ => has_every_cpu && cpus.iter().all(is_lossless),
     }
 }

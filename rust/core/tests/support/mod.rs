@@ -15,7 +15,7 @@ use rftrace_core::{
     probe::ring::{Cursor, EventSource, Policy, Ring},
     read::{
         cpu_iter::CpuIter,
-        text::{self, Layout, Names, Output, Style, MAX_ROW_BYTES},
+        text::{self, Layout, Names, Output, Style, MAX_TRACE_LINE_BYTES},
         trace_iter::{TraceIterator, TraceLine},
     },
     symbols::{
@@ -111,7 +111,7 @@ pub fn next_line(
     merged: &mut TraceIterator<Heap, Vec<Local64>>,
     horizon: u64,
 ) -> Option<TraceLine> {
-    merged.advance(horizon).unwrap().then(|| *merged.row())
+    merged.advance(horizon).unwrap().then(|| *merged.line())
 }
 
 pub struct TableNames<'a>(pub &'a SymbolTable<Heap>);
@@ -127,7 +127,7 @@ impl Names for TableNames<'_> {
 }
 
 pub fn printed(print: impl FnOnce(&mut Output<'_>)) -> String {
-    let mut buffer = vec![0; MAX_ROW_BYTES];
+    let mut buffer = vec![0; MAX_TRACE_LINE_BYTES];
     let mut out = Output::new(&mut buffer);
     print(&mut out);
     String::from_utf8(out.into_written().to_vec()).expect("output is always UTF-8")
@@ -149,7 +149,7 @@ pub fn text(rings: &[Arc<TestRing>], table: &SymbolTable<Heap>, style: Style) ->
     merged.folds_repeats = style.options.has(TraceOption::NoRepeats);
     while let Some(line) = next_line(&mut merged, u64::MAX) {
         let names = &mut TableNames(table);
-        text += &printed(|out| text::row(out, &line, merged.payload(), &style, names));
+        text += &printed(|out| text::line(out, &line, merged.payload(), &style, names));
     }
     text
 }

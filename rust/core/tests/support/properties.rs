@@ -251,7 +251,7 @@ pub fn page(bytes: &[u8]) {
             decoder.payload(&page),
             style(Layout::Flat, options("funcgraph-retval")),
         );
-        let text = printed(|out| text::row(out, &line, payload, &style, &mut TableNames(&table)));
+        let text = printed(|out| text::line(out, &line, payload, &style, &mut TableNames(&table)));
         let frames = if matches!(kind, LineKind::Stack(_)) {
             payload.len()
         } else {

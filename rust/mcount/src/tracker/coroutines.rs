@@ -47,7 +47,7 @@ impl Coroutine {
 pub fn task(serial: u32) -> Task {
     Task {
         pid: FIRST_COROUTINE.wrapping_add(serial),
-        migrations: Task::origin(serial.into()),
+        migrations: Task::first_migration_count(serial.into()),
         name: [u64::from_le_bytes(*b"context\0"), 0],
     }
 }

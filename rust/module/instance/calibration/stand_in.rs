@@ -250,7 +250,7 @@ impl StandIn {
         let mut events = TraceIterator::<Kernel, _>::new(iters, true).map_err(enomem)?;
         let (inner, mut sum) = (function_id(self.round_sites.inner), 0);
         while events.advance(u64::MAX).map_err(enomem)? {
-            sum += match events.row().kind {
+            sum += match events.line().kind {
                 LineKind::Leaf(call, outcome) | LineKind::Close { call, outcome, .. }
                     if call.function == inner =>
                 {

@@ -38,7 +38,7 @@ impl GraphTracer {
         frame: GraphFrame,
     ) -> Hooked {
         var.add::<1>();
-        let mut event = record::shallow::<true>(call(frame, frame.below));
+        let mut event = record::call_unmasked::<true>(call(frame, frame.below));
         if self.recorder.try_record(cpu, &mut event) {
             Hooked::new(true)
         } else {
@@ -48,7 +48,7 @@ impl GraphTracer {
 
     #[inline(always)]
     pub(super) fn fast_exit(&self, cpu: PreemptDisabled<'_>, var: TaskVar<'_>, frame: GraphFrame) {
-        let mut event = record::shallow::<false>(call(frame, frame.below));
+        let mut event = record::call_unmasked::<false>(call(frame, frame.below));
         if !self.recorder.try_record(cpu, &mut event) {
             return self.append_exit(cpu, var, event[0]);
         }

@@ -292,9 +292,9 @@ impl TaskState {
 }
 
 /// Whether two counts of migrations belong to different tasks with one id. Each task's count starts
-/// at its own multiple of `ORIGIN_STEP`.
+/// at its own multiple of `MIGRATION_COUNT_GAP`.
 fn is_other_task(before: u32, now: u32) -> bool {
-    now.wrapping_sub(before).min(before.wrapping_sub(now)) >= record::Task::ORIGIN_STEP
+    now.wrapping_sub(before).min(before.wrapping_sub(now)) >= record::Task::MIGRATION_COUNT_GAP
 }
 
 fn find<'a, 'b>(cpus: &'a [StreamCursor<'b>], cpu: u32) -> Option<&'a StreamCursor<'b>> {

@@ -119,7 +119,7 @@ fn built(mut recipe: &[u8]) -> Vec<u8> {
         };
         let task = Task {
             pid: bits(2, 3),
-            migrations: bits(4, 1) + bits(5, 1) * Task::ORIGIN_STEP,
+            migrations: bits(4, 1) + bits(5, 1) * Task::MIGRATION_COUNT_GAP,
             name: [u64::from(*step), 0],
         };
         let builder = builders.entry(stream).or_default();

@@ -187,7 +187,7 @@ fn label<S: Storage>(out: &mut Output<'_>, label: Label, labels: &mut Labels<'_,
             name_with_module(out, name.symbol, name.module);
             return match (label, labels.tiers) {
                 (Label::Backfilled(..), _) => out.bytes(b" (begun before the trace)"),
-                (_, Some(history)) => tiers::remark(out, history, function),
+                (_, Some(history)) => tiers::annotation(out, history, function),
                 (_, None) => {}
             };
         }
