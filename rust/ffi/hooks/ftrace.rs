@@ -97,8 +97,9 @@ pub struct Call<'a> {
 
 /// Is called for each call of a traced function.
 pub trait Handler: Send + Sync + 'static {
-    /// Preemption may be on, and otherwise the rules of [`PreemptDisabled`](crate::context::Pinned) hold. There
-    /// is no recursion guard: a traceable function called from here would call back for ever.
+    /// Preemption may be on, and otherwise the rules of
+    /// [`PreemptDisabled`](crate::context::PreemptDisabled) hold. There is no recursion guard: a
+    /// traceable function called from here would call back for ever.
     fn call(&self, call: Call<'_>);
 }
 

@@ -92,12 +92,16 @@ impl Instance {
         let measured = basis
             .map(|basis| self.calibrate(control, basis.flags))
             .transpose();
+        if let Err(failure) = measured {
+            self.log_error(TraceOption::SubtractOverhead.name(), failure, b"1");
+            if basis == old_basis {
+                // The old figures are close, and another instance's end must not reset this one.
+                return;
+            }
+        }
         self.recorder
             .cost
             .set(measured.ok().flatten().unwrap_or_default());
-        if let Err(failure) = measured {
-            self.log_error(TraceOption::SubtractOverhead.name(), failure, b"1");
-        }
 
         let (tracer, clock) = (control.tracer(), control.settings.config.trace_clock);
         let users = users.max(self.global.fgraph_users());

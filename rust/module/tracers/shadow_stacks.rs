@@ -181,10 +181,12 @@ impl ShadowStackTracer {
         match position {
             Position::Nested(depth) => {
                 let limit = self.recorder.max_depth.load(Ordering::Relaxed);
-                match limit != 0 && depth >= limit {
-                    true => Verdict::Reject,
-                    false if !is_call_graph && is_listed() => Verdict::Root,
-                    false => Verdict::Trace,
+                if limit != 0 && depth >= limit {
+                    Verdict::Reject
+                } else if !is_call_graph && is_listed() {
+                    Verdict::Root
+                } else {
+                    Verdict::Trace
                 }
             }
             Position::Outermost { .. } if is_listed() => Verdict::Root,
