@@ -2,9 +2,10 @@
 
 //! The readers, on what the tracers really write.
 
+mod extract;
 mod recordings;
 mod text;
 
 pub fn tests() -> Vec<crate::suite::Test> {
-    [recordings::tests(), text::tests()].concat()
+    [extract::tests(), recordings::tests(), text::tests()].concat()
 }

@@ -20,22 +20,26 @@ tests![
 ];
 
 /// A function's row of `report --json`, which is read by its layout.
-struct Row(String);
+pub struct Row(pub String);
 
 impl Row {
-    fn all(shell: &Shell) -> Result<Vec<Self>> {
-        let report = shell.report()?;
+    pub fn parse(report: &str) -> Vec<Self> {
         let rows = report.split("\n    {\n").skip(1);
-        Ok(rows.map(|row| Self(row.into())).collect())
+        rows.map(|row| Self(row.into())).collect()
     }
 
-    fn of(shell: &Shell, name: &str) -> Result<Self> {
-        let is_it = |row: &Self| row.0.contains(&format!("\"name\": \"{name}\""));
-        let row = Self::all(shell)?.into_iter().find(is_it);
+    pub fn is(&self, name: &str) -> bool {
+        self.0.contains(&format!("\"name\": \"{name}\""))
+    }
+
+    pub fn of(shell: &Shell, name: &str) -> Result<Self> {
+        let row = Self::parse(&shell.report()?)
+            .into_iter()
+            .find(|row| row.is(name));
         row.with_context(|| format!("{name} is not in the report"))
     }
 
-    fn get(&self, key: &str) -> Result<u64> {
+    pub fn get(&self, key: &str) -> Result<u64> {
         let (_, rest) = (self.0.split_once(&format!("\"{key}\": "))).context("no such key")?;
         let number = rest.split([',', '\n']).next().unwrap_or_default();
         number.parse().with_context(|| self.0.clone())
@@ -76,7 +80,7 @@ fn time_off_the_cpu_is_no_functions_self_time() -> Result<()> {
     // All its calls together run for less than one turn of the hog's.
     let unlock = Row::of(&shell, "_raw_spin_unlock")?;
     assert!(unlock.get("self_ns")? < MILLISECOND, "{}", unlock.0);
-    for row in Row::all(&shell)? {
+    for row in Row::parse(&shell.report()?) {
         let running = row.get("total_ns")? - row.get("sleep_ns")? - row.get("interrupt_ns")?;
         assert!(
             row.get("self_ns")? <= running + MILLISECOND / 10,
