@@ -109,11 +109,11 @@ impl<S: Storage> RawListing<S> {
             )?,
         }
         let (address, named_at, calls) = match node.label {
-            Label::Function(function, time) | Label::Backfilled(function, time) => (
-                function_address(function),
-                time.unwrap_or(self.header.now),
-                node.calls,
-            ),
+            Label::Function(function, time) | Label::Backfilled(function, time) => {
+                // `time` is that of the unload, and to a trace file the name has gone by then.
+                let named_at = time.map_or(self.header.now, |time| time.saturating_sub(1));
+                (function_address(function), named_at, node.calls)
+            }
             Label::Overflow => (0, 0, node.calls),
             // A root's count is only the sum of its children's.
             Label::Root(_) => (0, 0, 0),
