@@ -16,20 +16,28 @@ const UNITS: [(&str, u64); 4] = [
 #[derive(Clone, Copy, Debug)]
 pub struct Duration(pub u64);
 
-impl fmt::Display for Duration {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if f.width().is_some() {
-            return f.pad(&self.to_string());
-        }
+impl Duration {
+    fn write(self, out: &mut impl fmt::Write) -> fmt::Result {
         match UNITS.iter().find(|(_, size)| self.0 >= *size && *size > 1) {
             Some((unit, size)) => write!(
-                f,
+                out,
                 "{}.{:03} {unit}",
                 self.0 / size,
                 self.0 % size / (size / 1000)
             ),
-            None => write!(f, "{} ns", self.0),
+            None => write!(out, "{} ns", self.0),
         }
+    }
+}
+
+impl fmt::Display for Duration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if f.width().is_none() {
+            return self.write(f);
+        }
+        let mut text = String::new();
+        self.write(&mut text)?;
+        f.pad(&text)
     }
 }
 

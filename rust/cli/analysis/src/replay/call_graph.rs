@@ -38,16 +38,16 @@ pub(super) fn print(
             continue;
         }
         for ended in open.drain(level..).rev() {
-            printer.close(closing(ended, names));
+            printer.close(closing(ended, graph, names));
         }
         if node.total.rounded().total() >= layout.min_duration {
-            printer.open(opening(node, names, has_sources));
+            printer.open(opening(node, graph, names, has_sources));
             open.push(node);
         }
         output.put(std::mem::take(&mut printer.text).as_bytes());
     }
     for ended in open.into_iter().rev() {
-        printer.close(closing(ended, names));
+        printer.close(closing(ended, graph, names));
     }
     printer.flush();
     output.put(printer.text.as_bytes());
@@ -62,9 +62,12 @@ fn line(node: &Node, names: &Names) -> Line {
     }
 }
 
-fn opening(node: &Node, names: &Names, has_sources: bool) -> Line {
+fn opening(node: &Node, graph: &SelectedGraph, names: &Names, has_sources: bool) -> Line {
     let function = names.function(node.function);
-    let (bound, incomplete) = (lower_bound(function.muted.is_some()), incomplete(node));
+    let (bound, incomplete) = (
+        lower_bound(function.muted.is_some()),
+        incomplete(node, graph),
+    );
     let source = function.identity.source.as_ref().filter(|_| has_sources);
     let comments = [
         (node.calls > 0).then(|| format!("{bound}{}", counted(node.calls, "call"))),
@@ -78,7 +81,7 @@ fn opening(node: &Node, names: &Names, has_sources: bool) -> Line {
     }
 }
 
-fn closing(node: &Node, names: &Names) -> Line {
+fn closing(node: &Node, graph: &SelectedGraph, names: &Names) -> Line {
     let (total, own) = (node.total.rounded(), node.own.rounded());
     let longest = node.longest_interrupt.iter();
     Line {
@@ -91,7 +94,7 @@ fn closing(node: &Node, names: &Names) -> Line {
             },
             interrupts: Interrupts::new(None, own.interrupted),
         },
-        is_partial: node.kind == NodeKind::Backfilled || incomplete(node) > 0,
+        is_partial: node.kind == NodeKind::Backfilled || incomplete(node, graph) > 0,
         comments: longest
             .map(|source| format!("longest interrupt: {}", escaped(source)))
             .collect(),
@@ -99,8 +102,11 @@ fn closing(node: &Node, names: &Names) -> Line {
     }
 }
 
-/// How many of a function's calls have no duration. An overflow node keeps none.
-fn incomplete(node: &Node) -> u64 {
-    let calls = if node.is_function() { node.calls } else { 0 };
-    calls.saturating_sub(histogram::count(&node.durations))
+/// How many of a node's calls are known not to have ended. The histogram tells that, unless it is
+/// an overflow node's, which has none, or the tree had no room for some durations.
+fn incomplete(node: &Node, graph: &SelectedGraph) -> u64 {
+    if !node.is_function() || graph.losses.node_durations > 0 {
+        return 0;
+    }
+    node.calls.saturating_sub(histogram::count(&node.durations))
 }

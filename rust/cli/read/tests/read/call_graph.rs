@@ -120,6 +120,47 @@ fn a_call_graph_has_the_figures_of_its_calls_under_any_filter() {
     );
 }
 
+/// It was extracted from a tree of 4 KB. The counts are those of the workload's `tree 1000`, `sleep`,
+/// `interrupt` and `linger 20`, and the times those of `function_stats` at that moment.
+#[test]
+fn the_sample_has_the_figures_that_the_module_showed() {
+    let sample = Trace::of(include_bytes!("../samples/call-graph.data"));
+    let keys = [
+        "calls",
+        "total_ns",
+        "self_ns",
+        "sleep_ns",
+        "p50_ns",
+        "overhead_ns",
+        "incomplete",
+    ];
+    for (name, figures) in [
+        (
+            "wl_linger",
+            [20, 38_022_892, 37_055_361, 0, 16_178_030, 149_316, 0],
+        ),
+        (
+            "wl_sleep",
+            [1, 20_581_267, 577_494, 20_003_773, 20_581_267, 584_080, 0],
+        ),
+        ("wl_tree", [1000, 801_666, 498_498, 0, 384, 3_273_288, 0]),
+        ("wl_leaf", [3002, 75_369, 75_369, 0, 14, 563_414, 0]),
+    ] {
+        let row = sample.row(name);
+        assert_eq!(
+            keys.map(|key| row[key].as_u64().unwrap()),
+            figures,
+            "{name}"
+        );
+    }
+    // Some durations found no room in their nodes, but every call has ended.
+    let tree = sample.tree("");
+    assert!(
+        tree.contains("wl_tree [workload]() { /* 1000 calls */"),
+        "{tree}"
+    );
+}
+
 #[test]
 fn diff_compares_a_call_graph_with_a_recording() {
     let (graph, events) = (graph(), Trace::new(&format!("{EVENTS} 30 c{{ 36 }}")));

@@ -5,6 +5,7 @@
 use super::recordings::Row;
 use crate::cases::call_graph::with_parts;
 use crate::cases::cli_kernel::shell::Shell;
+use crate::cases::tiers::await_changes;
 use crate::support::background::Repeat;
 use crate::support::modules::Plugin;
 use crate::support::*;
@@ -20,7 +21,7 @@ tests![
     an_unloaded_module_keeps_its_names,
     a_call_graph_has_the_figures_of_its_text,
     a_call_graph_is_compared_with_a_recording,
-    muted_functions_are_marked,
+    a_change_of_tier_is_marked,
     a_failure_names_its_cause_and_keeps_the_old_file,
 ];
 
@@ -68,23 +69,15 @@ fn every_tracer_is_saved_exactly_and_goes_on() -> Result<()> {
 }
 
 fn an_instance_is_saved_apart_from_the_top_level() -> Result<()> {
-    let (shell, instance) = (Shell::new()?, RFTRACE.path("instances/kept"));
+    let (shell, instance) = (Shell::new()?, Instance::create("kept")?);
     Tracer::Graph.start()?;
     run("tree 2")?;
-    fs::create_dir(&instance)?;
-    let calls_of = |option| {
-        shell.ok(&format!("rftrace extract {option}"))?;
-        shell.calls()
-    };
-    let both = || {
-        fs::write(instance.join("set_ftrace_filter"), "wl_leaf\n")?;
-        fs::write(instance.join("current_tracer"), "call_graph\n")?;
-        run("tree 7")?;
-        Ok::<_, anyhow::Error>((calls_of("--instance kept")?, calls_of("")?))
-    };
-    let both = both();
-    fs::remove_dir(&instance)?;
-    assert_eq!(both?, (vec!["wl_leaf 21".into()], tree_calls(9).into()));
+    instance.start("call_graph", "wl_leaf")?;
+    run("tree 7")?;
+    shell.ok("rftrace extract --instance kept")?;
+    assert_eq!(shell.calls()?, ["wl_leaf 21"]);
+    shell.ok("rftrace extract")?;
+    assert_eq!(shell.calls()?, tree_calls(9));
     Ok(())
 }
 
@@ -233,7 +226,7 @@ fn a_call_graph_has_the_figures_of_its_text() -> Result<()> {
             }
         }
         let leaf = Row::of(&shell, "wl_leaf")?;
-        assert_eq!(leaf.get("calls")?, 900);
+        assert_eq!(leaf.get("calls")?, 3 * 300 + 2);
         let [_, median, high, _] = text
             .row("wl_leaf")?
             .durations
@@ -247,6 +240,7 @@ fn a_call_graph_is_compared_with_a_recording() -> Result<()> {
     let shell = Shell::new()?;
     RFTRACE.start("call_graph", FUNCTIONS)?;
     run("tree 10")?;
+    RFTRACE.set("current_tracer", "nop")?;
     shell.ok("rftrace extract -o graph.data")?;
     shell.ok("rftrace record -l 'wl_*' -- sh -c 'echo tree 25 >/dev/workload'")?;
     let diff = shell.ok("rftrace diff --sort calls graph.data")?;
@@ -266,24 +260,24 @@ fn a_call_graph_is_compared_with_a_recording() -> Result<()> {
     )
 }
 
-fn muted_functions_are_marked() -> Result<()> {
+fn a_change_of_tier_is_marked() -> Result<()> {
     let shell = Shell::new()?;
     RFTRACE.set("hot_threshold", 100)?;
-    RFTRACE.set("hot_shorter_than_ns", 1_000_000_000)?;
     for tracer in ["function_graph", "call_graph"] {
-        RFTRACE.start(tracer, "wl_leaf")?;
-        RFTRACE.set("hot_action", "mute")?;
-        wait_until("wl_leaf is muted", || {
-            run("leaves 200")?;
-            Ok(RFTRACE.read("hot_functions")?.contains("wl_leaf"))
-        })?;
-        shell.ok("rftrace extract")?;
-        let report = shell.ok("rftrace report")?.out;
-        assert!(
-            report.contains("# wl_leaf [workload] muted from "),
-            "{report}"
-        );
+        RFTRACE.start(tracer, FUNCTIONS)?;
+        RFTRACE.set("hot_action", "promote")?;
+        run("leaves 100")?;
+        await_changes(&["promoted 100 wl_leaf"])?;
         RFTRACE.set("hot_action", "off")?;
+        run("leaves 7")?;
+        shell.ok("rftrace extract")?;
+        assert_eq!(shell.calls()?, ["wl_leaf 7"], "{tracer}");
+        let report = shell.ok("rftrace report")?;
+        let is_marked = report.out.contains(" >=7 ") && report.out.contains("] muted until ");
+        assert!(
+            is_marked && report.err.contains("was promote"),
+            "{report:#?}"
+        );
     }
     Ok(())
 }
