@@ -77,15 +77,14 @@ impl Types {
         if signatures.any(|other| other.as_ref() != Some(&first)) {
             return None;
         }
-        // The compiler is free to change a clone's parameters, and to drop its result.
-        match (is_clone, &first.result) {
-            (false, _) => Some(first),
-            (true, Type::Void) => Some(Signature {
-                parameters: Vec::new(),
-                ..first
-            }),
-            (true, _) => None,
+        if !is_clone {
+            return Some(first);
         }
+        // The compiler is free to change a clone's parameters, and to drop its result.
+        (first.result == Type::Void).then(|| Signature {
+            parameters: Vec::new(),
+            ..first
+        })
     }
 }
 

@@ -2,8 +2,9 @@
 
 //! Each command works in an instance of its own, and leaves every other tracer alone.
 
-use super::shell::{instances, Shell, UserInstance};
+use super::shell::{instances, start_profile, Shell};
 use crate::support::{modules, settings::read_all, *};
+use rftrace_testkit::tracefs::Tracefs;
 use rustix::process::Signal;
 
 tests![
@@ -69,7 +70,7 @@ fn the_top_levels_settings_neither_matter_nor_change() -> Result<()> {
 
     let tracing = shell.start("record -b 100 -l wl_leaf -a")?;
     assert_eq!(state()?, before);
-    let threshold = RFTRACE.read(&tracing.file("hot_threshold"))?;
+    let threshold = tracing.dir().read("hot_threshold")?;
     assert_eq!(threshold, default_threshold);
     assert_eq!(tracing.interrupt()?.status, Some(0));
     assert!(shell.path("rftrace.data.old").exists());
@@ -102,7 +103,7 @@ fn a_busy_top_level_needs_no_force() -> Result<()> {
 }
 
 fn force_stops_only_the_top_level() -> Result<()> {
-    let (shell, other) = (Shell::new()?, UserInstance::profile("other")?);
+    let (shell, other) = (Shell::new()?, start_profile("other")?);
     Tracer::Function.start()?;
     run("tree 1")?;
     let before = state()?;
@@ -123,18 +124,18 @@ fn force_stops_only_the_top_level() -> Result<()> {
         assert_eq!(RFTRACE.read("current_tracer")?, "nop\n");
     }
     run("tree 1")?;
-    assert_eq!(calls_of_leaf(&other.file("function_stats"))?, 6);
+    assert_eq!(calls_of_leaf(&other)?, 6);
     Ok(())
 }
 
-fn calls_of_leaf(function_stats: &str) -> Result<u64> {
-    let rows = RFTRACE.profile(function_stats)?.rows;
+fn calls_of_leaf(dir: &Tracefs) -> Result<u64> {
+    let rows = dir.profile("function_stats")?.rows;
     let leaf = rows.iter().find(|row| row.function == "wl_leaf");
     Ok(leaf.context("no wl_leaf")?.calls)
 }
 
 fn running_profiles_keep_counting_exactly() -> Result<()> {
-    let (shell, other) = (Shell::new()?, UserInstance::profile("other")?);
+    let (shell, other) = (Shell::new()?, start_profile("other")?);
     RFTRACE.start("call_graph", FUNCTIONS)?;
     let before = read_all(&SETTINGS)?;
     let mut expected = 0;
@@ -154,8 +155,8 @@ fn running_profiles_keep_counting_exactly() -> Result<()> {
         let ended = shell.ok(&format!("rftrace {subcommand} -- {TREE_ONCE} 2>&1"))?;
         assert!(ended.out.contains(result), "{ended:?}");
         expected += 13;
-        assert_eq!(calls_of_leaf("function_stats")?, expected, "{subcommand}");
-        assert_eq!(calls_of_leaf(&other.file("function_stats"))?, expected);
+        assert_eq!(calls_of_leaf(&RFTRACE)?, expected, "{subcommand}");
+        assert_eq!(calls_of_leaf(&other)?, expected);
         assert_eq!(instances()?, ["other"]);
     }
     shell.refused(
@@ -164,7 +165,7 @@ fn running_profiles_keep_counting_exactly() -> Result<()> {
         " 0 lost",
     )?;
     run("leaves 1")?;
-    assert_eq!(calls_of_leaf("function_stats")?, expected + 1);
+    assert_eq!(calls_of_leaf(&RFTRACE)?, expected + 1);
     assert_eq!(instances()?, ["other"]);
     assert_eq!(read_all(&SETTINGS)?, before);
     Ok(())
@@ -234,12 +235,13 @@ fn a_killed_command_stops_and_the_next_removes_its_instance() -> Result<()> {
         wait_until("the child runs", || {
             Ok(shell.run("test -s pid")?.status == Some(0))
         })?;
-        let (name, tracer) = (tracing.instance.clone(), tracing.file("current_tracer"));
+        let (name, dir) = (tracing.instance.clone(), tracing.dir());
         assert_eq!(instances()?, [&*name], "the previous one is left");
         tracing.process.signal(Signal::KILL)?;
         tracing.wait()?;
         let stopped = wait_until("the tracer stops", || {
-            Ok(RFTRACE.read(&tracer)? == "nop\n" && FTRACE.read("enabled_functions")?.is_empty())
+            Ok(dir.read("current_tracer")? == "nop\n"
+                && FTRACE.read("enabled_functions")?.is_empty())
         });
         shell.ok("kill $(cat pid) && rm pid")?;
         stopped?;
@@ -254,7 +256,7 @@ fn a_killed_command_stops_and_the_next_removes_its_instance() -> Result<()> {
 fn only_abandoned_temporary_instances_are_removed() -> Result<()> {
     let shell = Shell::new()?;
     let names = ["mine", "rftrace-1", "rftrace-99999-cafe"];
-    let _own = Result::<Vec<_>>::from_iter(names.map(UserInstance::idle))?;
+    let _own = Result::<Vec<_>>::from_iter(names.map(Instance::create))?;
     let live = shell.start("record -b 100 -l wl_leaf -a")?;
     // Its pid belongs to a running process, here and in the new namespace.
     std::fs::create_dir(RFTRACE.path("instances/rftrace-1-0123456789abcdef"))?;
@@ -274,10 +276,7 @@ fn only_abandoned_temporary_instances_are_removed() -> Result<()> {
 fn an_instance_that_is_held_open_is_stopped_and_left() -> Result<()> {
     let shell = Shell::new()?;
     let tracing = shell.start("record -b 100 -l wl_leaf -a")?;
-    let (name, held) = (
-        tracing.instance.clone(),
-        RFTRACE.open(&tracing.file("README"))?,
-    );
+    let (name, held) = (tracing.instance.clone(), tracing.dir().open("README")?);
     run("leaves 2")?;
     let ended = tracing.interrupt()?;
     assert_eq!(ended.status, Some(0), "{ended:?}");
@@ -296,7 +295,7 @@ fn an_instance_that_is_held_open_is_stopped_and_left() -> Result<()> {
 
 fn the_limit_of_instances_is_a_clear_error() -> Result<()> {
     let shell = Shell::new()?;
-    let all = (0..).map_while(|index| UserInstance::idle(&format!("own{index}")).ok());
+    let all = (0..).map_while(|index| Instance::create(&format!("own{index}")).ok());
     let mut all = Vec::from_iter(all);
     shell.refused(
         &format!("{RECORD} -- touch ran"),

@@ -75,12 +75,9 @@ fn a_threshold_keeps_the_calls_that_have_not_returned() -> Result<()> {
         spinner.hog()?;
         sleep(millis(300));
         // The module cannot stop while a task spins in the kernel, but the recording does.
-        let tracing_on = tracing.file("tracing_on");
+        let dir = tracing.dir();
         let ending = std::thread::spawn(|| tracing.interrupt());
-        wait_until(
-            "recording stops",
-            || Ok(RFTRACE.read(&tracing_on)? == "0\n"),
-        )?;
+        wait_until("recording stops", || Ok(dir.read("tracing_on")? == "0\n"))?;
         spinner.release()?;
         ending.join().expect("it does not panic").map(drop)
     })?;

@@ -3,6 +3,7 @@
 //! Running command lines as a user would, in a folder of their own.
 
 use crate::support::{background::Process, *};
+use rftrace_testkit::tracefs::Tracefs;
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -85,9 +86,10 @@ impl Shell {
                 return Ok(false);
             };
             tracing.instance = name;
-            let reads = |file, text| RFTRACE.read(&tracing.file(file)).map(|it| it == text);
-            Ok(reads("current_tracer", "nop\n").is_ok_and(|is_nop| !is_nop)
-                && reads("tracing_on", "1\n")?)
+            let dir = tracing.dir();
+            // Another command may remove a new instance, and this one then makes the next.
+            let has_tracer = dir.read("current_tracer").is_ok_and(|name| name != "nop\n");
+            Ok(has_tracer && dir.read("tracing_on")? == "1\n")
         })?;
         Ok(tracing)
     }
@@ -134,41 +136,11 @@ pub fn instances() -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// An instance that a user has made. Dropping it removes it.
-pub struct UserInstance(String);
-
-impl UserInstance {
-    pub fn idle(name: &str) -> Result<Self> {
-        let directory = format!("instances/{name}");
-        fs::create_dir(RFTRACE.path(&directory))?;
-        Ok(Self(directory))
-    }
-
-    /// One that runs `call_graph` on the workload's functions.
-    pub fn profile(name: &str) -> Result<Self> {
-        let instance = Self::idle(name)?;
-        RFTRACE.set(&instance.file("set_ftrace_filter"), FUNCTIONS)?;
-        RFTRACE.set(&instance.file("current_tracer"), "call_graph")?;
-        Ok(instance)
-    }
-
-    /// The path of one of its files, from the top level.
-    pub fn file(&self, name: &str) -> String {
-        format!("{}/{name}", self.0)
-    }
-}
-
-impl Drop for UserInstance {
-    fn drop(&mut self) {
-        // A command that watches it may be in the middle of a read.
-        undo(wait_until(
-            "the instance is removed",
-            || match fs::remove_dir(RFTRACE.path(&self.0)) {
-                Err(error) if error.kind() == std::io::ErrorKind::ResourceBusy => Ok(false),
-                removed => Ok(removed.map(|()| true)?),
-            },
-        ));
-    }
+/// A user's own instance, which runs `call_graph` on the workload's functions.
+pub fn start_profile(name: &str) -> Result<Instance> {
+    let instance = Instance::create(name)?;
+    instance.start("call_graph", FUNCTIONS)?;
+    Ok(instance)
 }
 
 /// A command that is recording.
@@ -178,9 +150,9 @@ pub struct Tracing {
 }
 
 impl Tracing {
-    /// The path of a file of its instance, from the top level.
-    pub fn file(&self, name: &str) -> String {
-        format!("instances/{}/{name}", self.instance)
+    /// The directory of its instance.
+    pub fn dir(&self) -> Tracefs {
+        RFTRACE.instance(&self.instance)
     }
 
     pub fn interrupt(self) -> Result<Ended> {

@@ -2,7 +2,7 @@
 
 //! `rftrace top`.
 
-use super::shell::{instances, Shell, UserInstance};
+use super::shell::{instances, start_profile, Shell};
 use crate::support::{modules, settings::read_all, *};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -75,14 +75,14 @@ fn top_obeys_keys_and_gives_the_terminal_back() -> Result<()> {
 }
 
 fn top_watches_a_running_profile_and_changes_nothing() -> Result<()> {
-    let (shell, own) = (Shell::new()?, UserInstance::profile("own")?);
-    RFTRACE.set(&own.file("options/call-graph-parts"), 1)?;
+    let (shell, own) = (Shell::new()?, start_profile("own")?);
+    own.set("options/call-graph-parts", 1)?;
     run("leaves 2")?;
     RFTRACE.start("call_graph", "wl_leaf")?;
     run("leaves 5")?;
     let files = [&SETTINGS[..], &["changes", "function_stats"]].concat();
     let everything = || -> Result<Vec<_>> {
-        let own_files = files.iter().map(|file| RFTRACE.read(&own.file(file)));
+        let own_files = files.iter().map(|file| own.read(file));
         read_all(&files)?
             .into_iter()
             .map(Ok)
@@ -113,7 +113,7 @@ fn top_watches_a_running_profile_and_changes_nothing() -> Result<()> {
         ),
         ("options/sleep-time", "0", "leave out sleep"),
     ] {
-        RFTRACE.set(&own.file(file), value)?;
+        own.set(file, value)?;
         let out = shell.ok("rftrace top --instance own -d 50ms -i 1h")?.out;
         assert!(out.contains(warning), "{out}");
     }
@@ -126,7 +126,7 @@ fn top_says_why_it_cannot_watch() -> Result<()> {
     assert!(!rftrace_testkit::module::is_loaded("rftrace"));
 
     modules::load("tracer=nop")?;
-    let idle = UserInstance::idle("idle")?;
+    let idle = Instance::create("idle")?;
     shell.refused("rftrace top --instance idle", 1, "runs nop")?;
     for name in ["absent", "..", "idle/", "''"] {
         shell.refused(
@@ -165,7 +165,7 @@ fn top_prints_json() -> Result<()> {
 }
 
 fn top_follows_a_watched_profile_until_it_is_removed() -> Result<()> {
-    let (shell, own) = (Shell::new()?, UserInstance::profile("own")?);
+    let (shell, own) = (Shell::new()?, start_profile("own")?);
     run("leaves 100")?;
     let mut top = shell.spawn("top --instance own --json -i 20ms")?;
     let mut lines = BufReader::new(top.0.stdout.take().context("no output")?).lines();
@@ -188,9 +188,10 @@ fn top_follows_a_watched_profile_until_it_is_removed() -> Result<()> {
     let rate: f64 = values(&next, "calls_per_second")[0].parse()?;
     assert!((rate - 1e9 / interval).abs() <= 0.501, "{next}");
 
-    RFTRACE.set(&own.file("current_tracer"), "nop")?;
+    own.set("current_tracer", "nop")?;
     line_with("call_graph has been stopped")?;
-    drop(own);
+    // `top` may be in the middle of a read.
+    wait_until("the instance is removed", || Ok(own.remove().is_ok()))?;
     lines.for_each(drop);
     let errors = std::io::read_to_string(top.0.stderr.take().context("no errors")?)?;
     assert_eq!(top.0.wait()?.code(), Some(1));
