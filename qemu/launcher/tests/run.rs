@@ -71,6 +71,7 @@ fn the_guest_is_as_asked_for() {
 }
 
 #[test]
+#[ignore = "for make test-long"]
 fn output_survives_a_suspend() {
     let script = "
         set -e
@@ -94,11 +95,13 @@ fn a_kernel_warning_fails_a_command_that_succeeds() {
 }
 
 #[test]
+#[ignore = "for make test-long"]
 fn a_panic_is_a_kernel_report() {
     qemu_run(&["--", "echo c >/proc/sysrq-trigger"]).expect(123, "Kernel panic");
 }
 
 #[test]
+#[ignore = "for make test-long"]
 fn a_guest_that_vanishes_is_no_success() {
     qemu_run(&["--", "reboot -f"]).expect(125, "stopped before the command ended");
 }

@@ -35,7 +35,7 @@ pub fn run(test: Test, tier: Tier) -> Result<(), Failed> {
     }
     let start = Instant::now();
     let tester = thread::Builder::new().name("tester".into());
-    let outcome = tester.spawn(move || prepare_and_run(test))?.join();
+    let outcome = tester.spawn(move || prepare_and_run(test, tier))?.join();
     if start.elapsed() > WORTH_MENTIONING {
         print!("({:.1?}) ", start.elapsed());
     }
@@ -63,8 +63,12 @@ extern "C" fn give_up(_: libc::c_int) {
     }
 }
 
-fn prepare_and_run(test: Test) -> Result<()> {
+fn prepare_and_run(test: Test, tier: Tier) -> Result<()> {
     pin_to(0)?;
+    // The stress tests keep the kernel's own timing.
+    if tier != Tier::Stress {
+        support::system::shorten_grace_periods();
+    }
     if test.boot == COUNTED {
         support::system::outrank_others()?;
     }

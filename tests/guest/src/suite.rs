@@ -10,28 +10,15 @@ pub struct Boot {
     pub name: &'static str,
     /// For `qemu/run`.
     pub options: &'static str,
-    /// Its tests are many and independent, so several guests can divide them.
-    pub is_sharded: bool,
 }
 
 impl Boot {
     const fn new(name: &'static str, options: &'static str) -> Self {
-        Self {
-            name,
-            options,
-            is_sharded: false,
-        }
-    }
-
-    const fn sharded(self) -> Self {
-        Self {
-            is_sharded: true,
-            ..self
-        }
+        Self { name, options }
     }
 }
 
-pub const SHARED: Boot = Boot::new("shared", "--cpus 2 --timeout 3600").sharded();
+pub const SHARED: Boot = Boot::new("shared", "--cpus 2 --timeout 3600");
 pub const LATE_CPUS: Boot = Boot::new("late-cpus", "--cpus 8 --append maxcpus=1 --timeout 600");
 pub const UNSTABLE_TSC: Boot = Boot::new(
     "unstable-tsc",
@@ -45,10 +32,10 @@ pub const STRESS_PARALLEL: Boot = Boot::new(
     "--cpus 2 --accel tcg-parallel --append maxcpus=1 --timeout 3600",
 );
 
-/// In the order of starting. The long ones come first, so that parallel guests end together.
+/// In the order of starting.
 pub const BOOTS: [Boot; 6] = [
-    COUNTED,
     SHARED,
+    COUNTED,
     LATE_CPUS,
     UNSTABLE_TSC,
     STRESS,
@@ -61,7 +48,6 @@ pub struct Test {
     pub body: fn() -> Result<()>,
     pub boot: Boot,
     pub starts_loaded: bool,
-    pub is_in_every_shard: bool,
 }
 
 impl Test {
@@ -71,7 +57,6 @@ impl Test {
             body,
             boot: SHARED,
             starts_loaded: true,
-            is_in_every_shard: false,
         }
     }
 
@@ -83,14 +68,6 @@ impl Test {
     pub fn unloaded(self) -> Self {
         Self {
             starts_loaded: false,
-            ..self
-        }
-    }
-
-    /// The test checks what the earlier ones have left in its guest.
-    pub fn in_every_shard(self) -> Self {
-        Self {
-            is_in_every_shard: true,
             ..self
         }
     }

@@ -53,6 +53,16 @@ pub const TREE: [&str; 9] = [
     "}",
 ];
 
+/// The workload's `tree 1`, as the path of each call.
+pub const TREE_PATHS: [&str; 6] = [
+    "wl_tree",
+    "wl_tree;wl_branch",
+    "wl_tree;wl_branch;wl_leaf",
+    "wl_tree;wl_branch;wl_twig",
+    "wl_tree;wl_branch;wl_twig;wl_leaf",
+    "wl_tree;wl_leaf",
+];
+
 /// A tracer that writes events, for tests that hold for each.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tracer {

@@ -52,15 +52,7 @@ pub fn top(arguments: &str) -> Result<String> {
 }
 
 pub fn tree_paths(count: u64) -> [String; 6] {
-    [
-        "wl_tree",
-        "wl_tree;wl_branch",
-        "wl_tree;wl_branch;wl_leaf",
-        "wl_tree;wl_branch;wl_twig",
-        "wl_tree;wl_branch;wl_twig;wl_leaf",
-        "wl_tree;wl_leaf",
-    ]
-    .map(|path| format!("{path} {count}"))
+    TREE_PATHS.map(|path| format!("{path} {count}"))
 }
 
 /// A folded file's stacks and weights.

@@ -6,7 +6,7 @@ use crate::support::system::KMEMLEAK;
 use crate::support::*;
 use std::fs;
 
-tests![nothing_has_leaked.in_every_shard()];
+tests![nothing_has_leaked];
 
 pub fn nothing_has_leaked() -> Result<()> {
     modules::unload()?;

@@ -4,13 +4,14 @@
 
 use super::{errno_of, pipe, undo, Errno};
 use anyhow::{Context, Result};
-use rftrace_testkit::tracefs::Tracefs;
+use rftrace_testkit::{module, tracefs::Tracefs};
 use rustix::fs::{Mode, OFlags};
 use std::fs::{self, File};
 use std::io::{Seek, SeekFrom};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
+use std::sync::Once;
 
 /// A value in /proc or /sys, which gets its old one back on drop.
 pub struct Knob {
@@ -64,6 +65,17 @@ pub fn outrank_others() -> Result<()> {
         unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &raw const priority) };
     anyhow::ensure!(result == 0, "{}", std::io::Error::last_os_error());
     Ok(())
+}
+
+/// Makes RCU's grace periods end sooner for the rest of the boot. No test depends on it.
+pub fn shorten_grace_periods() {
+    static DONE: Once = Once::new();
+    DONE.call_once(|| {
+        let expedited = fs::write("/sys/kernel/rcu_expedited", "1").context("expediting RCU");
+        if let Err(error) = expedited.and(module::load("fast_rcu.ko", "")) {
+            eprintln!("the tests will take longer: {error:#}");
+        }
+    });
 }
 
 /// Only the debug kernel has it.

@@ -13,15 +13,7 @@ use std::collections::BTreeMap;
 /// How often each path, such as `wl_tree;wl_leaf`, was called.
 type Counts = BTreeMap<String, u64>;
 
-/// The calls of `tree 1` and of `uneven`.
-const TREE_PATHS: [&str; 6] = [
-    "wl_tree",
-    "wl_tree;wl_branch",
-    "wl_tree;wl_branch;wl_leaf",
-    "wl_tree;wl_branch;wl_twig",
-    "wl_tree;wl_branch;wl_twig;wl_leaf",
-    "wl_tree;wl_leaf",
-];
+/// The workload's `uneven`, in the form of [`TREE_PATHS`].
 const UNEVEN_PATHS: [&str; 3] = ["wl_outer", "wl_outer;wl_fast", "wl_outer;wl_slow"];
 const ALL: &str = "wl_tree wl_branch wl_twig wl_leaf wl_outer wl_fast wl_slow";
 
