@@ -119,7 +119,9 @@ fn with_bad_pointer(call: libc::c_long, file: &File, size: usize) -> io::Result<
 fn a_bad_pointer_gives_efault_and_loses_nothing() -> Result<()> {
     Tracer::Function.start()?;
     RFTRACE.set("set_ftrace_pid", own_pid())?;
+    // An empty list has nothing to copy.
     RFTRACE.set("capture_when", "error")?;
+    RFTRACE.set("set_event", "nmi_handler")?;
     run("tree 1")?;
     let before = state()?;
     for name in SETTINGS.iter() {
