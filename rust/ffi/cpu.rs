@@ -39,6 +39,11 @@ pub fn is_online(cpu: u32) -> bool {
     unsafe { bindings::rftrace_cpu_online(cpu) }
 }
 
+/// The CPUs that are running, in rising order.
+pub fn online() -> impl Iterator<Item = u32> {
+    possible().filter(|&cpu| is_online(cpu))
+}
+
 /// How many CPUs are running.
 pub fn online_count() -> u32 {
     // SAFETY: The function only reads a variable.
@@ -69,7 +74,8 @@ pub fn interrupt<F: FnMut(PreemptDisabled<'_>) + Send>(cpu: u32, mut work: F) {
 /// Proof that the caller holds the CPU hotplug lock, so that no CPU is coming or going.
 pub struct CpusReadGuard<'a>(PhantomData<&'a *mut ()>);
 
-/// Runs `work` while hotplug waits. Take other locks inside it, not around it.
+/// Runs `work` under `cpus_read_lock`. The caller does not nest it, and holds no lock that a
+/// [`Prepare`] takes.
 pub fn with_read_lock<R>(work: impl FnOnce(&CpusReadGuard<'_>) -> R) -> R {
     // SAFETY: The lock is released below, by the same task.
     unsafe { bindings::rftrace_cpus_read_lock() };

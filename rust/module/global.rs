@@ -37,13 +37,12 @@ use rftrace_format::{clock::Timebase, event::EventId};
 const PLACEHOLDER: &str = "kernel_halt";
 
 /// How an instance affects the others.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Activity {
-    Idle,
-    /// It has callbacks on fentry sites.
-    Ftrace,
-    /// It is a user of fgraph too.
-    Fgraph,
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Activity {
+    /// It may make calls inside the recursion guard, which their `ftrace_ops` must pass over.
+    pub(crate) uses_guard: bool,
+    /// How many of its registrations the kernel goes through for a call of their calibrations.
+    pub(crate) calibration_load: usize,
 }
 
 /// An instance for each [`Slot`] that is in use.
@@ -103,39 +102,41 @@ impl Global {
         Generation::new(self.latest_generation.fetch_add(1, Ordering::Relaxed))
     }
 
-    /// Notes what the instance in `slot` is doing, and tells each instance whether it has company.
+    /// Records the activity of the instance in `slot`, and brings all `OTHER_INSTANCES` flags up to date.
     pub(crate) fn set_activity(&self, slot: Slot, activity: Activity) {
         let mut instances = self.instances.lock();
         if let Some((_, old)) = &mut instances[slot.number()] {
             *old = activity;
         }
-        let is_active = |activity: Activity| usize::from(activity != Activity::Idle);
-        let active: usize = instances
+        let guard_users = instances
             .iter()
             .flatten()
-            .map(|entry| is_active(entry.1))
-            .sum();
+            .filter(|entry| entry.1.uses_guard)
+            .count();
         for (instance, own) in instances.iter().flatten() {
-            (instance.recorder.flags).set(TraceFlags::OTHER_INSTANCES, active > is_active(*own));
+            (instance.recorder.flags).set(
+                TraceFlags::OTHER_INSTANCES,
+                guard_users > own.uses_guard.into(),
+            );
         }
     }
 
-    /// How many instances use fgraph. Each makes the kernel's part of every call longer.
-    pub(crate) fn fgraph_users(&self) -> usize {
-        let instances = self.instances.lock();
-        instances
+    /// The sum over all instances.
+    pub(crate) fn calibration_load(&self) -> usize {
+        self.instances
+            .lock()
             .iter()
             .flatten()
-            .filter(|entry| entry.1 == Activity::Fgraph)
-            .count()
+            .map(|entry| entry.1.calibration_load)
+            .sum()
     }
 
-    /// Calibrates the instances whose calls have become cheaper, since a user of fgraph has left.
-    /// The caller holds no instance's lock.
-    pub(crate) fn review_overheads(&self) {
+    /// Calibrates the instances that were measured under a higher load. The caller holds no
+    /// instance's lock.
+    pub(crate) fn recalibrate_if_needed(&self) {
         if !self.is_unloading.load(Ordering::Relaxed) {
             self.instances()
-                .for_each(|instance| instance.review_overhead());
+                .for_each(|instance| instance.recalibrate_if_needed());
         }
     }
 
@@ -169,12 +170,11 @@ impl InstanceGuard {
         let slot = free.ok_or(ENOSPC)?;
         let own_table = table.without_history().map_err(enomem)?;
         let instance = Instance::new(global, slot, own_table, buffer_size_kb)?;
-        global.instances.lock()[slot.number()] = Some((instance.clone(), Activity::Idle));
+        global.instances.lock()[slot.number()] = Some((instance.clone(), Activity::default()));
 
         // A CPU may have come online before the instance was in the list.
         cpu::with_read_lock(|cpus_lock| {
-            let online = cpu::possible().filter(|&cpu| cpu::is_online(cpu));
-            online.for_each(|cpu| instance.prepare_cpu(cpu, cpus_lock));
+            cpu::online().for_each(|cpu| instance.prepare_cpu(cpu, cpus_lock));
         });
         Ok(Self(instance))
     }
@@ -191,7 +191,7 @@ impl Deref for InstanceGuard {
 impl Drop for InstanceGuard {
     fn drop(&mut self) {
         let global = &self.0.global;
-        self.0.stop();
+        self.0.stop_if(|| true);
         // The notifier holds `table` while it uses an instance, and so is done with this slot.
         let _table = global.table.lock();
         global.instances.lock()[self.0.recorder.slot.number()] = None;

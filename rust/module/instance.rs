@@ -37,7 +37,7 @@ pub(crate) use tiers::History;
 
 use crate::{
     failure::Failure,
-    global::Global,
+    global::{Activity, Global},
     recorder::{ErrorCounts, Recorder, Resources},
     storage::Kernel,
     symbols::SymbolTable,
@@ -71,6 +71,7 @@ use settings::Settings;
 struct Control {
     settings: Settings,
     plan: Plan,
+    activity: Activity,
     /// Nothing is selected for `nop`.
     selection: Selection<Kernel>,
     /// What the recorder has been given.
@@ -90,7 +91,7 @@ struct Control {
 
 /// What readers need, and must not wait for `control` to get.
 struct Status {
-    /// A copy of the one in `control`. It and the next two change only while that is held too.
+    /// A copy of the one in `control`. `config`, `table` and `overhead` change only with that held too.
     config: Config,
     table: Arc<SymbolTable>,
     overhead: overhead::State,
@@ -117,7 +118,8 @@ pub(crate) struct Instance {
     sched_probe: Arc<SchedProbe>,
     #[pin]
     control: Mutex<Control>,
-    /// Only under `call_graph` and `capture`. It is apart from `control` for CPU hotplug's sake.
+    /// Only under `call_graph` and `capture`. It is not under `control`, which is taken before the
+    /// hotplug lock, since the hotplug callback needs it.
     #[pin]
     growth: Mutex<Option<growth::Growth>>,
     #[pin]
@@ -154,6 +156,7 @@ impl Instance {
             control <- new_mutex!(Control {
                 settings,
                 plan: Plan::default(),
+                activity: Activity::default(),
                 selection: Selection::default(),
                 resources: Resources::default(),
                 tracepoints: Default::default(),
@@ -259,6 +262,10 @@ impl Instance {
         {
             pr_warn!("CPU {cpu} starts with the smallest buffer: not enough free memory\n");
         }
+        self.prepare_call_graph(cpu);
+    }
+
+    fn prepare_call_graph(&self, cpu: u32) {
         let growth = self.growth.lock();
         if growth.as_ref().is_some_and(|it| it.prepare(cpu).is_err()) {
             pr_warn!("CPU {cpu} starts with the smallest call graph: not enough free memory\n");

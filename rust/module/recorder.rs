@@ -58,7 +58,7 @@ const SITE_BYTES: u64 = 5;
 
 pub(crate) type Ring = ring::Ring<VmallocBuf>;
 
-/// Written only when a setting changes, so every CPU can keep it in its cache.
+/// It is read-mostly, so every CPU can keep it in its cache.
 pub(crate) struct Recorder {
     pub(crate) flags: AtomicFlags,
     pub(crate) rings: PerCpuPair<Ring>,
@@ -315,7 +315,7 @@ impl<C: Fn() -> Timestamp> EventSource for RunningTask<'_, C> {
         (self.1)()
     }
 
-    /// Two tasks of one name differ by a multiple of 2^31 or so, which no count of migrations makes up.
+    /// The multiplication spreads ids far apart, so that no count of migrations makes two hashes equal.
     #[inline(always)]
     fn task_hash(&self) -> u64 {
         let task = self.0.task();

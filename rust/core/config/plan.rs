@@ -137,10 +137,34 @@ impl Plan {
     }
 
     /// The flags for the time in which the sites change from `old`'s to this plan's. Most new flags
-    /// wait for their sites, but a tracer's very first calls must be backfilled. The clock changes
-    /// only together with clearing the buffers.
+    /// wait for their sites, but a tracer's very first calls must be backfilled, and either set of
+    /// triggers may unwind. The clock changes only together with clearing the buffers.
     pub fn flags_while_patching(&self, old: &Self) -> TraceFlags {
-        (self.flags & (old.flags | TraceFlags::BACKFILL)) | (old.flags & TraceFlags::MONOTONIC)
+        let early = TraceFlags::BACKFILL | TraceFlags::STACK_TRIGGERS;
+        let late = TraceFlags::MONOTONIC | TraceFlags::STACK_TRIGGERS;
+        (self.flags & (old.flags | early)) | (old.flags & late)
+    }
+
+    /// Whether the instance may enter the recursion guard, which others must then ask about.
+    pub fn uses_guard(&self) -> bool {
+        self.flags.has(TraceFlags::USES_GUARD) || self.calibration.is_some()
+    }
+}
+
+impl Config {
+    /// The same, without the settings whose plan has the kernel call the instance.
+    #[must_use]
+    pub fn stopped(self) -> Self {
+        Self {
+            current_tracer: Tracer::Nop,
+            hot_action: HotAction::Off,
+            events: EventSet::default(),
+            options: (self.options)
+                .with(TraceOption::RecordSched, false)
+                .with(TraceOption::RecordErrors, false)
+                .with(TraceOption::SleepTime, true),
+            ..self
+        }
     }
 }
 

@@ -31,6 +31,16 @@ pub struct Selection<S: Storage> {
     pub graph_notrace: SiteList<S>,
 }
 
+impl<S: Storage> Selection<S> {
+    /// The sites of `set_graph_function` and of `set_graph_notrace`.
+    pub fn graph_lists(&self) -> (Option<&[u64]>, Option<&[u64]>) {
+        (
+            self.graph_function.as_deref(),
+            self.graph_notrace.as_deref(),
+        )
+    }
+}
+
 /// What clear lists select.
 impl<S: Storage> Default for Selection<S> {
     fn default() -> Self {

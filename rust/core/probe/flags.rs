@@ -34,7 +34,7 @@ impl TraceFlags {
     pub const MONOTONIC: Self = Self(1 << 7);
     /// Some function has a `stacktrace` trigger.
     pub const STACK_TRIGGERS: Self = Self(1 << 8);
-    /// Another instance is tracing too, and may enter the recursion guard.
+    /// Another instance may enter the recursion guard.
     pub const OTHER_INSTANCES: Self = Self(1 << 9);
     /// `func_stack_trace`, with a filter.
     pub const STACKS: Self = Self(1 << 10);

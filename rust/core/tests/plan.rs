@@ -7,6 +7,7 @@ mod support;
 use proptest::prelude::*;
 use rftrace_core::{
     config::{
+        events::EventSet,
         filter::Filter,
         input::InputError,
         options::TraceOption,
@@ -109,6 +110,45 @@ fn backfill_begins_before_patching_and_the_clock_changes_after() {
     let (idle, busy) = (plan(""), plan("current_tracer=call_graph trace_clock=mono"));
     assert_eq!(busy.flags_while_patching(&idle), TraceFlags::BACKFILL);
     assert_eq!(idle.flags_while_patching(&busy), TraceFlags::MONOTONIC);
+}
+
+#[test]
+fn stack_triggers_are_guarded_for_as_long_as_either_set_acts() {
+    let (without, with) = (
+        plan(""),
+        plan_with(
+            "",
+            ListsInUse {
+                stack_triggers: true,
+                ..Default::default()
+            },
+        ),
+    );
+    assert_eq!(
+        with.flags_while_patching(&without),
+        TraceFlags::STACK_TRIGGERS
+    );
+    assert_eq!(
+        without.flags_while_patching(&with),
+        TraceFlags::STACK_TRIGGERS
+    );
+}
+
+#[test]
+fn only_some_settings_slow_down_the_function_tracers_of_other_instances() {
+    for writes in [
+        "trace_clock=mono",
+        "current_tracer=function_graph",
+        "current_tracer=capture nosubtract-overhead",
+    ] {
+        assert!(plan(writes).uses_guard(), "{writes}");
+    }
+    for writes in [
+        "current_tracer=function func-args",
+        "current_tracer=function_graph nosubtract-overhead",
+    ] {
+        assert!(!plan(writes).uses_guard(), "{writes}");
+    }
 }
 
 #[test]
@@ -283,6 +323,19 @@ fn a_write_restarts_and_resets_only_what_it_must() {
 }
 
 proptest! {
+    #[test]
+    fn a_stopped_instance_has_no_probe(
+        options in prop::sample::subsequence(TraceOption::ALL, 0..=TraceOption::ALL.len()),
+    ) {
+        let mut config = config("current_tracer=capture hot_action=mute max_graph_depth=2");
+        config.events = EventSet::from_bits(1);
+        for option in options {
+            config.options = config.options.with(option, !config.options.has(option));
+        }
+        let plan = Plan::new(&config.stopped(), &ListsInUse::default(), NEW_KERNEL).unwrap();
+        prop_assert_eq!((plan.tracepoints, plan.calibration), Default::default());
+    }
+
     /// Callbacks set some flags themselves, at any time.
     #[test]
     fn a_plan_leaves_the_other_flags_alone(

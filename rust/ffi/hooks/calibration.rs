@@ -19,7 +19,7 @@ pub struct Calls {
     /// Whether they lie inside one of [`OUTER`].
     pub is_nested: bool,
     /// Whether fgraph counts one frame more below them than the tracer does.
-    pub is_stacked: bool,
+    pub has_foreign_frames: bool,
 }
 
 /// The nanoseconds that a round of `calls` takes, with interrupts off.

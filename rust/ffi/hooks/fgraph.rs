@@ -166,7 +166,7 @@ impl<H: Handler> Registration<H> {
             hook: hook_of(handler),
             task_var: var.0.cast(),
             value: var_for(task.frames()) as c_ulong,
-            is_stacked: calls.is_stacked,
+            has_foreign_frames: calls.has_foreign_frames,
         };
         // SAFETY: The hook is an `H`, as the slot's callbacks expect. Only this CPU sees it, and only
         // during the call. The variable is the running task's.
@@ -202,7 +202,9 @@ impl<H: Handler> Drop for Registration<H> {
         // no memory to unlist them, or still points at them; it no longer calls through them. No
         // callback for `H` can run any more, so the slot may get another type.
         unsafe {
-            if ftrace::release(&raw mut (*ops).ops) && !is_abandoned {
+            if !ftrace::release(&raw mut (*ops).ops) {
+                pr_warn!("fgraph had no memory to unpatch a tracer; other graph tracers may see its functions\n");
+            } else if !is_abandoned {
                 ManuallyDrop::drop(&mut self.ops);
             }
             self.slot.release();

@@ -104,7 +104,7 @@ pub trait Handler: Send + Sync + 'static {
 }
 
 #[repr(C)]
-struct Hook<H> {
+struct OpsWithHandler<H> {
     ops: Opaque<bindings::ftrace_ops>,
     return_to_handler: c_ulong,
     handler: H,
@@ -116,7 +116,7 @@ struct Hook<H> {
 ///
 /// The ops are registered if `is_registered`.
 pub struct Registration<H: Handler> {
-    hook: ManuallyDrop<KBox<Hook<H>>>,
+    registered: ManuallyDrop<KBox<OpsWithHandler<H>>>,
     is_registered: bool,
 }
 
@@ -131,17 +131,17 @@ impl<H: Handler> Registration<H> {
             func: Some(callback::<H>),
             ..Default::default()
         });
-        let hook = Hook {
+        let registered = OpsWithHandler {
             ops,
             return_to_handler: symbols.return_to_handler,
             handler,
         };
         let mut this = Self {
-            hook: ManuallyDrop::new(KBox::new(hook, GFP_KERNEL)?),
+            registered: ManuallyDrop::new(KBox::new(registered, GFP_KERNEL)?),
             is_registered: false,
         };
         this.set_sites(sites)?;
-        // SAFETY: The ops are on the heap until `drop` unregisters them, inside the `Hook<H>` that
+        // SAFETY: The ops are on the heap until `drop` unregisters them, inside the `OpsWithHandler<H>` that
         // `callback::<H>` expects.
         to_result(unsafe { bindings::register_ftrace_function(this.ops()) })?;
         this.is_registered = true;
@@ -155,7 +155,7 @@ impl<H: Handler> Registration<H> {
     }
 
     fn ops(&self) -> *mut bindings::ftrace_ops {
-        (&raw const **self.hook).cast_mut().cast()
+        (&raw const **self.registered).cast_mut().cast()
     }
 }
 
@@ -171,7 +171,7 @@ impl<H: Handler> Drop for Registration<H> {
         // SAFETY: Neither the ops nor the box are used again.
         unsafe {
             if release(self.ops()) {
-                ManuallyDrop::drop(&mut self.hook);
+                ManuallyDrop::drop(&mut self.registered);
             }
         }
     }
@@ -179,7 +179,7 @@ impl<H: Handler> Drop for Registration<H> {
 
 /// # Safety
 ///
-/// Called by ftrace, with the `ops` that start a `Hook<H>`.
+/// Called by ftrace, with the `ops` that start an `OpsWithHandler<H>`.
 #[inline(never)]
 unsafe extern "C" fn callback<H: Handler>(
     site: c_ulong,
@@ -187,13 +187,13 @@ unsafe extern "C" fn callback<H: Handler>(
     ops: *mut bindings::ftrace_ops,
     registers: *mut bindings::ftrace_regs,
 ) {
-    // SAFETY: Unregistering waits for this call, and the hook is freed after that.
-    let hook = unsafe { &*ops.cast::<Hook<H>>() };
-    if caller == hook.return_to_handler {
+    // SAFETY: Unregistering waits for this call, and the handler is freed after that.
+    let registered = unsafe { &*ops.cast::<OpsWithHandler<H>>() };
+    if caller == registered.return_to_handler {
         // SAFETY: The arguments are ftrace's.
         return unsafe { unhook_caller::<H>(site, caller, ops, registers) };
     }
-    hook.handler.call(Call {
+    registered.handler.call(Call {
         site: site as u64,
         caller: caller as u64,
         // SAFETY: The registers are this call's.
@@ -214,7 +214,7 @@ unsafe fn unhook_caller<H: Handler>(
     ops: *mut bindings::ftrace_ops,
     registers: *mut bindings::ftrace_regs,
 ) {
-    // SAFETY: The hook was made from `Kallsyms`, so the call is bound. It reads the registers' stack
+    // SAFETY: The registration was made from `Kallsyms`, so the call is bound. It reads the registers' stack
     // pointer and this task's return stack, in code that is not traceable.
     let caller = unsafe { bindings::rftrace_true_caller(hooked, registers) };
     // SAFETY: The other arguments are ftrace's. With another caller it does not come here again.

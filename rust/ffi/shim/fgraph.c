@@ -58,7 +58,7 @@ u64 rftrace_time_empty_calls(unsigned int calls, bool is_nested,
 	if (stand_in) {
 		task_var = xchg(stand_in->task_var, stand_in->value);
 		/* fgraph only reports this count, and addresses nothing by it. */
-		current->curr_ret_depth += stand_in->is_stacked;
+		current->curr_ret_depth += stand_in->has_foreign_frames;
 		this_cpu_write(rftrace_hooks[stand_in->slot], stand_in->hook);
 	}
 
@@ -69,7 +69,7 @@ u64 rftrace_time_empty_calls(unsigned int calls, bool is_nested,
 
 	if (stand_in) {
 		this_cpu_write(rftrace_hooks[stand_in->slot], NULL);
-		current->curr_ret_depth -= stand_in->is_stacked;
+		current->curr_ret_depth -= stand_in->has_foreign_frames;
 		WRITE_ONCE(*stand_in->task_var, task_var);
 	}
 	for (unsigned int slot = 0; slot < RFTRACE_SLOTS; slot++)

@@ -183,7 +183,7 @@ struct rftrace_stand_in {
 	unsigned int slot;
 	void *hook;
 	unsigned long *task_var, value;
-	bool is_stacked;
+	bool has_foreign_frames;
 };
 
 extern char rftrace_hooks_symbol asm("rftrace_hooks");

@@ -91,7 +91,7 @@ unsafe extern "C" fn open<F: File>(inode: *mut inode, file: *mut file) -> c_int 
     };
 
     let result = node.ok_or(ENODEV).and_then(|(node, _count)| {
-        // Allocated first, so that an open which has had its effect cannot fail.
+        // Allocated first, so that nothing can fail once `F::open` has succeeded.
         let place = KBox::<Mutex<Opened<F>>>::new_uninit(GFP_KERNEL)?;
         check_lockdown()?;
         let file = F::open(node, mode)?;

@@ -126,17 +126,18 @@ struct OpensInFlight;
 
 impl Drop for OpensInFlight {
     fn drop(&mut self) {
-        // A task that has read the old table's address goes on to count itself,
+        // An open has three stages, and each has its wait:
+        // 1. It has read the old table's address, and has yet to take a reference on the stand-in.
+        // 2. It holds that, and may sleep for long, in a security module or for fanotify.
+        // 3. It has dropped the reference, and has a few of our instructions to go.
         sched::synchronize_rcu_tasks();
         // SAFETY: The stand-in is a static, and sleeping is allowed here.
         unsafe {
-            // may then sleep for long, in a security module or for fanotify,
             while bindings::module_refcount(&raw mut bindings::rftrace_opening_module) > 0 {
                 bindings::msleep(1);
             }
             bindings::rftrace_stop_waking_pollers();
         }
-        // and after counting itself out still has a few instructions to go.
         sched::synchronize_rcu_tasks();
     }
 }
@@ -175,7 +176,7 @@ impl<I: Instances> Children<I> {
     fn remove(&mut self, directory: *mut dentry) -> Result {
         for place in self.children.iter_mut() {
             if let Some(child) = place.as_ref().filter(|child| child.tree.root == directory) {
-                child.tree.close()?;
+                child.tree.forbid_opens_if_unused()?;
                 *place = None;
                 return Ok(());
             }

@@ -119,7 +119,7 @@ impl<F: File> Tree<F> {
     }
 
     /// Makes sure that no file is open or will be, or fails with `EBUSY` and changes nothing.
-    pub(super) fn close(&self) -> Result {
+    pub(super) fn forbid_opens_if_unused(&self) -> Result {
         with_open_lock(|| {
             if self.opens.load(Ordering::Acquire) > 0 {
                 return Err(EBUSY);

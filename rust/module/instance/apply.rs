@@ -1,13 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! Bringing the kernel in step with new settings. This is the only place that does.
+//! Bringing the kernel in step with new settings. Every change of a setting goes through here.
 //!
 //! 1. **Plan.** The planner says what the settings need, and what the change does once.
-//! 2. **Prepare.** All that is new is allocated and registered. Callbacks do not use it yet.
+//! 2. **Prepare.** All that is new is allocated and registered. New probes and triggers are called
+//!    already, but ignore what has not been committed.
 //! 3. **Patch.** The flags that are going are cleared, the recorder gets the new resources, and the
 //!    tracer its sites. This is the last step that can fail; it then puts the old ones back.
 //! 4. **Commit.** The new flags are set, and what only the old settings needed is let go.
 //! 5. **Calibrate**, if a call now costs something else.
+//!
+//! The calibration, `promote`'s counter and a reset of the call graph for either of them come after
+//! the commit, so their failures only reach `error_log`.
 
 use super::{
     attachment::NewTracer,
@@ -22,7 +26,7 @@ use crate::{
         BackfillSites, ErrorCounts, GraphFilters, Resources, SleepClocks, TaskLists, TracingClocks,
     },
     storage::{enomem, Kernel, List},
-    symbols::SymbolTable,
+    symbols::{self, SymbolTable},
     tracers::TriggerRunner,
 };
 use core::sync::atomic::Ordering;
@@ -40,7 +44,7 @@ use rftrace_core::{
 use rftrace_ffi::{
     cpu,
     hooks::{
-        fgraph,
+        calibration, fgraph,
         ftrace::{Registration, Sites},
     },
     rcu, sched,
@@ -63,7 +67,7 @@ pub(super) struct Change<'a> {
 
 impl Control {
     /// A request that starts from the settings in force.
-    pub(super) fn change<'a>(&self, cause: Cause) -> Change<'a> {
+    pub(super) fn new_change<'a>(&self, cause: Cause) -> Change<'a> {
         Change {
             settings: self.settings.clone(),
             cause,
@@ -86,13 +90,13 @@ struct Prepared {
 
 impl Instance {
     /// Has `edit` change a copy of the settings, and applies that.
-    pub(super) fn change<'a>(
+    pub(super) fn update<'a>(
         &self,
         cause: Cause,
         edit: impl FnOnce(&mut Change<'a>, &mut Control) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         let mut control = self.control.lock();
-        let (mut change, was) = (control.change(cause), activity(&control.settings));
+        let (mut change, old_load) = (control.new_change(cause), control.activity.calibration_load);
         let result =
             edit(&mut change, &mut control).and_then(|()| self.apply(&mut control, change));
         self.update_calibration(&mut control);
@@ -100,16 +104,16 @@ impl Instance {
         // The worker takes `control`, and other instances' locks must not nest in it.
         let is_off = control.settings.config.hot_action == HotAction::Off;
         let idle_worker = control.tiers.worker.take_if(|_| is_off);
-        let has_left_fgraph = was == Activity::Fgraph && activity(&control.settings) != was;
+        let is_load_lower = control.activity.calibration_load < old_load;
         drop(control);
         drop(idle_worker);
-        if has_left_fgraph {
-            self.global.review_overheads();
+        if is_load_lower {
+            self.global.recalibrate_if_needed();
         }
         result
     }
 
-    /// All steps but the last. A caller that may have changed what calls cost goes on to that.
+    /// Steps 1 to 4. A caller that may have changed the plan goes on to `update_calibration`.
     pub(super) fn apply(
         &self,
         control: &mut Control,
@@ -119,9 +123,13 @@ impl Instance {
         let plan = Plan::new(&new.config, &new.lists_in_use(), KERNEL)?;
         let effects = Effects::of(change.cause, &old.config, &new.config);
 
-        let slot = self.recorder.slot;
-        self.global
-            .set_activity(slot, activity(old).max(activity(new)));
+        let (slot, mut activity) = (self.recorder.slot, control.activity);
+        let adds_snapshot = plan.needs_snapshot && !self.buffers().has_snapshot();
+        if adds_snapshot {
+            self.keep_snapshot(true)?;
+        }
+        activity.uses_guard |= plan.uses_guard();
+        self.global.set_activity(slot, activity);
         let result = self
             .prepare(control, &mut change.settings, plan, effects)
             .and_then(|prepared| {
@@ -129,8 +137,13 @@ impl Instance {
                 self.commit(control, change, prepared);
                 Ok(())
             });
+        if adds_snapshot && result.is_err() {
+            // Without memory even for the smallest rings, the large ones stay.
+            let _ = self.keep_snapshot(false);
+        }
         control.tracepoints.keep_only(control.plan.tracepoints);
-        self.global.set_activity(slot, activity(&control.settings));
+        control.activity = self.activity(control);
+        self.global.set_activity(slot, control.activity);
         Ok(result?)
     }
 
@@ -154,9 +167,6 @@ impl Instance {
                 .transpose()
                 .map_err(enomem)?,
         };
-        if plan.needs_snapshot && !self.buffers().has_snapshot() {
-            self.keep_snapshot(true)?;
-        }
         control
             .tracepoints
             .add(plan.tracepoints, &self.sched_probe)?;
@@ -190,7 +200,10 @@ impl Instance {
     ) -> Result<Resources> {
         let mut kept = control.resources.clone();
         if let Some(selection) = selection {
-            (kept.graph_filters, kept.backfill_sites) = (GraphFilters::of(selection)?, None);
+            kept.backfill_sites = None;
+            if selection.graph_lists() != control.selection.graph_lists() {
+                kept.graph_filters = GraphFilters::of(selection)?;
+            }
         }
         if effects.switches_hot_action {
             kept.hot_counters = None;
@@ -282,14 +295,9 @@ impl Instance {
         if result.is_err() {
             recorder.rcu.publish(&control.resources);
             recorder.set_planned_flags(control.plan.flags);
-        }
-        if effects.switches_tracer {
-            let author = if result.is_ok() {
-                tracer
-            } else {
-                control.settings.config.current_tracer
-            };
-            self.buffers().set_author(Some(author), recorder);
+            if effects.switches_tracer {
+                self.buffers().set_author(Some(control.tracer()), recorder);
+            }
         }
         result
     }
@@ -300,6 +308,11 @@ impl Instance {
         let old = core::mem::replace(&mut control.settings, change.settings);
         let had_task_lists = control.plan.needs_task_lists;
         (control.plan, control.resources) = (prepared.plan, prepared.resources);
+
+        if prepared.triggers.is_some() || control.settings.triggers.is_none() {
+            recorder.trigger_serial.fetch_add(1, Ordering::Release);
+            control.triggers = prepared.triggers;
+        }
 
         // No task that is in both the old list and the new is ever left out.
         let pids = change.pids.zip(control.resources.task_lists.as_deref());
@@ -314,10 +327,6 @@ impl Instance {
             recorder.prefilter.reset();
         }
 
-        if prepared.triggers.is_some() || control.settings.triggers.is_none() {
-            recorder.trigger_serial.fetch_add(1, Ordering::Release);
-            control.triggers = prepared.triggers;
-        }
         let overwrites = config.options.has(TraceOption::Overwrite);
         if overwrites != old.config.options.has(TraceOption::Overwrite) {
             self.buffers().set_policy(if overwrites {
@@ -334,9 +343,37 @@ impl Instance {
             self.commit_selection(control, &old);
         }
         if effects.switches_tracer {
+            // Snapshots wait for this, so that none has the old tracer's events under the new one's name.
             self.clear(Role::Live, Cpus::ALL);
+            self.buffers()
+                .set_author(Some(config.current_tracer), recorder);
         }
         self.commit_tiers(control, old.tiers, effects);
+    }
+
+    fn activity(&self, control: &Control) -> Activity {
+        let site = symbols::site_of(&self.table(), calibration::INNER).unwrap_or(0);
+        let Selection {
+            traced, counted, ..
+        } = &control.selection;
+        let is_traced = match control.tracer() {
+            Tracer::Nop => false,
+            Tracer::Function => traced.as_ref().is_none_or(|sites| sites.contains(&site)),
+            // fgraph asks each of its users about every call.
+            _ => true,
+        };
+        let has_trigger = control
+            .settings
+            .triggers
+            .as_ref()
+            .is_some_and(|it| it.at(site).next().is_some());
+        Activity {
+            uses_guard: control.plan.uses_guard(),
+            calibration_load: [is_traced, counted.contains(&site), has_trigger]
+                .map(usize::from)
+                .iter()
+                .sum(),
+        }
     }
 
     /// Sets the new flags, the clock's among them, and clears all that the old clock has stamped.
@@ -355,14 +392,6 @@ impl Instance {
             buffers.clear(Role::Snapshot, Cpus::ALL, &self.recorder);
             self.status.lock().table = table;
         });
-    }
-}
-
-fn activity(settings: &Settings) -> Activity {
-    match settings.config.current_tracer {
-        tracer if tracer.uses_fgraph() => Activity::Fgraph,
-        Tracer::Nop if settings.triggers.is_none() => Activity::Idle,
-        _ => Activity::Ftrace,
     }
 }
 

@@ -14,6 +14,8 @@ use rftrace_core::config::{
     selection::Selection,
     settings::{Config, Tracer},
 };
+use rftrace_core::probe::flags::TraceFlags;
+use rftrace_ffi::cpu;
 use rftrace_ffi::hooks::{
     fgraph,
     ftrace::{self, Sites},
@@ -107,10 +109,14 @@ impl Instance {
         let old_sites = self.sites_for(control.tracer(), &control.selection);
         let sites = self.sites_for(tracer, selection.unwrap_or(&control.selection));
         let (symbols, graph) = (&self.global.symbols, new.and_then(|new| new.graph.as_ref()));
-        if new.is_some() {
-            // Shadow stacks must be told of every switch for as long as they are told of calls.
+        // Shadow stacks must be told of every switch for as long as they are told of calls. So new
+        // ones get the scheduler probe first, and the last ones lose it last.
+        if graph.is_some_and(|graph| graph.stacks().is_some()) {
             self.sched_probe.tracer.replace(graph);
         }
+        // A calibration that could not take its own sites away again has left this flag set.
+        let are_sites_right =
+            sites == old_sites && !self.recorder.flags.has(TraceFlags::CALIBRATING);
 
         let result = match (&mut control.attachment, graph, sites) {
             (attachment, _, None) => Ok(*attachment = None),
@@ -125,7 +131,7 @@ impl Instance {
                 sites,
             )
             .map(|new| *attachment = Some(Attachment::Graph(new))),
-            _ if new.is_none() && sites == old_sites => Ok(()),
+            _ if new.is_none() && are_sites_right => Ok(()),
             (Some(Attachment::Graph(old)), _, Some(sites)) if new.is_none() => old.set_sites(sites),
             (Some(Attachment::Function(old)), _, Some(sites)) => old.set_sites(sites),
             (attachment, _, Some(sites)) => {
@@ -133,11 +139,17 @@ impl Instance {
                     .map(|new| *attachment = Some(Attachment::Function(new)))
             }
         };
-        result.inspect_err(|_| {
-            self.sched_probe
-                .tracer
-                .replace(control.graph_tracer.as_ref())
-        })
+        let is_replaced = new.is_some() && result.is_ok();
+        self.sched_probe.tracer.replace(if is_replaced {
+            graph
+        } else {
+            control.graph_tracer.as_ref()
+        });
+        result?;
+        if graph.is_none() {
+            self.recorder.flags.set(TraceFlags::CALIBRATING, false);
+        }
+        Ok(())
     }
 
     /// Takes over what a `new` tracer fills, and shows it the tasks that are already inside calls.
@@ -167,6 +179,8 @@ impl Instance {
         control.graph_tracer = new.graph;
         *self.growth.lock() = new.growth;
         if control.tracer().has_shadow_stacks() {
+            // A CPU may have come online since the trees were made.
+            cpu::online().for_each(|cpu| self.prepare_call_graph(cpu));
             self.visit_tasks(control, false);
         }
     }

@@ -47,7 +47,8 @@ struct Cpu {
     number: u32,
     buffers: BufferPair,
     size_kb: u64,
-    /// Until then its rings are the smallest: many machines list far more CPUs than they will have.
+    /// A CPU that has never been online has the smallest rings: many machines list far more CPUs
+    /// than they will have.
     has_been_online: bool,
     has_reader: bool,
 }
@@ -146,7 +147,7 @@ impl Buffers {
         self.chosen(cpus).next().map(|cpu| cpu.buffers.clone())
     }
 
-    /// Readers of what the CPUs' buffers hold now, and their joint account.
+    /// Readers of what the CPUs' buffers hold now, and their summed statistics.
     pub(crate) fn freeze(
         &mut self,
         role: Role,

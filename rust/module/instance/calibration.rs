@@ -3,7 +3,8 @@
 //! Calibration: measuring what each kind of traced call costs under the settings in force.
 //!
 //! A stand-in for the tracer, with buffers of its own, takes its place on one CPU while that makes
-//! some empty calls. So the very same code is timed, and the trace neither shows nor loses anything.
+//! some empty calls. So the very same code is timed, and the trace shows none of them.
+//! It loses only the calls of an NMI on that CPU.
 
 mod stand_in;
 
@@ -99,12 +100,11 @@ impl Instance {
         let measured = registration
             .set_sites(Sites::Only(&widened))
             .and_then(|()| measure(registration));
-        // Or else the trace would show functions that the filter does not.
         let mut narrow = || registration.set_sites(Sites::Only(sites));
-        let narrowed = narrow().or_else(|_| narrow());
+        narrow().or_else(|_| narrow())?;
         cpu::with_read_lock(rcu::wait_for_callbacks);
+        // While the extra sites are patched, the flag keeps their calls out of the trace.
         self.recorder.flags.set(TraceFlags::CALIBRATING, false);
-        narrowed?;
         Ok(measured?)
     }
 

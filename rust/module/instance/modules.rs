@@ -88,7 +88,7 @@ impl Instance {
 
     /// Applies the words that have waited for a module, and selects the sites again.
     fn refresh_lists(&self, control: &mut Control) -> Result<(), Failure> {
-        let mut change = control.change(Cause::Functions);
+        let mut change = control.new_change(Cause::Functions);
         for list in FunctionList::ALL {
             let filter = control.settings.filter(list);
             if filter.waiting().next().is_some() {
@@ -103,7 +103,7 @@ impl Instance {
         let Some(old) = control.settings.triggers.clone() else {
             return Ok(());
         };
-        let mut change = control.change(Cause::Other);
+        let mut change = control.new_change(Cause::Other);
         change.settings.set_triggers(&old, &self.table())?;
         let kept = change
             .settings

@@ -6,7 +6,7 @@ use super::{Control, Instance};
 use rftrace_core::{
     config::{
         options::TraceOption,
-        plan::{Cause, CostBasis},
+        plan::CostBasis,
         settings::{TraceClock, Tracer},
     },
     probe::overhead::Costs,
@@ -19,7 +19,7 @@ use rftrace_core::{
 pub(crate) enum Overhead {
     /// The option is off, or the tracer takes no durations.
     #[default]
-    Kept,
+    NotSubtracted,
     /// It could not be measured.
     Unknown,
     Subtracted(Costs),
@@ -29,7 +29,7 @@ impl Overhead {
     pub(crate) fn costs(self) -> Option<Costs> {
         match self {
             Self::Subtracted(costs) => Some(costs),
-            Self::Kept | Self::Unknown => None,
+            Self::NotSubtracted | Self::Unknown => None,
         }
     }
 }
@@ -39,8 +39,8 @@ pub(super) struct State {
     overhead: Overhead,
     /// What `overhead` was measured under.
     basis: Option<CostBasis>,
-    /// How many instances used fgraph then.
-    fgraph_users: usize,
+    /// The sum of all instances' [`Activity::calibration_load`](crate::global::Activity) then.
+    calibration_load: usize,
     /// What `function_graph` has cost since which times, which a snapshot still needs under another
     /// tracer; and the clock of those times.
     of_graph: Option<(Costs, TraceClock)>,
@@ -60,32 +60,32 @@ impl Instance {
             Some((costs, _)) if is_on && author == Tracer::FunctionGraph => {
                 Overhead::Subtracted(costs)
             }
-            _ => Overhead::Kept,
+            _ => Overhead::NotSubtracted,
         }
     }
 
-    pub(crate) fn review_overhead(&self) {
+    pub(crate) fn recalibrate_if_needed(&self) {
         self.update_calibration(&mut self.control.lock());
     }
 
-    /// Calibrates if the plan calls for that, or if fgraph has lost a user, whose share of each call
-    /// would still be subtracted. What a user adds by coming later is left in, like the time of its
-    /// callbacks. A failure goes to `error_log`.
+    /// Calibrates if the plan calls for that, or if another instance has left the calibration's site,
+    /// since its share of each call would still be subtracted. What an instance adds by coming later
+    /// is left in, like the time of its callbacks. A failure goes to `error_log`.
     pub(super) fn update_calibration(&self, control: &mut Control) {
-        let (basis, users, now) = (
+        let (basis, load, now) = (
             control.plan.calibration,
-            self.global.fgraph_users(),
+            self.global.calibration_load(),
             self.recorder.now(),
         );
-        let (old_basis, old_users, was_subtracted) = {
+        let (old_basis, old_load, was_subtracted) = {
             let state = &self.status.lock().overhead;
             (
                 state.basis,
-                state.fgraph_users,
+                state.calibration_load,
                 state.overhead.costs().is_some(),
             )
         };
-        if basis == old_basis && (basis.is_none() || users >= old_users) {
+        if basis == old_basis && (basis.is_none() || load >= old_load) {
             return;
         }
 
@@ -104,7 +104,7 @@ impl Instance {
             .set(measured.ok().flatten().unwrap_or_default());
 
         let (tracer, clock) = (control.tracer(), control.settings.config.trace_clock);
-        let users = users.max(self.global.fgraph_users());
+        let load = load.max(self.global.calibration_load());
         let mut status = self.status.lock();
         let state = &mut status.overhead;
         let history = state
@@ -112,14 +112,14 @@ impl Instance {
             .filter(|it| tracer == Tracer::FunctionGraph && it.1 == clock);
         state.overhead = match (measured, history) {
             (Err(_), _) => Overhead::Unknown,
-            (Ok(None), _) => Overhead::Kept,
+            (Ok(None), _) => Overhead::NotSubtracted,
             (Ok(Some(calibration)), None) => Overhead::Subtracted(Costs::new(calibration)),
             (Ok(Some(calibration)), Some((mut costs, _))) => {
                 costs.change(now, calibration);
                 Overhead::Subtracted(costs)
             }
         };
-        (state.basis, state.fgraph_users) = (basis, users);
+        (state.basis, state.calibration_load) = (basis, load);
         match tracer {
             Tracer::FunctionGraph => {
                 state.of_graph = state.overhead.costs().map(|costs| (costs, clock))
@@ -134,10 +134,7 @@ impl Instance {
         if tracer == Tracer::CallGraph
             && (is_first || was_subtracted != matches!(measured, Ok(Some(_))))
         {
-            let reset = control.change(Cause::ResetCallGraph);
-            if let Err(failure) = self.apply(control, reset) {
-                self.log_error(TraceOption::SubtractOverhead.name(), failure, b"");
-            }
+            self.reset_call_graph_or_log(control);
         }
     }
 }

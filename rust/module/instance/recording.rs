@@ -90,11 +90,8 @@ impl StopOnClose {
 
 impl Drop for StopOnClose {
     fn drop(&mut self) {
-        let mut status = self.0.status.lock();
-        status.stop_on_close_opens -= 1;
-        if status.stop_on_close_opens == 0 {
-            drop(status);
-            self.0.stop();
-        }
+        self.0.status.lock().stop_on_close_opens -= 1;
+        self.0
+            .stop_if(|| self.0.status.lock().stop_on_close_opens == 0);
     }
 }

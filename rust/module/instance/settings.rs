@@ -2,7 +2,7 @@
 
 //! [`Settings`]: all that users have asked of an instance, and the methods that read and write it.
 
-use super::{apply::Change, tasks::CgroupFilter, History, Instance};
+use super::{apply::Change, tasks::CgroupFilter, Control, History, Instance};
 use crate::{
     failure::Failure,
     recorder::CpuSet,
@@ -19,7 +19,7 @@ use rftrace_core::config::{
     pattern::TriggerAction,
     plan::{Cause, ListsInUse},
     selection::FunctionLists,
-    settings::{Config, FunctionList, List, Setting, TaskList, Tracer},
+    settings::{Config, FunctionList, List, Setting, TaskList},
     tiers::HotAction,
 };
 
@@ -105,7 +105,7 @@ fn share_if<T>(is_wanted: bool, value: T) -> Result<Option<Arc<T>>> {
 impl Instance {
     /// Takes what was written to a setting's file.
     pub(crate) fn set(this: &Arc<Self>, setting: Setting, value: &[u8]) -> Result<(), Failure> {
-        this.change(Cause::Write(setting), |change, control| {
+        this.update(Cause::Write(setting), |change, control| {
             let config = &mut change.settings.config;
             config.set(setting, value)?;
             if config.hot_action != HotAction::Off {
@@ -116,7 +116,7 @@ impl Instance {
     }
 
     pub(crate) fn set_option(&self, option: TraceOption, is_on: bool) -> Result<(), Failure> {
-        self.change(Cause::Other, |Change { settings, .. }, _| {
+        self.update(Cause::Other, |Change { settings, .. }, _| {
             settings.config.options = settings.config.options.with(option, is_on);
             Ok(())
         })
@@ -127,24 +127,21 @@ impl Instance {
         &self,
         edit: impl FnOnce(EventSet) -> EventSet,
     ) -> Result<(), Failure> {
-        self.change(Cause::Other, |Change { settings, .. }, _| {
+        self.update(Cause::Other, |Change { settings, .. }, _| {
             settings.config.events = edit(settings.config.events);
             Ok(())
         })
     }
 
     /// Ends all that costs time: the tracer, the triggers, the worker and the probes.
-    pub(crate) fn stop(&self) {
+    /// `is_wanted` is asked under `control`.
+    pub(crate) fn stop_if(&self, is_wanted: impl FnOnce() -> bool) {
         // Settings that need nothing allocate nothing, so this cannot fail.
-        let _ = self.change(Cause::Other, |Change { settings, .. }, _| {
-            let config = &mut settings.config;
-            (config.current_tracer, config.hot_action) = (Tracer::Nop, HotAction::Off);
-            config.options = (config.options)
-                .with(TraceOption::RecordSched, false)
-                .with(TraceOption::RecordErrors, false)
-                .with(TraceOption::SleepTime, true);
-            config.events = EventSet::default();
-            (settings.triggers, settings.task_lists) = Default::default();
+        let _ = self.update(Cause::Other, |Change { settings, .. }, _| {
+            if is_wanted() {
+                settings.config = settings.config.stopped();
+                (settings.triggers, settings.task_lists) = Default::default();
+            }
             Ok(())
         });
     }
@@ -174,7 +171,7 @@ impl Instance {
         filter: Filter,
         triggers: Option<Triggers>,
     ) -> Result<(), Failure> {
-        self.change(Cause::Functions, |Change { settings, .. }, _| {
+        self.update(Cause::Functions, |Change { settings, .. }, _| {
             if let Some(triggers) = triggers {
                 settings.set_triggers(&triggers, &self.table())?;
             }
@@ -210,7 +207,7 @@ impl Instance {
 
     pub(crate) fn set_conditions(&self, conditions: &Conditions) -> Result<(), Failure> {
         let conditions = share_if(!conditions.is_empty(), conditions.clone())?;
-        self.change(Cause::Other, |Change { settings, .. }, _| {
+        self.update(Cause::Other, |Change { settings, .. }, _| {
             settings.conditions = conditions;
             Ok(())
         })
@@ -218,6 +215,14 @@ impl Instance {
 
     /// Empties the call graph, and frees it unless its tracer is running.
     pub(crate) fn reset_call_graph(&self) -> Result<(), Failure> {
-        self.change(Cause::ResetCallGraph, |_, _| Ok(()))
+        self.update(Cause::ResetCallGraph, |_, _| Ok(()))
+    }
+
+    /// The same for the holder of `control`, after a change that has already taken effect.
+    pub(super) fn reset_call_graph_or_log(&self, control: &mut Control) {
+        let reset = control.new_change(Cause::ResetCallGraph);
+        if let Err(failure) = self.apply(control, reset) {
+            self.log_error("call_graph", failure, b"");
+        }
     }
 }

@@ -11,7 +11,7 @@ use kernel::prelude::*;
 use rftrace_core::{config::settings::Tracer, probe::ring::Stats};
 use rftrace_ffi::{context::PreemptDisabled, cpu, rcu, sched};
 
-/// Readers of what some buffers held at one moment, and their joint account.
+/// Readers of what some buffers held at one moment, and their summed statistics.
 pub(crate) struct FrozenTrace {
     pub(crate) iters: List<CpuIter>,
     pub(crate) stats: Stats,

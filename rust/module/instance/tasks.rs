@@ -98,7 +98,7 @@ impl Instance {
     }
 
     pub(crate) fn set_pids(&self, staged: &StagedPids) -> Result<(), Failure> {
-        self.change(Cause::Other, |change, _| {
+        self.update(Cause::Other, |change, _| {
             change.settings.task_lists[staged.list as usize] = !staged.pids.is_clear();
             change.pids = Some(staged);
             Ok(())
@@ -121,7 +121,7 @@ impl Instance {
         let cgroup = (!path.is_empty())
             .then(|| CgroupFilter::find(path))
             .transpose()?;
-        self.change(Cause::Other, |change, _| {
+        self.update(Cause::Other, |change, _| {
             change.settings.cgroup = cgroup;
             Ok(())
         })
@@ -138,7 +138,7 @@ impl Instance {
         let masked = provide(left_out().next().is_some(), None, || {
             recorder::cpu_set(left_out())
         })?;
-        self.change(Cause::Other, |change, _| {
+        self.update(Cause::Other, |change, _| {
             change.settings.masked_cpus = masked;
             Ok(())
         })

@@ -146,10 +146,7 @@ impl Instance {
         // With the old history gone, nothing could explain the gaps in what has been recorded.
         self.clear(Role::Live, Cpus::ALL);
         if tracer == Tracer::CallGraph {
-            let reset = control.change(Cause::ResetCallGraph);
-            if let Err(failure) = self.apply(control, reset) {
-                self.log_error("call_graph", failure, b"");
-            }
+            self.reset_call_graph_or_log(control);
         }
     }
 
@@ -219,7 +216,7 @@ impl Instance {
         }
 
         let new = Arc::new(old.with(&chosen, self.recorder.now())?, GFP_KERNEL)?;
-        let mut change = control.change(Cause::Functions);
+        let mut change = control.new_change(Cause::Functions);
         change.settings.tiers = Some(new.clone());
         self.apply(control, change)?;
         self.announce(

@@ -82,10 +82,7 @@ impl GraphFilters {
 
     /// `None` if both lists are clear.
     pub(crate) fn of(selection: &Selection<Kernel>) -> Result<Option<Arc<Self>>> {
-        match (
-            selection.graph_function.as_deref(),
-            selection.graph_notrace.as_deref(),
-        ) {
+        match selection.graph_lists() {
             (None, None) => Ok(None),
             (roots, notrace) => Self::new(roots, notrace.unwrap_or_default()).map(Some),
         }

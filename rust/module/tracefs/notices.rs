@@ -13,7 +13,7 @@ pub(super) fn notice(text: &mut Text, line: core::fmt::Arguments<'_>) -> Result 
 
 pub(super) fn overhead(overhead: &Overhead, text: &mut Text) -> Result {
     let reason = match overhead {
-        Overhead::Kept => return Ok(()),
+        Overhead::NotSubtracted => return Ok(()),
         Overhead::Unknown => "nothing is subtracted; see error_log",
         Overhead::Subtracted(costs) => {
             let tenths = (costs.at(u64::MAX).call.whole() * 10) >> FRACTION_BITS;

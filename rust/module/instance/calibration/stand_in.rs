@@ -131,7 +131,7 @@ impl StandIn {
             masked_cpus: provide(has(TraceFlags::CPU_MASK), None, || recorder::cpu_set(0..0))?,
             hot_counters: provide(has(TraceFlags::MUTING), None, tiers::new_counters)?,
             sched_namespace: Some(Arc::new(PidNamespace::of_caller(), GFP_KERNEL)?),
-            // These are large, and a tracer whose calls cost nothing leaves them as they are.
+            // These are shared because they are large. Only the calibrating task's own entry changes.
             sleep_clocks: control.resources.sleep_clocks.clone(),
             tracing_clocks: control.resources.tracing_clocks.clone(),
             ..Resources::default()
@@ -208,7 +208,7 @@ impl StandIn {
         let calls = Calls {
             count,
             is_nested: round.is_nested(),
-            is_stacked: round == Round::Stacked,
+            has_foreign_frames: round == Round::Stacked,
         };
         registration.time_stand_in(&self.tracer, var_for, calls)
     }

@@ -112,7 +112,7 @@ impl GraphTracer {
         let depth = state.depth.wrapping_sub(1);
         let is_recorded = !flags.has(TraceFlags::THRESHOLD);
         if flags.has(TraceFlags::THRESHOLD | TraceFlags::NO_SLEEP)
-            || self.needs_proof(&state, frame)
+            || self.must_mark_frame(&state, frame)
         {
             let tracing = recorder
                 .tracing_clock(cpu, cpu.task())
@@ -140,7 +140,7 @@ impl GraphTracer {
             recorder.add_unrecorded_cost(cpu, recorder.cost.notrace_call().into());
         } else if is_recorded {
             recorder.flush_unrecorded_cost(flags, cpu);
-            if is_stacked(&state, frame) {
+            if has_foreign_frames(&state, frame) {
                 recorder.record_stacked_cost(cpu, false, state.base() > 0);
             }
             let call = call(frame, state.recorded_depth(depth));
@@ -188,8 +188,8 @@ impl GraphTracer {
 
     /// Whether only data stored with the top frame can show that this tracer has hooked it.
     #[inline(always)]
-    fn needs_proof(&self, inside: &TaskState, frame: GraphFrame) -> bool {
-        self.recorder.slot.gets_foreign_exits() && is_stacked(inside, frame)
+    fn must_mark_frame(&self, inside: &TaskState, frame: GraphFrame) -> bool {
+        self.recorder.slot.gets_foreign_exits() && has_foreign_frames(inside, frame)
     }
 
     /// The task's state inside a call at `site`, if the call is to return to us.
@@ -244,13 +244,14 @@ impl GraphTracer {
         let Some(depth) = state.depth.checked_sub(1) else {
             return;
         };
-        if self.needs_proof(&state, frame) && returning.retrieve_data(self.recorder.slot).is_none()
+        if self.must_mark_frame(&state, frame)
+            && returning.retrieve_data(self.recorder.slot).is_none()
         {
             return;
         }
         let flags = self.recorder.flags.get();
         if !state.in_notrace && self.recorder.is_recording(flags, cpu) {
-            if is_stacked(&state, frame) && !flags.has(TraceFlags::THRESHOLD) {
+            if has_foreign_frames(&state, frame) && !flags.has(TraceFlags::THRESHOLD) {
                 self.recorder
                     .record_stacked_cost(cpu, true, state.base() > 0);
             }
@@ -320,6 +321,6 @@ fn traced_context(cpu: PreemptDisabled<'_>) -> Context {
 
 /// Whether the return stack has frames that the task's state `inside` a call does not count.
 #[inline(always)]
-fn is_stacked(inside: &TaskState, frame: GraphFrame) -> bool {
+fn has_foreign_frames(inside: &TaskState, frame: GraphFrame) -> bool {
     inside.depth <= frame.below
 }
