@@ -68,7 +68,7 @@ impl<S: Storage> MergedGraph<S> {
             .overflows()
             .fold(0, |sum, it| it.calls.wrapping_add(sum));
         Losses {
-            folded: calls.saturating_sub(self.losses.unfollowed),
+            folded: calls.saturating_sub(self.losses.no_stack),
             ..self.losses
         }
     }

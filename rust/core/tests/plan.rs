@@ -367,7 +367,7 @@ proptest! {
 /// The names that four lists select to trace and to count, after `changed` have changed tier.
 fn selected(lists: [&str; 4], action: HotAction, changed: &[&str]) -> (Option<String>, String) {
     let table: SymbolTable<Heap> = table([object("", TEXT, &["a1", "a2", "b", "__x64_sys_c"])]);
-    let functions: Vec<_> = table.live().flat_map(|it| it.object.functions()).collect();
+    let functions: Vec<_> = table.live().flat_map(|it| it.section.functions()).collect();
     let [filter, notrace, graph_function, graph_notrace] = &lists.map(|words| {
         let mut filter = Filter::default();
         for word in words.split_whitespace() {

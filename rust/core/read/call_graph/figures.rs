@@ -86,9 +86,9 @@ pub struct Losses {
     /// Calls that found the tree full. Overflow nodes have their count and their time.
     pub folded: u64,
     /// Calls that found no room for a shadow stack. Overflow nodes have their count.
-    pub unfollowed: u64,
+    pub no_stack: u64,
     /// Tasks that found no stack for their calls from before the trace.
-    pub unfollowed_tasks: u64,
+    pub no_backfill: u64,
     /// Calls that were too deep. Their time is their callers' own.
     pub skipped: u64,
     /// Durations that the percentiles leave out.

@@ -63,8 +63,8 @@ impl<S: Storage> MergedGraph<S> {
             added.transpose()?;
         }
         if let Some(counters) = tree.counters() {
-            add(&mut self.losses.unfollowed, &counters.no_stack);
-            add(&mut self.losses.unfollowed_tasks, &counters.no_backfill);
+            add(&mut self.losses.no_stack, &counters.no_stack);
+            add(&mut self.losses.no_backfill, &counters.no_backfill);
             add(&mut self.losses.skipped, &counters.skipped);
             add(&mut self.losses.unbucketed, &counters.no_node_row);
             add(&mut self.unbucketed_in_functions, &counters.no_function_row);

@@ -88,9 +88,9 @@ impl<S: Storage> RawListing<S> {
             ("subtract-overhead", self.header.is_subtracted.into()),
             ("sleep-time", self.header.counts_sleep.into()),
             ("overflowed_calls", losses.folded),
-            ("untimed_calls", losses.unfollowed),
+            ("untimed_calls", losses.no_stack),
             ("skipped_calls", losses.skipped),
-            ("tasks_without_backfill", losses.unfollowed_tasks),
+            ("tasks_without_backfill", losses.no_backfill),
             ("node_durations", losses.unbucketed),
             ("function_durations", of_functions.unbucketed),
         ];

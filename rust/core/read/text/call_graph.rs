@@ -57,11 +57,11 @@ pub fn titles(out: &mut Output<'_>, losses: &Losses, columns: Columns) {
             "calls folded into [overflow] by a full call_graph_size_kb",
         ),
         (
-            losses.unfollowed,
+            losses.no_stack,
             "calls counted without their time by a full in_flight_size_kb",
         ),
         (
-            losses.unfollowed_tasks,
+            losses.no_backfill,
             "tasks left without their calls from before the trace by a full in_flight_size_kb",
         ),
         (

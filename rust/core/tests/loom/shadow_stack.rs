@@ -125,7 +125,7 @@ fn a_dead_tasks_stack_passes_to_a_task_on_another_cpu() {
             next.switch_out(RunState::Runnable);
             dying.word.set(0);
             other.join().unwrap();
-            missed = machine.graph().losses().unfollowed;
+            missed = machine.graph().losses().no_stack;
         });
         assert_eq!(machine.figures(2).durations, [5; 4]);
         if missed == 0 {

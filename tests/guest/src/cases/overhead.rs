@@ -17,6 +17,7 @@ tests![
     a_parent_takes_as_long_as_with_untraced_children.in_boot(COUNTED),
     filtered_out_calls_cost_nothing_either.in_boot(COUNTED),
     a_threshold_compares_corrected_times.in_boot(COUNTED),
+    another_instance_leaves_no_cost_behind.in_boot(COUNTED),
 ];
 
 const OPTION: &str = "options/subtract-overhead";
@@ -180,5 +181,37 @@ fn a_threshold_compares_corrected_times() -> Result<()> {
     assert_eq!((recorded(1000)?, recorded(50_000)?), (0, 9));
     RFTRACE.set(OPTION, 0)?;
     assert_eq!(recorded(1000)?, 9);
+    Ok(())
+}
+
+/// While it runs, another tracer on the calibration's function makes those calls dearer.
+fn another_instance_leaves_no_cost_behind() -> Result<()> {
+    let cost = || -> Result<u64> {
+        let lines = RFTRACE.lines("overhead")?;
+        let parts = lines
+            .iter()
+            .filter_map(|line| line.strip_prefix("call_")?.split_once(": "));
+        parts.map(|(_, cost)| Ok(cost.parse::<u64>()?)).sum()
+    };
+    let calibrate = || RFTRACE.set(OPTION, 0).and_then(|()| RFTRACE.set(OPTION, 1));
+    RFTRACE.start("function_graph", "wl_leaf noop_fsync")?;
+    let alone = cost()?;
+    for tracer in ["function", "function_graph"] {
+        let other = Instance::create("other")?;
+        other.start(tracer, "noop_fsync")?;
+        calibrate()?;
+        let beside = cost()?;
+        assert_eq!(other.stats()?.seen(), 0, "{tracer} saw the calibration");
+        drop(other);
+        let after = cost()?;
+        assert!(
+            beside > alone * 11 / 10,
+            "{tracer}: {beside} against {alone}"
+        );
+        assert!(
+            after.abs_diff(alone) < alone / 50,
+            "{tracer}: {after} against {alone}"
+        );
+    }
     Ok(())
 }
