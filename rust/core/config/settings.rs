@@ -106,7 +106,7 @@ settings! {
         "Kilobytes for each CPU's open calls; it grows with the work unless set below 2048";
     CaptureAction capture_action: CaptureAction = CaptureAction::None, CaptureAction::parse,
         "What capture does after keeping a call: none, snapshot or traceoff";
-    CaptureTreeSize capture_tree_kb: u64 = 512, within(1..=MAX_CELLS as u64 / CELLS_PER_KB),
+    CaptureTreeSize capture_tree_kb: u64 = 512, within(1..=u64::from(MAX_CELLS) / CELLS_PER_KB),
         "How many kilobytes one tree may have, at 32 bytes a call, before it is folded";
     HotAction hot_action: HotAction = HotAction::Off, HotAction::parse,
         "off; mute hot, short functions; or promote hot ones from counting to tracing";

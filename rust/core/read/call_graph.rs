@@ -68,7 +68,7 @@ impl<S: Storage> MergedGraph<S> {
             .overflows()
             .fold(0, |sum, it| it.calls.wrapping_add(sum));
         Losses {
-            folded: calls.saturating_sub(self.losses.no_stack),
+            overflowed: calls.saturating_sub(self.losses.no_stack),
             ..self.losses
         }
     }
@@ -78,7 +78,7 @@ impl<S: Storage> MergedGraph<S> {
         let mut unplaced = self.nodes.iter().filter(|node| node.parent == UNPLACED);
         let others = unplaced.find(|node| node.label == Label::Overflow);
         Losses {
-            folded: others.map_or(0, |node| node.calls.saturating_sub(node.untimed)),
+            overflowed: others.map_or(0, |node| node.calls.saturating_sub(node.untimed)),
             unbucketed: self.unbucketed_in_functions,
             ..self.losses
         }

@@ -76,7 +76,7 @@ impl<W: Write> Writer<W> {
     }
 
     /// Writes whole pages at once, without compressing or copying them.
-    pub fn plain_pages(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
+    pub fn uncompressed_pages(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
         check_whole(bytes)?;
         self.write_buffered(stream)?;
         let mut pieces = bytes.chunks(CHUNK_BYTES);

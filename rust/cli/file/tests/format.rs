@@ -40,7 +40,7 @@ fn write(contents: &Contents) -> Vec<u8> {
     for (stream, bytes) in &contents.streams {
         match stream.space {
             Space::KERNEL => writer.pages(*stream, bytes).unwrap(),
-            _ => writer.plain_pages(*stream, bytes).unwrap(),
+            _ => writer.uncompressed_pages(*stream, bytes).unwrap(),
         }
     }
     writer.finish().unwrap().0

@@ -74,7 +74,7 @@ impl StreamWriter {
         // Compressing a flood of calls would add half as much again to what they cost.
         let is_flood = bytes.len() >= CHUNK_PAGES * PAGE_BYTES;
         let written = if is_flood && !self.always_compresses {
-            self.writer.plain_pages(stream, bytes)
+            self.writer.uncompressed_pages(stream, bytes)
         } else {
             self.writer.pages(stream, bytes)
         };

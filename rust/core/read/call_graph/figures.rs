@@ -84,7 +84,7 @@ pub struct Line {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Losses {
     /// Calls that found the tree full. Overflow nodes have their count and their time.
-    pub folded: u64,
+    pub overflowed: u64,
     /// Calls that found no room for a shadow stack. Overflow nodes have their count.
     pub no_stack: u64,
     /// Tasks that found no stack for their calls from before the trace.

@@ -87,7 +87,7 @@ impl<S: Storage> RawListing<S> {
             ("version", 1),
             ("subtract-overhead", self.header.is_subtracted.into()),
             ("sleep-time", self.header.counts_sleep.into()),
-            ("overflowed_calls", losses.folded),
+            ("overflowed_calls", losses.overflowed),
             ("untimed_calls", losses.no_stack),
             ("skipped_calls", losses.skipped),
             ("tasks_without_backfill", losses.no_backfill),

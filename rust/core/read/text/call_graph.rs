@@ -53,7 +53,7 @@ impl Columns {
 pub fn titles(out: &mut Output<'_>, losses: &Losses, columns: Columns) {
     for (count, what) in [
         (
-            losses.folded,
+            losses.overflowed,
             "calls folded into [overflow] by a full call_graph_size_kb",
         ),
         (
