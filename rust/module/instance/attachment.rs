@@ -119,7 +119,10 @@ impl Instance {
             sites == old_sites && !self.recorder.flags.has(TraceFlags::CALIBRATING);
 
         let result = match (&mut control.attachment, graph, sites) {
-            (attachment, _, None) => Ok(*attachment = None),
+            (attachment, _, None) => {
+                *attachment = None;
+                Ok(())
+            }
             // From one graph tracer to another, the sites stay and nothing is patched.
             (Some(Attachment::Graph(old)), Some(graph), _) => {
                 old.replace(GraphTracer::clone(graph))

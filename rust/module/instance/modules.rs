@@ -45,7 +45,7 @@ impl Instance {
     /// Adds a section to the table, unless it is there.
     fn add_code(&self, control: &Control, section: Arc<TextSection>, since: u64) -> Result {
         let old = self.table();
-        if old.find(&section.range()).is_some() {
+        if old.find(section.range()).is_some() {
             return Ok(());
         }
         let in_call_graph = control

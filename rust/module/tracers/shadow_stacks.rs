@@ -134,7 +134,7 @@ impl ShadowStackTracer {
     #[inline(always)]
     fn capture<'a>(&'a self, stats: &'a CaptureStats) -> Capture<'a, GrowingWords> {
         let pool = self.tracker.pool();
-        Capture { pool, stats: stats }
+        Capture { pool, stats }
     }
 
     #[inline(always)]

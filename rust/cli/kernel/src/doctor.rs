@@ -7,7 +7,7 @@ use crate::{
     tracer_dir::{self, TOP_LEVEL},
 };
 use anyhow::Result;
-use rftrace_read::show::escaped;
+use rftrace_analysis::show::escaped;
 use std::{
     collections::HashSet,
     fs,

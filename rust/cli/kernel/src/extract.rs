@@ -14,9 +14,9 @@ use crate::{
 };
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use call_graph::RawCallGraph;
+use rftrace_analysis::show::parse_duration;
 use rftrace_file::{call_graph::CallGraph, Muted, Note, Recording, Writer, CHUNK_PAGES};
 use rftrace_format::page::PAGE_WORDS;
-use rftrace_read::show::parse_duration;
 use std::{fs::File, path::PathBuf};
 
 #[derive(clap::Args)]

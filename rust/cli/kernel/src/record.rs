@@ -98,7 +98,7 @@ impl Record {
             megabytes(size),
             self.output.display()
         ));
-        let (tiers, count) = (&self.options.tiers, totals.retiered);
+        let (tiers, count) = (&self.options.tiers, totals.tier_changes);
         if tiers.mute {
             say(format_args!("functions muted: {count}"));
         } else if tiers.promote {

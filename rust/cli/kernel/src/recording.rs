@@ -102,7 +102,7 @@ impl Recording {
         self.instance.remove()?;
         Ok(Totals {
             lost: stats.lost.max(self.pages.lost()),
-            retiered: self.pages.tier_changes(),
+            tier_changes: self.pages.tier_changes(),
             ..stats
         })
     }

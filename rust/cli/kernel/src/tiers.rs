@@ -4,8 +4,8 @@
 
 use crate::{function_table::split_module, tracer_dir::TracerDir};
 use anyhow::{Context, Result};
+use rftrace_analysis::show::parse_duration;
 use rftrace_file::{Muted, Space};
-use rftrace_read::show::parse_duration;
 use std::{collections::HashSet, time::Duration};
 
 /// What becomes of hot functions.

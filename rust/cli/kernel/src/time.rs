@@ -3,7 +3,7 @@
 //! Times on the command line.
 
 use anyhow::{ensure, Result};
-use rftrace_read::show::parse_duration;
+use rftrace_analysis::show::parse_duration;
 use std::time::Duration;
 
 /// A number with its unit.

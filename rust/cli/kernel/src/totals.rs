@@ -16,7 +16,7 @@ pub struct Totals {
     /// Calls that were too deep for a task's return stack.
     pub skipped: u64,
     /// Functions that were muted or promoted.
-    pub retiered: u64,
+    pub tier_changes: u64,
 }
 
 impl Totals {

@@ -104,7 +104,7 @@ impl AsRef<Path> for TracerDir {
 
 impl fmt::Display for TracerDir {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&rftrace_read::show::escaped(&self.0.to_string_lossy()))
+        f.write_str(&rftrace_analysis::show::escaped(&self.0.to_string_lossy()))
     }
 }
 

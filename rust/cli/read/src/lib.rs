@@ -12,7 +12,6 @@ mod terminal;
 mod text;
 
 pub use output_file::open_in_place;
-pub use rftrace_analysis::{show, tree};
 pub use terminal::wants_colour;
 
 use anyhow::Result;

@@ -12,13 +12,13 @@ use crate::{
 };
 use anyhow::Result;
 use clap::value_parser;
+use rftrace_analysis::show::{escaped, parse_duration};
 use rftrace_file::{Muted, Note};
 use rftrace_format::{
     page::Page,
     record::{Body, Call},
 };
 use rftrace_kernel::say;
-use rftrace_read::show::{escaped, parse_duration};
 use rftrace_session::{CodeAddress, Session, RUNTIME_SITE};
 use std::{collections::HashMap, mem, sync::atomic::Ordering::*};
 

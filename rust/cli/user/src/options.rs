@@ -4,10 +4,10 @@
 
 use crate::{filter::Filter, muting::MuteOptions};
 use clap::value_parser;
+use rftrace_analysis::show::parse_duration;
 use rftrace_child::Signal;
 use rftrace_format::page::PAGE_BYTES;
 use rftrace_kernel::{Functions, Roots, Setup};
-use rftrace_read::show::parse_duration;
 use std::{ffi::OsString, path::PathBuf};
 
 /// Where the kernel's work for a program begins. A system call without arguments goes by the name

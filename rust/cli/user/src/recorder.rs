@@ -13,10 +13,10 @@ use crate::{
     symbolizer::Symbolizer,
 };
 use anyhow::{Context, Result};
+use rftrace_analysis::show::escaped;
 use rftrace_child::{shell_status, Child, Signals};
 use rftrace_file::{End, Note};
 use rftrace_kernel::{say, Recording};
-use rftrace_read::show::escaped;
 use rftrace_session::{LossReason, Session, MAX_RINGS};
 use std::{
     os::unix::process::ExitStatusExt,

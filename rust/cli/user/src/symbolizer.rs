@@ -10,10 +10,10 @@ use crate::{
     stream_writer::SPACE,
 };
 use anyhow::{ensure, Result};
+use rftrace_analysis::show::escaped;
 use rftrace_file::{CallSite, Note, Source, Symbol};
 use rftrace_format::name;
 use rftrace_kernel::say;
-use rftrace_read::show::escaped;
 use rftrace_session::{Boundary, CodeAddress, Object, Session, Site, RUNTIME_SITE};
 use std::{
     collections::{BTreeMap, HashMap},

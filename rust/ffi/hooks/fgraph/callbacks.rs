@@ -69,9 +69,8 @@ unsafe fn on_exit<H: Handler, const SLOT: usize>(
 ) {
     let report = |cpu: PreemptDisabled<'_>| {
         // SAFETY: fgraph's event is valid, and the frame is still on the task's return stack.
-        if let (exit, Some((handler, var))) =
-            unsafe { (event.read(), handler_and_var::<H, SLOT>(cpu)) }
-        {
+        let (exit, found) = unsafe { (event.read(), handler_and_var::<H, SLOT>(cpu)) };
+        if let Some((handler, var)) = found {
             let frame = GraphFrame {
                 site: exit.func as u64,
                 below: exit.depth as u32,

@@ -164,7 +164,7 @@ probes! {
     fn on_irq_entry(irq: c_int, action: *mut irqaction) {
         // SAFETY: The action is live while its handler is being called.
         let name = unsafe { (*action).name };
-        let name = if name.is_null() { c"(null)".as_ptr().cast() } else { name };
+        let name = if name.is_null() { c"(null)".to_bytes_with_nul().as_ptr().cast() } else { name };
         // SAFETY: A handler's name is a C string that lasts as long as its action.
         Fields::IrqEntry { irq: irq as u32, name: unsafe { string_words(name) } }
     }

@@ -5,11 +5,11 @@
 use super::{reader::CapturedTree, symbolizer::Symbolizer, syscalls};
 use crate::tracer_dir::TracerDir;
 use anyhow::Result;
-use rftrace_format::record::Task;
-use rftrace_read::{
+use rftrace_analysis::{
     show::escaped,
     tree::{self, Style},
 };
+use rftrace_format::record::Task;
 
 pub(super) struct Printer {
     pub(super) symbols: Symbolizer,

@@ -8,8 +8,8 @@ use super::{print::Printer, reader::CapturedTree, Capture, Report, RunStats, Tre
 use crate::{say, target::Run, tracer_dir::TracerDir};
 use anyhow::Result;
 use open_calls::OpenCalls;
+use rftrace_analysis::{show, tree};
 use rftrace_format::tree::Captured;
-use rftrace_read::{show, tree};
 use std::{process::ExitCode, time::Duration};
 
 #[derive(clap::Args)]

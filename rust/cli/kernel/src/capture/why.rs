@@ -14,12 +14,12 @@ use super::{
 };
 use crate::{function_table::FunctionTable, tracer_dir::TracerDir};
 use anyhow::{Context, Result};
+use rftrace_analysis::tree;
 use rftrace_format::{
     errno::{Errno, Returns},
     record::{ErrorRecord, Request, Syscall, Task},
     tree::Tree,
 };
-use rftrace_read::tree;
 use std::{
     collections::{HashMap, HashSet},
     process::ExitCode,

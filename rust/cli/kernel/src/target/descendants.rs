@@ -4,7 +4,7 @@
 
 use crate::tracer_dir::TracerDir;
 use anyhow::Result;
-use rftrace_read::show::escaped;
+use rftrace_analysis::show::escaped;
 use std::fs;
 
 /// How many are named in a message.

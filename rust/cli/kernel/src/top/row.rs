@@ -4,8 +4,8 @@
 
 use super::table::Column;
 use crate::function_table::split_module;
+use rftrace_analysis::show::{Corrected, Duration};
 use rftrace_format::account::is_approximate;
-use rftrace_read::show::{Corrected, Duration};
 use serde::Serialize;
 
 /// A row's label gives its runnable or interrupt time once that is this fraction of its total.

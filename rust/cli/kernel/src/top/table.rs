@@ -4,7 +4,7 @@
 
 use super::row::Row;
 use anyhow::{Context, Result};
-use rftrace_read::show;
+use rftrace_analysis::show;
 use serde::Serialize;
 use std::{cmp::Reverse, collections::HashMap, time::Duration};
 

@@ -3,6 +3,7 @@
 //! The trees of the `capture` tracer, with typed values.
 
 use crate::script::{calls_of, Script};
+use rftrace_analysis::tree::{account, origin, print, Style};
 use rftrace_file::{Parameter, Signature, Space, Type};
 use rftrace_format::{
     account::Sleep,
@@ -11,7 +12,6 @@ use rftrace_format::{
     sched::Interrupt,
     tree::{self, Cell, Part, Totals, Tree, CELL_WORDS, HAS_VALUE},
 };
-use rftrace_read::tree::{account, origin, print, Style};
 
 /// A mount that fails: each call's name, depth, start, duration and value.
 const CALLS: [(&str, u32, u64, u64, i64); 9] = [
