@@ -78,23 +78,9 @@ fn every_line_is_the_kernels() -> Result<()> {
     ]
     .into_iter()
     .try_for_each(run)?;
-    ensure!(Command::new("true").status()?.success());
+    // Until it is reaped, the child ends as a zombie.
+    let mut child = Command::new("true").spawn()?;
     std::fs::write("/dev/ttyS0", "\n")?;
-    sleep(millis(20));
-    RFTRACE.set("tracing_on", 0)?;
-    sleep(millis(20));
-    FTRACE.truncate("set_event")?;
-
-    let (ours, theirs) = (lines_by_source(RFTRACE)?, lines_by_source(FTRACE)?);
-    drop(kernel);
-    for (source, lines) in &ours {
-        let kernels = theirs.get(source).map_or(&[][..], Vec::as_slice);
-        assert!(
-            kernels.windows(lines.len()).any(|window| window == lines),
-            "{source:?}: {lines:#?} is no part of {kernels:#?}"
-        );
-    }
-    let text = RFTRACE.read("trace")?;
     for part in [
         "prev_state=S ",
         "prev_state=D ",
@@ -112,7 +98,24 @@ fn every_line_is_the_kernels() -> Result<()> {
         " irq_work_exit: ",
         " nmi_handler: ",
     ] {
-        assert!(text.contains(part), "no {part:?} in {text}");
+        wait_until(&format!("the trace has {part:?}"), || {
+            Ok(RFTRACE.read("trace")?.contains(part))
+        })?;
+    }
+    child.wait()?;
+    RFTRACE.set("tracing_on", 0)?;
+    // The other CPU may be between the two probes of an event.
+    sleep(millis(20));
+    FTRACE.truncate("set_event")?;
+
+    let (ours, theirs) = (lines_by_source(RFTRACE)?, lines_by_source(FTRACE)?);
+    drop(kernel);
+    for (source, lines) in &ours {
+        let kernels = theirs.get(source).map_or(&[][..], Vec::as_slice);
+        assert!(
+            kernels.windows(lines.len()).any(|window| window == lines),
+            "{source:?}: {lines:#?} is no part of {kernels:#?}"
+        );
     }
     Ok(())
 }

@@ -32,6 +32,13 @@ selftests! {
     func_cpumask "ftrace/func_cpumask.tc"
     func_hotplug "ftrace/func_hotplug.tc"
     func_set_ftrace_file "ftrace/func_set_ftrace_file.tc"
+    func_traceonoff_triggers "ftrace/func_traceonoff_triggers.tc"
+    fgraph_multi "ftrace/fgraph-multi.tc"
+    instance "instances/instance.tc"
+    instance_event "instances/instance-event.tc"
+    event_enable "event/event-enable.tc"
+    subsystem_enable "event/subsystem-enable.tc"
+    toplevel_enable "event/toplevel-enable.tc"
 }
 
 fn assert_passes(case: &str) -> Result<()> {
@@ -43,8 +50,11 @@ fn assert_passes(case: &str) -> Result<()> {
         .args([both_cpus, "selftests/run", "ftrace", case])
         .output()?;
     let report = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-    // The runner also succeeds for a case that is untested or expected to fail.
-    let has_passed = report.contains("\n# of passed:  1\n");
+    // The runner repeats a case with this flag inside an instance.
+    let source = std::fs::read_to_string(format!("ftrace/test.d/{case}"))?;
+    let passes = 1 + u8::from(source.contains("\n# flags: instance\n"));
+    // It also succeeds for a case that is untested or expected to fail.
+    let has_passed = report.contains(&format!("\n# of passed:  {passes}\n"));
     ensure!(output.status.success() && has_passed, "{report}");
     Ok(())
 }
