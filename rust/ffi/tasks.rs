@@ -95,7 +95,8 @@ unsafe impl Send for Cgroup {}
 unsafe impl Sync for Cgroup {}
 
 impl Cgroup {
-    /// Finds a cgroup by its path in the current task's cgroup namespace.
+    /// Finds a cgroup of the current task's cgroup namespace by its directory under any mount, or
+    /// else by its path in the hierarchy.
     pub fn find(path: &[u8]) -> Result<Self> {
         if path.contains(&0) {
             return Err(ENOENT);

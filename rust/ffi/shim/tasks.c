@@ -2,6 +2,8 @@
 
 /* The inline functions behind tasks.rs and tracepoints.rs. */
 
+#include <linux/magic.h>
+#include <linux/namei.h>
 #include <linux/pid_namespace.h>
 #include <linux/sched/signal.h>
 
@@ -108,10 +110,21 @@ pid_t rftrace_call_on_next_task(pid_t first, int (*function)(struct task_struct 
 }
 
 #ifdef CONFIG_CGROUPS
+/* A path into a mount of the hierarchy, or else one from the root of the hierarchy itself. */
 struct cgroup *rftrace_cgroup_get(const char *path, int *error)
 {
-	struct cgroup *cgroup = cgroup_get_from_path(path);
+	struct cgroup *cgroup = NULL;
+	struct path found;
+	int lookup_error = kern_path(path, LOOKUP_FOLLOW, &found);
 
+	if (!lookup_error) {
+		/* A cgroup's id is the inode number of its directory. */
+		if (found.dentry->d_sb->s_magic == CGROUP2_SUPER_MAGIC)
+			cgroup = cgroup_get_from_id(d_inode(found.dentry)->i_ino);
+		path_put(&found);
+	}
+	if (!cgroup)
+		cgroup = lookup_error == -ENOMEM ? ERR_PTR(-ENOMEM) : cgroup_get_from_path(path);
 	*error = PTR_ERR_OR_ZERO(cgroup);
 	return cgroup;
 }

@@ -19,9 +19,6 @@ use rftrace_core::config::{
 use rftrace_ffi::{cpu, tasks::Cgroup};
 use rftrace_format::storage::List as _;
 
-/// Where users see the hierarchy, and so what they are likely to paste.
-const CGROUP_MOUNT: &[u8] = b"/sys/fs/cgroup";
-
 pub(crate) type PidList = pids::PidList<Kernel>;
 
 /// A change to a task list. Forks change the list meanwhile, so it is applied as a difference.
@@ -65,10 +62,7 @@ pub(super) struct CgroupFilter {
 
 impl CgroupFilter {
     fn find(path: &[u8]) -> Result<Arc<Self>, Failure> {
-        let inside = path
-            .strip_prefix(CGROUP_MOUNT)
-            .filter(|rest| matches!(rest, [] | [b'/', ..]));
-        let cgroup = match Cgroup::find(inside.unwrap_or(path)) {
+        let cgroup = match Cgroup::find(path) {
             Err(error) if error != ENOMEM => {
                 return Err(
                     InputError::Invalid("no cgroup of the v2 hierarchy has this path").into(),

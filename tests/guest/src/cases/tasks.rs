@@ -13,6 +13,7 @@ tests![
     function_fork_adds_children_to_each_list,
     a_process_is_all_its_threads_present_and_future,
     a_cgroup_selects_its_tasks_and_those_below,
+    a_cgroup_is_found_under_any_mount,
     ids_are_those_of_the_writers_namespace,
     a_reused_pid_is_not_traced,
     pids_with_the_same_low_bits_are_told_apart,
@@ -177,6 +178,37 @@ fn a_cgroup_selects_its_tasks_and_those_below() -> Result<()> {
     RFTRACE.set(FILE, "/brief")?;
     drop(brief);
     assert_eq!(traced(Tracer::Graph)?, 0);
+    Ok(())
+}
+
+fn a_cgroup_is_found_under_any_mount() -> Result<()> {
+    let (upper, namesake) = (Cgroup::create("/a")?, Cgroup::create("/b")?);
+    let lower = Cgroup::create("/a/b")?;
+    let visits = upper.visit(4) + &lower.visit(2) + &namesake.visit(1);
+    let file = RFTRACE.path("set_cgroup");
+    Tracer::Function.start()?;
+    for (mount, path) in [
+        ("mount -t cgroup2 none /tmp", "/tmp/a/b"),
+        ("mount --bind /sys/fs/cgroup/a /tmp", "/tmp/b"),
+        (
+            "mount --bind /sys/fs/cgroup/a /sys/fs/cgroup",
+            "/sys/fs/cgroup/b",
+        ),
+        ("cd /sys/fs/cgroup/a", "./b/"),
+    ] {
+        RFTRACE.truncate("set_cgroup")?;
+        let script = format!("{mount} && echo {path} >{}", file.display());
+        shell(&["unshare", "-m"], &script)?;
+        let traced = calls_in(Tracer::Function, || shell(&[], &visits).map(drop))?;
+        assert_eq!(traced, 0b010, "{path}");
+    }
+    for path in [
+        "/tmp\n",
+        "/sys/fs/cgroup/none\n",
+        "/sys/fs/cgroup/a/cgroup.procs\n",
+    ] {
+        assert_refused("set_cgroup", path, Errno::INVAL)?;
+    }
     Ok(())
 }
 
