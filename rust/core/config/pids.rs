@@ -100,16 +100,24 @@ impl<S: Storage> PidList<S> {
     }
 }
 
+/// How many words a cache line has.
+const LINE_WORDS: u32 = 8;
+
 /// How many entries a table needs that has one for each pid and for each of so many `cpus`' idle tasks.
 pub fn task_slots(cpus: u32) -> usize {
-    (PID_LIMIT as usize).saturating_add(cpus as usize)
+    (PID_LIMIT as usize).saturating_add(cpus.saturating_mul(LINE_WORDS) as usize)
 }
 
 /// The entry in such a table of a task that runs on `cpu`.
+///
+/// Tasks that run at once write their words at once, so each idle task has a cache line to itself,
+/// and pids share one only if they are a multiple of 2^19 apart.
 #[inline(always)]
 pub fn task_slot(pid: u32, cpu: u16) -> usize {
     match pid {
-        0 => (PID_LIMIT | u32::from(cpu)) as usize,
-        pid => pid as usize,
+        0 => (PID_LIMIT | u32::from(cpu).wrapping_mul(LINE_WORDS)) as usize,
+        pid => {
+            ((pid.wrapping_mul(LINE_WORDS) % PID_LIMIT) | (pid / (PID_LIMIT / LINE_WORDS))) as usize
+        }
     }
 }

@@ -3,6 +3,7 @@
 //! What the graph tracer keeps for each task: its depth and its clocks.
 
 use rftrace_core::{
+    config::pids::{task_slot, task_slots, PID_LIMIT},
     probe::{
         depth::Generation,
         overhead::TracingClocks,
@@ -14,7 +15,7 @@ use rftrace_format::cost::FRACTION_BITS;
 
 #[test]
 fn a_tracing_clock_knows_only_its_own_readings() {
-    let clocks = TracingClocks::new(Vec::from_iter((0..4).map(|_| Local64::new(u64::MAX - 9))));
+    let clocks = TracingClocks::new(Vec::from_iter((0..24).map(|_| Local64::new(u64::MAX - 9))));
     let [own, other] = [1, 2].map(|pid| clocks.of(pid, 0).unwrap());
     let earlier = own.read();
     own.advance(30 << FRACTION_BITS);
@@ -36,7 +37,7 @@ fn a_task_leaves_its_root_when_that_returns() {
 
 #[test]
 fn a_tasks_clock_stops_while_it_is_off_its_cpu() {
-    let words = (0..rftrace_core::config::pids::task_slots(2)).map(|_| Local64::new(0));
+    let words = (0..task_slots(2)).map(|_| Local64::new(0));
     let clocks = SleepClocks::new(words.collect::<Vec<_>>());
     let start = |pid, cpu| Start::new(clocks.running_time(pid, cpu, 100), 1, true);
     let (task, idle, other_idle) = (start(7, 0), start(0, 0), start(0, 1));
@@ -65,5 +66,19 @@ fn a_tasks_word_means_nothing_to_another_generation() {
             (state.take_new_overruns(45), state.take_new_overruns(45)),
             (5, 0)
         );
+    }
+}
+
+#[test]
+fn tasks_have_words_of_their_own_and_neighbours_share_no_cache_line() {
+    let idle = || (0..4).map(|cpu| task_slot(0, cpu));
+    let mut is_taken = vec![false; task_slots(4)];
+    for slot in idle().chain((1..PID_LIMIT).map(|pid| task_slot(pid, 0))) {
+        assert!(!std::mem::replace(&mut is_taken[slot], true), "{slot}");
+    }
+    for first in [1, 500_000, PID_LIMIT - 50_000] {
+        let slots = idle().chain((first..first + 50_000).map(|pid| task_slot(pid, 0)));
+        let lines = std::collections::HashSet::<_>::from_iter(slots.map(|slot| slot / 8));
+        assert_eq!(lines.len(), 50_004);
     }
 }
