@@ -6,6 +6,7 @@
 
 pub mod call_graph;
 pub mod capture;
+pub mod clock;
 pub mod depth;
 pub mod flags;
 pub mod hot_counters;

@@ -44,6 +44,13 @@ impl<'a> PreemptDisabled<'a> {
         Self::run(|cpu| work(cpu, state));
     }
 
+    /// [`Self::run_with_state`] for a fast path, which is not taken if [`arch::has_virtual_irq_flag`].
+    #[inline(always)]
+    pub fn run_with_native_state(work: impl FnOnce(PreemptDisabled<'_>, CpuState)) {
+        let state = CpuState::read_native();
+        Self::run(|cpu| work(cpu, state));
+    }
+
     /// The task that is running, or that an interrupt has stopped.
     #[inline(always)]
     pub fn task(self) -> Task<'a> {

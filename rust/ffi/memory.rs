@@ -6,14 +6,17 @@ mod growing;
 
 pub use growing::GrowingWords;
 
-use crate::bindings;
+use crate::{bindings, cpu};
 use core::{
     ops::Deref,
     ptr::NonNull,
     sync::atomic::{AtomicU64, AtomicU8},
 };
-use kernel::{page::PAGE_SIZE, prelude::*};
+use kernel::{ffi::c_void, page::PAGE_SIZE, prelude::*};
 use rftrace_core::util::local::StableSlice;
+
+/// The length of a page, which is the least that can lie on a NUMA node of its own.
+pub const PAGE_WORDS: usize = PAGE_SIZE / 8;
 
 /// Whether `bytes` can be had without squeezing the rest of the system: an eighth of the available
 /// memory must remain.
@@ -43,7 +46,7 @@ fn available_pages() -> usize {
 ///
 /// # Invariants
 ///
-/// The slice is a whole allocation of `rftrace_alloc_zeroed_pages`.
+/// The slice is a whole allocation of one of the `rftrace_alloc_zeroed_pages` functions.
 pub struct VmallocBuf(NonNull<[AtomicU64]>);
 
 // SAFETY: It owns atomics, and any task can free them.
@@ -54,11 +57,35 @@ unsafe impl Sync for VmallocBuf {}
 impl VmallocBuf {
     /// Allocates `length` words, or fails with `ENOMEM` before the OOM killer would wake.
     pub fn zeroed(length: usize) -> Result<Self> {
+        // SAFETY: The size is not zero.
+        Self::allocate(length, |bytes| unsafe {
+            bindings::rftrace_alloc_zeroed_pages(bytes)
+        })
+    }
+
+    /// The same, on the NUMA node of `cpu` if that has room.
+    pub fn near(cpu: u32, length: usize) -> Result<Self> {
+        // SAFETY: The size is not zero, and the function takes any number for a CPU.
+        Self::allocate(length, |bytes| unsafe {
+            bindings::rftrace_alloc_zeroed_pages_near(bytes, cpu)
+        })
+    }
+
+    /// Allocates `WORDS` for each CPU number in turn, each part like [`Self::near`].
+    pub fn per_cpu<const WORDS: usize>() -> Result<Self> {
+        const { assert!(WORDS % PAGE_WORDS == 0) };
+        let length = WORDS.saturating_mul(cpu::id_limit() as usize);
+        // SAFETY: The size is not zero, and these pages make it up.
+        Self::allocate(length, |_| unsafe {
+            bindings::rftrace_alloc_zeroed_pages_per_cpu(WORDS / PAGE_WORDS)
+        })
+    }
+
+    /// `allocate` is given a size that is not zero, and returns null or so many zeroed bytes.
+    fn allocate(length: usize, allocate: impl FnOnce(usize) -> *mut c_void) -> Result<Self> {
         let bytes = length.checked_mul(8).filter(|&bytes| can_spare(bytes));
         let bytes = bytes.filter(|&bytes| bytes > 0).ok_or(ENOMEM)?;
-        // SAFETY: The size is not zero.
-        let start = unsafe { bindings::rftrace_alloc_zeroed_pages(bytes) };
-        let start = NonNull::new(start.cast()).ok_or(ENOMEM)?;
+        let start = NonNull::new(allocate(bytes).cast()).ok_or(ENOMEM)?;
         Ok(Self(NonNull::slice_from_raw_parts(start, length)))
     }
 }

@@ -115,6 +115,12 @@ impl<T> PerCpuPair<T> {
         unsafe { &*arch::this_cpu_read(self.live.load(Ordering::Relaxed)).cast() }
     }
 
+    /// The values of all CPUs, live and idle.
+    pub fn all<'a>(&'a self, preempt_disabled: PreemptDisabled<'a>) -> impl Iterator<Item = &'a T> {
+        let both = cpu::possible().flat_map(|cpu| [self.first.of(cpu), self.second.of(cpu)]);
+        both.filter_map(move |value| value?.get(preempt_disabled))
+    }
+
     /// Which side is live.
     #[inline(always)]
     pub fn live_side(&self) -> Side {

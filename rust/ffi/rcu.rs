@@ -21,13 +21,13 @@ const OFFLINE_WAIT_MS: u32 = 100;
 ///
 /// RCU does not wait for a CPU that is halfway up or down, so the hotplug lock must be held. Even
 /// then, one that has reported itself dead makes a few traced calls on its way to a halt. Its idle
-/// task has disabled preemption once, and a callback does so again.
+/// task has disabled preemption once, if the kernel counts that, and a callback does so again.
 pub fn wait_for_callbacks(_: &CpusReadGuard<'_>) {
     // SAFETY: The function has no preconditions but that it may sleep.
     unsafe { bindings::rftrace_synchronize_rcu() };
     for offline in cpu::possible().filter(|&cpu| !cpu::is_online(cpu)) {
         // SAFETY: The CPU is possible.
-        let is_in_callback = |_: &_| unsafe { arch::preempt_depth_of(offline) } > 1;
+        let is_in_callback = |_: &_| unsafe { arch::preempt_depth_of(offline) } > bindings::RFTRACE_IDLE_PREEMPT_DEPTH;
         for _ in (0..OFFLINE_WAIT_MS).take_while(is_in_callback) {
             // SAFETY: The caller may sleep, as it has above.
             unsafe { bindings::msleep(1) };

@@ -18,6 +18,7 @@ pub mod parameters;
 pub mod per_cpu;
 pub mod rcu;
 pub mod sched;
+pub mod suspend;
 pub mod symbols;
 pub mod tasks;
 pub mod tracefs;

@@ -17,6 +17,9 @@ use kernel::{
 
 /// What a [`Worker`] does.
 pub trait Job: Send + Sync + 'static {
+    /// The thread's name.
+    const NAME: &'static str = "rftrace";
+
     /// May sleep. Returns the milliseconds to rest before the next time.
     fn work(&self) -> u32;
 }
@@ -33,13 +36,19 @@ pub struct Worker<J: Job> {
 
 // SAFETY: Any task can stop the thread.
 unsafe impl<J: Job> Send for Worker<J> {}
+// SAFETY: Any task can read the thread's id or set its priority.
+unsafe impl<J: Job> Sync for Worker<J> {}
 
 impl<J: Job> Worker<J> {
     /// Starts the thread.
     pub fn start(job: Arc<J>) -> Result<Self> {
         let (data, mut error) = ((&raw const *job).cast_mut().cast(), 0);
-        // SAFETY: `run::<J>` takes a `J`, which is kept until `drop` has waited for the thread.
-        let task = unsafe { bindings::rftrace_worker_start(Some(run::<J>), data, &mut error) };
+        let (name, length) = (J::NAME.as_ptr().cast(), J::NAME.len().try_into()?);
+        // SAFETY: `run::<J>` takes a `J`, which is kept until `drop` has waited for the thread. The
+        // name has that many bytes.
+        let task = unsafe {
+            bindings::rftrace_worker_start(Some(run::<J>), data, name, length, &mut error)
+        };
         to_result(error)?;
         Ok(Self { task, _job: job })
     }

@@ -56,6 +56,11 @@ impl Timebase {
     /// The timebase of a counter that runs at `khz` and read `ticks` at the time `nanoseconds`.
     pub fn new(khz: NonZeroU32, ticks: u64, nanoseconds: u64) -> Self {
         let scale = (1_000_000_u64 << 32) / core::num::NonZeroU64::from(khz);
+        Self::through(scale, ticks, nanoseconds)
+    }
+
+    /// The timebase with this `scale` that maps `ticks` to `nanoseconds`.
+    pub fn through(scale: u64, ticks: u64, nanoseconds: u64) -> Self {
         let unshifted = Self { scale, offset: 0 }.nanoseconds(Timestamp::ticks(ticks));
         Self {
             scale,

@@ -7,7 +7,7 @@
 mod modules;
 
 use crate::{
-    clock,
+    clock::Timekeeper,
     instance::{self, Instance},
     recorder::ReturnTypes,
     storage::enomem,
@@ -24,14 +24,15 @@ use kernel::{
 };
 use rftrace_core::{
     config::events::EventSet,
-    probe::{depth::Generation, flags::TraceFlags},
+    probe::{clock::Clocks, depth::Generation, flags::TraceFlags},
 };
 use rftrace_ffi::{
+    clock::KernelClocks,
     cpu::{self, CpusReadGuard},
     hooks::{fgraph::Slot, tracepoints::events::is_available},
     symbols::Kallsyms,
 };
-use rftrace_format::{clock::Timebase, event::EventId};
+use rftrace_format::event::EventId;
 
 /// Stays patched while a graph tracer has nothing to trace. It runs only as the machine stops.
 const PLACEHOLDER: &str = "kernel_halt";
@@ -51,8 +52,7 @@ type Instances = [Option<(Arc<Instance>, Activity)>; Slot::COUNT];
 #[pin_data]
 pub(crate) struct Global {
     pub(crate) symbols: Kallsyms,
-    /// `None` if the TSC's rate is unknown.
-    pub(crate) timebase: Option<Timebase>,
+    pub(crate) timekeeper: Arc<Timekeeper>,
     pub(crate) return_types: Arc<ReturnTypes>,
     pub(crate) placeholder_site: u64,
     /// The trace events whose tracepoints this kernel has.
@@ -80,9 +80,10 @@ impl Global {
             .ok_or(ENOENT)
             .inspect_err(|_| pr_err!("this kernel cannot trace {PLACEHOLDER}\n"))?;
         let return_types = ReturnTypes::new(&table)?;
+        let timekeeper = Timekeeper::new(symbols)?;
         let this = pin_init!(Self {
             symbols: symbols,
-            timebase: clock::calibrate(),
+            timekeeper: timekeeper,
             return_types: return_types,
             placeholder_site: placeholder_site,
             available_events: EventId::all().filter(|&id| is_available(id)).collect(),
@@ -97,7 +98,7 @@ impl Global {
 
     /// A generation that no task variable has, even one left by another instance or an earlier load.
     pub(crate) fn new_generation(&self) -> Generation {
-        let by_time = rftrace_ffi::clock::local() / 100_000;
+        let by_time = KernelClocks.local() / 100_000;
         self.latest_generation.fetch_max(by_time, Ordering::Relaxed);
         Generation::new(self.latest_generation.fetch_add(1, Ordering::Relaxed))
     }
@@ -170,6 +171,7 @@ impl InstanceGuard {
         let slot = free.ok_or(ENOSPC)?;
         let own_table = table.without_history().map_err(enomem)?;
         let instance = Instance::new(global, slot, own_table, buffer_size_kb)?;
+        global.timekeeper.attach(&instance.recorder);
         global.instances.lock()[slot.number()] = Some((instance.clone(), Activity::default()));
 
         // A CPU may have come online before the instance was in the list.
@@ -192,6 +194,7 @@ impl Drop for InstanceGuard {
     fn drop(&mut self) {
         let global = &self.0.global;
         self.0.stop_if(|| true);
+        global.timekeeper.detach(self.0.recorder.slot);
         // The notifier holds `table` while it uses an instance, and so is done with this slot.
         let _table = global.table.lock();
         global.instances.lock()[self.0.recorder.slot.number()] = None;

@@ -219,7 +219,7 @@ impl Instance {
     /// Notes in `error_log` that `file` has refused `text`, and returns the error for the writer.
     pub(crate) fn log_error(&self, file: &'static str, failure: Failure, text: &[u8]) -> Error {
         let entry = ErrorLog::entry(
-            self.recorder.clock().now(),
+            self.recorder.local_time(),
             file,
             failure,
             text,

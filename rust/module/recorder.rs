@@ -32,6 +32,7 @@ use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
     config::settings::Config,
     probe::{
+        clock::ClockState,
         flags::{AtomicFlags, TraceFlags},
         hot_counters,
         ring::{self, EventSource},
@@ -39,6 +40,7 @@ use rftrace_core::{
 };
 use rftrace_ffi::{
     arch::{self, CpuState},
+    clock::KernelClocks,
     context::{self, PreemptDisabled},
     hooks::{fgraph::Slot, recursion},
     memory::VmallocBuf,
@@ -62,7 +64,7 @@ pub(crate) type Ring = ring::Ring<VmallocBuf>;
 pub(crate) struct Recorder {
     pub(crate) flags: AtomicFlags,
     pub(crate) rings: PerCpuPair<Ring>,
-    pub(crate) timebase: Timebase,
+    clock: ClockState,
     pub(crate) slot: Slot,
     pub(crate) prefilter: PidPrefilter,
     pub(crate) rcu: resources::RcuResources,
@@ -88,12 +90,12 @@ impl Recorder {
         slot: Slot,
         buffer_size_kb: u64,
     ) -> Result<(Arc<Self>, Buffers)> {
-        let timebase = global.timebase.unwrap_or_default();
-        let (buffers, rings) = Buffers::new(buffer_size_kb, timebase)?;
+        let (clock, has_tsc) = global.timekeeper.new_clock();
+        let (buffers, rings) = Buffers::new(buffer_size_kb)?;
         let recorder = Self {
             flags: Default::default(),
             rings,
-            timebase,
+            clock,
             slot,
             prefilter: PidPrefilter::new()?,
             rcu: Default::default(),
@@ -108,9 +110,10 @@ impl Recorder {
             calibration_sites: Default::default(),
             snapshot: snapshot::SnapshotLock::new(),
         };
+        recorder.flags.set(TraceFlags::NO_TSC, !has_tsc);
         recorder
             .flags
-            .set(TraceFlags::NO_TSC, global.timebase.is_none());
+            .set(TraceFlags::VIRTUAL_IRQ_FLAG, arch::has_virtual_irq_flag());
         recorder.set_values(&Config::default());
         Ok((Arc::new(recorder, GFP_KERNEL)?, buffers))
     }
@@ -138,7 +141,8 @@ impl Recorder {
     #[inline(always)]
     pub(crate) fn clock(&self) -> Clock<'_> {
         Clock {
-            timebase: &self.timebase,
+            clocks: KernelClocks,
+            state: &self.clock,
             flags: &self.flags,
         }
     }
@@ -193,7 +197,10 @@ impl Recorder {
         event: &mut [u64; N],
     ) -> bool {
         // If the counter is distrusted, the ring's last sync record is far from it and this fails.
-        let source = RunningTask(cpu, || Timestamp::ticks(arch::tsc()));
+        let source = RunningTask::<true> {
+            recorder: self,
+            cpu,
+        };
         self.rings.get(cpu).try_append(&source, event)
     }
 
@@ -213,7 +220,13 @@ impl Recorder {
     pub(crate) fn record_slowly(&self, cpu: PreemptDisabled<'_>, record: &[u64]) {
         let ring = self.rings.get(cpu);
         self.clock().check_against(ring.synced_stamp());
-        ring.append(&RunningTask(cpu, || self.stamp()), record);
+        ring.append(
+            &RunningTask::<false> {
+                recorder: self,
+                cpu,
+            },
+            record,
+        );
     }
 
     /// Records that some of the running task's calls could not be traced.
@@ -274,7 +287,21 @@ impl Recorder {
 
     /// The time in nanoseconds, by the clock that events have.
     pub(crate) fn now(&self) -> u64 {
-        self.timebase.nanoseconds(self.stamp())
+        let mut now = 0;
+        PreemptDisabled::run(|_| now = self.clock().timebase().nanoseconds(self.stamp()));
+        now
+    }
+
+    /// The time in nanoseconds by the `local` clock, for a caller that can be preempted.
+    pub(crate) fn local_time(&self) -> u64 {
+        let mut now = 0;
+        PreemptDisabled::run(|_| now = self.clock().now());
+        now
+    }
+
+    /// Has the next event on each CPU look at the clock afresh.
+    pub(crate) fn force_sync(&self, cpu: PreemptDisabled<'_>) {
+        self.rings.all(cpu).for_each(Ring::force_sync);
     }
 
     #[inline(always)]
@@ -306,19 +333,31 @@ pub(crate) fn context(cpu: PreemptDisabled<'_>, state: CpuState) -> Context {
     }
 }
 
-/// The running task, and a way to read the clock.
-struct RunningTask<'a, C>(PreemptDisabled<'a>, C);
+/// The running task as a ring's writer. A `FAST` one reads the TSC whatever the flags say.
+struct RunningTask<'a, const FAST: bool> {
+    recorder: &'a Recorder,
+    cpu: PreemptDisabled<'a>,
+}
 
-impl<C: Fn() -> Timestamp> EventSource for RunningTask<'_, C> {
+impl<const FAST: bool> EventSource for RunningTask<'_, FAST> {
     #[inline(always)]
     fn stamp(&self) -> Timestamp {
-        (self.1)()
+        if FAST {
+            Timestamp::ticks(arch::tsc())
+        } else {
+            self.recorder.stamp()
+        }
+    }
+
+    #[inline(always)]
+    fn timebase(&self) -> Option<Timebase> {
+        Some(self.recorder.clock().timebase())
     }
 
     /// The multiplication spreads ids far apart, so that no count of migrations makes two hashes equal.
     #[inline(always)]
     fn task_hash(&self) -> u64 {
-        let task = self.0.task();
+        let task = self.cpu.task();
         let ids = task.ids().wrapping_mul(0x7f4a_7c15);
         ids.wrapping_add(task.migrations())
             .wrapping_add(task.name::<0>())
@@ -327,7 +366,7 @@ impl<C: Fn() -> Timestamp> EventSource for RunningTask<'_, C> {
 
     #[inline(always)]
     fn task(&self) -> Task {
-        describe(self.0.task())
+        describe(self.cpu.task())
     }
 }
 

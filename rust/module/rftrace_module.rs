@@ -4,7 +4,7 @@
 //!
 //! [`Global`] is what exists once. An [`instance`] is one tracer with its settings and buffers: the
 //! top level, or a directory in `instances/`. Its [`tracers`] write events through its [`recorder`],
-//! and only those two and the [`clock`] run in callbacks. [`tracefs`] has its files.
+//! and only those two run in callbacks. [`tracefs`] has its files, and [`clock`] keeps its time.
 
 #![deny(unsafe_code)]
 
@@ -19,10 +19,13 @@ mod symbols;
 mod tracefs;
 mod tracers;
 
+use clock::Timekeeper;
 use global::{Global, InstanceGuard};
 use kernel::{prelude::*, sync::Arc};
 use parameters::Parameters;
-use rftrace_ffi::{cpu::Hotplug, modules, symbols::Kallsyms, tracefs::Root};
+use rftrace_ffi::{
+    cpu::Hotplug, modules, suspend, symbols::Kallsyms, tracefs::Root, worker::Worker,
+};
 
 module! {
     type: Rftrace,
@@ -37,6 +40,8 @@ struct Rftrace {
     _top_level: InstanceGuard,
     _modules: modules::Notifier<Global>,
     _cpus: Hotplug<Global>,
+    _timekeeper: Worker<Timekeeper>,
+    _suspend: suspend::Notifier<Timekeeper>,
     global: Arc<Global>,
 }
 
@@ -44,6 +49,8 @@ impl kernel::Module for Rftrace {
     fn init(_: &'static ThisModule) -> Result<Self> {
         let parameters = Parameters::read()?;
         let global = Global::new(Kallsyms::bind()?)?;
+        let suspend = suspend::Notifier::register(global.timekeeper.clone())?;
+        let timekeeper = Worker::start(global.timekeeper.clone())?;
         let cpus = Hotplug::register(global.clone())?;
         // In this order no module is missed.
         let modules = modules::Notifier::register(global.clone())?;
@@ -60,6 +67,8 @@ impl kernel::Module for Rftrace {
             _top_level: top_level,
             _modules: modules,
             _cpus: cpus,
+            _timekeeper: timekeeper,
+            _suspend: suspend,
             global,
         })
     }

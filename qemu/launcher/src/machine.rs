@@ -141,11 +141,23 @@ fn hardware(options: &Options) -> Vec<String> {
         Accel::TcgParallel => ("tcg,thread=multi", "qemu64"),
         Accel::Kvm => ("kvm", "host"),
     };
-    let Options { cpus, memory, .. } = options;
+    let Options {
+        cpus,
+        memory,
+        nodes,
+        ..
+    } = options;
+    let (cores, node_memory) = (cpus / nodes, memory / u32::from(*nodes));
     let mut line = format!(
         "-nodefaults -no-user-config -display none -nic none -no-reboot -machine q35,sata=off,smbus=off \
-         -accel {accel} -cpu {cpu} -smp {cpus},sockets=1,cores={cpus} -m {memory}"
+         -accel {accel} -cpu {cpu} -smp {cpus},sockets={nodes},cores={cores} -m {memory}"
     );
+    for node in (0..*nodes).filter(|_| *nodes > 1) {
+        line += &format!(
+            " -object memory-backend-ram,id=ram{node},size={node_memory}M \
+             -numa node,nodeid={node},memdev=ram{node} -numa cpu,node-id={node},socket-id={node}"
+        );
+    }
     if options.icount {
         line += " -icount shift=0,sleep=off -rtc clock=vm";
     }

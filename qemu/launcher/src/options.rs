@@ -33,6 +33,10 @@ pub struct Options {
     #[arg(long, value_name = "MB", default_value_t = 1024, value_parser = value_parser!(u32).range(128..))]
     pub memory: u32,
 
+    /// The number of NUMA nodes, which divide the CPUs and the memory evenly
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..=8))]
+    pub nodes: u8,
+
     /// Make the guest's clock count instructions, one a nanosecond
     #[arg(long)]
     pub icount: bool,
@@ -106,6 +110,10 @@ impl Options {
         ensure!(
             !self.icount || self.accel == Accel::Tcg,
             "--icount needs --accel tcg"
+        );
+        ensure!(
+            self.cpus % self.nodes == 0 && self.memory % u32::from(self.nodes) == 0,
+            "--nodes must divide --cpus and --memory"
         );
         for path in &self.add {
             path.metadata()

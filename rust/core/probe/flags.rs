@@ -68,13 +68,22 @@ impl TraceFlags {
     pub const NO_TSC: Self = Self(1 << 24);
     /// `latency-format`, so entries and returns are recorded with their context.
     pub const GRAPH_CONTEXT: Self = Self(1 << 25);
+    /// The machine is on its way into a suspend, or out of it.
+    pub const SUSPENDED: Self = Self(1 << 26);
+    /// The timebase is being replaced.
+    pub const NEW_TIMEBASE: Self = Self(1 << 27);
+    /// The interrupt flag is not the processor's, as under Xen PV.
+    pub const VIRTUAL_IRQ_FLAG: Self = Self(1 << 28);
 
+    /// The flags under which a callback cannot convert the TSC in line.
+    pub const SLOW_CLOCK: Self = Self(Self::NO_TSC.0 | Self::SUSPENDED.0 | Self::NEW_TIMEBASE.0);
     /// The filters that choose tasks.
     pub const TASK_FILTERS: Self = Self::between(Self::THREADS, Self::CGROUP);
     /// The flags that concern every tracer.
     pub const FOR_ALL: Self = Self::between(Self::OFF, Self::MONOTONIC);
     /// The flags that send `function` to its slow path.
-    pub const FOR_FUNCTION: Self = Self::between(Self::OFF, Self::ARGUMENTS);
+    pub const FOR_FUNCTION: Self =
+        Self(Self::between(Self::OFF, Self::ARGUMENTS).0 | Self::VIRTUAL_IRQ_FLAG.0);
     /// The flags that send `function_graph` to its slow path.
     pub const FOR_GRAPH: Self = Self(
         Self::FOR_ALL.0
@@ -96,7 +105,8 @@ impl TraceFlags {
             | Self::PAUSED.0
             | Self::OTHER_INSTANCES.0
             | Self::CALIBRATING.0
-            | Self::NO_TSC.0,
+            | Self::SLOW_CLOCK.0
+            | Self::VIRTUAL_IRQ_FLAG.0,
     );
 
     /// Both, and all that are declared between them.

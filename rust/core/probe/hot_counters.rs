@@ -19,8 +19,8 @@ use rftrace_format::record::{Call, FunctionId, DEPTHS};
 /// A function with one call above this many nanoseconds is never muted.
 pub const SLOW_NS: u64 = 50_000;
 
-/// How many words each CPU takes.
-pub const WORDS_PER_CPU: usize = PerCpu::WORDS;
+/// How many words each CPU takes: whole pages, so that they can lie on its NUMA node.
+pub const WORDS_PER_CPU: usize = PerCpu::WORDS.next_multiple_of(512);
 
 const TABLE_BITS: u32 = 14;
 const MAX_PROBES: usize = 32;

@@ -19,6 +19,7 @@ pub use head::MAX_SLOTS;
 pub use reader::{Consumer, Cursor, End, Stats};
 pub use writer::EventSource;
 
+use super::clock::SharedTimebase;
 use crate::util::local::{Local64, LocalOps};
 use core::{num::NonZeroU64, ops::Deref, sync::atomic::AtomicU32};
 use head::Head;
@@ -112,7 +113,8 @@ pub struct Ring<W> {
     mark: restart::Mark,
     slots: NonZeroU64,
     cpu: u16,
-    timebase: Timebase,
+    /// That of the head's block, or of an earlier one.
+    timebase: SharedTimebase,
 }
 
 impl<W: Deref<Target = [Local64]>> Ring<W> {
@@ -143,7 +145,7 @@ impl<W: Deref<Target = [Local64]>> Ring<W> {
             mark: restart::Mark::default(),
             slots: NonZeroU64::new(slots as u64)?,
             cpu,
-            timebase,
+            timebase: SharedTimebase::new(timebase),
         })
     }
 

@@ -163,9 +163,27 @@ pub(crate) unsafe fn preempt_depth_of(cpu: u32) -> u8 {
     }
 }
 
+/// Whether `pushf` misses the interrupt flag, because a hypervisor keeps it.
+pub fn has_virtual_irq_flag() -> bool {
+    // SAFETY: The function only tests a feature of the CPU.
+    unsafe { bindings::rftrace_has_virtual_irq_flag() }
+}
+
+/// The softirq bits that the preemption count lacks under `PREEMPT_RT`.
+#[inline(always)]
+fn task_softirq_count() -> u64 {
+    const OFFSET: usize = bindings::RFTRACE_TASK_SOFTIRQ_OFFSET;
+    if OFFSET == 0 {
+        return 0;
+    }
+    // SAFETY: The running task is live, and has an aligned `int` there that only it changes.
+    let count = unsafe { current().byte_add(OFFSET).cast::<u32>().read_volatile() };
+    (count & bindings::RFTRACE_SOFTIRQ_MASK).into()
+}
+
 #[inline(always)]
 fn raw_count() -> u64 {
-    let count;
+    let count: u64;
     // SAFETY: The load is of this CPU's count, at its width.
     unsafe {
         if COUNT_IS_64_BITS {
@@ -174,7 +192,7 @@ fn raw_count() -> u64 {
             on_preempt_count!("mov {count:e}, dword", "", count = out(reg) count, options(nostack, preserves_flags));
         }
     }
-    count
+    count | task_softirq_count()
 }
 
 /// The state of interrupts and preemption at one moment.
@@ -188,6 +206,20 @@ impl CpuState {
     /// The state now.
     #[inline(always)]
     pub(crate) fn read() -> Self {
+        if !bindings::RFTRACE_MAY_HAVE_VIRTUAL_IRQ_FLAG {
+            return Self::read_native();
+        }
+        // SAFETY: The function only reads the flags, in any context.
+        let flags = unsafe { bindings::rftrace_save_flags() } as u64;
+        Self {
+            count: raw_count(),
+            flags,
+        }
+    }
+
+    /// The same without a call. Its interrupt flag is wrong if [`has_virtual_irq_flag`].
+    #[inline(always)]
+    pub(crate) fn read_native() -> Self {
         let count = raw_count();
         let flags;
         // SAFETY: The stack is left as found.

@@ -2,17 +2,15 @@
 
 //! Words that can be appended to while callbacks use them.
 
-use super::VmallocBuf;
+use super::{VmallocBuf, PAGE_WORDS};
 use crate::bindings;
 use core::{
     ops::Deref,
     ptr::NonNull,
     sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering},
 };
-use kernel::{ffi::c_void, new_mutex, page::PAGE_SIZE, prelude::*, sync::Mutex};
+use kernel::{ffi::c_void, new_mutex, prelude::*, sync::Mutex};
 use rftrace_core::util::local::StableSlice;
-
-const PAGE_WORDS: usize = PAGE_SIZE / 8;
 
 /// Zeroed words that any context can touch. To grow, it maps its pages and some new ones at a new
 /// address. The old addresses stay valid and name the same memory, so nobody has to be waited for.
@@ -31,6 +29,8 @@ pub struct GrowingWords {
 struct Memory {
     mappings: KVec<Mapping>,
     blocks: KVec<VmallocBuf>,
+    /// The CPU on whose node the blocks are, if only one uses them.
+    cpu: Option<u32>,
 }
 
 /// # Invariants
@@ -51,14 +51,37 @@ impl Drop for Mapping {
 impl GrowingWords {
     /// Allocates `length` words, like [`VmallocBuf::zeroed`].
     pub fn zeroed(length: usize) -> Result<Self> {
-        let first = VmallocBuf::zeroed(length.next_multiple_of(PAGE_WORDS))?;
+        Self::new(block(None, length)?, length, None)
+    }
+
+    /// Allocates `length` words, like [`VmallocBuf::near`], and later ones too.
+    pub fn near(cpu: u32, length: usize) -> Result<Self> {
+        Self::new(block(Some(cpu), length)?, length, Some(cpu))
+    }
+
+    /// Starts with [`VmallocBuf::per_cpu`].
+    pub fn per_cpu<const WORDS: usize>() -> Result<Self> {
+        let first = VmallocBuf::per_cpu::<WORDS>()?;
+        let length = first.len();
+        Self::new(first, length, None)
+    }
+
+    /// `first` is `length` words, rounded up to whole pages.
+    fn new(first: VmallocBuf, length: usize, cpu: Option<u32>) -> Result<Self> {
         let start = AtomicPtr::new(first.as_ptr().cast_mut());
         let (mappings, mut blocks) = (KVec::new(), KVec::new());
         blocks.push(first, GFP_KERNEL)?;
         Ok(Self {
             start,
             length: AtomicUsize::new(length),
-            memory: KBox::pin_init(new_mutex!(Memory { mappings, blocks }), GFP_KERNEL)?,
+            memory: KBox::pin_init(
+                new_mutex!(Memory {
+                    mappings,
+                    blocks,
+                    cpu
+                }),
+                GFP_KERNEL,
+            )?,
         })
     }
 
@@ -69,7 +92,7 @@ impl GrowingWords {
         if length > mapped {
             memory.mappings.reserve(1, GFP_KERNEL)?;
             memory.blocks.reserve(1, GFP_KERNEL)?;
-            let block = VmallocBuf::zeroed((length - mapped).next_multiple_of(PAGE_WORDS))?;
+            let block = block(memory.cpu, length - mapped)?;
             // SAFETY: Both ranges are whole pages in the vmalloc area, which `memory` keeps for
             // longer than the new mapping.
             let start = unsafe {
@@ -90,6 +113,15 @@ impl GrowingWords {
         self.length.fetch_max(length, Ordering::Release);
         Ok(())
     }
+}
+
+/// Whole pages for `length` words.
+fn block(cpu: Option<u32>, length: usize) -> Result<VmallocBuf> {
+    let length = length.next_multiple_of(PAGE_WORDS);
+    cpu.map_or_else(
+        || VmallocBuf::zeroed(length),
+        |cpu| VmallocBuf::near(cpu, length),
+    )
 }
 
 impl Deref for GrowingWords {

@@ -46,6 +46,17 @@ struct module *rftrace_next_live_module(struct module *held)
 	return NULL;
 }
 
+bool rftrace_has_virtual_irq_flag(void)
+{
+	return cpu_feature_enabled(X86_FEATURE_XENPV);
+}
+
+/* Xen's function behind this is assembly, with no fentry site. */
+unsigned long rftrace_save_flags(void)
+{
+	return arch_local_save_flags();
+}
+
 void rftrace_preempt_schedule(void)
 {
 #ifdef CONFIG_PREEMPTION
@@ -94,9 +105,50 @@ unsigned long rftrace_total_pages(void)
 }
 
 /* Fails rather than have the OOM killer make room. */
+#define GFP_ZEROED (GFP_KERNEL | __GFP_ZERO | __GFP_RETRY_MAYFAIL | __GFP_NOWARN)
+
 void *rftrace_alloc_zeroed_pages(size_t size)
 {
-	return __vmalloc(size, GFP_KERNEL | __GFP_ZERO | __GFP_RETRY_MAYFAIL | __GFP_NOWARN);
+	return __vmalloc(size, GFP_ZEROED);
+}
+
+/* A CPU that has never been plugged in may have no node yet. */
+static int node_of(unsigned int cpu)
+{
+	int node = rftrace_cpu_possible(cpu) ? cpu_to_node(cpu) : NUMA_NO_NODE;
+
+	return node != NUMA_NO_NODE && node_online(node) ? node : NUMA_NO_NODE;
+}
+
+void *rftrace_alloc_zeroed_pages_near(size_t size, unsigned int cpu)
+{
+	return rftrace_vmalloc_node(size, GFP_ZEROED, node_of(cpu));
+}
+
+/* One range with so many pages for each CPU number, each part from its CPU's node. */
+void *rftrace_alloc_zeroed_pages_per_cpu(size_t pages_per_cpu)
+{
+	size_t count = pages_per_cpu * nr_cpu_ids, taken;
+	struct page **pages = kvmalloc_array(count, sizeof(*pages), GFP_KERNEL | __GFP_NOWARN);
+	void *start = NULL;
+
+	if (!pages)
+		return NULL;
+	for (taken = 0; taken < count; taken++) {
+		pages[taken] = alloc_pages_node(node_of(taken / pages_per_cpu), GFP_ZEROED, 0);
+		if (!pages[taken])
+			break;
+		cond_resched();
+	}
+	/* With this flag, vfree() frees the pages and their array. */
+	if (taken == count)
+		start = vmap(pages, count, VM_MAP | VM_MAP_PUT_PAGES, PAGE_KERNEL);
+	if (!start) {
+		while (taken--)
+			__free_page(pages[taken]);
+		kvfree(pages);
+	}
+	return start;
 }
 
 void rftrace_free_pages(void *pages)

@@ -52,6 +52,15 @@ static const unsigned int RFTRACE_NMI_MASK = NMI_MASK;
 /* The top bit of the count, so it also tells how wide the count is. */
 static const unsigned int RFTRACE_PREEMPT_RESCHED_BIT = __builtin_ctzl(PREEMPT_NEED_RESCHED);
 
+static const unsigned char RFTRACE_IDLE_PREEMPT_DEPTH = PREEMPT_DISABLE_OFFSET;
+/* PREEMPT_RT keeps the count's softirq bits in the task. Otherwise this is 0. */
+#ifdef CONFIG_PREEMPT_RT
+static const size_t RFTRACE_TASK_SOFTIRQ_OFFSET = offsetof(struct task_struct, softirq_disable_cnt);
+#else
+static const size_t RFTRACE_TASK_SOFTIRQ_OFFSET = 0;
+#endif
+static const bool RFTRACE_MAY_HAVE_VIRTUAL_IRQ_FLAG = IS_ENABLED(CONFIG_PARAVIRT_XXL);
+
 static const unsigned int RFTRACE_TIF_NEED_RESCHED = _TIF_NEED_RESCHED;
 #ifdef CONFIG_ARCH_HAS_PREEMPT_LAZY
 static const unsigned int RFTRACE_TIF_NEED_RESCHED_LAZY = _TIF_NEED_RESCHED_LAZY;
@@ -108,6 +117,8 @@ int rftrace_task_call_func(struct task_struct *task, int (*function)(struct task
 			   void *data);
 unsigned int rftrace_task_stack_trace(struct task_struct *task, unsigned long *addresses,
 				      unsigned int capacity);
+bool rftrace_sched_clock_stable(void);
+void *rftrace_vmalloc_node(size_t size, gfp_t flags, int node);
 
 /* errors.c */
 int rftrace_syscall_number(void);
@@ -168,8 +179,13 @@ pid_t rftrace_call_on_next_task(pid_t first, int (*function)(struct task_struct 
 unsigned int rftrace_task_state_index(struct task_struct *task, unsigned int state);
 void rftrace_tracepoint_synchronize(void);
 
+/* suspend.c */
+int rftrace_syscore_register(void (*function)(void *, bool), void *data);
+void rftrace_syscore_unregister(void);
+
 /* worker.c */
-struct task_struct *rftrace_worker_start(int (*run)(void *), void *data, int *error);
+struct task_struct *rftrace_worker_start(int (*run)(void *), void *data, const char *name,
+					 int name_length, int *error);
 void rftrace_worker_stop(struct task_struct *task);
 void rftrace_worker_raise_priority(struct task_struct *task);
 bool rftrace_worker_rest(unsigned int milliseconds);
@@ -197,6 +213,8 @@ extern struct module rftrace_this_module asm("__this_module");
 const char *rftrace_kernel_release(void);
 bool rftrace_try_hold_self(void);
 struct module *rftrace_next_live_module(struct module *held);
+bool rftrace_has_virtual_irq_flag(void);
+unsigned long rftrace_save_flags(void);
 void rftrace_preempt_schedule(void);
 void rftrace_cond_resched(void);
 bool rftrace_fatal_signal_pending(void);
@@ -206,6 +224,8 @@ void rftrace_synchronize_rcu(void);
 void rftrace_synchronize_rcu_tasks(void);
 unsigned long rftrace_total_pages(void);
 void *rftrace_alloc_zeroed_pages(size_t size);
+void *rftrace_alloc_zeroed_pages_near(size_t size, unsigned int cpu);
+void *rftrace_alloc_zeroed_pages_per_cpu(size_t pages_per_cpu);
 void *rftrace_map_both(const void *first, size_t first_pages, const void *second,
 		       size_t second_pages);
 void rftrace_unmap(void *start);

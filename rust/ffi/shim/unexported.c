@@ -9,9 +9,11 @@
  */
 
 #include <linux/kmemleak.h>
+#include <linux/sched/clock.h>
 #include <linux/stacktrace.h>
 #include <linux/static_call.h>
 #include <linux/tracefs.h>
+#include <linux/vmalloc.h>
 
 #include "shim.h"
 
@@ -26,6 +28,8 @@
 	DO(ftrace_graph_ret_addr)	\
 	DO(task_call_func)		\
 	DO(arch_stack_walk)		\
+	DO(sched_clock_stable)		\
+	DO(__vmalloc_node_noprof)	\
 	DO(tracefs_create_dir)		\
 	DO(tracefs_create_file)		\
 	DO(tracefs_remove)
@@ -163,4 +167,17 @@ unsigned int rftrace_task_stack_trace(struct task_struct *task, unsigned long *a
 
 	CALL(arch_stack_walk)(store_address, &room, task, NULL);
 	return room.depth;
+}
+
+bool rftrace_sched_clock_stable(void)
+{
+	return CALL(sched_clock_stable)();
+}
+
+/* The exported vzalloc_node() takes no flags, and so can wake the OOM killer. Fails until bound. */
+void *rftrace_vmalloc_node(size_t size, gfp_t flags, int node)
+{
+	if (!static_call_query(rftrace_to___vmalloc_node_noprof))
+		return NULL;
+	return alloc_hooks(CALL(__vmalloc_node_noprof)(size, 1, flags, node, (void *)_RET_IP_));
 }

@@ -7,9 +7,10 @@
 
 #include "shim.h"
 
-struct task_struct *rftrace_worker_start(int (*run)(void *), void *data, int *error)
+struct task_struct *rftrace_worker_start(int (*run)(void *), void *data, const char *name,
+					 int name_length, int *error)
 {
-	struct task_struct *task = kthread_run(run, data, "rftrace");
+	struct task_struct *task = kthread_run(run, data, "%.*s", name_length, name);
 
 	*error = PTR_ERR_OR_ZERO(task);
 	return task;

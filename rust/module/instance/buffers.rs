@@ -22,7 +22,7 @@ use rftrace_ffi::{
     memory,
     per_cpu::{PerCpuPair, Side},
 };
-use rftrace_format::{clock::Timebase, page::PAGE_BYTES, storage::List as _};
+use rftrace_format::{page::PAGE_BYTES, storage::List as _};
 
 /// One CPU, or all of them.
 #[derive(Clone, Copy)]
@@ -67,7 +67,7 @@ pub(crate) struct Buffers {
 
 impl Buffers {
     /// Makes the buffers, and the rings' handles for callbacks.
-    pub(crate) fn new(size_kb: u64, timebase: Timebase) -> Result<(Self, PerCpuPair<Ring>)> {
+    pub(crate) fn new(size_kb: u64) -> Result<(Self, PerCpuPair<Ring>)> {
         let mut this = Self {
             cpus: List::default(),
             live: Side::First,
@@ -78,8 +78,8 @@ impl Buffers {
         check_memory(slots(size_kb, true) * cpu::online_count() as usize)?;
         let rings = PerCpuPair::new(|number| {
             let has_been_online = cpu::is_online(number);
-            let live = new_ring(number, slots(size_kb, has_been_online), timebase)?;
-            let rings = [live, new_ring(number, slots(size_kb, false), timebase)?];
+            let live = new_ring(number, slots(size_kb, has_been_online))?;
+            let rings = [live, new_ring(number, slots(size_kb, false))?];
             let cpu = Cpu {
                 number,
                 buffers: BufferPair::new(rings.clone())?,
@@ -272,16 +272,14 @@ impl Buffers {
         // The sides must keep their roles meanwhile, and a restart of a new ring would be lost.
         recorder.without_snapshots(|| {
             self.catch_up(recorder);
-            let result = self
-                .new_rings(&size_kb, has_snapshot, recorder.timebase)
-                .and_then(|rings| {
-                    self.install(&rings, recorder, cpus_lock)?;
-                    self.cpus
-                        .iter_mut()
-                        .for_each(|cpu| cpu.size_kb = size_kb(cpu));
-                    self.has_snapshot = has_snapshot;
-                    Ok(())
-                });
+            let result = self.new_rings(&size_kb, has_snapshot).and_then(|rings| {
+                self.install(&rings, recorder, cpus_lock)?;
+                self.cpus
+                    .iter_mut()
+                    .for_each(|cpu| cpu.size_kb = size_kb(cpu));
+                self.has_snapshot = has_snapshot;
+                Ok(())
+            });
             (self.has_snapshot, result)
         })
     }
@@ -291,7 +289,6 @@ impl Buffers {
         &self,
         size_kb: impl Fn(&Cpu) -> u64,
         has_snapshot: bool,
-        timebase: Timebase,
     ) -> Result<List<(Side, u32, Arc<Ring>)>> {
         let changes = || {
             let sides = self
@@ -308,7 +305,7 @@ impl Buffers {
         let mut rings = List::default();
         for (side, cpu, slots) in changes() {
             rings
-                .try_push((side, cpu, new_ring(cpu, slots, timebase)?))
+                .try_push((side, cpu, new_ring(cpu, slots)?))
                 .map_err(enomem)?;
         }
         Ok(rings)

@@ -69,16 +69,15 @@ pub(super) fn new_consumer(config: &Config) -> Result<Option<Consumer>> {
             let is_spare = memory::can_spare(lengths.iter().sum::<usize>() * 8);
             is_spare.then_some(()).ok_or(ENOMEM)?;
             let mut trees = List::default();
-            for &length in lengths.iter() {
-                let tree = PerCpuTree::new(GrowingWords::zeroed(length)?).ok_or(EINVAL)?;
+            for (cpu, &length) in (0..).zip(lengths.iter()) {
+                let tree = PerCpuTree::new(GrowingWords::near(cpu, length)?).ok_or(EINVAL)?;
                 trees.try_push(tree).map_err(enomem)?;
             }
             let graph = CallGraph::new(trees, GrowingWords::zeroed(CallGraph::GENERATION_WORDS)?);
             Some(Consumer::CallGraph(Arc::new(graph, GFP_KERNEL)?))
         }
         Tracer::Capture => {
-            let words =
-                GrowingWords::zeroed(cpu::id_limit() as usize * CaptureStats::WORDS_PER_CPU)?;
+            let words = GrowingWords::per_cpu::<{ CaptureStats::WORDS_PER_CPU }>()?;
             Some(Consumer::Capture(Arc::new(
                 CaptureStats::new(words),
                 GFP_KERNEL,

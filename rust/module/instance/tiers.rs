@@ -26,7 +26,6 @@ use rftrace_core::{
     read::text,
 };
 use rftrace_ffi::{
-    cpu,
     hooks::ftrace::{Registration, Sites},
     memory::VmallocBuf,
     worker::{Job, Worker},
@@ -60,7 +59,7 @@ impl State {
 }
 
 pub(super) fn new_counters() -> Result<HotCounters> {
-    VmallocBuf::zeroed(cpu::id_limit() as usize * WORDS_PER_CPU).map(HotCounters::new)
+    VmallocBuf::per_cpu::<WORDS_PER_CPU>().map(HotCounters::new)
 }
 
 impl Control {
@@ -266,12 +265,12 @@ impl Instance {
 
 impl Job for Instance {
     fn work(&self) -> u32 {
-        let start = self.recorder.clock().now();
+        let start = self.recorder.local_time();
         if let Err(failure) = self.change_tiers() {
             self.log_error("hot_action", failure, b"");
         }
         // Patching is slow, and holds up every other writer.
-        let taken_ms = self.recorder.clock().now().saturating_sub(start) / 1_000_000;
+        let taken_ms = self.recorder.local_time().saturating_sub(start) / 1_000_000;
         REST_MS + taken_ms.min(2000) as u32
     }
 }

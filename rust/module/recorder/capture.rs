@@ -85,7 +85,14 @@ impl Recorder {
         );
         self.clock().check_against(ring.synced_stamp());
         if task.pid() == cpu.task().pid() {
-            ring.append_with_payload(&RunningTask(cpu, || self.stamp()), &prefix, cells);
+            ring.append_with_payload(
+                &RunningTask::<false> {
+                    recorder: self,
+                    cpu,
+                },
+                &prefix,
+                cells,
+            );
         } else {
             let source = OtherTask {
                 recorder: self,

@@ -10,7 +10,7 @@ use crate::{
 use core::sync::atomic::Ordering::Relaxed;
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::probe::site_set::SiteSet;
-use rftrace_ffi::{context::PreemptDisabled, cpu, memory::VmallocBuf};
+use rftrace_ffi::{context::PreemptDisabled, memory::VmallocBuf};
 use rftrace_format::{
     address::{function_address, function_id},
     errno::{Errno, Returns},
@@ -18,8 +18,8 @@ use rftrace_format::{
     storage::List as _,
 };
 
-/// Each CPU's counters have a cache line.
-const WORDS_PER_CPU: usize = 8;
+/// Each CPU has a page, on its NUMA node.
+const WORDS_PER_CPU: usize = rftrace_ffi::memory::PAGE_WORDS;
 
 /// The kernel's functions whose names tell their return types. The module knows no others.
 pub(crate) struct ReturnTypes {
@@ -63,7 +63,7 @@ pub(crate) struct ErrorCounts(VmallocBuf);
 
 impl ErrorCounts {
     pub(crate) fn new() -> Result<Self> {
-        VmallocBuf::zeroed((cpu::id_limit() as usize).saturating_mul(WORDS_PER_CPU)).map(Self)
+        VmallocBuf::per_cpu::<WORDS_PER_CPU>().map(Self)
     }
 
     pub(crate) fn sum(&self, counter: ErrorCounter) -> u64 {

@@ -23,8 +23,8 @@ use rftrace_format::{
     record::{self, Cause},
 };
 
-/// Each CPU's word has a cache line to itself.
-const WORDS_PER_CPU: usize = 8;
+/// Each CPU has a page, on its NUMA node.
+const WORDS_PER_CPU: usize = rftrace_ffi::memory::PAGE_WORDS;
 
 /// Declares [`SharedCost`], with a getter for each figure of a calibration.
 macro_rules! shared_cost {
@@ -79,7 +79,7 @@ pub(crate) struct UnrecordedCost(VmallocBuf);
 
 impl UnrecordedCost {
     pub(super) fn new() -> Result<Self> {
-        VmallocBuf::zeroed((cpu::id_limit() as usize).saturating_mul(WORDS_PER_CPU)).map(Self)
+        VmallocBuf::per_cpu::<WORDS_PER_CPU>().map(Self)
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ use rftrace_ffi::{
     tasks::PidNamespace,
 };
 use rftrace_format::{
-    clock::Timestamp,
+    clock::{Timebase, Timestamp},
     record::{self, FunctionId, PREFIX_WORDS},
     sched::{RunState, SchedRecord, TaskChange, TaskIds},
 };
@@ -115,6 +115,11 @@ impl EventSource for OtherTask<'_> {
     #[inline(always)]
     fn stamp(&self) -> Timestamp {
         self.recorder.stamp()
+    }
+
+    #[inline(always)]
+    fn timebase(&self) -> Option<Timebase> {
+        Some(self.recorder.clock().timebase())
     }
 
     #[inline(always)]

@@ -27,7 +27,7 @@ impl Handler for FunctionTracer {
             }
             return;
         }
-        PreemptDisabled::run_with_state(|cpu, state| {
+        PreemptDisabled::run_with_native_state(|cpu, state| {
             let mut event = record::function(function_event(cpu, call.site, call.caller, state));
             if !recorder.try_record(cpu, &mut event) {
                 let [first, second] = event;

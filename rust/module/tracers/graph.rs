@@ -54,7 +54,7 @@ impl SlowPathMask {
     };
 
     fn of_shadow_stacks() -> Self {
-        let both = TraceFlags::NO_TSC | TraceFlags::MUTING;
+        let both = TraceFlags::SLOW_CLOCK | TraceFlags::MUTING;
         Self {
             entry: both
                 | TraceFlags::FOR_ALL

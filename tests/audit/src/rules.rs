@@ -34,12 +34,15 @@ const ACTIONS: [&str; 8] = [
 const MAX_SYMBOL_BYTES: usize = 505;
 
 /// All that a callback may reach outside the module. A panic is not here.
-const ALLOWED: [&str; 13] = [
+const ALLOWED: [&str; 15] = [
     // A `ret`.
     "__x86_return_thunk",
-    // The clock for an unstable TSC, which has no fentry sites.
+    // The clocks for an unstable TSC and for a suspend, which have no fentry sites.
     "check_tsc_unstable",
     "trace_clock_global",
+    "trace_clock_local",
+    // `pushf`, or under Xen PV a direct call of assembly, once the kernel has patched it.
+    "rftrace_save_flags",
     // fgraph's own bookkeeping, built likewise.
     "__SCT__rftrace_to_fgraph_reserve_data",
     "__SCT__rftrace_to_fgraph_retrieve_data",

@@ -49,6 +49,7 @@ mod lockdown;
 mod loss;
 mod marker;
 mod module_words;
+mod numa;
 mod options;
 mod overhead;
 mod pids;
@@ -62,6 +63,7 @@ mod snapshot;
 mod stress;
 mod tasks;
 mod tiers;
+mod timekeeping;
 mod timing;
 mod triggers;
 mod whole_kernel;
@@ -105,6 +107,8 @@ subjects![
     coexistence,
     instances,
     cpus,
+    numa,
+    timekeeping,
     churn,
     faults,
     loading,

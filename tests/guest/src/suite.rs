@@ -24,6 +24,12 @@ pub const UNSTABLE_TSC: Boot = Boot::new(
     "unstable-tsc",
     "--cpus 2 --append tsc=unstable --timeout 240",
 );
+pub const TWO_NODES: Boot = Boot::new(
+    "two-nodes",
+    "--cpus 2 --nodes 2 --append maxcpus=1 --timeout 600",
+);
+/// QEMU runs a guest far more slowly once it has woken from a suspend to RAM.
+pub const SUSPEND: Boot = Boot::new("suspend", "--cpus 1 --timeout 600");
 /// Nanoseconds count instructions there, so durations repeat.
 pub const COUNTED: Boot = Boot::new("counted", "--cpus 1 --icount --timeout 2400");
 pub const STRESS: Boot = Boot::new("stress", "--cpus 2 --timeout 14400");
@@ -33,10 +39,12 @@ pub const STRESS_PARALLEL: Boot = Boot::new(
 );
 
 /// In the order of starting.
-pub const BOOTS: [Boot; 6] = [
+pub const BOOTS: [Boot; 8] = [
     SHARED,
     COUNTED,
     LATE_CPUS,
+    TWO_NODES,
+    SUSPEND,
     UNSTABLE_TSC,
     STRESS,
     STRESS_PARALLEL,

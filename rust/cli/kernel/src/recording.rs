@@ -63,8 +63,15 @@ impl Recording {
     }
 
     /// How the pages turn TSC ticks into time. With none, their times are `CLOCK_MONOTONIC`.
-    pub fn timebase(&self) -> Option<Timebase> {
-        self.timebase
+    ///
+    /// All later pages get this one too, though the module changes its own after a suspend and to
+    /// follow the kernel's clock. So they stay in line with the caller's own readings of the TSC.
+    pub fn pin_timebase(&self) -> Option<Timebase> {
+        Some(
+            *self
+                .timebase
+                .map(|it| self.readers.pinned_timebase.get_or_init(|| it))?,
+        )
     }
 
     /// Where, when and how the trace is made. The caller writes this note.

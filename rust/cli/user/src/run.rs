@@ -42,7 +42,7 @@ fn start_and_record(options: &Run) -> Result<ExitCode> {
         .as_ref()
         .map(Recording::prepare)
         .transpose()?;
-    let timebase = kernel.as_ref().and_then(Recording::timebase);
+    let timebase = kernel.as_ref().and_then(Recording::pin_timebase);
     ensure!(
         kernel.is_none() || timebase.is_some(),
         "--kernel needs one clock for both traces, and this kernel has found the TSC unstable"

@@ -37,8 +37,8 @@ overlay! {
 pub struct CaptureStats<W>(W);
 
 impl<W: StableSlice> CaptureStats<W> {
-    /// How many words each CPU takes.
-    pub const WORDS_PER_CPU: usize = PerCpu::WORDS;
+    /// How many words each CPU takes: a page, so that they can lie on its NUMA node.
+    pub const WORDS_PER_CPU: usize = PerCpu::WORDS.next_multiple_of(512);
 
     /// `words` are zeros.
     pub fn new(words: W) -> Self {
@@ -74,14 +74,19 @@ impl<W: StableSlice> CaptureStats<W> {
 
     fn cpus(&self, cpu: Option<u32>) -> impl Iterator<Item = &PerCpu> {
         let (first, count) = cpu.map_or((0, usize::MAX), |cpu| (cpu as usize, 1));
-        let all = self.0.chunks(PerCpu::WORDS).filter_map(local::try_cast);
+        let all = self
+            .0
+            .chunks(Self::WORDS_PER_CPU)
+            .filter_map(local::try_cast);
         all.skip(first).take(count)
     }
 
     /// Adds one to a counter of the running `cpu`.
     #[inline(always)]
     pub(super) fn count(&self, cpu: u16, counter: impl Fn(&Counters) -> &Local64) {
-        let words = self.0.get(usize::from(cpu).wrapping_mul(PerCpu::WORDS)..);
+        let words = self
+            .0
+            .get(usize::from(cpu).wrapping_mul(Self::WORDS_PER_CPU)..);
         if let Some(PerCpu { now, .. }) = words.and_then(local::try_cast) {
             counter(now).local_inc();
         }

@@ -63,7 +63,7 @@ impl Cursor {
             start: 0,
             first_event: end.events,
             lost: 0,
-            timebase: ring.timebase,
+            timebase: ring.timebase.get(),
         };
         let has_records = (self.block, self.offset) < (end.block, end.offset);
         match has_records.then(|| ring.copy_first_block(self.block, end, page)) {
@@ -74,6 +74,7 @@ impl Cursor {
                     (self.block, self.offset) = (block, HEADER_WORDS);
                 }
                 (header.first_event, header.start) = (stored.first_event, self.offset as u16);
+                header.timebase = stored.timebase;
             }
             overwritten_or_none => {
                 if overwritten_or_none.is_some() {

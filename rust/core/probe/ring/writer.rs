@@ -10,7 +10,7 @@ use super::{Head, Policy, Ring, CLOSED, MAX_RECORD_WORDS, SEALED};
 use crate::util::local::{self, Local64, LocalOps, StableSlice};
 use core::{ops::Deref, sync::atomic::Ordering};
 use rftrace_format::{
-    clock::Timestamp,
+    clock::{Timebase, Timestamp},
     page::{Header, HEADER_WORDS},
     record::{self, Task, SYNC_WORDS, TIME_SPAN},
 };
@@ -22,6 +22,12 @@ pub trait EventSource {
 
     /// Reads the clock.
     fn stamp(&self) -> Timestamp;
+
+    /// Converts the clock's ticks, if that can change. Another timebase ends the ring's block.
+    #[inline(always)]
+    fn timebase(&self) -> Option<Timebase> {
+        None
+    }
 
     /// A number that changes when anything in the running task's description does.
     fn task_hash(&self) -> u64;
@@ -116,7 +122,10 @@ impl<W: Deref<Target = [Local64]>> Ring<W> {
             };
             let length = words.wrapping_add(sync_words);
 
-            let (new, sync_at) = if old.offset().wrapping_add(length) <= SEALED {
+            let new_timebase = origin.timebase().filter(|&it| it != self.timebase.get());
+            let fits = old.offset().wrapping_add(length) <= SEALED && new_timebase.is_none();
+
+            let (new, sync_at) = if fits {
                 let new = old.advance(length, events);
                 if !self.head.local_cmpxchg(old.0, new.0) {
                     continue;
@@ -132,7 +141,7 @@ impl<W: Deref<Target = [Local64]>> Ring<W> {
                 };
                 let start = old.moved_to(slot, HEADER_WORDS);
                 let new = start.advance(words.wrapping_add(SYNC_WORDS), events);
-                if !self.start_block(old, new) {
+                if !self.start_block(old, new, origin) {
                     continue;
                 }
                 (new, Some(start.index()))
@@ -155,6 +164,13 @@ impl<W: Deref<Target = [Local64]>> Ring<W> {
     #[inline]
     pub fn count_skipped(&self, calls: u64) {
         self.missed.skipped.local_add(calls);
+    }
+
+    /// Sends the next writer to [`Self::append`], and forgets the clock's earlier readings. Any CPU
+    /// may call this, but it is lost if the ring's own is writing a sync record just then.
+    pub fn force_sync(&self) {
+        self.synced_digest.set(0);
+        self.synced_stamp.set(0);
     }
 
     /// The stamp of a recent sync record, which no later stamp of the same clock should precede.
@@ -215,13 +231,14 @@ impl<W: Deref<Target = [Local64]>> Ring<W> {
 
     /// Reserves the rest of the block at `old` and the next block up to `new`.
     #[inline]
-    fn start_block(&self, old: Head, new: Head) -> bool {
+    fn start_block(&self, old: Head, new: Head, origin: &impl EventSource) -> bool {
+        let timebase = origin.timebase();
         let header = Header {
             cpu: self.cpu,
             start: 0,
             first_event: self.events_before(old),
             lost: self.missed().dropped,
-            timebase: self.timebase,
+            timebase: timebase.unwrap_or_else(|| self.timebase.get()),
         };
         if !self.head.local_cmpxchg(old.0, new.0) {
             return false;
@@ -232,6 +249,11 @@ impl<W: Deref<Target = [Local64]>> Ring<W> {
             word.set(value);
         }
         self.recent_events.set(header.first_event);
+        // A nested writer that comes before this, or whose newer one we overwrite, causes one block
+        // too many and no harm.
+        if let Some(timebase) = timebase {
+            self.timebase.set(timebase);
+        }
         true
     }
 

@@ -96,7 +96,7 @@ impl Buffer {
             let slots = ((in_use + in_use / 8 + 8) << attempt).min(self.ring.slots());
             // Any number of readers can each hold a copy.
             let copy = memory::leaves_plenty(slots * PAGE_BYTES)
-                .then(|| new_ring(self.ring.cpu().into(), slots, recorder.timebase));
+                .then(|| new_ring(self.ring.cpu().into(), slots));
             let Some(Ok(copy)) = copy else {
                 break;
             };
@@ -164,8 +164,9 @@ impl BufferPair {
     }
 }
 
-pub(super) fn new_ring(cpu: u32, slots: usize, timebase: Timebase) -> Result<Arc<Ring>> {
-    let words = VmallocBuf::zeroed(slots * PAGE_WORDS)?;
-    let ring = Ring::new(words, cpu.try_into()?, timebase).ok_or(EINVAL)?;
+pub(super) fn new_ring(cpu: u32, slots: usize) -> Result<Arc<Ring>> {
+    let words = VmallocBuf::near(cpu, slots * PAGE_WORDS)?;
+    // Its writers bring the timebase.
+    let ring = Ring::new(words, cpu.try_into()?, Timebase::default()).ok_or(EINVAL)?;
     Ok(Arc::new(ring, GFP_KERNEL)?)
 }

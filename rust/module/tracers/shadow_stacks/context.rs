@@ -88,7 +88,7 @@ impl<const FAST: bool> ProbeContext for CallbackContext<'_, FAST> {
     #[inline(always)]
     fn nanoseconds(&self, reading: u64) -> u64 {
         if FAST {
-            self.recorder.timebase.of_ticks(reading)
+            self.recorder.clock().fast_nanoseconds(reading)
         } else {
             reading
         }

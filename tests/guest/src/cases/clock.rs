@@ -3,8 +3,11 @@
 //! Timestamps across idle gaps, from the TSC and from the kernel's clock.
 
 use crate::{suite::UNSTABLE_TSC, support::*};
-use rftrace_format::{clock::Timestamp, page::PAGE_BYTES};
-use std::{fs, io::Read};
+use rftrace_format::{
+    clock::Timebase,
+    page::{Decoder, Header, Page, PAGE_BYTES},
+};
+use std::fs;
 
 tests![
     timestamps_survive_idle_gaps,
@@ -94,24 +97,31 @@ fn an_unstable_tsc_gives_way_to_the_kernels_clock() -> Result<()> {
     let [ours, theirs] = [RFTRACE.function_trace()?, FTRACE.function_trace()?]
         .map(|trace| trace.events().next().expect("no event").time);
     assert_between(ours.abs_diff(theirs), Duration::ZERO, elapsed + TICKS);
-    assert_eq!(first_stamp()?.as_ticks(), None);
+    assert!(!reads_tsc()?);
     Ok(())
 }
 
-/// An emulator's TSC is steady whatever the kernel thinks, so only the raw stamp tells the clocks apart.
-fn first_stamp() -> Result<Timestamp> {
-    // After the header's five words, the second word of the sync record that starts every page.
-    const OFFSET: usize = 6 * 8;
-    let mut page = [0; PAGE_BYTES];
-    pipe::open_nonblocking("per_cpu/cpu0/trace_pipe_raw")?.read_exact(&mut page)?;
-    Ok(Timestamp(u64::from_le_bytes(
-        page[OFFSET..][..8].try_into()?,
-    )))
+/// Whether CPU 0's latest event has a stamp of the TSC. It consumes the events. An emulator's TSC is
+/// steady whatever the kernel thinks, so the sign is that the page's timebase matters.
+pub(super) fn reads_tsc() -> Result<bool> {
+    let pipe = pipe::open_nonblocking("per_cpu/cpu0/trace_pipe_raw")?;
+    let bytes = pipe::drain_by(&pipe, PAGE_BYTES)?;
+    let words = bytes.rchunks(PAGE_BYTES).next().context("no page")?;
+    let word = |at: usize| u64::from_le_bytes(std::array::from_fn(|byte| words[8 * at + byte]));
+    let mut page: Page = std::array::from_fn(word);
+    let mut header = Header::decode(&page)?;
+    header.timebase = Timebase::default();
+    header.write(&mut page);
+    let (mut decoder, mut time) = (Decoder::new(&page)?, None);
+    while let Some(event) = decoder.next(&page)? {
+        time = Some(event.time);
+    }
+    Ok(time.context("no event")? == 0)
 }
 
 fn a_stable_tsc_is_read_directly() -> Result<()> {
     Tracer::Function.start()?;
     run("leaves 1")?;
-    assert!(first_stamp()?.as_ticks().is_some());
+    assert!(reads_tsc()?);
     Ok(())
 }

@@ -6,11 +6,13 @@ use crate::suite::LATE_CPUS;
 use crate::support::hammer::hammer;
 use crate::support::system::Knob;
 use crate::support::*;
-use std::fs;
+use std::{collections::HashSet, fs, io::Read, thread};
 
 tests![
     a_cpu_that_comes_late_and_goes_keeps_its_calls.in_boot(LATE_CPUS),
     tracing_goes_on_after_suspend_to_idle.in_boot(LATE_CPUS),
+    buffers_and_tracers_change_while_a_cpu_comes_and_goes.in_boot(LATE_CPUS),
+    a_raw_reader_waits_for_no_lock_but_its_cpus.in_boot(LATE_CPUS),
     // Last, and leaves them online: taking one of many emulated CPUs down takes seconds.
     eight_cpus_account_for_every_event.in_boot(LATE_CPUS),
 ];
@@ -71,5 +73,63 @@ fn tracing_goes_on_after_suspend_to_idle() -> Result<()> {
     let trace = RFTRACE.graph_trace()?;
     assert_eq!(trace.outline()[1..], TREE);
     assert_between(trace.calls().next().unwrap().duration, millis(2), elapsed);
+    Ok(())
+}
+
+fn buffers_and_tracers_change_while_a_cpu_comes_and_goes() -> Result<()> {
+    // A dying CPU calls some of these after it has left RCU.
+    let filter = "wl_* *play_dead* cpuhp_*";
+    RFTRACE.start("function", filter)?;
+    let hotplug = thread::spawn(|| (0..8).try_for_each(|_| Knob::cpu_online(1, true).map(drop)));
+    let tracers = ["function_graph", "call_graph", "function", "capture"];
+    for (round, tracer) in tracers.iter().cycle().enumerate() {
+        RFTRACE.set("current_tracer", tracer)?;
+        for size_kb in [8, 600, 40] {
+            RFTRACE.set("buffer_size_kb", size_kb)?;
+        }
+        if round >= tracers.len() && hotplug.is_finished() {
+            break;
+        }
+    }
+    task::join(hotplug)?;
+
+    RFTRACE.start("function", filter)?;
+    let online = Knob::cpu_online(1, true)?;
+    Task::spawn("late", 1)?.run("leaves 100")?;
+    drop(online);
+    let trace = RFTRACE.read("per_cpu/cpu1/trace")?;
+    assert_eq!(trace.matches(" wl_leaf <-").count(), 100);
+    assert!(trace.contains(" cpuhp_ap_report_dead <-"));
+    Ok(())
+}
+
+/// Another instance watches which mutexes the readers take.
+fn a_raw_reader_waits_for_no_lock_but_its_cpus() -> Result<()> {
+    let _online = Knob::cpu_online(1, true)?;
+    let watcher = Instance::create("watcher")?;
+    watcher.set("tracing_on", 0)?;
+    watcher.set("set_ftrace_pid", own_pid())?;
+    watcher.set("options/func-args", 1)?;
+    watcher.start("function", "mutex_unlock ksys_read do_sys_openat2")?;
+    Tracer::Function.start()?;
+    let mut locks = Vec::new();
+    for cpu in 0..2 {
+        Task::spawn("writer", cpu)?.run("leaves 1000")?;
+        let mut pipe = pipe::open_nonblocking(&format!("per_cpu/cpu{cpu}/trace_pipe_raw"))?;
+        watcher.truncate("trace")?;
+        watcher.set("tracing_on", 1)?;
+        pipe.read_exact(&mut [0; 4096])?;
+        watcher.set("tracing_on", 0)?;
+
+        let trace = watcher.read("trace")?;
+        let (_, read) = trace.split_once(" ksys_read(").context("no read")?;
+        let (read, _) = read.split_once(" do_sys_openat2(").context("no open")?;
+        let unlocks = read.split(" mutex_unlock(").skip(1);
+        let mutexes = unlocks.filter_map(|arguments| Some(arguments.split_once(',')?.0.to_owned()));
+        // The file stays open, so that the next one's mutex has another address.
+        locks.push((HashSet::<_>::from_iter(mutexes), pipe));
+    }
+    let (first, second) = (&locks[0].0, &locks[1].0);
+    assert!(first.len() >= 2 && first.is_disjoint(second), "{locks:?}");
     Ok(())
 }

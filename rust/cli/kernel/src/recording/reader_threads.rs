@@ -10,12 +10,15 @@ use crate::{
 };
 use anyhow::{anyhow, Context, Result};
 use rftrace_file::CHUNK_PAGES;
-use rftrace_format::page::{Page, PAGE_WORDS};
+use rftrace_format::{
+    clock::Timebase,
+    page::{Header, Page, PAGE_WORDS},
+};
 use std::{
     sync::{
         atomic::{AtomicBool, Ordering},
         mpsc::{sync_channel, Receiver, SyncSender},
-        Arc,
+        Arc, OnceLock,
     },
     thread,
     time::{Duration, Instant},
@@ -31,6 +34,8 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
 pub(super) struct ReaderThreads {
     batches: Receiver<Result<Batch>>,
     is_ending: Arc<AtomicBool>,
+    /// Once set, it replaces the timebase of each page.
+    pub(super) pinned_timebase: Arc<OnceLock<Timebase>>,
     threads: Vec<thread::JoinHandle<()>>,
 }
 
@@ -40,15 +45,17 @@ impl ReaderThreads {
         let mut readers = Self {
             batches,
             is_ending: Arc::default(),
+            pinned_timebase: Arc::default(),
             threads: Vec::new(),
         };
         let count = pipes.len().min(MAX_THREADS);
         for first in 0..count {
             let (pipes, sender) = (pipes.clone(), sender.clone());
-            let is_ending = readers.is_ending.clone();
+            let (is_ending, timebase) =
+                (readers.is_ending.clone(), readers.pinned_timebase.clone());
             let thread = thread::Builder::new().spawn(move || {
                 let cpus = pipes.iter().skip(first).step_by(count).map(CpuReader::new);
-                if let Err(error) = read_cpus(cpus.collect(), &sender, &is_ending) {
+                if let Err(error) = read_cpus(cpus.collect(), &sender, &is_ending, &timebase) {
                     // Sending fails only if the recording has been abandoned.
                     let _ = sender.send(Err(error));
                 }
@@ -108,6 +115,7 @@ fn read_cpus(
     mut cpus: Vec<CpuReader>,
     sender: &SyncSender<Result<Batch>>,
     is_ending: &AtomicBool,
+    pinned_timebase: &OnceLock<Timebase>,
 ) -> Result<()> {
     Priority::raise();
     let mut batcher = Batcher::new()?;
@@ -116,6 +124,12 @@ fn read_cpus(
         let mut is_behind = false;
         for cpu in &mut cpus {
             let new_pages = cpu.pipe.read(&mut cpu.chunk[cpu.filled..])?;
+            if let Some(&timebase) = pinned_timebase.get() {
+                for page in &mut cpu.chunk[cpu.filled..][..new_pages] {
+                    let header = Header::decode(page)?;
+                    Header { timebase, ..header }.write(page);
+                }
+            }
             let mut batch = batcher.scan(&cpu.chunk[cpu.filled..][..new_pages])?;
             cpu.filled += new_pages;
             let is_full = cpu.filled == CHUNK_PAGES;
