@@ -149,7 +149,7 @@ fn a_snapshot_during_an_open_is_not_mixed_with_the_one_before() -> Result<()> {
     on_both_cpus("tree 1")?;
     RFTRACE.set(FILE, 1)?;
     on_both_cpus("leaves 1")?;
-    RFTRACE.append("set_ftrace_filter", "__vmalloc_noprof:snapshot:1")?;
+    RFTRACE.append("set_ftrace_filter", "__vmalloc_node_noprof:snapshot:1")?;
     assert_eq!(bodies(FILE)?, ["wl_leaf <-workload_leaves"; 2]);
     Ok(())
 }
