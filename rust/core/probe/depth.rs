@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! [`TaskState`] is what `function_graph` knows of a task, packed into the *task word*: the one word
+//! [`TaskState`] is what `function_graph` knows of a task, packed into the *task variable*: the one word
 //! that fgraph keeps for each of its users in each task.
 //!
 //! fgraph's own depth counts every user's frames, so this keeps another. The word outlives tracer switches and reloads,
@@ -28,7 +28,7 @@ pub const MAX_BACKFILL: usize = 30;
 /// In [`TaskState::backfilled`]: the task has not been unwound.
 pub const BACKFILL_UNKNOWN: u32 = 0x1f;
 
-/// Tags the task words of one registration of the tracer.
+/// Tags the task variables of one registration of the tracer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Generation(u64);
 
@@ -39,7 +39,7 @@ impl Generation {
         Self((unique % 0xfe_ffff).wrapping_add(1) << GENERATION_SHIFT)
     }
 
-    /// The task word that holds just a `number`: the depth of a task with nothing else to remember, or
+    /// The task variable that holds just a `number`: the depth of a task with nothing else to remember, or
     /// a shadow stack's handle.
     #[inline(always)]
     pub fn tag(self, number: u32) -> u64 {

@@ -90,10 +90,10 @@ pub struct Ring<W> {
     head: Local64,
     /// The end of what readers may see.
     commit: Local64,
-    /// The [`Timestamp::window`](rftrace_format::clock::Stamp::window) of `synced_stamp`.
+    /// The [`Timestamp::window`](rftrace_format::clock::Timestamp::window) of `synced_stamp`.
     synced_window: AtomicU32,
     /// Inverted unless `synced_stamp` is the counter's, so that [`Self::try_append`] declines.
-    synced_digest: Local64,
+    synced_task_hash: Local64,
     words: W,
 
     synced_stamp: Local64,
@@ -133,7 +133,7 @@ impl<W: Deref<Target = [Local64]>> Ring<W> {
             commit: Local64::new(head.0),
             synced_stamp: Local64::default(),
             synced_window: AtomicU32::default(),
-            synced_digest: Local64::default(),
+            synced_task_hash: Local64::default(),
             words,
             claimed: Local64::default(),
             recent_events: Local64::default(),

@@ -48,22 +48,22 @@ impl<W: StableSlice> Ring<W> {
     /// Otherwise returns `false`, and the caller passes `event` to [`Self::append`]. It may have been
     /// given a time by then: keeping the original would cost a register.
     ///
-    /// `origin` must read the cycle counter.
+    /// `source` must read the cycle counter.
     #[inline(always)]
     #[must_use]
     pub fn try_append<const N: usize>(
         &self,
-        origin: &impl EventSource,
+        source: &impl EventSource,
         event: &mut [u64; N],
     ) -> bool {
         let Some((old, new, room)) = self
             .room::<N>()
-            .filter(|_| origin.task_hash() == self.synced_digest.local_read())
+            .filter(|_| source.task_hash() == self.synced_task_hash.local_read())
         else {
             return false;
         };
         // Read between the snapshot and the reservation, so that stamps rise in ring order.
-        let stamp = origin.stamp();
+        let stamp = source.stamp();
         if !self.is_synced_window(stamp) {
             return false;
         }
@@ -89,15 +89,15 @@ impl<W: StableSlice> Ring<W> {
 impl<W: Deref<Target = [Local64]>> Ring<W> {
     /// Appends a record, or counts it as dropped.
     #[inline]
-    pub fn append(&self, origin: &impl EventSource, record: &[u64]) {
-        self.append_with_payload(origin, record, &[]);
+    pub fn append(&self, source: &impl EventSource, record: &[u64]) {
+        self.append_with_payload(source, record, &[]);
     }
 
     /// The same for a record whose last words lie apart.
     #[inline(always)]
     pub fn append_with_payload<O: EventSource>(
         &self,
-        origin: &O,
+        source: &O,
         record: &[u64],
         payload: &[Local64],
     ) {
@@ -110,19 +110,19 @@ impl<W: Deref<Target = [Local64]>> Ring<W> {
                 return self.missed.dropped.local_add(events.into());
             }
             let old = Head(self.head.get());
-            let stamp = origin.stamp();
+            let stamp = source.stamp();
             if !O::IS_RUNNING {
                 // Whoever writes after the reservation, even in an NMI, must name its own task again.
-                self.synced_digest.set(0);
+                self.synced_task_hash.set(0);
             }
-            let sync_words = if O::IS_RUNNING && self.is_synced(origin, stamp) {
+            let sync_words = if O::IS_RUNNING && self.is_synced(source, stamp) {
                 0
             } else {
                 SYNC_WORDS
             };
             let length = words.wrapping_add(sync_words);
 
-            let new_timebase = origin.timebase().filter(|&it| it != self.timebase.get());
+            let new_timebase = source.timebase().filter(|&it| it != self.timebase.get());
             let fits = old.offset().wrapping_add(length) <= SEALED && new_timebase.is_none();
 
             let (new, sync_at) = if fits {
@@ -141,14 +141,14 @@ impl<W: Deref<Target = [Local64]>> Ring<W> {
                 };
                 let start = old.moved_to(slot, HEADER_WORDS);
                 let new = start.advance(words.wrapping_add(SYNC_WORDS), events);
-                if !self.start_block(old, new, origin) {
+                if !self.start_block(old, new, source) {
                     continue;
                 }
                 (new, Some(start.index()))
             };
 
             if let Some(index) = sync_at {
-                self.write_sync(index, stamp, origin);
+                self.write_sync(index, stamp, source);
             }
             let index = new.index().wrapping_sub(words);
             fill(self.words_from(index), record, stamp);
@@ -169,7 +169,7 @@ impl<W: Deref<Target = [Local64]>> Ring<W> {
     /// Sends the next writer to [`Self::append`], and forgets the clock's earlier readings. Any CPU
     /// may call this, but it is lost if the ring's own is writing a sync record just then.
     pub fn force_sync(&self) {
-        self.synced_digest.set(0);
+        self.synced_task_hash.set(0);
         self.synced_stamp.set(0);
     }
 
@@ -180,8 +180,8 @@ impl<W: Deref<Target = [Local64]>> Ring<W> {
     }
 
     #[inline(always)]
-    fn is_synced(&self, origin: &impl EventSource, stamp: Timestamp) -> bool {
-        task_hash(origin, stamp) == self.synced_digest.local_read()
+    fn is_synced(&self, source: &impl EventSource, stamp: Timestamp) -> bool {
+        task_hash(source, stamp) == self.synced_task_hash.local_read()
             && stamp.0.wrapping_sub(self.synced_stamp.local_read()) < TIME_SPAN
             && self.is_synced_window(stamp)
     }
@@ -194,16 +194,16 @@ impl<W: Deref<Target = [Local64]>> Ring<W> {
     /// A nested writer that sees the old values, or whose newer ones we overwrite, causes one sync
     /// record too many and no harm: it runs in the same task.
     #[inline]
-    fn write_sync<O: EventSource>(&self, index: usize, stamp: Timestamp, origin: &O) {
+    fn write_sync<O: EventSource>(&self, index: usize, stamp: Timestamp, source: &O) {
         // In this order, a rename in between is caught by the next event.
-        let (task_hash, task) = (task_hash(origin, stamp), origin.task());
+        let (task_hash, task) = (task_hash(source, stamp), source.task());
         fill(self.words_from(index), &record::sync(stamp, &task), stamp);
         if !O::IS_RUNNING {
             return;
         }
         self.synced_window.store(stamp.window(), Ordering::Release);
         self.synced_stamp.set(stamp.0);
-        self.synced_digest.set(task_hash);
+        self.synced_task_hash.set(task_hash);
     }
 
     #[inline]
@@ -231,8 +231,8 @@ impl<W: Deref<Target = [Local64]>> Ring<W> {
 
     /// Reserves the rest of the block at `old` and the next block up to `new`.
     #[inline]
-    fn start_block(&self, old: Head, new: Head, origin: &impl EventSource) -> bool {
-        let timebase = origin.timebase();
+    fn start_block(&self, old: Head, new: Head, source: &impl EventSource) -> bool {
+        let timebase = source.timebase();
         let header = Header {
             cpu: self.cpu,
             start: 0,
@@ -307,10 +307,10 @@ impl<W: Deref<Target = [Local64]>> Ring<W> {
 }
 
 #[inline(always)]
-fn task_hash(origin: &impl EventSource, stamp: Timestamp) -> u64 {
+fn task_hash(source: &impl EventSource, stamp: Timestamp) -> u64 {
     match stamp.as_ticks() {
-        Some(_) => origin.task_hash(),
-        None => !origin.task_hash(),
+        Some(_) => source.task_hash(),
+        None => !source.task_hash(),
     }
 }
 
