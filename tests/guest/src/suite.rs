@@ -28,7 +28,7 @@ pub const TWO_NODES: Boot = Boot::new(
     "two-nodes",
     "--cpus 2 --nodes 2 --append maxcpus=1 --timeout 600",
 );
-/// QEMU runs a guest far more slowly once it has woken from a suspend to RAM.
+/// Apart from [`TWO_NODES`], which QEMU runs 300 times more slowly after a suspend to RAM.
 pub const SUSPEND: Boot = Boot::new("suspend", "--cpus 1 --timeout 600");
 /// Nanoseconds count instructions there, so durations repeat.
 pub const COUNTED: Boot = Boot::new("counted", "--cpus 1 --icount --timeout 2400");
