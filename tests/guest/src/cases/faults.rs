@@ -142,7 +142,8 @@ fn sweep_settings(group: usize) -> Result<()> {
         ("set_ftrace_notrace_pid", "", "1"),
         ("set_process", "", "1"),
         ("set_cgroup", "", "/"),
-        ("set_event", "", "nmi_handler softirq_raise"),
+        // These never fire, so `trace` stays as it is.
+        ("set_event", "", "spurious_apic_entry error_apic_entry"),
     ];
     let recording = [
         ("options/sleep-time", "1", "0"),
