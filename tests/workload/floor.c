@@ -4,6 +4,7 @@
 #include <linux/kallsyms.h>
 #include <linux/kprobes.h>
 #include <linux/mutex.h>
+#include <linux/rcupdate.h>
 #include <linux/static_call.h>
 
 #include "workload.h"
@@ -91,5 +92,13 @@ int workload_floor(unsigned long floor)
 	if (attached)
 		ftrace_free_filter(&floor_ops.ops);
 	attached = NO_FLOOR;
+	return 0;
+}
+
+/* Calls a kernel function that only returns a constant: BPF needs BTF, which this module may lack. */
+int workload_kernel_leaves(unsigned long count)
+{
+	while (count--)
+		get_completed_synchronize_rcu();
 	return 0;
 }

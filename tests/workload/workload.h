@@ -55,7 +55,7 @@ static inline void set_up_timer(struct hrtimer *timer, enum hrtimer_restart (*ru
 	X(calm) X(handler_us) X(hog) X(floor) X(wakeup) X(uneven) X(linger) X(value)	\
 	X(fail) X(mislead) X(arguments) X(reads) X(parent) X(parents) X(shielded)	\
 	X(errands) X(long_errand) X(marathon) X(lost_marathon) X(victim) X(treadmill)	\
-	X(shielded_parent) X(truncate) FOR_EACH_ARCH_COMMAND(X)
+	X(shielded_parent) X(truncate) X(kernel_leaves) FOR_EACH_ARCH_COMMAND(X)
 
 #define DECLARE_COMMAND(name) int workload_##name(unsigned long argument);
 FOR_EACH_COMMAND(DECLARE_COMMAND)

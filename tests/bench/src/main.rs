@@ -3,38 +3,79 @@
 //! Measures rftrace beside the kernel's own tracers, in one boot and on the same calls.
 
 mod arch;
-mod contender;
-mod measure;
+mod commands;
+mod loops;
+mod machine;
 mod mix;
+mod muting;
+mod per_call;
 mod report;
 mod ring;
 mod scale;
+mod timing;
+mod tracer;
+mod whole_kernel;
 
 use anyhow::{ensure, Result};
-use arch::TARGETS;
-use clap::Parser;
-use contender::{Contender, Machine, Tracer, CONTENDERS, FOLLOWERS, TRACERS};
-use measure::{leaf_loop, nanoseconds};
-use report::{Better, Report};
-use rftrace_testkit::{module, pin_to, workload};
+use clap::{Parser, ValueEnum};
+use machine::Machine;
+use report::Report;
+use rftrace_testkit::tracefs::{FTRACE, RFTRACE};
+use rftrace_testkit::{module, pin_to};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
+use timing::nanoseconds;
 
 /// Work that boot has left for later would be counted too.
 const SETTLING: Duration = Duration::from_secs(3);
 
+/// A group of rows.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Group {
+    /// What each tracer adds to a recorded call, and what empty hooks add
+    Calls,
+    /// What a task filter, roots, return values and the scheduler's records add to that
+    Settings,
+    /// A call in a task that is left out, and outside the roots
+    Skipped,
+    /// The rows of `calls` and `skipped`, and the same under hook=ftrace
+    Hook,
+    /// A large filter or buffer, and the calls that a buffer holds
+    Scale,
+    /// Every function traced, beside ftrace
+    Kernel,
+    /// Every function traced, with each of those settings and outside the roots
+    KernelSettings,
+    /// Other tasks, while `rftrace slow -p` or `rftrace record -p` watches one
+    Others,
+    /// A command under `rftrace record`
+    Record,
+    /// Every function under hot_action=mute
+    Mute,
+    /// Writing a filter, and loading the module
+    SetUp,
+    /// A call before and after the other CPUs come online; only if named
+    Cpus,
+    /// The ring buffer in this process, without root or a module; only if named, and alone
+    Ring,
+}
+
 /// Measures rftrace beside the kernel's own tracers. `make bench` runs this in a guest.
 #[derive(Parser)]
 #[command(after_help = "\
+tests/bench/run [--kernel KERNEL] [--instructions] [OPTION]... runs this in a guest: in wall time,
+unless --instructions is given, and then in instructions.
+
 On real hardware, with the kernel's own tracer idle and neither module loaded:
 
     make module KDIR=/path/to/kernel/build
     make -C /path/to/kernel/build M=$PWD/tests/workload
-    scripts/build-static rftrace-bench
-    sudo build/bin/rftrace-bench --rftrace rftrace.ko --workload tests/workload/workload.ko
+    scripts/build-static rftrace && scripts/build-static rftrace-bench
+    sudo build/bin/rftrace-bench --rftrace rftrace.ko --workload tests/workload/workload.ko \\
+        --command build/bin/rftrace
 
-For an arm64 machine, `scripts/build-static --arch arm64 rftrace-bench` makes the program.
+For an arm64 machine, `scripts/build-static --arch arm64` makes the programs.
 
 Unless --per-call-only is given, it traces the whole kernel at times, which slows everything else.")]
 struct Options {
@@ -46,135 +87,134 @@ struct Options {
     #[arg(long, value_name = "FILE", default_value = "workload.ko")]
     workload: PathBuf,
 
-    /// The clock counts instructions (qemu/run --icount); a missed target is then a failure
+    /// The rftrace command
+    #[arg(long, value_name = "FILE", default_value = "rftrace")]
+    command: PathBuf,
+
+    /// The clock counts instructions (qemu/run --icount); a missed goal is then a failure
     #[arg(long)]
     instructions: bool,
 
-    /// The calls in each timed round
-    #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = clap::value_parser!(u64).range(1000..))]
+    /// The calls in each timed round of a loop
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u64).range(1000..))]
     calls: u64,
 
-    /// Leave out the slow measurements, which trace the whole kernel
-    #[arg(long)]
+    /// Measure only these groups of rows
+    #[arg(long, value_name = "GROUP", value_delimiter = ',')]
+    only: Vec<Group>,
+
+    /// The same as --only calls,settings,skipped
+    #[arg(long, conflicts_with = "only")]
     per_call_only: bool,
 
-    /// Only compare the cost per call before and after bringing the other CPUs online
-    #[arg(long)]
-    cpus_only: bool,
+    /// Also write the results to this file, for --beside
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
 
-    /// Only measure the whole kernel under hot_action=mute
-    #[arg(long)]
-    mute_only: bool,
+    /// Show the results of an earlier run in wall time beside these
+    #[arg(long, value_name = "FILE")]
+    beside: Option<PathBuf>,
 
-    /// Only time the ring buffer in this process; that needs no root and no module
-    #[arg(long)]
-    ring_only: bool,
+    #[arg(long, hide = true)]
+    role: Option<commands::Role>,
+}
+
+impl Options {
+    fn wants(&self, group: Group) -> bool {
+        if self.per_call_only {
+            matches!(group, Group::Calls | Group::Settings | Group::Skipped)
+        } else if self.only.is_empty() {
+            !matches!(group, Group::Cpus | Group::Ring)
+        } else {
+            self.only.contains(&group)
+        }
+    }
+
+    /// Returns the time that loading took.
+    fn reload(&self, parameters: &str) -> Result<f64> {
+        module::unload("rftrace")?;
+        nanoseconds(|| module::load(&self.rftrace, parameters))
+    }
 }
 
 fn main() -> Result<ExitCode> {
     let options = Options::parse();
-    if options.ring_only {
+    if let Some(role) = options.role {
+        return role.play().map(|()| ExitCode::SUCCESS);
+    }
+    if options.wants(Group::Ring) {
+        ensure!(options.only.len() == 1, "the group `ring` runs alone");
         return ring::run().map(|()| ExitCode::SUCCESS);
     }
     pin_to(0)?;
     let _machine = Machine::claim(&options.workload)?;
+    FTRACE.set("trace_clock", arch::CLOCKS[1])?;
     std::thread::sleep(SETTLING);
 
-    let mut report = Report::begin(options.instructions);
-    let idle_load = nanoseconds(|| module::load(&options.rftrace, "tracer=nop"))?;
-    if options.cpus_only {
-        scale::more_cpus(&mut report, options.calls)?;
-        return Ok(report.end());
-    }
-    if options.mute_only {
-        mix::warm_up()?;
-        muted_kernel(&mut report, measure::median(mix::run)?)?;
-        return Ok(report.end());
-    }
-    let untraced = leaf_loop(options.calls)?;
-    let costs = per_call(&mut report, options.calls, untraced)?;
-    scale::unlisted_task(&mut report, options.calls, untraced)?;
-    if !options.per_call_only {
-        scale::large_cases(&mut report, options.calls, untraced, &costs)?;
-        whole_kernel(&mut report)?;
-    }
-    report.section("Writing set_ftrace_filter, with no tracer running");
-    let (names, glob) = measure::filter_writes()?;
-    report.long_time("5,000 names in one write", names);
-    report.long_time("one glob", glob);
-    report.section("Loading");
-    report.long_time("insmod rftrace.ko tracer=nop", idle_load);
-    if !options.per_call_only {
-        module::unload("rftrace")?;
-        let load = nanoseconds(|| module::load(&options.rftrace, ""))?;
-        report.long_time("insmod rftrace.ko", load);
+    let mut report = Report::begin(options.instructions, options.beside.as_deref())?;
+    module::load(&options.rftrace, "tracer=nop")?;
+    measure_loops(&mut report, &options)?;
+    measure_the_rest(&mut report, &options)?;
+    if let Some(path) = &options.save {
+        report.save(path)?;
     }
     Ok(report.end())
 }
 
-/// Measures each contender in turn.
-fn each<T>(measure: impl Fn(Contender) -> Result<T>) -> Result<[T; 3]> {
-    let [local, other, rftrace] = CONTENDERS;
-    Ok([measure(local)?, measure(other)?, measure(rftrace)?])
+fn measure_loops(report: &mut Report, options: &Options) -> Result<()> {
+    const SKIPPED: &str = "Added to a call that is left out";
+    let (calls, compares_hooks) = (options.calls, options.wants(Group::Hook));
+    let mut rows = Vec::new();
+    if options.wants(Group::Calls) || compares_hooks {
+        rows = per_call::recorded_calls(report, calls)?;
+        per_call::peers(report, calls)?;
+    }
+    if options.wants(Group::Settings) {
+        per_call::settings(report, calls)?;
+    }
+    if options.wants(Group::Skipped) || compares_hooks {
+        per_call::skipped_calls(report, calls, SKIPPED)?;
+    }
+    if compares_hooks && RFTRACE.path("hook").exists() {
+        options.reload("tracer=nop hook=ftrace")?;
+        per_call::again_under_ftrace_hook(report, &rows)?;
+        per_call::skipped_calls(report, calls, &format!("{SKIPPED}, under hook=ftrace"))?;
+        options.reload("tracer=nop")?;
+    }
+    if options.wants(Group::Scale) {
+        scale::large_cases(report, calls)?;
+        scale::calls_held(report, calls)?;
+    }
+    Ok(())
 }
 
-/// Returns what each of [`TRACERS`] adds in rftrace.
-fn per_call(report: &mut Report, calls: u64, untraced: f64) -> Result<Vec<f64>> {
-    report.table("One function traced, with the buffer wrapping");
-    let (mut added, mut own) = ([0.0; 3], Vec::new());
-    for tracer in TRACERS {
-        let results = each(|contender| measure::leaf(contender, tracer, calls))?;
-        added = results.map(|result| result.cost - untraced);
-        ensure!(added.iter().all(|&cost| cost > 0.0), "too noisy: {added:?}");
-        report.cost_with_target(tracer, "added per call", added);
-        own.push(added[2]);
-        let held = results.map(|result| result.calls_per_megabyte);
-        report.row(tracer, "calls held per MB", held, Better::Higher);
+fn measure_the_rest(report: &mut Report, options: &Options) -> Result<()> {
+    if options.wants(Group::Kernel) {
+        whole_kernel::compare(report)?;
     }
-    let [local, other, _] = added;
-    for tracer in FOLLOWERS {
-        let cost = measure::followed_leaf(tracer, calls)? - untraced;
-        report.cost_with_target(tracer, "added per call", [local, other, cost]);
+    if options.wants(Group::KernelSettings) {
+        whole_kernel::settings(report)?;
     }
-
-    for (floor, what) in [
-        (1, "an empty entry callback adds"),
-        (2, "empty graph callbacks add"),
-    ] {
-        workload::run(format!("floor {floor}"))?;
-        report.single(what, leaf_loop(calls)? - untraced);
-        workload::run("floor 0")?;
+    if options.wants(Group::Others) {
+        commands::other_tasks(report, &options.command)?;
     }
-    report.single("the untraced loop, subtracted", untraced);
-    Ok(own)
-}
-
-fn whole_kernel(report: &mut Report) -> Result<()> {
-    report.table("Every function traced, under system calls, page faults and forks");
-    mix::warm_up()?;
-    let untraced = measure::median(mix::run)?;
-    for tracer in TRACERS {
-        let results = each(|contender| measure::whole_kernel(contender, tracer))?;
-        let slowdown = results.map(|result| result.mix / untraced);
-        report.row(tracer, "slowdown, times", slowdown, Better::Lower);
-        let events = results.map(|result| result.events_per_mix);
-        report.row(tracer, "events per round", events, Better::Neither);
-        let line = results.map(|result| result.line);
-        let target = TARGETS.line;
-        report.cost_with_target(Tracer { target, ..tracer }, "per line of trace", line);
+    if options.wants(Group::Record) {
+        commands::recorded_command(report, &options.command)?;
     }
-    muted_kernel(report, untraced)
-}
-
-fn muted_kernel(report: &mut Report, untraced: f64) -> Result<()> {
-    report
-        .section("Every function under function_graph and hot_action=mute, once that has settled");
-    let [_, graph] = TRACERS;
-    let muted = measure::muted_kernel(graph)?;
-    let slowdown = muted.mix / untraced;
-    report.at_most("slowdown, times", slowdown, TARGETS.muted_slowdown);
-    report.single("events per round", muted.events_per_mix);
-    report.single("functions muted", muted.functions as f64);
-    report.single("rounds until it had settled", muted.warm_up_rounds.into());
+    if options.wants(Group::Mute) {
+        muting::measure(report)?;
+    }
+    if options.wants(Group::Cpus) {
+        scale::more_cpus(report, options.calls)?;
+    }
+    if options.wants(Group::SetUp) {
+        scale::filter_writes(report)?;
+        report.section("Loading");
+        report.long_time(
+            "insmod rftrace.ko tracer=nop",
+            options.reload("tracer=nop")?,
+        );
+        report.long_time("insmod rftrace.ko", options.reload("")?);
+    }
     Ok(())
 }

@@ -3,7 +3,7 @@
 //! The ring alone, on this machine's own CPU.
 
 use crate::arch::{read_counter, COUNTER};
-use crate::measure::median;
+use crate::timing::median;
 use anyhow::{ensure, Context, Result};
 use rftrace_core::{
     probe::ring::{Cursor, EventSource, Policy, Ring},

@@ -3,6 +3,7 @@
 //! Drives and reads a tracer from user space. Whatever works on rftrace's directory works on the
 //! kernel's own too, so that the two can be compared.
 
+pub mod bpf;
 pub mod capture;
 pub mod function;
 pub mod graph;

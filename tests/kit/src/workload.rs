@@ -10,6 +10,9 @@ pub const DEVICE: &str = "/dev/workload";
 /// Matches the functions of the workload's call trees, and not those that drive them.
 pub const FUNCTIONS: &str = "wl_*";
 
+/// The function of the kernel's own that `kernel_leaves` calls.
+pub const KERNEL_LEAF: &str = "get_completed_synchronize_rcu";
+
 /// Runs a command, such as `leaves 100`, in the calling thread.
 pub fn run(command: impl AsRef<str>) -> Result<()> {
     let command = command.as_ref();

@@ -152,6 +152,16 @@ impl Section {
         name: &'a str,
         base: &'a Self,
     ) -> impl Iterator<Item = u32> + 'a {
+        let functions = self.functions_named(name, base);
+        functions.filter_map(|id| Some(self.item(id)?.size_or_type))
+    }
+
+    /// The ids of this section's functions that have `name`.
+    pub(super) fn functions_named<'a>(
+        &'a self,
+        name: &'a str,
+        base: &'a Self,
+    ) -> impl Iterator<Item = u32> + 'a {
         let wanted = hash(name.as_bytes());
         let start = self.functions.partition_point(|&(hash, _)| hash < wanted);
         let candidates = self.functions[start..]
@@ -160,7 +170,7 @@ impl Section {
         candidates.filter_map(move |&(_, id)| {
             let item = self.item(id)?;
             let found = self.name(item.name).or_else(|| base.name(item.name))?;
-            (found == name.as_bytes()).then_some(item.size_or_type)
+            (found == name.as_bytes()).then_some(id)
         })
     }
 }
