@@ -18,7 +18,7 @@ use std::{env, fs, thread};
 
 /// The rounds that are timed. They span several periods of a command's own work, and a recording
 /// of them outgrows the default buffer.
-const ROUNDS: u64 = 15;
+const ROUNDS: u64 = 8;
 
 /// What this program does as another's child.
 #[derive(Clone, Copy, ValueEnum)]

@@ -2,7 +2,7 @@
 
 //! A [`Mix`] is a round of ordinary kernel work.
 
-use crate::timing::{mean, ROUNDS};
+use crate::timing::mean;
 use anyhow::{ensure, Context, Result};
 use rustix::mm::{mmap, mmap_anonymous, munmap, MapFlags, ProtFlags};
 use rustix::process::{getppid, waitpid, Pid, WaitOptions};
@@ -12,6 +12,9 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::unix::{fs::FileExt, net::UnixStream};
 use std::process::{self, Command, Stdio};
 use std::{env, fmt, ptr};
+
+/// How many are timed. Each makes over 100,000 calls in the kernel.
+pub const ROUNDS: u64 = 3;
 
 const SYSTEM_CALLS: usize = 1000;
 /// Less than a huge page, which one fault would fill.
@@ -72,7 +75,7 @@ impl Mix {
     /// The time of a round while nothing is traced. That is cheap, so it takes more rounds.
     pub fn untraced_time(self) -> Result<f64> {
         (0..3).try_for_each(|_| self.warm_up())?;
-        mean(4 * ROUNDS, || self.run())
+        mean(5 * ROUNDS, || self.run())
     }
 }
 

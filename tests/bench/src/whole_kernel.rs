@@ -3,10 +3,10 @@
 //! What tracing every function costs each [`Mix`].
 
 use crate::arch::{GOALS, SYSCALL_PREFIX};
-use crate::mix::Mix;
+use crate::mix::{Mix, ROUNDS};
 use crate::per_call::IDLE_ROOT;
 use crate::report::Report;
-use crate::timing::{nanoseconds, ROUNDS};
+use crate::timing::nanoseconds;
 use crate::tracer::{with_each_clock, wrap_buffer, Setting, Tracer};
 use anyhow::{ensure, Result};
 use rftrace_testkit::tracefs::{Tracefs, FTRACE, RFTRACE};
@@ -146,7 +146,8 @@ pub fn settings(report: &mut Report) -> Result<()> {
 
         report.section("Every function traced: the slowdown outside the roots");
         Setting::Roots(IDLE_ROOT).during(RFTRACE, || {
-            for tracer in [tracer, Tracer::CallGraph, Tracer::Capture] {
+            // Each starts afresh, so that no call from before the roots returns into the trace.
+            for tracer in [Tracer::CallGraph, Tracer::Capture, tracer] {
                 tracer.take_over(RFTRACE)?;
                 for baseline in &baselines {
                     let (time, calls) = tracer.count_calls(RFTRACE, || baseline.time_now())?;
