@@ -115,6 +115,8 @@
 # Writes the record in rdx, makes rcx the top frame, and releases the recursion guard.
 .macro rftrace_commit
     mov rax, [r8 + {CURSOR}]
+    # The ring's lines are in the cache of the recorder's CPU, which has read the previous lap.
+    prefetchw [rax + 1024]
     mov qword ptr [rax + 8], 0
     mov [rax], rdx
     mov [r8 + {TOP}], rcx
