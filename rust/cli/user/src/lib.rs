@@ -20,6 +20,7 @@ mod clock;
 mod events;
 mod filter;
 mod flight_recorder;
+mod flood;
 mod muting;
 mod options;
 mod output;

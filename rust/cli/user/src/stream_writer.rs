@@ -2,11 +2,11 @@
 
 //! [`StreamWriter`] writes pages to the trace file: at once, or under `--last` when their stream ends.
 
-use crate::{flight_recorder::FlightRecorder, options::Run};
+use crate::{flight_recorder::FlightRecorder, flood::FloodMeter, options::Run};
 use anyhow::{Context, Result};
-use rftrace_file::{Note, Space, Stream, Writer, CHUNK_PAGES};
+use rftrace_file::{Note, Space, Stream, Writer};
 use rftrace_format::page::{Page, PAGE_BYTES, PAGE_WORDS};
-use std::{collections::HashMap, fs::File};
+use std::{collections::HashMap, fs::File, time::Instant};
 
 /// The one space of function ids that all processes of a run share.
 pub const SPACE: Space = Space(1);
@@ -18,6 +18,7 @@ pub struct StreamWriter {
     flight_recorder_pages: Option<usize>,
     /// By stream.
     flight_recorders: HashMap<u32, FlightRecorder>,
+    flood_meters: HashMap<u32, FloodMeter>,
     /// The events that the flight recorders of ended streams held.
     pub kept: u64,
     /// The events that those had dropped.
@@ -31,6 +32,7 @@ impl StreamWriter {
             always_compresses: options.compress,
             flight_recorder_pages: options.flight_recorder_pages(),
             flight_recorders: HashMap::new(),
+            flood_meters: HashMap::new(),
             kept: 0,
             overwritten: 0,
         })
@@ -58,12 +60,13 @@ impl StreamWriter {
     }
 
     pub fn end(&mut self, number: u32) -> Result<()> {
-        let Some(recorder) = self.flight_recorders.remove(&number) else {
-            return Ok(());
-        };
-        self.kept += recorder.kept_events()?;
-        self.overwritten += recorder.dropped_events;
-        self.write(number, &recorder.into_bytes())
+        if let Some(recorder) = self.flight_recorders.remove(&number) {
+            self.kept += recorder.kept_events()?;
+            self.overwritten += recorder.dropped_events;
+            self.write(number, &recorder.into_bytes())?;
+        }
+        self.flood_meters.remove(&number);
+        Ok(())
     }
 
     fn write(&mut self, number: u32, bytes: &[u8]) -> Result<()> {
@@ -71,8 +74,8 @@ impl StreamWriter {
             space: SPACE,
             number,
         };
-        // Compressing a flood of calls would add half as much again to what they cost.
-        let is_flood = bytes.len() >= CHUNK_PAGES * PAGE_BYTES;
+        let meter = self.flood_meters.entry(number).or_default();
+        let is_flood = meter.add((bytes.len() / PAGE_BYTES) as u32, Instant::now());
         let written = if is_flood && !self.always_compresses {
             self.writer.uncompressed_pages(stream, bytes)
         } else {
