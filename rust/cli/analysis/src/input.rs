@@ -4,6 +4,7 @@
 
 mod file;
 mod merge;
+mod read_ahead;
 mod records;
 mod stream;
 mod tasks;

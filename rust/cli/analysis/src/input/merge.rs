@@ -4,6 +4,7 @@
 //! that matters, since long runs from one stream are faster.
 
 use super::{
+    read_ahead::{self, ReadAhead},
     records::RecordHandler,
     stream::{ChunkSource, StreamCursor},
     tasks::{self, TaskTracker, FIRST_COROUTINE},
@@ -12,7 +13,7 @@ use super::{
 use crate::{calls::Visitor, muting::MutedFunction, pairing::Pairer};
 use anyhow::{ensure, Result};
 use indicatif::ProgressBar;
-use rftrace_file::{Reader, Space, Unpacker};
+use rftrace_file::{Reader, Space};
 use rftrace_format::{record::Body, sched::SchedRecord, tree::Tree};
 use std::{
     cmp::Reverse,
@@ -33,20 +34,34 @@ const MAX_CPUS: usize = 8192;
 pub(super) fn read(
     reader: &Reader<File>,
     needs_order: bool,
+    tasks: TaskTracker,
+    pairer: &mut Pairer<impl Visitor>,
+    summary: &mut Summary,
+    progress: &ProgressBar,
+) -> Result<()> {
+    ReadAhead::scope(reader, read_ahead::workers_for(reader), |read_ahead| {
+        let chunks = ChunkSource {
+            reader,
+            read_ahead,
+            progress: ProgressBar::hidden(),
+            complete_until: summary.recording.complete_until,
+        };
+        merge(chunks, needs_order, tasks, pairer, summary, progress)
+    })
+}
+
+fn merge(
+    mut chunks: ChunkSource,
+    needs_order: bool,
     mut tasks: TaskTracker,
     pairer: &mut Pairer<impl Visitor>,
     summary: &mut Summary,
     progress: &ProgressBar,
 ) -> Result<()> {
+    let reader = chunks.reader;
     let streams = reader.streams.keys();
     let cpus = streams.filter(|it| it.space == Space::KERNEL).count();
     ensure!(cpus <= MAX_CPUS, "it has streams of over {MAX_CPUS} CPUs");
-    let mut chunks = ChunkSource {
-        reader,
-        unpacker: Unpacker::default(),
-        progress: ProgressBar::hidden(),
-        complete_until: summary.recording.complete_until,
-    };
     let (mut cursors, mut queue, mut start) = (Vec::new(), BinaryHeap::new(), u64::MAX);
     let mut records = RecordHandler::default();
     for (&stream, extents) in &reader.streams {

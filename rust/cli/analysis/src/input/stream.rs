@@ -2,9 +2,10 @@
 
 //! [`StreamCursor`] decodes one stream's events, a chunk at a time, and remembers its gaps.
 
+use super::read_ahead::ReadAhead;
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use rftrace_file::{Extent, Reader, Space, Stream, Unpacker};
+use rftrace_file::{Extent, Reader, Space, Stream};
 use rftrace_format::{
     page::{Decoder, Event, Page},
     record::{Body, Task},
@@ -14,7 +15,7 @@ use std::{fs::File, iter};
 /// The file, and what all cursors share to unpack its chunks.
 pub(super) struct ChunkSource<'a> {
     pub(super) reader: &'a Reader<File>,
-    pub(super) unpacker: Unpacker,
+    pub(super) read_ahead: ReadAhead<'a, File>,
     pub(super) progress: ProgressBar,
     /// As in [`rftrace_file::Recording`].
     pub(super) complete_until: Option<u64>,
@@ -126,9 +127,11 @@ impl<'a> StreamCursor<'a> {
                 let decoder = self.decoder.insert(Decoder::new(page).with_context(place)?);
                 self.lost = self.lost.saturating_add(decoder.header().lost);
             } else if let Some((&extent, rest)) = self.extents.split_first() {
-                chunks
-                    .reader
-                    .pages(extent, &mut chunks.unpacker, &mut self.pages)?;
+                // Many cursors only look at a stream's first chunk.
+                if !self.pages.is_empty() {
+                    chunks.read_ahead.request(rest);
+                }
+                chunks.read_ahead.pages(extent, &mut self.pages)?;
                 chunks.progress.inc(extent.length.into());
                 (self.extents, self.page) = (rest, 0);
             } else {

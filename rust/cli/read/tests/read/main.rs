@@ -5,6 +5,7 @@
 mod account;
 mod architectures;
 mod call_graph;
+mod cores;
 mod exports;
 mod extracted;
 mod hostile;
