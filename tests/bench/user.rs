@@ -3,11 +3,14 @@
 //! Takes the `rftrace` command, a folder, and the names of programs that are there both as `NAME`
 //! and as `NAME-pg`. Fails if a target is missed.
 
+// Only the CPU time is of use here.
+#[allow(dead_code)]
+#[path = "readers/src/command.rs"]
+mod command;
+
 use anyhow::{ensure, Context, Result};
-use std::{
-    env, fs,
-    process::{Command, ExitCode},
-};
+use command::{run, Usage};
+use std::{env, fs, process::ExitCode};
 
 const ROUNDS: usize = 7;
 const RECORD_TARGET: f64 = 3.0;
@@ -47,10 +50,8 @@ fn compare(rftrace: &str, program: &str) -> Result<bool> {
             times.push(run(command)?.0);
         }
     }
-    let [base, ours, theirs, our_report, their_report] = times.map(|mut times| {
-        times.sort_by(f64::total_cmp);
-        times[ROUNDS / 2]
-    });
+    let [base, ours, theirs, our_report, their_report] =
+        times.map(|runs| Usage::summary(&runs).cpu_ns);
 
     let report: serde_json::Value = serde_json::from_str(&run(&[rftrace, "report", "--json"])?.1)?;
     let functions = report["functions"].as_array().context("no functions")?;
@@ -107,27 +108,4 @@ fn compare(rftrace: &str, program: &str) -> Result<bool> {
 
 fn remove_traces() -> Result<()> {
     run(&["rm", "-rf", "rftrace.data", "uftrace.data"]).map(drop)
-}
-
-/// A command's CPU time in nanoseconds, and its output.
-fn run(command: &[&str]) -> Result<(f64, String)> {
-    let before = children_time();
-    let output = Command::new(command[0]).args(&command[1..]).output();
-    let output = output.with_context(|| format!("cannot run {}", command[0]))?;
-    let errors = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{command:?} failed: {errors}");
-    Ok((children_time() - before, String::from_utf8(output.stdout)?))
-}
-
-fn children_time() -> f64 {
-    // SAFETY: zeros are a valid `rusage`, and the call only fills it in.
-    let usage = unsafe {
-        let mut usage = std::mem::zeroed();
-        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
-        usage
-    };
-    let times = [usage.ru_utime, usage.ru_stime].into_iter();
-    times
-        .map(|time| time.tv_sec as f64 * 1e9 + time.tv_usec as f64 * 1e3)
-        .sum()
 }

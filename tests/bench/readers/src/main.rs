@@ -1,106 +1,171 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Writes traces of two sizes, and measures the CPU time and the memory of `rftrace report` on them.
+//! Measures `rftrace report` beside uftrace and trace-cmd, which read the same calls, and then alone
+//! on ten times as many. It works in the current folder, and fails if a target is missed.
 
+mod command;
+mod peers;
 mod random;
 mod repeated;
 
+use anyhow::{bail, ensure, Context, Result};
+use command::{run, Usage};
+use peers::Peer;
 use random::Kind;
-use std::{
-    env,
-    error::Error,
-    fs,
-    io::Read,
-    process::{Command, ExitCode, Stdio},
-};
+use std::{env, fs, process::ExitCode};
 
-const SIZES: [u64; 2] = [5_000_000, 50_000_000];
-const RUNS: usize = 5;
+/// How many times as fast as each peer rftrace must be. `Documentation/reading.md` derives them.
+const TRACE_CMD_ON_RECORDING: f64 = 8.0;
+const TRACE_CMD_ON_RANDOM: f64 = 36.0;
+const UFTRACE_ON_RANDOM: f64 = 13.0;
 
-const MIN_CALLS_PER_SECOND: f64 = 20e6;
+const CALLS: u64 = 5_000_000;
+const ROUNDS: usize = 3;
+/// rftrace's runs are so short that one disturbance would be much of a run.
+const OWN_RUNS_PER_ROUND: usize = 3;
+/// A peer that has run for this long has averaged such out, and is not run again.
+const ENOUGH_NS: f64 = 5e9;
+
 const MAX_MEGABYTES: f64 = 200.0;
-/// For ten times the calls: ten, and a margin for noise.
+const GROWTH: u64 = 10;
+/// With a margin for noise.
 const MAX_GROWTH: f64 = 12.0;
 
-/// The seconds of CPU and the peak megabytes of one report, which must count every call.
-fn measure(rftrace: &str, path: &str, calls: u64) -> Result<(f64, f64), Box<dyn Error>> {
-    let mut command = Command::new(rftrace);
-    let child = command
-        .args(["report", "--json", "-i", path])
-        .stdout(Stdio::piped())
-        .spawn()?;
-    let (pid, mut json, mut status) = (child.id() as i32, Vec::new(), 0);
-    child.stdout.ok_or("no output")?.read_to_end(&mut json)?;
-    // SAFETY: `rusage` holds only integers, and `wait4` is given pointers to live values.
-    let (waited, usage) = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        (libc::wait4(pid, &mut status, 0, &mut usage), usage)
-    };
-    if (waited, status) != (pid, 0)
-        || serde_json::from_slice::<serde_json::Value>(&json)?["calls"] != calls
-    {
-        return Err("the report failed, or counted wrongly".into());
-    }
-    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
-    Ok((
-        seconds(usage.ru_utime) + seconds(usage.ru_stime),
-        usage.ru_maxrss as f64 * 1024.0 / 1e6,
-    ))
+/// A trace file, and how many calls it has.
+struct Trace {
+    path: String,
+    calls: u64,
 }
 
-fn main() -> Result<ExitCode, Box<dyn Error>> {
-    let Ok([_, rftrace, recording, path]) = <[_; 4]>::try_from(env::args().collect::<Vec<_>>())
-    else {
-        return Err("usage: rftrace-bench-readers RFTRACE RECORDING SCRATCH_FILE".into());
-    };
-    println!("rftrace report: CPU time, median of {RUNS} runs");
-    println!("trace                 calls  bytes/call  seconds  Mcalls/s  peak MB  growth");
-    let report = Command::new(&rftrace)
-        .args(["report", "--json", "-i", &recording])
-        .output()?;
-    let recorded = serde_json::from_slice::<serde_json::Value>(&report.stdout)?["calls"].as_u64();
-    let recorded = recorded
-        .filter(|&it| it > 0)
-        .ok_or("the recording has no calls")?;
-    let mut misses = 0;
-    for kind in [None, Some(Kind::Kernel), Some(Kind::User)] {
-        let mut smaller = None;
-        for size in SIZES {
-            let copies = SIZES[0].div_ceil(recorded) * (size / SIZES[0]);
-            let calls = match kind {
-                Some(kind) => random::write(&path, kind, size)?,
-                None => repeated::write(&path, &recording, copies).map(|()| copies * recorded)?,
-            };
-            let runs = (0..RUNS).map(|_| measure(&rftrace, &path, calls));
-            let mut runs = runs.collect::<Result<Vec<_>, _>>()?;
-            runs.sort_by(|a, b| a.0.total_cmp(&b.0));
-            let (seconds, megabytes) = (
-                runs[RUNS / 2].0,
-                runs.iter().map(|run| run.1).fold(0.0, f64::max),
-            );
-            let (rate, bytes) = (
-                calls as f64 / seconds,
-                fs::metadata(&path)?.len() as f64 / calls as f64,
-            );
-            let growth = smaller.replace(seconds).map(|smaller| seconds / smaller);
-            let is_met = rate >= MIN_CALLS_PER_SECOND
-                && megabytes < MAX_MEGABYTES
-                && growth.is_none_or(|it| it <= MAX_GROWTH);
-            misses += u32::from(!is_met);
-            println!(
-                "{:17} {calls:9} {bytes:11.2} {seconds:8.3} {:9.1} {megabytes:8.1} {:>7}  {}",
-                kind.map_or("recorded".into(), |it| format!("random, {it:?}")
-                    .to_lowercase()),
-                rate / 1e6,
-                growth.map_or(String::new(), |growth| format!("{growth:.1}x")),
-                if is_met { "met" } else { "MISSED" },
-            );
+impl Trace {
+    fn random(kind: Kind, least_calls: u64) -> Result<Self> {
+        let path = format!("random-{kind:?}-{least_calls}.data").to_lowercase();
+        let calls = random::write(&path, kind, least_calls)?;
+        Ok(Self { path, calls })
+    }
+
+    fn repeated(&self, copies: u64) -> Result<Self> {
+        let calls = copies * self.calls;
+        let path = format!("recorded-{calls}.data");
+        repeated::write(&path, &self.path, copies)?;
+        Ok(Self { path, calls })
+    }
+
+    /// One report, which must count every call.
+    fn report(&self, rftrace: &str) -> Result<Usage> {
+        let (usage, calls) = count_calls(rftrace, &self.path)?;
+        ensure!(calls == self.calls, "{}: {calls} calls", self.path);
+        Ok(usage)
+    }
+}
+
+fn count_calls(rftrace: &str, path: &str) -> Result<(Usage, u64)> {
+    let (usage, json) = run(&[rftrace, "report", "--json", "-i", path])?;
+    let calls = serde_json::from_str::<serde_json::Value>(&json)?["calls"].as_u64();
+    Ok((usage, calls.filter(|&it| it > 0).context("no calls")?))
+}
+
+fn verdict(is_met: bool) -> &'static str {
+    if is_met {
+        "met"
+    } else {
+        "MISSED"
+    }
+}
+
+fn print_row(name: &str, calls: u64, usage: Usage, rest: &str) {
+    let [wall, cpu] = [usage.wall_ns, usage.cpu_ns].map(|ns| calls as f64 / ns * 1e3);
+    let megabytes = usage.peak_bytes / 1e6;
+    println!("  {name:<30}{wall:>8.2}{cpu:>8.2}{megabytes:>9.0}{rest}");
+}
+
+/// Measures all in turns. `traces` and `peers` have the same calls. Says whether the targets are met.
+fn compare(rftrace: &str, traces: &[Trace], peers: &[Peer]) -> Result<bool> {
+    let (mut ours, mut theirs) = (vec![vec![]; traces.len()], vec![vec![]; peers.len()]);
+    for _ in 0..ROUNDS {
+        for (trace, runs) in traces.iter().zip(&mut ours) {
+            for _ in 0..OWN_RUNS_PER_ROUND {
+                runs.push(trace.report(rftrace)?);
+            }
+        }
+        for (peer, runs) in peers.iter().zip(&mut theirs) {
+            if runs.iter().map(|run: &Usage| run.wall_ns).sum::<f64>() < ENOUGH_NS {
+                runs.push(peer.report()?);
+            }
         }
     }
-    fs::remove_file(path)?;
-    Ok(if misses == 0 {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+    let mut all_are_met = true;
+    for (trace, ours) in traces.iter().zip(&ours) {
+        let ours = Usage::summary(ours);
+        print_row(&trace.path, trace.calls, ours, "");
+        for (peer, theirs) in peers.iter().zip(&theirs) {
+            let theirs = Usage::summary(theirs);
+            let (wall, cpu) = (theirs.wall_ns / ours.wall_ns, theirs.cpu_ns / ours.cpu_ns);
+            let (target, is_met) = (peer.target, wall >= peer.target);
+            let ratios = format!("{wall:>8.1}x{cpu:>7.1}x  {target}x: {}", verdict(is_met));
+            print_row(&format!("  {}", peer.name), trace.calls, theirs, &ratios);
+            all_are_met &= is_met;
+        }
+    }
+    Ok(all_are_met)
+}
+
+/// Says whether time grows no faster than the calls, in bounded memory. It removes both traces.
+fn scale(rftrace: &str, small: &Trace, large: Trace) -> Result<bool> {
+    let (mut of_small, mut of_large) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        of_small.push(small.report(rftrace)?);
+        of_large.push(large.report(rftrace)?);
+    }
+    let usage = Usage::summary(&of_large);
+    let growth = usage.cpu_ns / Usage::summary(&of_small).cpu_ns;
+    let is_met = growth <= MAX_GROWTH && usage.peak_bytes < MAX_MEGABYTES * 1e6;
+    let rest = format!("  {growth:.1}x the CPU time: {}", verdict(is_met));
+    print_row(&large.path, large.calls, usage, &rest);
+    [&small.path, &large.path]
+        .into_iter()
+        .try_for_each(fs::remove_file)?;
+    Ok(is_met)
+}
+
+fn main() -> Result<ExitCode> {
+    let Ok([_, rftrace, path, program]) = <[_; 4]>::try_from(Vec::from_iter(env::args())) else {
+        bail!("usage: rftrace-bench-readers RFTRACE RECORDING RANDOM_C");
+    };
+    let (_, calls) = count_calls(&rftrace, &path)?;
+    let (recording, copies) = (Trace { path, calls }, CALLS.div_ceil(calls));
+    let kinds = [Kind::Kernel, Kind::User];
+
+    println!("rftrace report: medians of alternating runs. The targets are for wall time.");
+    println!(
+        "{:32}{:>16}{:9}{:>17}",
+        "", "million calls/s", "", "rftrace's lead"
+    );
+    println!(
+        "{:32}{:>8}{:>8}{:>9}{:>9}{:>8}",
+        "", "wall", "CPU", "peak MB", "wall", "CPU"
+    );
+    let recorded = [recording.repeated(copies)?];
+    let peers = [Peer::trace_cmd(
+        &rftrace,
+        &recorded[0],
+        TRACE_CMD_ON_RECORDING,
+    )?];
+    let mut is_met = compare(&rftrace, &recorded, &peers)?;
+
+    let random = kinds.iter().map(|&kind| Trace::random(kind, CALLS));
+    let random = random.collect::<Result<Vec<_>>>()?;
+    random::write_program_inputs(CALLS)?;
+    let peers = [
+        Peer::uftrace(&program, random[0].calls, UFTRACE_ON_RANDOM)?,
+        Peer::trace_cmd(&rftrace, &random[0], TRACE_CMD_ON_RANDOM)?,
+    ];
+    is_met &= compare(&rftrace, &random, &peers)?;
+
+    println!("{GROWTH} times the calls, in at most {MAX_GROWTH} times the CPU time and {MAX_MEGABYTES} MB:");
+    is_met &= scale(&rftrace, &recorded[0], recording.repeated(GROWTH * copies)?)?;
+    for (small, kind) in random.iter().zip(kinds) {
+        is_met &= scale(&rftrace, small, Trace::random(kind, GROWTH * CALLS)?)?;
+    }
+    Ok(ExitCode::from(u8::from(!is_met)))
 }

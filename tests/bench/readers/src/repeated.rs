@@ -2,15 +2,16 @@
 
 //! A long trace from a short recording.
 
+use anyhow::Result;
 use rftrace_file::{Reader, Unpacker, Writer};
 use rftrace_format::page::Header;
-use std::{error::Error, fs::File};
+use std::fs::File;
 
 /// Longer than any recording.
 const PERIOD_NS: u64 = 3_600_000_000_000;
 
 /// Writes the events of `recording` so many times, each copy later than the one before.
-pub fn write(path: &str, recording: &str, copies: u64) -> Result<(), Box<dyn Error>> {
+pub fn write(path: &str, recording: &str, copies: u64) -> Result<()> {
     let (mut writer, mut notes) = (Writer::new(File::create(path)?)?, Vec::new());
     let reader = Reader::open(File::open(recording)?, |note| notes.push(note))?;
     notes.iter().try_for_each(|note| writer.note(note))?;
