@@ -86,9 +86,9 @@ impl<S: Storage + Sync> ReadAhead<'_, S> {
         let Some(requests) = &self.requests else {
             return;
         };
-        // Waking a worker is dear, so it gets several chunks at a time.
+        // Waking a worker is dear, so it gets several chunks at a time, when one is left.
         let is_requested = |extent: &Extent| self.requested.contains_key(&extent.offset);
-        if extents.first().is_some_and(is_requested) {
+        if extents.get(1).is_some_and(is_requested) {
             return;
         }
         // With many streams, the places go further at one for each.
