@@ -40,7 +40,7 @@ impl Task {
 
     /// `name-tid`, safe to print.
     pub(crate) fn label(&self) -> String {
-        format!("{}-{}", escaped(&self.name), self.tid)
+        [&escaped(&self.name), itoa::Buffer::new().format(self.tid)].join("-")
     }
 }
 

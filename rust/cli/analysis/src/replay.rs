@@ -122,12 +122,12 @@ impl Trees<'_> {
                 .text
                 .insert_str(0, &format!("{gap}# {}{process}\n{heading}", task.label()));
         }
-        let text = std::mem::take(&mut printer.text);
         if is_first {
-            self.output.put(text.as_bytes())
+            self.output.put(printer.text.as_bytes());
         } else {
-            self.spool.put(task.serial, text.as_bytes())
+            self.spool.put(task.serial, printer.text.as_bytes());
         }
+        printer.text.clear();
     }
 
     fn opening(&self, names: &Names, func: FunctionRef, given: Arguments) -> Line {

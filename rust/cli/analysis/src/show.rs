@@ -2,6 +2,7 @@
 
 //! Durations, times and names as people read and write them.
 
+use arrayvec::ArrayString;
 use rftrace_format::account::is_approximate;
 use std::{borrow::Cow, fmt};
 
@@ -17,27 +18,30 @@ const UNITS: [(&str, u64); 4] = [
 pub struct Duration(pub u64);
 
 impl Duration {
-    fn write(self, out: &mut impl fmt::Write) -> fmt::Result {
-        match UNITS.iter().find(|(_, size)| self.0 >= *size && *size > 1) {
-            Some((unit, size)) => write!(
-                out,
-                "{}.{:03} {unit}",
-                self.0 / size,
-                self.0 % size / (size / 1000)
-            ),
-            None => write!(out, "{} ns", self.0),
+    /// Timelines and trees show one for each call, so this spares them `fmt` and the allocator.
+    fn pad(self, prefix: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (mut text, mut digits) = (ArrayString::<24>::new(), itoa::Buffer::new());
+        text.push_str(prefix);
+        let unit = UNITS.iter().find(|(_, size)| self.0 >= *size && *size > 1);
+        match unit {
+            Some((_, size)) => {
+                let thousandths = digits.format(self.0 / (size / 1000));
+                let (whole, fraction) = thousandths.split_at(thousandths.len() - 3);
+                text.push_str(whole);
+                text.push('.');
+                text.push_str(fraction);
+            }
+            None => text.push_str(digits.format(self.0)),
         }
+        text.push(' ');
+        text.push_str(unit.map_or("ns", |(name, _)| name));
+        f.pad(&text)
     }
 }
 
 impl fmt::Display for Duration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if f.width().is_none() {
-            return self.write(f);
-        }
-        let mut text = String::new();
-        self.write(&mut text)?;
-        f.pad(&text)
+        self.pad("", f)
     }
 }
 
@@ -48,11 +52,12 @@ pub struct Corrected(pub u64, pub u64);
 
 impl fmt::Display for Corrected {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if is_approximate(self.0, self.1) {
-            f.pad(&format!("~{}", Duration(self.0)))
+        let mark = if is_approximate(self.0, self.1) {
+            "~"
         } else {
-            Duration(self.0).fmt(f)
-        }
+            ""
+        };
+        Duration(self.0).pad(mark, f)
     }
 }
 

@@ -9,7 +9,7 @@ use crate::{
     show::{lower_bound, Corrected, Time},
     values::Value,
 };
-use std::{fmt::Write, rc::Rc};
+use std::{fmt::Write, mem, rc::Rc};
 
 /// A call with more lines than this is not folded into its neighbour.
 const HELD_LINES: usize = 256;
@@ -17,6 +17,7 @@ const HELD_LINES: usize = 256;
 const MAX_INDENT: u32 = 64;
 const VARIOUS: &str = "...";
 
+const PLAIN: &str = "\x1b[0m";
 const BOLD: &str = "\x1b[1m";
 const DIM: &str = "\x1b[2m";
 const RED: &str = "\x1b[31m";
@@ -214,20 +215,29 @@ impl TreePrinter {
     }
 
     fn print(&mut self, count: usize) {
-        for line in self.held.drain(..count) {
-            print(&mut self.text, &line, self.layout);
+        for line in &self.held[..count] {
+            print(&mut self.text, line, self.layout);
         }
+        self.held.drain(..count);
         self.printed += count;
     }
 }
 
 fn print(text: &mut String, line: &Line, layout: Layout) {
-    let paint = |text: &mut String, colour: &str, part: &str| {
-        if layout.has_colour && !colour.is_empty() {
-            text.extend([colour, part, "\x1b[0m"])
-        } else {
-            text.push_str(part)
+    let begin = |text: &mut String, colour: &str| {
+        if layout.has_colour {
+            text.push_str(colour);
         }
+    };
+    let end = |text: &mut String, colour: &str| {
+        if layout.has_colour && !colour.is_empty() {
+            text.push_str(PLAIN);
+        }
+    };
+    let paint = |text: &mut String, colour: &str, part: &str| {
+        begin(text, colour);
+        text.push_str(part);
+        end(text, colour);
     };
     // Writing to a string cannot fail.
     if layout.has_times {
@@ -240,14 +250,15 @@ fn print(text: &mut String, line: &Line, layout: Layout) {
                 10_000.. => YELLOW,
                 _ => "",
             };
-            let mark = if line.is_partial { '>' } else { ' ' };
-            let duration = Corrected(duration, line.tracing);
-            paint(text, colour, &format!("{mark}{duration:>11}"));
+            begin(text, colour);
+            text.push(if line.is_partial { '>' } else { ' ' });
+            let _ = write!(text, "{:>11}", Corrected(duration, line.tracing));
+            end(text, colour);
         }
         None => text.push_str("            "),
     }
     text.push_str(" | ");
-    text.extend((0..line.level.min(MAX_INDENT)).map(|_| "  "));
+    (0..line.level.min(MAX_INDENT)).for_each(|_| text.push_str("  "));
     if line.level > MAX_INDENT {
         let _ = write!(text, "[{}] ", line.level);
     }
@@ -277,20 +288,27 @@ fn print(text: &mut String, line: &Line, layout: Layout) {
     let bound = lower_bound(line.is_muted);
     let times = (line.repeats > 0).then(|| format!("{bound}{} times", line.repeats + 1));
     let closed = Some(name).filter(|name| line.shape == Shape::Close && !name.is_empty());
-    let delays: Vec<_> = line.delays.comments().collect();
-    let comments = line.comments.iter().chain(&delays).map(String::as_str);
-    let comments: Vec<_> = closed
-        .into_iter()
-        .chain(times.as_deref())
-        .chain(comments)
-        .collect();
-    if !comments.is_empty() {
-        text.push_str(if line.shape == Shape::Comment {
-            ""
+    let mut has_comments = false;
+    let mut add_comment = |comment: &str| {
+        if mem::replace(&mut has_comments, true) {
+            text.push_str("; ");
         } else {
-            " "
-        });
-        paint(text, DIM, &format!("/* {} */", comments.join("; ")));
+            if line.shape != Shape::Comment {
+                text.push(' ');
+            }
+            begin(text, DIM);
+            text.push_str("/* ");
+        }
+        text.push_str(comment);
+    };
+    (closed.into_iter().chain(times.as_deref())).for_each(&mut add_comment);
+    line.comments.iter().for_each(|it| add_comment(it));
+    if line.delays != Delays::default() {
+        line.delays.comments().for_each(|it| add_comment(&it));
+    }
+    if has_comments {
+        text.push_str(" */");
+        end(text, DIM);
     }
     if line.is_origin {
         paint(text, RED, " <-- origin");

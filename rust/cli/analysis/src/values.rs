@@ -37,6 +37,9 @@ pub(crate) fn result_of(name: &str, register: u64, signature: Option<&Signature>
 
 /// What stands between a call's parentheses.
 pub(crate) fn arguments(registers: &[u64], signature: Option<&Signature>) -> String {
+    if registers.is_empty() {
+        return String::new();
+    }
     let texts: Vec<_> = match signature {
         None => registers
             .iter()

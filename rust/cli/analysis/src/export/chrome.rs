@@ -4,19 +4,20 @@
 
 use super::timeline;
 use crate::{
-    calls::{Arguments, CallEnd, InstantEvent, OpenCall, TaskContext, Visitor},
+    calls::{Arguments, CallEnd, InstantEvent, OpenCall, Task, TaskContext, Visitor},
     input::{Input, Summary},
     output::Output,
     show::{escaped, loss},
 };
 use anyhow::Result;
 use rustc_hash::FxHashSet;
-use serde_json::Value;
-use std::io;
+use std::{io, mem};
 
 struct Chrome<'a, 'b> {
     output: &'a mut Output<'b>,
     separator: &'static str,
+    /// The event that is being made.
+    text: Vec<u8>,
     /// The tasks that have events.
     seen: FxHashSet<u64>,
 }
@@ -26,38 +27,80 @@ pub(super) fn write(input: &Input, output: &mut Output) -> Result<Summary> {
     let summary = input.read(&mut Chrome {
         output,
         separator: "\n",
+        text: Vec::new(),
         seen: FxHashSet::default(),
     })?;
     output.put(b"\n]}\n");
     Ok(summary)
 }
 
+type Pair = (&'static str, String);
+
 impl Chrome<'_, '_> {
-    /// `rest` is more fields, each after a comma.
-    fn event(&mut self, phase: char, (pid, tid): (u32, u32), time: u64, name: &str, rest: &str) {
-        let separator = std::mem::replace(&mut self.separator, ",\n");
-        let (name, whole, fraction) = (Value::from(name), time / 1000, time % 1000);
-        let event = format!(
-            r#"{separator}{{"ph":"{phase}","pid":{pid},"tid":{tid},"ts":{whole}.{fraction:03},"name":{name}{rest}}}"#
-        );
-        self.output.put(event.as_bytes());
+    /// Starts an event, up to its name.
+    fn begin(&mut self, phase: u8, (pid, tid): (u32, u32), time: u64, name: &str) {
+        let (text, mut digits) = (&mut self.text, itoa::Buffer::new());
+        text.clear();
+        text.extend(mem::replace(&mut self.separator, ",\n").as_bytes());
+        text.extend(br#"{"ph":""#);
+        text.push(phase);
+        for (key, number) in [
+            (r#"","pid":"#, pid.into()),
+            (r#","tid":"#, tid.into()),
+            (r#","ts":"#, time / 1000),
+        ] {
+            text.extend(key.as_bytes());
+            text.extend(digits.format(number).as_bytes());
+        }
+        // The thousand keeps the leading zeros.
+        text.push(b'.');
+        text.extend(&digits.format(1000 + time % 1000).as_bytes()[1..]);
+        self.field(b',', "name", name);
     }
 
-    fn task_event(&mut self, phase: char, cx: TaskContext, time: u64, name: &str, rest: &str) {
+    fn begin_in_task(&mut self, phase: u8, cx: TaskContext, time: u64, name: &str) {
         self.seen.insert(cx.task.serial);
-        self.event(phase, timeline::ids(cx.task), time, name, rest);
+        self.begin(phase, timeline::ids(cx.task), time, name);
     }
-}
 
-fn args(pairs: impl IntoIterator<Item = (&'static str, String)>) -> String {
-    let pairs: serde_json::Map<_, _> = pairs
-        .into_iter()
-        .map(|(key, it)| (key.into(), it.into()))
-        .collect();
-    if pairs.is_empty() {
-        String::new()
-    } else {
-        format!(r#","args":{}"#, Value::from(pairs))
+    /// `key` must need no escapes.
+    #[inline]
+    fn field(&mut self, separator: u8, key: &'static str, value: &str) {
+        self.text.extend([separator, b'"']);
+        self.text.extend(key.as_bytes());
+        self.text.extend(b"\":");
+        serde_json::to_writer(&mut self.text, value).expect("memory takes any string");
+    }
+
+    /// Adds the event's `args`, and writes it.
+    fn end(&mut self, args: impl IntoIterator<Item = Pair>) {
+        let mut args = Vec::from_iter(args);
+        args.sort_unstable_by_key(|(key, _)| *key);
+        if let Some(((key, value), rest)) = args.split_first() {
+            self.text.extend(br#","args":"#);
+            self.field(b'{', key, value);
+            (rest.iter()).for_each(|(key, value)| self.field(b',', key, value));
+            self.text.push(b'}');
+        }
+        self.text.push(b'}');
+        self.output.put(&self.text);
+    }
+
+    fn begin_slice(&mut self, phase: u8, cx: TaskContext, time: u64, frame: &OpenCall) {
+        let name = &cx.names.function(frame.func.function).label;
+        self.begin_in_task(phase, cx, time, name);
+        self.field(b',', "cat", timeline::category(cx, frame));
+    }
+
+    fn global_instant(&mut self, time: u64, name: &str) {
+        self.begin(b'i', (0, 0), time, name);
+        self.field(b',', "s", "g");
+        self.end([]);
+    }
+
+    fn metadata(&mut self, task: &Task, kind: &str) {
+        self.begin(b'M', timeline::ids(task), 0, kind);
+        self.end([("name", escaped(&task.name).into())]);
     }
 }
 
@@ -73,52 +116,36 @@ impl Visitor for Chrome<'_, '_> {
         _: Option<&OpenCall>,
         given: Arguments,
     ) {
-        let args = args(timeline::opening(cx, frame, given));
-        let rest = format!(r#","cat":"{}"{args}"#, timeline::category(cx, frame));
-        self.task_event(
-            'B',
-            cx,
-            frame.start,
-            &cx.names.function(frame.func.function).label,
-            &rest,
-        );
+        self.begin_slice(b'B', cx, frame.start, frame);
+        self.end(timeline::opening(cx, frame, given));
     }
 
     fn leave(&mut self, cx: TaskContext, frame: &OpenCall, _: Option<&OpenCall>, ending: &CallEnd) {
-        let args = args(timeline::annotations(cx, frame, ending));
-        let rest = format!(r#","cat":"{}"{args}"#, timeline::category(cx, frame));
-        self.task_event(
-            'E',
-            cx,
-            ending.time,
-            &cx.names.function(frame.func.function).label,
-            &rest,
-        );
+        self.begin_slice(b'E', cx, ending.time, frame);
+        self.end(timeline::annotations(cx, frame, ending));
     }
 
     fn instant_event(&mut self, cx: TaskContext, time: u64, _: u32, instant: InstantEvent) {
         if let Some(name) = timeline::instant_name(cx, instant) {
-            self.task_event('i', cx, time, &name, r#","s":"t""#);
+            self.begin_in_task(b'i', cx, time, &name);
+            self.field(b',', "s", "t");
+            self.end([]);
         }
     }
 
     fn lost(&mut self, cpu: Option<u32>, time: u64, events: u64) {
-        self.event('i', (0, 0), time, &loss(cpu, events), r#","s":"g""#);
+        self.global_instant(time, &loss(cpu, events));
     }
 
     fn muted(&mut self, time: u64, text: &str) {
-        self.event('i', (0, 0), time, text, r#","s":"g""#);
+        self.global_instant(time, text);
     }
 
     fn task_ended(&mut self, TaskContext { task, .. }: TaskContext) {
         if self.seen.remove(&task.serial) {
-            let (name, ids) = (
-                args([("name", escaped(&task.name).into())]),
-                timeline::ids(task),
-            );
-            self.event('M', ids, 0, "thread_name", &name);
+            self.metadata(task, "thread_name");
             if task.is_leader() {
-                self.event('M', ids, 0, "process_name", &name);
+                self.metadata(task, "process_name");
             }
         }
     }

@@ -12,12 +12,13 @@ use crate::{
     show::{escaped, loss, Time},
 };
 use anyhow::Result;
-use std::io;
+use std::{fmt::Write, io};
 
 pub(super) fn write(input: &Input, output: Output) -> Result<Summary> {
     let mut flat = Flat {
         output,
         backtraces: Backtraces::default(),
+        line: String::new(),
     };
     let summary = input.read(&mut flat)?;
     flat.output.put(flat.backtraces.text.as_bytes());
@@ -28,12 +29,22 @@ pub(super) fn write(input: &Input, output: Output) -> Result<Summary> {
 struct Flat<'a> {
     output: Output<'a>,
     backtraces: Backtraces,
+    /// Kept for its memory.
+    line: String,
 }
 
 impl Flat<'_> {
-    fn line(&mut self, cx: TaskContext, time: u64, text: &str) {
-        self.output
-            .put(format!("{} {:>20}  {text}\n", Time(time), cx.task.label()).as_bytes());
+    fn line(&mut self, cx: TaskContext, time: u64, add_text: impl FnOnce(&mut String)) {
+        self.line.clear();
+        // Writing to a string cannot fail.
+        let _ = write!(self.line, "{} {:>20}  ", Time(time), cx.task.label());
+        add_text(&mut self.line);
+        self.line.push('\n');
+        self.output.put(self.line.as_bytes());
+    }
+
+    fn comment(&mut self, cx: TaskContext, time: u64, comment: &str) {
+        self.line(cx, time, |text| text.extend(["/* ", comment, " */"]));
     }
 
     fn call(
@@ -46,11 +57,7 @@ impl Flat<'_> {
     ) {
         let TaskContext { names, .. } = cx;
         let (function, site) = (names.function(callee.function), names.site(callee.site));
-        let mut text = function.label.to_string();
         let arguments = arguments(names, callee, given);
-        if !arguments.is_empty() {
-            text += &format!("({arguments})");
-        }
         let (caller, source) = match &site.called_from {
             Some(call) => (Some(escaped(&call.function)), &call.source),
             None => (
@@ -58,13 +65,18 @@ impl Flat<'_> {
                 &function.identity.source,
             ),
         };
-        text.extend(caller.map(|caller| format!(" <- {caller}")));
-        text.extend(
-            source
-                .as_ref()
-                .map(|source| format!("  {}", file_and_line(source))),
-        );
-        self.line(cx, time, &text);
+        self.line(cx, time, |text| {
+            text.push_str(&function.label);
+            if !arguments.is_empty() {
+                text.extend(["(", &arguments, ")"]);
+            }
+            if let Some(caller) = caller {
+                text.extend([" <- ", &caller]);
+            }
+            if let Some(source) = source {
+                text.extend(["  ", &file_and_line(source)]);
+            }
+        });
     }
 }
 
@@ -96,8 +108,7 @@ impl Visitor for Flat<'_> {
     ) {
         self.backtraces.leave(cx, frame, parent, ending);
         if ending.reason == EndReason::Running {
-            let text = format!("/* {} */", still_running(cx.names, frame));
-            self.line(cx, ending.time, &text);
+            self.comment(cx, ending.time, &still_running(cx.names, frame));
         }
     }
 
@@ -112,7 +123,7 @@ impl Visitor for Flat<'_> {
                 _,
             ) => self.call(cx, time, callee, caller, arguments),
             (InstantEvent::Gap | InstantEvent::UnmatchedReturn { .. }, _) | (_, None) => {}
-            (_, Some(comment)) => self.line(cx, time, &format!("/* {comment} */")),
+            (_, Some(comment)) => self.comment(cx, time, &comment),
         }
     }
 
