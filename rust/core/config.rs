@@ -43,6 +43,7 @@ pub mod events;
 pub mod features;
 pub mod filter;
 pub mod input;
+pub mod muting;
 pub mod nearest;
 pub mod options;
 pub mod pattern;

@@ -59,6 +59,8 @@ pub struct CostBasis {
     pub tracer: Tracer,
     /// Some of [`TraceFlags::CHANGE_COST`].
     pub flags: TraceFlags,
+    /// Whether the cost is taken out of durations. If not, it serves only muting.
+    pub is_subtracted: bool,
 }
 
 /// What some settings need. The default is the plan of the default settings.
@@ -74,7 +76,7 @@ pub struct Plan {
     pub needs_tracing_clocks: bool,
     /// The spare buffers, since a callback may take a snapshot.
     pub needs_snapshot: bool,
-    /// What to calibrate, if the cost of tracing is subtracted.
+    /// What to calibrate, if the cost of tracing is subtracted or muting needs it.
     pub calibration: Option<CostBasis>,
 }
 
@@ -97,6 +99,7 @@ impl Plan {
         // `function_graph`'s readers subtract for the calls that they see, and are told of the rest.
         let graph_subtracts_under =
             |some: TraceFlags| subtracts && tracer == Tracer::FunctionGraph && flags.has(some);
+        let mutes = flags.has(TraceFlags::MUTING) && tracer.uses_fgraph();
         let needs_task_lists = lists.tasks.contains(&true);
         let records_sched = config.options.has(TraceOption::RecordSched);
         let accounts_time = records_sched || tracer.has_shadow_stacks();
@@ -115,7 +118,8 @@ impl Plan {
             needs_tracing_clocks: graph_subtracts_under(TraceFlags::THRESHOLD),
             needs_snapshot: lists.snapshot_triggers
                 || config.capture_action == CaptureAction::Snapshot,
-            calibration: subtracts.then_some(CostBasis {
+            calibration: (subtracts || mutes).then_some(CostBasis {
+                is_subtracted: subtracts,
                 tracer,
                 flags: flags & TraceFlags::CHANGE_COST,
             }),

@@ -8,6 +8,7 @@
 use super::{
     events::EventSet,
     input::{number, InputError},
+    muting::ShortLimit,
     options::Options,
     tiers::HotAction,
 };
@@ -112,8 +113,8 @@ settings! {
         "off; mute hot, short functions; or promote hot ones from counting to tracing";
     HotThreshold hot_threshold: u64 = 1000, within(1..=u64::MAX),
         "How many calls make a function hot";
-    HotShorterThan hot_shorter_than_ns: u64 = 2000, within(0..=u64::MAX),
-        "The mean duration below which a hot function is muted";
+    HotShorterThan hot_shorter_than_ns: ShortLimit = ShortLimit::Auto, ShortLimit::parse,
+        "The mean duration below which a hot function is muted; auto follows the cost of a traced call";
 }
 
 fn within(range: RangeInclusive<u64>) -> impl FnOnce(&[u8]) -> Result<u64, InputError> {

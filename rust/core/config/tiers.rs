@@ -3,7 +3,10 @@
 //! Deciding which functions change tier, and remembering which have.
 
 use crate::{
-    config::input::InputError,
+    config::{
+        input::InputError,
+        muting::{corrected_mean, ShortLimit},
+    },
     probe::hot_counters::{HotCounters, Usage},
     util::{
         index::Indexed,
@@ -12,6 +15,7 @@ use crate::{
 };
 use core::ops::Deref;
 use rftrace_format::{
+    cost::FRACTION_BITS,
     record::FunctionId,
     storage::{sort_by_key, List, NoMemory, Storage},
 };
@@ -42,8 +46,10 @@ impl HotAction {
 pub struct Limits {
     /// After so many calls.
     pub threshold: u64,
-    /// To be muted, those must also have had a mean below this many nanoseconds.
-    pub shorter_than: u64,
+    /// To be muted, those must also have had a mean below this.
+    pub shorter_than: ShortLimit,
+    /// None is muted until tracing those calls of them all has cost so many nanoseconds.
+    pub least_waste: u64,
 }
 
 /// A function that is hot.
@@ -53,7 +59,7 @@ pub struct Hot {
     pub function: FunctionId,
     /// All its calls so far.
     pub calls: u64,
-    /// The mean nanoseconds of the latest, if they were timed.
+    /// The mean nanoseconds of the latest without the cost of tracing, if they were timed.
     pub mean: u64,
 }
 
@@ -75,35 +81,47 @@ impl<S: Storage> Default for HotPolicy<S> {
 }
 
 impl<S: Storage> HotPolicy<S> {
-    /// The functions that `action` should now take. Each needs as many calls again to be named again.
+    /// The functions that `action` should now take, of those that it `may_take`. Each needs as many
+    /// calls again to be named again.
     pub fn review<W: Deref<Target = [Local64]>>(
         &mut self,
         counters: &HotCounters<W>,
         action: HotAction,
         limits: Limits,
+        may_take: impl Fn(FunctionId) -> bool,
     ) -> Result<S::List<Hot>, NoMemory> {
         self.add_up(counters)?;
-        let mut found = S::List::default();
+        let (mut found, cost) = (S::List::default(), counters.call_cost());
+        let mut wasted_calls = 0_u64;
         for entry in self.0.iter_mut() {
-            let calls = entry.usage.calls.wrapping_sub(entry.judged.calls);
-            if calls < limits.threshold {
+            let (function, latest) = (entry.function, entry.usage.since(&entry.judged));
+            if latest.calls < limits.threshold {
                 continue;
             }
-            let time = entry.usage.time.wrapping_sub(entry.judged.time);
-            let (function, mean) = (entry.function, time.checked_div(calls).unwrap_or(0));
             let is_short = || {
-                mean < limits.shorter_than
-                    && !entry.usage.has_been_slow
+                limits.shorter_than.admits(&latest, &entry.usage, cost)
                     && !counters.all().any(|cpu| cpu.may_have_missed(function))
             };
-            if action == HotAction::Promote || is_short() {
+            if (action == HotAction::Promote || is_short()) && may_take(function) {
+                wasted_calls = wasted_calls.saturating_add(latest.calls);
                 found.try_push(Hot {
                     function,
                     calls: entry.usage.calls,
-                    mean,
+                    mean: corrected_mean(&latest, cost),
                 })?;
+            } else {
+                entry.judged = entry.usage;
             }
-            entry.judged = entry.usage;
+        }
+
+        let waste = wasted_calls.saturating_mul(cost.whole()) >> FRACTION_BITS;
+        if action == HotAction::Mute && waste < limits.least_waste {
+            return Ok(S::List::default());
+        }
+        for entry in self.0.iter_mut() {
+            if entry.usage.since(&entry.judged).calls >= limits.threshold {
+                entry.judged = entry.usage;
+            }
         }
         Ok(found)
     }
@@ -137,9 +155,7 @@ impl<S: Storage> HotPolicy<S> {
                 };
                 let position = self.0.position((function.bits().into(), 0), new)?;
                 let sum = &mut self.0.get_mut(position as usize).ok_or(NoMemory)?.usage;
-                sum.calls = sum.calls.wrapping_add(usage.calls);
-                sum.time = sum.time.wrapping_add(usage.time);
-                sum.has_been_slow |= usage.has_been_slow;
+                sum.add(&usage);
                 Ok(())
             })?;
         }

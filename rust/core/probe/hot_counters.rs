@@ -8,15 +8,21 @@
 //!
 //! The open calls belong to the CPU, not to a task, which makes them cheap. So a call is timed only
 //! from its task's latest switch on, and what came before is judged at that switch.
+//!
+//! Times include the cost of tracing. Beside them stands the number of traced calls inside, by which
+//! a reader takes that out.
 
 use crate::{
     probe::shadow_stack::{elapsed, Level},
     util::local::{self, fence, overlay, Local64, LocalOps, Overlay},
 };
 use core::{ops::Deref, sync::atomic::Ordering};
-use rftrace_format::record::{Call, FunctionId, DEPTHS};
+use rftrace_format::{
+    cost::{Cost, FRACTION_BITS},
+    record::{Call, FunctionId, DEPTHS},
+};
 
-/// A function with one call above this many nanoseconds is never muted.
+/// A call is slow above this many nanoseconds, without the cost of its traced children.
 pub const SLOW_NS: u64 = 50_000;
 
 /// How many words each CPU takes: whole pages, so that they can lie on its NUMA node.
@@ -27,24 +33,37 @@ const TABLE_BITS: u32 = if cfg!(loom) { 1 } else { 14 };
 const MAX_PROBES: usize = 32;
 const LEVEL_SHIFT: u32 = 38;
 const PID_SHIFT: u32 = 40;
+/// In `slow_calls`, which cannot count that far.
+const HAS_SLEPT: u64 = 1 << 63;
 
 overlay! {
-    /// Its times are by the CPU's clock minus `interrupt_time`.
     struct PerCpu {
         /// The time of all outermost calls in interrupts so far.
         interrupt_time: Local64,
+        /// The calls that have ended, but for those inside an interrupt's outermost.
+        calls_ended: Local64,
         /// Nonzero once a function has found no room.
         is_full: Local64,
-        last_switch: Local64,
-        _rest_of_cache_line: [Local64; 5],
+        last_switch: Start,
+        /// The two parts of a [`Cost`].
+        cost_inside: Local64,
+        cost_outside: Local64,
+        _rest_of_cache_line: Local64,
         open_calls: [OpenCall; DEPTHS],
         functions: [Function; 1 << TABLE_BITS],
+    }
+
+    /// Where a [`Span`] begins.
+    struct Start {
+        /// By the CPU's clock minus `interrupt_time`.
+        time: Local64,
+        calls_ended: Local64,
     }
 
     struct OpenCall {
         /// The pid, the [`Level`] and the [`Call`]; zero after a switch.
         tag: Local64,
-        start: Local64,
+        start: Start,
     }
 
     /// A [`Usage`], under the function's [`key`].
@@ -52,16 +71,40 @@ overlay! {
         key: Local64,
         calls: Local64,
         time: Local64,
-        has_been_slow: Local64,
+        nested_calls: Local64,
+        /// With [`HAS_SLEPT`].
+        slow_calls: Local64,
     }
+}
+
+/// A stretch of one call.
+#[derive(Clone, Copy, Default)]
+struct Span {
+    time: u64,
+    nested_calls: u64,
 }
 
 impl Function {
     #[inline(always)]
-    fn mark_slow(&self) {
-        self.has_been_slow.local_set(1);
-        // Whoever counts a later call also finds the mark; pairs with the loads in `try_for_each`.
+    fn note_slow_call(&self, sleeps: bool) {
+        if sleeps {
+            self.slow_calls.local_set(HAS_SLEPT);
+        } else {
+            self.slow_calls.local_inc();
+        }
+        // Whoever counts a later call also finds this one; pairs with the loads in `usage`.
         fence(Ordering::Release);
+    }
+
+    fn usage(&self) -> Usage {
+        let (calls, slow_calls) = (self.calls.get(), self.slow_calls.get());
+        Usage {
+            calls,
+            time: self.time.get(),
+            nested_calls: self.nested_calls.get(),
+            slow_calls: slow_calls & !HAS_SLEPT,
+            has_slept: slow_calls & HAS_SLEPT != 0,
+        }
     }
 }
 
@@ -70,10 +113,37 @@ impl Function {
 pub struct Usage {
     /// The number of calls.
     pub calls: u64,
-    /// Their nanoseconds, without those of interrupts.
+    /// The nanoseconds of those that were not slow, without those of interrupts.
     pub time: u64,
-    /// Whether one took more than [`SLOW_NS`].
-    pub has_been_slow: bool,
+    /// The traced calls in that time.
+    pub nested_calls: u64,
+    /// How often it took more than [`SLOW_NS`].
+    pub slow_calls: u64,
+    /// Whether a call has slept. The slow ones are then not all counted.
+    pub has_slept: bool,
+}
+
+impl Usage {
+    /// Adds another CPU's.
+    pub fn add(&mut self, other: &Self) {
+        *self = self.combined(other, u64::wrapping_add);
+    }
+
+    /// What has come since an `earlier` reading.
+    #[must_use]
+    pub fn since(&self, earlier: &Self) -> Self {
+        self.combined(earlier, u64::wrapping_sub)
+    }
+
+    fn combined(&self, other: &Self, combine: impl Fn(u64, u64) -> u64) -> Self {
+        Self {
+            calls: combine(self.calls, other.calls),
+            time: combine(self.time, other.time),
+            nested_calls: combine(self.nested_calls, other.nested_calls),
+            slow_calls: combine(self.slow_calls, other.slow_calls),
+            has_slept: self.has_slept || other.has_slept,
+        }
+    }
 }
 
 /// All CPUs' counters.
@@ -96,6 +166,26 @@ impl<W: Deref<Target = [Local64]>> HotCounters<W> {
     pub fn all(&self) -> impl Iterator<Item = Counters<'_>> {
         (0..=u16::MAX).map_while(|cpu| self.of(cpu))
     }
+
+    /// Learns what a traced call costs: as much as `call` in all, and between the counters' own two
+    /// readings of the clock as much as an `empty` function took in a calibration's counters.
+    pub fn calibrate(&self, calibration: &Self, empty: FunctionId, call: Cost) {
+        let mut usage = Usage::default();
+        for function in calibration.all().filter_map(|cpu| cpu.counted(empty)) {
+            usage.add(&function.usage());
+        }
+        let inside = (usage.time << FRACTION_BITS).checked_div(usage.calls);
+        let inside = inside.unwrap_or(0).min(call.whole());
+        for cpu in self.all() {
+            cpu.0.cost_inside.set(inside);
+            cpu.0.cost_outside.set(call.whole().wrapping_sub(inside));
+        }
+    }
+
+    /// What [`Self::calibrate`] has learnt, or else zero.
+    pub fn call_cost(&self) -> Cost {
+        self.of(0).map(Counters::call_cost).unwrap_or_default()
+    }
 }
 
 /// One CPU's counters.
@@ -116,46 +206,45 @@ impl<'a> Counters<'a> {
     pub fn begin(self, call: Call, pid: u32, level: Level, clock: impl FnOnce() -> u64) {
         if let Some(open) = self.open_call(call.depth) {
             open.tag.local_set(owner(pid, level) | call.encode(0));
-            // In this order an interrupt in between cannot make the call look longer.
-            let interrupt_time = self.0.interrupt_time.local_read();
-            open.start.local_set(clock().wrapping_sub(interrupt_time));
+            self.start(&open.start, clock);
         }
     }
 
-    /// Notes that a task leaves the CPU with so many `frames`. To sleep is slow; to be preempted is not.
+    /// Notes that a task leaves the CPU with so many `frames`. Unless it `sleeps`, it is preempted.
     #[inline(always)]
     pub fn switch(self, pid: u32, frames: u32, sleeps: bool, now: u64) {
-        let now = now.wrapping_sub(self.0.interrupt_time.local_read());
         for open in self.0.open_calls.iter().take(frames as usize) {
             let tag = open.tag.local_read();
-            let is_slow = sleeps || elapsed(open.start.local_read(), now) > SLOW_NS;
-            if is_slow && tag >> PID_SHIFT == u64::from(pid) && tag != 0 {
+            let is_own = tag >> PID_SHIFT == u64::from(pid) && tag != 0;
+            if is_own && (sleeps || self.is_slow(self.span(&open.start, now))) {
                 if let Some(function) = self.function(Call::decode(tag).function) {
-                    function.mark_slow();
+                    function.note_slow_call(sleeps);
                 }
             }
             open.tag.local_set(0);
         }
-        self.0.last_switch.local_set(now);
+        self.start(&self.0.last_switch, || now);
     }
 
     /// Counts a call that ends.
     #[inline(always)]
     pub fn end(self, call: Call, pid: u32, now: u64) {
-        let duration = self.duration(call, pid, now);
+        let span = self.close(call, pid, now);
+        self.0.calls_ended.local_inc();
         if let Some(function) = self.function(call.function) {
-            function.calls.local_add(1);
-            match duration {
-                ..=SLOW_NS => function.time.local_add(duration),
-                _ => function.mark_slow(),
+            if self.is_slow(span) {
+                function.note_slow_call(false);
+            } else {
+                function.time.local_add(span.time);
+                function.nested_calls.local_add(span.nested_calls);
             }
+            function.calls.local_inc();
         }
     }
 
     /// Whether a slow call of `function` could have gone unnoticed for lack of room.
     pub fn may_have_missed(self, function: FunctionId) -> bool {
-        let mut probed = (0..MAX_PROBES).filter_map(|probe| self.probed(function, probe));
-        self.0.is_full.get() != 0 && !probed.any(|it| it.key.get() == key(function))
+        self.0.is_full.get() != 0 && self.counted(function).is_none()
     }
 
     /// Calls `visit` for each function that has been counted. Any CPU can do this.
@@ -164,35 +253,70 @@ impl<'a> Counters<'a> {
         mut visit: impl FnMut(FunctionId, Usage) -> Result<(), E>,
     ) -> Result<(), E> {
         for function in self.0.functions.iter().filter(|it| it.key.get() != 0) {
-            let usage = Usage {
-                calls: function.calls.get(),
-                time: function.time.get(),
-                has_been_slow: function.has_been_slow.get() != 0,
-            };
-            visit(FunctionId::new(function.key.get() as u32), usage)?;
+            visit(FunctionId::new(function.key.get() as u32), function.usage())?;
         }
         Ok(())
     }
 
-    /// The time of a call that ends `now`. An interrupt's outermost call adds that to `interrupt_time`.
     #[inline(always)]
-    fn duration(self, call: Call, pid: u32, now: u64) -> u64 {
+    fn call_cost(self) -> Cost {
+        Cost {
+            inside: self.0.cost_inside.local_read() as u32,
+            outside: self.0.cost_outside.local_read() as u32,
+        }
+    }
+
+    #[inline(always)]
+    fn is_slow(self, span: Span) -> bool {
+        let children = || span.nested_calls.wrapping_mul(self.call_cost().whole()) >> FRACTION_BITS;
+        span.time > SLOW_NS && span.time.saturating_sub(children()) > SLOW_NS
+    }
+
+    #[inline(always)]
+    fn start(self, start: &Start, clock: impl FnOnce() -> u64) {
+        start.calls_ended.local_set(self.0.calls_ended.local_read());
+        // In this order an interrupt in between cannot make the span look longer.
+        let interrupt_time = self.0.interrupt_time.local_read();
+        start.time.local_set(clock().wrapping_sub(interrupt_time));
+    }
+
+    #[inline(always)]
+    fn span(self, start: &Start, now: u64) -> Span {
         let now = now.wrapping_sub(self.0.interrupt_time.local_read());
+        Span {
+            time: elapsed(start.time.local_read(), now),
+            nested_calls: elapsed(
+                start.calls_ended.local_read(),
+                self.0.calls_ended.local_read(),
+            ),
+        }
+    }
+
+    /// The span of a call that ends `now`. That of an interrupt's outermost call leaves all others.
+    #[inline(always)]
+    fn close(self, call: Call, pid: u32, now: u64) -> Span {
         let Some(open) = self.open_call(call.depth) else {
-            return 0;
+            return Span::default();
         };
         let tag = open.tag.local_read();
         let level = tag & (3 << LEVEL_SHIFT);
         if tag ^ level != owner(pid, Level::Task) | call.encode(0) {
-            return elapsed(self.0.last_switch.local_read(), now);
+            return self.span(&self.0.last_switch, now);
         }
-        let duration = elapsed(open.start.local_read(), now);
+        let span = self.span(&open.start, now);
         let has_same_owner = |it: &OpenCall| (it.tag.local_read() ^ tag) >> LEVEL_SHIFT == 0;
         let caller = || self.open_call(call.depth.wrapping_sub(1));
         if level != 0 && !caller().is_some_and(has_same_owner) {
-            self.0.interrupt_time.local_add(duration);
+            self.0.interrupt_time.local_add(span.time);
+            self.0.calls_ended.local_sub(span.nested_calls);
         }
-        duration
+        span
+    }
+
+    /// The function's counters, if it has any. Any CPU can look.
+    fn counted(self, function: FunctionId) -> Option<&'a Function> {
+        let mut probed = (0..MAX_PROBES).filter_map(|probe| self.probed(function, probe));
+        probed.find(|it| it.key.get() == key(function))
     }
 
     #[inline(always)]

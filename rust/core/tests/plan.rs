@@ -233,6 +233,9 @@ fn a_calibration_lasts_until_calls_cost_something_else() {
     assert!(basis("").is_some());
     assert_eq!(basis("nosubtract-overhead"), None);
     assert_eq!(basis("current_tracer=function"), None);
+    assert_eq!(basis("current_tracer=function hot_action=mute"), None);
+    let for_muting = basis("nosubtract-overhead hot_action=mute");
+    assert!(for_muting.is_some_and(|basis| !basis.is_subtracted));
     assert_eq!(basis("funcgraph-proc function-fork func-args"), basis(""));
     assert_eq!(basis("max_graph_depth=2"), basis("max_graph_depth=9"));
     for writes in [

@@ -20,7 +20,7 @@ use rftrace_ffi::{
     hooks::{calibration, fgraph::Registration, ftrace::Sites},
     rcu,
 };
-use rftrace_format::{cost::Cost, storage::List as _};
+use rftrace_format::{address::function_id, cost::Cost, storage::List as _};
 use stand_in::{Round, RoundSites, StandIn};
 
 /// A whole number of the ring's blocks, since starting one costs extra.
@@ -81,6 +81,11 @@ impl Instance {
                 if let Some(share) = calibration.call.whole().checked_sub(within_chunk.whole()) {
                     (calibration.call, calibration.chunk_share) = (within_chunk, share as u32);
                 }
+            }
+            if let (Some(counters), Some(own)) =
+                (&control.resources.hot_counters, stand_in.hot_counters())
+            {
+                counters.calibrate(own, function_id(round_sites.inner), calibration.call);
             }
             Ok::<_, Error>(calibration)
         };

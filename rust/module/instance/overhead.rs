@@ -91,7 +91,8 @@ impl Instance {
 
         let measured = basis
             .map(|basis| self.calibrate(control, basis.flags))
-            .transpose();
+            .transpose()
+            .map(|measured| measured.filter(|_| basis.is_some_and(|it| it.is_subtracted)));
         if let Err(failure) = measured {
             self.log_error(TraceOption::SubtractOverhead.name(), failure, b"1");
             if basis == old_basis {

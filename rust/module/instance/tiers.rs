@@ -17,6 +17,7 @@ use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
     config::{
+        muting::LastBatch,
         plan::{Cause, Effects},
         selection::Selection,
         settings::Tracer,
@@ -43,6 +44,7 @@ pub(super) struct State {
     /// The history of an action that has ended, for as long as what was recorded under it may be read.
     past: Option<Arc<History>>,
     policy: HotPolicy<Kernel>,
+    last_batch: LastBatch,
     /// The count-only tier of `promote`.
     counter: Option<Registration<Counter>>,
     /// It takes `control`, so it must be dropped without that.
@@ -134,6 +136,7 @@ impl Instance {
         }
 
         control.tiers.policy = HotPolicy::default();
+        control.tiers.last_batch = LastBatch::default();
         let Some(old) = old.or(control.tiers.past.take()) else {
             return;
         };
@@ -197,19 +200,16 @@ impl Instance {
         ) else {
             return Ok(());
         };
+        let (table, start) = (self.table(), self.recorder.local_time());
         let limits = Limits {
             threshold: control.settings.config.hot_threshold,
             shorter_than: control.settings.config.hot_shorter_than_ns,
+            least_waste: control.tiers.last_batch.least_waste(start),
         };
-        let (found, table) = (
-            control.tiers.policy.review(counters, old.action, limits)?,
-            self.table(),
-        );
         let lists = control.settings.function_lists(&table);
-        let chosen = found.iter().copied().filter(|hot| {
-            lists.can_change_tier(hot.function, old.action) && !old.applies_to(hot.function)
-        });
-        let chosen = List::try_collect(chosen)?;
+        let may_take =
+            |function| !old.applies_to(function) && lists.can_change_tier(function, old.action);
+        let chosen = (control.tiers.policy).review(counters, old.action, limits, may_take)?;
         if chosen.is_empty() || old.is_full() {
             return Ok(());
         }
@@ -218,6 +218,11 @@ impl Instance {
         let mut change = control.new_change(Cause::Functions);
         change.settings.tiers = Some(new.clone());
         self.apply(control, change)?;
+        let ended = self.recorder.local_time();
+        control.tiers.last_batch = LastBatch {
+            ended,
+            took: ended.saturating_sub(start),
+        };
         self.announce(
             control.tracer(),
             new.action,

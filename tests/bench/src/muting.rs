@@ -5,14 +5,17 @@
 use crate::arch::{GOALS, SYSCALL_PREFIX};
 use crate::mix::Mix;
 use crate::report::Report;
+use crate::timing::mean;
 use crate::tracer::Tracer;
 use crate::whole_kernel::{count_lines, Baseline};
 use anyhow::{bail, ensure, Result};
 use rftrace_testkit::tracefs::RFTRACE;
 
 /// Muting has settled once so many rounds have muted nothing.
-const QUIET_ROUNDS: u32 = 20;
-const MAX_ROUNDS: u32 = 2000;
+const QUIET_ROUNDS: u64 = 60;
+/// The rounds between two looks at `hot_functions`.
+const STEP: u64 = 5;
+const MAX_ROUNDS: u64 = 2000;
 
 /// The functions that must still be in the trace.
 fn main_steps(mix: Mix) -> Vec<String> {
@@ -39,12 +42,15 @@ pub fn measure(report: &mut Report) -> Result<()> {
                 None,
             );
             RFTRACE.set("hot_action", "mute")?;
-            let rounds = settle(baseline.mix)?;
-            let muted = baseline.traced(tracer, RFTRACE)?;
-            report.slowdown(&label("slowdown"), muted.slowdown, GOALS.muted);
-            report.single(&label("calls a round"), muted.calls);
+            let settled = settle(baseline.mix)?;
+            report.slowdown(
+                &label("slowdown"),
+                settled.time / baseline.time,
+                GOALS.muted,
+            );
+            report.single(&label("calls a round"), settled.calls);
             report.single(&label("functions muted"), muted_functions()? as f64);
-            report.single(&label("rounds until it had settled"), rounds.into());
+            report.single(&label("rounds until it had settled"), settled.rounds as f64);
             for step in missing_steps(baseline.mix)? {
                 report.failure(&label(&format!("{step} has gone from the trace")));
             }
@@ -59,16 +65,29 @@ fn muted_functions() -> Result<u64> {
     Ok(count_lines(RFTRACE.open("hot_functions")?)? - 1)
 }
 
-/// Returns the number of rounds that it took.
-fn settle(mix: Mix) -> Result<u32> {
-    let (mut functions, mut last_change) = (0, 0);
-    for round in 1..MAX_ROUNDS {
-        mix.run()?;
+/// The means of the quiet rounds, and the number of rounds before them.
+struct Settled {
+    time: f64,
+    calls: f64,
+    rounds: u64,
+}
+
+fn settle(mix: Mix) -> Result<Settled> {
+    let (mut functions, mut last_change, mut time, mut calls) = (0, 0, 0.0, 0);
+    for round in (STEP..MAX_ROUNDS).step_by(STEP as usize) {
+        let step = Tracer::FunctionGraph.count_calls(RFTRACE, || mean(STEP, || mix.run()))?;
+        (time, calls) = (time + step.0 * STEP as f64, calls + step.1);
+        // The read waits for a batch that is being patched.
         let muted = muted_functions()?;
         if muted != functions {
-            (functions, last_change) = (muted, round);
+            (functions, last_change, time, calls) = (muted, round, 0.0, 0);
         } else if round - last_change >= QUIET_ROUNDS {
-            return Ok(last_change);
+            let quiet = (round - last_change) as f64;
+            return Ok(Settled {
+                time: time / quiet,
+                calls: calls as f64 / quiet,
+                rounds: last_change,
+            });
         }
     }
     bail!("muting does not settle")

@@ -25,7 +25,7 @@ pub struct Tiers {
     #[arg(long, value_name = "CALLS", requires = "hot_action", value_parser = clap::value_parser!(u64).range(1..))]
     pub hot_threshold: Option<u64>,
 
-    /// Mute only functions whose mean duration is less than this [default: 2us]
+    /// Mute only functions whose mean duration is less than this [default: twice the cost of tracing a call]
     #[arg(long, value_name = "TIME", requires = "hot_action", conflicts_with = "promote", value_parser = crate::time::duration)]
     pub hot_shorter_than: Option<Duration>,
 }

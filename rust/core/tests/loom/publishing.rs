@@ -144,7 +144,7 @@ fn a_hot_functions_later_calls_never_show_without_its_slow_one() {
             let mut seen = (0, false);
             let counters = all.of(0).unwrap();
             let result = counters.try_for_each(|_, usage| {
-                seen = (usage.calls, usage.has_been_slow);
+                seen = (usage.calls, usage.slow_calls > 0);
                 Ok::<_, ()>(())
             });
             result.map(|()| seen).unwrap()

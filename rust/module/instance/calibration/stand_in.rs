@@ -197,6 +197,11 @@ impl StandIn {
         Ok(())
     }
 
+    /// Its own, if it is muting.
+    pub(super) fn hot_counters(&self) -> Option<&recorder::HotCounters> {
+        self.resources.hot_counters.as_deref()
+    }
+
     /// The nanoseconds of one round.
     pub(super) fn time_calls(
         &self,

@@ -115,6 +115,7 @@ fn bad_values_change_nothing_and_are_logged() -> Result<()> {
         ("capture_action", "none", &["stop"]),
         ("hot_action", "off", &["on"]),
         ("hot_threshold", "1", &["0"]),
+        ("hot_shorter_than_ns", "auto", &["2us", "-1", too_large]),
         ("current_tracer", "nop", &["func", "nop nop", "NOP"]),
     ] {
         for value in bad.iter().chain(&["", "\0\x1b"]) {

@@ -52,7 +52,6 @@ fn an_idle_load_has_the_default_settings() -> Result<()> {
         ("buffer_size_kb", 1408),
         ("call_graph_size_kb", 8192),
         ("capture_tree_kb", 512),
-        ("hot_shorter_than_ns", 2000),
         ("hot_threshold", 1000),
         ("in_flight_size_kb", 2048),
         ("max_graph_depth", 0),
@@ -61,6 +60,7 @@ fn an_idle_load_has_the_default_settings() -> Result<()> {
     for (file, default) in numbers {
         assert_eq!(RFTRACE.read(file)?, format!("{default}\n"), "{file}");
     }
+    assert_eq!(RFTRACE.read("hot_shorter_than_ns")?, "auto\n");
     let mut options = RFTRACE.lines("trace_options")?;
     options.retain(|option| !option.starts_with("no"));
     let expected = "print-parent overwrite irq-info funcgraph-cpu funcgraph-overhead \

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! `hot_action`. Whether a call is short depends on the machine, so muting is tested where
-//! nanoseconds count instructions, on calls that nothing interrupts.
+//! `hot_action`. Whether a call is below a fixed limit depends on the machine, so most of muting is
+//! tested where nanoseconds count instructions, on calls that nothing interrupts.
 
 use super::call_graph;
 use crate::suite::COUNTED;
@@ -12,6 +12,9 @@ use rftrace_testkit::tracefs::Tracefs;
 tests![
     hot_short_functions_are_muted_until_off.in_boot(COUNTED),
     roots_named_slow_and_long_functions_are_not.in_boot(COUNTED),
+    the_cost_of_tracing_is_not_judged.in_boot(COUNTED),
+    the_default_mutes_callers_after_their_children.in_boot(COUNTED),
+    the_default_needs_no_counted_clock,
     a_call_that_is_asleep_protects_its_function.in_boot(COUNTED),
     a_muted_functions_time_is_its_callers.in_boot(COUNTED),
     a_call_returns_after_its_function_was_muted.in_boot(COUNTED),
@@ -114,6 +117,69 @@ fn roots_named_slow_and_long_functions_are_not() -> Result<()> {
         await_changes(&["muted 102 wl_leaf"])?;
         RFTRACE.set("hot_action", "off")?;
     }
+    Ok(())
+}
+
+/// The `mean_ns` of a function in `hot_functions`.
+fn mean_of(function: &str) -> Result<u64> {
+    let text = RFTRACE.read("hot_functions")?;
+    let mut rows = text
+        .lines()
+        .map(|line| Vec::from_iter(line.split_whitespace()));
+    let row = rows.find(|row| row[5] == function);
+    Ok(row.context("it has not changed")?[4].parse()?)
+}
+
+/// `wl_parent` takes some hundreds of instructions, and tracing its children tens of thousands. The
+/// child is named, and so stays.
+fn the_cost_of_tracing_is_not_judged() -> Result<()> {
+    for tracer in ["function_graph", "call_graph", "capture"] {
+        for subtracts in [1, 0] {
+            RFTRACE.set("options/subtract-overhead", subtracts)?;
+            start("mute", tracer, "wl_paren[t] wl_leaf wl_erran[d]")?;
+            RFTRACE.set("hot_shorter_than_ns", 10_000)?;
+            (0..100).try_for_each(|_| run("shielded_parent 200"))?;
+            run("errands 100")?;
+            await_changes(&["muted 100 wl_errand", "muted 100 wl_parent"])?;
+            let mean = mean_of("wl_errand")?;
+            assert!(mean < 30, "{tracer}: an empty function took {mean}");
+            assert_eq!(
+                RFTRACE.read("overhead")?.contains("call_inside"),
+                subtracts == 1
+            );
+            RFTRACE.set("hot_action", "off")?;
+        }
+    }
+    Ok(())
+}
+
+/// A spin of 5 us is long for a traced call of some hundreds of instructions.
+fn the_default_mutes_callers_after_their_children() -> Result<()> {
+    RFTRACE.set("hot_action", "mute")?;
+    RFTRACE.start("function_graph", "wl_paren[t] wl_lea[f] wl_spi[n]")?;
+    let calls =
+        || (0..1000).try_for_each(|_| run("spin 5").and_then(|()| run("shielded_parent 20")));
+    // No review comes between the calls, since this thread has real-time priority.
+    calls()?;
+    await_changes(&["muted 20000 wl_leaf"])?;
+    calls()?;
+    await_changes(&["muted 2000 wl_parent", "muted 20000 wl_leaf"])
+}
+
+/// On any machine, an empty function is short beside a traced call, and 100 us are not.
+fn the_default_needs_no_counted_clock() -> Result<()> {
+    RFTRACE.set("hot_action", "mute")?;
+    RFTRACE.start("function_graph", "wl_lea[f] wl_spi[n]")?;
+    (0..1000).try_for_each(|_| run("spin 100"))?;
+    wait_until("the empty function is muted", || {
+        run("leaves 10000")?;
+        Ok(!changes_of(RFTRACE)?.is_empty())
+    })?;
+    let changes = changes_of(RFTRACE)?;
+    assert!(
+        matches!(&changes[..], [only] if only.ends_with(" wl_leaf")),
+        "{changes:?}"
+    );
     Ok(())
 }
 
