@@ -48,7 +48,7 @@ impl ShortLimit {
                 // A calibration that is too high would make a long caller of many children look
                 // short, so half of their cost stays in. A short one follows once they are muted.
                 let children = latest.nested_calls.saturating_mul(cost.whole()) / 2;
-                let limit = (TRACED_CALLS * cost.whole()) >> FRACTION_BITS;
+                let limit = cost.whole().saturating_mul(TRACED_CALLS) >> FRACTION_BITS;
                 // A hypervisor or firmware stalls whatever is running, and so the hottest
                 // functions first. A rare slow call therefore says nothing about its function.
                 mean_without(latest, cost, children) < limit
