@@ -17,7 +17,7 @@ endif
 endif
 
 rftrace-y += $(addprefix rust/ffi/shim/,errors.o fgraph.o helpers.o parameters.o recursion.o suspend.o tasks.o tracefs.o \
-	unexported.o worker.o $(if $(CONFIG_ARM64),arm64.o,x86_64.o))
+	trampoline.o unexported.o worker.o $(if $(CONFIG_ARM64),arm64.o,x86_64.o))
 
 # These two read other functions' stack frames.
 rftrace-y += $(addprefix rust/ffi/shim/,graph_registers.o test_calls.o)
@@ -36,6 +36,15 @@ ifdef CONFIG_X86_64
 rustflags-y += -Zllvm-module-flag=override-stack-alignment:u32:8:error
 # The generic tuning splits each three-operand `lea` in two. Tuning leaves the instruction set alone.
 rustflags-y += -Ztune-cpu=nehalem
+
+rftrace_arch := rust/ffi/arch/x86_64
+rftrace-y += $(rftrace_arch)/trampoline.o
+AFLAGS_$(rftrace_arch)/trampoline.o += -I$(obj)/$(rftrace_arch)
+$(obj)/$(rftrace_arch)/trampoline.o: $(obj)/$(rftrace_arch)/offsets_generated.h
+$(obj)/$(rftrace_arch)/offsets_generated.h: $(obj)/$(rftrace_arch)/layout.s FORCE
+	$(call filechk,offsets,RFTRACE_OFFSETS_H)
+targets += $(rftrace_arch)/layout.s
+clean-files += $(rftrace_arch)/offsets_generated.h
 endif
 
 rftrace_bindgen_lists := $(src)/rust/ffi/bindgen_allowlist

@@ -110,6 +110,18 @@ macro_rules! field {
 }
 
 impl Task<'_> {
+    /// Spreads ids far apart, so that no count of migrations makes two hashes equal.
+    pub(crate) const HASH_FACTOR: u64 = 0x7f4a_7c15;
+
+    /// A number that changes with its ids, its name and each migration.
+    #[inline(always)]
+    pub fn hash(self) -> u64 {
+        let ids = self.ids().wrapping_mul(Self::HASH_FACTOR);
+        ids.wrapping_add(self.migrations())
+            .wrapping_add(self.name::<0>())
+            ^ self.name::<1>()
+    }
+
     /// # Safety
     ///
     /// The task stays live for as long as the result is used.

@@ -7,3 +7,4 @@ pub mod fgraph;
 pub mod ftrace;
 pub mod recursion;
 pub mod tracepoints;
+pub mod trampoline;

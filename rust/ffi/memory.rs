@@ -46,8 +46,11 @@ fn available_pages() -> usize {
 ///
 /// # Invariants
 ///
-/// The slice is a whole allocation of one of the `rftrace_alloc_zeroed_pages` functions.
-pub struct VmallocBuf(NonNull<[AtomicU64]>);
+/// The words are a whole allocation of one of the `rftrace_alloc_zeroed_pages` functions.
+pub struct VmallocBuf {
+    start: NonNull<AtomicU64>,
+    length: usize,
+}
 
 // SAFETY: It owns atomics, and any task can free them.
 unsafe impl Send for VmallocBuf {}
@@ -55,6 +58,9 @@ unsafe impl Send for VmallocBuf {}
 unsafe impl Sync for VmallocBuf {}
 
 impl VmallocBuf {
+    /// Where assembly finds the pointer to the words.
+    pub const START_OFFSET: usize = core::mem::offset_of!(Self, start);
+
     /// Allocates `length` words, or fails with `ENOMEM` before the OOM killer would wake.
     pub fn zeroed(length: usize) -> Result<Self> {
         // SAFETY: The size is not zero.
@@ -86,7 +92,7 @@ impl VmallocBuf {
         let bytes = length.checked_mul(8).filter(|&bytes| can_spare(bytes));
         let bytes = bytes.filter(|&bytes| bytes > 0).ok_or(ENOMEM)?;
         let start = NonNull::new(allocate(bytes).cast()).ok_or(ENOMEM)?;
-        Ok(Self(NonNull::slice_from_raw_parts(start, length)))
+        Ok(Self { start, length })
     }
 }
 
@@ -96,7 +102,7 @@ impl Deref for VmallocBuf {
     #[inline(always)]
     fn deref(&self) -> &[AtomicU64] {
         // SAFETY: The allocation is page-aligned, this long, and zeroed, and lives as long as `self`.
-        unsafe { self.0.as_ref() }
+        unsafe { core::slice::from_raw_parts(self.start.as_ptr(), self.length) }
     }
 }
 
@@ -106,7 +112,7 @@ unsafe impl StableSlice for VmallocBuf {}
 impl Drop for VmallocBuf {
     fn drop(&mut self) {
         // SAFETY: The allocation is ours, and is not used again.
-        unsafe { bindings::rftrace_free_pages(self.0.as_ptr().cast()) };
+        unsafe { bindings::rftrace_free_pages(self.start.as_ptr().cast()) };
     }
 }
 
@@ -130,6 +136,6 @@ impl<const N: usize> Deref for Bytes<N> {
     #[inline(always)]
     fn deref(&self) -> &Self::Target {
         // SAFETY: By the invariant there are that many, and all accesses to them have one size.
-        unsafe { self.0 .0.cast().as_ref() }
+        unsafe { self.0.start.cast().as_ref() }
     }
 }

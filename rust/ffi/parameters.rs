@@ -30,3 +30,7 @@ parameter! {
     /// `buffer_size_kb=`
     buffer_size_kb = rftrace_parameter_buffer_size_kb
 }
+parameter! {
+    /// `hook=`
+    hook = rftrace_parameter_hook
+}

@@ -90,6 +90,9 @@ pub struct PerCpuPair<T: 'static> {
 }
 
 impl<T> PerCpuPair<T> {
+    /// Where assembly finds the per-CPU address of the pointer to the live value.
+    pub const LIVE_OFFSET: usize = core::mem::offset_of!(Self, live);
+
     /// Gives each possible CPU the values that `make` returns for it.
     pub fn new(mut make: impl FnMut(u32) -> Result<[Arc<T>; 2]>) -> Result<Self> {
         let (first, second) = (PerCpu::new()?, PerCpu::new()?);

@@ -35,14 +35,19 @@ use crate::{
 
 const TAG_MASK: u64 = 3;
 const TAG_LONG: u64 = 0;
-const TAG_FUNCTION: u64 = 1;
+/// The two low bits of a [`Body::Function`].
+pub const TAG_FUNCTION: u64 = 1;
 const TAG_ENTRY: u64 = 2;
 const TAG_EXIT: u64 = 3;
 
-const FUNCTION_MASK: u32 = 0x7fff_fffc;
-const CALLER_MASK: u32 = 0x7fff_ffff;
-const DEPTH_SHIFT: u32 = 31;
-const TIME_SHIFT: u32 = 38;
+/// The bits of a site's address that make its id.
+pub const FUNCTION_MASK: u32 = 0x7fff_fffc;
+/// Those of a return address.
+pub const CALLER_MASK: u32 = 0x7fff_ffff;
+/// Where a record's first word has a depth, or a [`Context`]'s flags.
+pub const DEPTH_SHIFT: u32 = 31;
+/// Where it has the low bits of the time.
+pub const TIME_SHIFT: u32 = 38;
 
 const KIND_SHIFT: u32 = 2;
 const KIND_MASK: u8 = 0x3f;

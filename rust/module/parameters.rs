@@ -19,6 +19,7 @@ use rftrace_ffi::parameters;
 pub(crate) struct Parameters {
     tracer: Tracer,
     pub(crate) buffer_size_kb: u64,
+    pub(crate) allows_trampolines: bool,
 }
 
 impl Parameters {
@@ -33,7 +34,17 @@ impl Parameters {
             input::number(size, BUFFER_KB)
                 .map_err(|error| complain("buffer_size_kb", size, error.into()))
         });
+        let allows_trampolines = match parameters::hook() {
+            None | Some(b"auto") => Ok(true),
+            Some(b"ftrace") => Ok(false),
+            Some(other) => Err(complain(
+                "hook",
+                other,
+                InputError::Invalid("not auto or ftrace").into(),
+            )),
+        };
         Ok(Self {
+            allows_trampolines: allows_trampolines?,
             tracer: tracer?,
             buffer_size_kb: size?,
         })

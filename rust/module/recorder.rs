@@ -21,19 +21,21 @@ pub(crate) use backfill::{Backfill, BackfillSites};
 pub(crate) use capture::CaptureSettings;
 pub(crate) use errors::{ErrorCounter, ErrorCounts, ReturnTypes};
 pub(crate) use overhead::TracingClocks;
-pub(crate) use prefilter::PidPrefilter;
 pub(crate) use resources::{cpu_set, CpuSet, GraphFilters, HotCounters, Resources};
 pub(crate) use tasks::TaskLists;
 pub(crate) use timing::SleepClocks;
 
 use crate::{clock::Clock, global::Global, instance::buffers::Buffers};
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use core::{
+    ops::Deref,
+    sync::atomic::{AtomicU32, AtomicU64, Ordering},
+};
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
     config::settings::Config,
     probe::{
         clock::ClockState,
-        flags::{AtomicFlags, TraceFlags},
+        flags::TraceFlags,
         hot_counters,
         ring::{self, EventSource},
     },
@@ -42,9 +44,8 @@ use rftrace_ffi::{
     arch::{self, CpuState, SITE_BYTES},
     clock::KernelClocks,
     context::{self, PreemptDisabled},
-    hooks::{fgraph::Slot, recursion},
+    hooks::{fgraph::Slot, recursion, trampoline},
     memory::VmallocBuf,
-    per_cpu::PerCpuPair,
 };
 use rftrace_format::{
     clock::{Timebase, Timestamp},
@@ -58,12 +59,13 @@ const MAX_STACK_FRAMES: usize = 96;
 pub(crate) type Ring = ring::Ring<VmallocBuf>;
 
 /// It is read-mostly, so every CPU can keep it in its cache.
+#[repr(C)]
 pub(crate) struct Recorder {
-    pub(crate) flags: AtomicFlags,
-    pub(crate) rings: PerCpuPair<Ring>,
+    /// The flags and the rings. The trampolines need it to come first.
+    state: trampoline::State,
     clock: ClockState,
     pub(crate) slot: Slot,
-    pub(crate) prefilter: PidPrefilter,
+    pub(crate) prefilter: prefilter::PidPrefilter,
     pub(crate) rcu: resources::RcuResources,
     pub(crate) max_depth: AtomicU32,
     pub(crate) threshold_ns: AtomicU64,
@@ -80,6 +82,22 @@ pub(crate) struct Recorder {
     snapshot: snapshot::SnapshotLock,
 }
 
+impl Deref for Recorder {
+    type Target = trampoline::State;
+
+    #[inline(always)]
+    fn deref(&self) -> &trampoline::State {
+        &self.state
+    }
+}
+
+impl trampoline::Recorder for Recorder {
+    #[inline(always)]
+    fn selects_running_task(&self, cpu: PreemptDisabled<'_>) -> bool {
+        self.selects(self.flags.get(), cpu, cpu.task())
+    }
+}
+
 impl Recorder {
     /// A recorder with the default settings, and the buffers that it writes to.
     pub(crate) fn new(
@@ -90,11 +108,10 @@ impl Recorder {
         let (clock, has_tsc) = global.timekeeper.new_clock();
         let (buffers, rings) = Buffers::new(buffer_size_kb)?;
         let recorder = Self {
-            flags: Default::default(),
-            rings,
+            state: trampoline::State::new(rings),
             clock,
             slot,
-            prefilter: PidPrefilter::new()?,
+            prefilter: prefilter::PidPrefilter::new()?,
             rcu: Default::default(),
             max_depth: Default::default(),
             threshold_ns: Default::default(),
@@ -133,6 +150,7 @@ impl Recorder {
         // A listed process's threads pass whatever their own ids are.
         self.prefilter
             .set_enabled(flags.has(TraceFlags::THREADS) && !flags.has(TraceFlags::PROCESSES));
+        self.forget_verdicts();
     }
 
     #[inline(always)]
@@ -184,6 +202,17 @@ impl Recorder {
     pub(crate) fn wants_unguarded_call(&self, flags: TraceFlags, cpu: PreemptDisabled<'_>) -> bool {
         self.wants_call(flags, cpu)
             && !(flags.has(TraceFlags::USES_GUARD) && recursion::is_inside(cpu))
+    }
+
+    /// Whether `set_graph_function` names the function with this site.
+    #[inline(always)]
+    pub(crate) fn is_root(&self, cpu: PreemptDisabled<'_>, site: u64) -> bool {
+        let roots = self
+            .rcu
+            .graph_filters
+            .get(cpu)
+            .and_then(|filters| filters.roots.as_ref());
+        roots.is_some_and(|roots| roots.contains(site))
     }
 
     /// Records an event on the ring's fast path, or returns `false`. Only for the `local` clock.
@@ -352,14 +381,9 @@ impl<const FAST: bool> EventSource for RunningTask<'_, FAST> {
         Some(self.recorder.clock().timebase())
     }
 
-    /// The multiplication spreads ids far apart, so that no count of migrations makes two hashes equal.
     #[inline(always)]
     fn task_hash(&self) -> u64 {
-        let task = self.cpu.task();
-        let ids = task.ids().wrapping_mul(0x7f4a_7c15);
-        ids.wrapping_add(task.migrations())
-            .wrapping_add(task.name::<0>())
-            ^ task.name::<1>()
+        self.cpu.task().hash()
     }
 
     #[inline(always)]

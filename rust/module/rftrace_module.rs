@@ -24,7 +24,12 @@ use global::{Global, InstanceGuard};
 use kernel::{prelude::*, sync::Arc};
 use parameters::Parameters;
 use rftrace_ffi::{
-    cpu::Hotplug, hooks::fgraph, modules, suspend, symbols::Kallsyms, tracefs::Root, worker::Worker,
+    cpu::Hotplug,
+    hooks::{fgraph, trampoline},
+    modules, suspend,
+    symbols::Kallsyms,
+    tracefs::Root,
+    worker::Worker,
 };
 
 module! {
@@ -49,6 +54,7 @@ impl kernel::Module for Rftrace {
     fn init(_: &'static ThisModule) -> Result<Self> {
         let parameters = Parameters::read()?;
         let global = Global::new(Kallsyms::bind()?)?;
+        trampoline::init(&global.symbols, parameters.allows_trampolines);
         fgraph::test_features_if_alone(&global.symbols);
         let suspend = suspend::Notifier::register(global.timekeeper.clone())?;
         let timekeeper = Worker::start(global.timekeeper.clone())?;

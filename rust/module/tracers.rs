@@ -19,3 +19,9 @@ pub(crate) use graph::GraphTracer;
 pub(crate) use sched_probe::SchedProbe;
 pub(crate) use shadow_stacks::{CallGraph, CaptureStats, Consumer, ShadowStackTracer};
 pub(crate) use triggers::{TriggerRunner, Triggers};
+
+rftrace_ffi::link_trampolines!(
+    recorder: crate::recorder::Recorder,
+    function: FunctionTracer,
+    graph: GraphTracer
+);

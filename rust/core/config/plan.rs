@@ -179,10 +179,7 @@ fn flags(config: &Config, lists: &ListsInUse) -> TraceFlags {
         ),
         (TraceFlags::ARGUMENTS, is_on(TraceOption::Arguments)),
         (TraceFlags::DEPTH_LIMIT, config.max_graph_depth != 0),
-        (
-            TraceFlags::GRAPH_FILTERS,
-            lists.graph_function || lists.graph_notrace,
-        ),
+        (TraceFlags::GRAPH_ROOTS, lists.graph_function),
         (TraceFlags::GRAPH_NOTRACE, lists.graph_notrace),
         (TraceFlags::NO_IRQS, !is_on(TraceOption::GraphIrqs)),
         (TraceFlags::THRESHOLD, config.tracing_thresh != 0),

@@ -22,6 +22,9 @@ const OVERRUNS_MASK: u32 = 0x7_ffff;
 const BACKFILLED_SHIFT: u32 = 35;
 const GENERATION_SHIFT: u32 = 40;
 
+/// What a task variable has more while the task's outermost hooked call is a root.
+pub const IN_ROOT: u64 = 1 << ROOT_SHIFT;
+
 /// The most calls from before the trace that a task is shown to be in.
 pub const MAX_BACKFILL: usize = 30;
 
@@ -46,10 +49,10 @@ impl Generation {
         self.0 | u64::from(number)
     }
 
-    /// Whether `word` is [`Self::tag`] for this depth.
+    /// By how much `word` exceeds [`Self::tag`] for this depth.
     #[inline(always)]
-    pub fn is_tag_of(self, word: u64, depth: u32) -> bool {
-        word.wrapping_sub(depth.into()) == self.0
+    pub fn beyond_tag(self, word: u64, depth: u32) -> u64 {
+        word.wrapping_sub(depth.into()).wrapping_sub(self.0)
     }
 
     /// The number in a word that [`Self::tag`] has made. For any other word it is above `u32::MAX`.
@@ -106,7 +109,7 @@ pub struct TaskState {
     pub in_notrace: bool,
     /// One more than the depth of the outermost open call from `set_graph_function`; or zero.
     pub root_level: u32,
-    /// That call was made by a hardware interrupt.
+    /// That call was made by a hardware interrupt, under `nofuncgraph-irqs`.
     pub root_is_in_irq: bool,
     /// How many calls from before the trace enclose them all, or [`BACKFILL_UNKNOWN`].
     pub backfilled: u32,

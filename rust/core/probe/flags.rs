@@ -44,8 +44,8 @@ impl TraceFlags {
     pub const VIRTUAL_IRQ_FLAG: Self = Self(1 << 12);
     /// `max_graph_depth` is not 0.
     pub const DEPTH_LIMIT: Self = Self(1 << 13);
-    /// `set_graph_function` or `set_graph_notrace` is not clear.
-    pub const GRAPH_FILTERS: Self = Self(1 << 14);
+    /// `set_graph_function` is not clear.
+    pub const GRAPH_ROOTS: Self = Self(1 << 14);
     /// `nofuncgraph-irqs`.
     pub const NO_IRQS: Self = Self(1 << 15);
     /// `tracing_thresh` is not 0.
@@ -83,11 +83,16 @@ impl TraceFlags {
     pub const FOR_ALL: Self = Self::between(Self::OFF, Self::MONOTONIC);
     /// The flags that send `function` to its slow path.
     pub const FOR_FUNCTION: Self = Self::between(Self::OFF, Self::VIRTUAL_IRQ_FLAG);
-    /// The flags that send `function_graph` to its slow path.
+    /// The two lists of functions that graph tracers have.
+    pub const GRAPH_FILTERS: Self = Self(Self::GRAPH_ROOTS.0 | Self::GRAPH_NOTRACE.0);
+    /// The flags that concern `function_graph`.
     pub const FOR_GRAPH: Self = Self(
-        Self::FOR_ALL.0
-            | Self::between(Self::DEPTH_LIMIT, Self::CALIBRATING).0
-            | Self::GRAPH_CONTEXT.0,
+        Self::FOR_ALL.0 | Self::between(Self::DEPTH_LIMIT, Self::GRAPH_NOTRACE).0 | Self::GRAPH_CONTEXT.0,
+    );
+    /// The flags that keep some graph tracer's entries off its fast path, in a task that is selected.
+    pub const FOR_ANY_GRAPH_ENTRY: Self = Self(
+        Self::FOR_GRAPH.0
+            & !(Self::TASK_FILTERS.0 | Self::GRAPH_ROOTS.0 | Self::RETURN_VALUES.0),
     );
     /// The flags under which a call may come from inside the recursion guard.
     pub const USES_GUARD: Self =
@@ -97,7 +102,7 @@ impl TraceFlags {
         Self(Self::DEPTH_LIMIT.0 | Self::NO_IRQS.0 | Self::GRAPH_NOTRACE.0);
     /// The flags that change what a call costs under a graph tracer.
     pub const CHANGE_COST: Self =
-        Self((Self::FOR_GRAPH.0 | Self::GRAPH_NOTRACE.0 | Self::BACKFILL.0) & !Self::TRANSIENT.0);
+        Self((Self::FOR_GRAPH.0 | Self::BACKFILL.0) & !Self::TRANSIENT.0);
     /// The flags that no [`Plan`](crate::config::plan::Plan) decides.
     const TRANSIENT: Self = Self(
         Self::OFF.0
@@ -111,6 +116,17 @@ impl TraceFlags {
     /// Both, and all that are declared between them.
     const fn between(first: Self, last: Self) -> Self {
         Self((last.0 << 1).wrapping_sub(first.0))
+    }
+
+    /// The word, as assembly tests it.
+    pub const fn bits(self) -> u32 {
+        self.0
+    }
+
+    /// The set and some `flags`, where `|` cannot be used.
+    #[must_use]
+    pub const fn with(self, flags: Self) -> Self {
+        Self(self.0 | flags.0)
     }
 
     /// The set less some `flags`.
@@ -147,6 +163,7 @@ impl BitAnd for TraceFlags {
 
 /// [`TraceFlags`] that change while callbacks read them.
 #[derive(Default)]
+#[repr(transparent)]
 pub struct AtomicFlags(AtomicU32);
 
 impl AtomicFlags {

@@ -21,7 +21,7 @@ pub use writer::EventSource;
 
 use super::clock::SharedTimebase;
 use crate::util::local::{AtomicU32, Local64, LocalOps};
-use core::{num::NonZeroU64, ops::Deref};
+use core::{mem::offset_of, num::NonZeroU64, ops::Deref};
 use head::Head;
 use rftrace_format::{
     clock::Timebase,
@@ -117,7 +117,26 @@ pub struct Ring<W> {
     timebase: SharedTimebase,
 }
 
+/// Where the fields lie that a writer in assembly needs for the steps of [`Ring::try_append`].
+#[allow(missing_docs)]
+pub struct Offsets {
+    pub head: usize,
+    pub commit: usize,
+    pub synced_window: usize,
+    pub synced_task_hash: usize,
+    pub words: usize,
+}
+
 impl<W: Deref<Target = [Local64]>> Ring<W> {
+    /// For such a writer.
+    pub const OFFSETS: Offsets = Offsets {
+        head: offset_of!(Self, head),
+        commit: offset_of!(Self, commit),
+        synced_window: offset_of!(Self, synced_window),
+        synced_task_hash: offset_of!(Self, synced_task_hash),
+        words: offset_of!(Self, words),
+    };
+
     /// Makes an empty ring, which drops every event until it is given a [`Policy`].
     ///
     /// Returns `None` unless `words` has room for [`MIN_SLOTS`] to [`MAX_SLOTS`] pages.

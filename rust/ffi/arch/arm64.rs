@@ -45,6 +45,10 @@ use rftrace_core::util::local::LocalOps;
 /// The length of the `bl` that is an fentry site.
 pub const SITE_BYTES: u64 = 4;
 
+/// Whether sites can call trampolines of our own. ftrace silently replaces one that lies beyond
+/// the reach of a branch.
+pub(crate) const HAS_TRAMPOLINES: bool = false;
+
 /// Whether NMIs have a tracepoint of their own. Here they pass those of other interrupts.
 pub(crate) const HAS_NMI_TRACEPOINT: bool = false;
 
@@ -145,7 +149,7 @@ pub(crate) unsafe fn this_cpu_read(variable: *const c_void) -> *const c_void {
 ///
 /// # Safety
 ///
-/// `slot` is below `RFTRACE_SLOTS`, and preemption is off.
+/// `slot` is below `RFTRACE_HOOKS`, and preemption is off.
 #[inline(always)]
 pub(crate) unsafe fn this_cpu_hook_at(slot: usize) -> *const c_void {
     let hooks = (&raw const bindings::rftrace_hooks_symbol).cast::<*mut c_void>();
@@ -161,7 +165,7 @@ pub(crate) unsafe fn this_cpu_hook_at(slot: usize) -> *const c_void {
 /// Preemption is off.
 #[inline(always)]
 pub(crate) unsafe fn this_cpu_hook<const SLOT: usize>() -> *const c_void {
-    const { assert!(SLOT < bindings::RFTRACE_SLOTS as usize) };
+    const { assert!(SLOT < bindings::RFTRACE_HOOKS as usize) };
     // SAFETY: The slot is in bounds, and preemption is off.
     unsafe { this_cpu_hook_at(SLOT) }
 }

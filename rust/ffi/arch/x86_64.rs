@@ -4,6 +4,8 @@
 //!
 //! C headers: `arch/x86/include/asm/{current,percpu,preempt,tsc}.h`.
 
+mod layout;
+
 use crate::{
     bindings::{self, task_struct},
     symbols::{Kallsyms, Lookup},
@@ -17,6 +19,9 @@ use rftrace_format::address::TextBase;
 
 /// The length of the `call` that is an fentry site.
 pub const SITE_BYTES: u64 = 5;
+
+/// Whether sites can call trampolines of our own.
+pub(crate) const HAS_TRAMPOLINES: bool = true;
 
 /// Whether NMIs have a tracepoint of their own.
 pub(crate) const HAS_NMI_TRACEPOINT: bool = true;
@@ -130,7 +135,7 @@ pub(crate) unsafe fn this_cpu_read(variable: *const c_void) -> *const c_void {
 ///
 /// # Safety
 ///
-/// `slot` is below `RFTRACE_SLOTS`, and preemption is off.
+/// `slot` is below `RFTRACE_HOOKS`, and preemption is off.
 #[inline(always)]
 pub(crate) unsafe fn this_cpu_hook_at(slot: usize) -> *const c_void {
     let hooks = (&raw const bindings::rftrace_hooks_symbol).cast::<*const c_void>();
@@ -145,7 +150,7 @@ pub(crate) unsafe fn this_cpu_hook_at(slot: usize) -> *const c_void {
 /// Preemption is off.
 #[inline(always)]
 pub(crate) unsafe fn this_cpu_hook<const SLOT: usize>() -> *const c_void {
-    const { assert!(SLOT < bindings::RFTRACE_SLOTS as usize) };
+    const { assert!(SLOT < bindings::RFTRACE_HOOKS as usize) };
     let hook;
     // SAFETY: The symbol is a per-CPU array of pointers, and the index is in bounds.
     unsafe {

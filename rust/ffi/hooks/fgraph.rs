@@ -11,9 +11,12 @@
 //! C header: `include/linux/ftrace.h`.
 
 mod callbacks;
+pub mod entry;
 mod frame;
+mod frame_proof;
 mod ops;
 mod proof;
+mod return_stack;
 mod slot;
 mod tasks;
 
@@ -22,7 +25,11 @@ pub use proof::{features, test_features, test_features_if_alone};
 pub use slot::Slot;
 pub use tasks::LockedTask;
 
-use super::{calibration::Calls, ftrace::Sites};
+use super::{
+    calibration::Calls,
+    ftrace::Sites,
+    trampoline::{self, Linked, Obstacle},
+};
 use crate::{
     arch,
     bindings::{self, fgraph_ops},
@@ -31,10 +38,12 @@ use crate::{
     symbols::Kallsyms,
 };
 use callbacks::Callback;
-use core::{ptr, slice};
+use core::{ptr, slice, sync::atomic::Ordering};
+use entry::OwnEntry;
 use kernel::{
     ffi::{c_int, c_ulong, c_void},
     prelude::*,
+    sync::Arc,
 };
 use ops::Ops;
 
@@ -59,7 +68,7 @@ impl Hooked {
 }
 
 /// Is called for entries and returns.
-pub trait Handler: Send + Sync + 'static {
+pub trait Handler: Linked + Send + Sync + 'static {
     /// A function is being entered.
     fn entry(
         &self,
@@ -68,6 +77,20 @@ pub trait Handler: Send + Sync + 'static {
         entry: EntryState<'_>,
         frame: GraphFrame,
     ) -> Hooked;
+
+    /// The same, where the trampoline has seen that the task is selected, and that no flag of
+    /// `FOR_ANY_GRAPH_ENTRY` is set. `entry` has no registers.
+    fn fast_entry<const HAS_ROOTS: bool>(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        entry: EntryState<'_>,
+        frame: GraphFrame,
+    ) -> Hooked;
+
+    /// The variable of a task whose calls it refuses if there are roots, but for those of the
+    /// functions given to [`Registration::set_roots`].
+    fn var_outside_roots(&self) -> u64;
 
     /// A function is returning. An earlier registration may have hooked it, even one of an earlier load.
     fn exit(
@@ -83,9 +106,11 @@ pub trait Handler: Send + Sync + 'static {
 ///
 /// # Invariants
 ///
-/// It has claimed `slot`, whose hook is null or points to `handler`.
+/// It has claimed `slot`, whose hook is null or points to `handler`. So does the trampoline's, if
+/// there is an `own_entry`.
 pub struct Registration<H: Handler> {
     ops: Ops,
+    own_entry: Result<OwnEntry<H>, Option<Obstacle>>,
     handler: KBox<H>,
     slot: Slot,
 }
@@ -93,33 +118,87 @@ pub struct Registration<H: Handler> {
 // SAFETY: ftrace uses the ops under its own locks, from any task, and `H` is `Send`.
 unsafe impl<H: Handler> Send for Registration<H> {}
 
+/// Where a [`Registration`] is called.
+#[derive(Clone, Copy)]
+pub struct GraphSites<'a> {
+    /// The functions to trace.
+    pub traced: Sites<'a>,
+    /// One that is hardly ever called, for fgraph to patch while the trampoline has the others.
+    pub placeholder: u64,
+}
+
 impl<H: Handler> Registration<H> {
     /// Patches `sites` to call `handler`. Fails with `EBUSY` if `slot` has a registration.
-    pub fn new(symbols: &Kallsyms, slot: Slot, handler: H, sites: Sites<'_>) -> Result<Self> {
-        let ops = Ops::new(fgraph_ops {
-            entryfunc: Some(Callback::for_slot::<H>(slot)),
-            retfunc: Some(Callback::for_slot::<H>(slot)),
-            ..Default::default()
-        })?;
-        let handler = KBox::new(handler, GFP_KERNEL)?;
+    pub fn new(
+        symbols: &Kallsyms,
+        slot: Slot,
+        recorder: &Arc<H::Recorder>,
+        handler: H,
+        sites: GraphSites<'_>,
+    ) -> Result<Self> {
+        let new_ops = || {
+            Ops::new(fgraph_ops {
+                entryfunc: Some(Callback::for_slot::<H>(slot)),
+                retfunc: Some(Callback::for_slot::<H>(slot)),
+                ..Default::default()
+            })
+        };
+        let (ops, handler) = (new_ops()?, KBox::new(handler, GFP_KERNEL)?);
         slot.claim()?;
-        let mut this = Self { ops, handler, slot };
-        // SAFETY: The ops are new, and have the callbacks of a slot that is ours until `drop` has
-        // stopped them.
-        unsafe { this.ops.register(symbols, sites) }?;
+        let mut this = Self {
+            ops,
+            own_entry: Err(None),
+            handler,
+            slot,
+        };
+        // SAFETY: The ops are new each time, and have the callbacks of a slot that is ours until
+        // `drop` has stopped them.
+        unsafe {
+            this.own_entry =
+                OwnEntry::start(symbols, recorder, &mut this.ops, sites)?.map_err(Some);
+            if this.own_entry.is_err() {
+                this.ops = new_ops()?;
+                this.ops.register(symbols, sites.traced)?;
+            }
+        }
 
-        let ops = this.ops.as_raw();
-        let stack = current_with_return_stack()?.return_stack();
-        // SAFETY: The call is bound, the ops are registered, and this task has a return stack. The
-        // index does not change while they are registered.
-        let (var, index) = unsafe { (bindings::rftrace_fgraph_get_task_var(ops), (*ops).idx) };
+        let (index, var_offset) = this.ops.index_and_var_offset()?;
         // SAFETY: We have claimed the slot, and it has no hook yet. The handler is kept until it has
         // been unhooked and callbacks have been waited for.
         unsafe {
-            slot.bind(index, (var as usize).wrapping_sub(stack as usize));
-            slot.set_hook(hook_of(&*this.handler));
+            slot.bind(index, var_offset);
+            this.set_hooks(Some(&this.handler));
         }
         Ok(this)
+    }
+
+    /// Why its entries do not come through rftrace's trampoline, unless they do.
+    pub fn obstacle(&self) -> Option<Obstacle> {
+        *self.own_entry.as_ref().err()?
+    }
+
+    /// Names every function that the handler may hook in a task outside the roots.
+    pub fn set_roots(&mut self, sites: impl Iterator<Item = u64>) {
+        if let Ok(own_entry) = &mut self.own_entry {
+            own_entry.set_roots(sites);
+        }
+    }
+
+    /// Returns come first, so that no call is hooked whose return would be missed.
+    ///
+    /// # Safety
+    ///
+    /// A handler needs the slot to be bound, and stays valid until callbacks have been waited for
+    /// after the next call.
+    unsafe fn set_hooks(&self, handler: Option<&H>) {
+        // SAFETY: The slot is ours, callbacks test for null, and the ops stay registered for as
+        // long as there is a handler.
+        unsafe {
+            self.slot.set_hook(handler.map_or(ptr::null_mut(), hook_of));
+            if let Ok(own_entry) = &self.own_entry {
+                own_entry.set_hook(handler);
+            }
+        }
     }
 
     /// The handler that is being called.
@@ -132,7 +211,7 @@ impl<H: Handler> Registration<H> {
         let handler = KBox::new(handler, GFP_KERNEL)?;
         // SAFETY: The slot is ours and bound. Both handlers are kept for as long as a callback can
         // use them: the old one until after the wait.
-        unsafe { self.slot.set_hook(hook_of(&*handler)) };
+        unsafe { self.set_hooks(Some(&handler)) };
         cpu::with_read_lock(rcu::wait_for_callbacks);
         self.handler = handler;
         Ok(())
@@ -143,38 +222,57 @@ impl<H: Handler> Registration<H> {
     pub fn time_stand_in(
         &self,
         handler: &H,
+        recorder: &H::Recorder,
         var_for: impl FnOnce(u32) -> u64,
         calls: Calls,
     ) -> Result<u64> {
         let task = current_with_return_stack()?;
         // SAFETY: The slot is bound, and the task has a return stack.
         let var = unsafe { self.slot.task_var_unchecked(task) };
+        let state = trampoline::state_of(recorder).map_err(|_| EINVAL)?;
+        recorder
+            .var_outside_roots
+            .store(handler.var_outside_roots(), Ordering::Relaxed);
         let stand_in = bindings::rftrace_stand_in {
             slot: self.slot.number() as u32,
             hook: hook_of(handler),
+            trampoline_state: self
+                .own_entry
+                .as_ref()
+                .map_or(ptr::null(), |_| state.cast()),
             task_var: var.0.cast(),
             value: var_for(task.frames()) as c_ulong,
             has_foreign_frames: calls.has_foreign_frames,
         };
-        // SAFETY: The hook is an `H`, as the slot's callbacks expect. Only this CPU sees it, and only
-        // during the call. The variable is the running task's.
+        // SAFETY: The hook is an `H`, as the slot's callbacks expect. Only this CPU sees it and the
+        // state, and only during the call. The variable is the running task's.
         Ok(unsafe { bindings::rftrace_time_empty_calls(calls.count, calls.is_nested, &stand_in) })
     }
 
     /// Changes the sites while it runs, or changes nothing. Calls in progress still return to us.
     pub fn set_sites(&mut self, sites: Sites<'_>) -> Result {
-        self.ops.set_sites(sites)
+        match &mut self.own_entry {
+            Ok(own_entry) => own_entry.set_sites(sites),
+            Err(_) => self.ops.set_sites(sites),
+        }
     }
 }
 
 impl<H: Handler> Drop for Registration<H> {
     fn drop(&mut self) {
-        // SAFETY: The slot is ours, and callbacks test for null.
-        unsafe { self.slot.set_hook(ptr::null_mut()) };
+        // SAFETY: There is no handler.
+        unsafe { self.set_hooks(None) };
+        self.own_entry = Err(None);
         Ops::stop(slice::from_mut(&mut self.ops));
         // SAFETY: The slot is ours. No callback for `H` can run any more, so it may get another type.
         unsafe { self.slot.release() };
     }
+}
+
+/// Whether any graph tracer is registered. Never, if the kernel has no symbols for its data.
+fn has_users() -> bool {
+    // SAFETY: The function reads one variable, if it has been found.
+    unsafe { bindings::rftrace_fgraph_user_count() != 0 }
 }
 
 fn hook_of<H>(handler: &H) -> *mut c_void {

@@ -74,6 +74,11 @@ impl Registers<'_> {
         Self(registers, PhantomData)
     }
 
+    #[inline(always)]
+    pub(crate) fn as_raw(self) -> *mut bindings::ftrace_regs {
+        self.0
+    }
+
     /// Those of the first six arguments.
     #[inline(always)]
     pub fn arguments(self) -> [u64; 6] {
@@ -145,8 +150,7 @@ unsafe impl<H: Handler> Send for Registration<H> {}
 impl<H: Handler> Registration<H> {
     /// Patches `sites` to call `handler`.
     pub fn new(symbols: &Kallsyms, handler: H, sites: Sites<'_>) -> Result<Self> {
-        // No flags: those for recursion and RCU put a helper and an indirect call before ours.
-        Self::with_flags(symbols, handler, sites, 0)
+        Self::idle(symbols, handler)?.start(sites)
     }
 
     /// Like [`Self::new`], but has ftrace save all registers if it can, as it does for a kprobe.
@@ -155,13 +159,17 @@ impl<H: Handler> Registration<H> {
         handler: H,
         sites: Sites<'_>,
     ) -> Result<Self> {
-        Self::with_flags(symbols, handler, sites, bindings::RFTRACE_OPS_SAVE_REGS)
+        let this = Self::idle(symbols, handler)?;
+        // SAFETY: The ops are valid, and ftrace does not know them yet.
+        unsafe { (*this.ops()).flags = bindings::RFTRACE_OPS_SAVE_REGS as c_ulong };
+        this.start(sites)
     }
 
-    fn with_flags(symbols: &Kallsyms, handler: H, sites: Sites<'_>, flags: u32) -> Result<Self> {
+    /// One that is not registered yet.
+    pub(super) fn idle(symbols: &Kallsyms, handler: H) -> Result<Self> {
+        // No flags: those for recursion and RCU put a helper and an indirect call before ours.
         let ops = Opaque::new(bindings::ftrace_ops {
             func: Some(callback::<H>),
-            flags: flags as c_ulong,
             ..Default::default()
         });
         let registered = OpsWithHandler {
@@ -170,16 +178,32 @@ impl<H: Handler> Registration<H> {
             text_base: symbols.text_base() as c_ulong,
             handler,
         };
-        let mut this = Self {
+        Ok(Self {
             registered: ManuallyDrop::new(KBox::new(registered, GFP_KERNEL)?),
             is_registered: false,
-        };
-        this.set_sites(sites)?;
+        })
+    }
+
+    /// # Safety
+    ///
+    /// It is idle, and its handler has the claim on the trampoline at `address`.
+    pub(super) unsafe fn set_trampoline(&mut self, address: c_ulong) {
+        // SAFETY: The ops are valid, and ftrace does not know them yet.
+        unsafe { (*self.ops()).trampoline = address };
+    }
+
+    /// Patches `sites` for an idle one.
+    pub(super) fn start(mut self, sites: Sites<'_>) -> Result<Self> {
+        self.set_sites(sites)?;
         // SAFETY: The ops are on the heap until `drop` unregisters them, inside the `OpsWithHandler<H>` that
         // `callback::<H>` expects.
-        to_result(unsafe { bindings::register_ftrace_function(this.ops()) })?;
-        this.is_registered = true;
-        Ok(this)
+        to_result(unsafe { bindings::register_ftrace_function(self.ops()) })?;
+        self.is_registered = true;
+        Ok(self)
+    }
+
+    pub(super) fn handler(&self) -> &H {
+        &self.registered.handler
     }
 
     /// Changes the sites while it runs, or changes nothing.
@@ -188,7 +212,7 @@ impl<H: Handler> Registration<H> {
         unsafe { sites.apply(self.ops()) }
     }
 
-    fn ops(&self) -> *mut bindings::ftrace_ops {
+    pub(super) fn ops(&self) -> *mut bindings::ftrace_ops {
         (&raw const **self.registered).cast_mut().cast()
     }
 }
@@ -213,9 +237,9 @@ impl<H: Handler> Drop for Registration<H> {
 
 /// # Safety
 ///
-/// Called by ftrace, with the `ops` that start an `OpsWithHandler<H>`.
+/// Called for a site, with its registers and the `ops` that start an `OpsWithHandler<H>`.
 #[inline(never)]
-unsafe extern "C" fn callback<H: Handler>(
+pub(super) unsafe extern "C" fn callback<H: Handler>(
     site: c_ulong,
     caller: c_ulong,
     ops: *mut bindings::ftrace_ops,

@@ -12,7 +12,7 @@
 
 #include "shim.h"
 
-DEFINE_PER_CPU(void * [RFTRACE_SLOTS], rftrace_hooks);
+DEFINE_PER_CPU(void * [RFTRACE_HOOKS], rftrace_hooks);
 
 /* Keeps the hooks from changing while a calibration has put one CPU's aside. */
 static DEFINE_MUTEX(hooks_lock);
@@ -48,6 +48,8 @@ void rftrace_count_overrun(const struct ftrace_graph_ent *event, int index)
 	latest->index = index;
 }
 
+#define TRAMPOLINE_STATE rftrace_trampoline_cpus[RFTRACE_TRAMPOLINE_GRAPH].state
+
 struct round {
 	struct execute_work work;
 	unsigned int calls;
@@ -70,12 +72,13 @@ u64 rftrace_time_empty_calls(unsigned int calls, bool is_nested,
 {
 	struct round round = { .calls = calls };
 	struct rftrace_guard recursion;
-	void *hooks[RFTRACE_SLOTS];
+	void *hooks[RFTRACE_HOOKS];
 	unsigned long task_var = 0;
+	const void *state = NULL;
 
 	guard(mutex)(&hooks_lock);
 	rftrace_guard_enter(&recursion, false);
-	for (unsigned int slot = 0; slot < RFTRACE_SLOTS; slot++)
+	for (unsigned int slot = 0; slot < RFTRACE_HOOKS; slot++)
 		hooks[slot] = this_cpu_xchg(rftrace_hooks[slot], NULL);
 	if (stand_in) {
 		task_var = xchg(stand_in->task_var, stand_in->value);
@@ -83,18 +86,26 @@ u64 rftrace_time_empty_calls(unsigned int calls, bool is_nested,
 		current->curr_ret_depth += stand_in->has_foreign_frames;
 		this_cpu_write(rftrace_hooks[stand_in->slot], stand_in->hook);
 	}
+	if (stand_in && stand_in->trampoline_state) {
+		state = this_cpu_xchg(TRAMPOLINE_STATE, stand_in->trampoline_state);
+		this_cpu_write(rftrace_hooks[RFTRACE_TRAMPOLINE_HOOK], stand_in->hook);
+	}
 
 	if (is_nested)
 		execute_in_process_context(make_calls, &round.work);
 	else
 		make_calls(&round.work.work);
 
+	if (state) {
+		this_cpu_write(rftrace_hooks[RFTRACE_TRAMPOLINE_HOOK], NULL);
+		this_cpu_write(TRAMPOLINE_STATE, state);
+	}
 	if (stand_in) {
 		this_cpu_write(rftrace_hooks[stand_in->slot], NULL);
 		current->curr_ret_depth -= stand_in->has_foreign_frames;
 		WRITE_ONCE(*stand_in->task_var, task_var);
 	}
-	for (unsigned int slot = 0; slot < RFTRACE_SLOTS; slot++)
+	for (unsigned int slot = 0; slot < RFTRACE_HOOKS; slot++)
 		this_cpu_write(rftrace_hooks[slot], hooks[slot]);
 	rftrace_guard_exit(&recursion);
 	return round.nanoseconds;

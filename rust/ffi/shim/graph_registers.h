@@ -45,6 +45,5 @@ struct rftrace_findings {
 unsigned long rftrace_test_call_site(void);
 void rftrace_set_test_callbacks(struct fgraph_ops *gops);
 void rftrace_make_test_calls(struct rftrace_findings *findings);
-bool rftrace_fgraph_has_users(void);
 
 #endif

@@ -23,6 +23,8 @@ static void __used tasks(void)
 	FIELD(task_struct, thread_info.cpu);
 	FIELD(task_struct, thread_info.flags);
 	FIELD(task_struct, trace_overrun.counter);
+	FIELD(task_struct, trace_recursion);
+	FIELD(task_struct, tracing_graph_pause.counter);
 
 	STRUCT(rftrace_guard);
 	STRUCT(hlist_node);
@@ -33,6 +35,7 @@ static void __used hooks(void)
 	STRUCT(ftrace_ops);
 	FIELD(ftrace_ops, flags);
 	FIELD(ftrace_ops, func);
+	FIELD(ftrace_ops, trampoline);
 
 	STRUCT(fgraph_ops);
 	FIELD(fgraph_ops, entryfunc);
@@ -58,6 +61,7 @@ static void __used hooks(void)
 	FIELD(rftrace_stand_in, hook);
 	FIELD(rftrace_stand_in, slot);
 	FIELD(rftrace_stand_in, task_var);
+	FIELD(rftrace_stand_in, trampoline_state);
 	FIELD(rftrace_stand_in, value);
 
 	STRUCT(tracepoint);

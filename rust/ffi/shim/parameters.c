@@ -11,6 +11,7 @@
 
 PARAMETER(tracer, "The tracer to start with (default: function_graph; nop loads it idle)");
 PARAMETER(filter, "Names or globs of the functions to trace, with commas between (default: all)");
+PARAMETER(hook, "auto, or ftrace to be called through ftrace's trampoline and never rftrace's own (default: auto)");
 PARAMETER(buffer_size_kb, "The size of each CPU's buffer (default: 1408)");
 
 /* The version in Cargo.toml. 'rftrace doctor' compares it with the command's. */

@@ -22,6 +22,7 @@
 #include <linux/version.h>
 
 #include "graph_registers.h"
+#include "trampoline.h"
 
 #ifdef CONFIG_ARM64
 #include "arm64.h"
@@ -170,10 +171,16 @@ bool rftrace_worker_rest(unsigned int milliseconds);
 /* One for the top level, and one for each directory in instances/. */
 #define RFTRACE_SLOTS 17
 
+/* Each slot has a hook, and so has the graph trampoline. */
+#define RFTRACE_TRAMPOLINE_HOOK RFTRACE_SLOTS
+#define RFTRACE_HOOKS (RFTRACE_SLOTS + 1)
+
 /* The handler of a calibration's calls, and the value that the task's variable has for them. */
 struct rftrace_stand_in {
 	unsigned int slot;
 	void *hook;
+	/* NULL unless the slot has the graph trampoline. */
+	const void *trampoline_state;
 	unsigned long *task_var, value;
 	bool has_foreign_frames;
 };
@@ -223,6 +230,7 @@ int rftrace_print_pointer(char *buffer, size_t size, unsigned long address);
 /* parameters.c */
 extern char *rftrace_parameter_tracer;
 extern char *rftrace_parameter_filter;
+extern char *rftrace_parameter_hook;
 extern char *rftrace_parameter_buffer_size_kb;
 
 #endif

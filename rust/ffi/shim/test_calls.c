@@ -111,11 +111,3 @@ void rftrace_make_test_calls(struct rftrace_findings *findings)
 	}
 	WRITE_ONCE(call.task, NULL);
 }
-
-/* False also if the kernel has no symbols for its data. */
-bool rftrace_fgraph_has_users(void)
-{
-	const int *users = (int *)rftrace_kallsyms_lookup_name("ftrace_graph_active");
-
-	return users && READ_ONCE(*users);
-}

@@ -21,9 +21,13 @@
 
 #include "shim.h"
 
+/* From kernel/trace/ftrace_internal.h, which modules cannot include. */
+int ftrace_ops_test(struct ftrace_ops *ops, unsigned long ip, void *regs);
+
 #define FOR_EACH_UNEXPORTED(DO)		\
 	DO(kallsyms_on_each_symbol)	\
 	DO(ftrace_location_range)	\
+	DO(ftrace_ops_test)		\
 	DO(register_ftrace_graph)	\
 	DO(unregister_ftrace_graph)	\
 	DO(fgraph_get_task_var)		\
@@ -76,6 +80,11 @@ int rftrace_kallsyms_on_each_symbol(int (*fn)(void *, const char *, unsigned lon
 unsigned long rftrace_ftrace_location_range(unsigned long start, unsigned long end)
 {
 	return CALL(ftrace_location_range)(start, end);
+}
+
+bool rftrace_ftrace_ops_test(struct ftrace_ops *ops, unsigned long site)
+{
+	return CALL(ftrace_ops_test)(ops, site, NULL);
 }
 
 int rftrace_register_ftrace_graph(struct fgraph_ops *gops)
@@ -218,6 +227,11 @@ struct task_struct *rftrace_idle_task(unsigned int cpu)
 bool rftrace_sched_clock_stable(void)
 {
 	return CALL(sched_clock_stable)();
+}
+
+void rftrace_ftrace_graph_func(unsigned long site, struct ftrace_regs *fregs)
+{
+	CALL(ftrace_graph_func)(site, 0, NULL, fregs);
 }
 #endif
 

@@ -2,6 +2,8 @@
 /* The part of shim.h that arch/x86_64.rs needs. */
 #include <asm/tsc.h>
 
+#include "../arch/x86_64/constants.h"
+
 /* The per-CPU variables that callbacks read inline: each a symbol and an offset into it. */
 #ifdef DECLARE_PER_CPU_CACHE_HOT
 extern char rftrace_current_symbol asm("current_task");
@@ -21,7 +23,7 @@ static const bool RFTRACE_MAY_HAVE_VIRTUAL_IRQ_FLAG = IS_ENABLED(CONFIG_PARAVIRT
 #define GRAPH_FRAME_KEY(fregs) ftrace_regs_get_stack_pointer(fregs)
 #define KRETPROBES_PRECEDE_SITES 0
 #define IS_32_BIT_SYSCALL() in_ia32_syscall()
-#define FOR_EACH_ARCH_UNEXPORTED(DO) DO(sched_clock_stable)
+#define FOR_EACH_ARCH_UNEXPORTED(DO) DO(sched_clock_stable) DO(ftrace_graph_func)
 
 /* unexported.c */
 bool rftrace_sched_clock_stable(void);

@@ -53,6 +53,13 @@ pub fn call_unmasked<const IS_ENTRY: bool>(call: Call) -> [u64; 1] {
     [call.encode_unmasked(if IS_ENTRY { TAG_ENTRY } else { TAG_EXIT })]
 }
 
+/// [`returned`] with just a value, for the fast path. It does not mask the depth either.
+#[inline(always)]
+pub fn value_unmasked(call: Call, value: u64) -> [u64; 3] {
+    let header = long_header(KIND_RETURN, 3, true) | RETURN_HAS_VALUE;
+    [header, call.encode_unmasked(TAG_EXIT), value]
+}
+
 /// Encodes [`Body::Exit`].
 #[inline(always)]
 pub fn exit(call: Call) -> [u64; 1] {

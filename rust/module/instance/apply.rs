@@ -314,13 +314,13 @@ impl Instance {
 
         // No task that is in both the old list and the new is ever left out.
         let pids = change.pids.zip(control.resources.task_lists.as_deref());
-        pids.inspect(|(pids, lists)| pids.add_new(lists, &recorder.prefilter));
+        pids.inspect(|(pids, lists)| pids.add_new(lists, recorder));
         recorder.set_values(&config);
         match prepared.table {
             Some(table) => self.reset_clock(control, table),
             None => recorder.set_planned_flags(control.plan.flags),
         }
-        pids.inspect(|(pids, lists)| pids.remove_old(lists, &recorder.prefilter));
+        pids.inspect(|(pids, lists)| pids.remove_old(lists, recorder));
         if had_task_lists && !control.plan.needs_task_lists {
             recorder.prefilter.reset();
         }
@@ -335,10 +335,14 @@ impl Instance {
         }
         self.status.lock().config = config;
 
+        let has_new_roots = prepared.tracer.is_some() || prepared.selection.is_some();
         self.commit_tracer(control, prepared.tracer, effects);
         if let Some(selection) = prepared.selection {
             let old = core::mem::replace(&mut control.selection, selection);
             self.commit_selection(control, &old);
+        }
+        if has_new_roots {
+            self.commit_roots(control);
         }
         if effects.switches_tracer {
             // Snapshots wait for this, so that none has the old tracer's events under the new one's name.
@@ -382,8 +386,8 @@ impl Instance {
             let mut buffers = self.buffers();
             self.recorder.set_planned_flags(flags);
             rcu::wait_for_callbacks(cpus_lock);
-            if flags.has(TraceFlags::MONOTONIC) && control.tracer() == Tracer::Function {
-                // Its callback can be preempted between testing the flags and reading the TSC.
+            if flags.has(TraceFlags::MONOTONIC) && control.tracer() != Tracer::Nop {
+                // A trampoline can be preempted between testing the flags and reading the TSC.
                 sched::synchronize_rcu_tasks();
             }
             buffers.clear(Role::Live, Cpus::ALL, &self.recorder);

@@ -5,6 +5,7 @@
 use super::{growth::Growth, shadow_stacks, CallGraphState, Control, Instance};
 use crate::{
     storage::Kernel,
+    symbols,
     tracers::{Consumer, FunctionTracer, GraphTracer},
 };
 use core::slice;
@@ -17,13 +18,15 @@ use rftrace_core::config::{
 use rftrace_core::probe::flags::TraceFlags;
 use rftrace_ffi::cpu;
 use rftrace_ffi::hooks::{
-    fgraph,
-    ftrace::{self, Sites},
+    calibration,
+    fgraph::{self, GraphSites},
+    ftrace::Sites,
+    trampoline::{function, Obstacle},
 };
 
 /// A tracer that the kernel is calling. Dropping it stops that.
 pub(super) enum Attachment {
-    Function(ftrace::Registration<FunctionTracer>),
+    Function(function::Registration<FunctionTracer>),
     Graph(fgraph::Registration<GraphTracer>),
 }
 
@@ -130,17 +133,24 @@ impl Instance {
             (attachment, Some(graph), Some(sites)) => fgraph::Registration::new(
                 symbols,
                 self.recorder.slot,
+                &self.recorder,
                 GraphTracer::clone(graph),
-                sites,
+                GraphSites {
+                    traced: sites,
+                    placeholder: self.global.placeholder_site,
+                },
             )
             .map(|new| *attachment = Some(Attachment::Graph(new))),
             _ if new.is_none() && are_sites_right => Ok(()),
             (Some(Attachment::Graph(old)), _, Some(sites)) if new.is_none() => old.set_sites(sites),
             (Some(Attachment::Function(old)), _, Some(sites)) => old.set_sites(sites),
-            (attachment, _, Some(sites)) => {
-                ftrace::Registration::new(symbols, FunctionTracer(self.recorder.clone()), sites)
-                    .map(|new| *attachment = Some(Attachment::Function(new)))
-            }
+            (attachment, _, Some(sites)) => function::Registration::new(
+                symbols,
+                &self.recorder,
+                FunctionTracer(self.recorder.clone()),
+                sites,
+            )
+            .map(|new| *attachment = Some(Attachment::Function(new))),
         };
         let is_replaced = new.is_some() && result.is_ok();
         self.sched_probe.tracer.replace(if is_replaced {
@@ -153,6 +163,32 @@ impl Instance {
             self.recorder.flags.set(TraceFlags::CALIBRATING, false);
         }
         Ok(())
+    }
+
+    /// Tells the graph tracer's trampoline which calls matter outside the roots.
+    pub(super) fn commit_roots(&self, control: &mut Control) {
+        let (Some(Attachment::Graph(registration)), (Some(roots), notrace)) =
+            (&mut control.attachment, control.selection.graph_lists())
+        else {
+            return;
+        };
+        // These two are a stand-in's roots.
+        let calibrated = [calibration::OUTER, calibration::INNER]
+            .map(|name| symbols::site_of(&self.table(), name));
+        let listed = [roots, notrace.unwrap_or_default()]
+            .into_iter()
+            .flatten()
+            .copied();
+        registration.set_roots(Iterator::chain(listed, calibrated.into_iter().flatten()));
+    }
+
+    /// Why `function` and the graph tracers do not use rftrace's trampolines, or would not now.
+    pub(crate) fn trampoline_obstacles(&self) -> [Option<Obstacle>; 2] {
+        match &self.control.lock().attachment {
+            Some(Attachment::Function(it)) => [it.obstacle(), fgraph::entry::obstacle()],
+            Some(Attachment::Graph(it)) => [function::obstacle(), it.obstacle()],
+            None => [function::obstacle(), fgraph::entry::obstacle()],
+        }
     }
 
     /// Takes over what a `new` tracer fills, and shows it the tasks that are already inside calls.

@@ -5,7 +5,7 @@
 use super::{apply::provide, Instance};
 use crate::{
     failure::Failure,
-    recorder::{self, PidPrefilter, TaskLists},
+    recorder::{self, Recorder, TaskLists},
     storage::{enomem, Kernel, List, Text},
 };
 use kernel::{prelude::*, sync::Arc};
@@ -30,22 +30,22 @@ pub(crate) struct StagedPids {
 }
 
 impl StagedPids {
-    pub(super) fn add_new(&self, lists: &TaskLists, prefilter: &PidPrefilter) {
+    pub(super) fn add_new(&self, lists: &TaskLists, recorder: &Recorder) {
         let added = self
             .pids
             .members()
             .iter()
             .filter(|pid| self.was_in_base(pid) != Some(true));
-        added.for_each(|&pid| lists.set(self.list, pid, true, prefilter));
+        added.for_each(|&pid| lists.set(self.list, pid, true, recorder));
     }
 
     /// Children that have joined the list since `base` was read stay in it.
-    pub(super) fn remove_old(&self, lists: &TaskLists, prefilter: &PidPrefilter) {
+    pub(super) fn remove_old(&self, lists: &TaskLists, recorder: &Recorder) {
         let old = lists
             .pids(self.list)
             .filter(|pid| self.was_in_base(pid) != Some(false));
         let removed = old.filter(|pid| self.pids.members().binary_search(pid).is_err());
-        removed.for_each(|pid| lists.set(self.list, pid, false, prefilter));
+        removed.for_each(|pid| lists.set(self.list, pid, false, recorder));
     }
 
     fn was_in_base(&self, pid: &u32) -> Option<bool> {

@@ -2,7 +2,7 @@
 
 //! The task lists, as callbacks test them and as forks change them.
 
-use super::{PidPrefilter, Recorder};
+use super::Recorder;
 use core::sync::atomic::{fence, Ordering};
 use kernel::prelude::*;
 use rftrace_core::{
@@ -57,11 +57,11 @@ impl TaskLists {
         !self.0.contains(awaited(list, pid)) && !tasks::exists(pid)
     }
 
-    /// `prefilter` is that of the recorder that has these lists, or is to.
-    pub(crate) fn set(&self, list: TaskList, pid: u32, is_listed: bool, prefilter: &PidPrefilter) {
+    /// `recorder` has these lists, or is to.
+    pub(crate) fn set(&self, list: TaskList, pid: u32, is_listed: bool, recorder: &Recorder) {
         // In this order, a task that is born meanwhile is not missed.
         self.0.set(awaited(list, pid), is_listed);
-        self.set_listed(list, pid, is_listed, prefilter);
+        self.set_listed(list, pid, is_listed, recorder);
         // The bits are out before the pid is looked up. On the side of `list_new_task`, releasing the
         // tasklist lock orders the new pid before its loads, which acquire.
         fence(Ordering::SeqCst);
@@ -70,9 +70,12 @@ impl TaskLists {
         }
     }
 
-    fn set_listed(&self, list: TaskList, pid: u32, is_listed: bool, prefilter: &PidPrefilter) {
-        if self.0.set(listed(list, pid), is_listed) && list == TaskList::Threads {
-            prefilter.note(pid, is_listed);
+    fn set_listed(&self, list: TaskList, pid: u32, is_listed: bool, recorder: &Recorder) {
+        if self.0.set(listed(list, pid), is_listed) {
+            if list == TaskList::Threads {
+                recorder.prefilter.note(pid, is_listed);
+            }
+            recorder.forget_verdicts();
         }
     }
 }
@@ -110,7 +113,7 @@ impl Recorder {
             if bits.contains(awaited(list, pid)) {
                 bits.set(awaited(list, pid), false);
             } else if bits.contains(listed(list, pid)) != (follows && inherits) {
-                lists.set_listed(list, pid, follows && inherits, &self.prefilter);
+                lists.set_listed(list, pid, follows && inherits, self);
             }
         }
     }

@@ -113,6 +113,8 @@ const TOP: &[Declaration] = &[
         "Their addresses and lifetimes, for naming what is in raw pages"),
     file("features", Kind::Text(show_features),
         "What the module can do on this kernel, such as getting return values, or why not"),
+    file("hook", Kind::Text(show_hook),
+        "Whose trampoline the function sites call, rftrace's or ftrace's, and why"),
     file("changes", Kind::Text(show_changes),
         "How often a setting was changed or the trace cleared while recording, and which last"),
     file("error_log", Kind::ErrorLog,

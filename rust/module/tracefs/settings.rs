@@ -47,6 +47,16 @@ pub(super) fn show_available_tracers(_: &Node, text: &mut Text) -> Result {
     })
 }
 
+pub(super) fn show_hook(node: &Node, text: &mut Text) -> Result {
+    let mut lines = ["function", "graph"]
+        .into_iter()
+        .zip(node.instance.trampoline_obstacles());
+    lines.try_for_each(|(tracers, obstacle)| match obstacle {
+        None => text.line(format_args!("{tracers}: rftrace")),
+        Some(obstacle) => text.line(format_args!("{tracers}: ftrace ({obstacle})")),
+    })
+}
+
 pub(super) fn show_features(node: &Node, text: &mut Text) -> Result {
     text.print(|out| {
         let _ = write!(out, "{}", fgraph::features());

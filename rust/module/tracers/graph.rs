@@ -3,10 +3,13 @@
 //! [`GraphTracer`]: an instance's handler for fgraph, which picks each call's path.
 //!
 //! ```text
-//! entry ──── no flag of the mask ───────────────► unfiltered_entry ──► fast path
-//!   └─ some ─► pid prefilter ─► filtered_entry ─── only filters ─┘ └──► slow path
-//!                                 └─ other flags ─────────────────────► slow path
+//! the trampoline, with no other flag than the task filters and the roots ──► fast_entry
+//! entry ──── no flag of the mask ──────────────────────────────────────────► fast_entry
+//!   └─ some ─► pid prefilter ─► filtered_entry ─── only filters and muting ► fast_entry
+//!                                 └─ other flags ──────────────────────────► slow path
 //! ```
+//!
+//! `fast_entry` too falls back on the slow path, for a task in an unusual state.
 //!
 //! `function_graph` writes an event at each entry and each return, and readers pair them. Its two
 //! paths are in this folder. `call_graph` and `capture` have theirs in [`ShadowStackTracer`]. All three
@@ -37,35 +40,20 @@ pub(crate) struct GraphTracer {
     generation: Generation,
     /// Only under `call_graph` and `capture`, where it takes every call.
     stacks: Option<Arc<ShadowStackTracer>>,
-    slow_path_mask: SlowPathMask,
+    /// The flags that keep an entry off its fast path.
+    entry_mask: TraceFlags,
 }
 
-/// The flags that keep a call off its tracer's fast path.
-#[derive(Clone, Copy)]
-struct SlowPathMask {
-    entry: TraceFlags,
-    exit: TraceFlags,
-}
-
-impl SlowPathMask {
-    const OF_FUNCTION_GRAPH: Self = Self {
-        entry: TraceFlags::FOR_GRAPH,
-        exit: TraceFlags::FOR_GRAPH.without(TraceFlags::TASK_FILTERS),
-    };
-
-    fn of_shadow_stacks() -> Self {
-        let both = TraceFlags::SLOW_CLOCK | TraceFlags::MUTING;
-        Self {
-            entry: both
-                | TraceFlags::FOR_ALL
-                | TraceFlags::GRAPH_NOTRACE
-                | TraceFlags::DEPTH_LIMIT
-                | TraceFlags::GRAPH_ARGUMENTS
-                | TraceFlags::CALIBRATING,
-            exit: both | TraceFlags::OFF | TraceFlags::PAUSED | TraceFlags::CPU_MASK,
-        }
-    }
-}
+/// The flags that keep a return off the fast paths of `function_graph`, and of the shadow stacks.
+const GRAPH_EXIT_MASK: TraceFlags = TraceFlags::FOR_GRAPH
+    .without(TraceFlags::TASK_FILTERS)
+    .without(TraceFlags::GRAPH_ROOTS)
+    .without(TraceFlags::RETURN_VALUES);
+const STACKS_EXIT_MASK: TraceFlags = TraceFlags::SLOW_CLOCK
+    .with(TraceFlags::MUTING)
+    .with(TraceFlags::OFF)
+    .with(TraceFlags::PAUSED)
+    .with(TraceFlags::CPU_MASK);
 
 impl Handler for GraphTracer {
     #[inline(always)]
@@ -76,12 +64,37 @@ impl Handler for GraphTracer {
         entry: EntryState<'_>,
         frame: GraphFrame,
     ) -> Hooked {
-        if !self.recorder.flags.has(self.slow_path_mask.entry) {
-            self.unfiltered_entry(cpu, var, entry, frame)
+        if !self.recorder.flags.has(self.entry_mask) {
+            self.fast_entry::<false>(cpu, var, entry, frame)
         } else if self.recorder.prefilter.rules_out_running_task() {
             Hooked::new(false)
         } else {
             self.filtered_entry(cpu, var, entry, frame)
+        }
+    }
+
+    #[inline(always)]
+    fn fast_entry<const HAS_ROOTS: bool>(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        entry: EntryState<'_>,
+        frame: GraphFrame,
+    ) -> Hooked {
+        // Shadow stacks have a generation of their own, so their tasks never pass this test.
+        if self.try_descend::<HAS_ROOTS>(cpu, var, frame) {
+            return self.record_fast_entry(cpu, frame);
+        }
+        match &self.stacks {
+            Some(stacks) => stacks.fast_entry(cpu, var, frame),
+            None => self.slow_entry(cpu, var, entry, frame),
+        }
+    }
+
+    fn var_outside_roots(&self) -> u64 {
+        match &self.stacks {
+            Some(stacks) => stacks.tracker.word_without_stack(),
+            None => self.generation.tag(0),
         }
     }
 
@@ -93,11 +106,9 @@ impl Handler for GraphTracer {
         returning: ReturnState<'_>,
         frame: GraphFrame,
     ) {
-        if self.recorder.flags.has(self.slow_path_mask.exit) {
+        self.exit_despite(TraceFlags::default(), cpu, var, returning, frame, || {
             self.filtered_exit(cpu, var, returning, frame)
-        } else {
-            self.unfiltered_exit(cpu, var, returning, frame)
-        }
+        })
     }
 }
 
@@ -107,15 +118,22 @@ impl GraphTracer {
         generation: Generation,
         stacks: Option<Arc<ShadowStackTracer>>,
     ) -> Self {
-        let slow_path_mask = match stacks {
-            Some(_) => SlowPathMask::of_shadow_stacks(),
-            None => SlowPathMask::OF_FUNCTION_GRAPH,
+        let entry_mask = match stacks {
+            Some(_) => {
+                TraceFlags::FOR_ALL
+                    | TraceFlags::MUTING
+                    | TraceFlags::GRAPH_NOTRACE
+                    | TraceFlags::DEPTH_LIMIT
+                    | TraceFlags::GRAPH_ARGUMENTS
+                    | TraceFlags::CALIBRATING
+            }
+            None => TraceFlags::FOR_GRAPH.without(TraceFlags::RETURN_VALUES),
         };
         Self {
             recorder,
             generation,
             stacks,
-            slow_path_mask,
+            entry_mask,
         }
     }
 
@@ -127,41 +145,39 @@ impl GraphTracer {
     /// The task variable that puts a task with so many `frames` on the fast path, unless it `is_slow`.
     pub(crate) fn task_var_for(&self, frames: u32, is_slow: bool) -> u64 {
         if self.stacks.is_some() {
-            return 0;
+            return self.var_outside_roots();
         }
         let mut state = TaskState::default();
-        // Unlike calls from before the trace, a root causes no unwinding.
-        (state.depth, state.root_level) = (frames, is_slow.into());
+        let has_roots = self.recorder.flags.has(TraceFlags::GRAPH_ROOTS);
+        // Unlike calls from before the trace, a root in an interrupt causes no unwinding.
+        (state.depth, state.root_level) = (frames, (has_roots || is_slow).into());
+        state.root_is_in_irq = is_slow;
         self.generation.pack(state)
     }
 
+    /// Takes the fast path that the task's state allows, unless a flag but the `ignored` ones
+    /// forbids that.
     #[inline(always)]
-    fn unfiltered_entry(
+    fn exit_despite(
         &self,
-        cpu: PreemptDisabled<'_>,
-        var: TaskVar<'_>,
-        entry: EntryState<'_>,
-        frame: GraphFrame,
-    ) -> Hooked {
-        match &self.stacks {
-            Some(stacks) => stacks.fast_entry(cpu, var, frame),
-            None if self.entry_is_fast(var, frame) => self.fast_entry(cpu, var, frame),
-            None => self.slow_entry(cpu, var, entry, frame),
-        }
-    }
-
-    #[inline(always)]
-    fn unfiltered_exit(
-        &self,
+        ignored: TraceFlags,
         cpu: PreemptDisabled<'_>,
         var: TaskVar<'_>,
         returning: ReturnState<'_>,
         frame: GraphFrame,
+        otherwise: impl FnOnce(),
     ) {
+        let has = |flags: TraceFlags| self.recorder.flags.has(flags.without(ignored));
+        let extra = self.extra_state_at_exit(var, frame);
+        if extra == 0 && !has(GRAPH_EXIT_MASK | TraceFlags::RETURN_VALUES) {
+            return self.fast_exit::<false, false>(cpu, var, returning, frame);
+        }
         match &self.stacks {
-            Some(stacks) => stacks.fast_exit(cpu, var, returning, frame),
-            None if self.exit_is_fast(cpu, var, frame) => self.fast_exit(cpu, var, frame),
-            None => self.slow_exit(cpu, var, returning, frame),
+            Some(stacks) if !has(STACKS_EXIT_MASK) => stacks.fast_exit(cpu, var, returning, frame),
+            None if !has(GRAPH_EXIT_MASK) => {
+                self.exit_with_options(cpu, var, returning, frame, extra)
+            }
+            _ => otherwise(),
         }
     }
 
@@ -182,12 +198,16 @@ impl GraphTracer {
         if flags.has(TraceFlags::CALIBRATING) && recorder.calibration_sites.contains(frame.site) {
             return Hooked::new(false);
         }
-        let others =
-            flags.without(TraceFlags::TASK_FILTERS | TraceFlags::MUTING | TraceFlags::CALIBRATING);
+        let handled = TraceFlags::TASK_FILTERS
+            | TraceFlags::GRAPH_ROOTS
+            | TraceFlags::MUTING
+            | TraceFlags::CALIBRATING;
+        let is_fast = !flags.without(handled).has(self.entry_mask);
         let hooked = match &self.stacks {
-            _ if !others.has(self.slow_path_mask.entry) => {
-                self.unfiltered_entry(cpu, var, entry, frame)
+            _ if is_fast && flags.has(TraceFlags::GRAPH_ROOTS) => {
+                self.fast_entry::<true>(cpu, var, entry, frame)
             }
+            _ if is_fast => self.fast_entry::<false>(cpu, var, entry, frame),
             Some(stacks) => stacks.slow_entry(cpu, var, frame, Some(entry)),
             None => self.slow_entry(cpu, var, entry, frame),
         };
@@ -215,14 +235,17 @@ impl GraphTracer {
             let now = recorder.clock().now_unchecked();
             counters.end(call(frame, frame.below), cpu.task().pid(), now);
         }
-        let others = flags.without(TraceFlags::MUTING);
-        match &self.stacks {
-            _ if !others.has(self.slow_path_mask.exit) => {
-                self.unfiltered_exit(cpu, var, returning, frame)
-            }
-            Some(stacks) => stacks.slow_exit(cpu, var, frame, Some(returning)),
-            None => self.slow_exit(cpu, var, returning, frame),
-        }
+        self.exit_despite(
+            TraceFlags::MUTING,
+            cpu,
+            var,
+            returning,
+            frame,
+            || match &self.stacks {
+                Some(stacks) => stacks.slow_exit(cpu, var, frame, Some(returning)),
+                None => self.slow_exit(cpu, var, returning, frame),
+            },
+        )
     }
 }
 

@@ -48,7 +48,7 @@ impl<W: StableSlice> Ring<W> {
     /// Otherwise returns `false`, and the caller passes `event` to [`Self::append`]. It may have been
     /// given a time by then: keeping the original would cost a register.
     ///
-    /// `source` must read the cycle counter.
+    /// `source` must read the cycle counter. x86-64's `trampoline.S` takes the same steps.
     #[inline(always)]
     #[must_use]
     pub fn try_append<const N: usize>(

@@ -29,6 +29,12 @@ impl<W: StableSlice> StackTracker<W> {
         }
     }
 
+    /// The word of a task that is known to be in no traced call.
+    #[inline(always)]
+    pub fn word_without_stack(&self) -> u64 {
+        self.generation.tag(NO_STACK)
+    }
+
     /// Whether the task has a shadow stack.
     #[inline(always)]
     pub fn has_stack(&self, word: &Local64) -> bool {
@@ -71,7 +77,7 @@ impl<'a, W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'a, W,
             return;
         }
         let old = self.keep_common_frames(word, functions);
-        let no_stack = self.tracker.generation.tag(NO_STACK);
+        let no_stack = self.tracker.word_without_stack();
         if functions.is_empty() {
             return word.local_set(no_stack);
         }

@@ -67,7 +67,7 @@ const WORD_BYTES: c_int = 8;
 ///
 /// # Invariants
 ///
-/// An entry callback is running, and these are its registers if this kernel passes any.
+/// An entry callback is running, and these are its registers, or null if it was passed none.
 #[derive(Clone, Copy)]
 pub struct EntryState<'a>(
     pub(super) *mut ftrace_regs,
@@ -78,7 +78,7 @@ impl EntryState<'_> {
     /// The registers of the first six arguments, unless they cannot be found.
     #[inline(always)]
     pub fn arguments(self) -> Option<[u64; 6]> {
-        let registers = if bindings::RFTRACE_GRAPH_PASSES_REGISTERS {
+        let registers = if bindings::RFTRACE_GRAPH_PASSES_REGISTERS || !self.0.is_null() {
             self.0
         } else {
             // SAFETY: By the invariant an entry callback is running, so the call is bound. It is not

@@ -10,7 +10,7 @@ use crate::{
     symbols::Kallsyms,
 };
 use core::{mem::ManuallyDrop, slice};
-use kernel::{error::to_result, prelude::*, types::Opaque};
+use kernel::{error::to_result, ffi::c_int, prelude::*, types::Opaque};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -64,6 +64,21 @@ impl Ops {
         to_result(unsafe { bindings::rftrace_register_ftrace_graph(self.as_raw()) })?;
         self.state = State::Registered;
         Ok(())
+    }
+
+    /// Their index among fgraph's users, and where their variable lies in a return stack. Neither
+    /// changes while they are registered.
+    pub(super) fn index_and_var_offset(&self) -> Result<(c_int, usize)> {
+        if self.state != State::Registered {
+            return Err(EINVAL);
+        }
+        let (ops, stack) = (
+            self.as_raw(),
+            super::current_with_return_stack()?.return_stack(),
+        );
+        // SAFETY: The call is bound, the ops are registered, and this task has a return stack.
+        let (var, index) = unsafe { (bindings::rftrace_fgraph_get_task_var(ops), (*ops).idx) };
+        Ok((index, (var as usize).wrapping_sub(stack as usize)))
     }
 
     /// Unregisters `all`, and waits for their callbacks, which takes no longer than for one.

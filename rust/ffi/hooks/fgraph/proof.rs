@@ -55,8 +55,7 @@ pub fn features() -> KernelFeatures {
 /// [`test_features`], unless another graph tracer is running. fgraph would report the test calls'
 /// returns to that one too, if it has the first index.
 pub fn test_features_if_alone(symbols: &Kallsyms) {
-    // SAFETY: `Kallsyms` shows that the lookup is bound.
-    if !unsafe { bindings::rftrace_fgraph_has_users() } {
+    if !super::has_users() {
         test_features(symbols);
     }
 }

@@ -121,8 +121,8 @@ impl StandIn {
         let own_lists = || {
             let (lists, mut ids) = (TaskLists::new()?, (0, 0));
             PreemptDisabled::run(|cpu| ids = (cpu.task().pid(), cpu.task().tgid()));
-            lists.set(TaskList::Threads, ids.0, true, &recorder.prefilter);
-            lists.set(TaskList::Processes, ids.1, true, &recorder.prefilter);
+            lists.set(TaskList::Threads, ids.0, true, &recorder);
+            lists.set(TaskList::Processes, ids.1, true, &recorder);
             Ok(lists)
         };
         let resources = Resources {
@@ -215,7 +215,7 @@ impl StandIn {
             is_nested: round.is_nested(),
             has_foreign_frames: round == Round::Stacked,
         };
-        registration.time_stand_in(&self.tracer, var_for, calls)
+        registration.time_stand_in(&self.tracer, &self.recorder, var_for, calls)
     }
 
     pub(super) fn time_overhead_records(&self, count: u32) -> u64 {

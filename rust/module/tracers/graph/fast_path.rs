@@ -1,71 +1,139 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! `function_graph`'s fast path, for a task all of whose frames are ours.
+//! `function_graph`'s fast path, for a task all of whose frames are ours. If there are roots, the
+//! outermost is one.
 //!
 //! The depth goes up before an entry is recorded, and down after an exit is. An interrupt in
-//! between then looks too deep, which a reader can correct, and never looks like a sibling.
+//! between then looks too deep, which a reader can correct, and never looks like a sibling. A root
+//! begins and ends in the same instruction as its depth, or an interrupt's return would end it.
 
 use super::{call, GraphTracer};
+use rftrace_core::probe::{depth::IN_ROOT, flags::TraceFlags};
 use rftrace_ffi::{
     context::PreemptDisabled,
-    hooks::fgraph::{GraphFrame, Hooked, TaskVar},
+    hooks::fgraph::{GraphFrame, Hooked, ReturnState, TaskVar},
 };
 use rftrace_format::record;
 
-impl GraphTracer {
-    #[inline(always)]
-    pub(super) fn entry_is_fast(&self, var: TaskVar<'_>, frame: GraphFrame) -> bool {
-        self.generation.is_tag_of(var.get(), frame.below)
-    }
+const INTO_ROOT: i32 = IN_ROOT as i32 + 1;
 
+impl GraphTracer {
+    /// Counts the call in the task's depth, if its entry can take the fast path.
     #[inline(always)]
-    pub(super) fn exit_is_fast(
+    pub(super) fn try_descend<const HAS_ROOTS: bool>(
         &self,
         cpu: PreemptDisabled<'_>,
         var: TaskVar<'_>,
         frame: GraphFrame,
     ) -> bool {
-        self.generation
-            .is_tag_of(var.get().wrapping_sub(1), frame.below)
-            && cpu.task().return_stack_overruns() == 0
+        let extra = self.generation.beyond_tag(var.get(), frame.below);
+        if extra == if HAS_ROOTS { IN_ROOT } else { 0 } {
+            var.add::<1>();
+            return true;
+        }
+        let is_root =
+            HAS_ROOTS && extra == 0 && frame.below == 0 && self.recorder.is_root(cpu, frame.site);
+        if is_root {
+            var.add::<INTO_ROOT>();
+        }
+        is_root
     }
 
     #[inline(always)]
-    pub(super) fn fast_entry(
+    pub(super) fn record_fast_entry(&self, cpu: PreemptDisabled<'_>, frame: GraphFrame) -> Hooked {
+        let mut event = record::call_unmasked::<true>(call(frame, frame.below));
+        if !self.recorder.try_record(cpu, &mut event) {
+            self.append_entry(cpu, event[0]);
+        }
+        Hooked::new(true)
+    }
+
+    /// What the task's variable holds besides the depth that its frames call for.
+    #[inline(always)]
+    pub(super) fn extra_state_at_exit(&self, var: TaskVar<'_>, frame: GraphFrame) -> u64 {
+        self.generation
+            .beyond_tag(var.get().wrapping_sub(1), frame.below)
+    }
+
+    /// A return inside a root, or with its value.
+    #[inline(never)]
+    pub(super) fn exit_with_options(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        returning: ReturnState<'_>,
+        frame: GraphFrame,
+        extra: u64,
+    ) {
+        let has_values = self.recorder.flags.has(TraceFlags::RETURN_VALUES);
+        match extra {
+            IN_ROOT if has_values => self.fast_exit::<true, true>(cpu, var, returning, frame),
+            IN_ROOT => self.fast_exit::<true, false>(cpu, var, returning, frame),
+            0 if has_values => self.fast_exit::<false, true>(cpu, var, returning, frame),
+            _ => self.slow_exit(cpu, var, returning, frame),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn fast_exit<const IS_IN_ROOT: bool, const HAS_VALUE: bool>(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        returning: ReturnState<'_>,
+        frame: GraphFrame,
+    ) {
+        if cpu.task().return_stack_overruns() != 0 {
+            return self.slow_exit(cpu, var, returning, frame);
+        }
+        let (call, ends_root) = (call(frame, frame.below), IS_IN_ROOT && frame.below == 0);
+        if let Some(value) = HAS_VALUE.then(|| returning.value()).flatten() {
+            let mut event = record::value_unmasked(call, value);
+            if !self.recorder.try_record(cpu, &mut event) {
+                return self.append_value(cpu, var, frame, value, ends_root);
+            }
+        } else {
+            let mut event = record::call_unmasked::<false>(call);
+            if !self.recorder.try_record(cpu, &mut event) {
+                return self.append_exit(cpu, var, event[0], ends_root);
+            }
+        }
+        ascend(var, ends_root);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn append_entry(&self, cpu: PreemptDisabled<'_>, event: u64) {
+        self.recorder.record_slowly(cpu, &[event]);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn append_exit(&self, cpu: PreemptDisabled<'_>, var: TaskVar<'_>, event: u64, ends_root: bool) {
+        self.recorder.record_slowly(cpu, &[event]);
+        ascend(var, ends_root);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn append_value(
         &self,
         cpu: PreemptDisabled<'_>,
         var: TaskVar<'_>,
         frame: GraphFrame,
-    ) -> Hooked {
-        var.add::<1>();
-        let mut event = record::call_unmasked::<true>(call(frame, frame.below));
-        if self.recorder.try_record(cpu, &mut event) {
-            Hooked::new(true)
-        } else {
-            self.append_entry(cpu, event[0])
-        }
+        value: u64,
+        ends_root: bool,
+    ) {
+        let event = record::value_unmasked(call(frame, frame.below), value);
+        self.recorder.record_slowly(cpu, &event);
+        ascend(var, ends_root);
     }
+}
 
-    #[inline(always)]
-    pub(super) fn fast_exit(&self, cpu: PreemptDisabled<'_>, var: TaskVar<'_>, frame: GraphFrame) {
-        let mut event = record::call_unmasked::<false>(call(frame, frame.below));
-        if !self.recorder.try_record(cpu, &mut event) {
-            return self.append_exit(cpu, var, event[0]);
-        }
-        var.add::<-1>();
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn append_entry(&self, cpu: PreemptDisabled<'_>, event: u64) -> Hooked {
-        self.recorder.record_slowly(cpu, &[event]);
-        Hooked::new(true)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn append_exit(&self, cpu: PreemptDisabled<'_>, var: TaskVar<'_>, event: u64) {
-        self.recorder.record_slowly(cpu, &[event]);
+#[inline(always)]
+fn ascend(var: TaskVar<'_>, ends_root: bool) {
+    if ends_root {
+        var.add::<{ -INTO_ROOT }>();
+    } else {
         var.add::<-1>();
     }
 }

@@ -215,7 +215,8 @@ impl GraphTracer {
                 _ if outside.root_level > 0 || outside.base() > 0 => {}
                 Some(roots) if !roots.contains(site) => return Err(Rejection::OutsideRoots),
                 Some(_) => {
-                    (inside.root_level, inside.root_is_in_irq) = (inside.depth, is_in_irq());
+                    inside.root_level = inside.depth;
+                    inside.root_is_in_irq = flags.has(TraceFlags::NO_IRQS) && is_in_irq();
                 }
                 None => {}
             }

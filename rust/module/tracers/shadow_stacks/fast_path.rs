@@ -4,7 +4,7 @@
 
 use super::{call, CallGraph, CallbackContext, CaptureStats, Consumer, ShadowStackTracer};
 use kernel::sync::ArcBorrow;
-use rftrace_core::probe::shadow_stack::StackConsumer;
+use rftrace_core::probe::{flags::TraceFlags, shadow_stack::StackConsumer};
 use rftrace_ffi::{
     context::PreemptDisabled,
     hooks::fgraph::{GraphFrame, Hooked, ReturnState, TaskVar},
@@ -67,9 +67,7 @@ impl ShadowStackTracer {
         stats: ArcBorrow<'_, CaptureStats>,
         frame: GraphFrame,
     ) -> Hooked {
-        let filters = self.recorder.rcu.graph_filters.get(cpu);
-        let roots = filters.and_then(|filters| filters.roots.as_ref());
-        let is_root = roots.is_some_and(|roots| roots.contains(frame.site));
+        let is_root = self.recorder.is_root(cpu, frame.site);
         if !is_root && self.try_enter(cpu, var, frame, &self.capture(&stats)) {
             Hooked::new(true)
         } else {
@@ -113,7 +111,9 @@ impl ShadowStackTracer {
         consumer: &impl StackConsumer<CallbackContext<'a, true>>,
     ) -> bool {
         let recorder = &*self.recorder;
-        if frame.site == self.interrupt_site {
+        // The trampoline tests the other flags while it can still be preempted, which is too early
+        // for these: the timebase changes once an RCU section has passed.
+        if frame.site == self.interrupt_site || recorder.flags.has(TraceFlags::SLOW_CLOCK) {
             return false;
         }
         let context = CallbackContext::new(recorder, cpu);
