@@ -3,12 +3,18 @@
 #ifndef WORKLOAD_ARCH_H
 #define WORKLOAD_ARCH_H
 
+struct pt_regs;
+
 #ifdef CONFIG_ARM64
 #define RETURN_REGISTER "x0"
 #define FOR_EACH_ARCH_COMMAND(X) X(counter_erratum) X(idle_driver)
+static inline void sample_stack(struct pt_regs *regs) {}
 #else
 #define RETURN_REGISTER "rax"
-#define FOR_EACH_ARCH_COMMAND(X) X(slow_clock) X(unstable_clock)
+#define FOR_EACH_ARCH_COMMAND(X) X(slow_clock) X(unstable_clock) X(sampled_tree) X(steps) X(call_depth)
+int stacks_init(void);
+void stacks_exit(void);
+void sample_stack(struct pt_regs *regs);
 #endif
 
 /* In between, each NMI calls claim_nmi(). */

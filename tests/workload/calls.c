@@ -150,7 +150,7 @@ int workload_sleep(unsigned long us)
 	return 0;
 }
 
-static exact int wl_park(void)
+exact int wl_park(void)
 {
 	int seen = atomic_read(&releases);
 	int error;

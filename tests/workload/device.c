@@ -68,6 +68,7 @@ static int __init workload_init(void)
 	error = wakeup_init();
 	if (error)
 		goto no_wakeup;
+	shared_init();
 	error = misc_register(&device);
 	if (!error)
 		return 0;

@@ -5,6 +5,7 @@
 #include <linux/irq_work.h>
 #include <linux/mutex.h>
 #include <linux/smp.h>
+#include <asm/irq_regs.h>
 
 #include "workload.h"
 
@@ -41,7 +42,7 @@ static exact void wl_softirq(void)
 	wl_count(SOFTIRQ);
 }
 
-static exact void wl_nmi(void)
+exact void wl_nmi(void)
 {
 	wl_count(NMI);
 }
@@ -128,6 +129,7 @@ static enum hrtimer_restart on_timer(struct hrtimer *timer)
 	unsigned int cpu;
 
 	if (storm == &storms[HARDIRQ]) {
+		sample_stack(get_irq_regs());
 		wl_hardirq();
 	} else if (storm == &storms[SOFTIRQ]) {
 		wl_softirq();

@@ -21,7 +21,10 @@ extern atomic_t parked_tasks;
 void wl_leaf(void);
 void wl_sleep(unsigned long us);
 void wl_tail(void);
+void wl_nmi(void);
+int wl_park(void);
 
+void shared_init(void);
 bool claim_nmi(void);
 int interrupts_init(void);
 void interrupts_exit(void);
@@ -55,6 +58,7 @@ static inline void set_up_timer(struct hrtimer *timer, enum hrtimer_restart (*ru
 	X(calm) X(handler_us) X(hog) X(floor) X(wakeup) X(uneven) X(linger) X(value)	\
 	X(fail) X(mislead) X(arguments) X(reads) X(parent) X(parents) X(shielded)	\
 	X(errands) X(long_errand) X(marathon) X(lost_marathon) X(victim) X(treadmill)	\
+	X(signatures) X(buried) X(shared) X(shared_park)				\
 	X(shielded_parent) X(truncate) X(kernel_leaves) FOR_EACH_ARCH_COMMAND(X)
 
 #define DECLARE_COMMAND(name) int workload_##name(unsigned long argument);

@@ -42,14 +42,17 @@ mod filter;
 mod function;
 mod function_lists;
 mod graph;
+mod hand_over;
 mod instances;
 mod interrupts;
 mod latency_format;
 mod leaks;
+mod live_filters;
 mod loading;
 mod lockdown;
 mod loss;
 mod marker;
+mod mitigations;
 mod module_words;
 mod numa;
 mod options;
@@ -62,6 +65,7 @@ mod recursion;
 mod registers;
 mod rust;
 mod selftests;
+mod signatures;
 mod snapshot;
 mod stress;
 mod tasks;
@@ -69,6 +73,7 @@ mod tiers;
 mod timekeeping;
 mod timing;
 mod triggers;
+mod unwinding;
 mod whole_kernel;
 
 subjects![
@@ -77,6 +82,8 @@ subjects![
     function,
     graph,
     interrupts,
+    signatures,
+    unwinding,
     clock,
     differential,
     differential_settings,
@@ -91,6 +98,7 @@ subjects![
     triggers,
     pids,
     tasks,
+    live_filters,
     timing,
     call_graph,
     call_graph_limits,
@@ -110,9 +118,11 @@ subjects![
     controls,
     access,
     coexistence,
+    hand_over,
     instances,
     cpus,
     numa,
+    mitigations,
     timekeeping,
     churn,
     faults,

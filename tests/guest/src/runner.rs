@@ -53,7 +53,7 @@ pub fn run(test: Test, tier: Tier) -> Result<(), Failed> {
 
 /// Runs, as part of the present test, those of this kernel whose names begin with one of `prefixes`.
 pub fn repeat(prefixes: &[&str]) -> Result<()> {
-    let all = tests_on(kernel::name())?;
+    let all = tests_on(kernel::name(), kernel::hook())?;
     for prefix in prefixes {
         let named = Vec::from_iter(all.iter().filter(|(test, _)| test.name.starts_with(prefix)));
         ensure!(!named.is_empty(), "no test's name begins with {prefix}");

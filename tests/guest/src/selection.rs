@@ -1,17 +1,17 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! A [`Selection`] is the tests of one run on one kernel. The host and each guest work it out from
-//! the same inputs.
+//! A [`Selection`] is the tests of one run on one kernel under one hook. The host and each guest
+//! work it out from the same inputs.
 
 use crate::cases;
 use crate::suite::Test;
 use anyhow::{Context, Result};
 use libtest_mimic::Arguments;
-use rftrace_testkit::matrix::{Matrix, Tier};
+use rftrace_testkit::matrix::{Hook, Matrix, Tier};
 use std::env;
 
-pub fn matrix(kernel: &str) -> Result<Matrix<'static>> {
-    Matrix::parse(include_str!("../../matrix"), kernel)
+pub fn matrix(kernel: &str, hook: Hook) -> Result<Matrix<'static>> {
+    Matrix::parse(include_str!("../../matrix"), kernel, hook)
 }
 
 pub struct Selection {
@@ -23,7 +23,7 @@ pub struct Selection {
 
 impl Selection {
     /// Takes the tiers from `RFTRACE_TIERS`. They, and the filters, have commas between them.
-    pub fn new(kernel: &str, arguments: &Arguments) -> Result<Self> {
+    pub fn new(kernel: &str, hook: Hook, arguments: &Arguments) -> Result<Self> {
         let tiers = env::var("RFTRACE_TIERS").context("RFTRACE_TIERS")?;
         let tiers: Vec<Tier> = tiers.split(',').map(str::parse).collect::<Result<_>>()?;
         let matches =
@@ -34,15 +34,15 @@ impl Selection {
                 && !arguments.skip.iter().any(|part| matches(name, part))
         };
 
-        let mut tests = tests_on(kernel).context("in tests/matrix")?;
+        let mut tests = tests_on(kernel, hook).context("in tests/matrix")?;
         let available = tests.len();
         tests.retain(|(test, tier)| tiers.contains(tier) && is_named(test.name));
         Ok(Self { tests, available })
     }
 }
 
-pub fn tests_on(kernel: &str) -> Result<Vec<(Test, Tier)>> {
-    let (matrix, all) = (matrix(kernel)?, cases::all());
+pub fn tests_on(kernel: &str, hook: Hook) -> Result<Vec<(Test, Tier)>> {
+    let (matrix, all) = (matrix(kernel, hook)?, cases::all());
     matrix.check(&Vec::from_iter(all.iter().map(|test| test.name)))?;
     let with_tier = |test: Test| Some((test, matrix.tier(test.name)?));
     Ok(all.into_iter().filter_map(with_tier).collect())

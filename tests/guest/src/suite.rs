@@ -46,14 +46,28 @@ pub const COUNTED: Boot = Boot::new(
     "counted",
     "--cpus 1 --icount --append nokaslr --timeout 2400",
 );
+/// Only on Intel's CPUs does the kernel track the depth of calls.
+pub const CALL_DEPTH: Boot = Boot::new(
+    "call-depth",
+    "--cpus 2 --cpu-model qemu64,vendor=GenuineIntel --append spectre_v2=retpoline \
+     --append retbleed=stuff,force --timeout 900",
+);
+/// Against indirect target selection, the kernel moves some returns and indirect branches into thunks.
+pub const ITS: Boot = Boot::new(
+    "its",
+    "--cpus 2 --cpu-model qemu64,vendor=GenuineIntel --append indirect_target_selection=force \
+     --timeout 900",
+);
 pub const STRESS: Boot = Boot::new("stress", "--cpus 2 --timeout 14400");
-pub const STRESS_PARALLEL: Boot = Boot::new(
-    "stress-parallel",
+/// QEMU's parallel CPUs can crash when kernel text is patched, with or without rftrace. So the
+/// second CPU may be online only while none is.
+pub const PARALLEL: Boot = Boot::new(
+    "parallel",
     "--cpus 2 --accel tcg-parallel --append maxcpus=1 --timeout 3600",
 );
 
 /// In the order of starting.
-pub const BOOTS: [Boot; 11] = [
+pub const BOOTS: [Boot; 13] = [
     SHARED,
     COUNTED,
     LATE_CPUS,
@@ -63,8 +77,10 @@ pub const BOOTS: [Boot; 11] = [
     ARMV8_0,
     EL2,
     NO_PSEUDO_NMI,
+    CALL_DEPTH,
+    ITS,
     STRESS,
-    STRESS_PARALLEL,
+    PARALLEL,
 ];
 
 #[derive(Clone, Copy)]

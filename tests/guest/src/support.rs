@@ -7,6 +7,7 @@ pub mod background;
 pub mod comparison;
 pub mod failing;
 pub mod hammer;
+pub mod hook;
 pub mod instance;
 pub mod kernel;
 pub mod lines;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! [`Matrix`] reads `tests/matrix`, which gives each guest test a [`Tier`] on each kernel.
+//! [`Matrix`] reads `tests/matrix`, which gives each guest test a [`Tier`] on each kernel,
+//! under each [`Hook`].
 
 use anyhow::{bail, ensure, Context, Error, Result};
 use std::str::FromStr;
@@ -25,6 +26,32 @@ impl FromStr for Tier {
             "stress" => Self::Stress,
             _ => bail!("{word:?} is not one of the tiers quick, long, full and stress"),
         })
+    }
+}
+
+/// The module's parameter `hook`, for a whole boot.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hook {
+    Auto,
+    Ftrace,
+}
+
+impl Hook {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Ftrace => "ftrace",
+        }
+    }
+}
+
+impl FromStr for Hook {
+    type Err = Error;
+
+    fn from_str(word: &str) -> Result<Self> {
+        let mut hooks = [Self::Auto, Self::Ftrace].into_iter();
+        let hook = hooks.find(|hook| hook.name() == word);
+        hook.with_context(|| format!("{word:?} is not one of the hooks auto and ftrace"))
     }
 }
 
@@ -61,13 +88,25 @@ impl Rule<'_> {
         })
     }
 
+    /// A tier whose heading names no hook is for `auto`, and such an exclusion is for both.
+    fn under(mut self, hook: Hook, named: Option<Hook>) -> Self {
+        let is_tier = matches!(self.effect, Effect::SetTier(_));
+        if named
+            .or(is_tier.then_some(Hook::Auto))
+            .is_some_and(|it| it != hook)
+        {
+            self.effect = Effect::None;
+        }
+        self
+    }
+
     fn covers(&self, test: &str) -> bool {
         let is_among = |prefixes: &[&str]| prefixes.iter().any(|prefix| test.starts_with(prefix));
         is_among(&self.prefixes) && !is_among(&self.exceptions)
     }
 }
 
-/// The rules, as they apply to one kernel.
+/// The rules, as they apply to one kernel under one hook.
 #[derive(Debug)]
 pub struct Matrix<'a> {
     /// The kernel's name, and what it is.
@@ -78,7 +117,7 @@ pub struct Matrix<'a> {
 }
 
 impl<'a> Matrix<'a> {
-    pub fn parse(text: &'a str, kernel: &str) -> Result<Self> {
+    pub fn parse(text: &'a str, kernel: &str, hook: Hook) -> Result<Self> {
         let (mut kernels, mut rules) = (Vec::<Vec<&str>>::new(), Vec::<Rule>::new());
 
         for line in text.lines().filter(|line| !line.trim().starts_with('#')) {
@@ -86,11 +125,15 @@ impl<'a> Matrix<'a> {
                 [] => {}
                 ["kernel", labels @ ..] if !labels.is_empty() => kernels.push(labels.into()),
                 [verb, "on", named @ ..] => {
+                    let (named, named_hook) = match named {
+                        [named @ .., "under", hook] => (named, Some(hook.parse()?)),
+                        _ => (named, None),
+                    };
                     let (matrix, mut is_named) = (Self::without_rules(&kernels, kernel)?, false);
                     for label in named {
                         is_named |= matrix.kernel_is(label)?;
                     }
-                    rules.push(Rule::new(verb, is_named)?);
+                    rules.push(Rule::new(verb, is_named)?.under(hook, named_hook));
                 }
                 [word] => {
                     let rule = rules.last_mut();
@@ -170,7 +213,7 @@ mod tests {
     #[test]
     fn exclusions_and_then_the_last_tier_decide() {
         let tiers = |kernel| {
-            let matrix = Matrix::parse(TEXT, kernel).unwrap();
+            let matrix = Matrix::parse(TEXT, kernel, Hook::Auto).unwrap();
             let tests = ["raw::a", "raw::large", "pipe::fast", "pipe::slow_reader"];
             tests.map(|test| matrix.tier(test))
         };
@@ -181,8 +224,21 @@ mod tests {
     }
 
     #[test]
+    fn the_forced_hook_has_tiers_of_its_own_and_shares_the_exclusions() {
+        let text =
+            format!("{TEXT}quick on old under ftrace\nraw::a\nnever on big under ftrace\nraw::b");
+        let tiers = |hook| {
+            let matrix = Matrix::parse(&text, "old", hook).unwrap();
+            ["raw::a", "raw::b", "pipe::any", "pipe::slow"].map(|test| matrix.tier(test))
+        };
+        let [quick, long, full] = [Tier::Quick, Tier::Long, Tier::Full].map(Some);
+        assert_eq!(tiers(Hook::Auto), [full, full, long, None]);
+        assert_eq!(tiers(Hook::Ftrace), [quick, None, full, None]);
+    }
+
+    #[test]
     fn a_line_that_names_no_test_is_refused() {
-        let matrix = Matrix::parse(TEXT, "new").unwrap();
+        let matrix = Matrix::parse(TEXT, "new", Hook::Auto).unwrap();
         let tests = ["pipe::slow_reader", "raw::large", "pipe::fast"];
         matrix.check(&tests).unwrap();
         for (tests, unused) in [(&tests[1..], "pipe::slow"), (&tests[..2], "pipe::fast")] {
@@ -197,9 +253,10 @@ mod tests {
             ("", "big", "big is not one of"),
             ("quick raw::", "new", "no kernel, heading or test"),
             ("soon on old", "new", "not one of the tiers"),
+            ("never on old under bpf", "new", "not one of the hooks"),
             ("never on small", "new", "no kernel is small"),
         ] {
-            let error = Matrix::parse(&format!("{TEXT}{line}"), kernel).unwrap_err();
+            let error = Matrix::parse(&format!("{TEXT}{line}"), kernel, Hook::Auto).unwrap_err();
             assert!(error.to_string().contains(cause), "{error}");
         }
     }

@@ -7,6 +7,7 @@
 
 static int on_nmi(unsigned int type, struct pt_regs *regs)
 {
+	sample_stack(regs);
 	return claim_nmi() ? NMI_HANDLED : NMI_DONE;
 }
 
@@ -17,10 +18,18 @@ void raise_nmi(unsigned int cpu)
 
 int nmi_init(void)
 {
-	return register_nmi_handler(NMI_LOCAL, on_nmi, 0, "workload");
+	int error = stacks_init();
+
+	if (error)
+		return error;
+	error = register_nmi_handler(NMI_LOCAL, on_nmi, 0, "workload");
+	if (error)
+		stacks_exit();
+	return error;
 }
 
 void nmi_cleanup(void)
 {
 	unregister_nmi_handler(NMI_LOCAL, "workload");
+	stacks_exit();
 }

@@ -14,6 +14,7 @@ use rustix::{
 };
 use std::{
     env,
+    ffi::CString,
     fs::{self, File},
     io::ErrorKind,
     path::{Path, PathBuf},
@@ -24,7 +25,7 @@ use std::{
 
 pub(crate) const FTRACE_ENABLED: &str = "/proc/sys/kernel/ftrace_enabled";
 
-const IDLE_PARAMETERS: &std::ffi::CStr = c"tracer=nop";
+const IDLE_PARAMETERS: &str = "tracer=nop";
 
 /// How long to wait for another process that is loading or unloading the module.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(60);
@@ -109,7 +110,15 @@ fn explain(error: anyhow::Error) -> anyhow::Error {
 fn load_file(path: &Path) -> Result<()> {
     let name = || escaped(&path.to_string_lossy()).to_string();
     let file = File::open(path).with_context(name)?;
-    rustix::system::finit_module(file, IDLE_PARAMETERS, 0).with_context(name)
+    // Only `modprobe` gives a module its parameters from the kernel's command line.
+    let command_line = fs::read_to_string("/proc/cmdline").unwrap_or_default();
+    let words = command_line.split_whitespace();
+    let hook = words
+        .filter_map(|word| word.strip_prefix("rftrace.hook="))
+        .next_back();
+    let hook = hook.map(|hook| format!(" hook={hook}")).unwrap_or_default();
+    let parameters = CString::new(format!("{IDLE_PARAMETERS}{hook}"))?;
+    rustix::system::finit_module(file, &parameters, 0).with_context(name)
 }
 
 /// `modprobe` lives outside some users' `PATH`.
@@ -123,7 +132,7 @@ pub(crate) fn find_modprobe() -> Option<PathBuf> {
 /// The error is what `modprobe` printed.
 fn load_installed() -> Result<()> {
     let output = Command::new(find_modprobe().context("there is no modprobe")?)
-        .args(["rftrace", IDLE_PARAMETERS.to_str()?])
+        .args(["rftrace", IDLE_PARAMETERS])
         .stdin(Stdio::null())
         .output()
         .context("cannot run modprobe")?;

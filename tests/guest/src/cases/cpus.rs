@@ -2,7 +2,8 @@
 
 //! CPUs that come and go, many CPUs, and suspend.
 
-use crate::suite::LATE_CPUS;
+use super::timekeeping::suspend;
+use crate::suite::{LATE_CPUS, SUSPEND};
 use crate::support::hammer::hammer;
 use crate::support::system::Knob;
 use crate::support::*;
@@ -11,6 +12,8 @@ use std::{collections::HashSet, fs, io::Read, thread};
 tests![
     a_cpu_that_comes_late_and_goes_keeps_its_calls.in_boot(LATE_CPUS),
     tracing_goes_on_after_suspend_to_idle.in_boot(LATE_CPUS),
+    a_graph_pauses_for_the_calls_that_suspend_to_ram.in_boot(SUSPEND),
+    the_whole_kernel_is_traced_across_suspend_to_ram.in_boot(SUSPEND),
     buffers_and_tracers_change_while_a_cpu_comes_and_goes.in_boot(LATE_CPUS),
     a_raw_reader_waits_for_no_lock_but_its_cpus.in_boot(LATE_CPUS),
     // Last, and leaves them online: taking one of many emulated CPUs down takes seconds.
@@ -74,6 +77,41 @@ fn tracing_goes_on_after_suspend_to_idle() -> Result<()> {
     assert_eq!(trace.outline()[1..], TREE);
     assert_between(trace.calls().next().unwrap().duration, millis(2), elapsed);
     Ok(())
+}
+
+/// The last calls never return, since the CPU starts afresh. So the kernel pauses graph tracing for
+/// them, and a frame that was pushed all the same would take the next return.
+fn a_graph_pauses_for_the_calls_that_suspend_to_ram() -> Result<()> {
+    const LAST: &str = "acpi_enter_sleep_state";
+    let filter =
+        format!("pm_suspend *acpi_suspend_* x86_acpi_* {LAST} acpi_hw_*sleep* *_processor_state");
+    RFTRACE.start("function", &filter)?;
+    suspend("deep")?;
+    assert_eq!(RFTRACE.function_trace()?.count(LAST), 1);
+
+    RFTRACE.set("current_tracer", "function_graph")?;
+    hook::assert_hooked(&[LAST])?;
+    suspend("deep")?;
+    let trace = RFTRACE.graph_trace()?;
+    nesting::check_whole(&trace, own_pid())?;
+    let counts = ["pm_suspend", "x86_acpi_suspend_lowlevel", LAST].map(|name| trace.count(name));
+    assert_eq!(counts, [1, 1, 0]);
+    Ok(())
+}
+
+fn the_whole_kernel_is_traced_across_suspend_to_ram() -> Result<()> {
+    for tracer in TRACERS {
+        RFTRACE.set("tracing_on", 1)?;
+        RFTRACE.set("current_tracer", tracer.name())?;
+        suspend("deep")?;
+        run("signatures 10")?;
+        RFTRACE.set("tracing_on", 0)?;
+        let trace = RFTRACE.read("trace")?;
+        tracer.count_events(&trace)?;
+        let is_call = |line: &&str| line.contains(" wl_pair ");
+        assert_eq!(trace.lines().filter(is_call).count(), 10, "{tracer:?}");
+    }
+    nesting::check_tail(&RFTRACE.graph_trace()?)
 }
 
 fn buffers_and_tracers_change_while_a_cpu_comes_and_goes() -> Result<()> {

@@ -5,7 +5,7 @@
 mod counts;
 mod directory;
 mod independence;
-mod model;
+pub mod model;
 mod races;
 mod stop_on_close;
 

@@ -4,7 +4,7 @@
 
 use super::leaks::nothing_has_leaked;
 use super::{churn, faults, instances, loading};
-use crate::suite::{STRESS, STRESS_PARALLEL};
+use crate::suite::{PARALLEL, STRESS};
 use crate::support::hammer::hammer;
 use crate::support::system::Knob;
 use crate::support::*;
@@ -20,7 +20,7 @@ tests![
     fail_every_allocation_of_a_mkdir.in_boot(STRESS),
     fail_every_allocation_of_a_load.in_boot(STRESS).unloaded(),
     nothing_has_leaked.in_boot(STRESS),
-    hammer_on_parallel_cpus.in_boot(STRESS_PARALLEL),
+    hammer_on_parallel_cpus.in_boot(PARALLEL),
 ];
 
 fn churn_for_two_hundred_cycles() -> Result<()> {
@@ -56,8 +56,6 @@ fn fail_every_allocation_of_a_load() -> Result<()> {
     Ok(())
 }
 
-/// QEMU's parallel CPUs can crash when kernel text is patched, with or without rftrace. So the
-/// second CPU is online only while none is.
 fn hammer_on_parallel_cpus() -> Result<()> {
     let mut rng = seeded()?;
     let mut events = 0;

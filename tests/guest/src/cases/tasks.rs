@@ -116,10 +116,10 @@ fn a_process_is_all_its_threads_present_and_future() -> Result<()> {
 }
 
 /// A cgroup, until dropped.
-struct Cgroup(String);
+pub struct Cgroup(pub String);
 
 impl Cgroup {
-    fn create(path: &str) -> Result<Self> {
+    pub fn create(path: &str) -> Result<Self> {
         let folder = format!("/sys/fs/cgroup{path}");
         fs::create_dir(&folder)?;
         Ok(Self(folder))

@@ -50,7 +50,7 @@ fn error(tracefs: Tracefs) -> Result<Duration> {
 }
 
 /// `depth` is one of the words in `mem_sleep`.
-fn suspend(depth: &str) -> Result<()> {
+pub fn suspend(depth: &str) -> Result<()> {
     fs::write("/sys/power/mem_sleep", depth)?;
     fs::write("/sys/class/rtc/rtc0/wakealarm", "0")?;
     fs::write("/sys/class/rtc/rtc0/wakealarm", "+4")?;

@@ -4,10 +4,11 @@
 
 use crate::selection;
 use anyhow::{Context, Result};
+use rftrace_testkit::matrix::Hook;
 use std::fs;
 use std::sync::LazyLock;
 
-/// The kernel argument `guest_tests=KERNEL,BOOT`. Its absence also keeps the tests, which suspend
+/// The kernel argument `guest_tests=KERNEL,BOOT,HOOK`. Its absence also keeps the tests, which suspend
 /// and lock down the machine, away from any that was not booted for them.
 pub const MARKER: &str = "guest_tests=";
 
@@ -15,30 +16,43 @@ pub const MARKER: &str = "guest_tests=";
 pub struct Guest {
     pub kernel: String,
     pub boot: String,
+    pub hook: Hook,
 }
 
 impl Guest {
     pub fn running() -> Result<Self> {
         let command_line = fs::read_to_string("/proc/cmdline")?;
-        let (kernel, boot) = command_line
+        let fields = command_line
             .split_whitespace()
-            .find_map(|word| word.strip_prefix(MARKER)?.split_once(','))
+            .find_map(|word| {
+                Vec::from_iter(word.strip_prefix(MARKER)?.split(','))
+                    .try_into()
+                    .ok()
+            })
             .context("these tests run only in a guest that tests/run has started")?;
+        let [kernel, boot, hook]: [&str; 3] = fields;
         Ok(Self {
+            hook: hook.parse()?,
             kernel: kernel.into(),
             boot: boot.into(),
         })
     }
 }
 
+static GUEST: LazyLock<Guest> = LazyLock::new(|| Guest::running().expect("main has read it"));
+
 pub fn name() -> &'static str {
-    static GUEST: LazyLock<Guest> = LazyLock::new(|| Guest::running().expect("main has read it"));
     &GUEST.kernel
+}
+
+/// What every load of rftrace in this boot is given.
+pub fn hook() -> Hook {
+    GUEST.hook
 }
 
 /// Whether the kernel has this name or label in `tests/matrix`, such as `6.12`.
 pub fn is(label: &str) -> bool {
-    let matrix = selection::matrix(name()).expect("main has read it");
+    let matrix = selection::matrix(name(), hook()).expect("main has read it");
     matrix.kernel_is(label).expect("asking about the kernel")
 }
 

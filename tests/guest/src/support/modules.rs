@@ -2,13 +2,16 @@
 
 //! The modules in the guest's working directory.
 
-use super::{FTRACE, RFTRACE};
+use super::{kernel, FTRACE, RFTRACE};
 use anyhow::Result;
-use rftrace_testkit::module;
+use rftrace_testkit::{matrix::Hook, module};
 use std::fs;
 
 pub fn load(parameters: &str) -> Result<()> {
-    module::load("rftrace.ko", parameters)
+    match kernel::hook() {
+        Hook::Auto => module::load("rftrace.ko", parameters),
+        Hook::Ftrace => module::load("rftrace.ko", &format!("hook=ftrace {parameters}")),
+    }
 }
 
 pub fn unload() -> Result<()> {

@@ -4,9 +4,11 @@
 
 use super::{counters, pin_to, run, undo, wait_until};
 use anyhow::{anyhow, Result};
-use std::fs;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::mpsc::{channel, Receiver, Sender};
 use std::thread::{self, JoinHandle};
+use std::{fs, io};
 
 /// The calling thread's id, which tracers call its pid.
 pub fn own_pid() -> u32 {
@@ -106,6 +108,15 @@ impl Drop for Crowd {
         undo(run("release"));
         self.0.drain(..).for_each(|thread| undo(join(thread)));
     }
+}
+
+/// For `--exec SCRIPT`. Once the input has ended, another thread than the first becomes a shell, and
+/// so takes over the first one's pid.
+pub fn exec_in_second_thread(script: &str) -> Result<()> {
+    io::read_to_string(io::stdin())?;
+    let mut shell = Command::new("sh");
+    shell.args(["-c", script]);
+    join(thread::spawn(move || Err(shell.exec().into())))
 }
 
 pub fn join<T>(thread: JoinHandle<Result<T>>) -> Result<T> {
