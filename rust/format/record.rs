@@ -20,7 +20,7 @@ mod error;
 mod sched;
 
 pub(crate) use decode::{call_context, decode, decode_short, payload, timestamp, Decoded};
-pub use decode::{is_event, length};
+pub use decode::{entries_and_exits, is_entry_or_exit, is_event, length};
 pub use encode::*;
 pub use error::{ErrorRecord, Request, Syscall};
 pub use sched::{sched, task_stack_prefix};

@@ -78,7 +78,12 @@ impl Text {
     #[cold]
     #[inline(never)]
     fn grow(&mut self, missing: usize) -> Result {
-        Ok(self.buffer.0.extend_with(missing + 4096, 0, GFP_KERNEL)?)
+        // A slice is copied in words, and `extend_with` goes byte by byte.
+        static STEP: [u8; 4096] = [0; 4096];
+        for _ in 0..=missing.div_ceil(STEP.len()) {
+            self.buffer.0.extend_from_slice(&STEP, GFP_KERNEL)?;
+        }
+        Ok(())
     }
 
     /// Appends up to [`MAX_LINE_BYTES`], or what has been reserved.

@@ -184,7 +184,7 @@ impl<S: Storage> TextSection<S> {
 
     /// Like [`Self::locate`], given the symbol's index.
     #[inline]
-    pub(crate) fn name_in(&self, index: usize, address: u64) -> Option<Name<'_>> {
+    pub fn name_in(&self, index: usize, address: u64) -> Option<Name<'_>> {
         let symbol = self.symbols.get(index)?;
         let start = self.address(symbol);
         Some(Name {

@@ -29,6 +29,21 @@ impl Decoder {
         true
     }
 
+    /// Moves past the entries and exits of one word that come next, and returns their words. Before
+    /// the page's first new record it takes none.
+    #[inline(always)]
+    pub fn skip_entries_and_exits<'a>(&mut self, page: &'a Page) -> &'a [u64] {
+        let is_ready = self.synced.is_some() && self.offset >= self.header.start.into();
+        let rest = page
+            .get(self.offset..)
+            .filter(|_| is_ready)
+            .unwrap_or_default();
+        let count = record::entries_and_exits(rest);
+        self.offset = self.offset.wrapping_add(count);
+        self.start = self.offset;
+        rest.get(..count).unwrap_or_default()
+    }
+
     /// Passes `take` the time and the body of each record, while those are returns or entries
     /// without arguments, and not after `until`. They all belong to the task of the record before
     /// them. A record for which `take` returns `false` stays for [`Self::next`].

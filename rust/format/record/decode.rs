@@ -10,6 +10,31 @@ pub fn is_event(first: u64) -> bool {
     first & TAG_MASK != TAG_LONG || first & LONG_IS_EVENT != 0
 }
 
+/// Whether the record that starts with `first` is an entry or an exit of one word.
+#[inline(always)]
+pub fn is_entry_or_exit(first: u64) -> bool {
+    first & TAG_ENTRY & TAG_EXIT != 0
+}
+
+/// How many entries and exits of one word `words` starts with. They are most of a call graph's
+/// pages, and a loop that knows their number need not look at each one's tag.
+#[inline(always)]
+pub fn entries_and_exits(words: &[u64]) -> usize {
+    let mut rest = words;
+    while let Some((group, after)) = rest.split_first_chunk::<16>() {
+        let [first, ..] = *group;
+        if !is_entry_or_exit(first)
+            || !is_entry_or_exit(group.iter().fold(!0, |all, word| all & word))
+        {
+            break;
+        }
+        rest = after;
+    }
+    let singles = rest.iter().take_while(|&&word| is_entry_or_exit(word));
+    let grouped = words.len().wrapping_sub(rest.len());
+    grouped.wrapping_add(singles.count())
+}
+
 /// The length in words of the record that starts with `first`.
 #[inline(always)]
 pub fn length(first: u64) -> usize {

@@ -278,3 +278,19 @@ fn each_class_of_trace_event_has_its_documented_words() {
     };
     assert_eq!(decoded(&words(31, &[])).0, from_a_later_version);
 }
+
+#[test]
+fn entries_and_exits_are_counted_up_to_any_other_record() {
+    let call = Call::decode(0);
+    let calls = [record::entry(call), record::exit(call)]
+        .concat()
+        .repeat(25);
+    let long = record::skipped(3)[0];
+    for count in 0..calls.len() {
+        assert_eq!(record::entries_and_exits(&calls[..count]), count);
+        for other in [record::END, 1, long] {
+            let words = [&calls[..count], &[other], &calls].concat();
+            assert_eq!(record::entries_and_exits(&words), count);
+        }
+    }
+}

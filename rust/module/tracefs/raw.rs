@@ -48,7 +48,7 @@ impl Scratch {
             if !take_page(page) {
                 break;
             }
-            text.print(|out| page.iter().for_each(|word| out.bytes(&word.to_le_bytes())))?;
+            text.print(|out| out.words(page))?;
         }
         Ok(())
     }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 /// What a trace file starts with. The line ends and the high bit reveal a transfer as text.
 pub const MAGIC: [u8; 12] = *b"\x89rftrace\r\n\x1a\n";
 
-/// The version of the format that this crate writes.
-pub const VERSION: u32 = 1;
+/// The version of the format that this crate writes. It reads the earlier ones too.
+pub const VERSION: u32 = 2;
 
 pub(crate) const SIGNATURE_BYTES: usize = MAGIC.len() + 4;
 pub(crate) const HEADER_BYTES: usize = 24;

@@ -39,8 +39,8 @@ impl fmt::Display for Error {
             Self::NotATrace => f.write_str("not a trace file"),
             Self::Version(version) => write!(
                 f,
-                "the file is in format version {version}, and this rftrace reads version \
-                 {VERSION}; use a newer one"
+                "the file is in format version {version}, and this rftrace reads versions \
+                 1 to {VERSION}; use a newer one"
             ),
             Self::Damaged(offset) => write!(
                 f,
@@ -101,6 +101,7 @@ pub struct Extent {
 /// An open trace file.
 pub struct Reader<S> {
     storage: S,
+    version: u32,
     /// Each stream's chunks, in order.
     pub streams: BTreeMap<Stream, Vec<Extent>>,
     /// Whether its writer did not finish it, or its end was cut off.
@@ -117,14 +118,15 @@ impl<S: Storage> Reader<S> {
         }
         storage.fill(&mut signature, 0)?;
         let [magic @ .., a, b, c, d] = signature;
-        match (magic, u32::from_le_bytes([a, b, c, d])) {
-            (MAGIC, VERSION) => {}
+        let version = match (magic, u32::from_le_bytes([a, b, c, d])) {
+            (MAGIC, version @ 1..=VERSION) => version,
             (MAGIC, version) => return Err(Error::Version(version)),
             _ => return Err(Error::NotATrace),
-        }
+        };
 
         let mut reader = Self {
             storage,
+            version,
             streams: BTreeMap::new(),
             is_cut_short: true,
         };
@@ -165,7 +167,8 @@ impl<S: Storage> Reader<S> {
     ) -> Result<(), Error> {
         let (damaged, length) = (Error::Damaged(extent.offset), extent.length as usize);
         if !extent.is_uncompressed {
-            return unpacker.unpack(&self.body(extent)?, pages).ok_or(damaged);
+            let body = self.body(extent)?;
+            return unpacker.unpack(self.version, &body, pages).ok_or(damaged);
         }
         if length % PAGE_BYTES != 0 || length / PAGE_BYTES > CHUNK_PAGES {
             return Err(damaged);

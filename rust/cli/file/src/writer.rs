@@ -86,7 +86,7 @@ impl<W: Write> Writer<W> {
     /// Adds pages that a [`Packer`] has compressed.
     pub fn packed(&mut self, packed: &Packed) -> io::Result<()> {
         self.write_buffered(packed.stream)?;
-        self.write_chunk(KIND_PAGES, packed.stream, &packed.body)
+        self.write_packed(packed)
     }
 
     /// Writes a note at once, in several pieces if it is long.
@@ -166,16 +166,32 @@ impl<W: Write> Writer<W> {
     }
 
     fn write_pages(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
-        let packed = self.packer.pack(stream, bytes)?;
-        self.write_chunk(KIND_PAGES, stream, &packed.body)
+        let words: &[[u8; 8]] = bytemuck::cast_slice(bytes);
+        let words = Vec::from_iter(words.iter().map(|&word| u64::from_le_bytes(word)));
+        let packed = self.packer.pack(stream, bytemuck::cast_slice(&words))?;
+        self.write_packed(&packed)
+    }
+
+    fn write_packed(&mut self, packed: &Packed) -> io::Result<()> {
+        self.write_with_checksum(KIND_PAGES, packed.stream, &packed.body, packed.checksum)
     }
 
     fn write_chunk(&mut self, kind: u32, stream: Stream, body: &[u8]) -> io::Result<()> {
+        self.write_with_checksum(kind, stream, body, crc32fast::hash(body))
+    }
+
+    fn write_with_checksum(
+        &mut self,
+        kind: u32,
+        stream: Stream,
+        body: &[u8],
+        checksum: u32,
+    ) -> io::Result<()> {
         let header = Header {
             kind,
             length: body.len() as u32,
             stream,
-            checksum: crc32fast::hash(body),
+            checksum,
         };
         let header = header.encode(self.size);
         self.out.write_all(&header)?;

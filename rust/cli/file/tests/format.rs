@@ -61,6 +61,34 @@ fn calls(count: u64) -> Vec<u8> {
     builder.take_all()
 }
 
+/// Calls of a few functions at changing depths, with runs of any length between records of other
+/// lengths, and with pauses of any size. The sample of version 2 depends on it.
+fn trees(seed: u64, events: usize) -> Vec<u8> {
+    let mut state = seed;
+    let mut random = || {
+        state = state
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1);
+        state.rotate_right(33)
+    };
+    let (mut builder, mut open, mut time) = (PageBuilder::new(0), Vec::new(), 0);
+    for _ in 0..events {
+        time += random() % (1 << (random() % 28));
+        let mut push = |record: &[u64]| builder.push(time, Task::default(), record);
+        if random() % 16 == 0 {
+            push(&record::skipped(random() >> (random() % 64)));
+        } else if let Some(call) = (random() % 2 == 0).then(|| open.pop()).flatten() {
+            push(&record::exit(call));
+        } else {
+            let function = FunctionId::new(0x0100_0000 + (random() % 8) as u32 * 16);
+            let depth = open.len() as u32;
+            push(&record::entry(Call { function, depth }));
+            open.push(Call { function, depth });
+        }
+    }
+    builder.take_all()
+}
+
 /// What `samples/v1.data` holds: every field of version 1.
 fn sample() -> Contents {
     let source = Some(Source {
@@ -150,6 +178,28 @@ fn the_sample_of_version_1_reads_as_it_was_written() {
     assert_eq!(read(include_bytes!("samples/v1.data")).unwrap(), sample());
 }
 
+/// What `samples/v2.data` holds: that, and pages that need every kind of sequence.
+fn sample_of_version_2() -> Contents {
+    let mut contents = sample();
+    contents.streams.insert(Stream::cpu(2), trees(1, 1500));
+    contents
+}
+
+#[test]
+fn the_sample_of_version_2_reads_as_it_was_written() {
+    let file = include_bytes!("samples/v2.data");
+    assert_eq!(file[MAGIC.len()..][..4], 2_u32.to_le_bytes());
+    assert!(read(file).unwrap() == sample_of_version_2());
+}
+
+#[test]
+fn a_later_version_is_refused_by_name() {
+    let mut file = write(&sample());
+    file[MAGIC.len()] += 1;
+    let message = read(&file).unwrap_err().to_string();
+    assert!(message.contains("version 3, and this rftrace reads versions 1 to 2"));
+}
+
 #[test]
 fn a_file_cut_anywhere_gives_what_came_before() {
     let (whole, file) = (sample(), write(&sample()));
@@ -198,6 +248,25 @@ fn a_call_takes_under_three_bytes() {
     );
 }
 
+#[test]
+fn a_repeated_call_costs_no_more_at_another_depth() {
+    let size = |depths: u32| {
+        let mut builder = PageBuilder::new(0);
+        for (round, index) in (0..100).flat_map(|round| (0..70).map(move |index| (round, index))) {
+            let (function, depth) = (FunctionId::new(index * 64), round % depths);
+            builder.push(0, Task::default(), &record::entry(Call { function, depth }));
+            builder.push(0, Task::default(), &record::exit(Call { function, depth }));
+        }
+        let streams = [(Stream::cpu(0), builder.take_all())].into();
+        write(&Contents {
+            streams,
+            ..Contents::default()
+        })
+        .len()
+    };
+    assert!(size(100) < size(1) * 21 / 20);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 32,
@@ -205,6 +274,13 @@ proptest! {
         failure_persistence: None,
         ..ProptestConfig::default()
     })]
+
+    #[test]
+    fn any_calls_come_back(seed: u64, events in 1..40_000_usize) {
+        let streams = [(Stream::cpu(0), trees(seed, events))].into();
+        let expected = Contents { streams, ..Contents::default() };
+        prop_assert!(read(&write(&expected)).unwrap() == expected);
+    }
 
     #[test]
     fn any_pages_come_back_in_order(

@@ -34,6 +34,16 @@ impl Types {
         Self::load_from(DIRECTORY.into(), Architecture::NATIVE)
     }
 
+    /// No types, for a trace without values. The kernel's are megabytes to index.
+    pub(crate) fn none() -> Self {
+        Self {
+            architecture: Architecture::NATIVE,
+            directory: DIRECTORY.into(),
+            kernel: None,
+            modules: HashMap::new(),
+        }
+    }
+
     fn load_from(directory: PathBuf, architecture: Architecture) -> Self {
         let kernel = fs::read(directory.join("vmlinux"))
             .ok()

@@ -6,6 +6,7 @@
 mod call_graph;
 
 use crate::{
+    btf::Types,
     create_trace_file, megabytes,
     raw_pages::RawPages,
     say, tiers,
@@ -70,7 +71,7 @@ impl Extract {
         let addresses = all.map(|node| node.address).filter(|&it| it != 0).collect();
         let what = format!("a call graph of {} nodes", nodes.len());
 
-        let mut notes = PageWriter::new(dir)?;
+        let mut notes = PageWriter::new(dir, Types::load())?;
         let mut writer = self.create(recording, raw.untraced)?;
         notes.write(
             Batch {
@@ -105,7 +106,7 @@ impl Extract {
         }
         let untraced = tiers::untraced(dir.read("hot_functions")?.lines().skip(1))?;
 
-        let mut notes = PageWriter::new(dir)?;
+        let mut notes = PageWriter::new(dir, Types::load())?;
         let mut batcher = Batcher::new(notes.text_base())?;
         let mut writer = self.create(recording, untraced)?;
         let (mut pages, mut is_empty) = (vec![[0; PAGE_WORDS]; CHUNK_PAGES], true);

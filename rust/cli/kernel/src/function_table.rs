@@ -44,12 +44,12 @@ impl FunctionTable {
     }
 
     fn parse(text: String) -> Result<Self> {
-        let (mut sections, mut end) = (Vec::new(), 0);
-        for line in text.split('\n') {
-            end += line.len();
+        let (mut sections, mut start) = (Vec::new(), 0);
+        for end in memchr::memchr_iter(b'\n', text.as_bytes()).chain([text.len()]) {
+            let line = &text[start..end];
             add_line(&mut sections, line, end)
                 .with_context(|| format!("function_table has the strange line {line:?}"))?;
-            end += 1;
+            start = end + 1;
         }
         let text_base = text_base(&text).context("function_table has a strange first line")?;
         Ok(Self {
@@ -123,10 +123,9 @@ fn add_line(sections: &mut Vec<TextSection>, line: &str, end: usize) -> Option<(
             functions: Vec::new(),
         });
     } else if !line.starts_with('#') {
-        let mut fields = line.splitn(3, ' ');
-        let mut number = || u64::from_str_radix(fields.next()?, 16).ok();
-        let (address, size) = (number()?, number()?);
-        let name = end - fields.next()?.len()..end;
+        let mut rest = line.as_bytes();
+        let (address, size) = (take_number(&mut rest)?, take_number(&mut rest)?);
+        let name = end - rest.len()..end;
         sections.last_mut()?.functions.push(Entry {
             address,
             size,
@@ -134,6 +133,43 @@ fn add_line(sections: &mut Vec<TextSection>, line: &str, end: usize) -> Option<(
         });
     }
     Some(())
+}
+
+/// Takes a hexadecimal number and the space after it. `from_str_radix` and `split` cost three times
+/// as much, for each of the kernel's functions and at the start of every command.
+fn take_number(rest: &mut &[u8]) -> Option<u64> {
+    let mut number = 0;
+    for (index, &byte) in rest.iter().take(17).enumerate() {
+        let digit = match byte {
+            b'0'..=b'9' => byte - b'0',
+            b'a'..=b'f' => byte - b'a' + 10,
+            b' ' if index > 0 => {
+                *rest = &rest[index + 1..];
+                return Some(number);
+            }
+            _ => break,
+        };
+        number = (number << 4) | u64::from(digit);
+    }
+    None
+}
+
+#[test]
+fn a_function_has_an_address_a_size_and_a_name() {
+    let parse = |line: &str| FunctionTable::parse(format!("# object 0 -\n{line}"));
+    let table = parse("10 8 f\nffffffff8100a0b0 1c <T as U>::g").unwrap();
+    let name = |address| table.at(address).next().map(|it| it.name);
+    assert_eq!([0xf, 0x17, 0x18].map(name), [None, Some("f"), None]);
+    assert_eq!(name(0xffff_ffff_8100_a0cb), Some("<T as U>::g"));
+    for line in [
+        "10 8",
+        " 8 f",
+        "1g 8 f",
+        "1ffffffff8100a0b0 8 f",
+        "\n10 8 f",
+    ] {
+        assert!(parse(line).is_err(), "{line}");
+    }
 }
 
 #[test]

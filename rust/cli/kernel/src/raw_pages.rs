@@ -15,6 +15,9 @@ use std::os::fd::OwnedFd;
 /// More descriptors than a command needs besides its pipes.
 const SPARE_FILES: u64 = 64;
 
+/// The most that the module delivers at once.
+const PAGES_PER_READ: usize = 8;
+
 /// An open `trace_pipe_raw` or `trace_raw`.
 pub(crate) struct RawPages {
     pub(crate) cpu: u16,
@@ -70,8 +73,22 @@ impl RawPages {
         files
     }
 
-    /// Fills the start of `pages` without waiting, and returns how many it has filled.
+    /// Fills the start of `pages` without waiting, and returns how many it has filled. It leaves
+    /// some unfilled only if the buffer has no more.
     pub(crate) fn read(&self, pages: &mut [Page]) -> Result<usize> {
+        let mut filled = 0;
+        for part in pages.chunks_mut(PAGES_PER_READ) {
+            let count = self.read_once(part)?;
+            filled += count;
+            // A further read would only fetch again the page that the writer is filling.
+            if count < part.len() {
+                break;
+            }
+        }
+        Ok(filled)
+    }
+
+    fn read_once(&self, pages: &mut [Page]) -> Result<usize> {
         match rustix::io::read(&self.file, bytemuck::cast_slice_mut::<_, u8>(pages)) {
             Ok(bytes) => Ok(bytes / size_of::<Page>()),
             // A CPU that has never been online gives ENODEV.
@@ -81,4 +98,23 @@ impl RawPages {
             }
         }
     }
+}
+
+#[test]
+fn reading_goes_on_until_the_module_has_no_more() {
+    use rftrace_format::page::PAGE_WORDS;
+
+    // Like the module, a datagram socket gives one batch to a read, however much room there is.
+    let (module, file) = std::os::unix::net::UnixDatagram::pair().unwrap();
+    file.set_nonblocking(true).unwrap();
+    for count in [PAGES_PER_READ, PAGES_PER_READ, 3, 1] {
+        module.send(&vec![1; count * size_of::<Page>()]).unwrap();
+    }
+    let pipe = RawPages {
+        cpu: 0,
+        file: file.into(),
+    };
+    let mut pages = vec![[0; PAGE_WORDS]; 100];
+    let counts = [(); 3].map(|()| pipe.read(&mut pages).unwrap());
+    assert_eq!(counts, [2 * PAGES_PER_READ + 3, 1, 0]);
 }

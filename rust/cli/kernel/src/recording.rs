@@ -2,9 +2,11 @@
 
 //! [`Recording`] runs `function_graph`, and streams its pages into a trace file.
 
+mod chunk;
 mod reader_threads;
 
 use crate::{
+    btf::Types,
     instance::Instance,
     process,
     raw_pages::RawPages,
@@ -46,12 +48,18 @@ impl Recording {
         }
         options.apply(dir)?;
         dir.write("options/record-sched", "1")?;
-        let pages = PageWriter::new(dir)?;
-        if (options.args || options.retval) && !pages.has_types() {
+        let has_values = options.args || options.retval;
+        let types = if has_values {
+            Types::load()
+        } else {
+            Types::none()
+        };
+        if has_values && !types.is_available() {
             crate::say(format_args!(
                 "warning: this kernel has no BTF, so values will have no types"
             ));
         }
+        let pages = PageWriter::new(dir, types)?;
         instance.start("function_graph")?;
         Ok(Self {
             readers: ReaderThreads::start(&pipes, pages.text_base())?,

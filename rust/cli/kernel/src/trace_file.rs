@@ -13,6 +13,7 @@ mod symbols;
 pub(crate) use batch::{Batch, Batcher};
 
 use crate::{
+    btf::Types,
     tiers::TierChanges,
     tracer_dir::{field, TracerDir},
 };
@@ -62,12 +63,12 @@ pub(crate) struct PageWriter {
 }
 
 impl PageWriter {
-    /// Reads the tracer's function table, and the kernel's BTF.
-    pub(crate) fn new(dir: &TracerDir) -> Result<Self> {
+    /// Reads the tracer's function table. Each symbol gets the signature that `types` has for it.
+    pub(crate) fn new(dir: &TracerDir, types: Types) -> Result<Self> {
         let has_tiers = dir.read("hot_action")? != "off";
         Ok(Self {
             dir: dir.clone(),
-            symbols: SymbolNotes::load(dir)?,
+            symbols: SymbolNotes::load(dir, types)?,
             tier_changes: has_tiers.then(TierChanges::default),
             has_written_header: false,
             lost: 0,
@@ -76,10 +77,6 @@ impl PageWriter {
 
     pub(crate) fn text_base(&self) -> TextBase {
         self.symbols.text_base()
-    }
-
-    pub(crate) fn has_types(&self) -> bool {
-        self.symbols.has_types()
     }
 
     /// The losses that the pages report. Unlike `stats`, they include records that are no events.

@@ -53,7 +53,11 @@ impl TracerDir {
     /// A file's text, without trailing white space.
     pub(crate) fn read(&self, file: &str) -> Result<String> {
         let bytes = fs::read(self.path(file)).map_err(|error| self.error(error, "read", file))?;
-        Ok(String::from_utf8_lossy(&bytes).trim_end().to_owned())
+        // The lossy conversion goes byte by byte, and `function_table` has megabytes.
+        let mut text = String::from_utf8(bytes)
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into());
+        text.truncate(text.trim_end().len());
+        Ok(text)
     }
 
     /// Replaces a file's content with `value` and a newline.

@@ -94,9 +94,14 @@ impl Cursor {
     /// Moves past a record that `decoder` has just returned.
     #[inline]
     pub(crate) fn pass(&mut self, decoder: &Decoder, is_event: bool) {
-        self.offset = decoder.offset();
-        self.events = self.events.wrapping_add(is_event.into());
-        self.read = self.read.wrapping_add(is_event.into());
+        self.advance(decoder.offset(), is_event.into());
+    }
+
+    #[inline]
+    fn advance(&mut self, offset: usize, events: u64) {
+        self.offset = offset;
+        self.events = self.events.wrapping_add(events);
+        self.read = self.read.wrapping_add(events);
     }
 
     /// Moves on from a page that was opened with `end` and has no more records.
@@ -116,7 +121,7 @@ impl Cursor {
     {
         loop {
             let first_unseen = self.block.wrapping_add((self.offset != 0).into());
-            let Some(mut decoder) = self.open_page(ring, end, page) else {
+            let Some(decoder) = self.open_page(ring, end, page) else {
                 return false;
             };
             let mut header = *decoder.header();
@@ -125,15 +130,20 @@ impl Cursor {
                 header.lost = 1;
                 header.write(page);
             }
-            let mut has_news = header.lost > 0;
-            while let Ok(Some(event)) = decoder.next(page) {
-                self.pass(&decoder, event.body.is_event());
-                has_news = true;
+            let new_records = page
+                .get(header.start.into()..)
+                .filter(|_| header.start != 0);
+            let new = Extent::of(new_records.unwrap_or_default());
+            let end_of_records = usize::from(header.start).wrapping_add(new.words);
+            if new.words > 0 {
+                self.advance(end_of_records, new.events);
             }
             self.close_page(&decoder, end);
-            if has_news {
+            if header.lost > 0 || new.words > 0 {
                 // What lies beyond is from an earlier lap.
-                let unused = page.get_mut(decoder.offset()..).unwrap_or_default();
+                let unused = page
+                    .get_mut(end_of_records.max(HEADER_WORDS)..)
+                    .unwrap_or_default();
                 unused.fill(record::END);
                 return true;
             }
@@ -157,6 +167,36 @@ impl Cursor {
         let newly_dropped = dropped.saturating_sub(self.dropped);
         (self.events, self.dropped) = (self.events.max(events), self.dropped.max(dropped));
         overwritten.saturating_add(newly_dropped)
+    }
+}
+
+/// How far some records reach, and how many of them are events.
+struct Extent {
+    words: usize,
+    events: u64,
+}
+
+impl Extent {
+    /// Of the records that `words` starts with. It decodes none, which would cost more than their
+    /// recording did.
+    fn of(words: &[u64]) -> Self {
+        let (mut rest, mut events) = (words, 0_u64);
+        while let Some(&first) = rest.first() {
+            let (length, count) = if record::is_entry_or_exit(first) {
+                let run = record::entries_and_exits(rest);
+                (run, run as u64)
+            } else {
+                (record::length(first), record::is_event(first).into())
+            };
+            let Some(after) = rest.get(length..).filter(|_| length > 0) else {
+                break;
+            };
+            (rest, events) = (after, events.wrapping_add(count));
+        }
+        Self {
+            words: words.len().wrapping_sub(rest.len()),
+            events,
+        }
     }
 }
 
@@ -323,13 +363,31 @@ impl<W: Deref<Target = [Local64]>> Ring<W> {
     fn copy_first_block(&self, first: u64, end: &End, into: &mut [u64]) -> Option<u64> {
         (first.max(self.oldest_block())..=end.block).find(|&block| {
             self.copy_block(block, end, |words| {
-                for (copy, word) in into.iter_mut().zip(words) {
-                    *copy = word.local_read();
-                }
+                copy_words(words, into);
                 if let Some(mark) = into.get_mut(words.len()) {
                     *mark = record::END;
                 }
             })
         })
     }
+}
+
+/// Copies as many words as both have, in groups, since the compiler unrolls no loop of shared loads.
+fn copy_words(words: &[Local64], into: &mut [u64]) {
+    const GROUP: usize = 16;
+    let copy = |words: &[Local64], into: &mut [u64]| {
+        for (copy, word) in into.iter_mut().zip(words) {
+            *copy = word.local_read();
+        }
+    };
+    let count = words.len().min(into.len());
+    let mut groups = words.get(..count).unwrap_or_default().chunks_exact(GROUP);
+    let mut rooms = into
+        .get_mut(..count)
+        .unwrap_or_default()
+        .chunks_exact_mut(GROUP);
+    for (group, room) in groups.by_ref().zip(rooms.by_ref()) {
+        copy(group, room);
+    }
+    copy(groups.remainder(), rooms.into_remainder());
 }

@@ -56,6 +56,15 @@ impl<'a> Output<'a> {
         }
     }
 
+    /// Prints the little-endian bytes of `words`.
+    #[inline]
+    pub fn words(&mut self, words: &[u64]) {
+        let room = self.extend(size_of_val(words)).unwrap_or_default();
+        for (bytes, word) in room.chunks_exact_mut(8).zip(words) {
+            bytes.copy_from_slice(&word.to_le_bytes());
+        }
+    }
+
     /// Prints the `length` low bytes of `word`, eight at the most. One store is cheaper than a call
     /// of `memcpy`, and what it leaves beyond the text's end does no harm.
     #[inline(always)]
@@ -175,7 +184,12 @@ impl<'a> Output<'a> {
     pub fn hexadecimal(&mut self, number: u64) {
         let digits = (number.checked_ilog2().unwrap_or(0) / 4).saturating_add(1);
         let mut rest = number;
-        for slot in self.extend(digits as usize).into_iter().flatten().rev() {
+        for slot in self
+            .extend(digits as usize)
+            .unwrap_or_default()
+            .iter_mut()
+            .rev()
+        {
             *slot = hex_digit(rest as u8);
             rest >>= 4;
         }
@@ -230,7 +244,9 @@ fn eight_digits(number: u64) -> u64 {
 /// The digit for the low four bits.
 #[inline]
 fn hex_digit(bits: u8) -> u8 {
-    char::from_digit((bits & 0xf).into(), 16).unwrap_or('?') as u8
+    *b"0123456789abcdef"
+        .get(usize::from(bits & 0xf))
+        .unwrap_or(&b'?')
 }
 
 /// How many decimal digits a number has.

@@ -3,18 +3,14 @@
 //! [`ReaderThreads`] empty the CPUs' ring buffers and compress the pages, so that neither a slow disk
 //! nor a symbol lookup lets a buffer overflow.
 
+use super::chunk::Chunk;
 use crate::{
     process::Priority,
     raw_pages::RawPages,
     trace_file::{Batch, Batcher},
 };
 use anyhow::{anyhow, Context, Result};
-use rftrace_file::CHUNK_PAGES;
-use rftrace_format::{
-    address::TextBase,
-    clock::Timebase,
-    page::{Header, Page, PAGE_WORDS},
-};
+use rftrace_format::{address::TextBase, clock::Timebase, page::Header};
 use std::{
     sync::{
         atomic::{AtomicBool, Ordering},
@@ -25,7 +21,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-const MAX_THREADS: usize = 32;
 /// Bounds the memory that waits for the disk: about 40 MB, and 130 MB at the worst.
 const QUEUED_BATCHES: usize = 1024;
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -49,7 +44,9 @@ impl ReaderThreads {
             pinned_timebase: Arc::default(),
             threads: Vec::new(),
         };
-        let count = pipes.len().min(MAX_THREADS);
+        // Many machines list far more CPUs than they have, and each of those has a pipe.
+        let count =
+            thread::available_parallelism().map_or(pipes.len(), |it| pipes.len().min(it.get()));
         for first in 0..count {
             let (pipes, sender) = (pipes.clone(), sender.clone());
             let (is_ending, timebase) =
@@ -96,8 +93,7 @@ impl Drop for ReaderThreads {
 /// One CPU's pipe, and the chunk that is being filled from it.
 struct CpuReader<'a> {
     pipe: &'a RawPages,
-    chunk: Vec<Page>,
-    filled: usize,
+    chunk: Chunk,
     flushed_at: Instant,
 }
 
@@ -105,8 +101,7 @@ impl<'a> CpuReader<'a> {
     fn new(pipe: &'a RawPages) -> Self {
         Self {
             pipe,
-            chunk: vec![[0; PAGE_WORDS]; CHUNK_PAGES],
-            filled: 0,
+            chunk: Chunk::new(),
             flushed_at: Instant::now(),
         }
     }
@@ -126,25 +121,24 @@ fn read_cpus(
         let is_draining = is_ending.load(Ordering::Acquire);
         let mut is_behind = false;
         for cpu in &mut cpus {
-            let new_pages = cpu.pipe.read(&mut cpu.chunk[cpu.filled..])?;
+            let room = cpu.chunk.room();
+            let (count, wanted) = (cpu.pipe.read(room)?, room.len());
             if let Some(&timebase) = pinned_timebase.get() {
-                for page in &mut cpu.chunk[cpu.filled..][..new_pages] {
+                for page in &mut room[..count] {
                     let header = Header::decode(page)?;
                     Header { timebase, ..header }.write(page);
                 }
             }
-            let mut batch = batcher.scan(&cpu.chunk[cpu.filled..][..new_pages])?;
-            cpu.filled += new_pages;
-            let is_full = cpu.filled == CHUNK_PAGES;
-            // While the writer runs, a single page is the one that it is filling. Reading again at
-            // once would fetch that page over and over.
-            is_behind |= is_full || new_pages > usize::from(!is_draining);
+            let mut batch = batcher.scan(&room[..count])?;
+            cpu.chunk.add(count)?;
+            let is_full = count == wanted;
+            is_behind |= is_full || (is_draining && count > 0);
 
-            let is_drained = is_draining && new_pages == 0;
+            let is_drained = is_draining && count == 0;
             let must_flush = is_full || is_drained || cpu.flushed_at.elapsed() > FLUSH_INTERVAL;
-            if must_flush && cpu.filled > 0 {
-                batch.pages = Some(batcher.pack(cpu.pipe.cpu, &cpu.chunk[..cpu.filled])?);
-                (cpu.filled, cpu.flushed_at) = (0, Instant::now());
+            if must_flush && !cpu.chunk.is_empty() {
+                batch.pages = Some(batcher.pack(cpu.pipe.cpu, cpu.chunk.take())?);
+                cpu.flushed_at = Instant::now();
             }
             if !batch.is_empty() && sender.send(Ok(batch)).is_err() {
                 return Ok(());

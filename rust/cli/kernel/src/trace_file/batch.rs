@@ -13,7 +13,7 @@ use rftrace_format::{
 };
 use std::collections::HashSet;
 
-const CACHE_SLOTS: usize = 1 << 14;
+const CACHE_SLOTS: usize = 1 << 16;
 
 /// The input of [`super::PageWriter::write`].
 #[derive(Default)]
@@ -36,8 +36,7 @@ pub(crate) struct Batcher {
     text_base: TextBase,
     packer: Packer,
     seen: HashSet<u64>,
-    /// A direct-mapped cache of `seen`, which spares most events the hashing. Kernel text lies in
-    /// 2 GiB, so the low half of an address identifies it.
+    /// A direct-mapped cache of `seen`, which spares most events the hashing.
     cache: Box<[u32; CACHE_SLOTS]>,
 }
 
@@ -47,7 +46,7 @@ impl Batcher {
             text_base,
             packer: Packer::new()?,
             seen: HashSet::new(),
-            cache: Box::new([0; CACHE_SLOTS]),
+            cache: bytemuck::zeroed_box(),
         })
     }
 
@@ -62,8 +61,7 @@ impl Batcher {
 
     /// Compresses up to [`rftrace_file::CHUNK_PAGES`] pages, which must have been scanned.
     pub(crate) fn pack(&mut self, cpu: u16, pages: &[Page]) -> Result<Packed> {
-        let bytes = bytemuck::cast_slice(pages);
-        Ok(self.packer.pack(Stream::cpu(cpu.into()), bytes)?)
+        Ok(self.packer.pack(Stream::cpu(cpu.into()), pages)?)
     }
 
     fn scan_page(&mut self, page: &Page, batch: &mut Batch) -> Result<()> {
@@ -104,22 +102,91 @@ impl Batcher {
                 }
                 _ => {}
             }
+            self.scan_calls(decoder.skip_entries_and_exits(page), batch);
         }
         Ok(())
     }
 
+    /// Adds the functions of entries and exits, which are nearly all of a recording.
+    #[inline(always)]
+    fn scan_calls(&mut self, mut words: &[u64], batch: &mut Batch) {
+        while let Some(index) = self.first_uncached(words) {
+            let function = FunctionId::new(words[index] as u32);
+            self.add(self.text_base.function_address(function), batch);
+            words = &words[index + 1..];
+        }
+    }
+
+    #[inline(always)]
+    fn first_uncached(&self, words: &[u64]) -> Option<usize> {
+        // An exit's tag is the two low bits of its function's address, and an entry's has one of them.
+        let is_uncached = |&word: &u64| {
+            let key = cache_key(word | 1);
+            self.cache[cache_slot(key)] != key
+        };
+        let has_none = |group: &&[u64]| !group.iter().any(is_uncached);
+        let checked = 8 * words.chunks_exact(8).take_while(has_none).count();
+        Some(checked + words[checked..].iter().position(is_uncached)?)
+    }
+
     #[inline]
     fn add(&mut self, address: u64, batch: &mut Batch) {
-        let key = address as u32;
-        // Functions lie at least 16 bytes apart, with few exceptions.
-        let slot = &mut self.cache[(key >> 4) as usize % CACHE_SLOTS];
-        if std::mem::replace(slot, key) != key && self.seen.insert(address) {
+        let key = cache_key(address);
+        let cached = std::mem::replace(&mut self.cache[cache_slot(key)], key);
+        if cached != key && self.seen.insert(address) {
             batch.addresses.push(address);
         }
     }
 }
 
+/// Kernel text lies in 2 GiB, so 31 bits identify an address. No key is 0, as an empty slot is.
+#[inline(always)]
+fn cache_key(address: u64) -> u32 {
+    address as u32 | (1 << 31)
+}
+
+/// Functions lie at least 16 bytes apart, with few exceptions.
+#[inline(always)]
+fn cache_slot(key: u32) -> usize {
+    (key >> 4) as usize % CACHE_SLOTS
+}
+
 /// An address in the call that returns to `return_address`, which itself can lie in the next function.
 fn call_site(return_address: u64) -> u64 {
     return_address.saturating_sub(1)
+}
+
+#[test]
+fn each_new_function_is_reported_once() {
+    use rftrace_file::PageBuilder;
+    use rftrace_format::record::{self, Call, Cause, Task};
+
+    // The ids include 0, and many share a slot of the cache.
+    let id = |index: u32| FunctionId::new((index % 7) * 4 + ((index % 3) << 20) + index / 50 * 64);
+    let mut builder = PageBuilder::new(0);
+    for index in 0..3000 {
+        let call = Call {
+            function: id(index),
+            depth: index % 5,
+        };
+        let mut push = |record: &[u64]| builder.push(index.into(), Task::default(), record);
+        push(&if index % 2 == 0 {
+            record::entry(call)
+        } else {
+            record::exit(call)
+        });
+        if index % 41 == 0 {
+            // Its second word looks like an exit.
+            push(&record::overhead(0x7000_0003, Cause::HiddenCalls));
+        }
+    }
+    let pages: Vec<Page> = bytemuck::pod_collect_to_vec(&builder.take_all());
+    for base in [TextBase::X86_64, TextBase(0xffff_c3a1_1234_5000)] {
+        let mut expected = Vec::from_iter((0..3000).map(|index| base.function_address(id(index))));
+        let mut seen = HashSet::new();
+        expected.retain(|&address| seen.insert(address));
+        let mut batcher = Batcher::new(base).unwrap();
+        assert_eq!(batcher.scan(&pages).unwrap().addresses, expected);
+        assert!(batcher.scan(&pages).unwrap().is_empty());
+    }
 }

@@ -30,11 +30,11 @@ pub(super) struct SymbolNotes {
 }
 
 impl SymbolNotes {
-    pub(super) fn load(dir: &TracerDir) -> Result<Self> {
+    pub(super) fn load(dir: &TracerDir, types: Types) -> Result<Self> {
         Ok(Self {
             table: FunctionTable::read(dir)?,
             table_read_at: Instant::now(),
-            types: Types::load(),
+            types,
             addresses: BTreeSet::new(),
             unresolved: Vec::new(),
             written: HashSet::new(),
@@ -43,10 +43,6 @@ impl SymbolNotes {
 
     pub(super) fn text_base(&self) -> TextBase {
         self.table.text_base
-    }
-
-    pub(super) fn has_types(&self) -> bool {
-        self.types.is_available()
     }
 
     /// Returns the symbols that the file lacks for `addresses`, and for earlier unresolved ones.

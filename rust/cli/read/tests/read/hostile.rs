@@ -47,7 +47,7 @@ fn errors_name_the_cause() {
         (Vec::new(), "it is empty"),
         (vec![0; 1 << 17], "not a trace file"),
         (changed(8), "copied as text"),
-        (changed(12), "format version 3"),
+        (changed(12), "format version 0"),
         (changed(file.len() - 40), "damaged in the chunk at byte"),
     ] {
         assert!(Trace::of(bytes).error("report").contains(cause), "{cause}");

@@ -21,6 +21,8 @@ tests![
     values_are_typed_from_btf,
     losses_are_counted_and_reported,
     a_fork_and_exec_loop_loses_nothing_at_the_defaults,
+    busy_cpus_lose_nothing_at_the_defaults,
+    a_quiet_cpu_keeps_each_call_once,
 ];
 
 fn a_command_and_its_children_are_recorded_and_nobody_else() -> Result<()> {
@@ -185,6 +187,36 @@ fn a_fork_and_exec_loop_loses_nothing_at_the_defaults() -> Result<()> {
     let execve = arch::syscall("execve ");
     let execs = calls.iter().find(|row| row.starts_with(&execve));
     assert_eq!(execs, Some(&format!("{execve}{}", ROUNDS + 1)));
+    Ok(())
+}
+
+/// Each CPU does nothing but record, and more than its buffer holds.
+fn busy_cpus_lose_nothing_at_the_defaults() -> Result<()> {
+    const WRITES: usize = 120;
+    const LEAVES: usize = 10_000;
+    const { assert!(WRITES * LEAVES * 16 > 16 << 20) };
+    let (shell, cpus) = (Shell::new()?, std::thread::available_parallelism()?.get());
+    let work = format!("for _ in $(seq {WRITES}); do echo leaves {LEAVES} >/dev/workload; done");
+    let script = format!(
+        "for cpu in $(seq 0 {}); do taskset -c $cpu sh work & done; wait",
+        cpus - 1
+    );
+    fs::write(shell.path("work"), work)?;
+    let ended = shell.ok(&format!("rftrace record -l wl_leaf -- sh -c '{script}'"))?;
+    assert!(ended.err.contains(" 0 lost"), "{ended:?}");
+    assert_eq!(
+        shell.calls()?,
+        [format!("wl_leaf {}", cpus * WRITES * LEAVES)]
+    );
+    Ok(())
+}
+
+/// The recorder reads the same page many times while that fills.
+fn a_quiet_cpu_keeps_each_call_once() -> Result<()> {
+    let shell = Shell::new()?;
+    let script = "for _ in $(seq 40); do echo leaves 3 >/dev/workload; sleep 0.02; done";
+    shell.ok(&format!("rftrace record -l wl_leaf -- sh -c '{script}'"))?;
+    assert_eq!(shell.calls()?, ["wl_leaf 120"]);
     Ok(())
 }
 
