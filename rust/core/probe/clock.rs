@@ -139,8 +139,14 @@ impl<C: Clocks> LocalClock<'_, C> {
         if self.flags.has(TraceFlags::SLOW_CLOCK) {
             self.slow_now()
         } else {
-            self.fast_nanoseconds(self.clocks.tsc())
+            self.fast_now()
         }
+    }
+
+    /// The time, for a callback that has found no flag of [`TraceFlags::SLOW_CLOCK`].
+    #[inline(always)]
+    pub fn fast_now(self) -> u64 {
+        self.fast_nanoseconds(self.clocks.tsc())
     }
 
     /// Converts `ticks` for a callback that has found no flag of [`TraceFlags::SLOW_CLOCK`].

@@ -14,9 +14,9 @@
 
 use crate::{
     probe::shadow_stack::{elapsed, Level},
-    util::local::{self, fence, overlay, Local64, LocalOps, Overlay},
+    util::local::{self, add_to_field, fence, overlay, Local64, LocalOps, Overlay},
 };
-use core::{ops::Deref, sync::atomic::Ordering};
+use core::{mem::offset_of, ops::Deref, sync::atomic::Ordering};
 use rftrace_format::{
     cost::{Cost, FRACTION_BITS},
     record::{Call, FunctionId, DEPTHS},
@@ -85,6 +85,13 @@ struct Span {
 }
 
 impl Function {
+    #[inline(always)]
+    fn add(&self, call: Span) {
+        add_to_field::<{ offset_of!(Self, time) }, _>(self, call.time);
+        add_to_field::<{ offset_of!(Self, nested_calls) }, _>(self, call.nested_calls);
+        self.calls.local_inc();
+    }
+
     #[inline(always)]
     fn note_slow_call(&self, sleeps: bool) {
         if sleeps {
@@ -205,7 +212,7 @@ impl<'a> Counters<'a> {
     #[inline(always)]
     pub fn begin(self, call: Call, pid: u32, level: Level, clock: impl FnOnce() -> u64) {
         if let Some(open) = self.open_call(call.depth) {
-            open.tag.local_set(owner(pid, level) | call.encode(0));
+            open.tag.local_set(tag(call, pid, level));
             self.start(&open.start, clock);
         }
     }
@@ -234,12 +241,32 @@ impl<'a> Counters<'a> {
         if let Some(function) = self.function(call.function) {
             if self.is_slow(span) {
                 function.note_slow_call(false);
+                function.calls.local_inc();
             } else {
-                function.time.local_add(span.time);
-                function.nested_calls.local_add(span.nested_calls);
+                function.add(span);
             }
-            function.calls.local_inc();
         }
+    }
+
+    /// The same for a short call of a task's that has stayed on its CPU, if its function is in the
+    /// first place to look. For any other it changes nothing, and returns `false`.
+    #[inline(always)]
+    pub fn try_end(self, call: Call, pid: u32, clock: impl FnOnce() -> u64) -> bool {
+        let is_this = |it: &&OpenCall| it.tag.local_read() == tag(call, pid, Level::Task);
+        let Some(open) = self.open_call(call.depth).filter(is_this) else {
+            return false;
+        };
+        let Some(function) = self.in_first_place(call.function) else {
+            return false;
+        };
+        // Reading the clock last saves registers.
+        let span = self.signed_span(&open.start, clock());
+        if span.time > SLOW_NS {
+            return false;
+        }
+        self.0.calls_ended.local_inc();
+        function.add(span);
+        true
     }
 
     /// Whether a slow call of `function` could have gone unnoticed for lack of room.
@@ -280,15 +307,23 @@ impl<'a> Counters<'a> {
         start.time.local_set(clock().wrapping_sub(interrupt_time));
     }
 
+    /// Its time has wrapped if an interrupt has come since `now`.
     #[inline(always)]
-    fn span(self, start: &Start, now: u64) -> Span {
+    fn signed_span(self, start: &Start, now: u64) -> Span {
         let now = now.wrapping_sub(self.0.interrupt_time.local_read());
         Span {
-            time: elapsed(start.time.local_read(), now),
-            nested_calls: elapsed(
-                start.calls_ended.local_read(),
-                self.0.calls_ended.local_read(),
-            ),
+            time: now.wrapping_sub(start.time.local_read()),
+            nested_calls: (self.0.calls_ended.local_read())
+                .wrapping_sub(start.calls_ended.local_read()),
+        }
+    }
+
+    #[inline(always)]
+    fn span(self, start: &Start, now: u64) -> Span {
+        let span = self.signed_span(start, now);
+        Span {
+            time: elapsed(0, span.time),
+            nested_calls: elapsed(0, span.nested_calls),
         }
     }
 
@@ -298,13 +333,13 @@ impl<'a> Counters<'a> {
         let Some(open) = self.open_call(call.depth) else {
             return Span::default();
         };
-        let tag = open.tag.local_read();
-        let level = tag & (3 << LEVEL_SHIFT);
-        if tag ^ level != owner(pid, Level::Task) | call.encode(0) {
+        let found = open.tag.local_read();
+        let level = found & (3 << LEVEL_SHIFT);
+        if found ^ level != tag(call, pid, Level::Task) {
             return self.span(&self.0.last_switch, now);
         }
         let span = self.span(&open.start, now);
-        let has_same_owner = |it: &OpenCall| (it.tag.local_read() ^ tag) >> LEVEL_SHIFT == 0;
+        let has_same_owner = |it: &OpenCall| (it.tag.local_read() ^ found) >> LEVEL_SHIFT == 0;
         let caller = || self.open_call(call.depth.wrapping_sub(1));
         if level != 0 && !caller().is_some_and(has_same_owner) {
             self.0.interrupt_time.local_add(span.time);
@@ -327,9 +362,14 @@ impl<'a> Counters<'a> {
     /// The function's counters, which are claimed if there is room.
     #[inline(always)]
     fn function(self, function: FunctionId) -> Option<&'a Function> {
-        let first = self.probed(function, 0);
-        let first = first.filter(|it| it.key.local_read() == key(function));
-        first.or_else(|| self.search(function))
+        self.in_first_place(function)
+            .or_else(|| self.search(function))
+    }
+
+    #[inline(always)]
+    fn in_first_place(self, function: FunctionId) -> Option<&'a Function> {
+        self.probed(function, 0)
+            .filter(|it| it.key.local_read() == key(function))
     }
 
     #[inline(never)]
@@ -349,7 +389,7 @@ impl<'a> Counters<'a> {
 
     #[inline(always)]
     fn probed(self, function: FunctionId, probe: usize) -> Option<&'a Function> {
-        let hash = key(function).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - TABLE_BITS);
+        let hash = (key(function) as u32).wrapping_mul(0x9e37_79b1) >> (32 - TABLE_BITS);
         let index = (hash as usize).wrapping_add(probe) % (1 << TABLE_BITS);
         self.0.functions.get(index)
     }
@@ -362,6 +402,6 @@ fn key(function: FunctionId) -> u64 {
 }
 
 #[inline(always)]
-fn owner(pid: u32, level: Level) -> u64 {
-    (u64::from(pid) << PID_SHIFT) | ((level as u64) << LEVEL_SHIFT)
+fn tag(call: Call, pid: u32, level: Level) -> u64 {
+    (u64::from(pid) << PID_SHIFT) | ((level as u64) << LEVEL_SHIFT) | call.encode(0)
 }

@@ -69,7 +69,10 @@ impl Machine {
                 cpu.begin(call(2, 1), 7, Level::Task, || start);
                 cpu.end(call(2, 1), 7, start + self.cost / 4);
             }
-            cpu.end(call(1, 0), 7, time + children * self.cost + self.cost / 4);
+            let now = time + children * self.cost + self.cost / 4;
+            if !cpu.try_end(call(1, 0), 7, || now) {
+                cpu.end(call(1, 0), 7, now);
+            }
         }
     }
 
@@ -218,4 +221,20 @@ fn a_small_batch_waits_until_it_pays_or_is_overdue() {
     assert_eq!(machine.review(at(due - 1)), None);
     assert!(machine.review(at(due)).is_some());
     assert_eq!(machine.review(at(due)), None, "it is named once");
+}
+
+#[test]
+fn the_fast_end_takes_only_ordinary_calls() {
+    let machine = Machine::new(0);
+    machine.call(1, 100, 0);
+    let cpu = machine.counters.of(0).unwrap();
+    let takes = |level, pid, now| {
+        cpu.begin(call(1, 0), 7, level, || 1000);
+        cpu.try_end(call(1, 0), pid, || now)
+    };
+    assert!(takes(Level::Task, 7, 1000 + SLOW_NS));
+    assert!(!takes(Level::Task, 7, 1001 + SLOW_NS));
+    assert!(!takes(Level::Task, 7, 999));
+    assert!(!takes(Level::Task, 8, 1100));
+    assert!(!takes(Level::Softirq, 7, 1100));
 }

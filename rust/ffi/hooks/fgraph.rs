@@ -88,6 +88,15 @@ pub trait Handler: Linked + Send + Sync + 'static {
         frame: GraphFrame,
     ) -> Hooked;
 
+    /// The same, where `MUTING` alone of those flags is set. There may be roots.
+    fn muting_entry(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        entry: EntryState<'_>,
+        frame: GraphFrame,
+    ) -> Hooked;
+
     /// The variable of a task whose calls it refuses if there are roots, but for those of the
     /// functions given to [`Registration::set_roots`].
     fn var_outside_roots(&self) -> u64;

@@ -236,9 +236,11 @@ macro_rules! link_trampolines {
                 rftrace_trampoline_graph_entry(site_end: u64, place: *mut u64, registers: *mut ())
                     -> () = entry::on_entry::<$graph>;
                 rftrace_trampoline_graph_fast_entry(site_end: u64, place: *mut u64) -> ()
-                    = entry::on_fast_entry::<$graph, false>;
+                    = entry::on_fast_entry::<$graph, false, false>;
                 rftrace_trampoline_graph_rooted_entry(site_end: u64, place: *mut u64) -> ()
-                    = entry::on_fast_entry::<$graph, true>;
+                    = entry::on_fast_entry::<$graph, true, false>;
+                rftrace_trampoline_graph_muting_entry(site_end: u64, place: *mut u64) -> ()
+                    = entry::on_fast_entry::<$graph, false, true>;
             }
         };
     };

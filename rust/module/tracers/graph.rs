@@ -4,6 +4,7 @@
 //!
 //! ```text
 //! the trampoline, with no other flag than the task filters and the roots ──► fast_entry
+//! the trampoline, with muting too ─────────────► muting_entry ─────────────► fast_entry
 //! entry ──── no flag of the mask ──────────────────────────────────────────► fast_entry
 //!   └─ some ─► pid prefilter ─► filtered_entry ─── only filters and muting ► fast_entry
 //!                                 └─ other flags ──────────────────────────► slow path
@@ -17,6 +18,7 @@
 
 mod backfill;
 mod fast_path;
+mod muting;
 mod slow_path;
 
 use super::ShadowStackTracer;
@@ -25,10 +27,8 @@ use kernel::sync::Arc;
 use rftrace_core::probe::{
     depth::{Generation, TaskState},
     flags::TraceFlags,
-    shadow_stack::Level,
 };
 use rftrace_ffi::{
-    arch::CpuState,
     context::PreemptDisabled,
     hooks::fgraph::{EntryState, GraphFrame, Handler, Hooked, ReturnState, TaskVar},
 };
@@ -91,6 +91,25 @@ impl Handler for GraphTracer {
         }
     }
 
+    #[inline(always)]
+    fn muting_entry(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        entry: EntryState<'_>,
+        frame: GraphFrame,
+    ) -> Hooked {
+        let hooked = if self.recorder.flags.has(TraceFlags::GRAPH_ROOTS) {
+            self.fast_entry::<true>(cpu, var, entry, frame)
+        } else {
+            self.fast_entry::<false>(cpu, var, entry, frame)
+        };
+        if hooked.get() {
+            self.begin_timing(cpu, frame);
+        }
+        hooked
+    }
+
     fn var_outside_roots(&self) -> u64 {
         match &self.stacks {
             Some(stacks) => stacks.tracker.word_without_stack(),
@@ -107,7 +126,7 @@ impl Handler for GraphTracer {
         frame: GraphFrame,
     ) {
         self.exit_despite(TraceFlags::default(), cpu, var, returning, frame, || {
-            self.filtered_exit(cpu, var, returning, frame)
+            self.muting_exit(cpu, var, returning, frame)
         })
     }
 }
@@ -211,14 +230,26 @@ impl GraphTracer {
             Some(stacks) => stacks.slow_entry(cpu, var, frame, Some(entry)),
             None => self.slow_entry(cpu, var, entry, frame),
         };
-        let is_timed = hooked.get() && flags.has(TraceFlags::MUTING);
-        if let Some(counters) = is_timed.then(|| recorder.counters(cpu)).flatten() {
-            let (call, level) = (call(frame, frame.below), Level::of(CpuState::count_now()));
-            counters.begin(call, cpu.task().pid(), level, || {
-                recorder.clock().now_unchecked()
-            });
+        if hooked.get() && flags.has(TraceFlags::MUTING) {
+            self.begin_timing(cpu, frame);
         }
         hooked
+    }
+
+    /// Any return that a flag keeps off its fast path. Muting is the commonest cause.
+    #[inline(never)]
+    fn muting_exit(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        returning: ReturnState<'_>,
+        frame: GraphFrame,
+    ) {
+        if self.try_end_timing(cpu, frame) {
+            self.exit_after_timing(cpu, var, returning, frame)
+        } else {
+            self.filtered_exit(cpu, var, returning, frame)
+        }
     }
 
     #[inline(never)]
@@ -229,12 +260,18 @@ impl GraphTracer {
         returning: ReturnState<'_>,
         frame: GraphFrame,
     ) {
-        let (recorder, flags) = (&*self.recorder, self.recorder.flags.get());
-        let is_timed = flags.has(TraceFlags::MUTING);
-        if let Some(counters) = is_timed.then(|| recorder.counters(cpu)).flatten() {
-            let now = recorder.clock().now_unchecked();
-            counters.end(call(frame, frame.below), cpu.task().pid(), now);
-        }
+        self.end_timing(cpu, frame);
+        self.exit_after_timing(cpu, var, returning, frame)
+    }
+
+    #[inline(always)]
+    fn exit_after_timing(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        returning: ReturnState<'_>,
+        frame: GraphFrame,
+    ) {
         self.exit_despite(
             TraceFlags::MUTING,
             cpu,

@@ -27,6 +27,7 @@ assert_equal! {
     RFTRACE_FLAG_OFF == TraceFlags::OFF.bits(),
     RFTRACE_FLAG_TASK_FILTERS == TraceFlags::TASK_FILTERS.bits(),
     RFTRACE_FLAG_ROOTS == TraceFlags::GRAPH_ROOTS.bits(),
+    RFTRACE_FLAG_MUTING == TraceFlags::MUTING.bits(),
     RFTRACE_FLAG_BACKFILL == TraceFlags::BACKFILL.bits(),
     RFTRACE_FLAG_SLOW_FUNCTION == TraceFlags::FOR_FUNCTION.without(TraceFlags::TASK_FILTERS).bits(),
     RFTRACE_FLAG_SLOW_GRAPH == TraceFlags::FOR_ANY_GRAPH_ENTRY.bits(),

@@ -341,6 +341,11 @@ SYM_FUNC_START(rftrace_trampoline_graph)
 	CALL_FAST_PATH rftrace_trampoline_graph_rooted_entry
 
 .Lgraph_slow:
+	testl	$FLAG(SLOW_GRAPH) & ~FLAG(MUTING), STATE(FLAGS)
+	jnz	.Lgraph_unusual
+	CALL_FAST_PATH rftrace_trampoline_graph_muting_entry
+
+.Lgraph_unusual:
 	/* While recording is off, only backfill has a use for a call. */
 	movl	STATE(FLAGS), %eax
 	andl	$FLAG(OFF) | FLAG(BACKFILL), %eax

@@ -246,7 +246,10 @@ pub unsafe fn on_entry<H: Handler>(site_end: u64, place: *mut u64, registers: *m
 /// The graph trampoline is the caller, with preemption off. `place` holds the call's return address.
 #[doc(hidden)]
 #[inline(always)]
-pub unsafe fn on_fast_entry<H: Handler, const HAS_ROOTS: bool>(site_end: u64, place: *mut u64) {
+pub unsafe fn on_fast_entry<H: Handler, const HAS_ROOTS: bool, const IS_MUTING: bool>(
+    site_end: u64,
+    place: *mut u64,
+) {
     let site = site_end.wrapping_sub(SITE_BYTES);
     // SAFETY: Preemption is off, a `Handler` is linked, and the trampoline runs before the
     // function. A frame is pushed only if there is room, and popped only by the call that pushed it.
@@ -265,10 +268,12 @@ pub unsafe fn on_fast_entry<H: Handler, const HAS_ROOTS: bool>(site_end: u64, pl
             GraphFrame { site, below },
         );
         let entry = EntryState(ptr::null_mut(), PhantomData);
-        if !handler
-            .fast_entry::<HAS_ROOTS>(cpu, var, entry, frame)
-            .get()
-        {
+        let hooked = if IS_MUTING {
+            handler.muting_entry(cpu, var, entry, frame)
+        } else {
+            handler.fast_entry::<HAS_ROOTS>(cpu, var, entry, frame)
+        };
+        if !hooked.get() {
             pop_refused(cpu);
         }
     }
