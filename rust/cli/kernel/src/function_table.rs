@@ -69,6 +69,12 @@ impl FunctionTable {
         entries.map(|entry| &self.text[entry.name.clone()])
     }
 
+    /// Whether `address` lies in one of those, which is there for good.
+    pub(crate) fn is_built_in(&self, address: u64) -> bool {
+        let mut sections = self.at(address).map(|function| function.section);
+        sections.any(|section| section.module.is_empty() && section.until.is_none())
+    }
+
     /// When the module of `section` was unloaded. Its init section has the same name and time of
     /// loading, and is freed earlier.
     pub(crate) fn unloaded_at(&self, section: &TextSection) -> Option<u64> {

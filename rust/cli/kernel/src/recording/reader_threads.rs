@@ -21,7 +21,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// Bounds the memory that waits for the disk: about 40 MB, and 130 MB at the worst.
+/// Bounds the memory that waits for the disk: about 30 MB, and 160 MB at the worst.
 const QUEUED_BATCHES: usize = 1024;
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// How long pages wait for their chunk to fill. A file that is cut short lacks no more than this.

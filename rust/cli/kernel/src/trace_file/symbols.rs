@@ -60,6 +60,10 @@ impl SymbolNotes {
 
     /// Looks up every address again, since modules may have been unloaded or replaced meanwhile.
     pub(super) fn finish(&mut self, dir: &TracerDir) -> Result<Vec<Object>> {
+        // The kernel's own code stays, so a trace of nothing else spares the table's megabytes.
+        if self.addresses.iter().all(|&it| self.table.is_built_in(it)) {
+            return Ok(self.resolve());
+        }
         self.table = FunctionTable::read(dir)?;
         self.unresolved = self.addresses.iter().copied().collect();
         let mut objects = self.resolve();
