@@ -19,7 +19,7 @@ use crate::{
 use core::{mem::offset_of, ops::Deref, sync::atomic::Ordering};
 use rftrace_format::{
     cost::{Cost, FRACTION_BITS},
-    record::{Call, FunctionId, DEPTHS},
+    record::{Call, FunctionId, DEPTHS, FUNCTION_MASK},
 };
 
 /// A call is slow above this many nanoseconds, without the cost of its traced children.
@@ -31,8 +31,11 @@ pub const WORDS_PER_CPU: usize = PerCpu::WORDS.next_multiple_of(512);
 /// The model checker needs a short table.
 const TABLE_BITS: u32 = if cfg!(loom) { 1 } else { 14 };
 const MAX_PROBES: usize = 32;
-const LEVEL_SHIFT: u32 = 38;
-const PID_SHIFT: u32 = 40;
+/// The parts of a tag, around the bits of its [`FunctionId`].
+const LEVEL_MASK: u64 = 3;
+const BEGINS_INTERRUPT: u64 = 1 << 31;
+const PID_SHIFT: u32 = 32;
+const _: () = assert!(FUNCTION_MASK as u64 & (LEVEL_MASK | BEGINS_INTERRUPT) == 0);
 /// In `slow_calls`, which cannot count that far.
 const HAS_SLEPT: u64 = 1 << 63;
 
@@ -61,7 +64,8 @@ overlay! {
     }
 
     struct OpenCall {
-        /// The pid, the [`Level`] and the [`Call`]; zero after a switch.
+        /// The pid, the function, the [`Level`], and whether the call is the outermost of an
+        /// interrupt; zero after a switch.
         tag: Local64,
         start: Start,
     }
@@ -166,7 +170,7 @@ impl<W: Deref<Target = [Local64]>> HotCounters<W> {
     #[inline(always)]
     pub fn of(&self, cpu: u16) -> Option<Counters<'_>> {
         let start = usize::from(cpu).wrapping_mul(WORDS_PER_CPU);
-        local::try_cast(self.0.get(start..)?).map(Counters)
+        local::try_cast(self.0.get(start..start.wrapping_add(WORDS_PER_CPU))?).map(Counters)
     }
 
     /// The counters of every CPU.
@@ -212,7 +216,15 @@ impl<'a> Counters<'a> {
     #[inline(always)]
     pub fn begin(self, call: Call, pid: u32, level: Level, clock: impl FnOnce() -> u64) {
         if let Some(open) = self.open_call(call.depth) {
-            open.tag.local_set(tag(call, pid, level));
+            let mut tag = tag(call, pid) | level as u64;
+            let has_same_owner = |it: &OpenCall| {
+                (it.tag.local_read() ^ tag) & (u64::MAX << PID_SHIFT | LEVEL_MASK) == 0
+            };
+            let caller = || self.open_call(call.depth.wrapping_sub(1));
+            if level != Level::Task && !caller().is_some_and(has_same_owner) {
+                tag |= BEGINS_INTERRUPT;
+            }
+            open.tag.local_set(tag);
             self.start(&open.start, clock);
         }
     }
@@ -224,7 +236,7 @@ impl<'a> Counters<'a> {
             let tag = open.tag.local_read();
             let is_own = tag >> PID_SHIFT == u64::from(pid) && tag != 0;
             if is_own && (sleeps || self.is_slow(self.span(&open.start, now))) {
-                if let Some(function) = self.function(Call::decode(tag).function) {
+                if let Some(function) = self.function(FunctionId::new(tag as u32)) {
                     function.note_slow_call(sleeps);
                 }
             }
@@ -248,11 +260,11 @@ impl<'a> Counters<'a> {
         }
     }
 
-    /// The same for a short call of a task's that has stayed on its CPU, if its function is in the
-    /// first place to look. For any other it changes nothing, and returns `false`.
+    /// The same for an ordinary call: it is short, has stayed on its CPU, ends no interrupt, and its
+    /// function is in the first place to look. For any other it changes nothing, and returns `false`.
     #[inline(always)]
     pub fn try_end(self, call: Call, pid: u32, clock: impl FnOnce() -> u64) -> bool {
-        let is_this = |it: &&OpenCall| it.tag.local_read() == tag(call, pid, Level::Task);
+        let is_this = |it: &&OpenCall| it.tag.local_read() & !LEVEL_MASK == tag(call, pid);
         let Some(open) = self.open_call(call.depth).filter(is_this) else {
             return false;
         };
@@ -334,14 +346,11 @@ impl<'a> Counters<'a> {
             return Span::default();
         };
         let found = open.tag.local_read();
-        let level = found & (3 << LEVEL_SHIFT);
-        if found ^ level != tag(call, pid, Level::Task) {
+        if found & !(LEVEL_MASK | BEGINS_INTERRUPT) != tag(call, pid) {
             return self.span(&self.0.last_switch, now);
         }
         let span = self.span(&open.start, now);
-        let has_same_owner = |it: &OpenCall| (it.tag.local_read() ^ found) >> LEVEL_SHIFT == 0;
-        let caller = || self.open_call(call.depth.wrapping_sub(1));
-        if level != 0 && !caller().is_some_and(has_same_owner) {
+        if found & BEGINS_INTERRUPT != 0 {
             self.0.interrupt_time.local_add(span.time);
             self.0.calls_ended.local_sub(span.nested_calls);
         }
@@ -402,6 +411,6 @@ fn key(function: FunctionId) -> u64 {
 }
 
 #[inline(always)]
-fn tag(call: Call, pid: u32, level: Level) -> u64 {
-    (u64::from(pid) << PID_SHIFT) | ((level as u64) << LEVEL_SHIFT) | call.encode(0)
+fn tag(call: Call, pid: u32) -> u64 {
+    (u64::from(pid) << PID_SHIFT) | u64::from(call.function.bits())
 }

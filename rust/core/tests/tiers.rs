@@ -237,4 +237,6 @@ fn the_fast_end_takes_only_ordinary_calls() {
     assert!(!takes(Level::Task, 7, 999));
     assert!(!takes(Level::Task, 8, 1100));
     assert!(!takes(Level::Softirq, 7, 1100));
+    cpu.begin(call(1, 1), 7, Level::Softirq, || 1000);
+    assert!(cpu.try_end(call(1, 1), 7, || 1100), "inside that interrupt");
 }

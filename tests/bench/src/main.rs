@@ -20,7 +20,7 @@ use anyhow::{ensure, Result};
 use clap::{Parser, ValueEnum};
 use machine::Machine;
 use report::Report;
-use rftrace_testkit::tracefs::{FTRACE, RFTRACE};
+use rftrace_testkit::tracefs::FTRACE;
 use rftrace_testkit::{module, pin_to};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -175,7 +175,7 @@ fn measure_loops(report: &mut Report, options: &Options) -> Result<()> {
     if options.wants(Group::Skipped) || compares_hooks {
         per_call::skipped_calls(report, calls, SKIPPED)?;
     }
-    if compares_hooks && RFTRACE.path("hook").exists() {
+    if compares_hooks {
         options.reload("tracer=nop hook=ftrace")?;
         per_call::again_under_ftrace_hook(report, &rows)?;
         per_call::skipped_calls(report, calls, &format!("{SKIPPED}, under hook=ftrace"))?;
