@@ -119,6 +119,11 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
     const WANTS_INTERRUPT_CALLS: bool = true;
 
     #[inline(always)]
+    fn with_copy(&self, work: impl FnOnce(&Self)) {
+        work(&Self { ..*self })
+    }
+
+    #[inline(always)]
     fn begin(&self, ctx: &C, stack: ShadowStack<'_>, _time: u64) {
         state(stack)
             .limit
@@ -168,9 +173,21 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
     }
 
     #[inline(always)]
-    fn enter_fast(&self, ctx: &C, stack: ShadowStack<'_>, frame: ShadowFrame<'_>, call: Call) {
+    fn begin_fast(&self, ctx: &C, stack: ShadowStack<'_>) -> bool {
+        self.begin(ctx, stack, 0);
+        self.chain(stack).restart(ctx.cpu())
+    }
+
+    #[inline(always)]
+    fn enter_fast<const IS_OUTERMOST: bool>(
+        &self,
+        ctx: &C,
+        stack: ShadowStack<'_>,
+        frame: ShadowFrame<'_>,
+        call: Call,
+    ) {
         let state = state(stack);
-        frame.set_call(call, 0);
+        frame.set_call::<IS_OUTERMOST>(call, 0);
         frame.set_large(state.current.local_read());
         let index = state.tail.local_read();
         state.current.local_set(index);
@@ -179,19 +196,43 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
             .cells
             .local_set(state.cells.local_read().wrapping_add(1));
         if let Some(cell) = self.chain(stack).cell(index) {
-            let depth = stack.depth().wrapping_sub(1);
+            let depth = if IS_OUTERMOST {
+                0
+            } else {
+                stack.depth().wrapping_sub(1)
+            };
             cell.head.local_set(tree::call_word(Call { depth, ..call }));
             cell.start
-                .local_set(stack.fast_event_time(ctx, ctx.cost_outside()));
+                .local_set(stack.fast_entry_time::<IS_OUTERMOST>(ctx));
         }
         stack.unlock();
     }
 
     #[inline(always)]
-    fn leave_fast(&self, ctx: &C, stack: ShadowStack<'_>, frame: ShadowFrame<'_>) {
-        let time = stack.fast_event_time(ctx, ctx.cost_inside());
-        self.complete(stack, frame, time, ctx.return_value());
-        stack.unlock();
+    fn leave_fast<const IS_OUTERMOST: bool>(
+        &self,
+        ctx: &C,
+        stack: ShadowStack<'_>,
+        frame: ShadowFrame<'_>,
+    ) {
+        let time = stack.fast_return_time::<IS_OUTERMOST>(ctx);
+        if !IS_OUTERMOST {
+            self.complete(stack, frame, time, ctx.return_value());
+            return stack.unlock();
+        }
+        let (index, value) = (state(stack).current.local_read() as u32, ctx.return_value());
+        let measured = self.complete(stack, frame, time, value);
+        let root = Root { index, position: 0 };
+        let is_wanted = self.wants(ctx, stack, root, frame.call().function, measured, value);
+        self.stats.count(ctx.cpu(), |it| &it.calls);
+        if is_wanted {
+            ctx.out_of_line(
+                &(Self { ..*self }, root),
+                stack,
+                |ctx, (this, root), stack| this.keep(ctx, stack, *root),
+            );
+        }
+        self.chain(stack).keep_first_chunk(ctx.cpu());
     }
 
     #[inline(always)]
@@ -216,10 +257,7 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
             return;
         }
         let root = Root { index, position };
-        let duration = self
-            .chain(stack)
-            .duration_of(ctx, root, measured, Sleep::default());
-        let is_wanted = ctx.wants(frame.call().function, duration, value);
+        let is_wanted = self.wants(ctx, stack, root, frame.call().function, measured, value);
         if returned || is_wanted {
             self.stats.count(ctx.cpu(), |it| &it.calls);
         }
@@ -378,6 +416,23 @@ impl<W: StableSlice> Capture<'_, W> {
             cell.head.local_set(cell.head.local_read() | HAS_VALUE);
         }
         duration
+    }
+
+    /// Whether the tree of a root of `function` is to be kept.
+    #[inline(always)]
+    fn wants(
+        &self,
+        ctx: &impl CapturePolicy,
+        stack: ShadowStack<'_>,
+        root: Root,
+        function: FunctionId,
+        measured: u64,
+        value: Option<u64>,
+    ) -> bool {
+        let duration = self
+            .chain(stack)
+            .duration_of(ctx, root, measured, Sleep::default());
+        ctx.wants(function, duration, value)
     }
 
     /// Counts a call that has found no room even after folding, and ends the tree's growth.

@@ -49,6 +49,12 @@ impl Generation {
         self.0 | u64::from(number)
     }
 
+    /// Whether `word` is [`Self::tag`] for this depth.
+    #[inline(always)]
+    pub fn is_tag_of(self, word: u64, depth: u32) -> bool {
+        word.wrapping_sub(depth.into()) == self.0
+    }
+
     /// By how much `word` exceeds [`Self::tag`] for this depth.
     #[inline(always)]
     pub fn beyond_tag(self, word: u64, depth: u32) -> u64 {

@@ -87,12 +87,13 @@ impl TraceFlags {
     pub const GRAPH_FILTERS: Self = Self(Self::GRAPH_ROOTS.0 | Self::GRAPH_NOTRACE.0);
     /// The flags that concern `function_graph`.
     pub const FOR_GRAPH: Self = Self(
-        Self::FOR_ALL.0 | Self::between(Self::DEPTH_LIMIT, Self::GRAPH_NOTRACE).0 | Self::GRAPH_CONTEXT.0,
+        Self::FOR_ALL.0
+            | Self::between(Self::DEPTH_LIMIT, Self::GRAPH_NOTRACE).0
+            | Self::GRAPH_CONTEXT.0,
     );
     /// The flags that keep some graph tracer's entries off its fast path, in a task that is selected.
     pub const FOR_ANY_GRAPH_ENTRY: Self = Self(
-        Self::FOR_GRAPH.0
-            & !(Self::TASK_FILTERS.0 | Self::GRAPH_ROOTS.0 | Self::RETURN_VALUES.0),
+        Self::FOR_GRAPH.0 & !(Self::TASK_FILTERS.0 | Self::GRAPH_ROOTS.0 | Self::RETURN_VALUES.0),
     );
     /// The flags under which a call may come from inside the recursion guard.
     pub const USES_GUARD: Self =
@@ -101,8 +102,7 @@ impl TraceFlags {
     pub const HIDE_CALLS: Self =
         Self(Self::DEPTH_LIMIT.0 | Self::NO_IRQS.0 | Self::GRAPH_NOTRACE.0);
     /// The flags that change what a call costs under a graph tracer.
-    pub const CHANGE_COST: Self =
-        Self((Self::FOR_GRAPH.0 | Self::BACKFILL.0) & !Self::TRANSIENT.0);
+    pub const CHANGE_COST: Self = Self((Self::FOR_GRAPH.0 | Self::BACKFILL.0) & !Self::TRANSIENT.0);
     /// The flags that no [`Plan`](crate::config::plan::Plan) decides.
     const TRANSIENT: Self = Self(
         Self::OFF.0

@@ -21,6 +21,8 @@ pub struct Calibration {
     /// before the trace, or under a threshold one that is recorded. In `call_graph`
     /// and `capture` it is one that starts a shadow stack or is a root.
     pub slow_call: Cost,
+    /// In those two, the inside of a root that has no traced caller, and so takes a fast path.
+    pub outermost_inside: u32,
     /// In `function_graph`, a call above a frame of the return stack that it does not count: another
     /// user's, or that of the callback which an interrupt or a preemption has stopped.
     pub stacked_call: Cost,

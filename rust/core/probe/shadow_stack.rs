@@ -50,7 +50,7 @@
 //! | File | Has |
 //! |---|---|
 //! | `layout`, `frame`, `pool` | The memory |
-//! | `fast_path`, `slow_path`, `pairing` | Entries and returns |
+//! | `fast_path`, `outermost`, `slow_path`, `pairing` | Entries and returns |
 //! | `clock` | A stack's clock, which leaves out the cost of tracing |
 //! | `interrupts`, `nmi`, `entry_exit` | Time in interrupts, and on the way into and out of them |
 //! | `sched` | Time off the CPU, and the stacks of dead tasks |
@@ -65,6 +65,7 @@ mod interrupts;
 mod layout;
 mod level;
 mod nmi;
+mod outermost;
 mod pairing;
 mod pool;
 mod sched;

@@ -12,8 +12,8 @@ const EMPTY: u32 = 0;
 /// An insertion that has displaced so many keys is taken to be in a cycle.
 const MAX_DISPLACEMENTS: usize = 64;
 
-/// A cuckoo hash table that does not change. A test costs the same for every site, so that the
-/// calibration of one function holds for all.
+/// A cuckoo hash table that does not change. A test costs the same for every site that it lacks, so
+/// that the calibration of one function holds for all.
 pub struct SiteSet<S: Storage>(S::List<u32>);
 
 impl<S: Storage> SiteSet<S> {
@@ -32,10 +32,10 @@ impl<S: Storage> SiteSet<S> {
     /// Whether the set has this site.
     #[inline(always)]
     pub fn contains(&self, site: u64) -> bool {
-        let key = key(site);
-        let has = |index: usize| self.0.get(index).is_some_and(|&found| found == key);
+        let (key, table) = (key(site), &*self.0);
         let (first, second) = self.slots(key);
-        has(first) | has(second)
+        // The compiler sees that a mask keeps both indexes in a table that is not empty.
+        !table.is_empty() && (table.get(first) == Some(&key) || table.get(second) == Some(&key))
     }
 
     /// Whether the set has this function's site.

@@ -187,6 +187,7 @@ fn costly() -> Machine {
     let calibration = Calibration {
         call: cost(40, 60),
         slow_call: cost(90, 150),
+        outermost_inside: 90 << FRACTION_BITS,
         too_deep: 25 << FRACTION_BITS,
         hidden: 30 << FRACTION_BITS,
         notrace_call: 140 << FRACTION_BITS,

@@ -20,6 +20,7 @@ mod return_stack;
 mod slot;
 mod tasks;
 
+pub use entry::NewCall;
 pub use frame::{EntryState, GraphFrame, ReturnState, TaskVar};
 pub use proof::{features, test_features, test_features_if_alone};
 pub use slot::Slot;
@@ -68,7 +69,7 @@ impl Hooked {
 }
 
 /// Is called for entries and returns.
-pub trait Handler: Linked + Send + Sync + 'static {
+pub trait Handler: Linked + Sized + Send + Sync + 'static {
     /// A function is being entered.
     fn entry(
         &self,
@@ -78,24 +79,15 @@ pub trait Handler: Linked + Send + Sync + 'static {
         frame: GraphFrame,
     ) -> Hooked;
 
-    /// The same, where the trampoline has seen that the task is selected, and that no flag of
-    /// `FOR_ANY_GRAPH_ENTRY` is set. `entry` has no registers.
-    fn fast_entry<const HAS_ROOTS: bool>(
-        &self,
-        cpu: PreemptDisabled<'_>,
-        var: TaskVar<'_>,
-        entry: EntryState<'_>,
-        frame: GraphFrame,
-    ) -> Hooked;
+    /// The same, where the trampoline has seen that the task is selected, that there are no roots,
+    /// and that no flag of `FOR_ANY_GRAPH_ENTRY` is set. The handler has the frame pushed.
+    fn unfiltered_entry(&self, call: NewCall<'_, Self>);
+
+    /// The same, where there are roots.
+    fn rooted_entry(&self, call: NewCall<'_, Self>);
 
     /// The same, where `MUTING` alone of those flags is set. There may be roots.
-    fn muting_entry(
-        &self,
-        cpu: PreemptDisabled<'_>,
-        var: TaskVar<'_>,
-        entry: EntryState<'_>,
-        frame: GraphFrame,
-    ) -> Hooked;
+    fn muting_entry(&self, call: NewCall<'_, Self>);
 
     /// The variable of a task whose calls it refuses if there are roots, but for those of the
     /// functions given to [`Registration::set_roots`].

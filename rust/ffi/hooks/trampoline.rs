@@ -212,7 +212,7 @@ macro_rules! link_trampolines {
     (recorder: $recorder:ty, function: $function:ty, graph: $graph:ty) => {
         const _: () = {
             use $crate::hooks::{
-                fgraph::entry,
+                fgraph::{entry, Handler},
                 trampoline::{self, function, Kind, Linked, State},
             };
 
@@ -236,20 +236,20 @@ macro_rules! link_trampolines {
                 rftrace_trampoline_graph_entry(site_end: u64, place: *mut u64, registers: *mut ())
                     -> () = entry::on_entry::<$graph>;
                 rftrace_trampoline_graph_fast_entry(site_end: u64, place: *mut u64) -> ()
-                    = entry::on_fast_entry::<$graph, false, false>;
+                    = entry::on_fast_entry::<$graph>, Handler::unfiltered_entry;
                 rftrace_trampoline_graph_rooted_entry(site_end: u64, place: *mut u64) -> ()
-                    = entry::on_fast_entry::<$graph, true, false>;
+                    = entry::on_fast_entry::<$graph>, Handler::rooted_entry;
                 rftrace_trampoline_graph_muting_entry(site_end: u64, place: *mut u64) -> ()
-                    = entry::on_fast_entry::<$graph, false, true>;
+                    = entry::on_fast_entry::<$graph>, Handler::muting_entry;
             }
         };
     };
-    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty = $body:path;)*) => {$(
+    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty = $body:path $(, $method:path)?;)*) => {$(
         #[cfg_attr(target_arch = "x86_64", no_mangle)]
         #[allow(dead_code)]
         unsafe extern "C" fn $name($($argument: $type),*) -> $result {
             // SAFETY: Only the trampoline calls this, with what the function expects of it.
-            unsafe { $body($($argument),*) }
+            unsafe { $body($($argument),* $(, $method)?) }
         }
     )*};
 }

@@ -187,6 +187,11 @@ fn measure_all(
     } else {
         Cost::default()
     };
+    let outermost_inside = if is_graph {
+        0
+    } else {
+        cost(Round::FastOutermost)?.inside
+    };
     let mut whole_if = |is_needed: bool, round| {
         if is_needed {
             cost(round).map(|cost| cost.inside.saturating_add(cost.outside))
@@ -199,6 +204,7 @@ fn measure_all(
     Ok(Calibration {
         call,
         slow_call,
+        outermost_inside,
         stacked_call,
         too_deep: whole_if(flags.has(TraceFlags::DEPTH_LIMIT), Round::TooDeep)?,
         hidden: whole_if(hides, Round::Hidden)?,

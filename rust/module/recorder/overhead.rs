@@ -53,6 +53,7 @@ shared_cost! {
     outside: call.outside,
     slow_inside: slow_call.inside,
     slow_outside: slow_call.outside,
+    outermost_inside: outermost_inside,
     stacked_inside: stacked_call.inside,
     stacked_outside: stacked_call.outside,
     too_deep: too_deep,

@@ -58,7 +58,9 @@ pub(super) fn show_table(node: &Node, text: &mut Text) -> Result {
             out.byte(b'\n');
         })?;
         section.functions().try_for_each(|function| {
-            let name = section.name_in(function.index, function.site).unwrap_or_default();
+            let name = section
+                .name_in(function.index, function.site)
+                .unwrap_or_default();
             text.print(|out| {
                 out.hexadecimal(function.site - u64::from(name.offset));
                 out.byte(b' ');

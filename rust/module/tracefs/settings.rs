@@ -157,6 +157,7 @@ pub(super) fn show_overhead(node: &Node, text: &mut Text) -> Result {
         ("call_outside", latest.call.outside),
         ("slow_call_inside", latest.slow_call.inside),
         ("slow_call_outside", latest.slow_call.outside),
+        ("outermost_call_inside", latest.outermost_inside),
         ("stacked_call_inside", latest.stacked_call.inside),
         ("stacked_call_outside", latest.stacked_call.outside),
         ("too_deep", latest.too_deep),

@@ -3,20 +3,20 @@
 //! [`GraphTracer`]: an instance's handler for fgraph, which picks each call's path.
 //!
 //! ```text
-//! the trampoline, with no other flag than the task filters and the roots ──► fast_entry
-//! the trampoline, with muting too ─────────────► muting_entry ─────────────► fast_entry
-//! entry ──── no flag of the mask ──────────────────────────────────────────► fast_entry
-//!   └─ some ─► pid prefilter ─► filtered_entry ─── only filters and muting ► fast_entry
-//!                                 └─ other flags ──────────────────────────► slow path
+//! the trampoline ─► unfiltered_entry, rooted_entry or muting_entry ────────► a fast path
+//! entry ──── no flag of the mask ──────────────────────────────────────────► a fast path
+//!   └─ some ─► pid prefilter ─► filtered_entry ─── only filters and muting ► a fast path
+//!                                 └─ other flags ──────────────────────────► the slow path
 //! ```
 //!
-//! `fast_entry` too falls back on the slow path, for a task in an unusual state.
+//! A fast path too falls back on the slow one, for a task in an unusual state. Returns are in `exit`.
 //!
 //! `function_graph` writes an event at each entry and each return, and readers pair them. Its two
 //! paths are in this folder. `call_graph` and `capture` have theirs in [`ShadowStackTracer`]. All three
 //! share this handler, so that changing between them patches nothing.
 
 mod backfill;
+mod exit;
 mod fast_path;
 mod muting;
 mod slow_path;
@@ -30,7 +30,7 @@ use rftrace_core::probe::{
 };
 use rftrace_ffi::{
     context::PreemptDisabled,
-    hooks::fgraph::{EntryState, GraphFrame, Handler, Hooked, ReturnState, TaskVar},
+    hooks::fgraph::{EntryState, GraphFrame, Handler, Hooked, NewCall, ReturnState, TaskVar},
 };
 use rftrace_format::{address::function_id, record::Call};
 
@@ -44,17 +44,6 @@ pub(crate) struct GraphTracer {
     entry_mask: TraceFlags,
 }
 
-/// The flags that keep a return off the fast paths of `function_graph`, and of the shadow stacks.
-const GRAPH_EXIT_MASK: TraceFlags = TraceFlags::FOR_GRAPH
-    .without(TraceFlags::TASK_FILTERS)
-    .without(TraceFlags::GRAPH_ROOTS)
-    .without(TraceFlags::RETURN_VALUES);
-const STACKS_EXIT_MASK: TraceFlags = TraceFlags::SLOW_CLOCK
-    .with(TraceFlags::MUTING)
-    .with(TraceFlags::OFF)
-    .with(TraceFlags::PAUSED)
-    .with(TraceFlags::CPU_MASK);
-
 impl Handler for GraphTracer {
     #[inline(always)]
     fn entry(
@@ -65,7 +54,7 @@ impl Handler for GraphTracer {
         frame: GraphFrame,
     ) -> Hooked {
         if !self.recorder.flags.has(self.entry_mask) {
-            self.fast_entry::<false>(cpu, var, entry, frame)
+            self.fast_entry(false, cpu, var, entry, frame)
         } else if self.recorder.prefilter.rules_out_running_task() {
             Hooked::new(false)
         } else {
@@ -73,41 +62,35 @@ impl Handler for GraphTracer {
         }
     }
 
+    // Each of these has one tracer's fast path in line. All in one would save the registers of all.
+
     #[inline(always)]
-    fn fast_entry<const HAS_ROOTS: bool>(
-        &self,
-        cpu: PreemptDisabled<'_>,
-        var: TaskVar<'_>,
-        entry: EntryState<'_>,
-        frame: GraphFrame,
-    ) -> Hooked {
-        // Shadow stacks have a generation of their own, so their tasks never pass this test.
-        if self.try_descend::<HAS_ROOTS>(cpu, var, frame) {
-            return self.record_fast_entry(cpu, frame);
-        }
+    fn unfiltered_entry(&self, call: NewCall<'_, Self>) {
         match &self.stacks {
-            Some(stacks) => stacks.fast_entry(cpu, var, frame),
-            None => self.slow_entry(cpu, var, entry, frame),
+            Some(stacks) => stacks.push_and_enter::<false, _>(call),
+            None => call
+                .push(|cpu, var, entry, frame| self.graph_entry::<false>(cpu, var, entry, frame)),
         }
     }
 
     #[inline(always)]
-    fn muting_entry(
-        &self,
-        cpu: PreemptDisabled<'_>,
-        var: TaskVar<'_>,
-        entry: EntryState<'_>,
-        frame: GraphFrame,
-    ) -> Hooked {
-        let hooked = if self.recorder.flags.has(TraceFlags::GRAPH_ROOTS) {
-            self.fast_entry::<true>(cpu, var, entry, frame)
-        } else {
-            self.fast_entry::<false>(cpu, var, entry, frame)
-        };
-        if hooked.get() {
-            self.begin_timing(cpu, frame);
+    fn rooted_entry(&self, call: NewCall<'_, Self>) {
+        match &self.stacks {
+            Some(stacks) => stacks.push_and_enter::<true, _>(call),
+            None => push_and_enter_rooted(call, self),
         }
-        hooked
+    }
+
+    #[inline(always)]
+    fn muting_entry(&self, call: NewCall<'_, Self>) {
+        call.push(|cpu, var, entry, frame| {
+            let has_roots = self.recorder.flags.has(TraceFlags::GRAPH_ROOTS);
+            let hooked = self.fast_entry(has_roots, cpu, var, entry, frame);
+            if hooked.get() {
+                self.begin_timing(cpu, frame);
+            }
+            hooked
+        });
     }
 
     fn var_outside_roots(&self) -> u64 {
@@ -125,9 +108,7 @@ impl Handler for GraphTracer {
         returning: ReturnState<'_>,
         frame: GraphFrame,
     ) {
-        self.exit_despite(TraceFlags::default(), cpu, var, returning, frame, || {
-            self.muting_exit(cpu, var, returning, frame)
-        })
+        self.on_exit(cpu, var, returning, frame);
     }
 }
 
@@ -163,8 +144,10 @@ impl GraphTracer {
 
     /// The task variable that puts a task with so many `frames` on the fast path, unless it `is_slow`.
     pub(crate) fn task_var_for(&self, frames: u32, is_slow: bool) -> u64 {
-        if self.stacks.is_some() {
-            return self.var_outside_roots();
+        match &self.stacks {
+            Some(stacks) if is_slow => return stacks.tracker.word_for_slow_path(),
+            Some(stacks) => return stacks.tracker.word_without_stack(),
+            None => {}
         }
         let mut state = TaskState::default();
         let has_roots = self.recorder.flags.has(TraceFlags::GRAPH_ROOTS);
@@ -174,29 +157,19 @@ impl GraphTracer {
         self.generation.pack(state)
     }
 
-    /// Takes the fast path that the task's state allows, unless a flag but the `ignored` ones
-    /// forbids that.
     #[inline(always)]
-    fn exit_despite(
+    fn fast_entry(
         &self,
-        ignored: TraceFlags,
+        has_roots: bool,
         cpu: PreemptDisabled<'_>,
         var: TaskVar<'_>,
-        returning: ReturnState<'_>,
+        entry: EntryState<'_>,
         frame: GraphFrame,
-        otherwise: impl FnOnce(),
-    ) {
-        let has = |flags: TraceFlags| self.recorder.flags.has(flags.without(ignored));
-        let extra = self.extra_state_at_exit(var, frame);
-        if extra == 0 && !has(GRAPH_EXIT_MASK | TraceFlags::RETURN_VALUES) {
-            return self.fast_exit::<false, false>(cpu, var, returning, frame);
-        }
+    ) -> Hooked {
         match &self.stacks {
-            Some(stacks) if !has(STACKS_EXIT_MASK) => stacks.fast_exit(cpu, var, returning, frame),
-            None if !has(GRAPH_EXIT_MASK) => {
-                self.exit_with_options(cpu, var, returning, frame, extra)
-            }
-            _ => otherwise(),
+            Some(stacks) => stacks.fast_entry(cpu, var, frame),
+            None if has_roots => self.graph_entry::<true>(cpu, var, entry, frame),
+            None => self.graph_entry::<false>(cpu, var, entry, frame),
         }
     }
 
@@ -223,10 +196,9 @@ impl GraphTracer {
             | TraceFlags::CALIBRATING;
         let is_fast = !flags.without(handled).has(self.entry_mask);
         let hooked = match &self.stacks {
-            _ if is_fast && flags.has(TraceFlags::GRAPH_ROOTS) => {
-                self.fast_entry::<true>(cpu, var, entry, frame)
+            _ if is_fast => {
+                self.fast_entry(flags.has(TraceFlags::GRAPH_ROOTS), cpu, var, entry, frame)
             }
-            _ if is_fast => self.fast_entry::<false>(cpu, var, entry, frame),
             Some(stacks) => stacks.slow_entry(cpu, var, frame, Some(entry)),
             None => self.slow_entry(cpu, var, entry, frame),
         };
@@ -235,55 +207,11 @@ impl GraphTracer {
         }
         hooked
     }
+}
 
-    /// Any return that a flag keeps off its fast path. Muting is the commonest cause.
-    #[inline(never)]
-    fn muting_exit(
-        &self,
-        cpu: PreemptDisabled<'_>,
-        var: TaskVar<'_>,
-        returning: ReturnState<'_>,
-        frame: GraphFrame,
-    ) {
-        if self.try_end_timing(cpu, frame) {
-            self.exit_after_timing(cpu, var, returning, frame)
-        } else {
-            self.filtered_exit(cpu, var, returning, frame)
-        }
-    }
-
-    #[inline(never)]
-    fn filtered_exit(
-        &self,
-        cpu: PreemptDisabled<'_>,
-        var: TaskVar<'_>,
-        returning: ReturnState<'_>,
-        frame: GraphFrame,
-    ) {
-        self.end_timing(cpu, frame);
-        self.exit_after_timing(cpu, var, returning, frame)
-    }
-
-    #[inline(always)]
-    fn exit_after_timing(
-        &self,
-        cpu: PreemptDisabled<'_>,
-        var: TaskVar<'_>,
-        returning: ReturnState<'_>,
-        frame: GraphFrame,
-    ) {
-        self.exit_despite(
-            TraceFlags::MUTING,
-            cpu,
-            var,
-            returning,
-            frame,
-            || match &self.stacks {
-                Some(stacks) => stacks.slow_exit(cpu, var, frame, Some(returning)),
-                None => self.slow_exit(cpu, var, returning, frame),
-            },
-        )
-    }
+#[inline(never)]
+fn push_and_enter_rooted(call: NewCall<'_, GraphTracer>, tracer: &GraphTracer) {
+    call.push(|cpu, var, entry, frame| tracer.graph_entry::<true>(cpu, var, entry, frame));
 }
 
 #[inline(always)]

@@ -88,12 +88,26 @@ impl<C: ProbeContext, S: Storage, W: StableSlice> StackConsumer<C> for CallGraph
     }
 
     #[inline(always)]
-    fn enter_fast(&self, ctx: &C, stack: ShadowStack<'_>, frame: ShadowFrame<'_>, call: Call) {
+    fn begin_fast(&self, ctx: &C, stack: ShadowStack<'_>) -> bool {
+        state(stack).set_current(CellRef::root(Level::Task));
+        state(stack).cpu.local_set(ctx.cpu().into());
+        true
+    }
+
+    #[inline(always)]
+    fn enter_fast<const IS_OUTERMOST: bool>(
+        &self,
+        ctx: &C,
+        stack: ShadowStack<'_>,
+        frame: ShadowFrame<'_>,
+        call: Call,
+    ) {
         let state = state(stack);
-        frame.set_call(call, state.current().0 as u32);
-        let time = stack.fast_event_time(ctx, ctx.cost_outside());
+        frame.set_call::<IS_OUTERMOST>(call, state.current().0 as u32);
+        let time = stack.fast_entry_time::<IS_OUTERMOST>(ctx);
         frame.set_large(time);
-        let self_time = state.take_self_time(time);
+        let since_last_event = state.take_self_time(time);
+        let self_time = if IS_OUTERMOST { 0 } else { since_last_event };
         let Some(tree) = self.tree_of(stack) else {
             return;
         };
@@ -108,20 +122,31 @@ impl<C: ProbeContext, S: Storage, W: StableSlice> StackConsumer<C> for CallGraph
     }
 
     #[inline(always)]
-    fn leave_fast(&self, ctx: &C, stack: ShadowStack<'_>, frame: ShadowFrame<'_>) {
+    fn leave_fast<const IS_OUTERMOST: bool>(
+        &self,
+        ctx: &C,
+        stack: ShadowStack<'_>,
+        frame: ShadowFrame<'_>,
+    ) {
         let state = state(stack);
-        let time = stack.fast_event_time(ctx, ctx.cost_inside());
+        let time = stack.fast_return_time::<IS_OUTERMOST>(ctx);
         let self_time = state.take_self_time(time);
         let call = OpenCall::of(frame);
         let Some(tree) = self.tree_of(stack) else {
             return;
         };
+        let end = |stack: ShadowStack<'_>| {
+            if !IS_OUTERMOST {
+                stack.unlock();
+            }
+        };
         if tree.leave_fast(state.current(), self_time, time.wrapping_sub(call.start)) {
             state.set_current(call.parent);
-            stack.unlock();
+            end(stack);
         } else {
-            ctx.out_of_line(tree, stack, |ctx, tree, stack| {
-                tree.finish_return(ctx, stack)
+            ctx.out_of_line(tree, stack, move |ctx, tree, stack| {
+                tree.finish_return(ctx, stack);
+                end(stack);
             });
         }
     }
@@ -361,7 +386,6 @@ impl<W: StableSlice> PerCpuTree<W> {
             state.set_current(call.parent);
         }
         stack.subtract_since(ctx, time, CALIBRATED_IN_FAST_RETURN);
-        stack.unlock();
     }
 
     /// Claims the cells that a sleep will be charged to, since the CPU that charges it may be another.

@@ -179,13 +179,14 @@ impl<W: StableSlice> PerCpuTree<W> {
             self.add_self_time(call, self_time);
             return false;
         }
-        let Some(node) = self.words.at(call.node_start()).map(local::cast::<Node, _>) else {
+        let words = self.words.view();
+        let Some(node) = words.at(call.node_start()).map(local::cast::<Node, _>) else {
             return false;
         };
         local::add_to_field::<{ offset_of!(Node, self_time) }, _>(node, self_time);
         let (order, bucket) = histogram::bucket(node.extremes.widen_node(duration));
         let key = call.node_row_key(order);
-        let row = self.words.at(call.row_start(order));
+        let row = words.at(call.row_start(order));
         let row = row.map(local::cast::<HistogramRow, _>);
         let row = row.filter(|row| key == row.key.local_read());
         row.map(|row| row.counts.get(bucket).map(Local64::local_inc))

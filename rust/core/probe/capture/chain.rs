@@ -240,6 +240,37 @@ impl<'a, W: StableSlice> Chain<'a, W> {
         }
     }
 
+    /// Gives back all chunks of a tree that has ended but the first, which its stack keeps.
+    #[inline(always)]
+    pub(super) fn keep_first_chunk(&self, cpu: u16) {
+        let head = self.state().head.local_read() as u32;
+        if self.link(head) != 0 {
+            self.truncate(cpu, 0, head | FIRST_CELL);
+        }
+    }
+
+    /// Empties a chain of at most one chunk. Returns whether it has that.
+    #[inline(always)]
+    pub(super) fn restart(&self, cpu: u16) -> bool {
+        let state = self.state();
+        if state.head.local_read() == 0 {
+            Self { ..*self }.take_first_chunk(cpu);
+        }
+        let head = state.head.local_read();
+        state.tail.local_set(head | u64::from(FIRST_CELL));
+        for word in [&state.cells, &state.current, &state.last_interrupt] {
+            word.local_set(0);
+        }
+        head != 0
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn take_first_chunk(&self, cpu: u16) {
+        self.truncate(cpu, 0, 0);
+        self.reserve(cpu, 1);
+    }
+
     #[inline(always)]
     fn room_in_chunk(&self) -> u32 {
         let words = (self.state().tail.local_read() as u32).wrapping_neg() & OFFSET_MASK;

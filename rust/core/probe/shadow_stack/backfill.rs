@@ -35,6 +35,11 @@ impl<W: StableSlice> StackTracker<W> {
         self.generation.tag(NO_STACK)
     }
 
+    /// A word that means the same, but keeps outermost calls on the slow path, for its calibration.
+    pub fn word_for_slow_path(&self) -> u64 {
+        self.generation.tag(NO_STACK - 1)
+    }
+
     /// Whether the task has a shadow stack.
     #[inline(always)]
     pub fn has_stack(&self, word: &Local64) -> bool {

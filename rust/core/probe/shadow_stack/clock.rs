@@ -130,11 +130,34 @@ impl ShadowStack<'_> {
         now.stack
     }
 
-    /// Subtracts an event's `cost` and reads the stack time, on the fast path. A clock that has run
-    /// backwards stands still until the slow path notices.
+    /// Subtracts the cost of an entry and reads the stack time, on the fast path.
     #[inline(always)]
-    pub(crate) fn fast_event_time(self, ctx: &impl ProbeContext, cost: u32) -> u64 {
+    pub(crate) fn fast_entry_time<const IS_OUTERMOST: bool>(self, ctx: &impl ProbeContext) -> u64 {
+        if !IS_OUTERMOST {
+            self.exclude(ctx.cost_outside().into());
+            return self.fast_event_time(ctx);
+        }
+        let time = self.fast_event_time(ctx);
+        // An interrupt before that reading has found no earlier event to measure from.
+        self.header().running_before.local_set(time);
+        time
+    }
+
+    /// The same for a return.
+    #[inline(always)]
+    pub(crate) fn fast_return_time<const IS_OUTERMOST: bool>(self, ctx: &impl ProbeContext) -> u64 {
+        let cost = if IS_OUTERMOST {
+            ctx.cost_inside_outermost()
+        } else {
+            ctx.cost_inside()
+        };
         self.exclude(cost.into());
+        self.fast_event_time(ctx)
+    }
+
+    /// A clock that has run backwards stands still until the slow path notices.
+    #[inline(always)]
+    fn fast_event_time(self, ctx: &impl ProbeContext) -> u64 {
         let (excluded, reading) = self.with_excluded(|| ctx.read_clock());
         let (mut now, last_event) = (ctx.nanoseconds(reading), &self.header().last_event);
         if now < last_event.local_read() {

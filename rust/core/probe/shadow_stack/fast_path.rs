@@ -10,7 +10,7 @@ use crate::util::local::{self, Local64, LocalOps, StableSlice};
 use core::mem::offset_of;
 use rftrace_format::record::Call;
 
-impl<W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'_, W, C, K> {
+impl<'a, W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'a, W, C, K> {
     /// Handles an entry that the filters accept, and that is no root.
     #[inline(always)]
     pub fn try_enter(&self, word: &Local64, call: Call) -> bool {
@@ -27,7 +27,8 @@ impl<W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'_, W, C, 
             return false;
         };
         stack.header().depth.local_set(depth.wrapping_add(1));
-        self.consumer.enter_fast(self.ctx, stack, frame, call);
+        self.consumer
+            .enter_fast::<false>(self.ctx, stack, frame, call);
         true
     }
 
@@ -38,19 +39,18 @@ impl<W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'_, W, C, 
         let Some(stack) = stack.filter(|_| self.ctx.overruns() == 0) else {
             return false;
         };
-        let depth = stack.header().depth.local_read().wrapping_sub(1);
-        let Some(top) = stack.frame(depth).filter(|top| top.is_unflagged(call)) else {
+        let Some(top) = stack.nested_top().filter(|top| top.is_unflagged(call)) else {
             return false;
         };
         stack.lock();
         local::add_const_to_field::<{ offset_of!(Header, depth) }, -1, _>(stack.header());
-        self.consumer.leave_fast(self.ctx, stack, top);
+        self.consumer.leave_fast::<false>(self.ctx, stack, top);
         true
     }
 
     /// The task's innermost stack, if no bit of its state is set.
     #[inline(always)]
-    fn fast_path_stack(&self, word: &Local64) -> Option<ShadowStack<'_>> {
+    pub(super) fn fast_path_stack(&self, word: &Local64) -> Option<ShadowStack<'a>> {
         let stack = self.tracker.current(word);
         stack.filter(|stack| stack.header().state.local_read() == 0)
     }

@@ -65,11 +65,12 @@ impl<'a> ShadowFrame<'a> {
         self.set_large(data.large);
     }
 
-    /// Fills the call word of a frame that has none of the flags.
+    /// Fills the call word of an outermost root, or else of a frame that has none of the flags.
     #[inline(always)]
-    pub(crate) fn set_call(self, call: Call, small: u32) {
+    pub(crate) fn set_call<const IS_OUTERMOST: bool>(self, call: Call, small: u32) {
         let small = u64::from(small) << SMALL_SHIFT;
-        self.0.call.local_set(small | call.encode_unmasked(0));
+        let flags = if IS_OUTERMOST { OUTERMOST | ROOT } else { 0 };
+        self.0.call.local_set(small | call.encode_unmasked(flags));
     }
 
     #[inline(always)]
@@ -109,7 +110,18 @@ impl<'a> ShadowFrame<'a> {
     /// Whether the frame is that of `call`, and has none of the flags.
     #[inline(always)]
     pub(super) fn is_unflagged(self, call: Call) -> bool {
-        (call.encode_unmasked(0) ^ self.0.call.local_read()) << OUTERMOST.leading_zeros() == 0
+        self.has_exactly(call, 0)
+    }
+
+    /// Whether the frame is that of `call`, a root that no hooked frame encloses.
+    #[inline(always)]
+    pub(super) fn is_outermost_root(self, call: Call) -> bool {
+        self.has_exactly(call, OUTERMOST | ROOT)
+    }
+
+    #[inline(always)]
+    fn has_exactly(self, call: Call, flags: u64) -> bool {
+        (call.encode_unmasked(flags) ^ self.0.call.local_read()) << OUTERMOST.leading_zeros() == 0
     }
 
     /// Whether its function is in `set_graph_notrace`. The consumer knows nothing of such a frame.

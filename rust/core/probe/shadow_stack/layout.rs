@@ -126,6 +126,40 @@ impl<'a> ShadowStack<'a> {
         header.overruns.local_set(overruns.into());
     }
 
+    /// Gives a cached stack one frame, for a root's `call`. Of what [`Self::init`] clears, the rest is
+    /// zero again whenever nothing is pending, or is set before it is read.
+    #[inline(always)]
+    pub(super) fn reset_for_root(self, call: Call, overruns: u32) {
+        let header = self.header();
+        let totals = [
+            &header.excluded,
+            &header.excluded_delays,
+            &header.blocked,
+            &header.runnable,
+            &header.interrupted,
+        ];
+        totals.iter().for_each(|word| word.local_set(0));
+        header.pending_tracing.local_set(0);
+        header.pending_source.local_set(0);
+        header.overruns.local_set(overruns.into());
+        header.expected.local_set(entry_key(0, call, 0));
+        header.depth.local_set(1);
+    }
+
+    /// Whether it is a task's only stack, with one hooked call. `no_stack` is the word without any.
+    #[inline(always)]
+    pub(super) fn is_alone_with_one_call(self, no_stack: u64) -> bool {
+        let header = self.header();
+        let others = header.irq_bits.local_read() | header.backfilled.local_read();
+        header.depth.local_read() == 1 && header.outer.local_read() == no_stack && others == 0
+    }
+
+    /// Whether it is locked, and no other bit of the state is set.
+    #[inline(always)]
+    pub(super) fn is_only_locked(self) -> bool {
+        self.header().state.local_read() == LOCKED
+    }
+
     #[inline(always)]
     pub(super) fn handle(self) -> u32 {
         self.handle
@@ -222,6 +256,17 @@ impl<'a> ShadowStack<'a> {
     #[inline(always)]
     pub(crate) fn top(self) -> Option<ShadowFrame<'a>> {
         self.frame(self.depth().wrapping_sub(1))
+    }
+
+    /// The innermost frame, unless it is the only one.
+    #[inline(always)]
+    pub(super) fn nested_top(self) -> Option<ShadowFrame<'a>> {
+        let above_first = self.header().depth.local_read().wrapping_sub(2) as usize;
+        let above_first = Some(above_first).filter(|&it| it < MAX_FRAMES - 1)?;
+        ShadowFrame::at(
+            self.chunk
+                .get(above_first.wrapping_add(Header::WORDS + 1)..)?,
+        )
     }
 
     /// The innermost frame, unless it is backfilled.

@@ -53,6 +53,8 @@ overlay! {
     pub(super) struct PerCpu {
         /// The head of its free list.
         free: Local64,
+        /// The handle of a stack that has ended, or zero; see `outermost`.
+        cached_stack: Local64,
         /// The task word of a task that has died, until the next context switch.
         pub(super) deferred_free: Local64,
         pub(super) softirq: RunningHandler,
@@ -166,11 +168,24 @@ impl<W: StableSlice> Pool<W> {
         }
     }
 
+    /// Takes the chunk of the running `cpu`'s cached stack, and returns it with its handle.
+    #[inline(always)]
+    pub(super) fn take_cached_stack(&self, cpu: u16) -> Option<(u32, &Chunk)> {
+        let handle = self.per_cpu(cpu)?.cached_stack.local_take();
+        Some((handle as u32, self.linked_chunk(handle)?))
+    }
+
+    /// Caches a stack, unless the running `cpu` has one, or the pool is too small to cache anything.
+    #[inline(always)]
+    pub(super) fn cache_stack(&self, cpu: u16, handle: u32) -> bool {
+        let own = self.per_cpu(cpu).filter(|_| self.max_cached != 0);
+        own.is_some_and(|own| own.cached_stack.local_cmpxchg(0, handle.into()))
+    }
+
     #[inline(always)]
     pub(super) fn per_cpu(&self, cpu: u16) -> Option<&PerCpu> {
         let index = usize::from(cpu).wrapping_add(1).wrapping_mul(SLOT_WORDS);
-        let slots = self.chunk((index & !(CHUNK_WORDS - 1)) as u64)?;
-        local::try_cast(slots.get(index % CHUNK_WORDS..)?)
+        self.chunk(index as u64).map(local::cast)
     }
 
     /// The index after the last chunk.

@@ -40,6 +40,9 @@ pub trait ProbeContext {
     /// What to subtract at each entry: [`Cost::outside`](rftrace_format::cost::Cost).
     fn cost_outside(&self) -> u32;
 
+    /// See [`Calibration::outermost_inside`].
+    fn cost_inside_outermost(&self) -> u32;
+
     /// All costs, for the slow path.
     fn calibration(&self) -> Calibration;
 
@@ -82,6 +85,13 @@ pub trait StackConsumer<C: ProbeContext> {
     /// Whether it wants an interrupt's finished stack, in [`Interruption::calls`].
     const WANTS_INTERRUPT_CALLS: bool;
 
+    /// Runs `work`, which takes the consumer out of line. One that is only a few references passes a
+    /// copy, so that the fast path can keep those in registers.
+    #[inline(always)]
+    fn with_copy(&self, work: impl FnOnce(&Self)) {
+        work(self)
+    }
+
     /// A stack begins.
     fn begin(&self, ctx: &C, stack: ShadowStack<'_>, time: u64);
 
@@ -114,12 +124,30 @@ pub trait StackConsumer<C: ProbeContext> {
         true
     }
 
-    /// A call begins that is no root, and that the stack's depth counts already. The consumer fills
-    /// in the frame, reads the clock and unlocks the stack, in the order that costs it least.
-    fn enter_fast(&self, ctx: &C, stack: ShadowStack<'_>, frame: ShadowFrame<'_>, call: Call);
+    /// A stack begins on the fast path. It is fresh, or as [`Self::leave_fast`] has left it after
+    /// its outermost call. Returns whether [`Self::enter_fast`] can take a call; if not, the
+    /// stack holds nothing of the consumer's.
+    fn begin_fast(&self, ctx: &C, stack: ShadowStack<'_>) -> bool;
 
-    /// Such a call returns, and has been popped. The consumer reads the clock and unlocks the stack.
-    fn leave_fast(&self, ctx: &C, stack: ShadowStack<'_>, frame: ShadowFrame<'_>);
+    /// A call begins that the stack's depth counts already, and that is a root only if it
+    /// `IS_OUTERMOST`. The consumer fills in the frame, reads the clock and unlocks the stack, in
+    /// the order that costs it least.
+    fn enter_fast<const IS_OUTERMOST: bool>(
+        &self,
+        ctx: &C,
+        stack: ShadowStack<'_>,
+        frame: ShadowFrame<'_>,
+        call: Call,
+    );
+
+    /// Such a call returns, and has been popped. The consumer reads the clock, and unlocks the
+    /// stack unless that ends.
+    fn leave_fast<const IS_OUTERMOST: bool>(
+        &self,
+        ctx: &C,
+        stack: ShadowStack<'_>,
+        frame: ShadowFrame<'_>,
+    );
 
     /// The task is found inside a call that began before the trace. Returns its frame's data.
     fn backfill(

@@ -84,6 +84,9 @@ impl<K> ProbeContext for Task<'_, K> {
     fn cost_inside(&self) -> u32 {
         self.machine.calibration.call.inside
     }
+    fn cost_inside_outermost(&self) -> u32 {
+        self.machine.calibration.outermost_inside
+    }
     fn cost_outside(&self) -> u32 {
         self.machine.calibration.call.outside
     }
@@ -202,12 +205,17 @@ impl<'a, K: StackConsumer<Self>> Task<'a, K> {
         };
         let is_unfiltered = self.verdict.get().is_none() && self.max_depth.get() == u32::MAX;
         let may_be_fast = is_unfiltered && !is_root && !self.has_arguments;
+        let may_be_outermost =
+            is_unfiltered && (is_root || self.root.is_none()) && !self.has_arguments;
         may_be_fast && self.probe().try_enter(&self.word, call)
+            || may_be_outermost && self.probe().try_enter_outermost(&self.word, call)
             || self.probe().enter(&self.word, entry, filter)
     }
 
     fn on_return(&self, call: Call) {
-        if !(self.verdict.get().is_none() && self.probe().try_leave(&self.word, call)) {
+        let (probe, word) = (self.probe(), &self.word);
+        let try_leave = || probe.try_leave(word, call) || probe.try_leave_outermost(word, call);
+        if !(self.verdict.get().is_none() && try_leave()) {
             self.probe().leave(&self.word, call);
         }
     }

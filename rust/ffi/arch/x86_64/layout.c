@@ -26,6 +26,7 @@ static void __used offsets(void)
 	TASK(MIGRATION_DEPTH, migration_disabled);
 	TASK(NAME, comm);
 	TASK(RETURN_STACK, ret_stack);
+	TASK(RETURN_STACK_LENGTH, curr_ret_stack);
 
 	DEFINE(CPU_BYTES, sizeof(struct rftrace_trampoline_cpu));
 	CPU(STATE, state);

@@ -151,6 +151,30 @@
 	RET
 .endm
 
+/*
+ * Turns a call away if its task has no frames and is known to be in no root, unless the site is in
+ * the Bloom filter of trampoline/roots.rs.
+ */
+.macro TEST_ROOTS
+	cmpl	$0, TASK_RETURN_STACK_LENGTH(%r10)
+	jne	.Lpasses\@
+	movzwl	(%rsp), %eax
+	testb	$1, rftrace_trampoline_roots(%rax)
+	jz	.Lno_root\@
+	movzwl	1(%rsp), %eax
+	testb	$2, rftrace_trampoline_roots(%rax)
+	jnz	.Lpasses\@
+.Lno_root\@:
+	/* The sum is positive if the task has no return stack. */
+	movq	TASK_RETURN_STACK(%r10), %rax
+	addq	rftrace_fgraph + FGRAPH_VAR_OFFSET(%rip), %rax
+	jns	.Lgraph_reject
+	movq	(%rax), %rax
+	cmpq	STATE(VAR_OUTSIDE_ROOTS), %rax
+	je	.Lgraph_reject
+.Lpasses\@:
+.endm
+
 /* A site is patched to call the second symbol, unless the kernel tracks the depth of calls. */
 .macro ENTRY_POINTS name
 	ANNOTATE_NOENDBR
@@ -305,10 +329,18 @@ SYM_FUNC_START(rftrace_trampoline_graph)
 .Lgraph_filters:
 	movq	CURRENT, %r10
 	testl	$FLAG(TASK_FILTERS) | FLAG(SLOW_GRAPH), STATE(FLAGS)
-	jz	.Lgraph_roots
+	jnz	.Lgraph_tasks
+	TEST_ROOTS
+.Lgraph_rooted:
+	CALL_FAST_PATH rftrace_trampoline_graph_rooted_entry
+
+.Lgraph_tasks:
 	LOAD_TASK_KEY
 	cmpq	THIS_CPU(KIND_GRAPH, REJECTED_TASK), %rax
-	je	.Lgraph_reject
+	jne	.Lgraph_not_rejected
+.Lgraph_reject:
+	RET
+.Lgraph_not_rejected:
 	cmpq	THIS_CPU(KIND_GRAPH, SELECTED_TASK), %rax
 	jne	.Lgraph_judge
 .Lgraph_selected:
@@ -316,29 +348,9 @@ SYM_FUNC_START(rftrace_trampoline_graph)
 	jz	.Lgraph_fast
 	testl	$FLAG(ROOTS), STATE(FLAGS)
 	jz	.Lgraph_slow
-
-.Lgraph_roots:
-	/* The sum is positive if the task has no return stack. */
-	movq	TASK_RETURN_STACK(%r10), %rax
-	addq	rftrace_fgraph + FGRAPH_VAR_OFFSET(%rip), %rax
-	jns	.Lgraph_reject
-	movq	(%rax), %rax
-	cmpq	STATE(VAR_OUTSIDE_ROOTS), %rax
-	jne	.Lgraph_rooted
-	/* Outside the roots, only the sites in the Bloom filter matter; see trampoline/roots.rs. */
-	movzwl	(%rsp), %eax
-	testb	$1, rftrace_trampoline_roots(%rax)
-	jnz	.Lgraph_second_hash
-.Lgraph_reject:
-	RET
-.Lgraph_second_hash:
-	movzwl	1(%rsp), %eax
-	testb	$2, rftrace_trampoline_roots(%rax)
-	jz	.Lgraph_reject
-.Lgraph_rooted:
+	TEST_ROOTS
 	testl	$FLAG(SLOW_GRAPH), STATE(FLAGS)
-	jnz	.Lgraph_slow
-	CALL_FAST_PATH rftrace_trampoline_graph_rooted_entry
+	jz	.Lgraph_rooted
 
 .Lgraph_slow:
 	testl	$FLAG(SLOW_GRAPH) & ~FLAG(MUTING), STATE(FLAGS)

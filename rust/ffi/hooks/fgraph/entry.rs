@@ -13,7 +13,7 @@ use super::{
     frame_proof,
     ops::Ops,
     return_stack::{self, ReturnStack},
-    EntryState, GraphFrame, GraphSites, Handler, TaskVar,
+    EntryState, GraphFrame, GraphSites, Handler, Hooked, TaskVar,
 };
 use crate::{
     arch::{self, SITE_BYTES},
@@ -162,20 +162,12 @@ impl<H: Handler> ftrace::Handler for SharedSites<H> {
     }
 }
 
-/// # Safety
-///
-/// `H` is linked to the graph trampoline.
+/// The handler that has the trampoline, if there is one.
 #[inline(always)]
-unsafe fn handler_and_stack<'a, H>(
-    cpu: PreemptDisabled<'a>,
-    place: *mut u64,
-) -> Option<(&'a H, ReturnStack<'a>)> {
-    // SAFETY: Only one type can be linked, so a hook is an `H`. Whoever takes it away waits for
-    // `cpu`'s RCU section, and until then `rftrace_fgraph` is that of its registration.
-    unsafe {
-        let handler = arch::this_cpu_hook::<HOOK>().cast::<H>().as_ref()?;
-        Some((handler, ReturnStack::for_call(cpu, place)?))
-    }
+fn handler<H: Handler>(_: PreemptDisabled<'_>) -> Option<&H> {
+    // SAFETY: Only one type can be linked, so a hook is an `H`. Whoever takes it away waits for the
+    // token's RCU section.
+    unsafe { arch::this_cpu_hook::<HOOK>().cast::<H>().as_ref() }
 }
 
 /// Does for one call what fgraph's entry does, under any settings.
@@ -191,8 +183,11 @@ unsafe fn enter<H: Handler, const IS_SHARED: bool>(
     place: *mut u64,
     registers: *mut ftrace_regs,
 ) {
-    // SAFETY: A `Handler` is linked.
-    let Some((handler, stack)) = (unsafe { handler_and_stack::<H>(cpu, place) }) else {
+    let Some(handler) = handler::<H>(cpu) else {
+        return;
+    };
+    // SAFETY: The trampoline has a hook.
+    let Some(stack) = (unsafe { ReturnStack::for_call(cpu, place) }) else {
         return;
     };
     // SAFETY: The function reads the task and the preemption count.
@@ -246,35 +241,65 @@ pub unsafe fn on_entry<H: Handler>(site_end: u64, place: *mut u64, registers: *m
 /// The graph trampoline is the caller, with preemption off. `place` holds the call's return address.
 #[doc(hidden)]
 #[inline(always)]
-pub unsafe fn on_fast_entry<H: Handler, const HAS_ROOTS: bool, const IS_MUTING: bool>(
+pub unsafe fn on_fast_entry<H: Handler>(
     site_end: u64,
     place: *mut u64,
+    enter: impl FnOnce(&H, NewCall<'_, H>),
 ) {
-    let site = site_end.wrapping_sub(SITE_BYTES);
-    // SAFETY: Preemption is off, a `Handler` is linked, and the trampoline runs before the
-    // function. A frame is pushed only if there is room, and popped only by the call that pushed it.
-    unsafe {
-        let cpu = PreemptDisabled::assume();
-        let Some((handler, stack)) = handler_and_stack::<H>(cpu, place) else {
-            return;
-        };
-        let length = stack.length_with_room();
-        let Some(length) = length.filter(|_| !stack.may_be_recursing()) else {
-            return enter::<H, false>(cpu, site, place, ptr::null_mut());
-        };
-        let below = stack.push(length, site, place);
-        let (var, frame) = (
-            TaskVar(stack.task_var(), PhantomData),
-            GraphFrame { site, below },
+    // SAFETY: Preemption is off.
+    if let Some(handler) = handler::<H>(unsafe { PreemptDisabled::assume() }) {
+        // INVARIANT: There is a hook, and the trampoline runs before the function.
+        enter(
+            handler,
+            NewCall {
+                site_end,
+                place,
+                _callback: PhantomData,
+            },
         );
-        let entry = EntryState(ptr::null_mut(), PhantomData);
-        let hooked = if IS_MUTING {
-            handler.muting_entry(cpu, var, entry, frame)
-        } else {
-            handler.fast_entry::<HAS_ROOTS>(cpu, var, entry, frame)
-        };
-        if !hooked.get() {
-            pop_refused(cpu);
+    }
+}
+
+/// A call that has no frame yet.
+///
+/// # Invariants
+///
+/// Preemption is off for `'a`, in which the trampoline has had a hook. The call's function does not
+/// begin before that ends, and `place` holds its return address.
+pub struct NewCall<'a, H> {
+    site_end: u64,
+    place: *mut u64,
+    _callback: PhantomData<(PreemptDisabled<'a>, H)>,
+}
+
+impl<'a, H: Handler> NewCall<'a, H> {
+    /// Pushes its frame, and takes that back unless `offer` hooks the call. In an unusual state,
+    /// [`Handler::entry`] is asked instead, or nobody. Neither gets registers.
+    #[inline(always)]
+    pub fn push(
+        self,
+        offer: impl FnOnce(PreemptDisabled<'a>, TaskVar<'a>, EntryState<'a>, GraphFrame) -> Hooked,
+    ) {
+        let (site, place) = (self.site_end.wrapping_sub(SITE_BYTES), self.place);
+        // SAFETY: The invariant is all that these ask of the call and the CPU. A frame is pushed only
+        // if there is room, and popped only by the callback that has pushed it.
+        unsafe {
+            let cpu = PreemptDisabled::assume();
+            let Some(stack) = ReturnStack::for_call(cpu, place) else {
+                return;
+            };
+            let length = stack.length_with_room();
+            let Some(length) = length.filter(|_| !stack.may_be_recursing()) else {
+                return enter::<H, false>(cpu, site, place, ptr::null_mut());
+            };
+            let below = stack.push(length, site, place);
+            let (var, entry) = (
+                TaskVar(stack.task_var(), PhantomData),
+                EntryState(ptr::null_mut(), PhantomData),
+            );
+            if !offer(cpu, var, entry, GraphFrame { site, below }).get() {
+                pop_refused(cpu);
+            }
         }
     }
 }

@@ -160,7 +160,7 @@ impl<'a> ReturnStack<'a> {
             // Before the frame is visible, since an interrupt may unwind at once. And again after,
             // since one that came earlier has pushed its own frames here.
             store_what_unwinders_read();
-            self.set_length(length.wrapping_add(WORDS_PER_CALL));
+            self.set_length(self.length().wrapping_add(WORDS_PER_CALL));
             store_what_unwinders_read();
             frame.add(FUNC).write_volatile(site);
             place.write_volatile(fgraph().return_to_handler as u64);

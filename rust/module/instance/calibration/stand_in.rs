@@ -63,10 +63,12 @@ pub(super) enum Round {
     Stacked,
     /// `tracing_thresh` drops them.
     BelowThreshold,
-    /// There is no outer one, and each is a root.
+    /// There is no outer one, and each is a root that takes the slow path.
     Outermost,
     /// The same, and `capture` keeps none.
     Discarded,
+    /// Each is a root that takes the fast path, if the settings allow that.
+    FastOutermost,
     /// `max_graph_depth` turns them away.
     TooDeep,
     /// The outer one is in `set_graph_notrace`.
@@ -79,7 +81,14 @@ pub(super) enum Round {
 
 impl Round {
     fn is_nested(self) -> bool {
-        !matches!(self, Self::Outermost | Self::Discarded)
+        !matches!(
+            self,
+            Self::Outermost | Self::Discarded | Self::FastOutermost
+        )
+    }
+
+    fn is_slow(self) -> bool {
+        matches!(self, Self::Backfilled | Self::Outermost | Self::Discarded)
     }
 }
 
@@ -209,7 +218,7 @@ impl StandIn {
         round: Round,
         count: u32,
     ) -> Result<u64> {
-        let var_for = |frames| self.tracer.task_var_for(frames, round == Round::Backfilled);
+        let var_for = |frames| self.tracer.task_var_for(frames, round.is_slow());
         let calls = Calls {
             count,
             is_nested: round.is_nested(),

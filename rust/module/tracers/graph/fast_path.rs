@@ -8,39 +8,54 @@
 //! begins and ends in the same instruction as its depth, or an interrupt's return would end it.
 
 use super::{call, GraphTracer};
-use rftrace_core::probe::{depth::IN_ROOT, flags::TraceFlags};
+use rftrace_core::probe::depth::IN_ROOT;
 use rftrace_ffi::{
     context::PreemptDisabled,
-    hooks::fgraph::{GraphFrame, Hooked, ReturnState, TaskVar},
+    hooks::fgraph::{EntryState, GraphFrame, Hooked, ReturnState, TaskVar},
 };
 use rftrace_format::record;
 
 const INTO_ROOT: i32 = IN_ROOT as i32 + 1;
 
 impl GraphTracer {
-    /// Counts the call in the task's depth, if its entry can take the fast path.
+    /// Falls back on the slow path.
     #[inline(always)]
-    pub(super) fn try_descend<const HAS_ROOTS: bool>(
+    pub(super) fn graph_entry<const HAS_ROOTS: bool>(
         &self,
         cpu: PreemptDisabled<'_>,
         var: TaskVar<'_>,
+        entry: EntryState<'_>,
         frame: GraphFrame,
-    ) -> bool {
-        let extra = self.generation.beyond_tag(var.get(), frame.below);
-        if extra == if HAS_ROOTS { IN_ROOT } else { 0 } {
+    ) -> Hooked {
+        let word = var.get().wrapping_sub(if HAS_ROOTS { IN_ROOT } else { 0 });
+        if self.generation.is_tag_of(word, frame.below) {
             var.add::<1>();
-            return true;
+            self.record_fast_entry(cpu, frame)
+        } else if HAS_ROOTS {
+            self.root_entry(cpu, var, entry, frame)
+        } else {
+            self.slow_entry(cpu, var, entry, frame)
         }
-        let is_root =
-            HAS_ROOTS && extra == 0 && frame.below == 0 && self.recorder.is_root(cpu, frame.site);
-        if is_root {
-            var.add::<INTO_ROOT>();
+    }
+
+    #[inline(never)]
+    fn root_entry(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        entry: EntryState<'_>,
+        frame: GraphFrame,
+    ) -> Hooked {
+        let is_outermost = frame.below == 0 && self.generation.is_tag_of(var.get(), 0);
+        if !(is_outermost && self.recorder.is_root(cpu, frame.site)) {
+            return self.slow_entry(cpu, var, entry, frame);
         }
-        is_root
+        var.add::<INTO_ROOT>();
+        self.record_fast_entry(cpu, frame)
     }
 
     #[inline(always)]
-    pub(super) fn record_fast_entry(&self, cpu: PreemptDisabled<'_>, frame: GraphFrame) -> Hooked {
+    fn record_fast_entry(&self, cpu: PreemptDisabled<'_>, frame: GraphFrame) -> Hooked {
         let mut event = record::call_unmasked::<true>(call(frame, frame.below));
         if !self.recorder.try_record(cpu, &mut event) {
             self.append_entry(cpu, event[0]);
@@ -48,32 +63,7 @@ impl GraphTracer {
         Hooked::new(true)
     }
 
-    /// What the task's variable holds besides the depth that its frames call for.
-    #[inline(always)]
-    pub(super) fn extra_state_at_exit(&self, var: TaskVar<'_>, frame: GraphFrame) -> u64 {
-        self.generation
-            .beyond_tag(var.get().wrapping_sub(1), frame.below)
-    }
-
-    /// A return inside a root, or with its value.
-    #[inline(never)]
-    pub(super) fn exit_with_options(
-        &self,
-        cpu: PreemptDisabled<'_>,
-        var: TaskVar<'_>,
-        returning: ReturnState<'_>,
-        frame: GraphFrame,
-        extra: u64,
-    ) {
-        let has_values = self.recorder.flags.has(TraceFlags::RETURN_VALUES);
-        match extra {
-            IN_ROOT if has_values => self.fast_exit::<true, true>(cpu, var, returning, frame),
-            IN_ROOT => self.fast_exit::<true, false>(cpu, var, returning, frame),
-            0 if has_values => self.fast_exit::<false, true>(cpu, var, returning, frame),
-            _ => self.slow_exit(cpu, var, returning, frame),
-        }
-    }
-
+    /// The task's variable holds its depth, and nothing else but a root if it `IS_IN_ROOT`.
     #[inline(always)]
     pub(super) fn fast_exit<const IS_IN_ROOT: bool, const HAS_VALUE: bool>(
         &self,

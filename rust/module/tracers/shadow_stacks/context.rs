@@ -110,6 +110,11 @@ impl<const FAST: bool> ProbeContext for CallbackContext<'_, FAST> {
     }
 
     #[inline(always)]
+    fn cost_inside_outermost(&self) -> u32 {
+        self.recorder.cost.outermost_inside()
+    }
+
+    #[inline(always)]
     fn calibration(&self) -> Calibration {
         let cost = &self.recorder.cost;
         Calibration {

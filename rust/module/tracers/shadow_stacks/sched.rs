@@ -228,7 +228,7 @@ impl ShadowStackTracer {
     }
 
     #[inline(always)]
-    fn has_roots(&self, cpu: PreemptDisabled<'_>) -> bool {
+    pub(super) fn has_roots(&self, cpu: PreemptDisabled<'_>) -> bool {
         let filters = self.recorder.rcu.graph_filters.get(cpu);
         filters.is_some_and(|filters| filters.roots.is_some())
     }

@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: GPL-2.0-only
+
+//! Picking a return's path. All but `function_graph`'s plainest are functions of their own, or
+//! that one would save their registers.
+
+use super::GraphTracer;
+use rftrace_core::probe::{depth::IN_ROOT, flags::TraceFlags};
+use rftrace_ffi::{
+    context::PreemptDisabled,
+    hooks::fgraph::{GraphFrame, ReturnState, TaskVar},
+};
+
+/// The flags that keep a return off the fast paths of `function_graph`, and of the shadow stacks.
+const GRAPH_EXIT_MASK: TraceFlags = TraceFlags::FOR_GRAPH
+    .without(TraceFlags::TASK_FILTERS)
+    .without(TraceFlags::GRAPH_ROOTS)
+    .without(TraceFlags::RETURN_VALUES);
+const STACKS_EXIT_MASK: TraceFlags = TraceFlags::SLOW_CLOCK
+    .with(TraceFlags::MUTING)
+    .with(TraceFlags::OFF)
+    .with(TraceFlags::PAUSED)
+    .with(TraceFlags::CPU_MASK);
+
+impl GraphTracer {
+    #[inline(always)]
+    pub(super) fn on_exit(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        returning: ReturnState<'_>,
+        frame: GraphFrame,
+    ) {
+        self.exit_despite(TraceFlags::default(), cpu, var, returning, frame, || {
+            self.muting_exit(cpu, var, returning, frame)
+        });
+    }
+
+    /// Takes a fast path, unless the task's state or a flag but the `ignored` ones forbids that.
+    #[inline(always)]
+    fn exit_despite(
+        &self,
+        ignored: TraceFlags,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        returning: ReturnState<'_>,
+        frame: GraphFrame,
+        otherwise: impl FnOnce(),
+    ) {
+        let has = |flags: TraceFlags| self.recorder.flags.has(flags.without(ignored));
+        let is_plain = || !has(GRAPH_EXIT_MASK | TraceFlags::RETURN_VALUES);
+        // Shadow stacks have a generation of their own, so their tasks never pass the first test.
+        let extra = self
+            .generation
+            .beyond_tag(var.get().wrapping_sub(1), frame.below);
+        if extra == 0 {
+            if is_plain() {
+                return self.fast_exit::<false, false>(cpu, var, returning, frame);
+            } else if !has(GRAPH_EXIT_MASK) {
+                return self.exit_with::<false, true>(cpu, var, returning, frame);
+            }
+        } else if let Some(stacks) = &self.stacks {
+            if !has(STACKS_EXIT_MASK) {
+                return stacks.fast_exit(cpu, var, returning, frame);
+            }
+        } else if extra == IN_ROOT {
+            if is_plain() {
+                return self.exit_with::<true, false>(cpu, var, returning, frame);
+            } else if !has(GRAPH_EXIT_MASK) {
+                return self.exit_with::<true, true>(cpu, var, returning, frame);
+            }
+        } else if !has(TraceFlags::MUTING) {
+            return self.slow_exit(cpu, var, returning, frame);
+        }
+        otherwise();
+    }
+
+    #[inline(never)]
+    fn exit_with<const IS_IN_ROOT: bool, const HAS_VALUE: bool>(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        returning: ReturnState<'_>,
+        frame: GraphFrame,
+    ) {
+        self.fast_exit::<IS_IN_ROOT, HAS_VALUE>(cpu, var, returning, frame);
+    }
+
+    /// Any return that a flag keeps off its fast path. Muting is the commonest cause.
+    #[inline(never)]
+    fn muting_exit(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        returning: ReturnState<'_>,
+        frame: GraphFrame,
+    ) {
+        if self.try_end_timing(cpu, frame) {
+            self.exit_after_timing(cpu, var, returning, frame)
+        } else {
+            self.filtered_exit(cpu, var, returning, frame)
+        }
+    }
+
+    #[inline(never)]
+    fn filtered_exit(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        returning: ReturnState<'_>,
+        frame: GraphFrame,
+    ) {
+        self.end_timing(cpu, frame);
+        self.exit_after_timing(cpu, var, returning, frame)
+    }
+
+    #[inline(always)]
+    fn exit_after_timing(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        returning: ReturnState<'_>,
+        frame: GraphFrame,
+    ) {
+        self.exit_despite(
+            TraceFlags::MUTING,
+            cpu,
+            var,
+            returning,
+            frame,
+            || match &self.stacks {
+                Some(stacks) => stacks.slow_exit(cpu, var, frame, Some(returning)),
+                None => self.slow_exit(cpu, var, returning, frame),
+            },
+        )
+    }
+}
