@@ -40,7 +40,7 @@ pub struct ListsInUse {
 /// The groups of tracepoints that need a probe.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tracepoints {
-    /// Forks, execs and renames.
+    /// Forks, execs, renames and moves between cgroups.
     pub task_changes: bool,
     /// Context switches.
     pub switches: bool,
@@ -106,7 +106,7 @@ impl Plan {
         Ok(Self {
             flags,
             tracepoints: Tracepoints {
-                task_changes: needs_task_lists || records_sched,
+                task_changes: needs_task_lists || lists.cgroup || records_sched,
                 switches: accounts_time
                     || flags.has(TraceFlags::NO_SLEEP | TraceFlags::MUTING)
                     || graph_subtracts_under(TraceFlags::HIDE_CALLS),
@@ -196,6 +196,7 @@ fn flags(config: &Config, lists: &ListsInUse) -> TraceFlags {
         ),
         (TraceFlags::MUTING, config.hot_action == HotAction::Mute),
         (TraceFlags::BACKFILL, backfills),
+        (TraceFlags::SHADOW_STACKS, tracer.has_shadow_stacks()),
     ];
     let tasks = TaskList::ALL
         .map(TaskList::flag)

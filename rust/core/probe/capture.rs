@@ -50,8 +50,8 @@ pub use stats::{CaptureStats, Counts};
 
 use crate::{
     probe::shadow_stack::{
-        elapsed, FrameData, Interruption, Level, Pool, ProbeContext, ShadowFrame, ShadowStack,
-        StackConsumer, CHUNK_WORDS,
+        elapsed, Ending, FrameData, Interruption, Level, Pool, ProbeContext, ShadowFrame,
+        ShadowStack, StackConsumer, CHUNK_WORDS,
     },
     util::local::{fence, Local64, LocalOps, StableSlice},
 };
@@ -70,10 +70,13 @@ use store::{Root, LAST_CELLS};
 /// index. A backfilled frame that has no cell has this position.
 const NO_CELL: u32 = MAX_CELLS;
 
-/// How many cells a ring with so many slots can hold at once.
+/// The most cells that can be numbered, with those that follow a tree's own.
+pub const MAX_CELL_LIMIT: u32 = MAX_CELLS - LAST_CELLS;
+
+/// How many cells a ring can hold at once. It has at least two `slots`.
 #[inline(always)]
 pub fn cells_in_ring(slots: usize) -> usize {
-    let halves = slots.wrapping_mul(2).saturating_sub(3);
+    let halves = slots.wrapping_mul(2).wrapping_sub(3);
     halves.wrapping_mul(CHUNK_CELLS as usize)
 }
 
@@ -88,7 +91,7 @@ fn cells_of_call(arguments: &Option<Arguments>) -> u32 {
 
 /// The callback's side of `capture`: it decides which trees are kept, and writes them to the ring.
 pub trait CapturePolicy: ProbeContext {
-    /// The most cells that a tree may have.
+    /// The most cells that a tree may have, which is at most [`MAX_CELL_LIMIT`].
     fn cell_limit(&self) -> u32;
 
     /// Whether a call of the root `function` is wanted. One that is still running has no value.
@@ -125,9 +128,7 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
 
     #[inline(always)]
     fn begin(&self, ctx: &C, stack: ShadowStack<'_>, _time: u64) {
-        state(stack)
-            .limit
-            .local_set(ctx.cell_limit().min(MAX_CELLS - LAST_CELLS).into());
+        state(stack).limit.local_set(ctx.cell_limit().into());
     }
 
     #[inline(always)]
@@ -173,9 +174,15 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
     }
 
     #[inline(always)]
-    fn begin_fast(&self, ctx: &C, stack: ShadowStack<'_>) -> bool {
+    fn prepare(&self, ctx: &C, stack: ShadowStack<'_>) -> bool {
         self.begin(ctx, stack, 0);
-        self.chain(stack).restart(ctx.cpu())
+        self.chain(stack).reserve(ctx.cpu(), 1)
+    }
+
+    #[inline(always)]
+    fn restart(&self, ctx: &C, stack: ShadowStack<'_>, _: u16) {
+        self.begin(ctx, stack, 0);
+        self.chain(stack).restart();
     }
 
     #[inline(always)]
@@ -209,30 +216,38 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
     }
 
     #[inline(always)]
-    fn leave_fast<const IS_OUTERMOST: bool>(
+    fn leave_fast(&self, ctx: &C, stack: ShadowStack<'_>, frame: ShadowFrame<'_>) {
+        let time = stack.fast_return_time::<false>(ctx);
+        self.complete(stack, frame, time, ctx.return_value());
+        stack.unlock();
+    }
+
+    #[inline(always)]
+    fn leave_outermost(
         &self,
         ctx: &C,
         stack: ShadowStack<'_>,
         frame: ShadowFrame<'_>,
-    ) {
-        let time = stack.fast_return_time::<IS_OUTERMOST>(ctx);
-        if !IS_OUTERMOST {
-            self.complete(stack, frame, time, ctx.return_value());
-            return stack.unlock();
-        }
-        let (index, value) = (state(stack).current.local_read() as u32, ctx.return_value());
+        cpu: u16,
+    ) -> Ending {
+        let (time, value) = (stack.fast_return_time::<true>(ctx), ctx.return_value());
         let measured = self.complete(stack, frame, time, value);
-        let root = Root { index, position: 0 };
-        let is_wanted = self.wants(ctx, stack, root, frame.call().function, measured, value);
-        self.stats.count(ctx.cpu(), |it| &it.calls);
-        if is_wanted {
-            ctx.out_of_line(
-                &(Self { ..*self }, root),
-                stack,
-                |ctx, (this, root), stack| this.keep(ctx, stack, *root),
-            );
+        self.stats.count(cpu, |it| &it.calls);
+        let chain = self.chain(stack);
+        let duration = measured.max(stack.delays(ctx));
+        if ctx.wants(frame.call().function, duration, value) {
+            Ending::Unfinished
+        } else if chain.has_one_chunk() {
+            Ending::Reusable
+        } else {
+            Ending::Spent
         }
-        self.chain(stack).keep_first_chunk(ctx.cpu());
+    }
+
+    #[inline(always)]
+    fn finish_outermost(&self, ctx: &C, stack: ShadowStack<'_>) {
+        let index = self.chain(stack).index_of(0);
+        self.keep(ctx, stack, Root { index, position: 0 });
     }
 
     #[inline(always)]
@@ -257,7 +272,10 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
             return;
         }
         let root = Root { index, position };
-        let is_wanted = self.wants(ctx, stack, root, frame.call().function, measured, value);
+        let duration = self
+            .chain(stack)
+            .duration_of(ctx, root, measured, Sleep::default());
+        let is_wanted = ctx.wants(frame.call().function, duration, value);
         if returned || is_wanted {
             self.stats.count(ctx.cpu(), |it| &it.calls);
         }
@@ -416,23 +434,6 @@ impl<W: StableSlice> Capture<'_, W> {
             cell.head.local_set(cell.head.local_read() | HAS_VALUE);
         }
         duration
-    }
-
-    /// Whether the tree of a root of `function` is to be kept.
-    #[inline(always)]
-    fn wants(
-        &self,
-        ctx: &impl CapturePolicy,
-        stack: ShadowStack<'_>,
-        root: Root,
-        function: FunctionId,
-        measured: u64,
-        value: Option<u64>,
-    ) -> bool {
-        let duration = self
-            .chain(stack)
-            .duration_of(ctx, root, measured, Sleep::default());
-        ctx.wants(function, duration, value)
     }
 
     /// Counts a call that has found no room even after folding, and ends the tree's growth.

@@ -75,6 +75,9 @@ impl TraceFlags {
     /// The timebase is being replaced.
     pub const NEW_TIMEBASE: Self = Self(1 << 28);
 
+    /// The tracer is `call_graph` or `capture`. It only spares their returns a test.
+    pub const SHADOW_STACKS: Self = Self(1 << 29);
+
     /// The flags under which a callback cannot convert the TSC in line.
     pub const SLOW_CLOCK: Self = Self(Self::NO_TSC.0 | Self::SUSPENDED.0 | Self::NEW_TIMEBASE.0);
     /// The filters that choose tasks.
@@ -102,7 +105,8 @@ impl TraceFlags {
     pub const HIDE_CALLS: Self =
         Self(Self::DEPTH_LIMIT.0 | Self::NO_IRQS.0 | Self::GRAPH_NOTRACE.0);
     /// The flags that change what a call costs under a graph tracer.
-    pub const CHANGE_COST: Self = Self((Self::FOR_GRAPH.0 | Self::BACKFILL.0) & !Self::TRANSIENT.0);
+    pub const CHANGE_COST: Self =
+        Self((Self::FOR_GRAPH.0 | Self::BACKFILL.0 | Self::SHADOW_STACKS.0) & !Self::TRANSIENT.0);
     /// The flags that no [`Plan`](crate::config::plan::Plan) decides.
     const TRANSIENT: Self = Self(
         Self::OFF.0

@@ -80,7 +80,7 @@ pub use layout::ShadowStack;
 pub use level::Level;
 pub use pool::{Demand, Pool, CHUNK_WORDS};
 pub use slow_path::{CallEntry, Position, Verdict};
-pub use traits::{ProbeContext, StackConsumer};
+pub use traits::{Ending, ProbeContext, StackConsumer};
 
 pub(crate) use clock::elapsed;
 
@@ -188,7 +188,10 @@ impl<'a, W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'a, W,
         let (tracker, ctx) = (self.tracker, self.ctx);
         let outer = word.local_read();
         let outer_start = tracker.stack(outer).map(|outer| outer.unaccounted(ctx));
-        let (handle, chunk) = tracker.pool.take(ctx.cpu())?;
+        let (handle, chunk) = tracker.pool.take(ctx.cpu()).or_else(|| {
+            self.free_cached_stack();
+            tracker.pool.take(ctx.cpu())
+        })?;
         let stack = ShadowStack::new(handle, chunk);
         stack.init(outer, irq_bits, ctx.overruns());
         if let Some(start) = outer_start {

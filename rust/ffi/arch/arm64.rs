@@ -170,6 +170,12 @@ pub(crate) unsafe fn this_cpu_hook<const SLOT: usize>() -> *const c_void {
     unsafe { this_cpu_hook_at(SLOT) }
 }
 
+/// `base.wrapping_byte_add(offset)`.
+#[inline(always)]
+pub(crate) fn byte_add<T>(base: *mut T, offset: usize) -> *mut T {
+    base.wrapping_byte_add(offset)
+}
+
 /// Adds to a word, atomically against interrupts.
 ///
 /// # Safety

@@ -176,6 +176,16 @@ pub(crate) unsafe fn local_add<const AMOUNT: i32>(word: *mut u64) {
     unsafe { asm!("add qword ptr [{}], {}", in(reg) word, const AMOUNT, options(nostack)) };
 }
 
+/// `base.wrapping_byte_add(offset)`, as one pointer. The compiler would otherwise keep both parts
+/// for a load, and add them besides for [`local_add`].
+#[inline(always)]
+pub(crate) fn byte_add<T>(base: *mut T, offset: usize) -> *mut T {
+    let mut sum = base.wrapping_byte_add(offset);
+    // SAFETY: There is no instruction.
+    unsafe { asm!("/* {} */", inout(reg) sum, options(pure, readonly, nostack, preserves_flags)) };
+    sum
+}
+
 /// Runs one instruction on this CPU's preemption count.
 macro_rules! on_preempt_count {
     ($before:literal, $after:literal, $($operands:tt)*) => {
@@ -213,15 +223,15 @@ pub(crate) unsafe fn preempt_enable() {
     macro_rules! lower_and_yield {
         ($decrement:literal) => {
             on_preempt_count!(
-                $decrement, "; jnz 2f; call {schedule}; 2:",
-                schedule = sym bindings::rftrace_preempt_schedule,
-                clobber_abi("C"),
+                $decrement, "; .if {preempts}; jnz 2f; call {schedule}; 2: .endif",
+                preempts = const bindings::RFTRACE_IS_PREEMPTIBLE as u8,
+                schedule = sym bindings::rftrace_preempt_schedule_thunk,
             )
         };
     }
     // SAFETY: This undoes the increment. The whole count is zero only if preemption is now on
-    // and has been asked for. The function then returns at once if interrupts are off, and
-    // keeps preemption off while it runs traceable code, so it does not recur.
+    // and has been asked for. The thunk keeps all registers. Its function returns at once if
+    // interrupts are off, and keeps preemption off while it runs traceable code, so it does not recur.
     unsafe {
         if COUNT_IS_64_BITS {
             lower_and_yield!("dec qword");

@@ -23,10 +23,7 @@ use core::{
     sync::atomic::{AtomicBool, AtomicU64, Ordering},
 };
 use kernel::{ffi::c_ulong, sync::Arc};
-use rftrace_core::probe::{
-    flags::{AtomicFlags, TraceFlags},
-    ring::Ring,
-};
+use rftrace_core::probe::{flags::AtomicFlags, ring::Ring};
 
 /// One of the two trampolines.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -123,8 +120,8 @@ fn new_task_generation() -> u64 {
 
 /// An instance's recorder. It must begin with its [`State`].
 pub trait Recorder: Deref<Target = State> + Send + Sync + 'static {
-    /// Whether the task filters choose the running task. But for a cgroup, that must depend only on
-    /// the task's ids until [`State::forget_verdicts`].
+    /// Whether the task filters choose the running task. That must depend only on the task's ids
+    /// until [`State::forget_verdicts`].
     fn selects_running_task(&self, cpu: PreemptDisabled<'_>) -> bool;
 }
 
@@ -197,10 +194,8 @@ pub unsafe fn judge_task<R: Recorder>(state: *const State, kind: Kind) -> bool {
         // Read first, so that a verdict which is overtaken by a change is cached under a stale key.
         let key = cpu.task().ids() ^ recorder.task_generation.load(Ordering::Acquire);
         is_selected = recorder.selects_running_task(cpu);
-        if !recorder.flags.has(TraceFlags::CGROUP) {
-            // SAFETY: The kind is in bounds, and the function stores one word of this CPU's.
-            unsafe { bindings::rftrace_cache_task(kind as u32, key, is_selected) };
-        }
+        // SAFETY: The kind is in bounds, and the function stores one word of this CPU's.
+        unsafe { bindings::rftrace_cache_task(kind as u32, key, is_selected) };
     });
     is_selected
 }

@@ -18,3 +18,10 @@ unsigned long rftrace_counter_reader(void)
 {
 	return (unsigned long)READ_ONCE(arch_timer_read_counter);
 }
+
+void rftrace_preempt_schedule(void)
+{
+#ifdef CONFIG_PREEMPTION
+	__preempt_schedule_notrace();
+#endif
+}

@@ -28,4 +28,5 @@ unsigned int rftrace_arch_timer_get_rate(void);
 struct task_struct *rftrace_idle_task(unsigned int cpu);
 
 /* arm64.c */
+void rftrace_preempt_schedule(void);
 unsigned long rftrace_counter_reader(void);

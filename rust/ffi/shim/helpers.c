@@ -65,13 +65,6 @@ u64 rftrace_nmi_duration(void)
 	return *duration;
 }
 
-void rftrace_preempt_schedule(void)
-{
-#ifdef CONFIG_PREEMPTION
-	__preempt_schedule_notrace();
-#endif
-}
-
 void rftrace_cond_resched(void)
 {
 	cond_resched();

@@ -199,7 +199,6 @@ bool rftrace_try_hold_self(void);
 struct module *rftrace_next_live_module(struct module *held);
 void rftrace_nmi_begins(void);
 u64 rftrace_nmi_duration(void);
-void rftrace_preempt_schedule(void);
 void rftrace_cond_resched(void);
 bool rftrace_fatal_signal_pending(void);
 bool rftrace_sleep_interruptible(unsigned int milliseconds);

@@ -17,6 +17,14 @@ static const size_t RFTRACE_CURRENT_OFFSET = offsetof(struct pcpu_hot, current_t
 static const size_t RFTRACE_PREEMPT_OFFSET = offsetof(struct pcpu_hot, preempt_count);
 #endif
 
+/* What preempt_enable_notrace() calls. Under voluntary preemption the static call is a NOP. */
+static const bool RFTRACE_IS_PREEMPTIBLE = IS_ENABLED(CONFIG_PREEMPTION);
+#ifdef CONFIG_PREEMPT_DYNAMIC
+void rftrace_preempt_schedule_thunk(void) asm("__SCT__preempt_schedule_notrace");
+#else
+void rftrace_preempt_schedule_thunk(void) asm("preempt_schedule_notrace_thunk");
+#endif
+
 static const bool RFTRACE_MAY_HAVE_VIRTUAL_IRQ_FLAG = IS_ENABLED(CONFIG_PARAVIRT_XXL);
 
 /* What fgraph knows a frame by: here, the address of its return address. */

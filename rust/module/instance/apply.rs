@@ -282,6 +282,7 @@ impl Instance {
         }
         recorder.set_planned_flags(prepared.plan.flags_while_patching(&control.plan));
         recorder.rcu.publish(&prepared.resources);
+        recorder.forget_verdicts();
 
         let tracer = new.config.current_tracer;
         let result = self.attach(

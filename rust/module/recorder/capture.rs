@@ -6,7 +6,7 @@ use super::{describe, sched::OtherTask, Recorder, RunningTask};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicU8, Ordering};
 use rftrace_core::{
     config::settings::{CaptureAction, Config, CELLS_PER_KB},
-    probe::flags::TraceFlags,
+    probe::{capture::MAX_CELL_LIMIT, flags::TraceFlags},
 };
 use rftrace_ffi::context::{PreemptDisabled, Task};
 use rftrace_format::{record, tree::Part};
@@ -57,7 +57,8 @@ pub(crate) struct CaptureSettings {
 impl CaptureSettings {
     pub(super) fn set(&self, config: &Config) {
         let cells = config.capture_tree_kb.saturating_mul(CELLS_PER_KB);
-        self.cell_limit.store(cells as u32, Ordering::Relaxed);
+        self.cell_limit
+            .store(cells.min(MAX_CELL_LIMIT.into()) as u32, Ordering::Relaxed);
         self.action
             .store(config.capture_action as u8, Ordering::Relaxed);
     }

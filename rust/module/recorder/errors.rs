@@ -91,10 +91,15 @@ impl Recorder {
         duration: u64,
         value: Option<u64>,
     ) -> bool {
-        self.rcu.conditions.get(cpu).is_some_and(|conditions| {
-            let error = value.and_then(|value| self.error_of_root(cpu, root, value));
-            conditions.keep(duration, error)
-        })
+        // With closures, the compiler leaves this out of line.
+        let Some(conditions) = self.rcu.conditions.get(cpu) else {
+            return false;
+        };
+        let error = match value {
+            Some(value) => self.error_of_root(cpu, root, value),
+            None => None,
+        };
+        conditions.keep(duration, error)
     }
 
     #[inline(always)]
@@ -109,6 +114,8 @@ impl Recorder {
             self.count_error(cpu, ErrorCounter::DriverProbes);
             return Errno::returned(value, Returns::IntOfEitherSign);
         }
+        // Most results end at this cheaper test.
+        Errno::returned(value, Returns::Int)?;
         // A value that is no error under an unknown type is none as a `long` either.
         let errno = Errno::returned(value, Returns::Unknown)?;
         if types.syscalls.contains_function(function) {

@@ -95,6 +95,14 @@ impl Recorder {
             && self.rcu.cgroup.get(cpu).is_none_or(is_in_cgroup)
     }
 
+    /// Notes that some pid may now belong to another cgroup.
+    #[inline(never)]
+    pub(crate) fn note_cgroup_change(&self, cpu: PreemptDisabled<'_>) {
+        if self.rcu.cgroup.get(cpu).is_some() {
+            self.forget_verdicts();
+        }
+    }
+
     /// Decides the lists for a task that the running one has just made.
     #[inline(never)]
     pub(crate) fn list_new_task(&self, cpu: PreemptDisabled<'_>, child: Task<'_>) {

@@ -43,6 +43,7 @@ impl SchedProbe {
 impl Handler for SchedProbe {
     fn on_fork(&self, cpu: PreemptDisabled<'_>, child: Task<'_>) {
         self.recorder.list_new_task(cpu, child);
+        self.recorder.note_cgroup_change(cpu);
         if let Some(writer) = self.recorder.sched_writer(cpu, child) {
             writer.write_change(TaskChange::Fork, None);
         }
@@ -55,9 +56,15 @@ impl Handler for SchedProbe {
     }
 
     fn on_rename(&self, cpu: PreemptDisabled<'_>, task: Task<'_>, name: [u64; 2]) {
+        // A thread that calls `execve` has by now taken over its leader's pid.
+        self.recorder.note_cgroup_change(cpu);
         if let Some(writer) = self.recorder.sched_writer(cpu, task) {
             writer.write_change(TaskChange::Rename, Some(name));
         }
+    }
+
+    fn on_cgroup_move(&self, cpu: PreemptDisabled<'_>) {
+        self.recorder.note_cgroup_change(cpu);
     }
 
     fn on_switch(&self, cpu: PreemptDisabled<'_>, state: RunState, next: Task<'_>) {

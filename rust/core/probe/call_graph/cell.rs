@@ -135,7 +135,7 @@ impl Extremes {
     pub(super) fn widen_node(&self, duration: u64) -> u64 {
         // Without a branch, which would itself change the cost.
         let duration = elapsed(0, duration);
-        if !duration > self.inverted_min.local_read() {
+        if duration < !self.inverted_min.local_read() {
             self.inverted_min.local_set(!duration);
         }
         if duration > self.max.local_read() {

@@ -10,7 +10,8 @@ use super::{
 };
 use crate::{
     probe::shadow_stack::{
-        FrameData, Interruption, Level, ProbeContext, ShadowFrame, ShadowStack, StackConsumer,
+        Ending, FrameData, Interruption, Level, ProbeContext, ShadowFrame, ShadowStack,
+        StackConsumer,
     },
     util::local::{Local64, LocalOps, StableSlice},
 };
@@ -88,10 +89,9 @@ impl<C: ProbeContext, S: Storage, W: StableSlice> StackConsumer<C> for CallGraph
     }
 
     #[inline(always)]
-    fn begin_fast(&self, ctx: &C, stack: ShadowStack<'_>) -> bool {
+    fn restart(&self, _: &C, stack: ShadowStack<'_>, cpu: u16) {
         state(stack).set_current(CellRef::root(Level::Task));
-        state(stack).cpu.local_set(ctx.cpu().into());
-        true
+        state(stack).cpu.local_set(cpu.into());
     }
 
     #[inline(always)]
@@ -122,32 +122,34 @@ impl<C: ProbeContext, S: Storage, W: StableSlice> StackConsumer<C> for CallGraph
     }
 
     #[inline(always)]
-    fn leave_fast<const IS_OUTERMOST: bool>(
+    fn leave_fast(&self, ctx: &C, stack: ShadowStack<'_>, frame: ShadowFrame<'_>) {
+        match self.try_complete::<false>(ctx, stack, frame) {
+            Ok(()) => stack.unlock(),
+            Err(tree) => ctx.out_of_line(tree, stack, |ctx, tree, stack| {
+                tree.finish_return(ctx, stack);
+                stack.unlock();
+            }),
+        }
+    }
+
+    #[inline(always)]
+    fn leave_outermost(
         &self,
         ctx: &C,
         stack: ShadowStack<'_>,
         frame: ShadowFrame<'_>,
-    ) {
-        let state = state(stack);
-        let time = stack.fast_return_time::<IS_OUTERMOST>(ctx);
-        let self_time = state.take_self_time(time);
-        let call = OpenCall::of(frame);
-        let Some(tree) = self.tree_of(stack) else {
-            return;
-        };
-        let end = |stack: ShadowStack<'_>| {
-            if !IS_OUTERMOST {
-                stack.unlock();
-            }
-        };
-        if tree.leave_fast(state.current(), self_time, time.wrapping_sub(call.start)) {
-            state.set_current(call.parent);
-            end(stack);
-        } else {
-            ctx.out_of_line(tree, stack, move |ctx, tree, stack| {
-                tree.finish_return(ctx, stack);
-                end(stack);
-            });
+        _: u16,
+    ) -> Ending {
+        match self.try_complete::<true>(ctx, stack, frame) {
+            Ok(()) => Ending::Reusable,
+            Err(_) => Ending::Unfinished,
+        }
+    }
+
+    #[inline(always)]
+    fn finish_outermost(&self, ctx: &C, stack: ShadowStack<'_>) {
+        if let Some(tree) = self.tree_of(stack) {
+            tree.finish_return(ctx, stack);
         }
     }
 
@@ -255,6 +257,30 @@ impl<S: Storage, W: StableSlice> CallGraph<S, W> {
         let cpu = state(stack).cpu.local_read() as u16;
         let tree = self.tree_of(stack).filter(|_| is_recording(cpu));
         Self::charge_sleep(tree, stack, sleep);
+    }
+
+    /// Counts a return on the fast path, or gives the tree in which that takes a search.
+    #[inline(always)]
+    fn try_complete<const IS_OUTERMOST: bool>(
+        &self,
+        ctx: &impl ProbeContext,
+        stack: ShadowStack<'_>,
+        frame: ShadowFrame<'_>,
+    ) -> Result<(), &PerCpuTree<W>> {
+        let (state, time) = (state(stack), stack.fast_return_time::<IS_OUTERMOST>(ctx));
+        let self_time = state.take_self_time(time);
+        let call = OpenCall::of(frame);
+        let Some(tree) = self.tree_of(stack) else {
+            return Ok(());
+        };
+        // The caller's cell is stored first, which frees a register.
+        let cell = state.current();
+        state.set_current(call.parent);
+        if !tree.leave_fast(cell, self_time, time.wrapping_sub(call.start)) {
+            state.set_current(cell);
+            return Err(tree);
+        }
+        Ok(())
     }
 
     #[inline(always)]

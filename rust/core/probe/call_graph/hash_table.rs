@@ -29,8 +29,8 @@ pub(super) enum MaxLoad {
 /// The cell at which the search for `key` begins, in a table of so many.
 #[inline(always)]
 pub(super) fn hash(key: u64, cells: u32) -> u32 {
-    let hash = key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-    (hash.wrapping_mul(cells.into()) >> 32) as u32
+    let hash = u128::from(key.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    (hash.wrapping_mul(cells.into()) >> u64::BITS) as u32
 }
 
 impl<W: StableSlice> PerCpuTree<W> {

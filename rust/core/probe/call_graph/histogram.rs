@@ -11,7 +11,7 @@ pub(crate) const ORDERS: usize = 64;
 #[inline(always)]
 pub(super) fn bucket(duration: u64) -> (u32, usize) {
     let order = (duration | 1).ilog2();
-    let fraction = (duration.rotate_right(order) >> 32) as u32;
-    let bucket = u64::from(fraction).wrapping_mul(BUCKETS as u64) >> 32;
+    let fraction = duration.rotate_right(order);
+    let bucket = u128::from(fraction).wrapping_mul(BUCKETS as u128) >> u64::BITS;
     (order, bucket as usize)
 }

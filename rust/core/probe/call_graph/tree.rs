@@ -25,6 +25,8 @@ pub const MAX_TREE_WORDS: usize = 1 << 24;
 pub const FUNCTION_WORDS: usize = 1 << 19;
 
 /// One CPU's tree, followed by its table of functions.
+// A length that is a power of two makes a CPU's tree quicker to find.
+#[repr(align(64))]
 pub struct PerCpuTree<W> {
     words: Arena<W, Cell>,
     tree_cells: AtomicU32,

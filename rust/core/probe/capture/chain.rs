@@ -240,35 +240,23 @@ impl<'a, W: StableSlice> Chain<'a, W> {
         }
     }
 
-    /// Gives back all chunks of a tree that has ended but the first, which its stack keeps.
+    /// Whether its cells lie in one chunk, and it has reserved no other.
     #[inline(always)]
-    pub(super) fn keep_first_chunk(&self, cpu: u16) {
-        let head = self.state().head.local_read() as u32;
-        if self.link(head) != 0 {
-            self.truncate(cpu, 0, head | FIRST_CELL);
-        }
+    pub(super) fn has_one_chunk(&self) -> bool {
+        let first = self.pool.linked_chunk(self.state().head.local_read());
+        first.is_some_and(|[link, ..]| link.local_read() == 0)
     }
 
-    /// Empties a chain of at most one chunk. Returns whether it has that.
+    /// Empties a chain that has one chunk, and keeps that.
     #[inline(always)]
-    pub(super) fn restart(&self, cpu: u16) -> bool {
+    pub(super) fn restart(&self) {
         let state = self.state();
-        if state.head.local_read() == 0 {
-            Self { ..*self }.take_first_chunk(cpu);
-        }
-        let head = state.head.local_read();
-        state.tail.local_set(head | u64::from(FIRST_CELL));
+        state
+            .tail
+            .local_set(state.head.local_read() | u64::from(FIRST_CELL));
         for word in [&state.cells, &state.current, &state.last_interrupt] {
             word.local_set(0);
         }
-        head != 0
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn take_first_chunk(&self, cpu: u16) {
-        self.truncate(cpu, 0, 0);
-        self.reserve(cpu, 1);
     }
 
     #[inline(always)]

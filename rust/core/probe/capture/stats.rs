@@ -84,9 +84,8 @@ impl<W: StableSlice> CaptureStats<W> {
     /// Adds one to a counter of the running `cpu`.
     #[inline(always)]
     pub(super) fn count(&self, cpu: u16, counter: impl Fn(&Counters) -> &Local64) {
-        let words = self
-            .0
-            .get(usize::from(cpu).wrapping_mul(Self::WORDS_PER_CPU)..);
+        let start = usize::from(cpu).wrapping_mul(Self::WORDS_PER_CPU);
+        let words = self.0.get(start..start.wrapping_add(PerCpu::WORDS));
         if let Some(PerCpu { now, .. }) = words.and_then(local::try_cast) {
             counter(now).local_inc();
         }

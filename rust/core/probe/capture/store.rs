@@ -140,11 +140,7 @@ impl<W: StableSlice> Chain<'_, W> {
         if measured >= self.delays().saturating_add(open_sleep.total()) {
             return measured;
         }
-        // The first root has no baseline.
-        let totals = match root.position {
-            0 => self.totals_since(ctx, Totals::default(), open_sleep),
-            _ => self.totals(ctx, root, open_sleep),
-        };
+        let totals = self.totals(ctx, root, open_sleep);
         measured.max(totals.sleep.total().saturating_add(totals.interrupted))
     }
 
@@ -167,11 +163,6 @@ impl<W: StableSlice> Chain<'_, W> {
                 then = cell.totals();
             }
         }
-        self.totals_since(ctx, then, open_sleep)
-    }
-
-    #[inline(always)]
-    fn totals_since(&self, ctx: &impl CapturePolicy, then: Totals, open_sleep: Sleep) -> Totals {
         let now = self.stack.totals();
         let part = |now: u64, then, open| {
             let sleep = now.saturating_sub(then).saturating_add(open);

@@ -37,11 +37,23 @@ impl ShadowStack<'_> {
     /// A stack `time` without the sleep and the interrupts so far.
     #[inline(always)]
     fn running_time(self, ctx: &impl ProbeContext, time: u64) -> u64 {
+        time.wrapping_sub(self.delays(ctx))
+    }
+
+    /// The sleep and the interrupts that its time so far includes.
+    #[inline(always)]
+    pub(crate) fn delays(self, ctx: &impl ProbeContext) -> u64 {
         let header = self.header();
-        let (blocked, runnable) = (header.blocked.local_read(), header.runnable.local_read());
-        let sleep = blocked.wrapping_add(runnable);
-        let on_cpu = time.wrapping_sub(if ctx.counts_sleep() { sleep } else { 0 });
-        on_cpu.wrapping_sub(header.interrupted.local_read())
+        let sleep = header
+            .blocked
+            .local_read()
+            .wrapping_add(header.runnable.local_read());
+        let counted = if sleep != 0 && ctx.counts_sleep() {
+            sleep
+        } else {
+            0
+        };
+        counted.wrapping_add(header.interrupted.local_read())
     }
 }
 

@@ -44,7 +44,7 @@ impl<'a, W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'a, W,
         };
         stack.lock();
         local::add_const_to_field::<{ offset_of!(Header, depth) }, -1, _>(stack.header());
-        self.consumer.leave_fast::<false>(self.ctx, stack, top);
+        self.consumer.leave_fast(self.ctx, stack, top);
         true
     }
 

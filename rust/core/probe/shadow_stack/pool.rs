@@ -175,11 +175,17 @@ impl<W: StableSlice> Pool<W> {
         Some((handle as u32, self.linked_chunk(handle)?))
     }
 
-    /// Caches a stack, unless the running `cpu` has one, or the pool is too small to cache anything.
+    /// Caches a stack, unless the running `cpu` has one.
     #[inline(always)]
     pub(super) fn cache_stack(&self, cpu: u16, handle: u32) -> bool {
-        let own = self.per_cpu(cpu).filter(|_| self.max_cached != 0);
+        let own = self.per_cpu(cpu);
         own.is_some_and(|own| own.cached_stack.local_cmpxchg(0, handle.into()))
+    }
+
+    /// Whether the pool is large enough for CPUs to keep chunks to themselves.
+    #[inline(always)]
+    pub(super) fn can_cache(&self) -> bool {
+        self.max_cached != 0
     }
 
     #[inline(always)]

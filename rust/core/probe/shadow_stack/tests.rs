@@ -216,6 +216,10 @@ impl<'a, K: StackConsumer<Task<'a, K>>> Run<'a, K> {
 enum Scenario {
     /// Those that open and close the stack.
     Outermost,
+    /// The same, on the fast path.
+    FirstRoot,
+    /// The same, with the cached stack of a root that has slept and been interrupted.
+    CachedStack,
     /// Those of a call whose cells exist.
     FastPath,
     /// Those of a function's first call.
@@ -231,8 +235,10 @@ enum Scenario {
 }
 
 impl Scenario {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 10] = [
         Self::Outermost,
+        Self::FirstRoot,
+        Self::CachedStack,
         Self::FastPath,
         Self::NewNode,
         Self::SlowPath,
@@ -257,6 +263,22 @@ impl Scenario {
         };
         match self {
             Self::Outermost => run.exposed(|| run.call(ROOT, MS, || {})),
+            Self::FirstRoot => {
+                task.backfill(&[]);
+                Self::Outermost.play(run);
+            }
+            Self::CachedStack => {
+                task.backfill(&[]);
+                run.call(task.root.unwrap_or(7), MS, || {
+                    task.sleep(MS, MS, 0);
+                    task.in_interrupt(TIMER, || task.handler(TIMER, || task.run(MS)));
+                    leaf();
+                });
+                if !task.trees.take().is_empty() {
+                    run.log.take();
+                }
+                Self::Outermost.play(run);
+            }
             Self::FastPath => in_root(&|| run.exposed(leaf)),
             Self::NewNode => in_root(&|| run.exposed(|| run.call(4, MS, || {}))),
             Self::SlowPath => in_root(&|| run.with_verdict(Verdict::Trace, || run.exposed(leaf))),

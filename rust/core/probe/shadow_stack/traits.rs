@@ -80,6 +80,17 @@ pub trait ProbeContext {
     fn return_value(&self) -> Option<u64>;
 }
 
+/// What is to become of a stack whose outermost call has returned on the fast path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    /// It can be cached.
+    Reusable,
+    /// It is to be freed.
+    Spent,
+    /// It is to be freed after [`StackConsumer::finish_outermost`].
+    Unfinished,
+}
+
 /// A tracer that is built on shadow stacks. Each `stack` is locked, and each `time` is by its clock.
 pub trait StackConsumer<C: ProbeContext> {
     /// Whether it wants an interrupt's finished stack, in [`Interruption::calls`].
@@ -124,10 +135,14 @@ pub trait StackConsumer<C: ProbeContext> {
         true
     }
 
-    /// A stack begins on the fast path. It is fresh, or as [`Self::leave_fast`] has left it after
-    /// its outermost call. Returns whether [`Self::enter_fast`] can take a call; if not, the
-    /// stack holds nothing of the consumer's.
-    fn begin_fast(&self, ctx: &C, stack: ShadowStack<'_>) -> bool;
+    /// Makes a fresh stack fit to be cached, or returns `false`.
+    #[inline(always)]
+    fn prepare(&self, _: &C, _: ShadowStack<'_>) -> bool {
+        true
+    }
+
+    /// A cached stack begins again on the running `cpu`, for [`Self::enter_fast`].
+    fn restart(&self, ctx: &C, stack: ShadowStack<'_>, cpu: u16);
 
     /// A call begins that the stack's depth counts already, and that is a root only if it
     /// `IS_OUTERMOST`. The consumer fills in the frame, reads the clock and unlocks the stack, in
@@ -140,14 +155,20 @@ pub trait StackConsumer<C: ProbeContext> {
         call: Call,
     );
 
-    /// Such a call returns, and has been popped. The consumer reads the clock, and unlocks the
-    /// stack unless that ends.
-    fn leave_fast<const IS_OUTERMOST: bool>(
+    /// A nested one returns, and has been popped. The consumer reads the clock and unlocks the stack.
+    fn leave_fast(&self, ctx: &C, stack: ShadowStack<'_>, frame: ShadowFrame<'_>);
+
+    /// The same for an outermost one, whose stack stays locked.
+    fn leave_outermost(
         &self,
         ctx: &C,
         stack: ShadowStack<'_>,
         frame: ShadowFrame<'_>,
-    );
+        cpu: u16,
+    ) -> Ending;
+
+    /// The rare rest of that.
+    fn finish_outermost(&self, ctx: &C, stack: ShadowStack<'_>);
 
     /// The task is found inside a call that began before the trace. Returns its frame's data.
     fn backfill(

@@ -141,6 +141,8 @@ pub struct Machine {
     pub stored_trees: Local64,
     pub calibration: Calibration,
     pub cpus: usize,
+    /// Whether its cached stacks are `capture`'s.
+    has_captured: std::sync::atomic::AtomicBool,
 }
 
 impl Machine {
@@ -154,6 +156,7 @@ impl Machine {
             stored_trees: Local64::new(0),
             calibration: Calibration::default(),
             cpus: size.cpus,
+            has_captured: false.into(),
         }
     }
 
@@ -168,11 +171,17 @@ impl Machine {
 
     /// A task under `capture`.
     pub fn capture_task(&self) -> Task<'_, Capture<'_, Growing>> {
+        self.has_captured.store(true, Ordering::SeqCst);
         let (pool, stats) = (self.tracker.pool(), &self.capture_stats);
         Task::new(self, Arc::new(Capture { pool, stats }))
     }
 
     pub fn assert_pool_is_whole(&self) {
+        if self.has_captured.load(Ordering::SeqCst) {
+            self.capture_task().free_cached_stacks();
+        } else {
+            self.task().free_cached_stacks();
+        }
         assert_is_whole(self.tracker.pool(), self.cpus, &[]);
     }
 

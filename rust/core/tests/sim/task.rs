@@ -164,6 +164,13 @@ impl<'a, K: StackConsumer<Self>> Task<'a, K> {
         self.machine.tracker.probe(self, &*self.consumer)
     }
 
+    pub fn free_cached_stacks(&self) {
+        for cpu in 0..self.machine.cpus {
+            self.cpu.set(cpu as u16);
+            self.probe().free_cached_stack();
+        }
+    }
+
     pub fn level(&self) -> Level {
         Level::of(self.preempt_count.get())
     }
@@ -208,7 +215,9 @@ impl<'a, K: StackConsumer<Self>> Task<'a, K> {
         let may_be_outermost =
             is_unfiltered && (is_root || self.root.is_none()) && !self.has_arguments;
         may_be_fast && self.probe().try_enter(&self.word, call)
-            || may_be_outermost && self.probe().try_enter_outermost(&self.word, call)
+            || may_be_outermost
+                && (self.probe().try_enter_outermost(&self.word, call)
+                    || self.probe().refill_and_enter_outermost(&self.word, call))
             || self.probe().enter(&self.word, entry, filter)
     }
 

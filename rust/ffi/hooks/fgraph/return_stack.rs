@@ -12,6 +12,7 @@
 //! are private to `kernel/trace/fgraph.c`; `frame_proof` compares ours with the kernel's.
 
 use crate::{
+    arch,
     bindings::{
         self, task_struct, RFTRACE_FRAME_FUNC as FUNC, RFTRACE_FRAME_RET as RET,
         RFTRACE_FRAME_RETP as RETP, RFTRACE_FRAME_WORDS as FRAME_WORDS,
@@ -108,8 +109,7 @@ impl<'a> ReturnStack<'a> {
     #[inline(always)]
     pub(super) fn task_var(self) -> *mut u64 {
         // SAFETY: By the invariant the static is filled in.
-        self.words
-            .wrapping_byte_add(unsafe { fgraph() }.var_offset as usize)
+        arch::byte_add(self.words, unsafe { fgraph() }.var_offset as usize)
     }
 
     /// How many words are in use.

@@ -92,7 +92,10 @@ impl Slot {
         // load can be folded into the addition.
         let offset = unsafe { self.binding().var_offset.as_ptr().read() };
         // INVARIANT: All return stacks have one layout.
-        TaskVar(task.return_stack().wrapping_add(offset).cast(), PhantomData)
+        TaskVar(
+            arch::byte_add(task.return_stack(), offset).cast(),
+            PhantomData,
+        )
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 //! The tracepoints behind the scheduler probe.
 //!
-//! C headers: `include/trace/events/{irq,nmi,sched,task}.h`, `asm/trace/irq_vectors.h`.
+//! C headers: `include/trace/events/{cgroup,irq,nmi,sched,task}.h`, `asm/trace/irq_vectors.h`.
 
 use super::{if_present, string_words, with, Probes};
 use crate::{
@@ -29,6 +29,9 @@ pub trait Handler: Send + Sync + 'static {
     fn on_exec(&self, cpu: PreemptDisabled<'_>);
     /// `task` is about to get `name`.
     fn on_rename(&self, cpu: PreemptDisabled<'_>, task: Task<'_>, name: [u64; 2]);
+    /// Some tasks have been moved to another cgroup.
+    fn on_cgroup_move(&self, cpu: PreemptDisabled<'_>);
+
     /// The running task is leaving the CPU in `state`, and `next` gets it. Interrupts are off.
     fn on_switch(&self, cpu: PreemptDisabled<'_>, state: RunState, next: Task<'_>);
     /// `task` is being woken. It may still be on its way off another CPU.
@@ -48,7 +51,7 @@ pub trait Handler: Send + Sync + 'static {
 }
 
 impl<H: Handler> Probes<H> {
-    /// For forks, execs and renames. `sched_process_fork` would miss io_uring's threads.
+    /// For forks, execs, renames and moves between cgroups. `sched_process_fork` would miss io_uring's threads.
     pub fn on_task_changes(handler: Arc<H>) -> Result<Self> {
         let mut this = Self::new(handler);
         // SAFETY: Each function has its tracepoint's prototype, and takes an `H`.
@@ -56,6 +59,7 @@ impl<H: Handler> Probes<H> {
             this.add("task_newtask", "", on_fork::<H> as *mut c_void)?;
             this.add("sched_prepare_exec", "", on_exec::<H> as *mut c_void)?;
             this.add("task_rename", "", on_rename::<H> as *mut c_void)?;
+            if_present(this.add("cgroup_attach_task", "", on_cgroup_move::<H> as *mut c_void))?;
         }
         Ok(this)
     }
@@ -140,6 +144,12 @@ probes! {
         // SAFETY: A tracepoint's task stays live during the call, and the name is a C string.
         let (task, name) = unsafe { (Task::from_raw(task), string_words(name)) };
         handler.on_rename(cpu, task, name)
+    }
+
+    fn on_cgroup_move(
+        handler, cpu, _: *mut c_void, _: *const c_char, _: *mut task_struct, _: bool
+    ) {
+        handler.on_cgroup_move(cpu)
     }
 
     fn on_switch(

@@ -47,29 +47,30 @@ impl GraphTracer {
         otherwise: impl FnOnce(),
     ) {
         let has = |flags: TraceFlags| self.recorder.flags.has(flags.without(ignored));
-        let is_plain = || !has(GRAPH_EXIT_MASK | TraceFlags::RETURN_VALUES);
-        // Shadow stacks have a generation of their own, so their tasks never pass the first test.
-        let extra = self
-            .generation
-            .beyond_tag(var.get().wrapping_sub(1), frame.below);
-        if extra == 0 {
-            if is_plain() {
-                return self.fast_exit::<false, false>(cpu, var, returning, frame);
-            } else if !has(GRAPH_EXIT_MASK) {
-                return self.exit_with::<false, true>(cpu, var, returning, frame);
+        let extra = || {
+            self.generation
+                .beyond_tag(var.get().wrapping_sub(1), frame.below)
+        };
+        // Shadow stacks have a generation of their own, so their tasks have neither of these states.
+        if !has(GRAPH_EXIT_MASK | TraceFlags::RETURN_VALUES | TraceFlags::SHADOW_STACKS) {
+            match extra() {
+                0 => return self.fast_exit::<false, false>(cpu, var, returning, frame),
+                IN_ROOT => return self.exit_with::<true, false>(cpu, var, returning, frame),
+                _ => {}
             }
         } else if let Some(stacks) = &self.stacks {
             if !has(STACKS_EXIT_MASK) {
                 return stacks.fast_exit(cpu, var, returning, frame);
             }
-        } else if extra == IN_ROOT {
-            if is_plain() {
-                return self.exit_with::<true, false>(cpu, var, returning, frame);
-            } else if !has(GRAPH_EXIT_MASK) {
-                return self.exit_with::<true, true>(cpu, var, returning, frame);
+        } else if self.recorder.flags.get()
+            & (GRAPH_EXIT_MASK | TraceFlags::RETURN_VALUES).without(ignored)
+            == TraceFlags::RETURN_VALUES
+        {
+            match extra() {
+                0 => return self.exit_with::<false, true>(cpu, var, returning, frame),
+                IN_ROOT => return self.exit_with::<true, true>(cpu, var, returning, frame),
+                _ => {}
             }
-        } else if !has(TraceFlags::MUTING) {
-            return self.slow_exit(cpu, var, returning, frame);
         }
         otherwise();
     }

@@ -70,7 +70,7 @@ impl ShadowStackTracer {
     ) {
         match &self.consumer {
             Consumer::CallGraph(call_graph) => {
-                self.leave_call_graph(cpu, var, call_graph.as_arc_borrow(), frame)
+                self.leave_call_graph(cpu, var, returning, frame, call_graph.as_arc_borrow())
             }
             Consumer::Capture(stats) => {
                 self.leave_capture(cpu, var, returning, frame, stats.as_arc_borrow())
@@ -153,21 +153,22 @@ impl ShadowStackTracer {
         var: TaskVar<'_>,
         frame: GraphFrame,
     ) -> Hooked {
-        let is_root = !self.has_roots(cpu) || self.recorder.is_root(cpu, frame.site);
         match &self.consumer {
+            _ if self.has_roots(cpu) && !self.recorder.is_root(cpu, frame.site) => {
+                self.slow_entry(cpu, var, frame, None)
+            }
             Consumer::CallGraph(call_graph)
-                if is_root
-                    && fast!(
-                        self,
-                        cpu,
-                        None,
-                        &**call_graph,
-                        try_enter_outermost(var, frame)
-                    ) =>
+                if fast!(
+                    self,
+                    cpu,
+                    None,
+                    &**call_graph,
+                    try_enter_outermost(var, frame)
+                ) =>
             {
                 Hooked::new(true)
             }
-            _ => self.slow_entry(cpu, var, frame, None),
+            _ => self.begin_uncached(cpu, var, frame),
         }
     }
 
@@ -191,7 +192,28 @@ impl ShadowStackTracer {
             {
                 Hooked::new(true)
             }
-            _ => self.slow_entry(cpu, var, frame, None),
+            _ => self.begin_uncached(cpu, var, frame),
+        }
+    }
+
+    /// Likewise.
+    #[inline(never)]
+    fn begin_uncached(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        var: TaskVar<'_>,
+        frame: GraphFrame,
+    ) -> Hooked {
+        if with_consumer!(self, |consumer| fast!(
+            self,
+            cpu,
+            None,
+            consumer,
+            refill_and_enter_outermost(var, frame)
+        )) {
+            Hooked::new(true)
+        } else {
+            self.slow_entry(cpu, var, frame, None)
         }
     }
 
@@ -200,11 +222,12 @@ impl ShadowStackTracer {
         &self,
         cpu: PreemptDisabled<'_>,
         var: TaskVar<'_>,
-        call_graph: ArcBorrow<'_, CallGraph>,
+        returning: ReturnState<'_>,
         frame: GraphFrame,
+        call_graph: ArcBorrow<'_, CallGraph>,
     ) {
         if !fast!(self, cpu, None, &*call_graph, try_leave(var, frame)) {
-            self.end_call_graph(cpu, var, call_graph, frame);
+            self.end_call_graph(cpu, var, returning, frame, call_graph);
         }
     }
 
@@ -213,8 +236,9 @@ impl ShadowStackTracer {
         &self,
         cpu: PreemptDisabled<'_>,
         var: TaskVar<'_>,
-        call_graph: ArcBorrow<'_, CallGraph>,
+        returning: ReturnState<'_>,
         frame: GraphFrame,
+        call_graph: ArcBorrow<'_, CallGraph>,
     ) {
         if !fast!(
             self,
@@ -223,7 +247,7 @@ impl ShadowStackTracer {
             &*call_graph,
             try_leave_outermost(var, frame)
         ) {
-            self.slow_exit(cpu, var, frame, None);
+            self.slow_exit(cpu, var, frame, Some(returning));
         }
     }
 
