@@ -182,7 +182,7 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
     #[inline(always)]
     fn restart(&self, ctx: &C, stack: ShadowStack<'_>, _: u16) {
         self.begin(ctx, stack, 0);
-        self.chain(stack).restart();
+        state(stack).last_interrupt.local_set(0);
     }
 
     #[inline(always)]
@@ -192,22 +192,24 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
         stack: ShadowStack<'_>,
         frame: ShadowFrame<'_>,
         call: Call,
+        depth: u32,
     ) {
         let state = state(stack);
         frame.set_call::<IS_OUTERMOST>(call, 0);
-        frame.set_large(state.current.local_read());
-        let index = state.tail.local_read();
+        let (caller, index, cells) = if IS_OUTERMOST {
+            (0, self.chain(stack).first_index(), 0)
+        } else {
+            (
+                state.current.local_read(),
+                state.tail.local_read(),
+                state.cells.local_read(),
+            )
+        };
+        frame.set_large(caller);
         state.current.local_set(index);
         state.tail.local_set(index.wrapping_add(CELL_WORDS as u64));
-        state
-            .cells
-            .local_set(state.cells.local_read().wrapping_add(1));
+        state.cells.local_set(cells.wrapping_add(1));
         if let Some(cell) = self.chain(stack).cell(index) {
-            let depth = if IS_OUTERMOST {
-                0
-            } else {
-                stack.depth().wrapping_sub(1)
-            };
             cell.head.local_set(tree::call_word(Call { depth, ..call }));
             cell.start
                 .local_set(stack.fast_entry_time::<IS_OUTERMOST>(ctx));
@@ -246,7 +248,7 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
 
     #[inline(always)]
     fn finish_outermost(&self, ctx: &C, stack: ShadowStack<'_>) {
-        let index = self.chain(stack).index_of(0);
+        let index = self.chain(stack).first_index() as u32;
         self.keep(ctx, stack, Root { index, position: 0 });
     }
 

@@ -3,8 +3,7 @@
 //! A set of fentry sites that a callback can test in a few instructions.
 
 use rftrace_format::{
-    address::function_id,
-    record::FunctionId,
+    record::{FunctionId, FUNCTION_MASK},
     storage::{List, NoMemory, Storage},
 };
 
@@ -72,7 +71,8 @@ impl<S: Storage> SiteSet<S> {
     }
 }
 
+/// The site's id, with ones for the bits that an id lacks. So it is never [`EMPTY`].
 #[inline(always)]
 fn key(site: u64) -> u32 {
-    function_id(site).bits() | 1
+    site as u32 | !FUNCTION_MASK
 }

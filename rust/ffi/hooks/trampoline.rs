@@ -179,6 +179,17 @@ pub(super) fn state_of<R: Recorder>(recorder: &R) -> Result<*const State, Obstac
         .ok_or(Obstacle("the recorder is laid out wrongly"))
 }
 
+/// The site that has called a trampoline.
+///
+/// # Safety
+///
+/// `place` is where that trampoline has found the traced function's return address, and it still runs.
+#[inline(always)]
+pub(super) unsafe fn site_below(place: *mut u64) -> u64 {
+    // SAFETY: The trampoline's own return address lies below, and is the end of the site.
+    unsafe { place.sub(1).read() }.wrapping_sub(arch::SITE_BYTES)
+}
+
 /// Whether the task filters choose the running task. Caches that for the trampoline.
 ///
 /// # Safety
@@ -226,15 +237,15 @@ macro_rules! link_trampolines {
             $crate::link_trampolines! {
                 rftrace_trampoline_judge_task(state: *const State, kind: Kind) -> bool
                     = trampoline::judge_task::<$recorder>;
-                rftrace_trampoline_function_entry(site_end: u64, place: *mut u64, registers: *mut ())
+                rftrace_trampoline_function_entry(place: *mut u64, registers: *mut ())
                     -> () = function::on_entry::<$function>;
-                rftrace_trampoline_graph_entry(site_end: u64, place: *mut u64, registers: *mut ())
+                rftrace_trampoline_graph_entry(place: *mut u64, registers: *mut ())
                     -> () = entry::on_entry::<$graph>;
-                rftrace_trampoline_graph_fast_entry(site_end: u64, place: *mut u64) -> ()
+                rftrace_trampoline_graph_fast_entry(place: *mut u64) -> ()
                     = entry::on_fast_entry::<$graph>, Handler::unfiltered_entry;
-                rftrace_trampoline_graph_rooted_entry(site_end: u64, place: *mut u64) -> ()
+                rftrace_trampoline_graph_rooted_entry(place: *mut u64) -> ()
                     = entry::on_fast_entry::<$graph>, Handler::rooted_entry;
-                rftrace_trampoline_graph_muting_entry(site_end: u64, place: *mut u64) -> ()
+                rftrace_trampoline_graph_muting_entry(place: *mut u64) -> ()
                     = entry::on_fast_entry::<$graph>, Handler::muting_entry;
             }
         };

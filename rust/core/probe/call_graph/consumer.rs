@@ -101,6 +101,7 @@ impl<C: ProbeContext, S: Storage, W: StableSlice> StackConsumer<C> for CallGraph
         stack: ShadowStack<'_>,
         frame: ShadowFrame<'_>,
         call: Call,
+        _depth: u32,
     ) {
         let state = state(stack);
         frame.set_call::<IS_OUTERMOST>(call, state.current().0 as u32);

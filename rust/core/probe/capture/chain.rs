@@ -247,16 +247,10 @@ impl<'a, W: StableSlice> Chain<'a, W> {
         first.is_some_and(|[link, ..]| link.local_read() == 0)
     }
 
-    /// Empties a chain that has one chunk, and keeps that.
+    /// The index of the first cell, in a chain that has a chunk.
     #[inline(always)]
-    pub(super) fn restart(&self) {
-        let state = self.state();
-        state
-            .tail
-            .local_set(state.head.local_read() | u64::from(FIRST_CELL));
-        for word in [&state.cells, &state.current, &state.last_interrupt] {
-            word.local_set(0);
-        }
+    pub(super) fn first_index(&self) -> u64 {
+        self.state().head.local_read() | u64::from(FIRST_CELL)
     }
 
     #[inline(always)]

@@ -28,7 +28,7 @@ impl<'a, W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'a, W,
         };
         stack.header().depth.local_set(depth.wrapping_add(1));
         self.consumer
-            .enter_fast::<false>(self.ctx, stack, frame, call);
+            .enter_fast::<false>(self.ctx, stack, frame, call, depth as u32);
         true
     }
 

@@ -27,7 +27,7 @@ impl<W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'_, W, C, 
         stack.reset_for_root(call, ctx.overruns());
         word.local_set(tracker.generation.tag(handle));
         if let Some(frame) = stack.frame(0_u32) {
-            self.consumer.enter_fast::<true>(ctx, stack, frame, call);
+            self.consumer.enter_fast::<true>(ctx, stack, frame, call, 0);
         }
         true
     }

@@ -144,7 +144,7 @@ pub trait StackConsumer<C: ProbeContext> {
     /// A cached stack begins again on the running `cpu`, for [`Self::enter_fast`].
     fn restart(&self, ctx: &C, stack: ShadowStack<'_>, cpu: u16);
 
-    /// A call begins that the stack's depth counts already, and that is a root only if it
+    /// A call begins at `depth`, which the stack counts already. It is a root only if it
     /// `IS_OUTERMOST`. The consumer fills in the frame, reads the clock and unlocks the stack, in
     /// the order that costs it least.
     fn enter_fast<const IS_OUTERMOST: bool>(
@@ -153,6 +153,7 @@ pub trait StackConsumer<C: ProbeContext> {
         stack: ShadowStack<'_>,
         frame: ShadowFrame<'_>,
         call: Call,
+        depth: u32,
     );
 
     /// A nested one returns, and has been popped. The consumer reads the clock and unlocks the stack.

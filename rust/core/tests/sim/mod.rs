@@ -142,7 +142,7 @@ pub struct Machine {
     pub calibration: Calibration,
     pub cpus: usize,
     /// Whether its cached stacks are `capture`'s.
-    has_captured: std::sync::atomic::AtomicBool,
+    pub has_captured: std::sync::atomic::AtomicBool,
 }
 
 impl Machine {

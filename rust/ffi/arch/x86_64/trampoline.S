@@ -93,19 +93,18 @@
 #endif
 .endm
 
-/* Calls a fast path with the site's end and the place of the return address, and preemption off. */
+/* Calls a fast path with the place of the return address, and preemption off. */
 .macro CALL_FAST_PATH function
 	PUSH_ARGUMENTS
 	incl	PREEMPT_COUNT
-	movq	ARGUMENTS_BYTES(%rsp), %rdi
-	leaq	ARGUMENTS_BYTES + 8(%rsp), %rsi
+	leaq	ARGUMENTS_BYTES + 8(%rsp), %rdi
 	call	\function
 	PREEMPT_ENABLE
 	POP_ARGUMENTS
 	RET
 .endm
 
-/* Calls a slow path with the same two, and a struct ftrace_regs that has the arguments and the stack. */
+/* Calls a slow path with the same, and a struct ftrace_regs that has the arguments and the stack. */
 .macro CALL_SLOW_PATH function
 	PUSH_FRAMES
 	subq	$FRAME_SIZE, %rsp
@@ -115,10 +114,9 @@
 	movq	%rcx, RCX(%rsp)
 	movq	%r8, R8(%rsp)
 	movq	%r9, R9(%rsp)
-	movq	FRAME_SIZE + FRAMES_BYTES(%rsp), %rdi
-	leaq	FRAME_SIZE + FRAMES_BYTES + 8(%rsp), %rsi
-	movq	%rsi, RSP(%rsp)
-	movq	%rsp, %rdx
+	leaq	FRAME_SIZE + FRAMES_BYTES + 8(%rsp), %rdi
+	movq	%rdi, RSP(%rsp)
+	movq	%rsp, %rsi
 	call	\function
 	movq	R9(%rsp), %r9
 	movq	R8(%rsp), %r8

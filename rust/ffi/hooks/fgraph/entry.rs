@@ -16,12 +16,12 @@ use super::{
     EntryState, GraphFrame, GraphSites, Handler, Hooked, TaskVar,
 };
 use crate::{
-    arch::{self, SITE_BYTES},
+    arch,
     bindings::{self, ftrace_regs},
     context::PreemptDisabled,
     hooks::{
         ftrace::{self, Call, Sites},
-        trampoline::{self, roots, Claim, Kind, Obstacle},
+        trampoline::{self, roots, site_below, Claim, Kind, Obstacle},
     },
     symbols::Kallsyms,
 };
@@ -230,10 +230,11 @@ unsafe fn enter<H: Handler, const IS_SHARED: bool>(
 /// its `ftrace_regs`.
 #[doc(hidden)]
 #[inline(always)]
-pub unsafe fn on_entry<H: Handler>(site_end: u64, place: *mut u64, registers: *mut ()) {
-    let site = site_end.wrapping_sub(SITE_BYTES);
+pub unsafe fn on_entry<H: Handler>(place: *mut u64, registers: *mut ()) {
     // SAFETY: The trampoline runs before the function.
-    PreemptDisabled::run(|cpu| unsafe { enter::<H, false>(cpu, site, place, registers.cast()) });
+    PreemptDisabled::run(|cpu| unsafe {
+        enter::<H, false>(cpu, site_below(place), place, registers.cast())
+    });
 }
 
 /// # Safety
@@ -241,18 +242,13 @@ pub unsafe fn on_entry<H: Handler>(site_end: u64, place: *mut u64, registers: *m
 /// The graph trampoline is the caller, with preemption off. `place` holds the call's return address.
 #[doc(hidden)]
 #[inline(always)]
-pub unsafe fn on_fast_entry<H: Handler>(
-    site_end: u64,
-    place: *mut u64,
-    enter: impl FnOnce(&H, NewCall<'_, H>),
-) {
+pub unsafe fn on_fast_entry<H: Handler>(place: *mut u64, enter: impl FnOnce(&H, NewCall<'_, H>)) {
     // SAFETY: Preemption is off.
     if let Some(handler) = handler::<H>(unsafe { PreemptDisabled::assume() }) {
         // INVARIANT: There is a hook, and the trampoline runs before the function.
         enter(
             handler,
             NewCall {
-                site_end,
                 place,
                 _callback: PhantomData,
             },
@@ -265,9 +261,8 @@ pub unsafe fn on_fast_entry<H: Handler>(
 /// # Invariants
 ///
 /// Preemption is off for `'a`, in which the trampoline has had a hook. The call's function does not
-/// begin before that ends, and `place` holds its return address.
+/// begin before that ends, and `place` is the trampoline's argument.
 pub struct NewCall<'a, H> {
-    site_end: u64,
     place: *mut u64,
     _callback: PhantomData<(PreemptDisabled<'a>, H)>,
 }
@@ -280,7 +275,7 @@ impl<'a, H: Handler> NewCall<'a, H> {
         self,
         offer: impl FnOnce(PreemptDisabled<'a>, TaskVar<'a>, EntryState<'a>, GraphFrame) -> Hooked,
     ) {
-        let (site, place) = (self.site_end.wrapping_sub(SITE_BYTES), self.place);
+        let place = self.place;
         // SAFETY: The invariant is all that these ask of the call and the CPU. A frame is pushed only
         // if there is room, and popped only by the callback that has pushed it.
         unsafe {
@@ -288,7 +283,7 @@ impl<'a, H: Handler> NewCall<'a, H> {
             let Some(stack) = ReturnStack::for_call(cpu, place) else {
                 return;
             };
-            let length = stack.length_with_room();
+            let (site, length) = (site_below(place), stack.length_with_room());
             let Some(length) = length.filter(|_| !stack.may_be_recursing()) else {
                 return enter::<H, false>(cpu, site, place, ptr::null_mut());
             };

@@ -2,9 +2,8 @@
 
 //! [`Registration`]: the `function` tracer's `ftrace_ops`, with the trampoline if that can be had.
 
-use super::{Claim, Kind, Linked, Obstacle};
+use super::{site_below, Claim, Kind, Linked, Obstacle};
 use crate::{
-    arch::SITE_BYTES,
     bindings::ftrace_ops,
     hooks::ftrace::{self, Call, Handler, Sites},
     symbols::Kallsyms,
@@ -79,12 +78,16 @@ impl<H: Handler + Linked> Registration<H> {
 /// are its `ftrace_regs`.
 #[doc(hidden)]
 #[inline(always)]
-pub unsafe fn on_entry<H: Handler + Linked>(site_end: u64, place: *mut u64, registers: *mut ()) {
-    let site = site_end.wrapping_sub(SITE_BYTES) as c_ulong;
+pub unsafe fn on_entry<H: Handler + Linked>(place: *mut u64, registers: *mut ()) {
     // SAFETY: A site calls the trampoline only for the ops in `OPS`, whose handler has the one type
     // that is linked to it. Unregistering those waits for this call.
     unsafe {
         let ops = OPS.load(Ordering::Acquire);
-        ftrace::callback::<Claimed<H>>(site, place.read() as c_ulong, ops, registers.cast());
+        ftrace::callback::<Claimed<H>>(
+            site_below(place) as c_ulong,
+            place.read() as c_ulong,
+            ops,
+            registers.cast(),
+        );
     }
 }
