@@ -104,7 +104,8 @@ impl<C: ProbeContext, S: Storage, W: StableSlice> StackConsumer<C> for CallGraph
         _depth: u32,
     ) {
         let state = state(stack);
-        frame.set_call::<IS_OUTERMOST>(call, state.current().0 as u32);
+        let parent = state.current();
+        frame.set_call::<IS_OUTERMOST>(call, parent.0 as u32);
         let time = stack.fast_entry_time::<IS_OUTERMOST>(ctx);
         frame.set_large(time);
         let since_last_event = state.take_self_time(time);
@@ -112,7 +113,7 @@ impl<C: ProbeContext, S: Storage, W: StableSlice> StackConsumer<C> for CallGraph
         let Some(tree) = self.tree_of(stack) else {
             return;
         };
-        if let Some(node) = tree.enter_fast(state.current(), self_time, call.function) {
+        if let Some(node) = tree.enter_fast(parent, self_time, call.function) {
             state.set_current(node);
             stack.unlock();
         } else {

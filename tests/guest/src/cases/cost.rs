@@ -14,18 +14,23 @@ tests![
 
 const BASELINE: &str = include_str!("../../../cost-baseline");
 
-/// Each tracer, with its count on this kernel.
+/// Each tracer, with its count on this kernel and under this hook.
 fn baselines() -> Result<impl Iterator<Item = (&'static str, &'static str)>> {
     let rows = BASELINE.lines().filter(|line| !line.starts_with('#'));
     let mut rows = rows.map(str::split_whitespace);
     let tracers = rows.next().context("no heading")?;
-    let counts = rows.find(|row| row.clone().next() == Some(kernel::name()));
-    let counts = counts.context("no row for this kernel")?;
+    let hook = if hook::is_trampoline() {
+        "rftrace"
+    } else {
+        "ftrace"
+    };
+    let counts = rows.find(|row| row.clone().take(2).eq([kernel::name(), hook]));
+    let counts = counts.context("no row for this kernel and hook")?;
     ensure!(
         counts.clone().count() == tracers.clone().count(),
         "a count is missing"
     );
-    Ok(tracers.zip(counts).skip(1))
+    Ok(tracers.zip(counts).skip(2))
 }
 
 /// The instructions of one turn of a loop of calls. The least of a few rounds has no timer's tick.
@@ -39,7 +44,7 @@ fn per_call() -> Result<f64> {
     Ok((time(2)? - time(1)?) / 1000.0)
 }
 
-/// What [`per_call`] gives with empty callbacks.
+/// What [`per_call`] gives with empty callbacks. The trampoline has none, so for it nothing is traced.
 struct Floors {
     entry: f64,
     graph: f64,
@@ -49,7 +54,10 @@ impl Floors {
     /// No tracer may be running.
     fn measure() -> Result<Self> {
         let floor = |kind: u8| {
-            run(format!("floor {kind}"))?;
+            run(format!(
+                "floor {}",
+                if hook::is_trampoline() { 0 } else { kind }
+            ))?;
             let cost = per_call();
             run("floor 0").and(cost)
         };
