@@ -61,10 +61,13 @@ void rftrace_set_trampoline_state(unsigned int kind, const void *state)
 
 void rftrace_cache_task(unsigned int kind, u64 key, bool is_selected)
 {
+	/* An index would make UBSAN add a call of traceable code. */
+	struct rftrace_trampoline_cpu __percpu *cpu = rftrace_trampoline_cpus + kind;
+
 	if (is_selected)
-		this_cpu_write(rftrace_trampoline_cpus[kind].selected_task, key);
+		this_cpu_write(cpu->selected_task, key);
 	else
-		this_cpu_write(rftrace_trampoline_cpus[kind].rejected_task, key);
+		this_cpu_write(cpu->rejected_task, key);
 }
 
 /* Called once, at load. Fails if the kernel has no symbols for its data. */

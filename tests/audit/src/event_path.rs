@@ -18,6 +18,10 @@ pub const CALLBACKS: &[&str] = &[
     "tracepoints::sched::on_",
 ];
 
+/// The assembly that x86-64's sites call. Each falls through to a second entry point, and has
+/// callees in Rust, whose names begin with its own.
+pub const TRAMPOLINES: &[&str] = &["rftrace_trampoline_function", "rftrace_trampoline_graph"];
+
 /// These change what all CPUs share, so they alone may use an update for that.
 const ACTIONS: &[&str] = &[
     // Once for each new task, under a task list.
@@ -29,6 +33,8 @@ const ACTIONS: &[&str] = &[
     // When a CPU's own list of chunks is empty or full.
     "take_shared",
     "give_shared",
+    // When a return stack is full, as in fgraph.
+    "rftrace_add_overruns",
     // Once or twice for each sleep of a task that has a shadow stack.
     "note_wakeup",
     "add_sleep",
@@ -95,7 +101,11 @@ pub fn check(listing: &Listing) -> Vec<String> {
         faults: Vec::new(),
     };
     let mut deepest = (0, "");
-    for callback in CALLBACKS {
+    let trampolines = match listing.architecture {
+        Architecture::X86_64 => TRAMPOLINES,
+        Architecture::Arm64 => &[],
+    };
+    for callback in CALLBACKS.iter().chain(trampolines) {
         let functions = listing.functions.iter().enumerate();
         let found = Vec::from_iter(functions.filter(|(_, function)| {
             function.name.contains(callback) && !function.name.starts_with("__pfx_")

@@ -3,7 +3,7 @@
 //! Small modules in assembly, each with one fault.
 
 use crate::{
-    event_path::{CALLBACKS, MAX_STACK_BYTES},
+    event_path::{CALLBACKS, MAX_STACK_BYTES, TRAMPOLINES},
     instruction::Architecture::{self, Arm64, X86_64},
     listing::{binutil, Listing},
     rules::check,
@@ -14,6 +14,10 @@ use std::process::Command;
 const X86_64_MODULE: &str = r#".intel_syntax noprefix
     "rftrace_ffi::ftrace::callback": call trace_clock_global
         jmp __x86_return_thunk
+    rftrace_trampoline_function: jmp __x86_return_thunk
+    rftrace_trampoline_graph: nop
+    rftrace_trampoline_graph_unaccounted: call rftrace_trampoline_judge_task; jmp __x86_return_thunk
+    rftrace_trampoline_judge_task: IN_TRAMPOLINE; ret
     "ftrace::callback::<TriggerRunner>": lock inc dword ptr [rax]; ret
     "x::on_exit": push rbp; sub rsp, 0x400; jne cold; mov rsp, rbp; ret
     .section .text.unlikely, "ax"
@@ -45,12 +49,20 @@ const OTHER_CALLBACKS: &str = r#"
 
 /// The faults of a module with `code` on the path of an event. What follows a label there is not.
 fn faults(architecture: Architecture, code: &str) -> Vec<String> {
+    faults_at(architecture, "ON_PATH", code)
+}
+
+fn faults_at(architecture: Architecture, place: &str, code: &str) -> Vec<String> {
     let module = match architecture {
         X86_64 => X86_64_MODULE,
         Arm64 => ARM64_MODULE,
     };
     let folder = tempfile::tempdir().unwrap();
-    let source = [OTHER_CALLBACKS, &module.replace("ON_PATH", code)].concat();
+    let module = module.replace(place, code);
+    let module = module
+        .replace("ON_PATH", "nop")
+        .replace("IN_TRAMPOLINE", "nop");
+    let source = [OTHER_CALLBACKS, &module].concat();
     std::fs::write(folder.path().join("module.s"), source).unwrap();
     let mut assemble = Command::new(binutil(architecture, "as"));
     assemble
@@ -102,6 +114,13 @@ fn each_kind_of_fault_is_found_on_x86_64_and_nothing_else() {
 }
 
 #[test]
+fn what_only_the_trampoline_reaches_is_checked_too() {
+    let faults = faults_at(X86_64, "IN_TRAMPOLINE", "call mutex_lock");
+    let is_found = matches!(&faults[..], [one] if one.contains("in rftrace_trampoline_judge_task"));
+    assert!(is_found, "{faults:?}");
+}
+
+#[test]
 fn each_kind_of_fault_is_found_on_arm64_and_nothing_else() {
     let large_frame = "sub sp, sp, #0x400;".repeat(MAX_STACK_BYTES as usize / 0x400 - 1);
     let cases = [
@@ -147,7 +166,10 @@ fn each_kind_of_fault_is_found_on_arm64_and_nothing_else() {
 
 #[test]
 fn a_module_without_the_callbacks_does_not_pass() {
-    assert_eq!(check(&Listing::default()).len(), CALLBACKS.len());
+    assert_eq!(
+        check(&Listing::default()).len(),
+        CALLBACKS.len() + TRAMPOLINES.len()
+    );
 }
 
 #[test]

@@ -43,6 +43,7 @@ mod function;
 mod function_lists;
 mod graph;
 mod hand_over;
+mod hook_choice;
 mod instances;
 mod interrupts;
 mod latency_format;
@@ -79,6 +80,7 @@ mod whole_kernel;
 subjects![
     // Reads the log of the boot, before other tests can overwrite it.
     arm64,
+    hook_choice,
     function,
     graph,
     interrupts,

@@ -82,7 +82,7 @@ extern "C" fn give_up(_: libc::c_int) {
 
 fn prepare_and_run(test: Test, tier: Tier) -> Result<()> {
     pin_to(0)?;
-    // The stress tests keep the kernel's own timing.
+    // The stress tests begin with the kernel's own timing.
     if tier != Tier::Stress {
         support::system::shorten_grace_periods();
     }

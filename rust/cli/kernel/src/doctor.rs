@@ -5,6 +5,7 @@
 mod commands;
 mod distribution;
 mod finding;
+mod hook;
 mod kernel;
 mod loading;
 mod machine;
@@ -48,7 +49,11 @@ fn examine(machine: &Machine) -> Vec<Finding> {
     } else {
         loading::examine(machine)
     };
-    let rest = [commands::examine(machine), tracers::examine(machine)];
+    let rest = [
+        commands::examine(machine),
+        hook::examine(machine),
+        tracers::examine(machine),
+    ];
     Vec::from_iter(module.into_iter().chain(rest.into_iter().flatten()))
 }
 

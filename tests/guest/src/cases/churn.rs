@@ -185,18 +185,17 @@ fn several_writers_leave_one_writers_settings() -> Result<()> {
 }
 
 fn load_change_and_unload_in_a_loop() -> Result<()> {
-    churn(2, 16, 20_000).map(drop)
+    churn(&mut seeded()?, 2, 16, 20_000).map(drop)
 }
 
 /// Each cycle ends with `burst` events that must all be accounted for. Returns how many were.
-pub fn churn(cycles: u32, changes: u32, burst: u64) -> Result<u64> {
-    let mut rng = seeded()?;
+pub fn churn(rng: &mut Rng, cycles: u32, changes: u32, burst: u64) -> Result<u64> {
     let load = Load::start()?;
     let mut events = 0;
     for index in 0..cycles {
         let text = [Text::Plain, Text::Any][index as usize % 2];
         events +=
-            cycle(&mut rng, text, changes, burst).with_context(|| format!("cycle {index}"))?;
+            cycle(rng, text, changes, burst).with_context(|| format!("cycle {index}"))?;
         if index % 10 == 9 {
             eprint!("{} ", index + 1);
         }

@@ -101,13 +101,18 @@ fn check_round(parties: &mut [&mut dyn Party], task: &Task) -> Result<()> {
     Ok(())
 }
 
-/// Each of the two comes and goes once beside the other.
+/// Each of the two comes and goes beside the other.
 fn take_turns<P: Party>(
     functions: Functions,
     traffic: Traffic,
     attach: impl Fn() -> Result<P>,
 ) -> Result<()> {
     let task = Task::spawn("caller", 0)?;
+    // A worker releases a BPF program's link.
+    let detach = |theirs: P| {
+        drop(theirs);
+        wait_until("the neighbour has gone", || has_gone(functions))
+    };
     for tracer in TRACERS {
         let step = |what| format!("while {what}, with {tracer:?}");
         let start = || Tracing::start(RFTRACE, tracer, functions);
@@ -117,19 +122,18 @@ fn take_turns<P: Party>(
         let mut theirs = change_beside(&mut ours, traffic, &attach).context(step("it comes"))?;
         check_round(&mut [&mut ours, &mut theirs], &task)?;
         hook::assert_hooked(AROUND)?;
+        change_beside(&mut ours, traffic, || detach(theirs)).context(step("it goes"))?;
+        hook::assert_hooked(functions)?;
 
-        let leave = || Ok(drop(ours));
-        change_beside(&mut theirs, BUSY, leave).context(step("rftrace goes"))?;
+        let mut theirs = attach()?;
+        let stop = || {
+            drop(ours);
+            Ok(())
+        };
+        change_beside(&mut theirs, BUSY, stop).context(step("rftrace goes"))?;
         let mut ours = change_beside(&mut theirs, BUSY, start).context(step("rftrace comes"))?;
         check_round(&mut [&mut ours, &mut theirs], &task)?;
-
-        // A BPF program's link is released by a worker.
-        let leave = || {
-            drop(theirs);
-            wait_until("the neighbour has gone", || has_gone(functions))
-        };
-        change_beside(&mut ours, traffic, leave).context(step("it goes"))?;
-        hook::assert_hooked(functions)?;
+        detach(theirs)?;
     }
     Ok(())
 }

@@ -111,6 +111,7 @@ fn a_bad_parameter_fails_the_load_and_leaves_nothing() -> Result<()> {
     let log = KernelLog::follow()?;
     for (parameter, errno, cause) in [
         ("tracer=bogus", Errno::INVAL, "bogus"),
+        ("hook=bpf", Errno::INVAL, "not auto or ftrace"),
         ("filter=wl_leaf,no_such_*", Errno::INVAL, "no_such_*"),
         ("buffer_size_kb=0", Errno::INVAL, "buffer_size_kb"),
         ("buffer_size_kb=many", Errno::INVAL, "buffer_size_kb"),

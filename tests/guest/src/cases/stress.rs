@@ -6,16 +6,17 @@ use super::leaks::nothing_has_leaked;
 use super::{churn, faults, instances, loading};
 use crate::suite::{PARALLEL, STRESS};
 use crate::support::hammer::hammer;
-use crate::support::system::Knob;
+use crate::support::system::{shorten_grace_periods, Knob};
 use crate::support::*;
 
 tests![
-    churn_for_two_hundred_cycles.in_boot(STRESS).unloaded(),
     race_opens_with_fifty_unloads.in_boot(STRESS).unloaded(),
     race_two_hundred_rmdirs_with_opens.in_boot(STRESS),
     race_mkdir_and_rmdir_with_fifty_unloads
         .in_boot(STRESS)
         .unloaded(),
+    // Part of the way through, this shortens RCU's grace periods for the rest of the boot.
+    churn_for_two_hundred_cycles.in_boot(STRESS).unloaded(),
     change_twelve_instances_two_hundred_times.in_boot(STRESS),
     fail_every_allocation_of_a_mkdir.in_boot(STRESS),
     fail_every_allocation_of_a_load.in_boot(STRESS).unloaded(),
@@ -24,7 +25,10 @@ tests![
 ];
 
 fn churn_for_two_hundred_cycles() -> Result<()> {
-    let events = churn::churn(200, 8, 500_000)?;
+    let mut rng = seeded()?;
+    let mut events = churn::churn(&mut rng, 20, 8, 500_000)?;
+    shorten_grace_periods();
+    events += churn::churn(&mut rng, 180, 8, 500_000)?;
     assert!(events >= 100_000_000);
     print!("({events} events accounted for) ");
     Ok(())

@@ -261,3 +261,18 @@ fn drawbacks_and_other_tracers_are_only_notes_until_no_instance_is_free() {
         "Will be refused: record, run --kernel, slow, top, why",
     );
 }
+
+#[test]
+fn ftraces_hook_is_a_note_with_its_reason() {
+    let with_hook =
+        |text| Fake::loaded(RELEASE, ALL_FEATURES).with(&format!("{TOP_LEVEL}/hook"), text);
+    with_hook("function: rftrace\ngraph: rftrace\n")
+        .assert_says("ok       the hook of all tracers is rftrace's own trampoline\n");
+
+    let machine = with_hook("function: rftrace\ngraph: ftrace (a\x1b reason)\n");
+    machine.assert_says("ok       the hook of the function tracer is rftrace's");
+    machine
+        .assert_says("note     the hook of the graph tracers is ftrace's, which costs more (a\\");
+    assert_eq!(machine.verdict(), READY);
+    assert!(!Fake::installed(RELEASE).report().contains("hook"));
+}
