@@ -69,7 +69,8 @@ impl<W: StableSlice> Ring<W> {
         const { assert!(N < PAGE_WORDS) };
         let commit = Head(self.commit.local_read());
         let after = commit.advance(N, 1);
-        if after.offset() < N {
+        // Only a wrap leads into a block's header, and a power of two takes one instruction to test.
+        if after.offset() < N.next_power_of_two() {
             return None;
         }
         let bytes = (commit.0 as u32) << (u32::BITS - INDEX_BITS);

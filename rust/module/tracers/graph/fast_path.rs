@@ -13,7 +13,7 @@ use rftrace_ffi::{
     context::PreemptDisabled,
     hooks::fgraph::{EntryState, GraphFrame, Hooked, ReturnState, TaskVar},
 };
-use rftrace_format::record;
+use rftrace_format::record::{self, Call};
 
 const INTO_ROOT: i32 = IN_ROOT as i32 + 1;
 
@@ -79,7 +79,7 @@ impl GraphTracer {
         if let Some(value) = HAS_VALUE.then(|| returning.value()).flatten() {
             let mut event = record::value_unmasked(call, value);
             if !self.recorder.try_record(cpu, &mut event) {
-                return self.append_value(cpu, var, frame, value, ends_root);
+                return self.append_value(cpu, var, value, event[1], ends_root);
             }
         } else {
             let mut event = record::call_unmasked::<false>(call);
@@ -109,11 +109,11 @@ impl GraphTracer {
         &self,
         cpu: PreemptDisabled<'_>,
         var: TaskVar<'_>,
-        frame: GraphFrame,
         value: u64,
+        call: u64,
         ends_root: bool,
     ) {
-        let event = record::value_unmasked(call(frame, frame.below), value);
+        let event = record::value_unmasked(Call::decode(call), value);
         self.recorder.record_slowly(cpu, &event);
         ascend(var, ends_root);
     }
