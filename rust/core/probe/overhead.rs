@@ -26,6 +26,8 @@ pub struct Calibration {
     /// In `function_graph`, a call above a frame of the return stack that it does not count: another
     /// user's, or that of the callback which an interrupt or a preemption has stopped.
     pub stacked_call: Cost,
+    /// One simple instruction, for work whose length is known only by counting.
+    pub instruction: u32,
     /// A call that `max_graph_depth` rejects.
     pub too_deep: u32,
     /// A call that `set_graph_notrace` or `nofuncgraph-irqs` hides.

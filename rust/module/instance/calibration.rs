@@ -20,14 +20,20 @@ use rftrace_ffi::{
     hooks::{calibration, fgraph::Registration, ftrace::Sites},
     rcu,
 };
-use rftrace_format::{address::function_id, cost::Cost, storage::List as _};
+use rftrace_format::{
+    address::function_id,
+    cost::{Cost, FRACTION_BITS},
+    storage::List as _,
+};
 use stand_in::{Round, RoundSites, StandIn};
 
 /// A whole number of the ring's blocks, since starting one costs extra.
 const CALLS: u32 = 4 * 251;
 /// Two short rounds, whose trees fit into `capture`'s first chunk even with arguments.
 const SHORT_ROUNDS: [u32; 2] = [2, 18];
-/// Of the ten instructions in an untraced turn of the loop, three are the function's own.
+/// The instructions in an untraced turn of the loop.
+const INSTRUCTIONS_PER_TURN: u64 = 10;
+/// Three of those are the function's own.
 const INSIDE_DIVISOR: u64 = 3;
 
 /// How often each kind of call is timed.
@@ -75,6 +81,9 @@ impl Instance {
         let mut measure = |registration: &Registration<GraphTracer>| {
             let mut cost = |round| self.cost_of(&mut stand_in, registration, round);
             let mut calibration = measure_all(&mut cost, tracer, flags)?;
+            let instructions = u64::from(CALLS) * INSTRUCTIONS_PER_TURN;
+            calibration.instruction =
+                ((self.global.untraced_round << FRACTION_BITS) / instructions) as u32;
             if tracer == Tracer::Capture {
                 // Spread over all calls, the cost of new chunks would shorten small trees.
                 let within_chunk = self.cost_within_chunk(&mut stand_in, registration)?;
@@ -210,7 +219,7 @@ fn measure_all(
         hidden: whole_if(hides, Round::Hidden)?,
         notrace_call: whole_if(flags.has(TraceFlags::GRAPH_NOTRACE), Round::Notrace)?,
         overhead_record: whole_if(writes_overhead, Round::OverheadRecords)?,
-        chunk_share: 0,
+        ..Calibration::default()
     })
 }
 

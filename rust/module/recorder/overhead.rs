@@ -56,6 +56,7 @@ shared_cost! {
     outermost_inside: outermost_inside,
     stacked_inside: stacked_call.inside,
     stacked_outside: stacked_call.outside,
+    instruction: instruction,
     too_deep: too_deep,
     hidden: hidden,
     notrace_call: notrace_call,

@@ -23,12 +23,12 @@ use rftrace_format::{
 };
 
 // A search in a hash table is timed from its event's reading of the clock. Of the work in that time,
-// so many 1024ths of a call's cost are in the calibration already. These are from runs under `--icount`
-// for the fast path, and from counts of instructions for the slow one.
-const CALIBRATED_IN_FAST_ENTRY: u64 = 12;
-const CALIBRATED_IN_FAST_RETURN: u64 = 61;
-const CALIBRATED_IN_SLOW_ENTRY: u64 = 55;
-const CALIBRATED_IN_SLOW_RETURN: u64 = 90;
+// so many instructions are in the calibration already. These are from runs under `--icount` for the
+// fast path, and from counts for the slow one.
+const CALIBRATED_IN_FAST_ENTRY: u64 = 6;
+const CALIBRATED_IN_FAST_RETURN: u64 = 32;
+const CALIBRATED_IN_SLOW_ENTRY: u64 = 28;
+const CALIBRATED_IN_SLOW_RETURN: u64 = 47;
 
 impl<C: ProbeContext, S: Storage, W: StableSlice> StackConsumer<C> for CallGraph<S, W> {
     const WANTS_INTERRUPT_CALLS: bool = false;

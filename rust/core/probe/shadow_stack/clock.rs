@@ -59,12 +59,11 @@ impl ShadowStack<'_> {
     }
 
     /// Subtracts the time since the locked stack's event at `time`, after work that no calibration
-    /// covers. So many 1024ths of a call's `calibrated` cost lie in that time too.
+    /// covers. So many instructions that are `calibrated` lie in that time too.
     #[inline(always)]
     pub(crate) fn subtract_since(self, ctx: &impl ProbeContext, time: u64, calibrated: u64) {
         if ctx.subtracts() {
-            let cost = u64::from(ctx.cost_inside()).wrapping_add(ctx.cost_outside().into());
-            let calibrated = cost.wrapping_mul(calibrated) >> 10;
+            let calibrated = calibrated.wrapping_mul(ctx.calibration().instruction.into());
             let now = self.read_clocks(ctx);
             let taken = now.stack.wrapping_sub(time) << FRACTION_BITS;
             // Or the event would seem to have come earlier by what is subtracted.

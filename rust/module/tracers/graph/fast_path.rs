@@ -28,34 +28,18 @@ impl GraphTracer {
         frame: GraphFrame,
     ) -> Hooked {
         let word = var.get().wrapping_sub(if HAS_ROOTS { IN_ROOT } else { 0 });
+        let is_root = || {
+            let is_outermost = frame.below == 0 && self.generation.is_tag_of(var.get(), 0);
+            is_outermost && self.recorder.is_root(cpu, frame.site)
+        };
+        // A root goes on like any call, so that one calibration holds for both.
         if self.generation.is_tag_of(word, frame.below) {
             var.add::<1>();
-            self.record_fast_entry(cpu, frame)
-        } else if HAS_ROOTS {
-            self.root_entry(cpu, var, entry, frame)
+        } else if HAS_ROOTS && is_root() {
+            var.add::<INTO_ROOT>();
         } else {
-            self.slow_entry(cpu, var, entry, frame)
-        }
-    }
-
-    #[inline(never)]
-    fn root_entry(
-        &self,
-        cpu: PreemptDisabled<'_>,
-        var: TaskVar<'_>,
-        entry: EntryState<'_>,
-        frame: GraphFrame,
-    ) -> Hooked {
-        let is_outermost = frame.below == 0 && self.generation.is_tag_of(var.get(), 0);
-        if !(is_outermost && self.recorder.is_root(cpu, frame.site)) {
             return self.slow_entry(cpu, var, entry, frame);
         }
-        var.add::<INTO_ROOT>();
-        self.record_fast_entry(cpu, frame)
-    }
-
-    #[inline(always)]
-    fn record_fast_entry(&self, cpu: PreemptDisabled<'_>, frame: GraphFrame) -> Hooked {
         let mut event = record::call_unmasked::<true>(call(frame, frame.below));
         if !self.recorder.try_record(cpu, &mut event) {
             self.append_entry(cpu, event[0]);

@@ -120,6 +120,7 @@ impl<const FAST: bool> ProbeContext for CallbackContext<'_, FAST> {
         Calibration {
             call: cost.of_call(false),
             slow_call: cost.of_call(true),
+            instruction: cost.instruction(),
             too_deep: cost.too_deep(),
             hidden: cost.hidden(),
             notrace_call: cost.notrace_call(),

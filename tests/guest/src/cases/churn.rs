@@ -194,8 +194,7 @@ pub fn churn(rng: &mut Rng, cycles: u32, changes: u32, burst: u64) -> Result<u64
     let mut events = 0;
     for index in 0..cycles {
         let text = [Text::Plain, Text::Any][index as usize % 2];
-        events +=
-            cycle(rng, text, changes, burst).with_context(|| format!("cycle {index}"))?;
+        events += cycle(rng, text, changes, burst).with_context(|| format!("cycle {index}"))?;
         if index % 10 == 9 {
             eprint!("{} ", index + 1);
         }

@@ -15,15 +15,11 @@ tests![
 const BASELINE: &str = include_str!("../../../cost-baseline");
 
 /// Each tracer, with its count on this kernel and under this hook.
-fn baselines() -> Result<impl Iterator<Item = (&'static str, &'static str)>> {
+fn baselines(has_trampoline: bool) -> Result<impl Iterator<Item = (&'static str, &'static str)>> {
     let rows = BASELINE.lines().filter(|line| !line.starts_with('#'));
     let mut rows = rows.map(str::split_whitespace);
     let tracers = rows.next().context("no heading")?;
-    let hook = if hook::is_trampoline() {
-        "rftrace"
-    } else {
-        "ftrace"
-    };
+    let hook = if has_trampoline { "rftrace" } else { "ftrace" };
     let counts = rows.find(|row| row.clone().take(2).eq([kernel::name(), hook]));
     let counts = counts.context("no row for this kernel and hook")?;
     ensure!(
@@ -46,6 +42,7 @@ fn per_call() -> Result<f64> {
 
 /// What [`per_call`] gives with empty callbacks. The trampoline has none, so for it nothing is traced.
 struct Floors {
+    has_trampoline: bool,
     entry: f64,
     graph: f64,
 }
@@ -53,15 +50,14 @@ struct Floors {
 impl Floors {
     /// No tracer may be running.
     fn measure() -> Result<Self> {
+        let has_trampoline = hook::is_trampoline();
         let floor = |kind: u8| {
-            run(format!(
-                "floor {}",
-                if hook::is_trampoline() { 0 } else { kind }
-            ))?;
+            run(format!("floor {}", if has_trampoline { 0 } else { kind }))?;
             let cost = per_call();
             run("floor 0").and(cost)
         };
         Ok(Self {
+            has_trampoline,
             entry: floor(1)?,
             graph: floor(2)?,
         })
@@ -85,7 +81,7 @@ fn an_instance_that_runs_alone_costs_the_same() -> Result<()> {
 
 fn compare_with_baseline(tracefs: Tracefs, floors: Floors) -> Result<()> {
     let mut faults = Vec::new();
-    for (tracer, baseline) in baselines()? {
+    for (tracer, baseline) in baselines(floors.has_trampoline)? {
         tracefs.start(tracer, "wl_parent wl_leaf")?;
         let cost = per_call()?
             - if tracer == "function" {
