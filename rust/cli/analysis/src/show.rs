@@ -110,6 +110,9 @@ pub(crate) fn scaled(number: &str, size: u64) -> Option<u64> {
 
 /// Whether `c` could steer a terminal, reorder a line or break XML.
 pub(crate) fn is_unsafe(c: char) -> bool {
+    if c.is_ascii() {
+        return c.is_ascii_control();
+    }
     c.is_control()
         || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
