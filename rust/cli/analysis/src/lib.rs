@@ -31,6 +31,7 @@ mod replay;
 mod report;
 mod selection;
 pub mod show;
+mod threads;
 pub mod tree;
 mod tree_printer;
 mod values;

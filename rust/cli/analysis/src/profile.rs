@@ -2,18 +2,19 @@
 
 //! [`Profile`] sums the calls of each function, and of each pair of caller and callee.
 
+mod histograms;
+
 use crate::{
     call_graph::{ExactTimes, Node, SelectedGraph},
     calls::{CallEnd, EndReason, InstantEvent, OpenCall, TaskContext, Visitor},
-    histogram::{self, Histogram},
+    histogram,
     names::Names,
 };
 use anyhow::Result;
+use histograms::Histograms;
 use rftrace_file::call_graph::{Durations, NodeKind};
 use rftrace_format::account::Times;
 use rustc_hash::FxHashMap;
-
-const MAX_UNCOUNTED: usize = 1024;
 
 /// One function's sums, in nanoseconds. A recursion's time counts once, at its outermost call.
 #[derive(Clone, Debug, Default)]
@@ -47,12 +48,9 @@ pub(crate) struct Edge {
 pub(crate) struct Profile {
     functions: Vec<Sums>,
     /// Of each function's complete calls.
-    durations: Vec<Histogram>,
+    durations: Histograms,
     /// In place of those, from a call graph. Its buckets are coarser, and must not be rounded again.
     graph_durations: FxHashMap<u32, Durations>,
-    /// Functions and durations that are not in `durations` yet. Added in batches, their cache
-    /// misses overlap.
-    uncounted: Vec<(u32, u64)>,
     /// By caller and callee. Only [`Self::with_edges`] keeps them.
     pub(crate) edges: Option<FxHashMap<(u32, u32), Edge>>,
     /// The time in outermost calls.
@@ -86,7 +84,7 @@ impl Profile {
     /// The durations of a function's complete calls. It must be one of [`Self::functions`].
     pub(crate) fn durations(&self, function: u32) -> Durations {
         let of_graph = self.graph_durations.get(&function).cloned();
-        of_graph.unwrap_or_else(|| self.durations[function as usize].durations())
+        of_graph.unwrap_or_else(|| self.durations.of(function))
     }
 
     /// How many calls all functions have.
@@ -115,14 +113,6 @@ impl Profile {
     #[cold]
     fn grow(&mut self, function: u32) {
         (self.functions).resize_with(function as usize + 1, Sums::default);
-        (self.durations).resize_with(function as usize + 1, Histogram::default);
-    }
-
-    #[inline(never)]
-    fn count_durations(&mut self) {
-        for (function, duration) in self.uncounted.drain(..) {
-            self.durations[function as usize].add(duration);
-        }
     }
 
     #[inline(always)]
@@ -213,11 +203,7 @@ impl Visitor for Profile {
             sums.interrupted = sums.interrupted.saturating_add(times.interrupted);
         }
         if ending.reason.is_complete() && !frame.is_backfilled {
-            self.uncounted
-                .push((frame.func.function, ending.duration()));
-            if self.uncounted.len() == MAX_UNCOUNTED {
-                self.count_durations();
-            }
+            self.durations.add(frame.func.function, ending.duration());
         } else {
             sums.incomplete += calls;
             sums.still_running += u64::from(ending.reason == EndReason::Running);
@@ -265,7 +251,7 @@ impl Visitor for Profile {
     }
 
     fn finish(&mut self) {
-        self.count_durations();
+        self.durations.finish();
     }
 
     fn instant_event(&mut self, _: TaskContext, _: u64, _: u32, instant: InstantEvent) {

@@ -265,6 +265,10 @@ impl fmt::Display for Table<'_> {
 /// JSON in which no character can steer a terminal.
 pub(crate) fn json_text(value: &impl Serialize) -> serde_json::Result<String> {
     let text = serde_json::to_string_pretty(value)?;
+    // serde_json escapes the controls below the space by itself.
+    if text.is_ascii() && !text.contains('\x7f') {
+        return Ok(text + "\n");
+    }
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
         if c != '\n' && crate::show::is_unsafe(c) {

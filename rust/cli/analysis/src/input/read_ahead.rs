@@ -8,6 +8,7 @@
 #[cfg(test)]
 mod tests;
 
+use crate::threads::{lock, spare_cores};
 use rftrace_file::{Error, Extent, Reader, Storage, Unpacker};
 use rftrace_format::page::Page;
 use rustc_hash::FxHashMap;
@@ -15,7 +16,7 @@ use std::{
     iter, mem,
     sync::{
         mpsc::{self, Receiver, SyncSender},
-        Arc, Mutex, MutexGuard, Weak,
+        Arc, Mutex, Weak,
     },
     thread,
 };
@@ -52,7 +53,7 @@ pub(super) fn workers_for<S>(reader: &Reader<S>) -> usize {
     if reader.streams.values().all(|extents| extents.len() <= 2) {
         return 0;
     }
-    thread::available_parallelism().map_or(0, |cores| (cores.get() - 1).min(MAX_WORKERS))
+    spare_cores().min(MAX_WORKERS)
 }
 
 impl<S: Storage + Sync> ReadAhead<'_, S> {
@@ -114,7 +115,8 @@ impl<S: Storage + Sync> ReadAhead<'_, S> {
             let mut chunk = lock(&chunk);
             let result = chunk.result.replace(Ok(()));
             if result.is_some() {
-                mem::swap(pages, &mut chunk.pages);
+                // One copy fetches the pages from the other core's cache faster than decoding would.
+                pages.clone_from(&chunk.pages);
             }
             self.spare_buffers.push(mem::take(&mut chunk.pages));
             if let Some(result) = result {
@@ -133,8 +135,4 @@ fn work<S: Storage>(reader: &Reader<S>, requests: &Mutex<Receiver<Request>>) {
         (chunk.result)
             .get_or_insert_with(|| reader.pages(chunk.extent, &mut unpacker, &mut chunk.pages));
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("another thread has panicked")
 }
