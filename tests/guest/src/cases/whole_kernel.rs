@@ -125,7 +125,7 @@ fn a_call_graph_of_the_core_survives_hotplug_and_muting() -> Result<()> {
 }
 
 fn mute_a_call_graph_under_load() -> Result<()> {
-    // Under KASAN and a slow emulator, no function is as short as the default asks.
+    // A high limit mutes many functions in few batches, each of which is slow under KASAN.
     RFTRACE.set("hot_shorter_than_ns", 40_000)?;
     RFTRACE.set("hot_action", "mute")?;
     RFTRACE.set("call_graph_size_kb", AMPLE_TREE_KB)?;
