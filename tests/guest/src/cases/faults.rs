@@ -26,7 +26,7 @@ tests![
 /// Makes one of the calling thread's allocations or user copies fail.
 struct Injector {
     countdown: File,
-    _knobs: Vec<Knob>,
+    knobs: Vec<Knob>,
 }
 
 impl Injector {
@@ -44,9 +44,24 @@ impl Injector {
         let mut options = File::options();
         options.read(true).write(true);
         Ok(Self {
-            _knobs: knobs.into_iter().map(zero).collect::<Result<_>>()?,
+            knobs: knobs.into_iter().map(zero).collect::<Result<_>>()?,
             countdown: options.open("/proc/thread-self/fail-nth")?,
         })
+    }
+
+    /// Lets the allocations of kmemleak and of debug objects pass. Those are most of the chances,
+    /// and their failures reach no caller. Caches that are made later are left out too.
+    fn spare_the_debugging_tools(mut self) -> Result<Self> {
+        for cache in fs::read_dir("/sys/kernel/slab")? {
+            let path = cache?.path().display().to_string();
+            if !path.contains("/kmemleak_") && !path.contains("/debug_objects_") {
+                self.knobs
+                    .push(Knob::set(&format!("{path}/failslab"), "1")?);
+            }
+        }
+        self.knobs
+            .push(Knob::set("/sys/kernel/debug/failslab/cache-filter", "1")?);
+        Ok(self)
     }
 
     /// Runs `action` with its `nth` chance to fail taken. Returns whether it succeeded all the same,
@@ -326,7 +341,7 @@ fn a_mkdir_succeeds_or_leaves_nothing() -> Result<()> {
 /// calls failed. That is more than there can be instances, so none of them has kept its place.
 pub fn sweep_mkdir(stride: u32) -> Result<u32> {
     const FIRST: u32 = 24;
-    let (injector, defaults) = (Injector::new()?, state()?);
+    let (injector, defaults) = (Injector::new()?.spare_the_debugging_tools()?, state()?);
     let (new, mut failed) = (RFTRACE.instance("new"), 0);
     Tracer::Function.start()?;
     let sample = (FIRST + seeded()?.u32(..stride)..).step_by(stride as usize);
@@ -351,15 +366,15 @@ pub fn sweep_mkdir(stride: u32) -> Result<u32> {
 
 /// A load has hundreds of chances to fail and is slow, so this takes a sample. `tests/stress` takes all.
 fn a_load_succeeds_or_leaves_nothing() -> Result<()> {
-    sweep_load(127).map(drop)
+    sweep_load(127)
 }
 
-/// Fails one in every `stride` of a load's allocations. Returns how many loads failed.
-pub fn sweep_load(stride: u32) -> Result<u32> {
-    let injector = Injector::new()?;
+/// Fails one in every `stride` of a load's allocations.
+pub fn sweep_load(stride: u32) -> Result<()> {
     let first = first_graph_user()?;
+    let injector = Injector::new()?.spare_the_debugging_tools()?;
     let patched = FTRACE.read("enabled_functions")?;
-    let mut failed = 0;
+    let (mut failed, mut survived) = (0, 0);
     for nth in (seeded()?.u32(1..=stride)..).step_by(stride as usize) {
         let outcome = injector.run(nth, || modules::load("filter=wl_* buffer_size_kb=1"))?;
         if outcome == Some(false) {
@@ -369,6 +384,7 @@ pub fn sweep_load(stride: u32) -> Result<u32> {
             assert_eq!(RFTRACE.graph_trace()?.outline(), TREE, "failure {nth}");
             state().with_context(|| format!("after failure {nth}"))?;
             modules::unload()?;
+            survived += 1;
         }
         assert!(!RFTRACE.path("").exists(), "failure {nth}");
         assert_eq!(FTRACE.read("enabled_functions")?, patched, "failure {nth}");
@@ -376,8 +392,8 @@ pub fn sweep_load(stride: u32) -> Result<u32> {
             break;
         }
     }
+    print!("({failed} loads failed cleanly, and {survived} went on) ");
     assert!(failed > 0, "no load failed");
     drop(first);
-    modules::assert_nothing_left()?;
-    Ok(failed)
+    modules::assert_nothing_left()
 }

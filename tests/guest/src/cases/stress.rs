@@ -15,8 +15,9 @@ tests![
     race_mkdir_and_rmdir_with_fifty_unloads
         .in_boot(STRESS)
         .unloaded(),
-    // Part of the way through, this shortens RCU's grace periods for the rest of the boot.
+    // Part of the way through, these shorten RCU's grace periods for the rest of the boot.
     churn_for_two_hundred_cycles.in_boot(STRESS).unloaded(),
+    churn_for_fifty_cycles.in_boot(STRESS).unloaded(),
     change_twelve_instances_two_hundred_times.in_boot(STRESS),
     fail_every_allocation_of_a_mkdir.in_boot(STRESS),
     fail_every_allocation_of_a_load.in_boot(STRESS).unloaded(),
@@ -25,11 +26,21 @@ tests![
 ];
 
 fn churn_for_two_hundred_cycles() -> Result<()> {
+    churn_for(200)
+}
+
+fn churn_for_fifty_cycles() -> Result<()> {
+    churn_for(50)
+}
+
+/// The first tenth keeps the kernel's own grace periods, which take about half of a cycle's time.
+fn churn_for(cycles: u32) -> Result<()> {
+    const BURST: u64 = 500_000;
     let mut rng = seeded()?;
-    let mut events = churn::churn(&mut rng, 20, 8, 500_000)?;
+    let mut events = churn::churn(&mut rng, cycles / 10, 8, BURST)?;
     shorten_grace_periods();
-    events += churn::churn(&mut rng, 180, 8, 500_000)?;
-    assert!(events >= 100_000_000);
+    events += churn::churn(&mut rng, cycles - cycles / 10, 8, BURST)?;
+    assert!(events >= u64::from(cycles) * BURST);
     print!("({events} events accounted for) ");
     Ok(())
 }
@@ -56,8 +67,7 @@ fn fail_every_allocation_of_a_mkdir() -> Result<()> {
 }
 
 fn fail_every_allocation_of_a_load() -> Result<()> {
-    print!("({} loads failed cleanly) ", faults::sweep_load(1)?);
-    Ok(())
+    faults::sweep_load(1)
 }
 
 fn hammer_on_parallel_cpus() -> Result<()> {
