@@ -26,6 +26,8 @@ pub const TRAMPOLINES: &[&str] = &["rftrace_trampoline_function", "rftrace_tramp
 const ACTIONS: &[&str] = &[
     // Once for each new task, under a task list.
     "list_new_task",
+    // When a task changes its cgroup, under `set_cgroup`.
+    "note_cgroup_change",
     // For a function that has a trigger, for a tree that is kept, and when the TSC is given up.
     "TriggerRunner",
     "act_on_capture",
@@ -142,10 +144,15 @@ impl Walk<'_> {
         self.stack_bytes.insert(number, None);
         let (listing, function) = (self.listing, &self.listing.functions[number]);
         // A call itself takes a word on x86-64.
-        let (mut own, mut deepest) = (8, 0);
+        let (mut path, mut own, mut deepest) = (8, 8, 0);
+        let is_trampoline = TRAMPOLINES.contains(&function.name.trim_end_matches("_unaccounted"));
         for instruction in &function.instructions {
             if let Kind::GrowsStack(bytes) = instruction.kind {
-                own += bytes;
+                path += bytes;
+                own = own.max(path);
+            } else if is_trampoline && instruction.is_return() {
+                // Unlike compiled code, each of its paths builds its frame from nothing.
+                path = 8;
             }
             let mut fault =
                 broken_rule(listing.architecture, function, instruction).map(String::from);

@@ -91,6 +91,11 @@ impl Instruction {
         matches!(&self.target, Some(Target::Symbol(name)) if symbols.contains(&name.as_str()))
     }
 
+    /// Whether it returns, by itself or through x86-64's thunk.
+    pub fn is_return(&self) -> bool {
+        Parts::of(&self.text).mnemonic == "ret" || self.names(&["__x86_return_thunk"])
+    }
+
     /// Whether it uses a register for floating point or vectors, which the kernel does not save.
     pub fn uses_vector_register(&self, architecture: Architecture) -> bool {
         let parts = Parts::of(&self.text);

@@ -80,5 +80,7 @@ fn can_hold_found_address(name: &str) -> bool {
     let calls_back = ["rftrace_poll_wait", "rftrace_cgroup_put"].contains(&name);
     let is_shim = name.starts_with("rftrace_") && !name.contains("::") && !calls_back;
     let is_ffi = name.trim_start_matches('<').starts_with("rftrace_ffi::");
-    is_shim || (is_ffi && !name.contains("rftrace_module"))
+    // This calls its formatter's writer.
+    let is_display = name.ends_with(" as core::fmt::Display>::fmt");
+    is_shim || (is_ffi && !name.contains("rftrace_module") && !is_display)
 }

@@ -16,7 +16,8 @@ const X86_64_MODULE: &str = r#".intel_syntax noprefix
         jmp __x86_return_thunk
     rftrace_trampoline_function: jmp __x86_return_thunk
     rftrace_trampoline_graph: nop
-    rftrace_trampoline_graph_unaccounted: call rftrace_trampoline_judge_task; jmp __x86_return_thunk
+    rftrace_trampoline_graph_unaccounted: sub rsp, 0xc00; jmp __x86_return_thunk
+        sub rsp, 0xc00; call rftrace_trampoline_judge_task; ret
     rftrace_trampoline_judge_task: IN_TRAMPOLINE; ret
     "ftrace::callback::<TriggerRunner>": lock inc dword ptr [rax]; ret
     "x::on_exit": push rbp; sub rsp, 0x400; jne cold; mov rsp, rbp; ret
@@ -118,6 +119,8 @@ fn what_only_the_trampoline_reaches_is_checked_too() {
     let faults = faults_at(X86_64, "IN_TRAMPOLINE", "call mutex_lock");
     let is_found = matches!(&faults[..], [one] if one.contains("in rftrace_trampoline_judge_task"));
     assert!(is_found, "{faults:?}");
+    let faults = faults_at(X86_64, "IN_TRAMPOLINE", "sub rsp, 0x800");
+    assert!(faults[0].starts_with("too much stack"), "{faults:?}");
 }
 
 #[test]
