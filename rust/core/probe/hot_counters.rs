@@ -218,7 +218,7 @@ impl<'a> Counters<'a> {
         if let Some(open) = self.open_call(call.depth) {
             let mut tag = tag(call, pid) | level as u64;
             let has_same_owner = |it: &OpenCall| {
-                (it.tag.local_read() ^ tag) & (u64::MAX << PID_SHIFT | LEVEL_MASK) == 0
+                (it.tag.local_read() ^ tag) & ((u64::MAX << PID_SHIFT) | LEVEL_MASK) == 0
             };
             let caller = || self.open_call(call.depth.wrapping_sub(1));
             if level != Level::Task && !caller().is_some_and(has_same_owner) {
