@@ -89,7 +89,10 @@ impl Round {
 
     /// Under `nofuncgraph-irqs` alone, a fast path would not see that the outer call hides the rest.
     fn is_slow(self) -> bool {
-        matches!(self, Self::Backfilled | Self::Outermost | Self::Discarded | Self::Hidden)
+        matches!(
+            self,
+            Self::Backfilled | Self::Outermost | Self::Discarded | Self::Hidden
+        )
     }
 }
 

@@ -16,6 +16,7 @@ tests![
     a_calibration_makes_no_function_hot,
     a_parent_takes_as_long_as_with_untraced_children.in_boot(COUNTED),
     filtered_out_calls_cost_nothing_either.in_boot(COUNTED),
+    a_hidden_interrupts_call_is_not_calibrated_as_a_traced_one.in_boot(COUNTED),
     a_threshold_compares_corrected_times.in_boot(COUNTED),
     another_instance_leaves_no_cost_behind.in_boot(COUNTED),
 ];
@@ -213,5 +214,21 @@ fn another_instance_leaves_no_cost_behind() -> Result<()> {
             "{tracer}: {after} against {alone}"
         );
     }
+    Ok(())
+}
+
+fn a_hidden_interrupts_call_is_not_calibrated_as_a_traced_one() -> Result<()> {
+    RFTRACE.set("options/funcgraph-irqs", 0)?;
+    RFTRACE.start("call_graph", "wl_leaf")?;
+    let lines = RFTRACE.lines("overhead")?;
+    let cost = |name: &str| -> Result<u64> {
+        let figure = lines.iter().find_map(|line| line.strip_prefix(name));
+        Ok(figure.context("no such line")?.parse()?)
+    };
+    let traced = cost("call_inside: ")? + cost("call_outside: ")?;
+    assert!(
+        cost("hidden: ")?.abs_diff(traced) > traced / 50,
+        "{lines:?}"
+    );
     Ok(())
 }
