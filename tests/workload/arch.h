@@ -11,7 +11,7 @@ struct pt_regs;
 static inline void sample_stack(struct pt_regs *regs) {}
 #else
 #define RETURN_REGISTER "rax"
-#define FOR_EACH_ARCH_COMMAND(X) X(slow_clock) X(unstable_clock) X(sampled_tree) X(steps) X(call_depth)
+#define FOR_EACH_ARCH_COMMAND(X) X(slow_clock) X(unstable_clock) X(sampled_calls) X(steps) X(call_depth)
 int stacks_init(void);
 void stacks_exit(void);
 void sample_stack(struct pt_regs *regs);

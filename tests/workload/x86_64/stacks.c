@@ -88,7 +88,7 @@ static __always_inline int sample_during(int (*command)(unsigned long), unsigned
 	return error;
 }
 
-int workload_sampled_tree(unsigned long count)
+int workload_sampled_calls(unsigned long count)
 {
 	return sample_during(workload_tree, count);
 }

@@ -27,7 +27,7 @@ fn modes_follow_tracefs() -> Result<()> {
             "function_table" => "available_filter_functions",
             "call_graph_raw" | "trace_raw" => "available_tracers",
             "stop_on_close" => "trace_marker",
-            "capture_stats" | "changes" | "features" | "hot_functions" | "overhead" => {
+            "capture_stats" | "changes" | "features" | "hook" | "hot_functions" | "overhead" => {
                 "available_tracers"
             }
             "call_graph" | "call_graph_folded" | "call_graph_folded_sleep" | "function_stats"

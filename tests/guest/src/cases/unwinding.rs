@@ -27,7 +27,7 @@ struct Sample {
 }
 
 impl Sample {
-    /// Those of the workload's latest `sampled_tree` or `steps`.
+    /// Those of the workload's latest `sampled_calls` or `steps`.
     fn read_all() -> Result<Vec<Self>> {
         let text = fs::read_to_string("/sys/kernel/debug/workload_stacks")?;
         let parse = |line: &str| Self {
@@ -90,14 +90,14 @@ impl Sample {
 fn a_storm_finds_whole_stacks_inside_the_hook() -> Result<()> {
     let in_tree = TREE_PATHS.into_iter().chain(["wl_tree;wl_untraceable"]);
     let paths =
-        in_tree.map(|path| format!("device_write;workload_sampled_tree;workload_tree;{path}"));
+        in_tree.map(|path| format!("device_write;workload_sampled_calls;workload_tree;{path}"));
     let paths = Vec::from_iter(paths);
     for tracer in TRACERS {
         tracer.start()?;
         let (has_trampoline, mut interrupts, mut nmis) = (hook::is_trampoline(), 0, 0);
         wait_until("interrupts and NMIs have landed in the hook", || {
             let storm = Storm::start(300)?;
-            run("sampled_tree 5000")?;
+            run("sampled_calls 5000")?;
             storm.stop()?;
             for sample in Sample::read_all()? {
                 sample.check(&paths);
