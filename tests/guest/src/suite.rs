@@ -30,6 +30,9 @@ pub const TWO_NODES: Boot = Boot::new(
 );
 /// Apart from [`TWO_NODES`], which QEMU runs 300 times more slowly after a suspend to RAM.
 pub const SUSPEND: Boot = Boot::new("suspend", "--cpus 1 --timeout 600");
+/// QEMU wakes at once from each suspend to RAM but a boot's first, which [`SUSPEND`] keeps for the
+/// test that needs time to pass.
+pub const BRIEF_SUSPENDS: Boot = Boot::new("brief-suspends", "--cpus 1 --timeout 600");
 /// Like a Raspberry Pi 3, whose counter is as slow.
 pub const ARMV8_0: Boot = Boot::new(
     "armv8.0",
@@ -73,6 +76,7 @@ pub const BOOTS: [Boot; 13] = [
     LATE_CPUS,
     TWO_NODES,
     SUSPEND,
+    BRIEF_SUSPENDS,
     UNSTABLE_TSC,
     ARMV8_0,
     EL2,

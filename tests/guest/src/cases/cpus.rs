@@ -3,7 +3,7 @@
 //! CPUs that come and go, many CPUs, and suspend.
 
 use super::timekeeping::suspend;
-use crate::suite::{LATE_CPUS, SUSPEND};
+use crate::suite::{BRIEF_SUSPENDS, LATE_CPUS};
 use crate::support::hammer::hammer;
 use crate::support::system::Knob;
 use crate::support::*;
@@ -12,8 +12,8 @@ use std::{collections::HashSet, fs, io::Read, thread};
 tests![
     a_cpu_that_comes_late_and_goes_keeps_its_calls.in_boot(LATE_CPUS),
     tracing_goes_on_after_suspend_to_idle.in_boot(LATE_CPUS),
-    a_graph_pauses_for_the_calls_that_suspend_to_ram.in_boot(SUSPEND),
-    the_whole_kernel_is_traced_across_suspend_to_ram.in_boot(SUSPEND),
+    a_graph_pauses_for_the_calls_that_suspend_to_ram.in_boot(BRIEF_SUSPENDS),
+    the_whole_kernel_is_traced_across_suspend_to_ram.in_boot(BRIEF_SUSPENDS),
     buffers_and_tracers_change_while_a_cpu_comes_and_goes.in_boot(LATE_CPUS),
     a_raw_reader_waits_for_no_lock_but_its_cpus.in_boot(LATE_CPUS),
     // Last, and leaves them online: taking one of many emulated CPUs down takes seconds.
