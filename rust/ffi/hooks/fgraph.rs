@@ -108,12 +108,14 @@ pub trait Handler: Linked + Sized + Send + Sync + 'static {
 /// # Invariants
 ///
 /// It has claimed `slot`, whose hook is null or points to `handler`. So does the trampoline's, if
-/// there is an `own_entry`.
+/// there is an `own_entry`. If there is a `var_offset`, the ops are registered and their task
+/// variable lies there.
 pub struct Registration<H: Handler> {
     ops: Ops,
     own_entry: Result<OwnEntry<H>, Option<Obstacle>>,
     handler: KBox<H>,
     slot: Slot,
+    var_offset: Option<usize>,
 }
 
 // SAFETY: ftrace uses the ops under its own locks, from any task, and `H` is `Send`.
@@ -151,6 +153,7 @@ impl<H: Handler> Registration<H> {
             own_entry: Err(None),
             handler,
             slot,
+            var_offset: None,
         };
         // SAFETY: The ops are new each time, and have the callbacks of a slot that is ours until
         // `drop` has stopped them.
@@ -164,6 +167,7 @@ impl<H: Handler> Registration<H> {
         }
 
         let (index, var_offset) = this.ops.index_and_var_offset()?;
+        this.var_offset = Some(var_offset);
         // SAFETY: We have claimed the slot, and it has no hook yet. The handler is kept until it has
         // been unhooked and callbacks have been waited for.
         unsafe {
@@ -264,6 +268,13 @@ impl<H: Handler> Drop for Registration<H> {
         // SAFETY: There is no handler.
         unsafe { self.set_hooks(None) };
         self.own_entry = Err(None);
+        // fgraph clears the variables for a new user only if it is not the first. The kernel's
+        // tracer would take what is left there for its own flags.
+        if let Some(offset) = self.var_offset {
+            cpu::with_read_lock(rcu::wait_for_callbacks);
+            // SAFETY: By the invariant these variables are still ours, and no callback uses them.
+            unsafe { bindings::rftrace_clear_task_vars(offset) };
+        }
         Ops::stop(slice::from_mut(&mut self.ops));
         // SAFETY: The slot is ours. No callback for `H` can run any more, so it may get another type.
         unsafe { self.slot.release() };

@@ -80,6 +80,7 @@ int rftrace_register_ftrace_graph(struct fgraph_ops *gops);
 void rftrace_unregister_ftrace_graph(struct fgraph_ops *gops);
 bool rftrace_fgraph_abandon(struct fgraph_ops *gops);
 unsigned long *rftrace_fgraph_get_task_var(struct fgraph_ops *gops);
+struct task_struct *rftrace_idle_task(int cpu);
 void *rftrace_fgraph_reserve_data(int idx, int size);
 void *rftrace_fgraph_retrieve_data(int idx, int *size);
 unsigned long rftrace_true_caller(unsigned long caller, struct ftrace_regs *fregs,
@@ -148,6 +149,7 @@ bool rftrace_task_under_cgroup(struct task_struct *task, struct cgroup *cgroup);
 void *rftrace_pid_namespace_get(void);
 void rftrace_pid_namespace_put(void *namespace);
 u64 rftrace_task_ids_in(struct task_struct *task, void *namespace);
+void rftrace_clear_task_vars(size_t offset);
 unsigned int rftrace_locked_task_state(struct task_struct *task);
 pid_t rftrace_call_on_next_task(pid_t first, int (*function)(struct task_struct *, void *),
 				void *data);

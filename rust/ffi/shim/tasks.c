@@ -39,6 +39,27 @@ size_t rftrace_thread_count(void)
 	return count;
 }
 
+static void clear_task_var(struct task_struct *task, size_t offset)
+{
+	void *return_stack = task ? READ_ONCE(task->ret_stack) : NULL;
+
+	if (return_stack)
+		WRITE_ONCE(*(unsigned long *)(return_stack + offset), 0);
+}
+
+/* A return stack is freed with its task, and so only after an RCU section that has seen the task. */
+void rftrace_clear_task_vars(size_t offset)
+{
+	struct task_struct *process, *thread;
+	int cpu;
+
+	for_each_possible_cpu(cpu)
+		clear_task_var(rftrace_idle_task(cpu), offset);
+	guard(rcu)();
+	for_each_process_thread(process, thread)
+		clear_task_var(thread, offset);
+}
+
 bool rftrace_pid_exists(pid_t pid)
 {
 	guard(rcu)();

@@ -36,6 +36,7 @@ int ftrace_ops_test(struct ftrace_ops *ops, unsigned long ip, void *regs);
 	DO(ftrace_graph_ret_addr)	\
 	DO(ftrace_graph_get_ret_stack)	\
 	DO(task_call_func)		\
+	DO(idle_task)			\
 	DO(arch_stack_walk)		\
 	DO(is_module_address)		\
 	DO(__vmalloc_node_noprof)	\
@@ -116,6 +117,11 @@ bool rftrace_fgraph_abandon(struct fgraph_ops *gops)
 unsigned long *rftrace_fgraph_get_task_var(struct fgraph_ops *gops)
 {
 	return CALL(fgraph_get_task_var)(gops);
+}
+
+struct task_struct *rftrace_idle_task(int cpu)
+{
+	return CALL(idle_task)(cpu);
 }
 
 void *rftrace_fgraph_reserve_data(int idx, int size)

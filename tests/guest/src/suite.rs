@@ -70,7 +70,7 @@ pub const PARALLEL: Boot = Boot::new(
 );
 
 /// In the order of starting.
-pub const BOOTS: [Boot; 13] = [
+pub const BOOTS: [Boot; 14] = [
     SHARED,
     COUNTED,
     LATE_CPUS,

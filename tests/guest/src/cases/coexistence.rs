@@ -12,6 +12,7 @@ tests![
     both_graphs_are_whole_beside_the_kernels_function_tracer,
     depth_counts_only_rftraces_own_frames,
     no_index_brings_the_returns_of_another_graph_tracer,
+    the_next_user_of_an_index_inherits_nothing,
     each_return_hook_can_stop_while_a_task_sleeps_inside,
     stack_traces_stay_whole,
     ftrace_enabled_stops_and_resumes_tracing,
@@ -114,6 +115,26 @@ fn no_index_brings_the_returns_of_another_graph_tracer() -> Result<()> {
             assert_eq!(RFTRACE.graph_trace()?.outline(), expected);
         }
     }
+    Ok(())
+}
+
+/// rftrace is stopped at depth 1 under each index. To the kernel's tracer, a 1 in a task's variable
+/// means that the task is inside a root.
+fn the_next_user_of_an_index_inherits_nothing() -> Result<()> {
+    let inside_roots = || -> Result<Vec<String>> {
+        FTRACE.set("set_graph_function", "wl_twig")?;
+        let _kernel = KernelTracer::start("function_graph", "wl_tree wl_twig")?;
+        run("tree 1")?;
+        let trace = FTRACE.graph_trace()?;
+        FTRACE.set("set_graph_function", "")?;
+        Ok(trace.outline())
+    };
+    assert_eq!(inside_roots()?, ["wl_twig();"]);
+    for _index in 0..16 {
+        RFTRACE.start("function_graph", "vfs_write")?;
+        RFTRACE.set("current_tracer", "nop")?;
+    }
+    assert_eq!(inside_roots()?, ["wl_twig();"]);
     Ok(())
 }
 
