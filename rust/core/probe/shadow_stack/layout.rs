@@ -287,7 +287,9 @@ impl<'a> ShadowStack<'a> {
     /// Whether an entry of `call` at `depth` may take the fast path.
     #[inline(always)]
     pub(super) fn expects(self, call: Call, depth: u64, preempt_count: u64) -> bool {
-        entry_key(preempt_count & IRQ_MASK, call, depth) == self.header().expected.local_read()
+        // With the depth on this side, no register is copied.
+        let expected = self.header().expected.local_read().wrapping_add(depth);
+        entry_key(preempt_count & IRQ_MASK, call, 0) == expected
     }
 }
 
@@ -299,7 +301,5 @@ const NO_KEY: u64 = u64::MAX / 2;
 /// dropped. Their depths differ by less than the lowest of the `irq_bits`.
 #[inline(always)]
 fn entry_key(irq_bits: u64, call: Call, depth: u64) -> u64 {
-    // In 32 bits the fast path needs one register fewer.
-    let key = (irq_bits as u32).wrapping_add(call.depth);
-    key.wrapping_sub(depth as u32).into()
+    u64::from((irq_bits as u32).wrapping_add(call.depth)).wrapping_sub(depth)
 }
