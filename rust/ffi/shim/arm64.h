@@ -21,11 +21,10 @@ static const unsigned int RFTRACE_PMR_IRQS_ON = GIC_PRIO_IRQON;
 /* A kprobe is a breakpoint before the site, so a kretprobe has replaced the return address by then. */
 #define KRETPROBES_PRECEDE_SITES (IS_ENABLED(CONFIG_KRETPROBES) && !IS_ENABLED(CONFIG_KRETPROBE_ON_RETHOOK))
 #define IS_32_BIT_SYSCALL() (READ_ONCE(current_thread_info()->flags) & _TIF_32BIT)
-#define FOR_EACH_ARCH_UNEXPORTED(DO) DO(arch_timer_get_rate) DO(idle_task)
+#define FOR_EACH_ARCH_UNEXPORTED(DO) DO(arch_timer_get_rate)
 
 /* unexported.c */
 unsigned int rftrace_arch_timer_get_rate(void);
-struct task_struct *rftrace_idle_task(unsigned int cpu);
 
 /* arm64.c */
 void rftrace_preempt_schedule(void);

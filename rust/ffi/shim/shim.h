@@ -80,7 +80,7 @@ int rftrace_register_ftrace_graph(struct fgraph_ops *gops);
 void rftrace_unregister_ftrace_graph(struct fgraph_ops *gops);
 bool rftrace_fgraph_abandon(struct fgraph_ops *gops);
 unsigned long *rftrace_fgraph_get_task_var(struct fgraph_ops *gops);
-struct task_struct *rftrace_idle_task(int cpu);
+struct task_struct *rftrace_idle_task(unsigned int cpu);
 void *rftrace_fgraph_reserve_data(int idx, int size);
 void *rftrace_fgraph_retrieve_data(int idx, int *size);
 unsigned long rftrace_true_caller(unsigned long caller, struct ftrace_regs *fregs,

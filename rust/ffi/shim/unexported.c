@@ -119,9 +119,10 @@ unsigned long *rftrace_fgraph_get_task_var(struct fgraph_ops *gops)
 	return CALL(fgraph_get_task_var)(gops);
 }
 
-struct task_struct *rftrace_idle_task(int cpu)
+/* NULL until bound. */
+struct task_struct *rftrace_idle_task(unsigned int cpu)
 {
-	return CALL(idle_task)(cpu);
+	return static_call_query(rftrace_to_idle_task) ? CALL(idle_task)(cpu) : NULL;
 }
 
 void *rftrace_fgraph_reserve_data(int idx, int size)
@@ -222,12 +223,6 @@ bool rftrace_is_module_address(unsigned long address)
 unsigned int rftrace_arch_timer_get_rate(void)
 {
 	return CALL(arch_timer_get_rate)();
-}
-
-/* NULL until bound. */
-struct task_struct *rftrace_idle_task(unsigned int cpu)
-{
-	return static_call_query(rftrace_to_idle_task) ? CALL(idle_task)(cpu) : NULL;
 }
 #else
 bool rftrace_sched_clock_stable(void)
