@@ -31,6 +31,18 @@ pub const MAX_BACKFILL: usize = 30;
 /// In [`TaskState::backfilled`]: the task has not been unwound.
 pub const BACKFILL_UNKNOWN: u32 = 0x1f;
 
+/// A value to compare task variables with. A fast path that keeps one spares an addition.
+#[derive(Clone, Copy)]
+pub struct Base(u64);
+
+impl Base {
+    /// The bits in which it differs from `word` less `depth`.
+    #[inline(always)]
+    pub fn difference(self, word: u64, depth: u32) -> u64 {
+        word.wrapping_sub(depth.into()) ^ self.0
+    }
+}
+
 /// Tags the task variables of one registration of the tracer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Generation(u64);
@@ -49,16 +61,9 @@ impl Generation {
         self.0 | u64::from(number)
     }
 
-    /// Whether `word` is [`Self::tag`] for this depth.
-    #[inline(always)]
-    pub fn is_tag_of(self, word: u64, depth: u32) -> bool {
-        word.wrapping_sub(depth.into()) == self.0
-    }
-
-    /// By how much `word` exceeds [`Self::tag`] for this depth.
-    #[inline(always)]
-    pub fn beyond_tag(self, word: u64, depth: u32) -> u64 {
-        word.wrapping_sub(depth.into()).wrapping_sub(self.0)
+    /// What a task variable holds at depth 0, with `more` added.
+    pub fn base(self, more: u64) -> Base {
+        Base(self.0.wrapping_add(more))
     }
 
     /// The number in a word that [`Self::tag`] has made. For any other word it is above `u32::MAX`.

@@ -68,8 +68,21 @@ impl Hooked {
     }
 }
 
+/// Takes an entry for `H` where the trampoline has seen that the task is selected, and that no flag
+/// of `FOR_ANY_GRAPH_ENTRY` is set.
+pub trait FastEntry<H> {
+    /// A function is being entered, and has no frame yet.
+    fn push_and_enter<const HAS_ROOTS: bool>(&self, call: NewCall<'_, H>);
+}
+
 /// Is called for entries and returns.
-pub trait Handler: Linked + Sized + Send + Sync + 'static {
+pub trait Handler: FastEntry<Self> + Linked + Sized + Send + Sync + 'static {
+    /// What may take its fast entries.
+    type Delegate: FastEntry<Self> + Sync;
+
+    /// Takes the fast entries in its place. It is asked for once, which spares each call a test.
+    fn delegate(&self) -> Option<&Self::Delegate>;
+
     /// A function is being entered.
     fn entry(
         &self,
@@ -79,14 +92,7 @@ pub trait Handler: Linked + Sized + Send + Sync + 'static {
         frame: GraphFrame,
     ) -> Hooked;
 
-    /// The same, where the trampoline has seen that the task is selected, that there are no roots,
-    /// and that no flag of `FOR_ANY_GRAPH_ENTRY` is set. The handler has the frame pushed.
-    fn unfiltered_entry(&self, call: NewCall<'_, Self>);
-
-    /// The same, where there are roots.
-    fn rooted_entry(&self, call: NewCall<'_, Self>);
-
-    /// The same, where `MUTING` alone of those flags is set. There may be roots.
+    /// A [`FastEntry`] but for the flag `MUTING`. There may be roots.
     fn muting_entry(&self, call: NewCall<'_, Self>);
 
     /// The variable of a task whose calls it refuses if there are roots, but for those of the
@@ -108,14 +114,14 @@ pub trait Handler: Linked + Sized + Send + Sync + 'static {
 /// # Invariants
 ///
 /// It has claimed `slot`, whose hook is null or points to `handler`. So does the trampoline's, if
-/// there is an `own_entry`. If there is a `var_offset`, the ops are registered and their task
-/// variable lies there.
+/// there is an `own_entry`. If the slot is bound, the ops are registered.
 pub struct Registration<H: Handler> {
     ops: Ops,
-    own_entry: Result<OwnEntry<H>, Option<Obstacle>>,
+    own_entry: Option<OwnEntry<H>>,
+    /// Why there is no `own_entry`.
+    obstacle: Option<Obstacle>,
     handler: KBox<H>,
     slot: Slot,
-    var_offset: Option<usize>,
 }
 
 // SAFETY: ftrace uses the ops under its own locks, from any task, and `H` is `Send`.
@@ -150,24 +156,24 @@ impl<H: Handler> Registration<H> {
         slot.claim()?;
         let mut this = Self {
             ops,
-            own_entry: Err(None),
+            own_entry: None,
+            obstacle: None,
             handler,
             slot,
-            var_offset: None,
         };
         // SAFETY: The ops are new each time, and have the callbacks of a slot that is ours until
         // `drop` has stopped them.
         unsafe {
-            this.own_entry =
-                OwnEntry::start(symbols, recorder, &mut this.ops, sites)?.map_err(Some);
-            if this.own_entry.is_err() {
-                this.ops = new_ops()?;
-                this.ops.register(symbols, sites.traced)?;
+            match OwnEntry::start(symbols, recorder, &mut this.ops, sites)? {
+                Ok(own_entry) => this.own_entry = Some(own_entry),
+                Err(obstacle) => {
+                    (this.obstacle, this.ops) = (Some(obstacle), new_ops()?);
+                    this.ops.register(symbols, sites.traced)?;
+                }
             }
         }
 
         let (index, var_offset) = this.ops.index_and_var_offset()?;
-        this.var_offset = Some(var_offset);
         // SAFETY: We have claimed the slot, and it has no hook yet. The handler is kept until it has
         // been unhooked and callbacks have been waited for.
         unsafe {
@@ -179,12 +185,12 @@ impl<H: Handler> Registration<H> {
 
     /// Why its entries do not come through rftrace's trampoline, unless they do.
     pub fn obstacle(&self) -> Option<Obstacle> {
-        *self.own_entry.as_ref().err()?
+        self.obstacle
     }
 
     /// Names every function that the handler may hook in a task outside the roots.
     pub fn set_roots(&mut self, sites: impl Iterator<Item = u64>) {
-        if let Ok(own_entry) = &mut self.own_entry {
+        if let Some(own_entry) = &mut self.own_entry {
             own_entry.set_roots(sites);
         }
     }
@@ -200,7 +206,7 @@ impl<H: Handler> Registration<H> {
         // long as there is a handler.
         unsafe {
             self.slot.set_hook(handler.map_or(ptr::null_mut(), hook_of));
-            if let Ok(own_entry) = &self.own_entry {
+            if let Some(own_entry) = &self.own_entry {
                 own_entry.set_hook(handler);
             }
         }
@@ -238,9 +244,12 @@ impl<H: Handler> Registration<H> {
         recorder
             .var_outside_roots
             .store(handler.var_outside_roots(), Ordering::Relaxed);
+        let (fast_index, fast_hook) = entry::fast_hook_of(handler);
         let stand_in = bindings::rftrace_stand_in {
             slot: self.slot.number() as u32,
             hook: hook_of(handler),
+            fast_index: fast_index as u32,
+            fast_hook,
             trampoline_state: self
                 .own_entry
                 .as_ref()
@@ -249,7 +258,7 @@ impl<H: Handler> Registration<H> {
             value: var_for(task.frames()) as c_ulong,
             has_foreign_frames: calls.has_foreign_frames,
         };
-        // SAFETY: The hook is an `H`, as the slot's callbacks expect. Only this CPU sees it and the
+        // SAFETY: The hooks have the types that their readers expect. Only this CPU sees them and the
         // state, and only during the call. The variable is the running task's.
         Ok(unsafe { bindings::rftrace_time_empty_calls(calls.count, calls.is_nested, &stand_in) })
     }
@@ -257,8 +266,8 @@ impl<H: Handler> Registration<H> {
     /// Changes the sites while it runs, or changes nothing. Calls in progress still return to us.
     pub fn set_sites(&mut self, sites: Sites<'_>) -> Result {
         match &mut self.own_entry {
-            Ok(own_entry) => own_entry.set_sites(sites),
-            Err(_) => self.ops.set_sites(sites),
+            Some(own_entry) => own_entry.set_sites(sites),
+            None => self.ops.set_sites(sites),
         }
     }
 }
@@ -267,10 +276,10 @@ impl<H: Handler> Drop for Registration<H> {
     fn drop(&mut self) {
         // SAFETY: There is no handler.
         unsafe { self.set_hooks(None) };
-        self.own_entry = Err(None);
+        self.own_entry = None;
         // fgraph clears the variables for a new user only if it is not the first. The kernel's
         // tracer would take what is left there for its own flags.
-        if let Some(offset) = self.var_offset {
+        if let Some(offset) = self.slot.var_offset() {
             cpu::with_read_lock(rcu::wait_for_callbacks);
             // SAFETY: By the invariant these variables are still ours, and no callback uses them.
             unsafe { bindings::rftrace_clear_task_vars(offset) };

@@ -218,7 +218,7 @@ macro_rules! link_trampolines {
     (recorder: $recorder:ty, function: $function:ty, graph: $graph:ty) => {
         const _: () = {
             use $crate::hooks::{
-                fgraph::{entry, Handler},
+                fgraph::entry,
                 trampoline::{self, function, Kind, Linked, State},
             };
 
@@ -242,20 +242,20 @@ macro_rules! link_trampolines {
                 rftrace_trampoline_graph_entry(place: *mut u64, registers: *mut ())
                     -> () = entry::on_entry::<$graph>;
                 rftrace_trampoline_graph_fast_entry(place: *mut u64) -> ()
-                    = entry::on_fast_entry::<$graph>, Handler::unfiltered_entry;
+                    = entry::on_fast_entry::<$graph, false>;
                 rftrace_trampoline_graph_rooted_entry(place: *mut u64) -> ()
-                    = entry::on_fast_entry::<$graph>, Handler::rooted_entry;
+                    = entry::on_fast_entry::<$graph, true>;
                 rftrace_trampoline_graph_muting_entry(place: *mut u64) -> ()
-                    = entry::on_fast_entry::<$graph>, Handler::muting_entry;
+                    = entry::on_muting_entry::<$graph>;
             }
         };
     };
-    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty = $body:path $(, $method:path)?;)*) => {$(
+    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty = $body:path;)*) => {$(
         #[cfg_attr(target_arch = "x86_64", no_mangle)]
         #[allow(dead_code)]
         unsafe extern "C" fn $name($($argument: $type),*) -> $result {
             // SAFETY: Only the trampoline calls this, with what the function expects of it.
-            unsafe { $body($($argument),* $(, $method)?) }
+            unsafe { $body($($argument),*) }
         }
     )*};
 }

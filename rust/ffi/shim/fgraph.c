@@ -89,6 +89,7 @@ u64 rftrace_time_empty_calls(unsigned int calls, bool is_nested,
 	if (stand_in && stand_in->trampoline_state) {
 		state = this_cpu_xchg(TRAMPOLINE_STATE, stand_in->trampoline_state);
 		this_cpu_write(rftrace_hooks[RFTRACE_TRAMPOLINE_HOOK], stand_in->hook);
+		this_cpu_write(rftrace_hooks[stand_in->fast_index], stand_in->fast_hook);
 	}
 
 	if (is_nested)
@@ -97,6 +98,7 @@ u64 rftrace_time_empty_calls(unsigned int calls, bool is_nested,
 		make_calls(&round.work.work);
 
 	if (state) {
+		this_cpu_write(rftrace_hooks[stand_in->fast_index], NULL);
 		this_cpu_write(rftrace_hooks[RFTRACE_TRAMPOLINE_HOOK], NULL);
 		this_cpu_write(TRAMPOLINE_STATE, state);
 	}

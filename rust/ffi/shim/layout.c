@@ -57,6 +57,8 @@ static void __used hooks(void)
 	FIELD(rftrace_findings, was_reported);
 
 	STRUCT(rftrace_stand_in);
+	FIELD(rftrace_stand_in, fast_hook);
+	FIELD(rftrace_stand_in, fast_index);
 	FIELD(rftrace_stand_in, has_foreign_frames);
 	FIELD(rftrace_stand_in, hook);
 	FIELD(rftrace_stand_in, slot);

@@ -173,14 +173,16 @@ bool rftrace_worker_rest(unsigned int milliseconds);
 /* One for the top level, and one for each directory in instances/. */
 #define RFTRACE_SLOTS 17
 
-/* Each slot has a hook, and so has the graph trampoline. */
+/* Each slot has a hook, and the graph trampoline has three; see fgraph/entry.rs. */
 #define RFTRACE_TRAMPOLINE_HOOK RFTRACE_SLOTS
-#define RFTRACE_HOOKS (RFTRACE_SLOTS + 1)
+#define RFTRACE_FAST_HOOK (RFTRACE_SLOTS + 1)
+#define RFTRACE_DELEGATE_HOOK (RFTRACE_SLOTS + 2)
+#define RFTRACE_HOOKS (RFTRACE_SLOTS + 3)
 
 /* The handler of a calibration's calls, and the value that the task's variable has for them. */
 struct rftrace_stand_in {
-	unsigned int slot;
-	void *hook;
+	unsigned int slot, fast_index;
+	void *hook, *fast_hook;
 	/* NULL unless the slot has the graph trampoline. */
 	const void *trampoline_state;
 	unsigned long *task_var, value;

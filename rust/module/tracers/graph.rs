@@ -3,7 +3,7 @@
 //! [`GraphTracer`]: an instance's handler for fgraph, which picks each call's path.
 //!
 //! ```text
-//! the trampoline ─► unfiltered_entry, rooted_entry or muting_entry ────────► a fast path
+//! the trampoline ─► push_and_enter or muting_entry ────────────────────────► a fast path
 //! entry ──── no flag of the mask ──────────────────────────────────────────► a fast path
 //!   └─ some ─► pid prefilter ─► filtered_entry ─── only filters and muting ► a fast path
 //!                                 └─ other flags ──────────────────────────► the slow path
@@ -25,12 +25,14 @@ use super::ShadowStackTracer;
 use crate::recorder::Recorder;
 use kernel::sync::Arc;
 use rftrace_core::probe::{
-    depth::{Generation, TaskState},
+    depth::{Base, Generation, TaskState, IN_ROOT},
     flags::TraceFlags,
 };
 use rftrace_ffi::{
     context::PreemptDisabled,
-    hooks::fgraph::{EntryState, GraphFrame, Handler, Hooked, NewCall, ReturnState, TaskVar},
+    hooks::fgraph::{
+        EntryState, FastEntry, GraphFrame, Handler, Hooked, NewCall, ReturnState, TaskVar,
+    },
 };
 use rftrace_format::{address::function_id, record::Call};
 
@@ -38,13 +40,35 @@ use rftrace_format::{address::function_id, record::Call};
 pub(crate) struct GraphTracer {
     recorder: Arc<Recorder>,
     generation: Generation,
+    /// What the fast paths expect in a task's variable, beside its depth.
+    at_entry: Base,
+    at_entry_in_root: Base,
+    at_exit: Base,
     /// Only under `call_graph` and `capture`, where it takes every call.
     stacks: Option<Arc<ShadowStackTracer>>,
     /// The flags that keep an entry off its fast path.
     entry_mask: TraceFlags,
 }
 
+impl FastEntry<Self> for GraphTracer {
+    #[inline(always)]
+    fn push_and_enter<const HAS_ROOTS: bool>(&self, call: NewCall<'_, Self>) {
+        // Each caller has one tracer's fast path in line. All in one would save the registers of all.
+        if HAS_ROOTS {
+            push_and_enter_rooted(call, self);
+        } else {
+            call.push(|cpu, var, entry, frame| self.graph_entry::<false>(cpu, var, entry, frame));
+        }
+    }
+}
+
 impl Handler for GraphTracer {
+    type Delegate = ShadowStackTracer;
+
+    fn delegate(&self) -> Option<&ShadowStackTracer> {
+        self.stacks()
+    }
+
     #[inline(always)]
     fn entry(
         &self,
@@ -59,25 +83,6 @@ impl Handler for GraphTracer {
             Hooked::new(false)
         } else {
             self.filtered_entry(cpu, var, entry, frame)
-        }
-    }
-
-    // Each of these has one tracer's fast path in line. All in one would save the registers of all.
-
-    #[inline(always)]
-    fn unfiltered_entry(&self, call: NewCall<'_, Self>) {
-        match &self.stacks {
-            Some(stacks) => stacks.push_and_enter::<false, _>(call),
-            None => call
-                .push(|cpu, var, entry, frame| self.graph_entry::<false>(cpu, var, entry, frame)),
-        }
-    }
-
-    #[inline(always)]
-    fn rooted_entry(&self, call: NewCall<'_, Self>) {
-        match &self.stacks {
-            Some(stacks) => stacks.push_and_enter::<true, _>(call),
-            None => push_and_enter_rooted(call, self),
         }
     }
 
@@ -132,6 +137,9 @@ impl GraphTracer {
         Self {
             recorder,
             generation,
+            at_entry: generation.base(0),
+            at_entry_in_root: generation.base(IN_ROOT),
+            at_exit: generation.base(1),
             stacks,
             entry_mask,
         }

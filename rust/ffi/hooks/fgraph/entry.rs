@@ -13,7 +13,7 @@ use super::{
     frame_proof,
     ops::Ops,
     return_stack::{self, ReturnStack},
-    EntryState, GraphFrame, GraphSites, Handler, Hooked, TaskVar,
+    EntryState, FastEntry, GraphFrame, GraphSites, Handler, Hooked, TaskVar,
 };
 use crate::{
     arch,
@@ -37,6 +37,9 @@ use kernel::{
 };
 
 const HOOK: usize = bindings::RFTRACE_TRAMPOLINE_HOOK as usize;
+/// For fast entries, one of these two holds the handler again, or its delegate.
+const FAST_HOOK: usize = bindings::RFTRACE_FAST_HOOK as usize;
+const DELEGATE_HOOK: usize = bindings::RFTRACE_DELEGATE_HOOK as usize;
 const NOT_FIRST: Obstacle = Obstacle("another graph tracer was first");
 const FRAME_DIFFERS: Obstacle = Obstacle("this kernel's fgraph pushes other frames than expected");
 
@@ -130,8 +133,14 @@ impl<H: Handler> OwnEntry<H> {
     /// valid until callbacks have been waited for after the next call.
     pub(super) unsafe fn set_hook(&self, handler: Option<&H>) {
         let hook = handler.map_or(ptr::null_mut::<c_void>(), super::hook_of);
-        // SAFETY: The index is in bounds, and the claim makes it ours.
-        unsafe { bindings::rftrace_set_hook(HOOK as u32, hook) };
+        let (fast_index, fast_hook) = handler.map_or((FAST_HOOK, hook), fast_hook_of);
+        let unused_index = FAST_HOOK + DELEGATE_HOOK - fast_index;
+        // SAFETY: The indexes are in bounds, the claim makes them ours, and each gets its own type.
+        unsafe {
+            bindings::rftrace_set_hook(HOOK as u32, hook);
+            bindings::rftrace_set_hook(fast_index as u32, fast_hook);
+            bindings::rftrace_set_hook(unused_index as u32, ptr::null_mut());
+        }
         let var = handler.map_or(u64::MAX, H::var_outside_roots);
         let SharedSites(claim) = self.0.handler();
         claim
@@ -159,6 +168,14 @@ impl<H: Handler> ftrace::Handler for SharedSites<H> {
             let place = bindings::rftrace_return_address_place(registers).cast();
             enter::<H, true>(PreemptDisabled::assume(), call.site, place, registers);
         }
+    }
+}
+
+/// Which hook takes `handler`'s fast entries, and what it holds.
+pub(super) fn fast_hook_of<H: Handler>(handler: &H) -> (usize, *mut c_void) {
+    match handler.delegate() {
+        Some(delegate) => (DELEGATE_HOOK, super::hook_of(delegate)),
+        None => (FAST_HOOK, super::hook_of(handler)),
     }
 }
 
@@ -242,17 +259,31 @@ pub unsafe fn on_entry<H: Handler>(place: *mut u64, registers: *mut ()) {
 /// The graph trampoline is the caller, with preemption off. `place` holds the call's return address.
 #[doc(hidden)]
 #[inline(always)]
-pub unsafe fn on_fast_entry<H: Handler>(place: *mut u64, enter: impl FnOnce(&H, NewCall<'_, H>)) {
-    // SAFETY: Preemption is off.
-    if let Some(handler) = handler::<H>(unsafe { PreemptDisabled::assume() }) {
-        // INVARIANT: There is a hook, and the trampoline runs before the function.
-        enter(
-            handler,
-            NewCall {
-                place,
-                _callback: PhantomData,
-            },
-        );
+pub unsafe fn on_fast_entry<H: Handler, const HAS_ROOTS: bool>(place: *mut u64) {
+    // SAFETY: Preemption is off, and the trampoline runs before the function. The hooks are from
+    // `fast_hook_of` for the one type that is linked, and last to the end of this RCU section.
+    unsafe {
+        if let Some(handler) = arch::this_cpu_hook::<FAST_HOOK>().cast::<H>().as_ref() {
+            return handler.push_and_enter::<HAS_ROOTS>(NewCall::new(place));
+        }
+        let delegate = arch::this_cpu_hook::<DELEGATE_HOOK>().cast::<H::Delegate>();
+        if let Some(delegate) = delegate.as_ref() {
+            delegate.push_and_enter::<HAS_ROOTS>(NewCall::new(place));
+        }
+    }
+}
+
+/// # Safety
+///
+/// As for [`on_fast_entry`].
+#[doc(hidden)]
+#[inline(always)]
+pub unsafe fn on_muting_entry<H: Handler>(place: *mut u64) {
+    // SAFETY: Preemption is off, and the trampoline runs before the function.
+    unsafe {
+        if let Some(handler) = handler::<H>(PreemptDisabled::assume()) {
+            handler.muting_entry(NewCall::new(place));
+        }
     }
 }
 
@@ -268,6 +299,17 @@ pub struct NewCall<'a, H> {
 }
 
 impl<'a, H: Handler> NewCall<'a, H> {
+    /// # Safety
+    ///
+    /// The invariant holds.
+    #[inline(always)]
+    unsafe fn new(place: *mut u64) -> Self {
+        Self {
+            place,
+            _callback: PhantomData,
+        }
+    }
+
     /// Pushes its frame, and takes that back unless `offer` hooks the call. In an unusual state,
     /// [`Handler::entry`] is asked instead, or nobody. Neither gets registers.
     #[inline(always)]

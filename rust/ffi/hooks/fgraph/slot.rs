@@ -25,7 +25,7 @@ struct Binding {
     is_claimed: AtomicBool,
     /// Its index among fgraph's users.
     index: AtomicI32,
-    /// Where its [`TaskVar`] lies in a return stack.
+    /// Where its [`TaskVar`] lies in a return stack; zero unless the slot is bound.
     var_offset: AtomicUsize,
 }
 
@@ -103,6 +103,11 @@ impl Slot {
         self.binding().index.load(Ordering::Relaxed)
     }
 
+    /// Where its task variable lies, if it is bound.
+    pub(super) fn var_offset(self) -> Option<usize> {
+        Some(self.binding().var_offset.load(Ordering::Relaxed)).filter(|&offset| offset != 0)
+    }
+
     /// Makes the caller the slot's only user, so that its callbacks never see another type's hook.
     pub(super) fn claim(self) -> Result {
         let was_claimed = self.binding().is_claimed.swap(true, Ordering::Acquire);
@@ -133,6 +138,7 @@ impl Slot {
     ///
     /// The caller has claimed the slot, and none of its callbacks can run any more.
     pub(super) unsafe fn release(self) {
+        self.binding().var_offset.store(0, Ordering::Relaxed);
         self.binding().is_claimed.store(false, Ordering::Release);
     }
 

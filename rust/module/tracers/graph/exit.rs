@@ -31,7 +31,7 @@ impl GraphTracer {
         frame: GraphFrame,
     ) {
         self.exit_despite(TraceFlags::default(), cpu, var, returning, frame, || {
-            self.muting_exit(cpu, var, returning, frame)
+            self.flagged_exit(cpu, var, returning, frame)
         });
     }
 
@@ -47,10 +47,7 @@ impl GraphTracer {
         otherwise: impl FnOnce(),
     ) {
         let has = |flags: TraceFlags| self.recorder.flags.has(flags.without(ignored));
-        let extra = || {
-            self.generation
-                .beyond_tag(var.get().wrapping_sub(1), frame.below)
-        };
+        let extra = || self.at_exit.difference(var.get(), frame.below);
         // Shadow stacks have a generation of their own, so their tasks have neither of these states.
         if !has(GRAPH_EXIT_MASK | TraceFlags::RETURN_VALUES | TraceFlags::SHADOW_STACKS) {
             match extra() {
@@ -88,7 +85,7 @@ impl GraphTracer {
 
     /// Any return that a flag keeps off its fast path. Muting is the commonest cause.
     #[inline(never)]
-    fn muting_exit(
+    fn flagged_exit(
         &self,
         cpu: PreemptDisabled<'_>,
         var: TaskVar<'_>,
@@ -98,12 +95,12 @@ impl GraphTracer {
         if self.try_end_timing(cpu, frame) {
             self.exit_after_timing(cpu, var, returning, frame)
         } else {
-            self.filtered_exit(cpu, var, returning, frame)
+            self.end_timing_and_exit(cpu, var, returning, frame)
         }
     }
 
     #[inline(never)]
-    fn filtered_exit(
+    fn end_timing_and_exit(
         &self,
         cpu: PreemptDisabled<'_>,
         var: TaskVar<'_>,

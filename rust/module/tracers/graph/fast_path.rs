@@ -27,13 +27,17 @@ impl GraphTracer {
         entry: EntryState<'_>,
         frame: GraphFrame,
     ) -> Hooked {
-        let word = var.get().wrapping_sub(if HAS_ROOTS { IN_ROOT } else { 0 });
+        let base = if HAS_ROOTS {
+            self.at_entry_in_root
+        } else {
+            self.at_entry
+        };
         let is_root = || {
-            let is_outermost = frame.below == 0 && self.generation.is_tag_of(var.get(), 0);
+            let is_outermost = frame.below == 0 && self.at_entry.difference(var.get(), 0) == 0;
             is_outermost && self.recorder.is_root(cpu, frame.site)
         };
         // A root goes on like any call, so that one calibration holds for both.
-        if self.generation.is_tag_of(word, frame.below) {
+        if base.difference(var.get(), frame.below) == 0 {
             var.add::<1>();
         } else if HAS_ROOTS && is_root() {
             var.add::<INTO_ROOT>();

@@ -8,7 +8,7 @@ use kernel::sync::ArcBorrow;
 use rftrace_core::probe::flags::TraceFlags;
 use rftrace_ffi::{
     context::PreemptDisabled,
-    hooks::fgraph::{GraphFrame, Handler, Hooked, NewCall, ReturnState, TaskVar},
+    hooks::fgraph::{FastEntry, GraphFrame, Handler, Hooked, NewCall, ReturnState, TaskVar},
 };
 
 /// Evaluates `$probe.$method(..)` in a context of the fast path.
@@ -21,6 +21,22 @@ macro_rules! fast {
             .probe(&context, $consumer)
             .$method($var.as_atomic(), call($frame))
     }};
+}
+
+impl<H: Handler> FastEntry<H> for ShadowStackTracer {
+    #[inline(always)]
+    fn push_and_enter<const HAS_ROOTS: bool>(&self, call: NewCall<'_, H>) {
+        match &self.consumer {
+            // Without roots it is `function_graph`'s fast path that is in line.
+            Consumer::CallGraph(call_graph) if HAS_ROOTS => {
+                call.push(|cpu, var, _, frame| self.enter_call_graph(cpu, var, frame, call_graph))
+            }
+            Consumer::CallGraph(call_graph) => {
+                push_for_call_graph(call, self, call_graph.as_arc_borrow())
+            }
+            Consumer::Capture(stats) => push_for_capture(call, self, stats.as_arc_borrow()),
+        }
+    }
 }
 
 impl ShadowStackTracer {
@@ -40,23 +56,6 @@ impl ShadowStackTracer {
             Consumer::Capture(stats) => {
                 self.offer_to_capture(cpu, var, frame, stats.as_arc_borrow())
             }
-        }
-    }
-
-    /// The same for a call that has no frame yet.
-    #[inline(always)]
-    pub(in crate::tracers) fn push_and_enter<const INLINES_CALL_GRAPH: bool, H: Handler>(
-        &self,
-        call: NewCall<'_, H>,
-    ) {
-        match &self.consumer {
-            Consumer::CallGraph(call_graph) if INLINES_CALL_GRAPH => {
-                call.push(|cpu, var, _, frame| self.enter_call_graph(cpu, var, frame, call_graph))
-            }
-            Consumer::CallGraph(call_graph) => {
-                push_for_call_graph(call, self, call_graph.as_arc_borrow())
-            }
-            Consumer::Capture(stats) => push_for_capture(call, self, stats.as_arc_borrow()),
         }
     }
 
