@@ -147,6 +147,7 @@ fn main() -> Result<ExitCode> {
         return ring::run().map(|()| ExitCode::SUCCESS);
     }
     pin_to(0)?;
+    mix::keep_heap_small()?;
     let _machine = Machine::claim(&options.workload)?;
     FTRACE.set("trace_clock", arch::CLOCKS[1])?;
     std::thread::sleep(SETTLING);

@@ -79,6 +79,15 @@ impl Mix {
     }
 }
 
+/// Has the allocator give large blocks back at once. A fork costs more the more memory the process
+/// has, and less again whenever the kernel turns some of that into huge pages.
+pub fn keep_heap_small() -> Result<()> {
+    // SAFETY: `mallopt` has no precondition. Setting the threshold stops it from growing.
+    let is_set = unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10) } == 1;
+    ensure!(is_set, "mallopt has failed");
+    Ok(())
+}
+
 /// Writes to each page of a new mapping: of `file`, or else an anonymous one.
 fn fault(pages: usize, file: Option<&File>) -> Result<()> {
     let (size, access) = (pages * PAGE, ProtFlags::READ | ProtFlags::WRITE);

@@ -13,6 +13,8 @@ use rftrace_testkit::tracefs::{Tracefs, FTRACE, RFTRACE};
 use std::fs::File;
 use std::io::Read;
 
+const MAX_DRIFT: f64 = 1.02;
+
 /// A mix, and the time of a round of it while nothing is traced.
 #[derive(Clone, Copy)]
 pub struct Baseline {
@@ -41,6 +43,16 @@ impl Baseline {
             calls,
             per_call: (time - self.time) / calls,
         })
+    }
+
+    /// Misses a goal if a mix no longer takes its untraced time, on which all the figures rest.
+    pub fn confirm(baselines: &[Self], report: &mut Report) -> Result<()> {
+        for &Self { mix, time } in baselines {
+            let ratio = mix.untraced_time()? / time;
+            let label = format!("{mix}: untraced, longer or shorter afterwards");
+            report.slowdown(&label, ratio.max(ratio.recip()), Some(MAX_DRIFT));
+        }
+        Ok(())
     }
 
     /// The time of a round under whatever is running.
@@ -118,7 +130,7 @@ pub fn compare(report: &mut Report) -> Result<()> {
             GOALS.line,
         );
     }
-    Ok(())
+    Baseline::confirm(&baselines, report)
 }
 
 /// Measures what the commands' settings add, and work outside the roots.
@@ -158,7 +170,8 @@ pub fn settings(report: &mut Report) -> Result<()> {
             }
             Ok(())
         })
-    })
+    })?;
+    Baseline::confirm(&baselines, report)
 }
 
 /// The time to read one line of the full buffer, which is filled by [`Mix::Syscalls`]. This leaves
