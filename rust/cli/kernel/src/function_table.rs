@@ -129,9 +129,10 @@ fn add_line(sections: &mut Vec<TextSection>, line: &str, end: usize) -> Option<(
             functions: Vec::new(),
         });
     } else if !line.starts_with('#') {
-        let mut rest = line.as_bytes();
-        let (address, size) = (take_number(&mut rest)?, take_number(&mut rest)?);
-        let name = end - rest.len()..end;
+        let mut fields = line.splitn(3, ' ');
+        let mut number = || u64::from_str_radix(fields.next()?, 16).ok();
+        let (address, size) = (number()?, number()?);
+        let name = end - fields.next()?.len()..end;
         sections.last_mut()?.functions.push(Entry {
             address,
             size,
@@ -139,25 +140,6 @@ fn add_line(sections: &mut Vec<TextSection>, line: &str, end: usize) -> Option<(
         });
     }
     Some(())
-}
-
-/// Takes a hexadecimal number and the space after it. `from_str_radix` and `split` cost three times
-/// as much, for each of the kernel's functions and at the start of every command.
-fn take_number(rest: &mut &[u8]) -> Option<u64> {
-    let mut number = 0;
-    for (index, &byte) in rest.iter().take(17).enumerate() {
-        let digit = match byte {
-            b'0'..=b'9' => byte - b'0',
-            b'a'..=b'f' => byte - b'a' + 10,
-            b' ' if index > 0 => {
-                *rest = &rest[index + 1..];
-                return Some(number);
-            }
-            _ => break,
-        };
-        number = (number << 4) | u64::from(digit);
-    }
-    None
 }
 
 #[test]
