@@ -133,13 +133,15 @@ impl Profile {
         for (index, row) in self.rows.iter().enumerate() {
             let below = self.rows[index + 1..].iter();
             let below = below.take_while(|other| other.depth > row.depth);
-            let children = below.filter(|other| other.depth == row.depth + 1);
+            let children = below.clone().filter(|other| other.depth == row.depth + 1);
             let running: Duration = children.clone().map(Row::running).sum();
-            // Where too much has been taken out for tracing, a figure stops at zero.
-            let mut figures = children.map(Row::running).chain([row.own]);
-            let is_clamped =
-                self.header.contains("subtract-overhead") && figures.any(|it| it.is_zero());
+            // Where too much has been taken out for tracing, a figure stops at zero. Interrupts can
+            // hide that in a child's total, but not in the self time that has caused it.
             let has_interrupts = row.parts.is_none();
+            let has_zero = row.own.is_zero()
+                || children.map(Row::running).any(|it| it.is_zero())
+                || has_interrupts && below.map(|it| it.own).any(|it| it.is_zero());
+            let is_clamped = self.header.contains("subtract-overhead") && has_zero;
             let agrees = match row.running().cmp(&(row.own + running)) {
                 Ordering::Less => is_clamped,
                 Ordering::Equal => true,
@@ -165,5 +167,16 @@ mod tests {
         profile.check_sums().unwrap();
         let wrong: Profile = TEXT.replace("90 30", "90 31").parse().unwrap();
         assert!(wrong.check_sums().is_err());
+    }
+
+    #[test]
+    fn a_child_may_have_stopped_at_zero_and_been_interrupted() {
+        let check = |header: &str, own| {
+            let text = format!("{header}\n1 90 30 0 0 0 0 0  a\n1 80 {own} 0 0 0 0 0    b\n");
+            text.parse::<Profile>().unwrap().check_sums()
+        };
+        check("# subtract-overhead", 0).unwrap();
+        assert!(check("# subtract-overhead", 1).is_err());
+        assert!(check("#", 0).is_err());
     }
 }
