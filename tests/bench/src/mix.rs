@@ -13,8 +13,9 @@ use std::os::unix::{fs::FileExt, net::UnixStream};
 use std::process::{self, Command, Stdio};
 use std::{env, fmt, ptr};
 
-/// How many are timed. Each makes over 100,000 calls in the kernel.
-pub const ROUNDS: u64 = 3;
+/// How many are timed. Each makes over 100,000 calls in the kernel. In three, the kernel's
+/// background work would still move a call's cost by 1%.
+pub const ROUNDS: u64 = 12;
 
 const SYSTEM_CALLS: usize = 1000;
 /// Less than a huge page, which one fault would fill.
@@ -75,7 +76,7 @@ impl Mix {
     /// The time of a round while nothing is traced. That is cheap, so it takes more rounds.
     pub fn untraced_time(self) -> Result<f64> {
         (0..3).try_for_each(|_| self.warm_up())?;
-        mean(5 * ROUNDS, || self.run())
+        mean(2 * ROUNDS, || self.run())
     }
 }
 
