@@ -54,6 +54,7 @@ fn write_trees(input: &Input, options: ReplayOptions, output: Output) -> Result<
             // A folded line stands for calls at several times.
             folds_repeats: options.folds_repeats && !options.has_times,
             min_duration: options.min_duration,
+            negligible: 0,
         },
         has_sources: options.has_sources || input.vmlinux.is_some(),
         tasks: FxHashMap::default(),

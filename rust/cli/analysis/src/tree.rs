@@ -4,6 +4,8 @@
 //! time, and its lines.
 
 mod account;
+mod folding;
+mod nodes;
 mod print;
 
 pub use account::account;

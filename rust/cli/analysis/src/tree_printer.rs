@@ -5,8 +5,8 @@
 //! removed.
 
 use crate::{
-    delays::Delays,
-    show::{lower_bound, Corrected, Time},
+    delays::{Delays, Interrupts},
+    show::{counted, lower_bound, Corrected, Duration, Time},
     values::Value,
 };
 use std::{fmt::Write, mem, rc::Rc};
@@ -30,6 +30,9 @@ pub(crate) struct Layout {
     pub(crate) has_times: bool,
     pub(crate) folds_repeats: bool,
     pub(crate) min_duration: u64,
+    /// Calls that end together share their last line, if their durations differ by less than this.
+    /// Shorter interrupts are not mentioned.
+    pub(crate) negligible: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,6 +68,12 @@ pub(crate) struct Line {
     pub(crate) comments: Vec<String>,
     /// How many repeats of the call have been folded into this line.
     pub(crate) repeats: u64,
+    /// For a call's last line: how many calls inside it have no line.
+    pub(crate) hidden_calls: u64,
+    /// Sleep beside that in `delays`, whose parts are unknown.
+    pub(crate) asleep: u64,
+    /// How many calls inside this one also end on this line, and the innermost's duration.
+    pub(crate) joined: Option<(u32, u64)>,
 }
 
 impl Line {
@@ -74,10 +83,12 @@ impl Line {
         }
         (self.shape, self.level, self.is_origin) == (other.shape, other.level, other.is_origin)
             && (&self.name, &self.comments) == (&other.name, &other.comments)
+            && self.hidden_calls == other.hidden_calls
             && error(self) == error(other)
     }
 
-    fn absorb(&mut self, other: Self) {
+    /// Makes this the line of both calls.
+    pub(crate) fn absorb(&mut self, other: Self) {
         self.duration = self
             .duration
             .zip(other.duration)
@@ -93,6 +104,32 @@ impl Line {
                 is_error: false,
             });
         }
+    }
+
+    /// Takes over the last line of the call's last child, if that tells next to nothing of its own.
+    fn join(&mut self, inner: &Self, negligible: u64) -> bool {
+        let (count, innermost) = inner.joined.unwrap_or((0, inner.duration.unwrap_or(0)));
+        let delays = [
+            inner.delays.sleep.total(),
+            inner.delays.interrupts.time,
+            inner.asleep,
+        ];
+        let is_error = inner.value.as_ref().is_some_and(|value| value.is_error);
+        let joins = inner.shape == Shape::Close
+            && !inner.lacks_parentheses
+            && self
+                .duration
+                .is_some_and(|it| it.abs_diff(innermost) < negligible)
+            && delays.into_iter().fold(0, u64::saturating_add) < negligible
+            && (inner.comments.is_empty() && !inner.is_origin)
+            && (!is_error || inner.value == self.value);
+        if joins {
+            self.joined = Some((count + 1, innermost));
+            self.hidden_calls = self.hidden_calls.saturating_add(inner.hidden_calls);
+            self.asleep = self.asleep.saturating_add(inner.asleep);
+            self.delays.add(inner.delays);
+        }
+        joins
     }
 }
 
@@ -156,7 +193,13 @@ impl TreePrinter {
                 opening.comments.append(&mut line.comments);
                 (line.shape, line.time) = (Shape::Leaf, opening.time);
                 (line.arguments, line.comments) = (opening.arguments, opening.comments);
-                line.is_muted = opening.is_muted;
+                (line.is_muted, line.repeats) = (opening.is_muted, opening.repeats);
+            }
+        }
+        if line.shape == Shape::Close && self.layout.negligible > 0 {
+            let negligible = self.layout.negligible;
+            if self.held.last().is_some_and(|it| line.join(it, negligible)) {
+                self.held.pop();
             }
         }
         self.finish(start, line);
@@ -177,7 +220,10 @@ impl TreePrinter {
     }
 
     /// Adds the last line of what began at `start`.
-    fn finish(&mut self, start: usize, line: Line) {
+    fn finish(&mut self, start: usize, mut line: Line) {
+        if line.delays.interrupts.time < self.layout.negligible {
+            line.delays.interrupts = Interrupts::default();
+        }
         self.held.push(line);
         let previous = self.previous.last().copied().flatten();
         if !(self.layout.folds_repeats
@@ -272,7 +318,7 @@ fn print(text: &mut String, line: &Line, layout: Layout) {
                 text.extend(["(", &line.arguments, ")"]);
             }
         }
-        Shape::Close => text.push('}'),
+        Shape::Close => (0..=line.joined.map_or(0, |it| it.0)).for_each(|_| text.push('}')),
         Shape::Comment => {}
     }
     if let Some(value) = &line.value {
@@ -302,9 +348,16 @@ fn print(text: &mut String, line: &Line, layout: Layout) {
         text.push_str(comment);
     };
     (closed.into_iter().chain(times.as_deref())).for_each(&mut add_comment);
+    if line.hidden_calls > 0 {
+        let place = if closed.is_some() { "folded" } else { "inside" };
+        add_comment(&format!("{} {place}", counted(line.hidden_calls, "call")));
+    }
     line.comments.iter().for_each(|it| add_comment(it));
     if line.delays != Delays::default() {
         line.delays.comments().for_each(|it| add_comment(&it));
+    }
+    if line.asleep > 0 {
+        add_comment(&format!("asleep {}", Duration(line.asleep)));
     }
     if has_comments {
         text.push_str(" */");

@@ -85,7 +85,7 @@ fn blocked<'a>(
     texts.join(", ")
 }
 
-fn is_schedulers(name: &str) -> bool {
+pub(super) fn is_schedulers(name: &str) -> bool {
     ["schedule", "__schedule", "io_schedule", "preempt_schedule"]
         .iter()
         .any(|prefix| name.starts_with(prefix))
@@ -128,7 +128,7 @@ fn interrupted(total: u64, tree: &Tree) -> String {
     }
 }
 
-fn sum_for<K: PartialEq>(sums: &mut Vec<(K, u128)>, key: K) -> &mut u128 {
+pub(super) fn sum_for<K: PartialEq>(sums: &mut Vec<(K, u128)>, key: K) -> &mut u128 {
     let index = sums.iter().position(|(known, _)| *known == key);
     let index = index.unwrap_or_else(|| {
         sums.push((key, 0));

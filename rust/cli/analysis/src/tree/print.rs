@@ -1,50 +1,34 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! [`print`] writes a tree's lines, and opens only the calls that explain its error or its time.
+//! [`print`] writes the lines that [`Folding`] has chosen for a tree.
 
-use super::{name_of, origin};
+use super::{
+    account::sum_for,
+    folding::{Folding, Row, Subject},
+    name_of,
+    nodes::{children_of, duration, nodes, sum, Node},
+    origin,
+};
 use crate::{
-    delays::{add_sleep, Delays, Interrupts},
-    show::{counted, escaped, Duration},
+    delays::{add_sleep, Interrupts},
+    show::{counted, escaped},
     tree_printer::{Layout, Line, TreePrinter},
-    values::{self, Value},
+    values,
 };
 use rftrace_file::Symbol;
 use rftrace_format::{
     address::TextBase,
     errno::Errno,
-    glob,
     record::FunctionId,
-    tree::{Captured, Entry, Interrupted, Summary, Tree},
+    tree::{Captured, Entry, Summary, Tree},
 };
-use std::io::{self, Write};
+use std::{
+    cmp::Reverse,
+    io::{self, Write},
+};
 
-/// A call is significant if it took at least the root's duration divided by this.
-const NOTABLE_SHARE: u64 = 10;
-
-/// Of a longer run of insignificant calls, only the first `RUN_HEAD` and the last `RUN_TAIL` are
-/// shown.
-const LONGEST_RUN: usize = 100;
-const RUN_HEAD: usize = 12;
-const RUN_TAIL: usize = 6;
-
-/// Bookkeeping that is everywhere and explains nothing.
-const NOISE: [&str; 14] = [
-    "_raw_*lock*",
-    "*rcu_read_*lock*",
-    "rcu_all_qs",
-    "rcu_is_watching",
-    "__cond_resched",
-    "__might_*",
-    "preempt_count_*",
-    "mutex_lock",
-    "mutex_unlock",
-    "down_read",
-    "up_read",
-    "down_write",
-    "up_write",
-    "__local_bh_*",
-];
+/// How many functions a line of folded calls names.
+const MAX_FOLDED_NAMES: usize = 2;
 
 /// How to print a tree.
 #[derive(Clone, Copy, Debug, Default)]
@@ -70,67 +54,38 @@ pub fn print<'a>(
         return Ok(());
     };
     let nodes = nodes(tree);
+    let error = errno(&root, symbol(root.function)).filter(|_| style.marks_origin);
+    let origin = origin(tree, symbol).filter(|_| style.marks_origin);
+    let subject = match error {
+        _ if !style.folds_noise => Subject::Everything,
+        Some(_) => Subject::Error,
+        None => Subject::Time,
+    };
+    let is_wanted = |call: &Captured| call.is_open || origin == Some(*call);
+    let folding = Folding {
+        nodes: &nodes,
+        subject,
+        name_of: &|function| name_of(function, symbol(function), style.text_base),
+        is_wanted: &is_wanted,
+        has_failed: &|call| errno(call, symbol(call.function)) == error,
+    };
     let mut printer = CapturePrinter {
         tree: *tree,
         nodes: &nodes,
         symbol,
-        style,
         summary: tree.summary(),
-        notable: root.duration / NOTABLE_SHARE,
-        error: errno(&root, symbol(root.function)).filter(|_| style.marks_origin),
-        origin: origin(tree, symbol).filter(|_| style.marks_origin),
+        origin,
         lines: TreePrinter::new(Layout {
             has_colour: style.colour,
-            folds_repeats: style.folds_noise,
+            folds_repeats: subject == Subject::Error,
+            negligible: folding.negligible(),
             ..Layout::default()
         }),
+        folding,
     };
-    printer.call(0, &root);
+    printer.calls(&[0], true);
     printer.lines.flush();
     out.write_all(printer.lines.text.as_bytes())
-}
-
-/// An entry, with sums over itself and all that lies inside it.
-struct Node {
-    entry: Entry,
-    /// The index after the last node inside it.
-    end: usize,
-    /// Its calls, without those of the interrupts inside it.
-    calls: u64,
-    /// Its calls, with those of the interrupts.
-    traced_calls: u64,
-    sleep: u64,
-}
-
-fn nodes(tree: &Tree) -> Vec<Node> {
-    let node = |(index, entry): (usize, Entry)| Node {
-        entry,
-        end: index + 1,
-        calls: entry.calls(),
-        traced_calls: entry.calls(),
-        sleep: match entry {
-            Entry::Wait(wait) => wait.sleep.total(),
-            Entry::Folded(folded) => folded.sleep,
-            Entry::Call(_) | Entry::Interrupt(_) => 0,
-        },
-    };
-    let mut nodes: Vec<_> = tree.entries().enumerate().map(node).collect();
-    for index in (0..nodes.len()).rev() {
-        let (before, after) = nodes.split_at_mut(index + 1);
-        let parent = &mut before[index];
-        while let Some(child) = after.get(parent.end - index - 1) {
-            if child.entry.depth() <= parent.entry.depth() {
-                break;
-            }
-            if !matches!(child.entry, Entry::Interrupt(_)) {
-                parent.calls = parent.calls.saturating_add(child.calls);
-            }
-            parent.traced_calls = parent.traced_calls.saturating_add(child.traced_calls);
-            parent.sleep = parent.sleep.saturating_add(child.sleep);
-            parent.end = child.end;
-        }
-    }
-    nodes
 }
 
 fn errno(call: &Captured, symbol: Option<&Symbol>) -> Option<Errno> {
@@ -144,232 +99,194 @@ struct CapturePrinter<'p, 'a> {
     tree: Tree<'p>,
     nodes: &'p [Node],
     symbol: &'p dyn Fn(FunctionId) -> Option<&'a Symbol>,
-    style: Style,
+    folding: Folding<'p>,
     summary: Option<Summary>,
-    /// The least significant duration.
-    notable: u64,
-    /// The root's error, if the tree is about that.
-    error: Option<Errno>,
     origin: Option<Captured>,
     lines: TreePrinter,
 }
 
 impl CapturePrinter<'_, '_> {
-    fn call(&mut self, index: usize, call: &Captured) {
-        let (node, symbol) = (&self.nodes[index], (self.symbol)(call.function));
-        let name = name_of(call.function, symbol, self.style.text_base);
-        let is_opened = index == 0 || self.is_opened(index);
-        let is_noise = |pattern: &&str| glob::matches(pattern.as_bytes(), name.as_bytes());
-        if !is_opened && NOISE.iter().any(is_noise) {
+    /// Prints calls of one function, or interrupts of one source, as their sum.
+    fn calls(&mut self, group: &[usize], is_opened: bool) {
+        let ends = group.iter().map(|&index| self.ends(index));
+        let summed = ends.reduce(|(mut first, mut last), (next_first, next_last)| {
+            first.absorb(next_first);
+            last.absorb(next_last);
+            (first, last)
+        });
+        let Some((mut first, mut last)) = summed else {
             return;
+        };
+        first.repeats = group.len() as u64 - 1;
+        self.lines.open(first);
+
+        let rows = if is_opened {
+            self.folding.rows(group)
+        } else {
+            let nodes = self.nodes;
+            let children = group.iter().flat_map(|&it| children_of(nodes, it));
+            vec![Row::Hidden(children.collect())]
+        };
+        for row in rows {
+            match row {
+                Row::Opened(group) => {
+                    if matches!(self.nodes[group[0]].entry, Entry::Interrupt(_)) {
+                        self.add_hidden(&mut last, &group);
+                    }
+                    self.calls(&group, true);
+                }
+                Row::Closed(group) => self.calls(&group, false),
+                Row::Folded(run) => self.folded(&run),
+                Row::Hidden(run) => self.add_hidden(&mut last, &run),
+            }
         }
-        let mut line = Line {
-            level: call.depth,
-            name: Some(escaped(&name).into()),
+        let omitted = sum(self.nodes, group, |node| match node.entry {
+            Entry::Call(call) => call.omitted.into(),
+            _ => 0,
+        });
+        if is_opened && omitted > 0 {
+            let calls = counted(omitted, "call");
+            last.comments.push(format!(
+                "{calls} not recorded; --notrace or --tree-size makes room"
+            ));
+        }
+        self.lines.close(last);
+    }
+
+    /// The first and the last line of a call or an interrupt.
+    fn ends(&self, index: usize) -> (Line, Line) {
+        let entry = self.nodes[index].entry;
+        let mut first = Line {
+            level: entry.depth(),
             ..Line::default()
         };
-        let signature = symbol.and_then(|it| it.signature.as_ref());
-        let arguments = self
+        let mut last = Line {
+            duration: Some(entry.duration()),
+            tracing: self.tracing(index),
+            ..first.clone()
+        };
+        match entry {
+            Entry::Call(call) => self.describe(&call, &mut first, &mut last),
+            Entry::Interrupt(interrupt) => {
+                let source = interrupt.source.map(|source| format!("<{source}>"));
+                first.name = Some(source.as_deref().unwrap_or("<interrupt>").into());
+                (first.lacks_parentheses, last.lacks_parentheses) = (true, true);
+            }
+            _ => {}
+        }
+        last.name.clone_from(&first.name);
+        (first, last)
+    }
+
+    fn describe(&self, call: &Captured, first: &mut Line, last: &mut Line) {
+        let name = (self.folding.name_of)(call.function);
+        let signature = (self.symbol)(call.function).and_then(|it| it.signature.as_ref());
+        first.name = Some(escaped(&name).into());
+        first.arguments = self
             .tree
             .arguments(call)
-            .map(|all| values::arguments(&all, signature));
-        self.lines.open(Line {
-            arguments: arguments.unwrap_or_default(),
-            ..line.clone()
-        });
-
-        if is_opened {
-            self.children(index);
-            if call.omitted > 0 {
-                let calls = counted(call.omitted.into(), "call");
-                line.comments.push(format!(
-                    "{calls} not recorded; --notrace or --tree-size makes room"
-                ));
-            }
-        } else if node.calls > 1 {
-            line.comments
-                .push(format!("{} inside", counted(node.calls - 1, "call")));
-        }
-        let value: Option<Value> = call
+            .map_or_else(String::new, |all| values::arguments(&all, signature));
+        last.value = call
             .value
             .and_then(|it| values::result_of(&name, it, signature));
         let began_earlier = call.start == 0 && self.summary.is_some_and(|it| it.began_earlier);
-        self.lines.close(Line {
-            value,
-            duration: Some(call.duration),
-            tracing: self.tracing(index),
-            delays: self.delays(index, is_opened),
-            is_partial: call.is_open || began_earlier,
-            is_origin: self.origin == Some(*call),
-            ..line
-        });
-    }
-
-    /// An interrupt that is not opened shows only in the delays of the call that it hit.
-    fn interrupt(&mut self, index: usize, interrupt: &Interrupted) {
-        if self.nodes[index].traced_calls == 0 || !self.is_opened(index) {
-            return;
-        }
-        let source = interrupt.source.map(|source| format!("<{source}>"));
-        let line = Line {
-            level: interrupt.depth,
-            name: Some(source.as_deref().unwrap_or("<interrupt>").into()),
-            lacks_parentheses: true,
-            ..Line::default()
-        };
-        self.lines.open(line.clone());
-        self.children(index);
-        self.lines.close(Line {
-            duration: Some(interrupt.duration),
-            tracing: self.tracing(index),
-            ..line
-        });
-    }
-
-    fn children(&mut self, parent: usize) {
-        let has_line = |&index: &usize| match self.nodes[index].entry {
-            Entry::Call(_) | Entry::Folded(_) => true,
-            Entry::Interrupt(_) => self.is_opened(index),
-            Entry::Wait(_) => false,
-        };
-        let children: Vec<_> = Self::children_of(self.nodes, parent)
-            .filter(has_line)
-            .collect();
-        let is_insignificant = |index: usize| {
-            self.style.folds_noise
-                && (matches!(self.nodes[index].entry, Entry::Folded(_))
-                    || !self.is_significant(index))
-        };
-        let runs: Vec<_> = children
-            .chunk_by(|&a, &b| is_insignificant(a) && is_insignificant(b))
-            .collect();
-        for run in runs {
-            if !self.is_long(run) {
-                run.iter().for_each(|&index| self.child(index));
-                continue;
-            }
-            let (head, rest) = run.split_at(RUN_HEAD);
-            let (middle, tail) = rest.split_at(rest.len() - RUN_TAIL);
-            head.iter().for_each(|&index| self.child(index));
-            self.folded(middle);
-            tail.iter().for_each(|&index| self.child(index));
-        }
-    }
-
-    /// Whether a run would take many lines. Repeats of one call take one.
-    fn is_long(&self, run: &[usize]) -> bool {
-        let shape = |&index: &usize| match self.nodes[index].entry {
-            Entry::Call(call) => Some((call.function, self.nodes[index].calls)),
-            _ => None,
-        };
-        let has_folded = run.iter().any(|index| shape(index).is_none());
-        let longest = if has_folded {
-            RUN_HEAD + RUN_TAIL + 1
-        } else {
-            LONGEST_RUN
-        };
-        run.len() > longest && run.iter().any(|index| shape(index) != shape(&run[0]))
-    }
-
-    fn child(&mut self, index: usize) {
-        match self.nodes[index].entry {
-            Entry::Call(call) => self.call(index, &call),
-            Entry::Interrupt(interrupt) => self.interrupt(index, &interrupt),
-            Entry::Folded(_) => self.folded(&[index]),
-            Entry::Wait(_) => {}
-        }
+        last.is_partial = call.is_open || began_earlier;
+        last.is_origin = self.origin == Some(*call);
     }
 
     /// One line for some neighbours, whether the tracer folded them or they are folded here.
     fn folded(&mut self, run: &[usize]) {
-        let nodes = || run.iter().map(|&index| &self.nodes[index]);
-        let sum = |part: fn(&Node) -> u64| nodes().map(part).fold(0, u64::saturating_add);
-        let (calls, sleep) = (sum(|it| it.calls), sum(|it| it.sleep));
-        let duration = sum(|it| it.entry.duration());
-        if calls == 0 && self.style.folds_noise && (duration < self.notable || self.error.is_some())
-        {
-            return;
-        }
-        let mut comments = vec![match calls {
-            0 => "short waits and interrupts folded".into(),
-            _ => format!("{} folded", counted(calls, "call")),
-        }];
-        if sleep > 0 && self.shows_delays() {
-            comments.push(format!("asleep {}", Duration(sleep)));
-        }
-        let lost = nodes().filter_map(|node| match node.entry {
-            Entry::Folded(folded) => Some(folded),
-            _ => None,
-        });
-        let lost: Vec<_> = lost.collect();
-        let lost_time = lost
-            .iter()
-            .fold(0, |sum, it| it.duration.saturating_add(sum));
-        let is_missed = match self.error {
-            Some(_) => self.origin.is_none() && lost.iter().any(|it| it.hides_failure),
-            None => lost_time >= self.notable,
-        };
-        if !lost.is_empty() && (is_missed || !self.style.folds_noise) {
-            comments.push("--tree-size keeps more".into());
-        }
-        let traced_calls = sum(|it| it.traced_calls);
-        self.lines.add(Line {
+        let traced_calls = sum(self.nodes, run, |node| node.traced_calls);
+        let mut line = Line {
             level: self.nodes[run[0]].entry.depth(),
-            duration: Some(duration),
+            duration: Some(duration(self.nodes, run)),
             tracing: self
                 .summary
                 .map_or(0, |it| it.tracing_of(traced_calls.saturating_sub(1))),
-            comments,
             ..Line::default()
+        };
+        self.add_hidden(&mut line, run);
+        line.comments
+            .push(match std::mem::take(&mut line.hidden_calls) {
+                0 => "short waits and interrupts folded".into(),
+                calls => format!("{} folded{}", counted(calls, "call"), self.costliest(run)),
+            });
+        if self.needs_room(run) {
+            line.comments.push("--tree-size keeps more".into());
+        }
+        self.lines.add(line);
+    }
+
+    /// Such as `: ext4_map_blocks, submit_bio, ...`.
+    fn costliest(&self, run: &[usize]) -> String {
+        let mut times = Vec::<(FunctionId, u128)>::new();
+        let mut has_others = false;
+        for &index in run {
+            match self.nodes[index].entry {
+                Entry::Call(call) => {
+                    *sum_for(&mut times, call.function) += u128::from(call.duration)
+                }
+                _ => has_others = true,
+            }
+        }
+        if times.is_empty() {
+            return String::new();
+        }
+        times.sort_by_key(|&(_, time)| Reverse(time));
+        let name = |&(function, _): &(FunctionId, _)| {
+            escaped(&(self.folding.name_of)(function)).to_string()
+        };
+        let mut names: Vec<_> = times.iter().take(MAX_FOLDED_NAMES).map(name).collect();
+        names.extend((has_others || times.len() > MAX_FOLDED_NAMES).then(|| "...".into()));
+        format!(": {}", names.join(", "))
+    }
+
+    /// Whether the tracer has folded what the tree is about.
+    fn needs_room(&self, run: &[usize]) -> bool {
+        let mut lost = run
+            .iter()
+            .filter_map(|&index| match self.nodes[index].entry {
+                Entry::Folded(folded) => Some(folded),
+                _ => None,
+            });
+        match self.folding.subject {
+            Subject::Everything => lost.next().is_some(),
+            Subject::Error => self.origin.is_none() && lost.any(|it| it.hides_failure),
+            Subject::Time => {
+                let time = lost.map(|it| it.duration).reduce(u64::saturating_add);
+                time.is_some_and(|time| time >= self.folding.notable())
+            }
+        }
+    }
+
+    /// Adds to `line` the calls and the delays of nodes that have no lines of their own.
+    fn add_hidden(&self, line: &mut Line, run: &[usize]) {
+        let calls = sum(self.nodes, run, |node| match node.entry {
+            Entry::Interrupt(_) => 0,
+            _ => node.calls,
         });
-    }
-
-    fn children_of(nodes: &[Node], parent: usize) -> impl Iterator<Item = usize> + '_ {
-        let end = nodes[parent].end;
-        let inside = move |index: usize| Some(index).filter(|&index| index < end);
-        std::iter::successors(inside(parent + 1), move |&index| inside(nodes[index].end))
-    }
-
-    fn is_opened(&self, index: usize) -> bool {
-        !self.style.folds_noise || self.is_significant(index)
-    }
-
-    fn is_significant(&self, index: usize) -> bool {
-        let node = &self.nodes[index];
-        match (node.entry, self.error) {
-            (Entry::Call(call), Some(error)) => {
-                let is_origin = |it: &Node| self.origin.map(Entry::Call) == Some(it.entry);
-                errno(&call, (self.symbol)(call.function)) == Some(error)
-                    || self.nodes[index..node.end].iter().any(is_origin)
-            }
-            (_, Some(_)) => false,
-            (Entry::Call(call), None) if call.is_open => true,
-            (entry, None) => entry.duration() >= self.notable,
+        line.hidden_calls = line.hidden_calls.saturating_add(calls);
+        // Beside an error, a passing timer tick is noise.
+        if self.folding.subject == Subject::Error {
+            return;
         }
-    }
-
-    /// Beside an error, a passing timer tick is noise.
-    fn shows_delays(&self) -> bool {
-        self.error.is_none() || !self.style.folds_noise
-    }
-
-    /// A call's delays. If it is not opened, they include those of the calls inside it.
-    fn delays(&self, index: usize, is_opened: bool) -> Delays {
-        let mut delays = Delays::default();
-        let mut next = index + 1;
-        while next < self.nodes[index].end && self.shows_delays() {
-            let node = &self.nodes[next];
-            match node.entry {
-                Entry::Wait(wait) => add_sleep(&mut delays.sleep, wait.sleep),
-                Entry::Interrupt(it) => delays
-                    .interrupts
-                    .add(Interrupts::new(it.source, it.duration)),
-                Entry::Call(_) | Entry::Folded(_) => {}
+        for &index in run {
+            let mut next = index;
+            while next < self.nodes[index].end {
+                let node = &self.nodes[next];
+                next += 1;
+                match node.entry {
+                    Entry::Wait(wait) => add_sleep(&mut line.delays.sleep, wait.sleep),
+                    Entry::Folded(folded) => line.asleep = line.asleep.saturating_add(folded.sleep),
+                    Entry::Interrupt(it) => {
+                        let interrupts = Interrupts::new(it.source, it.duration);
+                        line.delays.interrupts.add(interrupts);
+                        next = node.end;
+                    }
+                    Entry::Call(_) => {}
+                }
             }
-            let looks_inside = !is_opened && matches!(node.entry, Entry::Call(_));
-            next = if looks_inside { next + 1 } else { node.end };
         }
-        delays
     }
 
     fn tracing(&self, index: usize) -> u64 {

@@ -91,9 +91,15 @@ mount(fd=-100, data=NULL) {
 
 #[test]
 fn the_way_to_the_time_is_open() {
-    assert!(printed(false).contains(
-        "    walk() = 0;\n  } = 0 /* lookup */\n  fill() = -EINVAL; /* 2 calls inside */"
-    ));
+    let expected = "\
+mount(fd=-100, data=NULL) {
+  /* 3 calls folded: copy, _raw_spin_lock */
+  lookup() {
+    walk() = 0;
+  } = 0 /* lookup */
+  fill() = -EINVAL; /* 2 calls inside */
+} = -EINVAL /* mount */";
+    assert_eq!(printed(false), expected);
 }
 
 #[test]
@@ -214,7 +220,6 @@ fn waits_interrupts_and_folded_calls_are_accounted_for() {
 6.000 ms blocked in commit, 2.000 ms interrupted by softirq NET_RX, 500.000 us runnable, \
 ~100.000 us running; 3.000 ms of tracing taken out
              | fsync() {
-  ~90.000 us |   /* 10000 calls folded */
              |   commit() {
     6.500 ms |     schedule(); /* blocked 6.000 ms, runnable 500.000 us */
     6.500 ms |   } /* commit */
@@ -223,28 +228,59 @@ fn waits_interrupts_and_folded_calls_are_accounted_for() {
     1.999 ms |       net_rx_action();
     2.000 ms |     } /* <softirq NET_RX> */
     2.001 ms |   } /* send; interrupted 2.000 ms by softirq NET_RX */
-      ~20 ns |   put();
-    8.600 ms | } /* fsync */
+    8.600 ms | } /* fsync; 10001 calls folded */
 ";
     assert_eq!(text, expected);
 }
 
 #[test]
-fn a_long_loop_is_shown_by_its_ends() {
+fn a_loop_of_several_calls_is_summed_and_an_outlier_stays_apart() {
     let text = explained(|call| {
         let mut cells = vec![call("read", 0, 100_000)];
-        for _ in 0..500 {
-            cells.extend([call("get", 1, 10), call("copy", 1, 10), call("check", 2, 5)]);
+        for turn in 0..500 {
+            let copy = if turn == 100 { 20_000 } else { 100 };
+            cells.extend([call("get", 1, 40), call("put", 1, 6), call("next", 1, 8)]);
+            cells.extend([call("copy", 1, copy), call("check", 2, 90)]);
         }
         cells
     });
-    assert_eq!(text.lines().count(), 1 + 2 + 12 + 1 + 6, "{text}");
-    assert!(
-        text.contains("9.820 us |   /* 1473 calls folded */"),
-        "{text}"
-    );
-    assert!(
-        text.starts_with('\n'),
-        "a tree without a summary has no account"
-    );
+    let expected = "
+             | read() {
+   20.000 us |   get(); /* 500 times */
+             |   copy() { /* 499 times */
+   44.910 us |     check(); /* 499 times */
+   49.900 us |   } /* copy */
+   20.000 us |   copy(); /* 1 call inside */
+    5.586 us |   /* 798 calls folded: next, put */
+  100.000 us | } /* read; 202 calls folded */
+";
+    assert_eq!(text, expected);
+}
+
+#[test]
+fn the_scheduler_is_opened_only_where_it_has_run_for_long() {
+    let lines = |flushing| {
+        let sleep = Sleep {
+            blocked: 900_000 - flushing,
+            runnable: 50_000,
+        };
+        let text = explained(|call| {
+            vec![
+                call("fsync", 0, 1_000_000),
+                call("wait", 1, 990_000),
+                call("io_schedule", 2, 980_000),
+                call("flush_plug", 3, flushing),
+                call("schedule", 3, 970_000 - flushing),
+                Cell::wait(4, 0, sleep),
+            ]
+        });
+        calls_of(&text)
+    };
+    let expected = "\
+fsync() {
+  wait() {
+    io_schedule(); /* 2 calls inside; blocked 899.000 us, runnable 50.000 us */
+}} /* fsync */";
+    assert_eq!(lines(1000), expected);
+    assert!(lines(300_000).contains("      flush_plug();\n      schedule(); /* blocked 600"));
 }
