@@ -17,6 +17,8 @@ use kernel::{
     types::Opaque,
 };
 
+type BuildId = [u8; bindings::RFTRACE_BUILD_ID_BYTES as usize];
+
 /// A module, as far as it cannot go for `'a`.
 ///
 /// # Invariants
@@ -53,6 +55,17 @@ impl Module<'_> {
     pub fn name(&self) -> &[u8] {
         // SAFETY: The module is valid, and its name is a C string that never changes.
         unsafe { c_string((&raw const (*self.module).name).cast()) }
+    }
+
+    /// The build id of its file, if it has one.
+    pub fn build_id(&self) -> Option<&BuildId> {
+        // SAFETY: The module is valid, and so is its read-only data. The result is null, or points
+        // at a whole id in there.
+        unsafe {
+            bindings::rftrace_module_build_id(self.module)
+                .cast::<BuildId>()
+                .as_ref()
+        }
     }
 
     /// The code that stays until it is unloaded.

@@ -9,7 +9,7 @@ mod fast_path;
 use crate::{
     clock::{Timebase, Timestamp},
     context::Context,
-    record::{self, Body, Decoded, Task},
+    record::{self, Body, Decoded, ReturnAddress, Task},
 };
 use core::fmt;
 
@@ -162,6 +162,12 @@ impl Decoder {
     /// The context of the entry or return that was decoded last, if its writer has added that.
     pub fn call_context(&self, page: &Page) -> Option<Context> {
         record::call_context(page.get(self.start..self.offset)?)
+    }
+
+    /// The return address of the entry or return that was decoded last, if its writer has added that.
+    #[inline]
+    pub fn return_address(&self, page: &Page) -> Option<ReturnAddress> {
+        record::return_address::of(page.get(self.start..self.offset)?)
     }
 
     /// Whether the record that was decoded last is long enough for a payload or a call's context.

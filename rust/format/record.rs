@@ -17,12 +17,14 @@
 mod decode;
 mod encode;
 mod error;
+pub(crate) mod return_address;
 mod sched;
 
 pub(crate) use decode::{call_context, decode, decode_short, payload, timestamp, Decoded};
 pub use decode::{entries_and_exits, is_entry_or_exit, is_event, length};
 pub use encode::*;
 pub use error::{ErrorRecord, Request, Syscall};
+pub use return_address::{entry_from, return_to, ReturnAddress};
 pub use sched::{sched, task_stack_prefix};
 
 use crate::{

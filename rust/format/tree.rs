@@ -19,7 +19,11 @@ pub use cell::{
 pub use entry::{Captured, Delays, Entry, Folded, Interrupted, Summary, Wait};
 pub use walk::{Annotation, Heading, Step, Walk};
 
-use crate::{account::Times, cost::Cost, record::Arguments};
+use crate::{
+    account::Times,
+    cost::Cost,
+    record::{Arguments, ReturnAddress},
+};
 
 /// The most cells that a tree has.
 pub const MAX_CELLS: u32 = 1 << 22;
@@ -134,6 +138,19 @@ impl<'a> Tree<'a> {
         let half = |cells_on: u32| self.cell(call.place.checked_add(cells_on)?)?.registers();
         let ([a, b, c], [d, e, f]) = (half(1)?, half(2)?);
         Some([a, b, c, d, e, f])
+    }
+
+    /// A call's return address, if that was recorded.
+    pub fn return_address(self, call: &Captured) -> Option<ReturnAddress> {
+        let later = (call.place.saturating_add(1)..).map_while(|index| self.cell(index));
+        later
+            .take_while(|cell| cell.depth().is_none())
+            .find_map(Cell::as_return_address)
+    }
+
+    /// The return addresses in these cells, which may be only a part of a tree.
+    pub fn return_addresses(self) -> impl Iterator<Item = ReturnAddress> + 'a {
+        (0..self.length()).filter_map(move |index| self.cell(index)?.as_return_address())
     }
 
     /// How many of the task's calls found no room.

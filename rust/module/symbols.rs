@@ -35,6 +35,9 @@ pub(crate) fn module_section(
     range: Range<u64>,
 ) -> Result<Arc<TextSection>> {
     let mut builder = Builder::new(module.name(), range).map_err(enomem)?;
+    if let Some(id) = module.build_id() {
+        builder.set_build_id(id).map_err(enomem)?;
+    }
     for (name, address) in module.symbols() {
         builder.add(name, address).map_err(enomem)?;
     }

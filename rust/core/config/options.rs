@@ -56,6 +56,7 @@ options! {
     GraphArguments "funcgraph-args" false "Record and show the argument registers in call graphs"
     GraphRetval "funcgraph-retval" false "Record and show return values"
     GraphRetvalHex "funcgraph-retval-hex" false "Show errors in hexadecimal too"
+    GraphRetaddr "funcgraph-retaddr" false "Record and show where each call was made"
     SleepTime "sleep-time" true "Count the time that a task is off its CPU in durations"
     CallGraphParts "call-graph-parts" false "Show runnable, interrupt and tracing time in call_graph and function_stats"
     RecordSched "record-sched" false "Put switches, wakeups, interrupts and changes of tasks in raw pages"

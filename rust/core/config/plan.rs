@@ -194,6 +194,10 @@ fn flags(config: &Config, lists: &ListsInUse) -> TraceFlags {
             TraceFlags::GRAPH_CONTEXT,
             is_on(TraceOption::LatencyFormat) && !tracer.has_shadow_stacks(),
         ),
+        (
+            TraceFlags::RETURN_ADDRESSES,
+            is_on(TraceOption::GraphRetaddr) && tracer != Tracer::CallGraph,
+        ),
         (TraceFlags::MUTING, config.hot_action == HotAction::Mute),
         (TraceFlags::BACKFILL, backfills),
         (TraceFlags::SHADOW_STACKS, tracer.has_shadow_stacks()),

@@ -60,7 +60,7 @@ use core::sync::atomic::Ordering;
 use fold::Effort;
 use rftrace_format::{
     account::Sleep,
-    record::{Arguments, Call, FunctionId},
+    record::{Arguments, Call, FunctionId, ReturnAddress},
     sched::RunState,
     tree::{self, Cell, Part, CELL_WORDS, HAS_VALUE, MAX_CELLS},
 };
@@ -140,15 +140,16 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
         is_root: bool,
         time: u64,
     ) -> Option<FrameData> {
-        let arguments = ctx.arguments();
-        let (cells, is_nested) = (cells_of_call(&arguments), !is_root && stack.depth() > 0);
+        let (arguments, from) = (ctx.arguments(), ctx.return_address());
+        let cells = cells_of_call(&arguments).wrapping_add(from.is_some().into());
+        let is_nested = !is_root && stack.depth() > 0;
         let chain = self.chain(stack);
         // A root's own cost covers its first chunk. The call that takes another pays for all that fit there.
         if is_nested && !chain.has_room(cells) && chain.limit() != 0 {
             let cost = u64::from(ctx.chunk_share()).wrapping_mul(CHUNK_CELLS.into());
             stack.add_tracing(cost.checked_div(cells.into()).unwrap_or(0));
         }
-        self.push_call(ctx, stack, function, arguments, is_root, time)
+        self.push_call(ctx, stack, function, (arguments, from), is_root, time)
     }
 
     #[inline(always)]
@@ -159,7 +160,7 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
         function: FunctionId,
         time: u64,
     ) -> FrameData {
-        let data = self.push_call(ctx, stack, function, None, stack.depth() == 0, time);
+        let data = self.push_call(ctx, stack, function, (None, None), stack.depth() == 0, time);
         data.unwrap_or(FrameData {
             small: NO_CELL,
             large: 0,
@@ -376,13 +377,15 @@ impl<W: StableSlice> Capture<'_, W> {
         ctx: &impl CapturePolicy,
         stack: ShadowStack<'_>,
         function: FunctionId,
-        arguments: Option<Arguments>,
+        (arguments, from): (Option<Arguments>, Option<ReturnAddress>),
         is_root: bool,
         time: u64,
     ) -> Option<FrameData> {
         let (chain, depth) = (self.chain(stack), stack.depth());
         let has_baseline = is_root && depth > 0;
-        let cells = cells_of_call(&arguments).wrapping_add(has_baseline.into());
+        let cells = cells_of_call(&arguments)
+            .wrapping_add(from.is_some().into())
+            .wrapping_add(has_baseline.into());
         if !(chain.has_room(cells) || self.make_room(ctx, stack, cells)) {
             self.mark_full(ctx, stack, is_root);
             return None;
@@ -398,6 +401,9 @@ impl<W: StableSlice> Capture<'_, W> {
             let [a, b, c, d, second @ ..] = tree::argument_cells(arguments);
             chain.push(Cell([a, b, c, d]));
             chain.push(Cell(second));
+        }
+        if let Some(from) = from {
+            chain.push(Cell::return_address(from));
         }
         if has_baseline {
             chain.push(chain.baseline());

@@ -78,6 +78,9 @@ impl TraceFlags {
     /// The tracer is `call_graph` or `capture`. It only spares their returns a test.
     pub const SHADOW_STACKS: Self = Self(1 << 29);
 
+    /// `funcgraph-retaddr`.
+    pub const RETURN_ADDRESSES: Self = Self(1 << 31);
+
     /// The flags under which a callback cannot convert the TSC in line.
     pub const SLOW_CLOCK: Self = Self(Self::NO_TSC.0 | Self::SUSPENDED.0 | Self::NEW_TIMEBASE.0);
     /// The filters that choose tasks.
@@ -92,6 +95,7 @@ impl TraceFlags {
     pub const FOR_GRAPH: Self = Self(
         Self::FOR_ALL.0
             | Self::between(Self::DEPTH_LIMIT, Self::GRAPH_NOTRACE).0
+            | Self::RETURN_ADDRESSES.0
             | Self::GRAPH_CONTEXT.0,
     );
     /// The flags that keep some graph tracer's entries off its fast path, in a task that is selected.

@@ -10,7 +10,7 @@ use core::ops::Deref;
 use rftrace_format::{
     context::Context,
     page::{Decoder, Event, Page, PAGE_WORDS},
-    record::Body,
+    record::{Body, ReturnAddress},
     storage::{List, NoMemory, Storage},
 };
 
@@ -184,6 +184,12 @@ impl<S: Storage, W: Deref<Target = [Local64]>> CpuIter<S, W> {
     pub(crate) fn call_context(&self) -> Option<Context> {
         self.decoder()
             .and_then(|(decoder, page)| decoder.call_context(page))
+    }
+
+    /// That record's return address, if it has one.
+    pub(crate) fn return_address(&self) -> Option<ReturnAddress> {
+        self.decoder()
+            .and_then(|(decoder, page)| decoder.return_address(page))
     }
 
     fn decoder(&self) -> Option<(&Decoder, &Page)> {

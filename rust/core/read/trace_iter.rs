@@ -85,6 +85,7 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
                 task: Task::default(),
                 previous_task: None,
                 call_context: None,
+                return_address: None,
                 next_time: 0,
                 kind: LineKind::Fragment,
             },
@@ -192,7 +193,9 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
         };
         self.line.cpu = iter.cpu();
         (self.payload_words, self.line.call_context) = (0, None);
+        self.line.return_address = None;
         if iter.has_extras() {
+            self.line.return_address = iter.return_address();
             self.payload_words = copy(iter.payload(), &mut self.payload);
             self.line.call_context = iter.call_context();
         }

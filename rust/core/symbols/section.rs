@@ -61,6 +61,7 @@ pub struct Name<'a> {
 /// The symbols of one stretch of code. They do not change once built.
 pub struct TextSection<S: Storage> {
     module: S::List<u8>,
+    build_id: S::List<u8>,
     range: Range<u64>,
     symbols: S::List<Symbol>,
     names: S::List<u8>,
@@ -81,6 +82,7 @@ impl<S: Storage> Builder<S> {
     pub fn new(module: &[u8], range: Range<u64>) -> Result<Self, NoMemory> {
         let section = TextSection {
             module: List::try_collect(module.iter().copied())?,
+            build_id: Default::default(),
             range,
             symbols: Default::default(),
             names: Default::default(),
@@ -89,6 +91,12 @@ impl<S: Storage> Builder<S> {
         };
         let path = [0; size_of::<PathBuffer>()];
         Ok(Self { section, path })
+    }
+
+    /// Notes the build id of the module's file.
+    pub fn set_build_id(&mut self, id: &[u8]) -> Result<(), NoMemory> {
+        self.section.build_id = List::try_collect(id.iter().copied())?;
+        Ok(())
     }
 
     /// Adds a symbol, unless it lies elsewhere or is only a label. Of several symbols at one
@@ -165,6 +173,21 @@ impl<S: Storage> TextSection<S> {
     /// The module's name; empty for the kernel itself.
     pub fn module(&self) -> &[u8] {
         &self.module
+    }
+
+    /// The build id of the module's file; empty if it is unknown.
+    pub fn build_id(&self) -> &[u8] {
+        &self.build_id
+    }
+
+    /// The address and the name of each symbol that has no fentry site, without aliases.
+    pub fn untraceable(&self) -> impl Iterator<Item = (u64, Name<'_>)> {
+        let symbols = self.symbols.iter().enumerate();
+        symbols.filter_map(|(index, symbol)| {
+            let (first, address) = self.first_alias(index);
+            let name = self.name_in(index, address)?;
+            (first == index && symbol.site_offset == NO_SITE).then_some((address, name))
+        })
     }
 
     /// The addresses that the section covers.

@@ -70,7 +70,8 @@ fn facts(tree: Tree<'_>, call: &Captured) -> impl PartialEq + std::fmt::Debug {
         };
     }
     let call_itself = Captured { place: 0, ..*call };
-    (call_itself, tree.arguments(call), calls, sleep, children)
+    let extras = (tree.arguments(call), tree.return_address(call));
+    (call_itself, extras, calls, sleep, children)
 }
 
 proptest! {
@@ -81,12 +82,14 @@ proptest! {
         actions in vec(action(), 1..12),
         (limit, chunks) in prop_oneof![(64..600_u32, Just(600)), (Just(PLENTY), 4..12_usize)],
         has_arguments: bool,
+        has_return_addresses: bool,
     ) {
         let root = Action::Call(ROOT, EINVAL, actions);
         let [whole, folded] = [(PLENTY, 3000), (limit, chunks)].map(|(limit, chunks)| {
             let machine = machine(chunks);
 let mut task = Task::new(&machine, limit);
             task.has_arguments = has_arguments;
+            task.has_return_addresses = has_return_addresses;
             task.play(&root);
             assert_eq!(machine.capture_stats.counts(None).no_room, 0);
             task.trees()
@@ -101,6 +104,7 @@ let mut task = Task::new(&machine, limit);
             for call in folded.calls() {
                 let original = originals.find(|it| it.start == call.start).unwrap();
                 prop_assert_eq!(facts(whole, &original), facts(folded, &call));
+                prop_assert_eq!(folded.return_address(&call).is_some(), has_return_addresses);
             }
             let hides_failure = |entry| matches!(entry, Entry::Folded(it) if it.hides_failure);
             if origin(folded).is_some() || !folded.entries().any(hides_failure) {

@@ -28,6 +28,7 @@ static const unsigned int RFTRACE_OPS_SAVE_REGS =
 
 /* unexported.c */
 const struct ftrace_ret_stack *rftrace_top_graph_frame(void);
+unsigned long rftrace_top_return_address(void);
 
 /* graph_registers.c */
 struct ftrace_regs *rftrace_find_entry_registers(void);

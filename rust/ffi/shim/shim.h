@@ -201,6 +201,8 @@ extern struct module rftrace_this_module asm("__this_module");
 const char *rftrace_kernel_release(void);
 bool rftrace_try_hold_self(void);
 struct module *rftrace_next_live_module(struct module *held);
+#define RFTRACE_BUILD_ID_BYTES 20
+const u8 *rftrace_module_build_id(const struct module *mod);
 void rftrace_nmi_begins(void);
 u64 rftrace_nmi_duration(void);
 void rftrace_cond_resched(void);

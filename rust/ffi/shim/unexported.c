@@ -140,6 +140,22 @@ const struct ftrace_ret_stack *rftrace_top_graph_frame(void)
 	return CALL(ftrace_graph_get_ret_stack)(current, 0);
 }
 
+/*
+ * Where the call of the top frame returns to, or 0. After a tail call the frame holds
+ * return_to_handler; the result is then the address from a frame below, without its highest bit.
+ */
+unsigned long rftrace_top_return_address(void)
+{
+	const struct ftrace_ret_stack *frame = rftrace_top_graph_frame();
+	unsigned long address;
+	int index = 0;
+
+	if (!frame)
+		return 0;
+	address = CALL(ftrace_graph_ret_addr)(current, &index, frame->ret, frame->retp);
+	return address == frame->ret ? address : address & LONG_MAX;
+}
+
 /* The return address that the task's next kretprobe after `cursor` has replaced, or 0. */
 static unsigned long next_kretprobe_caller(struct llist_node **cursor)
 {

@@ -45,7 +45,7 @@ impl Decoder {
     }
 
     /// Passes `take` the time and the body of each record, while those are returns or entries
-    /// without arguments, and not after `until`. They all belong to the task of the record before
+    /// without arguments or a return address, and not after `until`. They all belong to the task of the record before
     /// them. A record for which `take` returns `false` stays for [`Self::next`].
     #[inline(always)]
     pub fn each_call(&mut self, page: &Page, until: u64, mut take: impl FnMut(u64, Body) -> bool) {
@@ -61,8 +61,9 @@ impl Decoder {
             } else if first & 2 == 0 {
                 let length = record::length(first);
                 let words = page.get(at..at.wrapping_add(length));
-                let Some(Decoded::Body(Body::Return(call, outcome))) =
-                    words.and_then(record::decode)
+                let Some(Decoded::Body(Body::Return(call, outcome))) = words
+                    .filter(|words| record::return_address::of(words).is_none())
+                    .and_then(record::decode)
                 else {
                     break;
                 };

@@ -2,7 +2,10 @@
 
 //! Reading records.
 
-use super::*;
+use super::{
+    return_address::{KIND_ENTRY_FROM, KIND_RETURN_TO},
+    *,
+};
 
 /// Whether the record that starts with `first` counts in a ring's statistics.
 #[inline]
@@ -58,7 +61,8 @@ pub(crate) fn payload(words: &[u64]) -> &[u64] {
     let payload = match words.first().map(|&first| (first & TAG_MASK, kind(first))) {
         Some((TAG_LONG, KIND_ENTRY_ARGUMENTS)) => words.get(2..8),
         Some((TAG_LONG, KIND_FUNCTION_ARGUMENTS)) => words.get(3..9),
-        Some((TAG_LONG, KIND_RETURN | KIND_ENTRY_CONTEXT)) => None,
+        Some((TAG_LONG, KIND_ENTRY_FROM)) => return_address::arguments(words),
+        Some((TAG_LONG, KIND_RETURN | KIND_RETURN_TO | KIND_ENTRY_CONTEXT)) => None,
         _ => words.get(PREFIX_WORDS..),
     };
     payload.unwrap_or_default()
@@ -72,9 +76,10 @@ pub(crate) fn call_context(words: &[u64]) -> Option<Context> {
     let index = match kind(first) {
         KIND_ENTRY_CONTEXT => 2,
         KIND_ENTRY_ARGUMENTS if first & ENTRY_HAS_CONTEXT != 0 => 8,
-        KIND_RETURN if first & RETURN_HAS_CONTEXT != 0 => {
+        KIND_ENTRY_FROM => return_address::context_index(first)?,
+        kind @ (KIND_RETURN | KIND_RETURN_TO) if first & RETURN_HAS_CONTEXT != 0 => {
             let fields = first & (RETURN_HAS_VALUE | RETURN_HAS_DURATION | RETURN_HAS_OVERHEAD);
-            (fields.count_ones() as usize).wrapping_add(2)
+            (fields.count_ones() as usize).wrapping_add(if kind == KIND_RETURN { 2 } else { 3 })
         }
         _ => return None,
     };
@@ -82,7 +87,7 @@ pub(crate) fn call_context(words: &[u64]) -> Option<Context> {
 }
 
 #[inline(always)]
-fn kind(first: u64) -> u8 {
+pub(super) fn kind(first: u64) -> u8 {
     (first >> KIND_SHIFT) as u8 & KIND_MASK
 }
 
@@ -141,9 +146,12 @@ pub(crate) fn decode(words: &[u64]) -> Option<Decoded> {
             Body::Overhead(*rest.first()?, Cause::SlowPath)
         }
         KIND_OVERHEAD => Body::Overhead(*rest.first()?, Cause::HiddenCalls),
-        KIND_RETURN => {
+        KIND_RETURN | KIND_RETURN_TO => {
             let mut rest = rest.iter().copied();
             let call = Call::decode(rest.next()?);
+            if kind == KIND_RETURN_TO {
+                rest.next()?;
+            }
             let mut field = |flag: u64| match first & flag {
                 0 => Some(None),
                 _ => rest.next().map(Some),
@@ -171,7 +179,7 @@ pub(crate) fn decode(words: &[u64]) -> Option<Decoded> {
             let &[call, _, _, _, _, _, _] = rest.first_chunk()?;
             Body::Entry(Call::decode(call))
         }
-        KIND_ENTRY_CONTEXT => Body::Entry(Call::decode(*rest.first()?)),
+        KIND_ENTRY_CONTEXT | KIND_ENTRY_FROM => Body::Entry(Call::decode(*rest.first()?)),
         KIND_EVENT => match EventId::new((first >> EVENT_ID_SHIFT) as u8) {
             Some(id) => trace_event(id, rest)?,
             None => unknown,

@@ -84,7 +84,7 @@ pub fn return_with_context(
 }
 
 #[inline(always)]
-fn encode_return<const N: usize>(
+pub(super) fn encode_return<const N: usize>(
     call: Call,
     outcome: Outcome,
     context: Option<Context>,
@@ -185,7 +185,7 @@ fn prefix(kind: u8, context: Context, payload_words: u16) -> [u64; PREFIX_WORDS]
 }
 
 #[inline(always)]
-fn encode_context(context: Context) -> u64 {
+pub(super) fn encode_context(context: Context) -> u64 {
     with_count(context.count, context.flags)
 }
 

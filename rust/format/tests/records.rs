@@ -294,3 +294,40 @@ fn entries_and_exits_are_counted_up_to_any_other_record() {
         }
     }
 }
+
+#[test]
+fn a_return_address_leaves_the_rest_of_its_record_in_place() {
+    let (address, call) = (0xffff_ffff_8123_4567, Call::decode(0x1_8000_1230));
+    let tail = record::ReturnAddress::new(address, true);
+    assert_eq!((tail.0, tail.address()), (address << 1 >> 1, address));
+    assert!(tail.is_tail_call() && !record::ReturnAddress(address).is_tail_call());
+
+    let some_context = Context { count: 2, flags: 5 };
+    let outcome = Outcome {
+        value: Some(7),
+        duration: Some(8),
+        overhead: Some(9),
+        is_unwound: false,
+    };
+    for context in [None, Some(some_context)] {
+        let check = |record: &[u64], kind: u64, body, payload: &[u64]| {
+            assert_eq!((record[0] >> 2 & 0x3f, record[2]), (kind, tail.0));
+            assert_eq!(decoded(record), (body, payload.to_vec()));
+            let page = page_with(record);
+            let mut decoder = Decoder::new(&page).unwrap();
+            decoder.next(&page).unwrap();
+            assert_eq!(decoder.return_address(&page), Some(tail));
+            assert_eq!(decoder.call_context(&page), context);
+            assert_eq!(decoder.next(&page), Ok(None));
+        };
+        for arguments in [None, Some([1, 2, 3, 4, 5, 6])] {
+            let buffer = &mut [0; 10];
+            let entry = record::entry_from(call, tail, arguments, context, buffer);
+            let payload = arguments.as_ref().map_or(&[][..], |all| all);
+            check(entry, 16, Body::Entry(call), payload);
+        }
+        let buffer = &mut [0; 7];
+        let exit = record::return_to(call, tail, outcome, context, buffer);
+        check(exit, 17, Body::Return(call, outcome), &[]);
+    }
+}

@@ -15,7 +15,7 @@
 use crate::{
     account::{Sleep, Totals},
     cost::Cost,
-    record::{Arguments, Call, MAX_DEPTH},
+    record::{Arguments, Call, ReturnAddress, MAX_DEPTH},
     sched::Interrupt,
 };
 
@@ -77,6 +77,8 @@ pub enum Kind {
     Totals,
     /// The last cell, with the calibration.
     Trailer,
+    /// Where the call before it returns to.
+    ReturnAddress = 13,
 }
 
 /// Four words of a tree. In a cell with a depth, the middle two are its start and its duration.
@@ -102,6 +104,12 @@ impl Cell {
         let bits = source.map_or(0, Interrupt::bits);
         Self::new(Kind::Interrupt, depth, bits.into(), [start, duration, 0])
             .flagged(source.is_some())
+    }
+
+    /// The cell that follows a call's, and its arguments', to say where it was made.
+    #[inline(always)]
+    pub fn return_address(address: ReturnAddress) -> Self {
+        Self::new(Kind::ReturnAddress, 0, 0, [address.0, 0, 0])
     }
 
     /// The two cells that end a tree.
@@ -264,6 +272,12 @@ impl Cell {
             interrupted,
             tracing: self.number(),
         }
+    }
+
+    /// The inverse of [`Self::return_address`].
+    pub(super) fn as_return_address(self) -> Option<ReturnAddress> {
+        self.is(Kind::ReturnAddress)
+            .then_some(ReturnAddress(self.0[1]))
     }
 
     /// The three registers in a cell of arguments.

@@ -3,7 +3,7 @@
 //! Printing the lists of functions, tasks and conditions.
 
 use super::{events, Node};
-use crate::{instance::Instance, storage::Text};
+use crate::{instance::Instance, storage::Text, symbols::TextSection};
 use core::fmt::Write;
 use kernel::prelude::*;
 use rftrace_core::{
@@ -57,6 +57,9 @@ pub(super) fn show_table(node: &Node, text: &mut Text) -> Result {
             out.escaped(section.module());
             out.byte(b'\n');
         })?;
+        if !section.module().is_empty() {
+            show_for_debug_info(section, text)?;
+        }
         section.functions().try_for_each(|function| {
             let name = section
                 .name_in(function.index, function.site)
@@ -69,6 +72,27 @@ pub(super) fn show_table(node: &Node, text: &mut Text) -> Result {
                 out.escaped(function.name);
                 out.byte(b'\n');
             })
+        })
+    })
+}
+
+/// What it takes to find a module's addresses in its file, even after it has gone.
+fn show_for_debug_info(section: &TextSection, text: &mut Text) -> Result {
+    if !section.build_id().is_empty() {
+        text.print(|out| {
+            out.bytes(b"# build-id ");
+            for byte in section.build_id() {
+                // An `Output` never fails.
+                let _ = write!(out, "{byte:02x}");
+            }
+            out.byte(b'\n');
+        })?;
+    }
+    section.untraceable().try_for_each(|(address, name)| {
+        text.print(|out| {
+            let _ = write!(out, "# untraceable {address:x} {:x} ", name.size);
+            out.escaped(name.symbol);
+            out.byte(b'\n');
         })
     })
 }

@@ -19,6 +19,7 @@ mod backfill;
 mod exit;
 mod fast_path;
 mod muting;
+mod return_address;
 mod slow_path;
 
 use super::ShadowStackTracer;
@@ -130,6 +131,7 @@ impl GraphTracer {
                     | TraceFlags::GRAPH_NOTRACE
                     | TraceFlags::DEPTH_LIMIT
                     | TraceFlags::GRAPH_ARGUMENTS
+                    | TraceFlags::RETURN_ADDRESSES
                     | TraceFlags::CALIBRATING
             }
             None => TraceFlags::FOR_GRAPH.without(TraceFlags::RETURN_VALUES),

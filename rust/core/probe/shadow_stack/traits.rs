@@ -7,7 +7,7 @@ use super::{FrameData, Interruption, Level, ShadowFrame, ShadowStack};
 use crate::probe::overhead::Calibration;
 use rftrace_format::{
     account::Sleep,
-    record::{Arguments, Call, FunctionId},
+    record::{Arguments, Call, FunctionId, ReturnAddress},
     sched::RunState,
 };
 
@@ -75,6 +75,9 @@ pub trait ProbeContext {
 
     /// At an entry, the call's arguments if they are wanted.
     fn arguments(&self) -> Option<Arguments>;
+
+    /// At an entry, the call's return address if that is wanted.
+    fn return_address(&self) -> Option<ReturnAddress>;
 
     /// At a return, the call's result if it is known.
     fn return_value(&self) -> Option<u64>;

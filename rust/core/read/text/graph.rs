@@ -9,7 +9,8 @@
 //! ```
 
 use super::{
-    arguments, delay_mark, name_with_module, output::digits, task_name, Names, Output, Style,
+    arguments, delay_mark, module_suffix, name_with_module, output::digits, task_name, Names,
+    Output, Style,
 };
 use crate::{
     config::options::{Options, TraceOption},
@@ -19,7 +20,7 @@ use core::fmt::Write;
 use rftrace_format::{
     context::Context,
     errno::Errno,
-    record::{Call, Outcome, Task},
+    record::{Call, Outcome, ReturnAddress, Task},
 };
 
 const RULE: &[u8] = b" ------------------------------------------\n";
@@ -53,6 +54,7 @@ pub(super) struct LinePrinter<'a, 'b> {
     out: &'a mut Output<'b>,
     options: Options,
     time: u64,
+    return_address: Option<ReturnAddress>,
 }
 
 impl<'a, 'b> LinePrinter<'a, 'b> {
@@ -88,13 +90,20 @@ impl<'a, 'b> LinePrinter<'a, 'b> {
             out,
             options,
             time: line.time,
+            return_address: (line.return_address)
+                .filter(|_| options.has(TraceOption::GraphRetaddr)),
         }
     }
 
     #[inline(always)]
     pub(super) fn open(mut self, call: Call, registers: &[u64], names: &mut impl Names) {
         self.call(call, registers, names);
-        self.out.bytes(b") {\n");
+        let Some(address) = self.return_address else {
+            return self.out.bytes(b") {\n");
+        };
+        self.out.bytes(b") { /*");
+        self.caller(address, names);
+        self.out.bytes(b" */\n");
     }
 
     pub(super) fn backfilled(mut self, call: Call, names: &mut impl Names) {
@@ -112,9 +121,12 @@ impl<'a, 'b> LinePrinter<'a, 'b> {
     ) {
         self.call(call, registers, names);
         self.out.bytes(b");");
-        if let Some(value) = value {
+        if value.is_some() || self.return_address.is_some() {
             self.out.bytes(b" /*");
-            self.value(value);
+            if let Some(address) = self.return_address {
+                self.caller(address, names);
+            }
+            value.into_iter().for_each(|value| self.value(value));
             self.out.bytes(b" */");
         }
         self.out.byte(b'\n');
@@ -163,6 +175,19 @@ impl<'a, 'b> LinePrinter<'a, 'b> {
     fn name(&mut self, call: Call, names: &mut impl Names) {
         let name = names.function(call.function, self.time);
         name_with_module(self.out, name.symbol, name.module);
+    }
+
+    /// Prints a return address as the kernel's `%pS` does.
+    #[inline(never)]
+    fn caller(&mut self, address: ReturnAddress, names: &mut impl Names) {
+        let name = names.name(address.address(), self.time);
+        self.out.bytes(b" <-");
+        self.out.escaped(name.symbol);
+        if name.size != 0 {
+            // An `Output` never fails.
+            let _ = write!(self.out, "+{:#x}/{:#x}", name.offset, name.size);
+        }
+        module_suffix(self.out, name.module);
     }
 
     /// Prints a return value: in decimal if it looks like an error, else in hexadecimal.

@@ -5,7 +5,7 @@
 use rftrace_format::{
     context::Context,
     event::EventId,
-    record::{Call, FunctionEvent, Outcome, Task},
+    record::{Call, FunctionEvent, Outcome, ReturnAddress, Task},
     tree::{Annotation, Heading, Step},
 };
 
@@ -22,6 +22,8 @@ pub struct TraceLine {
     pub previous_task: Option<Task>,
     /// The state of interrupts and preemption at an entry or a return, if it was recorded.
     pub call_context: Option<Context>,
+    /// Where the call returns to, if that was recorded.
+    pub return_address: Option<ReturnAddress>,
     /// The time of the next record on any CPU, or 0 if there is none or it was not asked for.
     pub next_time: u64,
     /// What happened.

@@ -80,6 +80,7 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
         };
         let arguments = call.and_then(|call| tree.arguments(&call));
         self.payload_words = arguments.map_or(0, |words| copy(&words, &mut self.payload));
+        self.line.return_address = call.and_then(|call| tree.return_address(&call));
         self.current_tree = Some(current_tree);
         self.line.time = current_tree
             .start

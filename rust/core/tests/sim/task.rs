@@ -15,7 +15,7 @@ use rftrace_core::{
 };
 use rftrace_format::{
     context::Context,
-    record::{Arguments, Call, FunctionId},
+    record::{Arguments, Call, FunctionId, ReturnAddress},
     sched::{Interrupt, RunState},
     storage::Heap,
     tree::{Added, Assembler, Part},
@@ -50,6 +50,7 @@ pub struct Task<'a, K = Graph> {
 
     // For `capture`.
     pub has_arguments: bool,
+    pub has_return_addresses: bool,
     pub return_value: Cell<u64>,
     pub cell_limit: u32,
     pub slower_than: u64,
@@ -105,6 +106,9 @@ impl<K> ProbeContext for Task<'_, K> {
     fn arguments(&self) -> Option<Arguments> {
         self.has_arguments.then(|| [self.now.get(); 6])
     }
+    fn return_address(&self) -> Option<ReturnAddress> {
+        (self.has_return_addresses).then(|| ReturnAddress(self.now.get()))
+    }
     fn return_value(&self) -> Option<u64> {
         Some(self.return_value.get())
     }
@@ -152,6 +156,7 @@ impl<'a, K: StackConsumer<Self>> Task<'a, K> {
             verdict: Cell::new(None),
             root: None,
             has_arguments: false,
+            has_return_addresses: false,
             return_value: Cell::new(0),
             cell_limit: u32::MAX,
             slower_than: 0,
@@ -211,9 +216,9 @@ impl<'a, K: StackConsumer<Self>> Task<'a, K> {
             })
         };
         let is_unfiltered = self.verdict.get().is_none() && self.max_depth.get() == u32::MAX;
-        let may_be_fast = is_unfiltered && !is_root && !self.has_arguments;
-        let may_be_outermost =
-            is_unfiltered && (is_root || self.root.is_none()) && !self.has_arguments;
+        let has_extras = self.has_arguments || self.has_return_addresses;
+        let may_be_fast = is_unfiltered && !is_root && !has_extras;
+        let may_be_outermost = is_unfiltered && (is_root || self.root.is_none()) && !has_extras;
         may_be_fast && self.probe().try_enter(&self.word, call)
             || may_be_outermost
                 && (self.probe().try_enter_outermost(&self.word, call)

@@ -244,6 +244,7 @@ pub fn page(bytes: &[u8]) {
             task: event.task,
             previous_task: None,
             call_context: decoder.call_context(&page),
+            return_address: decoder.return_address(&page),
             next_time: 0,
             kind,
         };

@@ -15,6 +15,7 @@ use core::{
 };
 use kernel::ffi::c_int;
 use rftrace_core::probe::unreturned;
+use rftrace_format::record::ReturnAddress;
 
 /// The word that fgraph keeps for one registration in a task: its *task variable*. It starts with
 /// whatever an earlier user left there.
@@ -61,6 +62,15 @@ pub struct GraphFrame {
     pub below: u32,
 }
 
+/// Where the call of the running task's top frame returns to. In a graph callback that is the
+/// callback's own call.
+#[inline(always)]
+fn top_return_address() -> ReturnAddress {
+    // SAFETY: Only the states of running callbacks come here, so the calls are bound and the task has
+    // a return stack. Neither is traceable.
+    ReturnAddress(unsafe { bindings::rftrace_top_return_address() } as u64)
+}
+
 const WORD_BYTES: c_int = 8;
 
 /// The frame that an entry callback is about.
@@ -87,6 +97,12 @@ impl EntryState<'_> {
         };
         // SAFETY: ftrace has saved them for this callback.
         (!registers.is_null()).then(|| unsafe { Registers::new(registers) }.arguments())
+    }
+
+    /// Where the call returns to.
+    #[inline(always)]
+    pub fn return_address(self) -> ReturnAddress {
+        top_return_address()
     }
 
     /// Keeps up to three words with the frame, which are stored in order. Returns `false` if the
@@ -146,6 +162,12 @@ impl ReturnState<'_> {
             }
             Some((first, (bytes > WORD_BYTES).then(|| place.add(1).read())))
         }
+    }
+
+    /// Where the call returns to.
+    #[inline(always)]
+    pub fn return_address(self) -> ReturnAddress {
+        top_return_address()
     }
 
     /// The register in which functions return their results, if this kernel shows it.

@@ -144,7 +144,9 @@ impl GraphTracer {
                 recorder.record_stacked_cost(cpu, false, state.base() > 0);
             }
             let call = call(frame, state.recorded_depth(depth));
-            if flags.has(TraceFlags::GRAPH_ARGUMENTS | TraceFlags::GRAPH_CONTEXT) {
+            if flags.has(TraceFlags::RETURN_ADDRESSES) {
+                self.record_entry_from(flags, cpu, call, entry);
+            } else if flags.has(TraceFlags::GRAPH_ARGUMENTS | TraceFlags::GRAPH_CONTEXT) {
                 self.record_long_entry(flags, cpu, call, entry);
             } else {
                 recorder.record(flags, cpu, record::entry(call));
@@ -301,6 +303,9 @@ impl GraphTracer {
             outcome.value = returning.value();
         }
         match outcome {
+            _ if flags.has(TraceFlags::RETURN_ADDRESSES) && flags.has(TraceFlags::THRESHOLD) => {
+                self.record_return_to(flags, cpu, call, &outcome, *returning)
+            }
             _ if flags.has(TraceFlags::GRAPH_CONTEXT) => {
                 self.record_return_with_context(cpu, call, outcome)
             }
@@ -316,7 +321,7 @@ impl GraphTracer {
 
 /// The traced code's context. The way to a graph callback has disabled preemption once more.
 #[inline(always)]
-fn traced_context(cpu: PreemptDisabled<'_>) -> Context {
+pub(super) fn traced_context(cpu: PreemptDisabled<'_>) -> Context {
     context(cpu, CpuState::read_without(1))
 }
 

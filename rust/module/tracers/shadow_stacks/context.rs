@@ -13,7 +13,7 @@ use rftrace_ffi::{
     context::{PreemptDisabled, Task},
     hooks::fgraph::{EntryState, ReturnState},
 };
-use rftrace_format::record::Arguments;
+use rftrace_format::record::{Arguments, ReturnAddress};
 
 /// One callback. A `FAST` one is on the fast path, and so knows that the TSC can be trusted.
 #[derive(Clone, Copy)]
@@ -159,6 +159,12 @@ impl<const FAST: bool> ProbeContext for CallbackContext<'_, FAST> {
             .entry
             .filter(|_| self.recorder.flags.get().has(TraceFlags::GRAPH_ARGUMENTS));
         entry?.arguments()
+    }
+
+    #[inline(always)]
+    fn return_address(&self) -> Option<ReturnAddress> {
+        let is_wanted = |_: &_| self.recorder.flags.has(TraceFlags::RETURN_ADDRESSES);
+        self.entry.filter(is_wanted).map(EntryState::return_address)
     }
 
     #[inline(always)]
