@@ -130,6 +130,11 @@ impl CallerId {
         Self(bits & CALLER_MASK)
     }
 
+    /// An id that lies in the calling function. The return address itself can lie in the next.
+    pub fn function(self) -> FunctionId {
+        FunctionId::new(self.0.wrapping_sub(4))
+    }
+
     /// The id as a number.
     pub fn bits(self) -> u32 {
         self.0

@@ -111,6 +111,8 @@ const TOP: &[Declaration] = &[
         "The functions that can be traced"),
     file("function_table", Kind::Text(lists::show_table),
         "Their addresses and lifetimes, for naming what is in raw pages"),
+    file("symbol_table", Kind::Text(lists::show_untraceable),
+        "The same for the code that cannot be traced"),
     file("features", Kind::Text(show_features),
         "What the module can do on this kernel, such as getting return values, or why not"),
     file("hook", Kind::Text(show_hook),

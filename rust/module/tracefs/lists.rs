@@ -39,6 +39,30 @@ pub(super) fn show_available(node: &Node, text: &mut Text) -> Result {
 
 /// What a reader of raw pages needs to name their functions.
 pub(super) fn show_table(node: &Node, text: &mut Text) -> Result {
+    show_sections(node, text, |section, text| {
+        section.functions().try_for_each(|function| {
+            let name = section
+                .name_in(function.index, function.site)
+                .unwrap_or_default();
+            let address = function.site - u64::from(name.offset);
+            show_symbol(text, address, name.size, function.name)
+        })
+    })
+}
+
+/// The rest of the code, which callers and stacks can lie in.
+pub(super) fn show_untraceable(node: &Node, text: &mut Text) -> Result {
+    show_sections(node, text, |section, text| {
+        let mut symbols = section.untraceable();
+        symbols.try_for_each(|(address, name)| show_symbol(text, address, name.size, name.symbol))
+    })
+}
+
+fn show_sections(
+    node: &Node,
+    text: &mut Text,
+    show_symbols: impl Fn(&TextSection, &mut Text) -> Result,
+) -> Result {
     let table = node.instance.table();
     if table.text_base() != TextBase::default() {
         let (machine, base) = (Architecture::NATIVE.name(), table.text_base().0);
@@ -60,19 +84,19 @@ pub(super) fn show_table(node: &Node, text: &mut Text) -> Result {
         if !section.module().is_empty() {
             show_for_debug_info(section, text)?;
         }
-        section.functions().try_for_each(|function| {
-            let name = section
-                .name_in(function.index, function.site)
-                .unwrap_or_default();
-            text.print(|out| {
-                out.hexadecimal(function.site - u64::from(name.offset));
-                out.byte(b' ');
-                out.hexadecimal(name.size.into());
-                out.byte(b' ');
-                out.escaped(function.name);
-                out.byte(b'\n');
-            })
-        })
+        show_symbols(section, text)
+    })
+}
+
+#[inline(always)]
+fn show_symbol(text: &mut Text, address: u64, size: u32, name: &[u8]) -> Result {
+    text.print(|out| {
+        out.hexadecimal(address);
+        out.byte(b' ');
+        out.hexadecimal(size.into());
+        out.byte(b' ');
+        out.escaped(name);
+        out.byte(b'\n');
     })
 }
 
@@ -88,13 +112,7 @@ fn show_for_debug_info(section: &TextSection, text: &mut Text) -> Result {
             out.byte(b'\n');
         })?;
     }
-    section.untraceable().try_for_each(|(address, name)| {
-        text.print(|out| {
-            let _ = write!(out, "# untraceable {address:x} {:x} ", name.size);
-            out.escaped(name.symbol);
-            out.byte(b'\n');
-        })
-    })
+    Ok(())
 }
 
 fn show_name(text: &mut Text, name: &[u8], module: &[u8]) -> Result {

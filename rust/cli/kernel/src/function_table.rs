@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
 //! [`FunctionTable`] is the parsed `function_table`: which function was at which address, and when.
+//! It takes in `symbol_table`, the code that cannot be traced, once that is needed.
 
 use crate::tracer_dir::TracerDir;
 use anyhow::{Context, Result};
@@ -36,6 +37,8 @@ pub(crate) struct FunctionTable {
     pub(crate) text_base: TextBase,
     text: String,
     sections: Vec<TextSection>,
+    /// Where the sections of `symbol_table` begin, once that has been read.
+    first_untraceable: Option<usize>,
 }
 
 impl FunctionTable {
@@ -56,20 +59,40 @@ impl FunctionTable {
             text_base,
             text,
             sections,
+            first_untraceable: None,
         })
     }
 
-    /// The names of the kernel's own functions.
+    /// Makes [`Self::at`] find the code that cannot be traced too, such as `do_syscall_64`.
+    pub(crate) fn add_untraceable(&mut self, dir: &TracerDir) -> Result<()> {
+        if self.first_untraceable.is_none() {
+            self.append(Self::parse(dir.read("symbol_table")?)?);
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, mut untraceable: Self) {
+        let offset = self.text.len();
+        for entry in (untraceable.sections.iter_mut()).flat_map(|section| &mut section.functions) {
+            entry.name = entry.name.start + offset..entry.name.end + offset;
+        }
+        self.first_untraceable = Some(self.sections.len());
+        self.text += &untraceable.text;
+        self.sections.append(&mut untraceable.sections);
+    }
+
+    /// The names of the kernel's own traceable functions.
     pub(crate) fn built_in(&self) -> impl Iterator<Item = &str> {
         let own = self
             .sections
             .iter()
+            .take(self.first_untraceable.unwrap_or(usize::MAX))
             .filter(|section| section.module.is_empty());
         let entries = own.flat_map(|section| &section.functions);
         entries.map(|entry| &self.text[entry.name.clone()])
     }
 
-    /// Whether `address` lies in one of those, which is there for good.
+    /// Whether `address` lies in the kernel's own code, which is there for good.
     pub(crate) fn is_built_in(&self, address: u64) -> bool {
         let mut sections = self.at(address).map(|function| function.section);
         sections.any(|section| section.module.is_empty() && section.until.is_none())
@@ -173,4 +196,17 @@ fn the_first_line_can_state_the_base() {
         Some(TextBase(0xffff_c3a1_9234_5000))
     );
     assert_eq!(base("# kernel aarch64\n"), None);
+}
+
+#[test]
+fn untraceable_code_has_names_but_is_no_function_to_trace() {
+    let parse = |line: &str| FunctionTable::parse(format!("# object 0 -\n{line}")).unwrap();
+    let mut table = parse("10 8 f\n20 8 g");
+    table.append(parse("18 8 between"));
+    let name = |address| table.at(address).next().map(|it| it.name);
+    assert_eq!(
+        [0x17, 0x18, 0x20].map(name),
+        ["f", "between", "g"].map(Some)
+    );
+    assert_eq!(Vec::from_iter(table.built_in()), ["f", "g"]);
 }

@@ -7,7 +7,6 @@
 //! [`PageWriter::write`], and ends with [`PageWriter::finish`]. Nothing here changes the tracer.
 
 mod batch;
-mod kallsyms;
 mod symbols;
 
 pub(crate) use batch::{Batch, Batcher};

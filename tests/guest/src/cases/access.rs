@@ -24,7 +24,7 @@ fn modes_follow_tracefs() -> Result<()> {
     for file in files_of(RFTRACE)? {
         let is_per_cpu = file.starts_with("per_cpu/");
         let counterpart = match file.rsplit('/').next().unwrap_or(&file) {
-            "function_table" => "available_filter_functions",
+            "function_table" | "symbol_table" => "available_filter_functions",
             "call_graph_raw" | "trace_raw" => "available_tracers",
             "stop_on_close" => "trace_marker",
             "capture_stats" | "changes" | "features" | "hook" | "hot_functions" | "overhead" => {

@@ -23,6 +23,8 @@ pub(super) struct Symbolizer {
     modules: Modules,
     /// Whether the table was read after the latest tree was.
     is_fresh: bool,
+    /// Whether `uevent_seqnum` has been read for the latest tree.
+    has_checked_uevents: bool,
     types: Types,
     known: HashMap<u64, Symbol>,
     /// The keys of `known` that are in modules, and so are valid only for the latest tree.
@@ -44,6 +46,7 @@ impl Symbolizer {
             table: FunctionTable::read(dir)?,
             dir: dir.clone(),
             is_fresh: true,
+            has_checked_uevents: false,
             types: Types::load(),
             known: HashMap::new(),
             in_modules: Vec::new(),
@@ -74,51 +77,69 @@ impl Symbolizer {
             self.known.remove(&address);
         }
         let start = time.saturating_sub(tree.root().map_or(0, |root| root.duration));
-        let mut has_checked_uevents = false;
+        self.has_checked_uevents = false;
         for call in tree.all_calls().take(calls) {
             let address = self.table.text_base.function_address(call.function);
-            if self.known.contains_key(&address) {
-                continue;
-            }
-            let end = start + call.start + call.duration;
-            let found = function_at(&self.table, address, end);
-            if !found
-                .as_ref()
-                .is_some_and(|it| it.section.module.is_empty())
-            {
-                self.in_modules.push(address);
-                // Code that is not in a live module can come or go without a uevent.
-                let is_live = found.is_some_and(|it| {
-                    it.section.until.is_none() && self.modules.live.contains(&it.section.module)
-                });
-                let mut has_new_uevents = || {
-                    !std::mem::replace(&mut has_checked_uevents, true)
-                        && uevent_seqnum() != self.modules.uevent_seqnum
-                };
-                if !self.is_fresh && (!is_live || has_new_uevents()) {
-                    self.refresh()?;
-                }
-            }
-            if let Some(function) = function_at(&self.table, address, end) {
-                let name = match &*function.section.module {
-                    "" => function.name.into(),
-                    module => format!("{} [{module}]", function.name),
-                };
-                let symbol = Symbol {
-                    signature: self
-                        .types
-                        .signature(&function.section.module, function.name),
-                    ..Symbol::new(function.address, function.size, name)
-                };
-                self.known.insert(address, symbol);
-            }
+            self.resolve_address(address, start + call.start + call.duration)?;
         }
         Ok(())
     }
 
+    /// Looks up any address in the kernel's code as of `time`. That holds until the next tree.
+    pub(super) fn resolve_address(&mut self, address: u64, time: u64) -> Result<()> {
+        if self.known.contains_key(&address) {
+            return Ok(());
+        }
+        self.add_untraceable_for(address, time)?;
+        let found = function_at(&self.table, address, time);
+        if !found
+            .as_ref()
+            .is_some_and(|it| it.section.module.is_empty())
+        {
+            self.in_modules.push(address);
+            // Code that is not in a live module can come or go without a uevent.
+            let is_live = found.is_some_and(|it| {
+                it.section.until.is_none() && self.modules.live.contains(&it.section.module)
+            });
+            let mut has_new_uevents = || {
+                !std::mem::replace(&mut self.has_checked_uevents, true)
+                    && uevent_seqnum() != self.modules.uevent_seqnum
+            };
+            if !self.is_fresh && (!is_live || has_new_uevents()) {
+                self.refresh()?;
+                self.add_untraceable_for(address, time)?;
+            }
+        }
+        if let Some(function) = function_at(&self.table, address, time) {
+            let name = match &*function.section.module {
+                "" => function.name.into(),
+                module => format!("{} [{module}]", function.name),
+            };
+            let symbol = Symbol {
+                signature: self
+                    .types
+                    .signature(&function.section.module, function.name),
+                ..Symbol::new(function.address, function.size, name)
+            };
+            self.known.insert(address, symbol);
+        }
+        Ok(())
+    }
+
+    fn add_untraceable_for(&mut self, address: u64, time: u64) -> Result<()> {
+        if function_at(&self.table, address, time).is_none() {
+            self.table.add_untraceable(&self.dir)?;
+        }
+        Ok(())
+    }
+
+    /// The symbol around an address that has been looked up.
+    pub(super) fn at(&self, address: u64) -> Option<&Symbol> {
+        self.known.get(&address)
+    }
+
     pub(super) fn get(&self, function: FunctionId) -> Option<&Symbol> {
-        self.known
-            .get(&self.table.text_base.function_address(function))
+        self.at(self.table.text_base.function_address(function))
     }
 
     /// The function's name, or else its address.

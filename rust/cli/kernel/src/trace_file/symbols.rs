@@ -2,7 +2,6 @@
 
 //! [`SymbolNotes`] gives a trace file the name and type of each function in it, once.
 
-use super::kallsyms::Kallsyms;
 use crate::{btf::Types, function_table::FunctionTable, tracer_dir::TracerDir};
 use anyhow::Result;
 use rftrace_file::{Object, Space, Symbol};
@@ -49,11 +48,9 @@ impl SymbolNotes {
     pub(super) fn add(&mut self, dir: &TracerDir, mut addresses: Vec<u64>) -> Result<Vec<Object>> {
         addresses.retain(|&address| self.addresses.insert(address));
         self.unresolved.extend(addresses);
-        let is_unknown = |&address: &u64| self.table.at(address).next().is_none();
-        if self.table_read_at.elapsed() > REREAD_INTERVAL && self.unresolved.iter().any(is_unknown)
-        {
-            self.table = FunctionTable::read(dir)?;
-            self.table_read_at = Instant::now();
+        self.add_untraceable(dir)?;
+        if self.table_read_at.elapsed() > REREAD_INTERVAL && self.has_unknown() {
+            self.read_again(dir)?;
         }
         Ok(self.resolve())
     }
@@ -64,40 +61,26 @@ impl SymbolNotes {
         if self.addresses.iter().all(|&it| self.table.is_built_in(it)) {
             return Ok(self.resolve());
         }
-        self.table = FunctionTable::read(dir)?;
         self.unresolved = self.addresses.iter().copied().collect();
-        let mut objects = self.resolve();
-        objects.extend(self.resolve_untraceable());
-        Ok(objects)
+        self.read_again(dir)?;
+        Ok(self.resolve())
     }
 
-    /// Names the callers that the function table lacks. Without access to kallsyms they stay addresses.
-    fn resolve_untraceable(&self) -> Vec<Object> {
-        if self.unresolved.is_empty() {
-            return Vec::new();
+    fn read_again(&mut self, dir: &TracerDir) -> Result<()> {
+        (self.table, self.table_read_at) = (FunctionTable::read(dir)?, Instant::now());
+        self.add_untraceable(dir)
+    }
+
+    fn add_untraceable(&mut self, dir: &TracerDir) -> Result<()> {
+        if self.has_unknown() {
+            self.table.add_untraceable(dir)?;
         }
-        let text = fs::read("/proc/kallsyms").unwrap_or_default();
-        let text = String::from_utf8_lossy(&text);
-        let kallsyms = Kallsyms::parse(&text);
-        let mut modules = BTreeMap::<_, Vec<_>>::new();
-        for (symbol, module) in self.unresolved.iter().filter_map(|&it| kallsyms.at(it)) {
-            modules.entry(module).or_default().push(symbol);
-        }
-        // Only the table knows when a module was loaded, and so which events its names are for.
-        let object = |(module, symbols)| {
-            let functions = kallsyms
-                .addresses_in(module)
-                .flat_map(|it| self.table.at(it));
-            let mut sections = functions.map(|function| function.section);
-            let section = sections.find(|it| it.module == module && it.until.is_none())?;
-            Some(Object {
-                name: module.into(),
-                since: section.since,
-                symbols,
-                ..Object::default()
-            })
-        };
-        modules.into_iter().filter_map(object).collect()
+        Ok(())
+    }
+
+    fn has_unknown(&self) -> bool {
+        let is_unknown = |&address: &u64| self.table.at(address).next().is_none();
+        self.unresolved.iter().any(is_unknown)
     }
 
     fn resolve(&mut self) -> Vec<Object> {
