@@ -7,9 +7,11 @@ use crate::{
     call_graph::SelectedGraph,
     delays::Delays,
     names::{FunctionRef, Names},
+    schedule::{SchedEvent, TreeWait},
     show::escaped,
 };
 use anyhow::{bail, Result};
+use rftrace_file::Recording;
 use rftrace_format::account::Times;
 use std::io;
 
@@ -24,6 +26,8 @@ pub(crate) struct Task {
     pub(crate) pid: u32,
     /// Its thread and process in the initial namespace, if the ids above are the recorder's.
     pub(crate) global_ids: Option<(u32, u32)>,
+    /// It has no id in the recorder's pid namespace, and another task has its `tid` there.
+    pub(crate) is_shadowed: bool,
     /// Whether it leads its process, if an `exec` has changed that.
     pub(crate) leads: Option<bool>,
     /// Its latest name, or its last where that is known in advance.
@@ -264,12 +268,22 @@ pub(crate) const NO_TIMELINE: &str = "it holds a call graph, which has sums but 
 pub(crate) trait Visitor {
     /// Whether different tasks' events must come in order of time, which is slower.
     const NEEDS_ORDER: bool = false;
+    /// Whether it takes the scheduler's events and the waits of trees.
+    const NEEDS_SCHED: bool = false;
 
     /// Whether it prints a task's name before the task ends. It then gets each task's last name and
     /// its process from the start, at the price of reading the trace twice.
     fn names_tasks(&self) -> bool {
         false
     }
+
+    /// Comes before the events of a trace file.
+    fn begin(&mut self, _: &Recording) {}
+    /// The selected time begins, in a trace with the scheduler's records. No CPU's task is known yet.
+    fn begin_schedule(&mut self, _time: u64) {}
+    fn sched_event(&mut self, _: TaskContext, _time: u64, _: SchedEvent) {}
+    /// Comes after the calls of its tree.
+    fn tree_wait(&mut self, _: TaskContext, _: &TreeWait) {}
 
     fn enter(
         &mut self,

@@ -29,6 +29,7 @@ mod pairing;
 mod profile;
 mod replay;
 mod report;
+mod schedule;
 mod selection;
 pub mod show;
 mod threads;

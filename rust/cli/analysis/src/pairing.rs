@@ -28,6 +28,7 @@ use crate::{
     selection::Selection,
 };
 use rftrace_format::{pairing::OpenCalls, record::Outcome};
+use rustc_hash::FxHashSet;
 
 /// How far down the stack to look for a user call that returns out of turn.
 const MAX_SEARCH: usize = 128;
@@ -63,6 +64,8 @@ pub(crate) struct Pairer<'a, V> {
     pub(crate) ignores_durations: bool,
     /// Each task's last name and ids, by its serial number, if there has been a first pass.
     pub(crate) final_tasks: Vec<Task>,
+    /// Their ids in the recorder's pid namespace, unless that is the initial one.
+    pub(crate) local_ids: FxHashSet<u32>,
     /// How many tasks there have been, and how many of those that have ended were selected.
     tasks: u64,
     pub(crate) selected_tasks: u64,
@@ -82,6 +85,7 @@ impl<'a, V: Visitor> Pairer<'a, V> {
             threshold: 0,
             ignores_durations: false,
             final_tasks: Vec::new(),
+            local_ids: FxHashSet::default(),
             tasks: 0,
             selected_tasks: 0,
         }

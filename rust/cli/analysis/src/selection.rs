@@ -94,6 +94,8 @@ pub(crate) struct Selection {
     pub(crate) is_everything: bool,
     /// The time of the trace's first event, or of the beginning of a call if that is earlier.
     pub(crate) start: u64,
+    /// When the last selected call ends, if a pass has found that out.
+    pub(crate) last_return: u64,
     filter_matches: Vec<FilterMatch>,
     /// For each word of `--task`, whether it has matched.
     found_tasks: Vec<bool>,
@@ -125,6 +127,7 @@ impl Selection {
                 ..filters.clone()
             },
             start: 0,
+            last_return: 0,
             filter_matches: Vec::new(),
             found_tasks: vec![false; task.len()],
             local_ids: Vec::new(),
@@ -174,17 +177,27 @@ impl Selection {
     }
 
     pub(crate) fn has_time(&self, time: u64) -> bool {
-        let on_clock = |bound| match bound {
+        let Filters { since, until, .. } = self.filters;
+        since.is_none_or(|since| time >= self.on_clock(since))
+            && until.is_none_or(|until| time < self.on_clock(until))
+    }
+
+    /// When a timeline begins, and the first time after it. It lasts as long as its calls do.
+    pub(crate) fn timeline(&self) -> (u64, u64) {
+        let Filters { since, until, .. } = self.filters;
+        let start = since.map_or(0, |since| self.on_clock(since));
+        let end = until.map_or(u64::MAX, |until| self.on_clock(until));
+        (
+            start.max(self.start),
+            end.max(self.last_return.saturating_add(1)),
+        )
+    }
+
+    fn on_clock(&self, bound: TimeBound) -> u64 {
+        match bound {
             TimeBound::Clock(time) => time,
             TimeBound::AfterStart(delay) => self.start.saturating_add(delay),
-        };
-        self.filters
-            .since
-            .is_none_or(|since| time >= on_clock(since))
-            && self
-                .filters
-                .until
-                .is_none_or(|until| time < on_clock(until))
+        }
     }
 
     /// Places an event inside `parent`. It is a call if it has a `function`. `is_wanted` says

@@ -5,11 +5,29 @@
 use crate::{
     calls::{Arguments, CallEnd, InstantEvent, OpenCall, Task, TaskContext},
     describe::{arguments, comment},
+    schedule::{TreeWait, Wakeup},
     show::{Corrected, Duration},
 };
 
-/// Viewers take id 0 for none, and each CPU's idle task needs its own. No real id is this high.
+/// The name of the task that stands for whatever a CPU has run besides the selected ones.
+pub(super) const UNKNOWN: &str = "[unknown]";
+
+/// No real id is as high as these. Viewers take id 0 for none, so each CPU's idle task needs its own.
 const FIRST_IDLE_ID: u32 = 1 << 30;
+const FIRST_SHADOWED_ID: u32 = 1_000_000_000;
+const FIRST_UNKNOWN_ID: u32 = 2_000_000_000;
+pub(super) const INTERRUPT_ID: u32 = FIRST_UNKNOWN_ID - 1;
+
+/// The thread id of [`UNKNOWN`] on `cpu`.
+pub(super) fn unknown_id(cpu: u32) -> u32 {
+    FIRST_UNKNOWN_ID.saturating_add(cpu)
+}
+
+/// A task's thread id, which no other has at the same time. It is 0 for an idle task.
+#[inline]
+pub(super) fn tid(task: &Task) -> u32 {
+    unshadowed(task, task.tid)
+}
 
 /// The ids of a task's process and thread.
 pub(super) fn ids(task: &Task) -> (u32, u32) {
@@ -18,8 +36,29 @@ pub(super) fn ids(task: &Task) -> (u32, u32) {
             FIRST_IDLE_ID,
             FIRST_IDLE_ID.saturating_add(task.cpu.unwrap_or(0)),
         ),
-        tid => (task.pid, tid),
+        _ => (unshadowed(task, task.pid), tid(task)),
     }
+}
+
+#[inline]
+fn unshadowed(task: &Task, id: u32) -> u32 {
+    id.saturating_add(u32::from(task.is_shadowed) * FIRST_SHADOWED_ID)
+}
+
+/// What follows `woken by`.
+pub(super) fn waker(wakeup: &Wakeup) -> String {
+    if wakeup.in_interrupt {
+        "an interrupt".into()
+    } else {
+        wakeup.current.label()
+    }
+}
+
+/// Names and values to show with a wait of a tree.
+pub(super) fn of_wait(wait: &TreeWait) -> impl Iterator<Item = (&'static str, String)> {
+    wait.is_open
+        .then(|| ("end", "still waiting".into()))
+        .into_iter()
 }
 
 pub(super) fn category(cx: TaskContext, frame: &OpenCall) -> &'static str {

@@ -5,7 +5,7 @@
 use super::{merge, tasks::TaskTracker, vmlinux, Input, Summary};
 use crate::{
     call_graph::{SelectedGraph, MAX_NODES},
-    calls::{Task, TaskContext, Visitor},
+    calls::{CallEnd, OpenCall, Task, TaskContext, Visitor},
     pairing::{Costs, Pairer},
     selection::{Filters, Selection},
     show::escaped,
@@ -13,7 +13,7 @@ use crate::{
 use anyhow::{ensure, Context, Result};
 use indicatif::ProgressBar;
 use rftrace_file::{call_graph::CallGraph, Note, Reader};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::fs::File;
 
 pub(super) fn read<V: Visitor>(
@@ -67,9 +67,10 @@ pub(super) fn read<V: Visitor>(
     calibrations.retain(|_| pairer.threshold == 0);
     pairer.costs = Costs::new(calibrations, input.raw_times);
 
+    let size_of_pass = progress.length().unwrap_or(0);
     let names_tasks = pairer.visitor.names_tasks() || pairer.selection.chooses_tasks();
     if names_tasks && summary.recording.has_sched_records {
-        progress.inc_length(progress.length().unwrap_or(0));
+        progress.inc_length(size_of_pass);
         let (mut final_tasks, mut all) =
             (FinalTasks::default(), Selection::new(&Filters::default()));
         let first_pass = &mut Pairer::new(pairer.names, &mut all, &mut final_tasks);
@@ -88,9 +89,23 @@ pub(super) fn read<V: Visitor>(
             final_tasks.demote_replaced_leaders();
             final_tasks.0.sort_by_key(|task| task.serial);
             pairer.selection.prefer_local_ids(&final_tasks.0);
+            pairer.local_ids = final_tasks.mark_shadowed();
             pairer.final_tasks = final_tasks.0;
         }
     }
+    if V::NEEDS_SCHED && summary.recording.has_sched_records && input.filters.until.is_some() {
+        progress.inc_length(size_of_pass);
+        let (mut last, mut selection) = (LastReturn(0), Selection::new(&input.filters));
+        selection.prefer_local_ids(&pairer.final_tasks);
+        let pass = &mut Pairer::new(pairer.names, &mut selection, &mut last);
+        (pass.threshold, pass.final_tasks) = (pairer.threshold, pairer.final_tasks.clone());
+        let (tasks, summary) = (tasks.fresh(), &mut Summary::default());
+        // Here too, the last pass reports any damage.
+        _ = merge::read(&reader, V::NEEDS_ORDER, tasks, pass, summary, progress);
+        pairer.selection.last_return = last.0;
+    }
+    tasks.reports_schedule = V::NEEDS_SCHED && summary.recording.has_sched_records;
+    pairer.visitor.begin(&summary.recording);
     merge::read(&reader, V::NEEDS_ORDER, tasks, pairer, summary, progress)
 }
 
@@ -130,6 +145,17 @@ fn read_call_graph(
 struct FinalTasks(Vec<Task>);
 
 impl FinalTasks {
+    /// Marks the tasks outside the recorder's pid namespace whose ids are in use there, and returns
+    /// the ids that are. The initial namespace has none.
+    fn mark_shadowed(&mut self) -> FxHashSet<u32> {
+        let is_renumbered = |task: &&Task| task.global_ids.is_some_and(|ids| ids.0 != task.tid);
+        let ids = FxHashSet::from_iter(self.0.iter().filter(is_renumbered).map(|task| task.tid));
+        for task in &mut self.0 {
+            task.is_shadowed = task.global_ids.is_none() && ids.contains(&task.tid);
+        }
+        ids
+    }
+
     /// When a thread calls `exec`, it replaces its process's leader. That has usually ended
     /// already, still marked as the leader.
     fn demote_replaced_leaders(&mut self) {
@@ -152,5 +178,14 @@ impl Visitor for FinalTasks {
             cpu: None,
             ..task.clone()
         });
+    }
+}
+
+/// Finds when the last of the selected calls ends.
+struct LastReturn(u64);
+
+impl Visitor for LastReturn {
+    fn leave(&mut self, _: TaskContext, _: &OpenCall, _: Option<&OpenCall>, ending: &CallEnd) {
+        self.0 = self.0.max(ending.time);
     }
 }

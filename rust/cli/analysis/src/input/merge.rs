@@ -102,11 +102,19 @@ fn merge(
         };
         let Some(mut event) = head else { continue };
         let task = event.task;
+        // A loss comes before the scheduler's event that follows it.
+        let is_loss_first = tasks.reports_schedule;
+        if is_loss_first {
+            announce_loss(&cursors[index], pairer);
+        }
         let stack = tasks.handle(&cursors[..cpus], &cursors[index], &event, pairer);
         let cursor = &mut cursors[index];
         if cursor.lost > 0 {
             records.note_loss(cursor.stream);
-            report_loss(cursor, pairer, summary);
+            if !is_loss_first {
+                announce_loss(cursor, pairer);
+            }
+            count_loss(cursor, summary);
         }
         // While a task stays in one stream it has no events in another, so the others can wait.
         let limit = match queue.peek() {
@@ -197,10 +205,17 @@ fn report_loss(
     pairer: &mut Pairer<impl Visitor>,
     summary: &mut Summary,
 ) {
-    let events = mem::take(&mut cursor.lost);
-    if events > 0 {
-        summary.lost = summary.lost.saturating_add(events);
+    announce_loss(cursor, pairer);
+    count_loss(cursor, summary);
+}
+
+fn announce_loss(cursor: &StreamCursor, pairer: &mut Pairer<impl Visitor>) {
+    if cursor.lost > 0 {
         let time = cursor.latest.max(pairer.selection.start);
-        pairer.visitor.lost(cursor.cpu(), time, events);
+        pairer.visitor.lost(cursor.cpu(), time, cursor.lost);
     }
+}
+
+fn count_loss(cursor: &mut StreamCursor, summary: &mut Summary) {
+    summary.lost = summary.lost.saturating_add(mem::take(&mut cursor.lost));
 }

@@ -2,7 +2,10 @@
 
 //! [`RecordHandler`] applies each kind of record to its task's stack.
 
-use super::{stream::StreamCursor, trees::calls_of_tree};
+use super::{
+    stream::StreamCursor,
+    trees::{calls_of_tree, waits_of_tree},
+};
 use crate::{
     calls::{Arguments, InstantEvent, Visitor},
     names::{LoadEpoch, Names},
@@ -94,13 +97,13 @@ impl RecordHandler {
     }
 
     #[inline(never)]
-    fn handle_other(
+    fn handle_other<V: Visitor>(
         &mut self,
         cursor: &StreamCursor,
         time: u64,
         body: Body,
         stack: &mut Stack,
-        pairer: &mut Pairer<impl Visitor>,
+        pairer: &mut Pairer<V>,
     ) -> Result<()> {
         let (space, payload) = (cursor.stream.space, cursor.payload());
         // A call can be a function's last instruction, and its return address in the next one.
@@ -147,6 +150,7 @@ impl RecordHandler {
                         CapturedTree {
                             id: tree.call_id(),
                             calls,
+                            waits: waits_of_tree::<V>(tree, time),
                         },
                     );
                 }

@@ -5,6 +5,7 @@
 
 mod ending;
 mod sched;
+mod schedule;
 
 pub(super) use sched::needs_order;
 
@@ -21,6 +22,7 @@ use rftrace_format::{
     record::{self, Body},
 };
 use rustc_hash::FxHashMap;
+use schedule::{Known, Schedule};
 use std::collections::VecDeque;
 
 /// No thread has an id from here on. The runtime gives them to coroutines.
@@ -65,6 +67,10 @@ struct TaskState {
     /// Whether it was alive when recording ended; if it was also off its CPU, its stack then.
     is_alive_at_end: bool,
     last_stack: Option<Vec<FunctionRef>>,
+    /// When it was last seen before its latest kernel record, and whether it has lost none between.
+    previous_record: (u64, bool),
+    /// Its scheduling state, for a visitor that wants that.
+    known: Option<Known>,
 }
 
 #[derive(Default)]
@@ -79,6 +85,9 @@ pub(super) struct TaskTracker {
     /// Whether the trace has the stacks that are written when recording ends. A task without one
     /// has then gone.
     has_last_stacks: bool,
+    /// Whether the visitor gets the scheduler's events.
+    pub(super) reports_schedule: bool,
+    schedule: Schedule,
 }
 
 impl TaskTracker {
@@ -101,7 +110,23 @@ impl TaskTracker {
 
     /// Updates the tasks for the next `event` of `cursor`. Returns its task's stack, unless the
     /// event needs no more handling.
-    pub(super) fn handle(
+    pub(super) fn handle<V: Visitor>(
+        &mut self,
+        cpus: &[StreamCursor],
+        cursor: &StreamCursor,
+        event: &Event,
+        pairer: &mut Pairer<V>,
+    ) -> Option<&mut Stack> {
+        let Some(cpu) = (cursor.cpu()).filter(|_| V::NEEDS_SCHED && self.reports_schedule) else {
+            return self.track(cpus, cursor, event, pairer);
+        };
+        let has_stack = self.track(cpus, cursor, event, pairer).is_some();
+        self.report_schedule(cpus, cursor, event, pairer);
+        let task = self.states.get_mut(&key_of(cpu, event));
+        task.filter(|_| has_stack).map(|task| &mut task.stack)
+    }
+
+    fn track(
         &mut self,
         cpus: &[StreamCursor],
         cursor: &StreamCursor,
@@ -187,8 +212,7 @@ impl TaskTracker {
 
     /// The key of a kernel record's task. If the id has been reused, this ends the earlier task.
     fn identify(&mut self, cpu: u32, event: &Event, pairer: &mut Pairer<impl Visitor>) -> Key {
-        let (tid, migrations) = (event.task.pid, event.task.migrations);
-        let key = (tid, if tid == 0 { cpu } else { 0 });
+        let (key, migrations) = (key_of(cpu, event), event.task.migrations);
         if self.matches_migrations(key, migrations) != Some(true) {
             self.swap_after_exec(key, migrations);
             if self.matches_migrations(key, migrations) == Some(false) {
@@ -223,9 +247,7 @@ impl TaskTracker {
             })
         });
         if task.name.replace(name) != Some(name) && name[0] as u8 != 0 {
-            let bytes = event.task.name_bytes();
-            let bytes = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
-            pairer.rename(&mut task.stack, String::from_utf8_lossy(bytes).into());
+            pairer.rename(&mut task.stack, name_of(event));
         }
         task
     }
@@ -250,6 +272,10 @@ impl TaskTracker {
 }
 
 impl TaskState {
+    fn last_seen(&self) -> u64 {
+        (self.stack.now).max(self.in_kernel.map_or(0, |seen| seen.time))
+    }
+
     /// Notes a kernel record, and the CPU that it shows the task to be on, if any. Returns `false`,
     /// and forgets what the task was doing, if some of its records since the last may be lost.
     fn note_record(
@@ -262,8 +288,7 @@ impl TaskState {
         let (time, migrations) = (event.time, event.task.migrations);
         let (mut now_on, mut is_gapless) = (cpu, true);
         if let Some(before) = self.in_kernel {
-            let has_gap =
-                |cursor: &StreamCursor| cursor.has_gap(self.stack.now.max(before.time), time);
+            let has_gap = |cursor: &StreamCursor| cursor.has_gap(self.last_seen(), time);
             let has_gap_on = |cpu| find(cpus, cpu).is_some_and(has_gap);
             let moves = migrations.wrapping_sub(before.migrations);
             is_gapless = !match (moves, before.cpu, cpu) {
@@ -273,6 +298,7 @@ impl TaskState {
             };
             now_on = cpu.or(before.cpu.filter(|_| moves == 0));
         }
+        self.previous_record = (self.last_seen(), is_gapless);
         self.in_kernel = Some(LastSeen {
             time,
             cpu: now_on,
@@ -289,6 +315,16 @@ impl TaskState {
         self.stack.task.cpu = cpu.or(self.stack.task.cpu);
         is_gapless
     }
+}
+
+fn key_of(cpu: u32, event: &Event) -> Key {
+    let tid = event.task.pid;
+    (tid, if tid == 0 { cpu } else { 0 })
+}
+
+fn name_of(event: &Event) -> String {
+    let bytes = event.task.name_bytes();
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into()
 }
 
 /// Whether two counts of migrations belong to different tasks with one id. Each task's count starts

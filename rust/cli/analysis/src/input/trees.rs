@@ -3,10 +3,11 @@
 //! The `capture` tracer's trees as calls. Their durations are without the cost of tracing already.
 
 use crate::{
-    calls::EndReason,
+    calls::{EndReason, Visitor},
     delays::{Delays, Interrupts},
     names::Names,
     pairing::CompletedCall,
+    schedule::TreeWait,
     tree::origin_by_declarations,
 };
 use rftrace_file::Space;
@@ -118,4 +119,20 @@ fn charge(caller: &mut CompletedCall, entry: Entry, is_in_interrupt: bool) {
     if more != Delays::default() {
         caller.delays.get_or_insert_default().add(more);
     }
+}
+
+/// The waits of a tree that was written at `time`, if `V` wants them.
+pub(super) fn waits_of_tree<V: Visitor>(tree: Tree, time: u64) -> Vec<TreeWait> {
+    let Some(root) = tree.root().filter(|_| V::NEEDS_SCHED) else {
+        return Vec::new();
+    };
+    let waits = tree.entries().filter_map(|entry| match entry {
+        Entry::Wait(wait) => Some(TreeWait {
+            start: (time.saturating_sub(root.duration)).saturating_add(wait.start),
+            sleep: wait.sleep,
+            is_open: wait.is_open,
+        }),
+        _ => None,
+    });
+    waits.collect()
 }

@@ -6,9 +6,10 @@
 
 use super::{apply_role, Entry, Exit, Pairer, Stack};
 use crate::{
-    calls::{Arguments, EndReason, InstantEvent, Visitor},
+    calls::{Arguments, EndReason, InstantEvent, TaskContext, Visitor},
     delays::Delays,
     names::{FunctionRef, Role},
+    schedule::TreeWait,
 };
 use rftrace_format::record::{self, Outcome, MAX_DEPTH};
 use std::mem;
@@ -66,6 +67,8 @@ pub(crate) struct CapturedTree {
     pub(crate) id: u64,
     /// In the order in which they began.
     pub(crate) calls: Vec<CompletedCall>,
+    /// Empty unless the visitor wants them.
+    pub(crate) waits: Vec<TreeWait>,
 }
 
 /// Trees of calls that have returned, whose callers have not. A threshold leaves only returns, so
@@ -161,7 +164,7 @@ impl<V: Visitor> Pairer<'_, V> {
             .first()
             .is_none_or(|root| root.reason.is_complete())
         {
-            return self.emit_tree(stack, tree.calls);
+            return self.emit_tree(stack, tree);
         }
         self.emit_open_tree(stack);
         stack.open_tree = Some(tree.into());
@@ -169,11 +172,12 @@ impl<V: Visitor> Pairer<'_, V> {
 
     pub(super) fn emit_open_tree(&mut self, stack: &mut Stack) {
         if let Some(tree) = stack.open_tree.take() {
-            self.emit_tree(stack, tree.calls);
+            self.emit_tree(stack, *tree);
         }
     }
 
-    fn emit_tree(&mut self, stack: &mut Stack, mut calls: Vec<CompletedCall>) {
+    fn emit_tree(&mut self, stack: &mut Stack, tree: CapturedTree) {
+        let mut calls = tree.calls;
         for index in (0..calls.len()).rev() {
             let (mut next, depth) = (index + 1, calls[index].depth);
             while let Some(child) = calls.get(next).filter(|it| it.depth > depth) {
@@ -182,6 +186,14 @@ impl<V: Visitor> Pairer<'_, V> {
             calls[index].inside = next - index - 1;
         }
         self.emit(stack, &calls);
+        // A root that is shown keeps its waits, also those after the selected time.
+        let has_root = (calls.first()).is_some_and(|root| self.selection.has_time(root.start));
+        for wait in &tree.waits {
+            if stack.is_selected && (has_root || self.selection.has_time(wait.start)) {
+                let (task, names) = (&stack.task, &*self.names);
+                self.visitor.tree_wait(TaskContext { task, names }, wait);
+            }
+        }
     }
 
     #[cold]

@@ -25,7 +25,7 @@ pub(crate) struct Stack {
     pub(super) has_threshold: bool,
     pub(super) is_selected: bool,
     /// Whether the task was selected under any of its names so far.
-    pub(super) was_selected: bool,
+    pub(crate) was_selected: bool,
     pub(super) frames: Vec<OpenCall>,
     pub(super) user_frames: usize,
     /// The depth of the outermost known kernel call: so many around it have no entry in the trace.

@@ -36,6 +36,11 @@ pub(super) struct Ring {
 }
 
 impl Ring {
+    /// The time of the latest event.
+    pub(super) fn latest(&self) -> u64 {
+        self.latest
+    }
+
     pub(super) fn lose(&mut self, events: u64) {
         self.lost_since = self.lost_since.saturating_add(events);
     }

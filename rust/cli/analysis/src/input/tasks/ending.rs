@@ -18,6 +18,9 @@ impl TaskTracker {
         end: u64,
         pairer: &mut Pairer<impl Visitor>,
     ) {
+        if self.reports_schedule {
+            self.begin_schedule(end, pairer);
+        }
         let mut left: Vec<_> = self
             .states
             .iter()
@@ -49,6 +52,9 @@ impl TaskTracker {
         let Some(mut task) = self.states.remove(&key) else {
             return;
         };
+        if until.is_none_or(|time| time == 0) {
+            self.lose_track(&mut task, pairer);
+        }
         let now = task.stack.now;
         let process = task.process.unwrap_or(task.stack.task.pid);
         let ids = [(key.0, false), (process, true)];
@@ -93,7 +99,7 @@ impl TaskState {
         let Some(seen) = self.in_kernel.filter(|_| !self.is_alive_at_end) else {
             return false;
         };
-        let has_gap = |cursor: &StreamCursor| cursor.has_gap(self.stack.now.max(seen.time), end);
+        let has_gap = |cursor: &StreamCursor| cursor.has_gap(self.last_seen(), end);
         match seen.cpu.filter(|_| self.off_cpu.is_none()) {
             Some(cpu) => find(cpus, cpu).is_some_and(has_gap),
             None => cpus.iter().any(has_gap),
