@@ -66,6 +66,7 @@ const KIND_FUNCTION_ARGUMENTS: u8 = 7;
 const KIND_TREE_PART: u8 = 8;
 const KIND_ENTRY_CONTEXT: u8 = 9;
 const KIND_EVENT: u8 = 10;
+const KIND_VALUES: u8 = 11;
 const KIND_OPEN: u8 = 32;
 const KIND_OVERHEAD: u8 = 41;
 
@@ -245,6 +246,9 @@ pub enum Body {
     Function(FunctionEvent),
     /// A call began. The payload, if there is one, is its [`Arguments`].
     Entry(Call),
+    /// The payload is the [`Values`](crate::fetch::Values) of a call that is beginning. Its entry
+    /// follows, or under a threshold perhaps its return.
+    Values(Call),
     /// A call had begun before the stream did.
     Open(Call),
     /// A call returned.
@@ -283,6 +287,7 @@ impl Body {
         match *self {
             Self::Skipped(_)
             | Self::Open(_)
+            | Self::Values(_)
             | Self::Sched(_)
             | Self::Overhead(..)
             | Self::Error(_) => false,

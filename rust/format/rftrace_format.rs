@@ -35,6 +35,7 @@ pub mod demangle;
 pub mod empty_levels;
 pub mod errno;
 pub mod event;
+pub mod fetch;
 pub mod glob;
 pub mod name;
 pub mod page;

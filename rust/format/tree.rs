@@ -153,6 +153,14 @@ impl<'a> Tree<'a> {
         (0..self.length()).filter_map(move |index| self.cell(index)?.as_return_address())
     }
 
+    /// The words of a call's [`Values`](crate::fetch::Values).
+    pub fn values(self, call: &Captured) -> impl Iterator<Item = u64> + 'a {
+        (call.place.saturating_add(1)..self.length())
+            .map_while(move |index| self.cell(index).filter(|cell| cell.depth().is_none()))
+            .filter(|cell| cell.is(Kind::Values))
+            .flat_map(|Cell([_, words @ ..])| words)
+    }
+
     /// How many of the task's calls found no room.
     pub fn omitted(self) -> u64 {
         self.calls().map(|call| u64::from(call.omitted)).sum()

@@ -141,6 +141,7 @@ pub(crate) fn decode(words: &[u64]) -> Option<Decoded> {
             return Some(Decoded::Sync(Timestamp(timestamp), task));
         }
         KIND_OPEN => Body::Open(Call::decode(*rest.first()?)),
+        KIND_VALUES => Body::Values(Call::decode(*rest.first()?)),
         KIND_SKIPPED => Body::Skipped(*rest.first()?),
         KIND_OVERHEAD if first & OVERHEAD_IS_OF_SLOW_PATH != 0 => {
             Body::Overhead(*rest.first()?, Cause::SlowPath)

@@ -168,6 +168,16 @@ pub fn stack_prefix(context: Context, frames: u16) -> [u64; PREFIX_WORDS] {
     prefix(KIND_STACK, context, frames)
 }
 
+/// The start of a [`Body::Values`] of `payload_words`.
+#[inline(always)]
+pub fn values_prefix(call: Call, payload_words: u16) -> [u64; PREFIX_WORDS] {
+    let words = payload_words.wrapping_add(PREFIX_WORDS as u16);
+    [
+        long_header(KIND_VALUES, words, false),
+        call.encode(TAG_ENTRY),
+    ]
+}
+
 /// The start of a [`Body::TreePart`] whose cells take `payload_words`.
 #[inline(always)]
 pub fn tree_part_prefix(part: Part, payload_words: u16) -> [u64; PREFIX_WORDS] {

@@ -77,6 +77,8 @@ pub enum Kind {
     Totals,
     /// The last cell, with the calibration.
     Trailer,
+    /// Three words of the [`Values`](crate::fetch::Values) of the call before it.
+    Values = 7,
     /// Where the call before it returns to.
     ReturnAddress = 13,
 }
@@ -110,6 +112,12 @@ impl Cell {
     #[inline(always)]
     pub fn return_address(address: ReturnAddress) -> Self {
         Self::new(Kind::ReturnAddress, 0, 0, [address.0, 0, 0])
+    }
+
+    /// Some words of a call's values. The `number` means something to the tracer alone.
+    #[inline(always)]
+    pub fn values(number: u32, words: [u64; 3]) -> Self {
+        Self::new(Kind::Values, 0, number.into(), words)
     }
 
     /// The two cells that end a tree.
