@@ -9,6 +9,7 @@ use crate::{
     names::{FunctionRef, Names},
     schedule::{SchedEvent, TreeWait},
     show::escaped,
+    trace_events::TraceEvent,
 };
 use anyhow::{bail, Result};
 use rftrace_file::Recording;
@@ -245,6 +246,8 @@ pub(crate) enum InstantEvent<'a> {
         value: Option<u64>,
     },
     Marker(&'a str),
+    /// One of the kernel's trace events. Its time can be before that of the task's latest call.
+    Trace(TraceEvent<'a>),
     /// The functions on the stack, the innermost first.
     Stack(&'a [FunctionRef]),
     /// This many calls were not traced.

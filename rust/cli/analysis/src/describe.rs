@@ -34,6 +34,7 @@ pub(crate) fn comment(names: &Names, instant: InstantEvent) -> Option<String> {
         InstantEvent::Function { caller, .. } => format!("from {}", label(&caller?)),
         InstantEvent::UnmatchedReturn { .. } => "start not recorded".into(),
         InstantEvent::Marker(text) => escaped(text).into(),
+        InstantEvent::Trace(event) => event.line(names),
         InstantEvent::Stack(callers) => {
             format!(
                 "stack: {}",

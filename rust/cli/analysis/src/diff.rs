@@ -10,6 +10,7 @@ use crate::{
     profile::Profile,
     report::{json_text, Name, Rendered, TableOptions, JSON_VERSION},
     show::taken_out,
+    trace_events::EventChanges,
 };
 use anyhow::{ensure, Result};
 use serde::Serialize;
@@ -93,6 +94,8 @@ struct Table<'a> {
     new_overhead_ns: Option<u64>,
     old_muted: Vec<MutedFunction>,
     new_muted: Vec<MutedFunction>,
+    #[serde(flatten)]
+    trace_events: Option<EventChanges<'a>>,
     #[serde(skip)]
     sort: Column,
 }
@@ -129,6 +132,10 @@ pub fn diff(old_input: &Input, new_input: &Input, options: TableOptions) -> Resu
         new_overhead_ns: new.summary.overhead(new.profile.tracing),
         old_muted: old.summary.names.muted_functions.list(),
         new_muted: new.summary.names.muted_functions.list(),
+        trace_events: EventChanges::new(
+            (&old.profile.trace_events, &old.summary),
+            (&new.profile.trace_events, &new.summary),
+        ),
         sort: options.sort,
     };
     let text = if options.is_json {
@@ -201,7 +208,8 @@ impl fmt::Display for Table<'_> {
             }
         }
         write!(out, "{}", muting::footer("# old: ", &self.old_muted))?;
-        write!(out, "{}", muting::footer("# new: ", &self.new_muted))
+        write!(out, "{}", muting::footer("# new: ", &self.new_muted))?;
+        self.trace_events.iter().try_for_each(|it| it.fmt(out))
     }
 }
 

@@ -9,6 +9,7 @@ mod records;
 mod stream;
 mod tasks;
 mod text;
+mod trace_events;
 mod trees;
 mod vmlinux;
 
@@ -53,6 +54,7 @@ pub(crate) struct Summary {
     pub(crate) recording: Recording,
     /// How many events are missing.
     pub(crate) lost: u64,
+    pub(crate) lost_trace_events: u64,
     pub(crate) is_cut_short: bool,
     /// Whether the trace says what tracing has cost.
     pub(crate) is_calibrated: bool,
@@ -96,6 +98,10 @@ impl Summary {
                 "{path} lost {}; calls around the gaps are missing or incomplete",
                 counted(self.lost, "event"),
             ));
+        }
+        if self.lost_trace_events > 0 {
+            let events = counted(self.lost_trace_events, "trace event");
+            warnings.push(format!("{path} lost {events}; replay --flat shows where"));
         }
         warnings.extend(self.caveats.iter().map(|text| format!("{path}: {text}")));
         warnings.extend(self.unmatched.iter().map(Unmatched::to_string));

@@ -33,6 +33,7 @@ mod schedule;
 mod selection;
 pub mod show;
 mod threads;
+mod trace_events;
 pub mod tree;
 mod tree_printer;
 mod values;

@@ -12,6 +12,7 @@ pub(crate) use role::Role;
 use crate::{
     muting::{MutedFunctions, MutedSpan},
     show::escaped,
+    trace_events::EventFormats,
     values::{self, Value},
 };
 use rftrace_file::{CallSite, Object, Signature, Source, Space, Symbol};
@@ -70,6 +71,7 @@ pub(crate) struct Names {
     pub(crate) functions: Vec<Function>,
     pub(crate) sites: Vec<Site>,
     pub(crate) muted_functions: MutedFunctions,
+    pub(crate) trace_events: EventFormats,
     /// Whether the trace tells sleep and interrupts by itself, as the scheduler's records, captured
     /// trees and a call graph do. If not, they are guessed from names. Set it before the first
     /// look-up.
@@ -186,18 +188,27 @@ impl Names {
         labels.zip(&self.functions).map(label).collect()
     }
 
-    #[cold]
-    fn look_up(&mut self, space: Space, address: u64, time: u64) -> FunctionRef {
+    /// The symbol that `address` lay in at `time`, and its object.
+    pub(crate) fn symbol(
+        &self,
+        space: Space,
+        address: u64,
+        time: u64,
+    ) -> Option<(&Object, &Symbol)> {
         let loaded = self
             .objects
             .range((space, 0, String::new())..)
             .map(|(_, object)| object);
-        let found = loaded
+        loaded
             .take_while(|object| object.space == space && object.since <= time)
             .filter(|object| object.until.is_none_or(|until| time < until))
             .filter_map(|object| Some((object, symbol_at(object, address)?)))
-            .last();
-        let (object, symbol) = match found {
+            .last()
+    }
+
+    #[cold]
+    fn look_up(&mut self, space: Space, address: u64, time: u64) -> FunctionRef {
+        let (object, symbol) = match self.symbol(space, address, time) {
             Some((object, symbol)) => (object.name.clone(), symbol.clone()),
             None => (
                 String::new(),

@@ -12,6 +12,7 @@ mod deferred;
 mod fast_path;
 mod interval;
 mod stack;
+mod trace_events;
 
 pub(crate) use account::Charge;
 pub(crate) use completed::{CapturedTree, CompletedCall};
@@ -232,6 +233,7 @@ impl<'a, V: Visitor> Pairer<'a, V> {
     pub(crate) fn end_task(&mut self, mut stack: Stack, reason: EndReason) {
         self.emit_open_tree(&mut stack);
         self.close_all(&mut stack, reason);
+        self.emit_trace_events(&mut stack, u64::MAX);
         self.selected_tasks += u64::from(stack.was_selected && stack.has_events);
         self.visitor.task_ended(TaskContext {
             task: &stack.task,
@@ -248,20 +250,21 @@ impl<'a, V: Visitor> Pairer<'a, V> {
             } => Some(func.function),
             _ => None,
         };
-        let Placement {
-            visibility,
-            mut level,
-        } = self.classify(stack, function, stack.now);
-        if self.selection.is_everything && stack.kernel_top().is_none() {
-            level += stack.base_depth.unwrap_or(0);
-        }
-        if visibility == Visibility::Shown {
+        let placement = self.classify(stack, function, stack.now);
+        let level = self.instant_level(stack, placement);
+        if placement.visibility == Visibility::Shown {
             let cx = TaskContext {
                 task: &stack.task,
                 names: self.names,
             };
             self.visitor.instant_event(cx, stack.now, level, instant);
         }
+    }
+
+    /// An instant event outside all known calls is indented for the unknown ones.
+    fn instant_level(&self, stack: &Stack, placement: Placement) -> u32 {
+        let is_outside = self.selection.is_everything && stack.kernel_top().is_none();
+        placement.level + stack.base_depth.filter(|_| is_outside).unwrap_or(0)
     }
 
     /// Prepares for a kernel call at `depth`. Returns how many unknown calls directly enclose it.
@@ -299,6 +302,10 @@ impl<'a, V: Visitor> Pairer<'a, V> {
 
     fn classify(&mut self, stack: &mut Stack, function: Option<u32>, time: u64) -> Placement {
         stack.has_events = true;
+        self.place(stack, function, time)
+    }
+
+    fn place(&mut self, stack: &Stack, function: Option<u32>, time: u64) -> Placement {
         let parent = stack.frames.last();
         if self.selection.is_everything {
             return Placement::shown_in(parent);
@@ -319,6 +326,7 @@ impl<'a, V: Visitor> Pairer<'a, V> {
             arguments,
             ..
         } = entry;
+        self.emit_trace_events(stack, stack.now);
         let placement = self.classify(stack, Some(func.function), stack.now);
         let mut frame = OpenCall::new(func, stack.now, depth, placement);
         stack.assign_context(&mut frame);
@@ -348,6 +356,7 @@ impl<'a, V: Visitor> Pairer<'a, V> {
     }
 
     fn pop(&mut self, stack: &mut Stack, reason: EndReason, outcome: Outcome) {
+        self.emit_trace_events(stack, stack.now.saturating_add(1));
         let Some((frame, ending)) = stack.end_call(reason, outcome) else {
             return;
         };

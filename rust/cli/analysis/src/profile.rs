@@ -9,6 +9,7 @@ use crate::{
     calls::{CallEnd, EndReason, InstantEvent, OpenCall, TaskContext, Visitor},
     histogram,
     names::Names,
+    trace_events::EventCounts,
 };
 use anyhow::Result;
 use histograms::Histograms;
@@ -59,6 +60,7 @@ pub(crate) struct Profile {
     pub(crate) tracing: u64,
     /// How many calls were not traced.
     pub(crate) skipped: u64,
+    pub(crate) trace_events: EventCounts,
 }
 
 impl Profile {
@@ -262,6 +264,7 @@ impl Visitor for Profile {
                     self.add_edge((caller.function, callee.function), 1, &Times::default());
                 }
             }
+            InstantEvent::Trace(event) => self.trace_events.add(event),
             InstantEvent::Skipped(calls) => self.skipped = self.skipped.saturating_add(calls),
             _ => {}
         }

@@ -11,6 +11,7 @@ use crate::{
     profile::{Edge, Profile},
     selection,
     show::{counted, escaped, lower_bound, taken_out, Corrected, Duration},
+    trace_events::EventTable,
 };
 use anyhow::{ensure, Result};
 use rftrace_file::call_graph::Losses;
@@ -105,6 +106,8 @@ struct Table<'a> {
     host: &'a str,
     kernel: &'a str,
     muted: Vec<MutedFunction>,
+    #[serde(flatten)]
+    trace_events: Option<EventTable<'a>>,
 }
 
 /// Adds up each function's calls. With `callers`, only the functions that match those patterns are
@@ -200,6 +203,7 @@ impl<'a> Table<'a> {
             host: &summary.recording.host,
             kernel: &summary.recording.kernel,
             muted: names.muted_functions.list(),
+            trace_events: EventTable::new(&profile.trace_events, summary),
         })
     }
 }
@@ -258,7 +262,8 @@ impl fmt::Display for Table<'_> {
                 writeln!(out)?;
             }
         }
-        write!(out, "{}", muting::footer("# ", &self.muted))
+        write!(out, "{}", muting::footer("# ", &self.muted))?;
+        self.trace_events.iter().try_for_each(|it| it.fmt(out))
     }
 }
 

@@ -20,6 +20,7 @@ pub(crate) const KIND_PAGES: u32 = 1;
 pub(crate) const KIND_NOTE: u32 = 2;
 pub(crate) const KIND_END: u32 = 3;
 pub(crate) const KIND_UNCOMPRESSED_PAGES: u32 = 4;
+pub(crate) const KIND_TRACE_EVENTS: u32 = 5;
 
 /// A set of function ids: the kernel's, or with any other number those of some user code.
 #[derive(

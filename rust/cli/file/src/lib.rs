@@ -27,6 +27,7 @@ mod chunk;
 mod notes;
 mod packing;
 mod reader;
+mod trace_events;
 mod writer;
 
 pub use builder::PageBuilder;
@@ -34,4 +35,5 @@ pub use chunk::{Space, Stream, MAGIC, VERSION};
 pub use notes::*;
 pub use packing::{Packed, Packer, Unpacker, CHUNK_PAGES};
 pub use reader::{Error, Extent, Reader, Storage};
+pub use trace_events::{EventChunk, EventRecord, EventRecords, PackedEvents};
 pub use writer::Writer;

@@ -8,6 +8,7 @@
 use crate::{call_graph::CallGraph, Space};
 use rftrace_format::errno::Returns;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// One piece of a recording's metadata.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +43,13 @@ pub enum Note {
     Warning {
         /// A sentence without its full stop.
         text: String,
+    },
+    /// One kind of trace event that was recorded, whether it has fired or not.
+    EventFormat(EventFormat),
+    /// Constant strings of the kernel that trace events point to. Adds to any earlier one.
+    Strings {
+        /// Each with its address.
+        strings: Vec<(u64, String)>,
     },
     /// A kind from a later version.
     #[serde(other)]
@@ -79,6 +87,18 @@ pub struct Recording {
     /// Set if the tracer went on running while its buffers were copied, one after the other. Every
     /// stream is complete up to this time, and may end anywhere after it.
     pub complete_until: Option<u64>,
+}
+
+/// The layout of one kind of trace event, and how to print it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EventFormat {
+    /// Its group, such as `skb`.
+    pub group: String,
+    /// The kernel's `format` file.
+    pub text: String,
+    /// The values of the enumerators that `text` has by name.
+    pub constants: BTreeMap<String, i64>,
 }
 
 /// What tracing adds to the kernel's calls, as measured under the recording's own settings.

@@ -5,10 +5,10 @@
 
 use crate::{
     chunk::{
-        Header, HEADER_BYTES, KIND_END, KIND_NOTE, KIND_PAGES, KIND_UNCOMPRESSED_PAGES,
-        MAX_BODY_BYTES, SIGNATURE_BYTES,
+        Header, HEADER_BYTES, KIND_END, KIND_NOTE, KIND_PAGES, KIND_TRACE_EVENTS,
+        KIND_UNCOMPRESSED_PAGES, MAX_BODY_BYTES, SIGNATURE_BYTES,
     },
-    Note, Stream, Unpacker, CHUNK_PAGES, MAGIC, VERSION,
+    EventRecords, Note, Stream, Unpacker, CHUNK_PAGES, MAGIC, VERSION,
 };
 use rftrace_format::page::{Page, PAGE_BYTES, PAGE_WORDS};
 use std::{
@@ -104,6 +104,8 @@ pub struct Reader<S> {
     version: u32,
     /// Each stream's chunks, in order.
     pub streams: BTreeMap<Stream, Vec<Extent>>,
+    /// Each CPU's chunks of trace events, in order.
+    pub trace_events: BTreeMap<u32, Vec<Extent>>,
     /// Whether its writer did not finish it, or its end was cut off.
     pub is_cut_short: bool,
 }
@@ -128,6 +130,7 @@ impl<S: Storage> Reader<S> {
             storage,
             version,
             streams: BTreeMap::new(),
+            trace_events: BTreeMap::new(),
             is_cut_short: true,
         };
         let mut offset = SIGNATURE_BYTES as u64;
@@ -149,6 +152,10 @@ impl<S: Storage> Reader<S> {
                     .entry(header.stream)
                     .or_default()
                     .push(extent),
+                KIND_TRACE_EVENTS => {
+                    let of_cpu = reader.trace_events.entry(header.stream.number);
+                    of_cpu.or_default().push(extent);
+                }
                 KIND_NOTE => take(reader.note(extent)?),
                 KIND_END if offset < size => return Err(Error::Damaged(offset)),
                 KIND_END => reader.is_cut_short = false,
@@ -178,6 +185,11 @@ impl<S: Storage> Reader<S> {
         let words = pages.as_flattened_mut().iter_mut();
         words.for_each(|word| *word = u64::from_le(*word));
         Ok(())
+    }
+
+    /// The records of one chunk of trace events.
+    pub fn event_records(&self, extent: Extent) -> Result<EventRecords, Error> {
+        EventRecords::unpack(&self.body(extent)?).ok_or(Error::Damaged(extent.offset))
     }
 
     fn note(&self, extent: Extent) -> Result<Note, Error> {

@@ -6,10 +6,10 @@
 use crate::{
     call_graph::CallGraph,
     chunk::{
-        Header, KIND_END, KIND_NOTE, KIND_PAGES, KIND_UNCOMPRESSED_PAGES, MAX_BODY_BYTES,
-        SIGNATURE_BYTES,
+        Header, KIND_END, KIND_NOTE, KIND_PAGES, KIND_TRACE_EVENTS, KIND_UNCOMPRESSED_PAGES,
+        MAX_BODY_BYTES, SIGNATURE_BYTES,
     },
-    Note, Object, Packed, Packer, Stream, CHUNK_PAGES, MAGIC, VERSION,
+    Note, Object, Packed, PackedEvents, Packer, Stream, CHUNK_PAGES, MAGIC, VERSION,
 };
 use rftrace_format::page::PAGE_BYTES;
 use std::{
@@ -87,6 +87,11 @@ impl<W: Write> Writer<W> {
     pub fn packed(&mut self, packed: &Packed) -> io::Result<()> {
         self.write_buffered(packed.stream)?;
         self.write_packed(packed)
+    }
+
+    /// Adds a chunk of one CPU's trace events.
+    pub fn trace_events(&mut self, events: &PackedEvents) -> io::Result<()> {
+        self.write_chunk(KIND_TRACE_EVENTS, Stream::cpu(events.cpu), &events.body)
     }
 
     /// Writes a note at once, in several pieces if it is long.

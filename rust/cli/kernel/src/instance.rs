@@ -5,7 +5,7 @@
 
 mod temporary;
 
-pub(crate) use temporary::is_temporary;
+pub(crate) use temporary::{is_temporary, TemporaryDir};
 
 use crate::{
     module, say,
@@ -15,14 +15,16 @@ use anyhow::{bail, ensure, Context, Result};
 use std::{
     cell::{Cell, OnceCell},
     fs::{self, File},
+    io::Write,
     sync::{Arc, Weak},
 };
-use temporary::TemporaryDir;
 
 /// Dropping it stops the tracer and removes the instance. Close the instance's files first.
 pub(crate) struct Instance {
     /// For [`Self::tracing_on`]. It comes first, since it must be closed before the removal.
     tracing_on: Arc<File>,
+    /// The `tracing_on` of ftrace's instance for `--event`.
+    events_on: OnceCell<Weak<File>>,
     temporary: TemporaryDir,
     /// `--force`.
     stops_top_level: bool,
@@ -42,11 +44,9 @@ impl Instance {
             "function tracing is switched off: sysctl kernel.ftrace_enabled=1"
         );
         let temporary = TemporaryDir::create()?;
-        let dir = temporary.dir();
-        let tracing_on = File::options().write(true).open(dir.path("tracing_on"));
-        let tracing_on = tracing_on.map_err(|error| dir.error(error, "open", "tracing_on"))?;
         let instance = Self {
-            tracing_on: Arc::new(tracing_on),
+            tracing_on: Arc::new(temporary.dir().open_for_writing("tracing_on")?),
+            events_on: OnceCell::new(),
             temporary,
             stops_top_level,
             own_changes: Cell::new(0),
@@ -60,10 +60,23 @@ impl Instance {
         self.temporary.dir()
     }
 
-    /// An open `tracing_on`, for a child to write just before its `execve`. The reference is weak,
-    /// since a `Command` keeps its hooks, and an open file would keep the instance from being removed.
-    pub(crate) fn tracing_on(&self) -> Weak<File> {
-        Arc::downgrade(&self.tracing_on)
+    /// Each open `tracing_on`, for a child to write just before its `execve`. The references are weak,
+    /// since a `Command` keeps its hooks, and an open file would keep its instance from being removed.
+    pub(crate) fn tracing_on(&self) -> Vec<Weak<File>> {
+        let events_on = self.events_on.get().cloned().into_iter();
+        Vec::from_iter(events_on.chain([Arc::downgrade(&self.tracing_on)]))
+    }
+
+    /// Switches the `tracing_on` of an instance of ftrace's too, just before this one's. So no call at
+    /// the start lacks its events, and no event at the end lies in a call that has returned unseen.
+    pub(crate) fn switch_along(&self, events_on: &Arc<File>) {
+        self.events_on.get_or_init(|| Arc::downgrade(events_on));
+    }
+
+    fn switch_events(&self, value: &[u8]) -> Result<()> {
+        let file = self.events_on.get().and_then(Weak::upgrade);
+        let written = file.map_or(Ok(()), |file| (&*file).write_all(value));
+        written.context("cannot switch the trace events on or off")
     }
 
     /// Patches the kernel. Nothing is recorded until [`Self::resume`].
@@ -110,6 +123,7 @@ impl Instance {
     }
 
     pub(crate) fn resume(&self) -> Result<()> {
+        self.switch_events(b"1")?;
         self.dir().write("tracing_on", "1")
     }
 
@@ -123,6 +137,7 @@ impl Instance {
     }
 
     fn switch_off(&self) -> Result<()> {
+        self.switch_events(b"0")?;
         self.dir().write("tracing_on", "0")?;
         self.own_changes.set(self.changes()?.count);
         Ok(())

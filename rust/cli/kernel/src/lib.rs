@@ -23,9 +23,11 @@ mod tiers;
 mod time;
 mod top;
 mod totals;
+mod trace_events;
 mod trace_file;
 mod tracer_dir;
 mod tsc;
+mod workers;
 
 pub use options::{word, Functions, Options, Roots, Setup};
 pub use record::{create_trace_file, megabytes};

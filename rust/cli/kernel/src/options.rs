@@ -109,6 +109,10 @@ pub struct Options {
     #[arg(short = 't', long, value_name = "TIME", value_parser = crate::time::duration)]
     pub threshold: Option<Duration>,
 
+    /// Put these trace events of the whole machine among the calls, such as skb:kfree_skb or 'block:*'
+    #[arg(short = 'e', long = "event", value_name = "GROUP:NAME", value_delimiter = ',', value_parser = crate::trace_events::pattern)]
+    pub events: Vec<String>,
+
     /// Leave out hardware interrupts
     #[arg(long)]
     pub no_irqs: bool,

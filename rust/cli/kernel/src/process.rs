@@ -36,12 +36,13 @@ pub(crate) fn trace_from_exec(command: &mut Command, instance: &Instance) -> Res
         rustix::io::write(&list, pid.as_bytes())?;
         rustix::io::write(&list, b"\n")?;
         drop(list);
-        let tracing_on = tracing_on.upgrade().ok_or(io::ErrorKind::NotFound)?;
-        rustix::io::write(&*tracing_on, b"1")?;
+        for file in &tracing_on {
+            rustix::io::write(&*file.upgrade().ok_or(io::ErrorKind::NotFound)?, b"1")?;
+        }
         Ok(())
     };
     // SAFETY: the hook makes only system calls and atomic operations, so it neither allocates nor
-    // locks. Its `Arc` frees nothing, since the child's copy of the `Instance` holds another.
+    // locks. Its `Arc`s free nothing, since the child's copy of the parent's memory holds others.
     unsafe { command.pre_exec(hook) };
     Ok(())
 }

@@ -50,7 +50,8 @@ impl RawPages {
     fn open_all(dir: &TracerDir, cpus: Vec<u16>, file: &str) -> Result<Vec<Self>> {
         let open_one = |cpu| Self::open(dir, cpu, file);
         let limit = getrlimit(Resource::Nofile);
-        let count = cpus.len() as u64;
+        // With `--event`, each CPU has two pipes.
+        let count = 2 * cpus.len() as u64;
         let Some(low_limit) = limit.current.filter(|&files| files < count + SPARE_FILES) else {
             return cpus.into_iter().map(open_one).collect();
         };
@@ -61,7 +62,7 @@ impl RawPages {
         };
         setrlimit(Resource::Nofile, raised).with_context(|| {
             format!(
-                "{count} CPUs need a file each, and 'ulimit -n' cannot be raised from {low_limit}"
+                "the CPUs need up to {count} files, and 'ulimit -n' cannot be raised from {low_limit}"
             )
         })?;
         let open_above_limit = |cpu| {
@@ -89,8 +90,13 @@ impl RawPages {
     }
 
     fn read_once(&self, pages: &mut [Page]) -> Result<usize> {
-        match rustix::io::read(&self.file, bytemuck::cast_slice_mut::<_, u8>(pages)) {
-            Ok(bytes) => Ok(bytes / size_of::<Page>()),
+        Ok(self.read_bytes(bytemuck::cast_slice_mut(pages))? / size_of::<Page>())
+    }
+
+    /// Reads once, without waiting. From an instance of ftrace's, that gives one of its own pages.
+    pub(crate) fn read_bytes(&self, buffer: &mut [u8]) -> Result<usize> {
+        match rustix::io::read(&self.file, buffer) {
+            Ok(bytes) => Ok(bytes),
             // A CPU that has never been online gives ENODEV.
             Err(Errno::AGAIN | Errno::INTR | Errno::NODEV) => Ok(0),
             Err(errno) => {

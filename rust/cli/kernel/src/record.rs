@@ -30,6 +30,7 @@ Examples:
   rftrace record -l 'ext4_*' -p 1234 -d 5s     some functions of a running process
   rftrace record -a -t 1ms -d 10s              the slow calls of the whole machine
   rftrace record --mute -- make                without the hot, tiny functions, once found
+  rftrace record -e skb:kfree_skb -- ping h    with each dropped packet, and its reason
 Then: rftrace report, rftrace replay or rftrace export.")]
 pub struct Record {
     /// The file to write. One that is there is kept as FILE.old

@@ -10,26 +10,33 @@ use crate::{
     instance::Instance,
     process,
     raw_pages::RawPages,
-    trace_file::{self, PageWriter},
+    trace_events::EventRecording,
+    trace_file::{self, Batch, PageWriter},
+    workers::Workers,
     Options, Totals,
 };
 use anyhow::{bail, Result};
-use reader_threads::ReaderThreads;
 use rftrace_file::Writer;
 use rftrace_format::{
     clock::{Timebase, Timestamp},
     page::{Header, PAGE_WORDS},
 };
-use std::{io::Write, process::Command, sync::Arc};
+use std::{
+    io::Write,
+    process::Command,
+    sync::{Arc, OnceLock},
+};
 
 /// The word of a page that holds the timestamp of its first record, which is always a sync record.
 const FIRST_TIMESTAMP: usize = 6;
 
 /// An instance that is set up to record.
 pub struct Recording {
-    readers: ReaderThreads,
+    readers: Workers<Batch>,
+    events: Option<EventRecording>,
     pages: PageWriter,
     timebase: Option<Timebase>,
+    pinned_timebase: Arc<OnceLock<Timebase>>,
     /// While a pipe is open, `function_table` keeps the names of modules that were unloaded.
     pipes: Arc<[RawPages]>,
     /// It is dropped last, since an instance cannot be removed while its pipes are open.
@@ -48,6 +55,9 @@ impl Recording {
         }
         options.apply(dir)?;
         dir.write("options/record-sched", "1")?;
+        let has_events = !options.events.is_empty();
+        let events = has_events.then(|| EventRecording::prepare(&options.events, &instance));
+        let events = events.transpose()?;
         let has_values = options.args || options.retval;
         let types = if has_values {
             Types::load()
@@ -61,10 +71,16 @@ impl Recording {
         }
         let pages = PageWriter::new(dir, types)?;
         instance.start("function_graph")?;
+        let pinned_timebase = Arc::new(OnceLock::new());
+        let readers =
+            reader_threads::start(pipes.clone(), pages.text_base(), pinned_timebase.clone())?;
+        events.iter().for_each(EventRecording::exclude_self);
         Ok(Self {
-            readers: ReaderThreads::start(&pipes, pages.text_base())?,
+            readers,
+            events,
             pages,
-            timebase,
+            timebase: timebase.filter(|_| !has_events),
+            pinned_timebase,
             pipes,
             instance,
         })
@@ -75,11 +91,7 @@ impl Recording {
     /// All later pages get this one too, though the module changes its own after a suspend and to
     /// follow the kernel's clock. So they stay in line with the caller's own readings of the TSC.
     pub fn pin_timebase(&self) -> Option<Timebase> {
-        Some(
-            *self
-                .timebase
-                .map(|it| self.readers.pinned_timebase.get_or_init(|| it))?,
-        )
+        (self.timebase).map(|it| *self.pinned_timebase.get_or_init(|| it))
     }
 
     /// Where, when and how the trace is made. The caller writes this note.
@@ -95,6 +107,9 @@ impl Recording {
 
     /// Writes what has arrived, without waiting for more. Call it many times a second.
     pub fn drain(&mut self, writer: &mut Writer<impl Write>) -> Result<()> {
+        if let Some(events) = &mut self.events {
+            events.drain(&mut self.pages, writer)?;
+        }
         let batches = self.readers.ready().collect::<Result<Vec<_>>>()?;
         if batches.iter().any(|batch| batch.pages.is_some()) {
             self.pages.write_tier_changes(writer)?;
@@ -111,6 +126,9 @@ impl Recording {
         self.pages.write_tier_changes(writer)?;
         self.readers
             .finish(|batch| self.pages.write(batch, writer))?;
+        let events = self.events.take();
+        let trace_events = events.map(|it| it.finish(&mut self.pages, writer));
+        let trace_events = trace_events.transpose()?;
         self.pages.finish(writer)?;
         let stats = Totals::read(self.instance.dir())?;
         drop(self.pipes);
@@ -118,6 +136,7 @@ impl Recording {
         Ok(Totals {
             lost: stats.lost.max(self.pages.lost()),
             tier_changes: self.pages.tier_changes(),
+            trace_events,
             ..stats
         })
     }

@@ -2,7 +2,10 @@
 
 //! [`Totals`] adds up the CPUs' `stats`, and warns of losses.
 
-use crate::tracer_dir::{field, TracerDir};
+use crate::{
+    trace_events::EventTotals,
+    tracer_dir::{field, TracerDir},
+};
 use anyhow::{Context, Result};
 use std::fmt;
 
@@ -17,6 +20,8 @@ pub struct Totals {
     pub skipped: u64,
     /// Functions that were muted or promoted.
     pub tier_changes: u64,
+    /// Those of `--event`.
+    pub trace_events: Option<EventTotals>,
 }
 
 impl Totals {
@@ -41,6 +46,14 @@ impl Totals {
                 self.lost
             ));
         }
+        if let Some(EventTotals {
+            lost: lost @ 1.., ..
+        }) = self.trace_events
+        {
+            crate::say(format_args!(
+                "warning: {lost} trace events were lost; raise --buffer-size, or choose fewer with --event"
+            ));
+        }
         if self.skipped > 0 {
             crate::say(format_args!(
                 "warning: {} calls were too deep for the kernel's return stack",
@@ -52,6 +65,12 @@ impl Totals {
 
 impl fmt::Display for Totals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} events, {} lost", self.events, self.lost)
+        write!(f, "{} events, {} lost", self.events, self.lost)?;
+        match self.trace_events {
+            Some(EventTotals { written, lost }) => {
+                write!(f, "; {written} trace events, {lost} lost")
+            }
+            None => Ok(()),
+        }
     }
 }

@@ -6,7 +6,7 @@
 use anyhow::{anyhow, bail, ensure, Context, Result};
 use std::{
     fmt, fs,
-    io::{self, ErrorKind},
+    io::{self, ErrorKind, Write},
     path::{Path, PathBuf},
 };
 
@@ -22,9 +22,19 @@ impl TracerDir {
         Self(TOP_LEVEL.into())
     }
 
+    /// The top level of the kernel's own tracer, which is only ever read.
+    pub(crate) fn ftrace() -> Self {
+        Self(TRACEFS.into())
+    }
+
     /// The directory of the instance `name`, which need not exist.
     pub(crate) fn instance(name: &str) -> Self {
-        Self(Path::new(TOP_LEVEL).join("instances").join(name))
+        Self::top_level().child(name)
+    }
+
+    /// The directory of this top level's instance `name`.
+    pub(crate) fn child(&self, name: &str) -> Self {
+        Self(self.path("instances").join(name))
     }
 
     /// The tracer that `--instance` names, which must exist. No name, or `/`, is the top level.
@@ -72,6 +82,18 @@ impl TracerDir {
         written.map_err(|error| self.error(error, "write", file))
     }
 
+    /// Adds a word to a list.
+    pub(crate) fn append(&self, file: &str, word: &str) -> Result<()> {
+        let list = fs::File::options().append(true).open(self.path(file));
+        let written = list.and_then(|mut list| list.write_all(format!("{word}\n").as_bytes()));
+        written.map_err(|error| self.error(error, "write", file))
+    }
+
+    pub(crate) fn open_for_writing(&self, file: &str) -> Result<fs::File> {
+        let opened = fs::File::options().write(true).open(self.path(file));
+        opened.map_err(|error| self.error(error, "open", file))
+    }
+
     /// Empties a file, as the shell's `: >` does.
     pub(crate) fn truncate(&self, file: &str) -> Result<()> {
         fs::write(self.path(file), "").map_err(|error| self.error(error, "truncate", file))
@@ -81,6 +103,7 @@ impl TracerDir {
     pub(crate) fn error(&self, error: io::Error, verb: &str, file: &str) -> anyhow::Error {
         let advice = match error.kind() {
             ErrorKind::NotFound if !self.0.exists() => "; the tracer has been removed",
+            ErrorKind::NotFound if !self.0.starts_with(TOP_LEVEL) => "",
             ErrorKind::NotFound => "; the loaded module is older than this command, so reload it",
             ErrorKind::PermissionDenied => "; 'rftrace doctor' says what forbids it",
             _ => "",

@@ -126,7 +126,13 @@ impl Visitor for Chrome<'_, '_> {
     }
 
     fn instant_event(&mut self, cx: TaskContext, time: u64, _: u32, instant: InstantEvent) {
-        if let Some(name) = timeline::instant_name(cx, instant) {
+        if let InstantEvent::Trace(event) = instant {
+            self.begin_in_task(b'i', cx, time, &escaped(&event.format.label));
+            self.field(b',', "cat", "event");
+            self.field(b',', "s", "t");
+            let context = event.context().map(|it| ("context", it.into()));
+            self.end(context.into_iter().chain([("text", event.text(cx.names))]));
+        } else if let Some(name) = timeline::instant_name(cx, instant) {
             self.begin_in_task(b'i', cx, time, &name);
             self.field(b',', "s", "t");
             self.end([]);

@@ -24,6 +24,7 @@ pub(super) fn read<V: Visitor>(
     progress: &ProgressBar,
 ) -> Result<()> {
     let (mut tasks, mut calibrations, mut graph) = (TaskTracker::default(), Vec::new(), None);
+    let mut formats = Vec::new();
     let reader = Reader::open(file, |note| match note {
         Note::Recording(recording) => summary.recording = recording,
         Note::Object(piece) => pairer.names.add(piece),
@@ -36,9 +37,12 @@ pub(super) fn read<V: Visitor>(
         Note::Calibration(calibration) => calibrations.push(calibration),
         Note::CallGraph(piece) => append(graph.get_or_insert_default(), piece),
         Note::Warning { text } => summary.caveats.push(escaped(&text).into()),
+        Note::EventFormat(format) => formats.push(format),
+        Note::Strings { strings } => pairer.names.trace_events.add_strings(strings),
         Note::Unknown => {}
     })?;
     pairer.names.sort();
+    (formats.iter()).try_for_each(|format| pairer.names.trace_events.add(format))?;
     summary.is_cut_short = reader.is_cut_short;
     if let Some(path) = &input.vmlinux {
         vmlinux::add_sources(path, pairer.names)

@@ -8,6 +8,7 @@ use super::{
     records::RecordHandler,
     stream::{ChunkSource, StreamCursor},
     tasks::{self, TaskTracker, FIRST_COROUTINE},
+    trace_events::EventQueue,
     Summary,
 };
 use crate::{calls::Visitor, muting::MutedFunction, pairing::Pairer};
@@ -61,7 +62,11 @@ fn merge(
     let reader = chunks.reader;
     let streams = reader.streams.keys();
     let cpus = streams.filter(|it| it.space == Space::KERNEL).count();
-    ensure!(cpus <= MAX_CPUS, "it has streams of over {MAX_CPUS} CPUs");
+    ensure!(
+        cpus.max(reader.trace_events.len()) <= MAX_CPUS,
+        "it has streams of over {MAX_CPUS} CPUs"
+    );
+    let mut trace_events = EventQueue::new(reader)?;
     let (mut cursors, mut queue, mut start) = (Vec::new(), BinaryHeap::new(), u64::MAX);
     let mut records = RecordHandler::default();
     for (&stream, extents) in &reader.streams {
@@ -88,13 +93,16 @@ fn merge(
         });
     }
     chunks.progress = progress.clone();
-    pairer.selection.start = queue
-        .peek()
-        .map_or(0, |&Reverse((time, _))| time.min(start));
+    let first_record = queue.peek().map(|&Reverse((time, _))| time.min(start));
+    let firsts = first_record.into_iter().chain(trace_events.next_time());
+    pairer.selection.start = firsts.min().unwrap_or(0);
 
     let is_mixed = 0 < cpus && cpus < cursors.len();
     let mut muted_functions = VecDeque::from(pairer.names.muted_functions.list());
     while let Some(Reverse((time, index))) = queue.pop() {
+        while trace_events.precedes(time, || Some(cursors[index].head?.body)) {
+            trace_events.handle_next(&cursors[..cpus], &mut tasks, pairer, summary)?;
+        }
         let next_muted = report_muted(&mut muted_functions, time, pairer);
         let head = match cursors[index].head {
             None => cursors[index].next(0, &mut chunks)?,
@@ -123,7 +131,8 @@ fn merge(
             }
             _ => u64::MAX,
         };
-        let limit = limit.min(next_muted);
+        let next_event = trace_events.next_time().unwrap_or(u64::MAX);
+        let limit = limit.min(next_muted).min(next_event.saturating_sub(1));
         let mut run = 0;
         cursor.head = match stack {
             None => {
@@ -153,6 +162,9 @@ fn merge(
             None => report_loss(cursor, pairer, summary),
         }
         pairer.visitor.check()?;
+    }
+    while trace_events.next_time().is_some() {
+        trace_events.handle_next(&cursors[..cpus], &mut tasks, pairer, summary)?;
     }
     report_muted(&mut muted_functions, u64::MAX, pairer);
     // The buffers of a running tracer say what each task was doing only up to `complete_until`.

@@ -6,6 +6,7 @@
 mod ending;
 mod sched;
 mod schedule;
+mod trace_events;
 
 pub(super) use sched::needs_order;
 
@@ -235,21 +236,30 @@ impl TaskTracker {
         event: &Event,
         pairer: &mut Pairer<impl Visitor>,
     ) -> &mut TaskState {
-        let (tid, name) = (key.0, event.task.name);
-        let task = self.states.entry(key).or_insert_with(|| {
-            let thread = self.notes.threads.get(&tid);
-            let (pid, name) = thread.map_or((tid, String::new()), |it| (it.pid, it.name.clone()));
-            let mut stack = pairer.new_task(tid, pid, name);
-            stack.now = event.time;
-            Box::new(TaskState {
-                stack,
-                ..TaskState::default()
-            })
-        });
+        let (task, name) = (self.state_at(key, event.time, pairer), event.task.name);
         if task.name.replace(name) != Some(name) && name[0] as u8 != 0 {
             pairer.rename(&mut task.stack, name_of(event));
         }
         task
+    }
+
+    /// The task at `key`, which is first seen at `time` if it is new.
+    fn state_at(
+        &mut self,
+        key: Key,
+        time: u64,
+        pairer: &mut Pairer<impl Visitor>,
+    ) -> &mut TaskState {
+        self.states.entry(key).or_insert_with(|| {
+            let (tid, thread) = (key.0, self.notes.threads.get(&key.0));
+            let (pid, name) = thread.map_or((tid, String::new()), |it| (it.pid, it.name.clone()));
+            let mut stack = pairer.new_task(tid, pid, name);
+            stack.now = time;
+            Box::new(TaskState {
+                stack,
+                ..TaskState::default()
+            })
+        })
     }
 
     /// Another task has been seen running on the CPU where the one at `key` last ran.

@@ -54,6 +54,7 @@ impl<V: Visitor> Pairer<'_, V> {
             // No call that is yet to be recorded is open.
             self.emit_pending(stack);
             stack.apply_deferred(time);
+            self.emit_trace_events(stack, time);
         }
     }
 

@@ -35,10 +35,15 @@ impl Deferred {
 }
 
 impl Stack {
+    /// Whether the task may be in other calls than its open ones.
+    pub(crate) fn has_uncertain_calls(&self) -> bool {
+        self.has_threshold || self.kernel_top().is_some_and(|top| top.is_backfilled)
+    }
+
     /// Charges the innermost call with what happened up to `time`, or defers that if the call is
     /// not known yet.
     pub(crate) fn charge(&mut self, time: u64, charge: Charge) {
-        if self.has_threshold || self.kernel_top().is_some_and(|top| top.is_backfilled) {
+        if self.has_uncertain_calls() {
             self.deferred.charges.push_back((time, charge));
             if self.deferred.charges.len() >= self.deferred.summed + 2 * UNSUMMED {
                 self.sum_older_charges();

@@ -6,11 +6,13 @@ use super::{
     account::{DelayAccount, OpenInterrupt},
     completed::{CapturedTree, PendingCalls, Unreturned},
     deferred::Deferred,
+    trace_events::DeferredEvent,
 };
 use crate::{
     calls::{OpenCall, Task},
     names::{FunctionRef, Role},
 };
+use std::collections::VecDeque;
 
 /// A task and its open calls.
 #[derive(Default)]
@@ -42,6 +44,7 @@ pub(crate) struct Stack {
     pub(super) delayed: Vec<DelayAccount>,
     pub(super) open_interrupts: Vec<OpenInterrupt>,
     pub(super) deferred: Deferred,
+    pub(super) trace_events: VecDeque<DeferredEvent>,
 }
 
 impl Stack {
@@ -104,7 +107,7 @@ impl Stack {
 
     #[inline]
     pub(super) fn has_nothing_pending(&self) -> bool {
-        self.pending.is_empty() && self.deferred.is_empty()
+        self.pending.is_empty() && self.deferred.is_empty() && self.trace_events.is_empty()
     }
 
     /// Moves the task's time to `time`, but never back: an interrupt can be recorded between

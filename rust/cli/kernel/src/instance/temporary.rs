@@ -12,8 +12,11 @@
 //!
 //! Between its `mkdir` and its `open`, a new instance looks abandoned, and another command can remove
 //! it. Its creator then makes another. No lock is taken, so a stopped command holds up no other.
+//!
+//! An instance of ftrace's is made in the same way. There the file is `free_buffer`, whose closing frees
+//! the buffers, and stops the tracer under `options/disable_on_free`.
 
-use crate::tracer_dir::{instance_names, TracerDir};
+use crate::tracer_dir::{names_in, TracerDir};
 use anyhow::{bail, Result};
 use rustix::io::Errno;
 use std::{
@@ -27,6 +30,7 @@ use std::{
 const PREFIX: &str = "rftrace-";
 const RANDOM_DIGITS: usize = 16;
 const STOP_ON_CLOSE: &str = "stop_on_close";
+const FREE_BUFFER: &str = "free_buffer";
 
 /// A command removes abandoned instances only once, so each attempt that is lost to the race takes
 /// another command that starts at the same moment.
@@ -36,7 +40,7 @@ const CREATE_ATTEMPTS: usize = 64;
 const REMOVE_TIMEOUT: Duration = Duration::from_secs(1);
 const REMOVE_INTERVAL: Duration = Duration::from_millis(5);
 
-pub(super) struct TemporaryDir {
+pub(crate) struct TemporaryDir {
     /// It comes first, since it must be closed before `dir` is dropped. Children do not inherit it:
     /// the standard library opens every file with `O_CLOEXEC`.
     _stop_on_close: File,
@@ -45,13 +49,20 @@ pub(super) struct TemporaryDir {
 
 impl TemporaryDir {
     pub(super) fn create() -> Result<Self> {
-        for name in instance_names()?.iter().filter(|name| is_temporary(name)) {
-            // This fails for an instance that is in use, or that another command has just removed.
-            let _ = fs::remove_dir(TracerDir::instance(name));
-        }
+        remove_abandoned(&TracerDir::top_level());
+        remove_abandoned(&TracerDir::ftrace());
+        Self::create_in(&TracerDir::top_level(), STOP_ON_CLOSE)
+    }
+
+    /// Makes an instance of the kernel's own tracer.
+    pub(crate) fn in_ftrace() -> Result<Self> {
+        Self::create_in(&TracerDir::ftrace(), FREE_BUFFER)
+    }
+
+    fn create_in(top_level: &TracerDir, stop_on_close: &str) -> Result<Self> {
         for _ in 0..CREATE_ATTEMPTS {
-            let dir = RemoveOnDrop(make_dir()?);
-            match File::options().write(true).open(dir.0.path(STOP_ON_CLOSE)) {
+            let dir = RemoveOnDrop(make_dir(top_level)?);
+            match File::options().write(true).open(dir.0.path(stop_on_close)) {
                 Ok(_stop_on_close) => {
                     return Ok(Self {
                         _stop_on_close,
@@ -59,27 +70,35 @@ impl TemporaryDir {
                     })
                 }
                 Err(error) if is_removed(&error) => {}
-                Err(error) => return Err(dir.0.error(error, "open", STOP_ON_CLOSE)),
+                Err(error) => return Err(dir.0.error(error, "open", stop_on_close)),
             }
         }
         bail!("cannot make an instance: another program keeps removing it")
     }
 
-    pub(super) fn dir(&self) -> &TracerDir {
+    pub(crate) fn dir(&self) -> &TracerDir {
         &self.dir.0
     }
 }
 
-fn make_dir() -> Result<TracerDir> {
-    let dir = TracerDir::instance(&temporary_name());
+fn remove_abandoned(top_level: &TracerDir) {
+    let names = names_in(&top_level.path("instances")).unwrap_or_default();
+    for name in names.iter().filter(|name| is_temporary(name)) {
+        // This fails for an instance that is in use, or that another command has just removed.
+        let _ = fs::remove_dir(top_level.child(name));
+    }
+}
+
+fn make_dir(top_level: &TracerDir) -> Result<TracerDir> {
+    let dir = top_level.child(&temporary_name());
     match fs::create_dir(&dir) {
         Ok(()) => Ok(dir),
         Err(error) if error.kind() == ErrorKind::StorageFull => bail!(
             "the module has as many instances as it can hold; wait for another command to end, \
              or remove one with rmdir from {}",
-            TracerDir::top_level().path("instances").display()
+            top_level.path("instances").display()
         ),
-        Err(error) => Err(TracerDir::top_level().error(error, "make a directory in", "instances")),
+        Err(error) => Err(top_level.error(error, "make a directory in", "instances")),
     }
 }
 
