@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! How users name tasks: by pid in their own namespace, and by cgroup.
+//! How users name tasks: by pid in their own namespace, by name and by cgroup.
 
 use crate::{
     bindings,
     context::{PreemptDisabled, Task},
 };
-use kernel::{error::to_result, ffi::c_void, prelude::*};
+use kernel::{
+    error::to_result,
+    ffi::{c_int, c_void},
+    prelude::*,
+};
 
 /// How many threads the machine has.
 pub fn count() -> usize {
@@ -45,6 +49,36 @@ pub fn pid_for_caller(pid: u32) -> Option<u32> {
 pub fn exists(pid: u32) -> bool {
     // SAFETY: The function takes any number.
     unsafe { bindings::rftrace_pid_exists(pid as i32) }
+}
+
+/// Calls `visit` for each task but the idle ones, under the rules of a tracing callback. No instance
+/// sees the calls that this makes.
+pub fn for_each(mut visit: impl FnMut(Task<'_>)) {
+    // SAFETY: The task is live.
+    for_each_locked(|task| visit(unsafe { Task::from_raw(task) }));
+}
+
+/// Like [`for_each`]. `task_call_func` holds each task's locks, so it is live and preemption is off.
+pub(crate) fn for_each_locked<F: FnMut(*mut bindings::task_struct)>(mut visit: F) {
+    /// # Safety
+    ///
+    /// `visit` is an unshared `F`.
+    unsafe extern "C" fn call<F: FnMut(*mut bindings::task_struct)>(
+        task: *mut bindings::task_struct,
+        visit: *mut c_void,
+    ) -> c_int {
+        // SAFETY: `visit` is an unshared `F`.
+        unsafe { (*visit.cast::<F>())(task) };
+        0
+    }
+
+    let mut pid = 1;
+    while pid != 0 {
+        // SAFETY: `call` gets the type that it expects.
+        pid = unsafe {
+            bindings::rftrace_call_on_next_task(pid, Some(call::<F>), (&raw mut visit).cast())
+        };
+    }
 }
 
 /// A pid namespace.

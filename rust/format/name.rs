@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Matching a user's name or glob against a function's name. The module, the recorder of programs
+//! Matching a user's name or glob against a function's name or a task's. The module, the recorder of programs
 //! and the readers share this rule.
 
 use crate::glob;
@@ -70,6 +70,28 @@ pub fn is_syscall_entry(name: &[u8]) -> bool {
     prefixes.any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
+/// How many bytes of a task's name the kernel keeps.
+const TASK_NAME_BYTES: usize = 15;
+
+/// Whether one of `patterns`, which are globs on a line each, matches a task's name. A pattern may
+/// go on where the kernel has cut the name, if it has no wildcard before that.
+#[inline]
+pub fn matches_task_name(mut patterns: &[u8], name: &[u8]) -> bool {
+    while !patterns.is_empty() {
+        let end = (0..patterns.len()).find(|&index| patterns.get(index) == Some(&b'\n'));
+        let (pattern, rest) = end
+            .and_then(|end| patterns.split_at_checked(end))
+            .unwrap_or((patterns, &[]));
+        let kept = pattern.get(..TASK_NAME_BYTES);
+        let is_literal = |kept: &&[u8]| !glob::is_pattern(kept);
+        if glob::matches(kept.filter(is_literal).unwrap_or(pattern), name) {
+            return true;
+        }
+        patterns = rest.get(1..).unwrap_or_default();
+    }
+    false
+}
+
 fn is_syscall(pattern: &[u8]) -> bool {
     pattern.starts_with(b"sys_")
 }
@@ -97,5 +119,23 @@ fn a_pattern_may_leave_out_parameters_suffixes_and_the_prefix_of_a_system_call()
     ] {
         let found = fit(pattern.as_bytes(), name.as_bytes());
         assert_eq!(found, expected, "{pattern} {name}");
+    }
+}
+
+#[test]
+fn a_pattern_may_be_longer_than_the_kernel_lets_a_task_name_be() {
+    for (patterns, name, expected) in [
+        ("cat", "cat", true),
+        ("cat", "catman", false),
+        ("sh\nkworker/*", "kworker/0:1", true),
+        ("Web Content\nsh", "Web Content", true),
+        ("systemd-journald", "systemd-journal", true),
+        ("systemd-journald*", "systemd-journal", true),
+        ("systemd-journald", "systemd-journa", false),
+        ("[a-z][a-z][a-z][a-z]", "bash", true),
+        ("", "cat", false),
+    ] {
+        let found = matches_task_name(patterns.as_bytes(), name.as_bytes());
+        assert_eq!(found, expected, "{patterns} {name}");
     }
 }

@@ -76,6 +76,7 @@ const RETURN_IS_UNWOUND: u64 = 1 << 27;
 const RETURN_HAS_OVERHEAD: u64 = 1 << 28;
 const RETURN_HAS_CONTEXT: u64 = 1 << 29;
 const ENTRY_HAS_CONTEXT: u64 = 1 << 25;
+const STACK_IS_OF_NEXT_CALL: u64 = 1 << 25;
 const EVENT_ID_SHIFT: u32 = 25;
 const OVERHEAD_IS_OF_SLOW_PATH: u64 = 1 << 25;
 const MARKER_LENGTH_SHIFT: u32 = 25;
@@ -259,6 +260,8 @@ pub enum Body {
     Marker(Context, u16),
     /// The payload is the return addresses on the stack, the innermost first.
     Stack(Context),
+    /// The same, ahead of the entry of a task's outermost call.
+    Callers(Context),
     /// One of the kernel's trace events. The payload is its [`Fields`].
     TraceEvent(Context, EventId),
     /// The payload is some cells of a [`Tree`](crate::tree::Tree).

@@ -14,6 +14,7 @@ mod prefilter;
 mod resources;
 mod sched;
 mod snapshot;
+mod task_names;
 mod tasks;
 mod timing;
 
@@ -22,17 +23,18 @@ pub(crate) use capture::CaptureSettings;
 pub(crate) use errors::{ErrorCounter, ErrorCounts, ReturnTypes};
 pub(crate) use overhead::TracingClocks;
 pub(crate) use resources::{cpu_set, CpuSet, GraphFilters, HotCounters, Resources};
+pub(crate) use task_names::TaskNames;
 pub(crate) use tasks::TaskLists;
 pub(crate) use timing::SleepClocks;
 
 use crate::{clock::Clock, global::Global, instance::buffers::Buffers};
 use core::{
     ops::Deref,
-    sync::atomic::{AtomicU32, AtomicU64, Ordering},
+    sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering},
 };
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
-    config::settings::Config,
+    config::{options::TraceOption, settings::Config},
     probe::{
         clock::ClockState,
         flags::TraceFlags,
@@ -68,6 +70,8 @@ pub(crate) struct Recorder {
     pub(crate) prefilter: prefilter::PidPrefilter,
     pub(crate) rcu: resources::RcuResources,
     pub(crate) max_depth: AtomicU32,
+    /// `funcgraph-stack`. A calibration has its flag, and so takes its path, but must not unwind.
+    pub(crate) records_callers: AtomicBool,
     pub(crate) threshold_ns: AtomicU64,
     /// The serial of the triggers that act. Two sets are registered while one replaces the other.
     pub(crate) trigger_serial: AtomicU64,
@@ -114,6 +118,7 @@ impl Recorder {
             prefilter: prefilter::PidPrefilter::new()?,
             rcu: Default::default(),
             max_depth: Default::default(),
+            records_callers: Default::default(),
             threshold_ns: Default::default(),
             trigger_serial: Default::default(),
             events: Default::default(),
@@ -140,6 +145,9 @@ impl Recorder {
             config.tracing_thresh.saturating_mul(1000),
             Ordering::Relaxed,
         );
+        let records_callers = config.options.has(TraceOption::GraphStack);
+        self.records_callers
+            .store(records_callers, Ordering::Relaxed);
         self.events.store(config.events.bits(), Ordering::Relaxed);
         self.capture.set(config);
     }
@@ -296,6 +304,22 @@ impl Recorder {
     /// Records the stack, from the function whose fentry site is calling back.
     #[inline(never)]
     pub(crate) fn record_stack(&self, cpu: PreemptDisabled<'_>, site: u64, context: Context) {
+        self.unwind(cpu, site, |frames| record::stack_prefix(context, frames));
+    }
+
+    /// The same, ahead of the function's entry.
+    #[inline(never)]
+    pub(crate) fn record_callers(&self, cpu: PreemptDisabled<'_>, site: u64, context: Context) {
+        self.unwind(cpu, site, |frames| record::callers_prefix(context, frames));
+    }
+
+    #[inline(always)]
+    fn unwind(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        site: u64,
+        prefix: impl Fn(u16) -> [u64; PREFIX_WORDS],
+    ) {
         let mut words = [0; PREFIX_WORDS + MAX_STACK_FRAMES];
         let [_, _, addresses @ ..] = &mut words;
         let depth = recursion::stack_trace(addresses);
@@ -306,7 +330,7 @@ impl Recorder {
         let record = words.get_mut(ours.unwrap_or(0)..depth.wrapping_add(PREFIX_WORDS));
         if let Some(record) = record {
             if let [first, second, frames @ ..] = record {
-                [*first, *second] = record::stack_prefix(context, frames.len() as u16);
+                [*first, *second] = prefix(frames.len() as u16);
             }
             self.record_slowly(cpu, record);
         }

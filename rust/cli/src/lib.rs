@@ -100,6 +100,7 @@ fn top_refuses_options_that_would_change_a_watched_instance() {
         "--mute",
         "--promote",
         "-p 1",
+        "--comm sh",
         "--cgroup /",
         "-a",
         "--wait",

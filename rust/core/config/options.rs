@@ -53,6 +53,7 @@ options! {
     GraphIrqs "funcgraph-irqs" true "Record calls made by hardware interrupts"
     GraphTail "funcgraph-tail" false "Name every closing brace"
     GraphEarlier "funcgraph-earlier" false "Record and show the calls that began before the trace"
+    GraphStack "funcgraph-stack" false "Record a stack trace ahead of each task's outermost calls"
     GraphArguments "funcgraph-args" false "Record and show the argument registers in call graphs"
     GraphRetval "funcgraph-retval" false "Record and show return values"
     GraphRetvalHex "funcgraph-retval-hex" false "Show errors in hexadecimal too"

@@ -27,8 +27,8 @@ pub struct ListsInUse {
     pub graph_notrace: bool,
     /// Each of [`TaskList::ALL`] names tasks.
     pub tasks: [bool; TaskList::ALL.len()],
-    /// `set_cgroup` names a cgroup.
-    pub cgroup: bool,
+    /// `set_cgroup` or `set_comm` is not clear.
+    pub cgroup_or_comm: bool,
     /// `tracing_cpumask` leaves out a CPU.
     pub cpumask: bool,
     /// Some function has a `stacktrace` trigger.
@@ -106,7 +106,7 @@ impl Plan {
         Ok(Self {
             flags,
             tracepoints: Tracepoints {
-                task_changes: needs_task_lists || lists.cgroup || records_sched,
+                task_changes: needs_task_lists || lists.cgroup_or_comm || records_sched,
                 switches: accounts_time
                     || flags.has(TraceFlags::NO_SLEEP | TraceFlags::MUTING)
                     || graph_subtracts_under(TraceFlags::HIDE_CALLS),
@@ -163,20 +163,22 @@ fn flags(config: &Config, lists: &ListsInUse) -> TraceFlags {
     let tracer = config.current_tracer;
     let backfills = tracer.has_shadow_stacks()
         || (tracer == Tracer::FunctionGraph && is_on(TraceOption::GraphEarlier));
+    let records_stacks = match tracer {
+        Tracer::FunctionGraph => is_on(TraceOption::GraphStack),
+        Tracer::CallGraph | Tracer::Capture => false,
+        // Unwinding at every call of every function can leave a machine no time for anything else.
+        Tracer::Function | Tracer::Nop => is_on(TraceOption::StackTrace) && lists.filter,
+    };
     let settings = [
         (TraceFlags::CPU_MASK, lists.cpumask),
-        (TraceFlags::CGROUP, lists.cgroup),
+        (TraceFlags::CGROUP_OR_COMM, lists.cgroup_or_comm),
         (TraceFlags::FOLLOW_FORKS, is_on(TraceOption::FunctionFork)),
         (
             TraceFlags::MONOTONIC,
             config.trace_clock == TraceClock::Mono,
         ),
         (TraceFlags::STACK_TRIGGERS, lists.stack_triggers),
-        // Unwinding at every call of every function can leave a machine no time for anything else.
-        (
-            TraceFlags::STACKS,
-            is_on(TraceOption::StackTrace) && lists.filter,
-        ),
+        (TraceFlags::STACKS, records_stacks),
         (TraceFlags::ARGUMENTS, is_on(TraceOption::Arguments)),
         (TraceFlags::DEPTH_LIMIT, config.max_graph_depth != 0),
         (TraceFlags::GRAPH_ROOTS, lists.graph_function),

@@ -28,15 +28,15 @@ impl TraceFlags {
     pub const EXCLUDED_THREADS: Self = Self(1 << 4);
     /// `set_process` is not clear.
     pub const PROCESSES: Self = Self(1 << 5);
-    /// `set_cgroup` is not clear.
-    pub const CGROUP: Self = Self(1 << 6);
+    /// `set_cgroup` or `set_comm` is not clear.
+    pub const CGROUP_OR_COMM: Self = Self(1 << 6);
     /// `trace_clock` is `mono`.
     pub const MONOTONIC: Self = Self(1 << 7);
     /// Some function has a `stacktrace` trigger.
     pub const STACK_TRIGGERS: Self = Self(1 << 8);
     /// Another instance may enter the recursion guard.
     pub const OTHER_INSTANCES: Self = Self(1 << 9);
-    /// `func_stack_trace`, with a filter.
+    /// `func_stack_trace` with a filter, or `funcgraph-stack`, as the tracer has it.
     pub const STACKS: Self = Self(1 << 10);
     /// `func-args`.
     pub const ARGUMENTS: Self = Self(1 << 11);
@@ -84,7 +84,7 @@ impl TraceFlags {
     /// The flags under which a callback cannot convert the TSC in line.
     pub const SLOW_CLOCK: Self = Self(Self::NO_TSC.0 | Self::SUSPENDED.0 | Self::NEW_TIMEBASE.0);
     /// The filters that choose tasks.
-    pub const TASK_FILTERS: Self = Self::between(Self::THREADS, Self::CGROUP);
+    pub const TASK_FILTERS: Self = Self::between(Self::THREADS, Self::CGROUP_OR_COMM);
     /// The flags that concern every tracer.
     pub const FOR_ALL: Self = Self::between(Self::OFF, Self::MONOTONIC);
     /// The flags that send `function` to its slow path.
@@ -96,6 +96,7 @@ impl TraceFlags {
         Self::FOR_ALL.0
             | Self::between(Self::DEPTH_LIMIT, Self::GRAPH_NOTRACE).0
             | Self::RETURN_ADDRESSES.0
+            | Self::STACKS.0
             | Self::GRAPH_CONTEXT.0,
     );
     /// The flags that keep some graph tracer's entries off its fast path, in a task that is selected.

@@ -227,7 +227,7 @@ impl<S: Storage, W: Deref<Target = [Local64]>> TraceIterator<S, W> {
                 let depth = self.next_depth()?;
                 self.take_as(LineKind::TraceEvent { context, id, depth });
             }
-            Body::Stack(context) => self.take_as(LineKind::Stack(context)),
+            Body::Stack(context) | Body::Callers(context) => self.take_as(LineKind::Stack(context)),
             Body::Open(call) => {
                 let time = self.line.time;
                 self.stack_at(time)?.enter(call, time, BACKFILLED)?;

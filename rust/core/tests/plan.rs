@@ -374,9 +374,9 @@ proptest! {
         for option in options {
             config.options = config.options.with(option, !config.options.has(option));
         }
-        let [filter, graph_function, graph_notrace, cgroup, cpumask, stack_triggers, threads, processes] = is_listed;
+        let [filter, graph_function, graph_notrace, cgroup_or_comm, cpumask, stack_triggers, threads, processes] = is_listed;
         let lists = ListsInUse {
-            filter, graph_function, graph_notrace, cgroup, cpumask, stack_triggers,
+            filter, graph_function, graph_notrace, cgroup_or_comm, cpumask, stack_triggers,
             tasks: [threads, false, processes],
             snapshot_triggers: false,
         };

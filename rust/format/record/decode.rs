@@ -175,6 +175,9 @@ pub(crate) fn decode(words: &[u64]) -> Option<Decoded> {
             let &word = rest.get(..=length.div_ceil(8).into())?.first()?;
             Body::Marker(decode_context(word), length)
         }
+        KIND_STACK if first & STACK_IS_OF_NEXT_CALL != 0 => {
+            Body::Callers(rest.first().map(|&word| decode_context(word))?)
+        }
         KIND_STACK => Body::Stack(rest.first().map(|&word| decode_context(word))?),
         KIND_ENTRY_ARGUMENTS => {
             let &[call, _, _, _, _, _, _] = rest.first_chunk()?;

@@ -178,6 +178,13 @@ pub fn values_prefix(call: Call, payload_words: u16) -> [u64; PREFIX_WORDS] {
     ]
 }
 
+/// The start of a [`Body::Callers`] of `frames` addresses.
+#[inline(always)]
+pub fn callers_prefix(context: Context, frames: u16) -> [u64; PREFIX_WORDS] {
+    let [header, context] = stack_prefix(context, frames);
+    [header | STACK_IS_OF_NEXT_CALL, context]
+}
+
 /// The start of a [`Body::TreePart`] whose cells take `payload_words`.
 #[inline(always)]
 pub fn tree_part_prefix(part: Part, payload_words: u16) -> [u64; PREFIX_WORDS] {

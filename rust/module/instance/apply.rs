@@ -217,6 +217,7 @@ impl Instance {
         Ok(Resources {
             task_lists: provide(plan.needs_task_lists, kept.task_lists, TaskLists::new)?,
             cgroup: new.cgroup.as_ref().map(|filter| filter.cgroup.clone()),
+            task_names: new.task_names.clone(),
             masked_cpus: new.masked_cpus.clone(),
             graph_filters: kept.graph_filters,
             conditions: new.conditions.clone(),

@@ -5,7 +5,7 @@
 use super::{apply::Change, tasks::CgroupFilter, Control, History, Instance};
 use crate::{
     failure::Failure,
-    recorder::CpuSet,
+    recorder::{CpuSet, TaskNames},
     storage::{enomem, Kernel},
     symbols::SymbolTable,
     tracers::Triggers,
@@ -31,10 +31,11 @@ pub(super) struct Settings {
     pub(super) config: Config,
     /// In the order of [`FunctionList::ALL`].
     pub(super) filters: [Arc<Filter>; FunctionList::ALL.len()],
-    /// `None` rather than empty, like the next three.
+    /// `None` rather than empty, like the next four.
     pub(super) triggers: Option<Arc<Triggers>>,
     pub(super) conditions: Option<Arc<Conditions>>,
     pub(super) cgroup: Option<Arc<CgroupFilter>>,
+    pub(super) task_names: Option<Arc<TaskNames>>,
     pub(super) masked_cpus: Option<Arc<CpuSet>>,
     /// Which of [`TaskList::ALL`] are not clear. Forks change their members, so the recorder has those.
     pub(super) task_lists: [bool; TaskList::ALL.len()],
@@ -51,6 +52,7 @@ impl Settings {
             triggers: None,
             conditions: None,
             cgroup: None,
+            task_names: None,
             masked_cpus: None,
             task_lists: Default::default(),
             tiers: None,
@@ -83,7 +85,7 @@ impl Settings {
             graph_function: names_any(FunctionList::GraphFunction),
             graph_notrace: names_any(FunctionList::GraphNotrace),
             tasks: self.task_lists,
-            cgroup: self.cgroup.is_some(),
+            cgroup_or_comm: self.cgroup.is_some() || self.task_names.is_some(),
             cpumask: self.masked_cpus.is_some(),
             stack_triggers: has_trigger(TriggerAction::StackTrace),
             snapshot_triggers: has_trigger(TriggerAction::Snapshot),
@@ -141,6 +143,7 @@ impl Instance {
             if is_wanted() {
                 settings.config = settings.config.stopped();
                 (settings.triggers, settings.task_lists) = Default::default();
+                (settings.cgroup, settings.task_names) = Default::default();
             }
             Ok(())
         });

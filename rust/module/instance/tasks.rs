@@ -5,7 +5,7 @@
 use super::{apply::provide, Instance};
 use crate::{
     failure::Failure,
-    recorder::{self, Recorder, TaskLists},
+    recorder::{self, Recorder, TaskLists, TaskNames},
     storage::{enomem, Kernel, List, Text},
 };
 use kernel::{prelude::*, sync::Arc};
@@ -119,6 +119,32 @@ impl Instance {
             change.settings.cgroup = cgroup;
             Ok(())
         })
+    }
+
+    pub(crate) fn show_comm(&self, text: &mut Text) -> Result {
+        let names = self.control.lock().settings.task_names.clone();
+        text.print(|out| {
+            let patterns = names.as_ref().map_or(&b"no comm"[..], |it| &it.patterns);
+            for pattern in patterns.split(|&byte| byte == b'\n') {
+                out.escaped(pattern);
+                out.byte(b'\n');
+            }
+        })
+    }
+
+    /// Traces only the tasks whose names match one of these lines; all, if there is none.
+    pub(crate) fn set_comm(&self, patterns: &[u8]) -> Result<(), Failure> {
+        let names = provide(!patterns.is_empty(), None, || TaskNames::new(patterns))?;
+        self.update(Cause::Other, |change, _| {
+            change.settings.task_names = names.clone();
+            Ok(())
+        })?;
+        if let Some(names) = names {
+            // The probes have missed the forks and renames since the first scan.
+            names.scan();
+            self.recorder.forget_verdicts();
+        }
+        Ok(())
     }
 
     pub(crate) fn show_cpumask(&self, text: &mut Text) -> Result {

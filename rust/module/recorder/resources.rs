@@ -2,7 +2,7 @@
 
 //! [`Resources`]: the memory and the references that settings give to callbacks.
 
-use super::{BackfillSites, ErrorCounts, SleepClocks, TaskLists, TracingClocks};
+use super::{BackfillSites, ErrorCounts, SleepClocks, TaskLists, TaskNames, TracingClocks};
 use crate::storage::{enomem, Kernel};
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
@@ -46,6 +46,7 @@ macro_rules! resources {
 resources! {
     task_lists: TaskLists,
     cgroup: Cgroup,
+    task_names: TaskNames,
     /// The CPUs that `tracing_cpumask` leaves out.
     masked_cpus: CpuSet,
     graph_filters: GraphFilters,

@@ -2,7 +2,7 @@
 
 //! The task lists, as callbacks test them and as forks change them.
 
-use super::Recorder;
+use super::{Recorder, TaskNames};
 use core::sync::atomic::{fence, Ordering};
 use kernel::prelude::*;
 use rftrace_core::{
@@ -91,8 +91,10 @@ impl Recorder {
     ) -> bool {
         let is_listed = |lists: &TaskLists| lists.select(flags, task);
         let is_in_cgroup = |cgroup: &Cgroup| cgroup.contains(cpu, task);
+        let is_named = |names: &TaskNames| names.select(task);
         self.rcu.task_lists.get(cpu).is_none_or(is_listed)
             && self.rcu.cgroup.get(cpu).is_none_or(is_in_cgroup)
+            && self.rcu.task_names.get(cpu).is_none_or(is_named)
     }
 
     /// Notes that some pid may now belong to another cgroup.

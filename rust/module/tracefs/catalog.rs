@@ -79,6 +79,8 @@ const SHARED: &[Declaration] = &[
 const TOP: &[Declaration] = &[
     file("set_cgroup", Kind::Path(show_cgroup, store_cgroup),
         "Trace only the tasks in or below this v2 cgroup"),
+    file("set_comm", Kind::Path(show_comm, store_comm),
+        "Trace only the tasks whose names match these globs, one on each line"),
     file("tracing_cpumask", Kind::Mask(show_cpumask, store_cpumask),
         "Record only on these CPUs, in hexadecimal"),
     file("tracing_on", Kind::Value(show_tracing_on, store_tracing_on),

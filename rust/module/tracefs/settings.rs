@@ -77,6 +77,14 @@ pub(super) fn store_snapshot(node: &Node, value: &[u8]) -> Stored {
     Ok(())
 }
 
+pub(super) fn show_comm(node: &Node, text: &mut Text) -> Result {
+    node.instance.show_comm(text)
+}
+
+pub(super) fn store_comm(node: &Node, patterns: &[u8]) -> Stored {
+    node.instance.set_comm(patterns)
+}
+
 pub(super) fn show_cgroup(node: &Node, text: &mut Text) -> Result {
     node.instance.show_cgroup(text)
 }

@@ -43,6 +43,8 @@ impl SchedProbe {
 impl Handler for SchedProbe {
     fn on_fork(&self, cpu: PreemptDisabled<'_>, child: Task<'_>) {
         self.recorder.list_new_task(cpu, child);
+        let name = [child.name::<0>(), child.name::<1>()];
+        self.recorder.match_new_name(cpu, child.pid(), name);
         self.recorder.note_cgroup_change(cpu);
         if let Some(writer) = self.recorder.sched_writer(cpu, child) {
             writer.write_change(TaskChange::Fork, None);
@@ -56,6 +58,7 @@ impl Handler for SchedProbe {
     }
 
     fn on_rename(&self, cpu: PreemptDisabled<'_>, task: Task<'_>, name: [u64; 2]) {
+        self.recorder.match_new_name(cpu, task.pid(), name);
         // A thread that calls `execve` has by now taken over its leader's pid.
         self.recorder.note_cgroup_change(cpu);
         if let Some(writer) = self.recorder.sched_writer(cpu, task) {

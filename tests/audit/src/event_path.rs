@@ -28,6 +28,8 @@ const ACTIONS: &[&str] = &[
     "list_new_task",
     // When a task changes its cgroup, under `set_cgroup`.
     "note_cgroup_change",
+    // Once for each new task and each new name, under `set_comm`.
+    "match_new_name",
     // For a function that has a trigger, for a tree that is kept, and when the TSC is given up.
     "TriggerRunner",
     "act_on_capture",

@@ -288,6 +288,11 @@ pub(crate) trait Visitor {
     /// Comes after the calls of its tree.
     fn tree_wait(&mut self, _: TaskContext, _: &TreeWait) {}
 
+    /// Comes just before [`Self::enter`], for an outermost call whose stack was recorded. The stack
+    /// begins with the call's own function.
+    fn callers(&mut self, cx: TaskContext, call: &mut OpenCall, stack: &[FunctionRef]) {
+        self.instant_event(cx, call.start, call.level, InstantEvent::Stack(stack));
+    }
     fn enter(
         &mut self,
         _: TaskContext,

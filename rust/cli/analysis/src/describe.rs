@@ -27,6 +27,12 @@ pub(crate) fn still_running(names: &Names, frame: &OpenCall) -> String {
     )
 }
 
+/// Such as `vfs_read <- ksys_read`.
+pub(crate) fn chain(names: &Names, callers: &[FunctionRef]) -> String {
+    let label = |func: &FunctionRef| &*names.function(func.function).label;
+    callers.iter().map(label).collect::<Vec<_>>().join(" <- ")
+}
+
 /// An instant event in words.
 pub(crate) fn comment(names: &Names, instant: InstantEvent) -> Option<String> {
     let label = |func: &FunctionRef| &*names.function(func.function).label;
@@ -35,12 +41,7 @@ pub(crate) fn comment(names: &Names, instant: InstantEvent) -> Option<String> {
         InstantEvent::UnmatchedReturn { .. } => "start not recorded".into(),
         InstantEvent::Marker(text) => escaped(text).into(),
         InstantEvent::Trace(event) => event.line(names),
-        InstantEvent::Stack(callers) => {
-            format!(
-                "stack: {}",
-                callers.iter().map(label).collect::<Vec<_>>().join(" <- ")
-            )
-        }
+        InstantEvent::Stack(callers) => format!("stack: {}", chain(names, callers)),
         InstantEvent::Skipped(calls) => format!("{} not recorded", counted(calls, "call")),
         InstantEvent::Gap => "events lost here".into(),
     })

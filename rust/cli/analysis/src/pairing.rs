@@ -6,6 +6,7 @@
 
 mod account;
 mod backfill;
+mod callers;
 mod completed;
 mod costs;
 mod deferred;
@@ -210,7 +211,7 @@ impl<'a, V: Visitor> Pairer<'a, V> {
         self.close_above(stack, stack.user_frames, reason);
         stack.apply_deferred(u64::MAX);
         stack.end_interrupts_in_top();
-        stack.base_depth = None;
+        (stack.base_depth, stack.callers) = Default::default();
     }
 
     /// Ends all calls at the task's latest event.
@@ -338,6 +339,7 @@ impl<'a, V: Visitor> Pairer<'a, V> {
             frame.level = placement.level;
             frame.has_unknown_callers &= !self.selection.has_roots();
         }
+        let callers = stack.callers.take_for(&frame);
         if placement.visibility == Visibility::Shown {
             let (word, bit) = active_bit(func);
             if word >= stack.active.len() {
@@ -349,6 +351,9 @@ impl<'a, V: Visitor> Pairer<'a, V> {
                 task: &stack.task,
                 names: self.names,
             };
+            if let Some(callers) = callers {
+                self.visitor.callers(cx, &mut frame, &callers);
+            }
             self.visitor
                 .enter(cx, &mut frame, shown_top(&stack.frames), arguments);
         }

@@ -8,7 +8,7 @@ use crate::{
     call_graph::{ExactTimes, Node, SelectedGraph},
     calls::{CallEnd, EndReason, InstantEvent, OpenCall, TaskContext, Visitor},
     histogram,
-    names::Names,
+    names::{FunctionRef, Names},
     trace_events::EventCounts,
 };
 use anyhow::Result;
@@ -178,6 +178,11 @@ impl NodeSums {
 }
 
 impl Visitor for Profile {
+    /// The tag is 1 more than the caller's function.
+    fn callers(&mut self, _: TaskContext, call: &mut OpenCall, stack: &[FunctionRef]) {
+        call.tag = stack.get(1).map_or(0, |caller| caller.function + 1);
+    }
+
     #[inline(always)]
     fn leave(
         &mut self,
@@ -215,6 +220,9 @@ impl Visitor for Profile {
                 self.add_edge((parent.func.function, frame.func.function), calls, &times)
             }
             None => {
+                if let Some(caller) = frame.tag.checked_sub(1) {
+                    self.add_edge((caller, frame.func.function), calls, &times);
+                }
                 self.total = self.total.saturating_add(ending.duration());
                 self.tracing = self.tracing.saturating_add(ending.times.tracing);
             }

@@ -9,7 +9,7 @@ use crate::{
     backtrace::Backtraces,
     call_graph::SelectedGraph,
     calls::{Arguments, CallEnd, InstantEvent, OpenCall, TaskContext, Visitor, NO_TIMELINE},
-    describe::{arguments, comment},
+    describe::{arguments, chain, comment},
     input::{Input, Summary},
     muting,
     names::{file_and_line, FunctionRef, Names},
@@ -59,6 +59,7 @@ fn write_trees(input: &Input, options: ReplayOptions, output: Output) -> Result<
         has_sources: options.has_sources || input.vmlinux.is_some(),
         tasks: FxHashMap::default(),
         backtraces: Backtraces::default(),
+        callers: None,
         first: None,
         tracing: 0,
         output,
@@ -80,6 +81,8 @@ struct Trees<'a> {
     /// By the tasks' serial numbers.
     tasks: FxHashMap<u64, TaskTree>,
     backtraces: Backtraces,
+    /// The comment for the call that is about to be entered.
+    callers: Option<String>,
     /// The first task to be shown need not wait in the spool.
     first: Option<u64>,
     /// The cost of tracing that has been taken out of the outermost calls.
@@ -153,6 +156,11 @@ impl Visitor for Trees<'_> {
         true
     }
 
+    fn callers(&mut self, cx: TaskContext, _: &mut OpenCall, stack: &[FunctionRef]) {
+        let callers = stack.get(1..).filter(|callers| !callers.is_empty());
+        self.callers = callers.map(|it| format!("from {}", chain(cx.names, it)));
+    }
+
     fn enter(
         &mut self,
         cx: TaskContext,
@@ -164,6 +172,7 @@ impl Visitor for Trees<'_> {
         (line.level, line.time) = (frame.level, frame.start);
         line.comments
             .extend(frame.is_backfilled.then(|| "began earlier".into()));
+        line.comments.extend(self.callers.take());
         self.change(cx, |printer| printer.open(line));
     }
 

@@ -37,6 +37,10 @@ pub struct Record {
     #[arg(short, long, value_name = "FILE", default_value = "rftrace.data")]
     output: PathBuf,
 
+    /// Record the callers' stack at each outermost traced call
+    #[arg(long)]
+    stack: bool,
+
     #[command(flatten)]
     options: Options,
 
@@ -60,6 +64,12 @@ impl Record {
             .instance
             .dir()
             .write("options/funcgraph-earlier", "1")?;
+        if self.stack {
+            recording
+                .instance
+                .dir()
+                .write("options/funcgraph-stack", "1")?;
+        }
         run.select(&recording.instance)?;
         let mut writer = Writer::new(create_trace_file(&self.output)?).context(CANNOT_WRITE)?;
         let mut description = recording.description(self.target.command_line())?;

@@ -3,6 +3,7 @@
 //! [`Target`] says whom to trace and for how long, and a [`Run`] sees that through.
 
 mod descendants;
+mod names;
 
 use crate::{instance::Instance, process, say, tracer_dir::TracerDir};
 use anyhow::{anyhow, ensure, Context, Result};
@@ -36,8 +37,12 @@ pub struct Target {
     #[arg(long, value_name = "PATH", conflicts_with = "pid", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     cgroup: Option<String>,
 
+    /// Trace the tasks with this name, and their threads, also if they start later. Repeatable
+    #[arg(long, value_name = "GLOB", value_parser = names::pattern)]
+    comm: Vec<String>,
+
     /// Trace the whole machine
-    #[arg(short, long, conflicts_with_all = ["pid", "cgroup"])]
+    #[arg(short, long, conflicts_with_all = ["pid", "cgroup", "comm"])]
     all: bool,
 
     /// Stop after this long, such as 10s or 500ms, and end the command if there is one
@@ -45,10 +50,10 @@ pub struct Target {
     duration: Option<Duration>,
 
     /// Go on until the processes that the command or -p leaves behind, such as a daemon, have ended too
-    #[arg(long, conflicts_with_all = ["all", "cgroup"])]
+    #[arg(long, conflicts_with_all = ["all", "cgroup", "comm"])]
     wait: bool,
 
-    /// The command to trace. With -p, --cgroup or -a, tracing lasts while it runs
+    /// The command to trace. With -p, --comm, --cgroup or -a, tracing lasts while it runs
     #[arg(trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 }
@@ -59,7 +64,7 @@ impl Target {
     }
 
     fn chooses_tasks(&self) -> bool {
-        self.all || self.cgroup.is_some() || !self.pid.is_empty()
+        self.all || self.cgroup.is_some() || !self.pid.is_empty() || !self.comm.is_empty()
     }
 
     pub(crate) fn command_line(&self) -> Vec<String> {
@@ -91,7 +96,7 @@ impl Target {
     pub(crate) fn require(&self) -> Result<()> {
         ensure!(
             self.is_given(),
-            "nothing to trace; give a command after --, or -p PID, --cgroup PATH or -a"
+            "nothing to trace; give a command after --, or -p PID, --comm GLOB, --cgroup PATH or -a"
         );
         Ok(())
     }
@@ -154,6 +159,14 @@ impl<'a> Run<'a> {
         self.signals.ensure_none()?;
         if let Some(cgroup) = &self.target.cgroup {
             instance.dir().write("set_cgroup", cgroup)?;
+        }
+        if !self.target.comm.is_empty() {
+            instance
+                .dir()
+                .write("set_comm", &self.target.comm.join("\n"))?;
+            if self.program.is_none() {
+                names::note_absent(&self.target.comm);
+            }
         }
         if self.traces_command() || !self.target.pid.is_empty() {
             instance.follow(&self.target.pid)

@@ -82,7 +82,7 @@ pub struct Top {
     /// Watch the call_graph tracer that runs in this instance, and change nothing; / is the top level
     #[arg(long, value_name = "NAME", conflicts_with_all = [
         "raw_times", "force", "roots", "filter", "notrace", "prune", "depth", "hot_action",
-        "hot_threshold", "hot_shorter_than", "pid", "cgroup", "all", "wait", "command",
+        "hot_threshold", "hot_shorter_than", "pid", "comm", "cgroup", "all", "wait", "command",
     ])]
     instance: Option<String>,
 

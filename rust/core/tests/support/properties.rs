@@ -230,7 +230,7 @@ pub fn page(bytes: &[u8]) {
                 id,
                 depth: 0,
             },
-            Body::Stack(context) => LineKind::Stack(context),
+            Body::Stack(context) | Body::Callers(context) => LineKind::Stack(context),
             Body::Skipped(calls) => LineKind::Skipped(calls),
             Body::TreePart(_) => {
                 tree(decoder.payload(&page));

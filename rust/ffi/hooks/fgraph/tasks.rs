@@ -4,11 +4,11 @@
 
 use super::{Handler, Registration, Slot, TaskVar};
 use crate::{
-    bindings::{self, task_struct},
+    bindings,
     context::{self, PreemptDisabled, Task},
+    tasks,
 };
 use core::{slice, sync::atomic::AtomicU64};
-use kernel::ffi::{c_int, c_void};
 use rftrace_format::sched::RunState;
 
 const RETURN_STACK_WORDS: usize = bindings::RFTRACE_RETURN_STACK_BYTES / 8;
@@ -77,22 +77,14 @@ impl<'a> LockedTask<'a> {
 impl<H: Handler> Registration<H> {
     /// Calls `visit` for each task but the idle ones, under the rules of a tracing callback. No
     /// instance sees the calls that this makes.
-    pub fn for_each_task<F: FnMut(PreemptDisabled<'_>, LockedTask<'_>)>(&self, visit: F) {
-        /// # Safety
-        ///
-        /// `task_call_func` is the caller, and `visit` is an unshared `(Slot, F)` whose slot is bound.
-        unsafe extern "C" fn call<F: FnMut(PreemptDisabled<'_>, LockedTask<'_>)>(
-            task: *mut task_struct,
-            visit: *mut c_void,
-        ) -> c_int {
-            // SAFETY: The caller holds the task's `pi_lock`, so preemption is off and the task is
-            // live. `visit` is valid and unshared.
-            let (cpu, state, task, (slot, visit)) = unsafe {
+    pub fn for_each_task(&self, mut visit: impl FnMut(PreemptDisabled<'_>, LockedTask<'_>)) {
+        tasks::for_each_locked(|task| {
+            // SAFETY: The task's `pi_lock` is held, so preemption is off and the task is live.
+            let (cpu, state, task) = unsafe {
                 (
                     PreemptDisabled::assume(),
                     bindings::rftrace_locked_task_state(task),
                     Task::from_raw(task),
-                    &mut *visit.cast::<(Slot, F)>(),
                 )
             };
             let state = if task.is_on_cpu() {
@@ -101,26 +93,10 @@ impl<H: Handler> Registration<H> {
                 context::run_state(state)
             };
             if state != RunState::Dead {
-                // INVARIANT: The task has not exited, and the slot is bound.
-                visit(
-                    cpu,
-                    LockedTask {
-                        task,
-                        state,
-                        slot: *slot,
-                    },
-                );
+                // INVARIANT: The task has not exited, and borrowing the registration keeps the slot bound.
+                let slot = self.slot;
+                visit(cpu, LockedTask { task, state, slot });
             }
-            0
-        }
-
-        let (mut pid, mut visit) = (1, (self.slot, visit));
-        while pid != 0 {
-            // SAFETY: `call` gets the type that it expects, and borrowing the registration keeps
-            // the slot bound.
-            pid = unsafe {
-                bindings::rftrace_call_on_next_task(pid, Some(call::<F>), (&raw mut visit).cast())
-            };
-        }
+        });
     }
 }

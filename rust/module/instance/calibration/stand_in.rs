@@ -8,7 +8,7 @@ use crate::{
         buffers::{Buffers, Cpus, Role},
         shadow_stacks, tiers, Control, Instance,
     },
-    recorder::{self, GraphFilters, Recorder, Resources, TaskLists},
+    recorder::{self, GraphFilters, Recorder, Resources, TaskLists, TaskNames},
     storage::{enomem, Kernel, List},
     tracers::{Consumer, GraphTracer},
 };
@@ -138,15 +138,17 @@ impl StandIn {
             lists.set(TaskList::Processes, ids.1, true, &recorder);
             Ok(lists)
         };
+        let real = &control.resources;
         let resources = Resources {
             task_lists: provide(control.plan.needs_task_lists, None, own_lists)?,
-            cgroup: provide(has(TraceFlags::CGROUP), None, || Cgroup::find(b"/"))?,
+            cgroup: provide(real.cgroup.is_some(), None, || Cgroup::find(b"/"))?,
+            task_names: provide(real.task_names.is_some(), None, || TaskNames::new(b"*"))?,
             masked_cpus: provide(has(TraceFlags::CPU_MASK), None, || recorder::cpu_set(0..0))?,
             hot_counters: provide(has(TraceFlags::MUTING), None, tiers::new_counters)?,
             sched_namespace: Some(Arc::new(PidNamespace::of_caller(), GFP_KERNEL)?),
             // These are shared because they are large. Only the calibrating task's own entry changes.
-            sleep_clocks: control.resources.sleep_clocks.clone(),
-            tracing_clocks: control.resources.tracing_clocks.clone(),
+            sleep_clocks: real.sleep_clocks.clone(),
+            tracing_clocks: real.tracing_clocks.clone(),
             ..Resources::default()
         };
 

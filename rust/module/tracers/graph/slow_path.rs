@@ -7,8 +7,8 @@ use crate::recorder::context;
 use core::sync::atomic::Ordering;
 use rftrace_core::{
     probe::{
-        depth::TaskState, flags::TraceFlags, overhead::TracingClock, sleep::Start,
-        unreturned::Labels,
+        depth::TaskState, flags::TraceFlags, overhead::TracingClock, shadow_stack::Level,
+        sleep::Start, unreturned::Labels,
     },
     util::local::LocalOps,
 };
@@ -110,6 +110,9 @@ impl GraphTracer {
             }
         };
         let depth = state.depth.wrapping_sub(1);
+        if flags.has(TraceFlags::STACKS) && state.recorded_depth(depth) == 0 && !state.in_notrace {
+            self.record_callers(cpu, frame.site);
+        }
         let is_recorded = !flags.has(TraceFlags::THRESHOLD);
         if flags.has(TraceFlags::THRESHOLD | TraceFlags::NO_SLEEP)
             || self.must_mark_frame(&state, frame)
@@ -153,6 +156,16 @@ impl GraphTracer {
             }
         }
         true
+    }
+
+    /// Comes before the call's start is taken, so that unwinding is in no duration.
+    #[inline(always)]
+    fn record_callers(&self, cpu: PreemptDisabled<'_>, site: u64) {
+        // Outside interrupts, an idle task also runs where RCU, which the unwinder needs, does not watch.
+        let can_unwind = cpu.task().pid() != 0 || Level::of(CpuState::count_now()) != Level::Task;
+        if can_unwind && self.recorder.records_callers.load(Ordering::Relaxed) {
+            self.recorder.record_callers(cpu, site, traced_context(cpu));
+        }
     }
 
     /// Records an entry with its arguments, its context or both.

@@ -82,6 +82,7 @@ fn change_a_choice(rng: &mut Rng) -> Result<()> {
             pick(rng, &tasks),
             pick(rng, &["", "1", &std::process::id().to_string()]),
         ),
+        3 if rng.bool() => RFTRACE.set("set_comm", pick(rng, &["", "*", "sh"])),
         3 => RFTRACE.set("set_cgroup", pick(rng, &["", "/"])),
         4 => RFTRACE.set("tracing_cpumask", rng.u8(1..=3)),
         5 => RFTRACE.set("tracing_thresh", pick(rng, &[0, 1, 100])),

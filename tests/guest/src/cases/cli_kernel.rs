@@ -2,6 +2,8 @@
 
 //! The `rftrace` command, where it traces the kernel.
 
+mod callers;
+mod comm;
 pub mod instances;
 mod lifecycle;
 mod record;
@@ -13,6 +15,8 @@ mod why;
 
 pub fn tests() -> Vec<crate::suite::Test> {
     [
+        callers::tests(),
+        comm::tests(),
         instances::tests(),
         lifecycle::tests(),
         record::tests(),

@@ -157,6 +157,7 @@ fn sweep_settings(group: usize) -> Result<()> {
         ("set_ftrace_notrace_pid", "", "1"),
         ("set_process", "", "1"),
         ("set_cgroup", "", "/"),
+        ("set_comm", "", "*"),
         // These never fire, so `trace` stays as it is.
         ("set_event", "", "spurious_apic_entry error_apic_entry"),
     ];

@@ -18,6 +18,7 @@ use std::{fs, hint, thread};
 tests![
     a_list_holds_at_once_for_tasks_that_stay_on_their_cpus,
     so_does_a_move_to_another_cgroup,
+    so_does_a_new_name,
     so_do_roots,
     a_task_is_judged_by_its_new_pid_after_exec,
     a_child_is_judged_from_its_first_call,
@@ -127,6 +128,25 @@ fn so_does_a_move_to_another_cgroup() -> Result<()> {
         let outside = spinner.calls_after(|| join("/sys/fs/cgroup"));
         let expected = [BOTH, NOBODY].map(|trees| trees * calls_in_tree(tracer.name()));
         assert_eq!([inside?, outside?], expected, "{tracer:?}");
+    }
+    Ok(())
+}
+
+fn so_does_a_new_name() -> Result<()> {
+    let spinner = Spinner::spawn()?;
+    let rename = |name| {
+        Ok(fs::write(
+            format!("/proc/self/task/{}/comm", spinner.pid),
+            name,
+        )?)
+    };
+    RFTRACE.set("set_comm", "chosen")?;
+    assert_eq!(RFTRACE.read("set_comm")?, "chosen\n");
+    for tracer in TRACERS {
+        tracer.start()?;
+        let counts = ["chosen", "other"].map(|name| spinner.calls_after(|| rename(name)).ok());
+        let expected = [1, 0].map(|trees| Some(trees * calls_in_tree(tracer.name())));
+        assert_eq!(counts, expected, "{tracer:?}");
     }
     Ok(())
 }

@@ -11,10 +11,11 @@ use std::sync::LazyLock;
 pub const TRIGGERS: [&str; 4] = ["traceon", "traceoff", "stacktrace", "snapshot"];
 
 /// The settings that are in no table, each with a value that is not its default.
-const UNTABLED: [(&str, &str); 6] = [
+const UNTABLED: [(&str, &str); 7] = [
     ("buffer_size_kb", "7"),
     ("per_cpu/cpu1/buffer_size_kb", "9"),
     ("set_cgroup", "/"),
+    ("set_comm", "*"),
     ("trace_options", "sym-offset"),
     ("tracing_cpumask", "1"),
     ("tracing_on", "0"),

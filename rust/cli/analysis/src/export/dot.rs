@@ -61,10 +61,12 @@ pub(super) fn write(input: &Input, min_share: f64, output: &mut Output) -> Resul
         text +=
             &format!("  f{function} [label=\"{label}\", fillcolor=\"0.07 {saturation:.2} 1\"];\n");
     }
-    // The `function` tracer names callers that it did not trace.
+    // The `function` tracer and recorded stacks name callers that were not traced.
+    let traced: BTreeSet<_> = profile.functions().map(|(function, _)| function).collect();
     let mut callers = BTreeSet::new();
     for (caller, callee, edge) in profile.sorted_edges() {
-        if !shown.contains_key(&callee) || (is_timed && !shown.contains_key(&caller)) {
+        let is_left_out = is_timed && traced.contains(&caller) && !shown.contains_key(&caller);
+        if !shown.contains_key(&callee) || is_left_out {
             continue;
         }
         if !shown.contains_key(&caller) && callers.insert(caller) {

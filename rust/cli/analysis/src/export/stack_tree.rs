@@ -6,7 +6,7 @@
 use crate::{
     call_graph::SelectedGraph,
     calls::{Arguments, CallEnd, EndReason, InstantEvent, OpenCall, TaskContext, Visitor},
-    names::Names,
+    names::{FunctionRef, Names},
     output::Output,
     show::escaped,
 };
@@ -239,6 +239,13 @@ impl Visitor for StackTree {
         self.is_by_task
     }
 
+    fn callers(&mut self, cx: TaskContext, call: &mut OpenCall, stack: &[FunctionRef]) {
+        call.tag = self.base(cx);
+        for caller in stack.iter().skip(1).rev() {
+            call.tag = self.child(call.tag, StackEntry::Function(caller.function));
+        }
+    }
+
     fn enter(
         &mut self,
         cx: TaskContext,
@@ -246,7 +253,11 @@ impl Visitor for StackTree {
         parent: Option<&OpenCall>,
         _: Arguments,
     ) {
-        let mut above = parent.map_or_else(|| self.base(cx), |parent| parent.tag);
+        let mut above = match parent {
+            Some(parent) => parent.tag,
+            None if frame.tag != ROOT => frame.tag,
+            None => self.base(cx),
+        };
         if frame.has_unknown_callers {
             above = self.child(above, StackEntry::Unknown);
         }

@@ -132,6 +132,10 @@ impl RecordHandler {
                 let callers: Vec<_> = payload.iter().map(|&it| caller(pairer.names, it)).collect();
                 pairer.instant_event(stack, time, InstantEvent::Stack(&callers));
             }
+            Body::Callers(_) => {
+                let callers = payload.iter().map(|&it| caller(pairer.names, it));
+                stack.expect_call(time, callers.collect());
+            }
             Body::TraceEvent(_, id) => {
                 let name = format!("{}:{}", id.system(), id.name());
                 pairer.instant_event(stack, time, InstantEvent::Marker(&name));

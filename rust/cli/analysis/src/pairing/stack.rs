@@ -4,6 +4,7 @@
 
 use super::{
     account::{DelayAccount, OpenInterrupt},
+    callers::Callers,
     completed::{CapturedTree, PendingCalls, Unreturned},
     deferred::Deferred,
     trace_events::DeferredEvent,
@@ -35,6 +36,7 @@ pub(crate) struct Stack {
     /// A bit for each function that has a shown call open.
     pub(super) active: Vec<u64>,
     pub(super) pending: PendingCalls,
+    pub(super) callers: Callers,
     pub(super) unreturned: Unreturned,
     /// The latest tree that was stored before its root had returned.
     pub(super) open_tree: Option<Box<CapturedTree>>,
@@ -107,7 +109,10 @@ impl Stack {
 
     #[inline]
     pub(super) fn has_nothing_pending(&self) -> bool {
-        self.pending.is_empty() && self.deferred.is_empty() && self.trace_events.is_empty()
+        self.pending.is_empty()
+            && self.deferred.is_empty()
+            && self.trace_events.is_empty()
+            && self.callers.is_empty()
     }
 
     /// Moves the task's time to `time`, but never back: an interrupt can be recorded between

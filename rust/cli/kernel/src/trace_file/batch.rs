@@ -89,7 +89,7 @@ impl Batcher {
                         add(base.function_address(FunctionId::new(word as u32)));
                     }
                 }
-                Body::Stack(_) => decoder
+                Body::Stack(_) | Body::Callers(_) => decoder
                     .payload(page)
                     .iter()
                     .copied()

@@ -38,6 +38,7 @@ fn the_top_levels_settings_neither_matter_nor_change() -> Result<()> {
         ("set_ftrace_pid", "1"),
         ("set_process", "1 !1"),
         ("set_cgroup", "/"),
+        ("set_comm", "*"),
         ("max_graph_depth", "1"),
         ("tracing_thresh", "1000000"),
         ("tracing_cpumask", "2"),

@@ -55,7 +55,7 @@ fn the_one_slow_call_of_thousands_is_kept() -> Result<()> {
     let ended = Shell::new()?.ok(&format!(
         "rftrace slow 1s -b 100 -g wl_read -l 'wl_*' -- {command}"
     ))?;
-    let expected = ["wl_read", "  wl_leaf", "  wl_sleep", "  wl_leaf"];
+    let expected = ["wl_read", "  wl_sleep"];
     assert_eq!(last_calls(&ended), expected, "{ended:?}");
     let heading = headings(&ended).pop().context("no tree")?;
     assert!(
