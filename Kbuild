@@ -16,13 +16,16 @@ $(error rftrace cannot be built for this kernel, as said above)
 endif
 endif
 
-rftrace-y += $(addprefix rust/ffi/shim/,build_id.o errors.o fgraph.o helpers.o parameters.o recursion.o suspend.o tasks.o tracefs.o \
+rftrace-y += $(addprefix rust/ffi/shim/,build_id.o errors.o fetch.o fgraph.o helpers.o parameters.o recursion.o suspend.o tasks.o tracefs.o \
 	trampoline.o unexported.o worker.o $(if $(CONFIG_ARM64),arm64.o,x86_64.o))
 
 # These two read other functions' stack frames.
 rftrace-y += $(addprefix rust/ffi/shim/,graph_registers.o test_calls.o)
 KASAN_SANITIZE_rust/ffi/shim/graph_registers.o := n
 KASAN_SANITIZE_rust/ffi/shim/test_calls.o := n
+
+# Its indexes are checked, and a callback cannot afford the report that the compiler would still add.
+UBSAN_SANITIZE_rust/ffi/shim/fetch.o := n
 
 # Later kernels register system core operations through another type, which no macro announces.
 CFLAGS_rust/ffi/shim/suspend.o += $(shell grep -qsw register_syscore $(objtree)/Module.symvers && \

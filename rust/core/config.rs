@@ -49,6 +49,7 @@ pub mod options;
 pub mod pattern;
 pub mod pids;
 pub mod plan;
+pub mod programs;
 pub mod selection;
 pub mod settings;
 pub mod tiers;

@@ -8,6 +8,7 @@ pub mod call_graph;
 pub mod capture;
 pub mod clock;
 pub mod depth;
+pub mod fetch;
 pub mod flags;
 pub mod hot_counters;
 pub mod overhead;

@@ -3,6 +3,7 @@
 //! The ways in which the kernel calls rftrace while it traces.
 
 pub mod calibration;
+pub mod fetch;
 pub mod fgraph;
 pub mod ftrace;
 pub mod recursion;

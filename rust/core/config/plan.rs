@@ -25,6 +25,10 @@ pub struct ListsInUse {
     pub graph_function: bool,
     /// `set_graph_notrace` does, likewise.
     pub graph_notrace: bool,
+    /// `set_fetch` gives some function a program.
+    pub programs: bool,
+    /// One of those can hide its call, as `set_graph_notrace` does.
+    pub fetch_conditions: bool,
     /// Each of [`TaskList::ALL`] names tasks.
     pub tasks: [bool; TaskList::ALL.len()],
     /// `set_cgroup` or `set_comm` is not clear.
@@ -127,10 +131,10 @@ impl Plan {
     }
 
     /// The flags for the time in which the sites change from `old`'s to this plan's. Most new flags
-    /// wait for their sites, but a tracer's very first calls must be backfilled, and either set of
+    /// wait for their sites, but a tracer's very first calls must be backfilled and meet their conditions, and either set of
     /// triggers may unwind. The clock changes only together with clearing the buffers.
     pub fn flags_while_patching(&self, old: &Self) -> TraceFlags {
-        let early = TraceFlags::BACKFILL | TraceFlags::STACK_TRIGGERS;
+        let early = TraceFlags::BACKFILL | TraceFlags::FETCH | TraceFlags::STACK_TRIGGERS;
         let late = TraceFlags::MONOTONIC | TraceFlags::STACK_TRIGGERS;
         (self.flags & (old.flags | early)) | (old.flags & late)
     }
@@ -169,6 +173,7 @@ fn flags(config: &Config, lists: &ListsInUse) -> TraceFlags {
         // Unwinding at every call of every function can leave a machine no time for anything else.
         Tracer::Function | Tracer::Nop => is_on(TraceOption::StackTrace) && lists.filter,
     };
+    let fetches = lists.programs && tracer != Tracer::CallGraph;
     let settings = [
         (TraceFlags::CPU_MASK, lists.cpumask),
         (TraceFlags::CGROUP_OR_COMM, lists.cgroup_or_comm),
@@ -182,7 +187,11 @@ fn flags(config: &Config, lists: &ListsInUse) -> TraceFlags {
         (TraceFlags::ARGUMENTS, is_on(TraceOption::Arguments)),
         (TraceFlags::DEPTH_LIMIT, config.max_graph_depth != 0),
         (TraceFlags::GRAPH_ROOTS, lists.graph_function),
-        (TraceFlags::GRAPH_NOTRACE, lists.graph_notrace),
+        (
+            TraceFlags::GRAPH_NOTRACE,
+            lists.graph_notrace || (fetches && lists.fetch_conditions),
+        ),
+        (TraceFlags::FETCH, fetches),
         (TraceFlags::NO_IRQS, !is_on(TraceOption::GraphIrqs)),
         (TraceFlags::THRESHOLD, config.tracing_thresh != 0),
         (TraceFlags::NO_SLEEP, !is_on(TraceOption::SleepTime)),

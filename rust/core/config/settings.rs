@@ -132,6 +132,8 @@ pub enum List {
     Conditions,
     /// Of trace events.
     Events,
+    /// Of fetch programs and their functions.
+    Programs,
 }
 
 impl List {
@@ -154,6 +156,8 @@ impl List {
             "Trace only these processes, with all their threads"),
         (Self::Conditions, "capture_when",
             "Which calls capture keeps: slower_than 5ms, error, errno ENOENT"),
+        (Self::Programs, "set_fetch",
+            "Programs that record values or test conditions: =HEX, and then its functions"),
         (Self::Events, "set_event", "Record these trace events: SYSTEM:EVENT, SYSTEM:* or EVENT"),
     ];
 

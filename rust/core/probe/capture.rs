@@ -38,6 +38,7 @@
 //! | `interrupts` | Copying an interrupt's tree into the interrupted one |
 //! | `min_duration` | Correcting durations from which too much was subtracted |
 //! | `store` | Writing a tree to the ring |
+//! | `values` | What fetch programs have recorded |
 
 mod chain;
 mod fold;
@@ -45,6 +46,7 @@ mod interrupts;
 mod min_duration;
 mod stats;
 mod store;
+mod values;
 
 pub use stats::{CaptureStats, Counts};
 
@@ -60,6 +62,7 @@ use core::sync::atomic::Ordering;
 use fold::Effort;
 use rftrace_format::{
     account::Sleep,
+    fetch::Header,
     record::{Arguments, Call, FunctionId, ReturnAddress},
     sched::RunState,
     tree::{self, Cell, Part, CELL_WORDS, HAS_VALUE, MAX_CELLS},
@@ -106,6 +109,12 @@ pub trait CapturePolicy: ProbeContext {
     /// The tree of a root that has returned has been stored.
     fn on_kept(&self);
 
+    /// Whether roots may have values.
+    fn has_programs(&self) -> bool;
+
+    /// Hands `take` the value that [`Interpreter::refetch`](super::fetch::Interpreter::refetch) makes.
+    fn refetch(&self, header: Header, words: [u64; 2], take: impl FnOnce(&[Local64]));
+
     /// While open trees are being collected, the round; see [`Capture::store_open`].
     fn collecting_round(&self) -> Option<u64>;
 }
@@ -149,7 +158,14 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
             let cost = u64::from(ctx.chunk_share()).wrapping_mul(CHUNK_CELLS.into());
             stack.add_tracing(cost.checked_div(cells.into()).unwrap_or(0));
         }
-        self.push_call(ctx, stack, function, (arguments, from), is_root, time)
+        self.push_call(
+            ctx,
+            stack,
+            function,
+            (arguments, from, ctx.values()),
+            is_root,
+            time,
+        )
     }
 
     #[inline(always)]
@@ -160,7 +176,14 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
         function: FunctionId,
         time: u64,
     ) -> FrameData {
-        let data = self.push_call(ctx, stack, function, (None, None), stack.depth() == 0, time);
+        let data = self.push_call(
+            ctx,
+            stack,
+            function,
+            (None, None, &[]),
+            stack.depth() == 0,
+            time,
+        );
         data.unwrap_or(FrameData {
             small: NO_CELL,
             large: 0,
@@ -316,6 +339,9 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
     #[inline(always)]
     fn switch_out(&self, ctx: &C, stack: ShadowStack<'_>, time: u64, state: RunState) {
         let chain = self.chain(stack);
+        if ctx.has_programs() {
+            chain.refetch_open(ctx);
+        }
         // A collection visits sleeping tasks and running ones in turn, and could miss this one in both.
         if let Some(round) = ctx.collecting_round().filter(|_| state != RunState::Dead) {
             chain.store_open(ctx, round, time, None);
@@ -353,6 +379,9 @@ impl<W: StableSlice> Capture<'_, W> {
         time: u64,
         sleep: Option<Sleep>,
     ) -> u32 {
+        if ctx.has_programs() {
+            self.chain(stack).refetch_open(ctx);
+        }
         self.chain(stack).store_open(ctx, round, time, sleep)
     }
 
@@ -377,7 +406,7 @@ impl<W: StableSlice> Capture<'_, W> {
         ctx: &impl CapturePolicy,
         stack: ShadowStack<'_>,
         function: FunctionId,
-        (arguments, from): (Option<Arguments>, Option<ReturnAddress>),
+        (arguments, from, values): (Option<Arguments>, Option<ReturnAddress>, &[Local64]),
         is_root: bool,
         time: u64,
     ) -> Option<FrameData> {
@@ -385,6 +414,7 @@ impl<W: StableSlice> Capture<'_, W> {
         let has_baseline = is_root && depth > 0;
         let cells = cells_of_call(&arguments)
             .wrapping_add(from.is_some().into())
+            .wrapping_add(values::cells_of(values))
             .wrapping_add(has_baseline.into());
         if !(chain.has_room(cells) || self.make_room(ctx, stack, cells)) {
             self.mark_full(ctx, stack, is_root);
@@ -407,6 +437,9 @@ impl<W: StableSlice> Capture<'_, W> {
         }
         if has_baseline {
             chain.push(chain.baseline());
+        }
+        if !values.is_empty() {
+            stack.as_tracing(ctx, || chain.push_values(values));
         }
         Some(data)
     }
@@ -459,7 +492,13 @@ impl<W: StableSlice> Capture<'_, W> {
     #[cold]
     #[inline(never)]
     fn keep(&self, ctx: &impl CapturePolicy, stack: ShadowStack<'_>, root: Root) {
-        let is_incomplete = stack.as_tracing(ctx, || self.chain(stack).store(ctx, root, None));
+        let is_incomplete = stack.as_tracing(ctx, || {
+            let chain = self.chain(stack);
+            if ctx.has_programs() {
+                chain.refetch(ctx, root.index, root.position);
+            }
+            chain.store(ctx, root, None)
+        });
         // A tree that is counted can be read; pairs with the loads in `CaptureStats::counts`.
         fence(Ordering::Release);
         if is_incomplete {

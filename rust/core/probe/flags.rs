@@ -60,7 +60,7 @@ impl TraceFlags {
     pub const MUTING: Self = Self(1 << 20);
     /// Some sites are patched only for a calibration.
     pub const CALIBRATING: Self = Self(1 << 21);
-    /// `set_graph_notrace` is not clear.
+    /// `set_graph_notrace` is not clear, or a fetch program has a condition.
     pub const GRAPH_NOTRACE: Self = Self(1 << 22);
     /// `function-fork`.
     pub const FOLLOW_FORKS: Self = Self(1 << 23);
@@ -78,6 +78,8 @@ impl TraceFlags {
     /// The tracer is `call_graph` or `capture`. It only spares their returns a test.
     pub const SHADOW_STACKS: Self = Self(1 << 29);
 
+    /// `set_fetch` is not clear.
+    pub const FETCH: Self = Self(1 << 30);
     /// `funcgraph-retaddr`.
     pub const RETURN_ADDRESSES: Self = Self(1 << 31);
 
@@ -88,13 +90,15 @@ impl TraceFlags {
     /// The flags that concern every tracer.
     pub const FOR_ALL: Self = Self::between(Self::OFF, Self::MONOTONIC);
     /// The flags that send `function` to its slow path.
-    pub const FOR_FUNCTION: Self = Self::between(Self::OFF, Self::VIRTUAL_IRQ_FLAG);
+    pub const FOR_FUNCTION: Self =
+        Self::between(Self::OFF, Self::VIRTUAL_IRQ_FLAG).with(Self::FETCH);
     /// The two lists of functions that graph tracers have.
     pub const GRAPH_FILTERS: Self = Self(Self::GRAPH_ROOTS.0 | Self::GRAPH_NOTRACE.0);
     /// The flags that concern `function_graph`.
     pub const FOR_GRAPH: Self = Self(
         Self::FOR_ALL.0
             | Self::between(Self::DEPTH_LIMIT, Self::GRAPH_NOTRACE).0
+            | Self::FETCH.0
             | Self::RETURN_ADDRESSES.0
             | Self::STACKS.0
             | Self::GRAPH_CONTEXT.0,
@@ -105,7 +109,7 @@ impl TraceFlags {
     );
     /// The flags under which a call may come from inside the recursion guard.
     pub const USES_GUARD: Self =
-        Self(Self::between(Self::MONOTONIC, Self::STACKS).0 | Self::BACKFILL.0);
+        Self(Self::between(Self::MONOTONIC, Self::STACKS).0 | Self::BACKFILL.0 | Self::FETCH.0);
     /// The flags that turn calls away inside traced ones.
     pub const HIDE_CALLS: Self =
         Self(Self::DEPTH_LIMIT.0 | Self::NO_IRQS.0 | Self::GRAPH_NOTRACE.0);

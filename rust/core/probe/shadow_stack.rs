@@ -70,6 +70,7 @@ mod pairing;
 mod pool;
 mod sched;
 mod slow_path;
+mod surroundings;
 #[cfg(test)]
 mod tests;
 mod traits;
@@ -80,6 +81,7 @@ pub use layout::ShadowStack;
 pub use level::Level;
 pub use pool::{Demand, Pool, CHUNK_WORDS};
 pub use slow_path::{CallEntry, Position, Verdict};
+pub use surroundings::Surroundings;
 pub use traits::{Ending, ProbeContext, StackConsumer};
 
 pub(crate) use clock::elapsed;

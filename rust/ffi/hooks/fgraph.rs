@@ -29,7 +29,7 @@ pub use tasks::LockedTask;
 use super::{
     calibration::Calls,
     ftrace::Sites,
-    trampoline::{self, Linked, Obstacle},
+    trampoline::{self, Linked, Obstacle, SiteFilter},
 };
 use crate::{
     arch,
@@ -191,7 +191,14 @@ impl<H: Handler> Registration<H> {
     /// Names every function that the handler may hook in a task outside the roots.
     pub fn set_roots(&mut self, sites: impl Iterator<Item = u64>) {
         if let Some(own_entry) = &mut self.own_entry {
-            own_entry.set_roots(sites);
+            own_entry.set_filter(SiteFilter::Roots, sites);
+        }
+    }
+
+    /// Tells rftrace's trampoline which calls have fetch programs, and so need their registers.
+    pub fn set_programs(&mut self, sites: impl Iterator<Item = u64>) {
+        if let Some(own_entry) = &mut self.own_entry {
+            own_entry.set_filter(SiteFilter::Programs, sites);
         }
     }
 

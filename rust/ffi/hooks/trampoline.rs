@@ -10,7 +10,9 @@
 //! instance at a time, which holds a [`Claim`]; the others meet an [`Obstacle`] and use ftrace's.
 
 pub mod function;
-pub(super) mod roots;
+pub(super) mod site_filters;
+
+pub use site_filters::SiteFilter;
 
 use crate::{
     arch, bindings, context::PreemptDisabled, memory::VmallocBuf, per_cpu::PerCpuPair,

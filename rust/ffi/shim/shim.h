@@ -21,6 +21,7 @@
 #include <linux/tracepoint.h>
 #include <linux/version.h>
 
+#include "fetch.h"
 #include "graph_registers.h"
 #include "trampoline.h"
 

@@ -25,17 +25,17 @@ pub enum Word<'a> {
     },
 }
 
-impl<'a> Word<'a> {
+impl Word<'_> {
     /// The digits in a program's word.
-    pub fn digits(word: &str) -> Option<&str> {
-        word.strip_prefix('=')
+    pub fn digits(word: &[u8]) -> Option<&[u8]> {
+        word.strip_prefix(b"=")
     }
 
     /// The name and the module in a function's word.
-    pub fn function(word: &'a str) -> (&'a str, Option<&'a str>) {
-        let at = (word.as_bytes().windows(MODULE.len())).position(|it| it == MODULE.as_bytes());
+    pub fn function(word: &[u8]) -> (&[u8], Option<&[u8]>) {
+        let at = (word.windows(MODULE.len())).position(|it| it == MODULE.as_bytes());
         match at.and_then(|at| word.split_at_checked(at)) {
-            Some((name, rest)) => (name, rest.strip_prefix(MODULE)),
+            Some((name, rest)) => (name, rest.get(MODULE.len()..)),
             None => (word, None),
         }
     }
@@ -58,8 +58,8 @@ impl fmt::Display for Word<'_> {
 }
 
 /// The byte of each pair of `digits`, if it is one.
-pub fn hex_bytes(digits: &str) -> impl Iterator<Item = Option<u8>> + '_ {
+pub fn hex_bytes(digits: &[u8]) -> impl Iterator<Item = Option<u8>> + '_ {
     let digit = |&byte: &u8| char::from(byte).to_digit(16);
-    (digits.as_bytes().chunks(2))
+    (digits.chunks(2))
         .map(move |pair| Some(((digit(pair.first()?)? << 4) | digit(pair.get(1)?)?) as u8))
 }

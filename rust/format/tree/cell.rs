@@ -114,10 +114,10 @@ impl Cell {
         Self::new(Kind::ReturnAddress, 0, 0, [address.0, 0, 0])
     }
 
-    /// Some words of a call's values. The `number` means something to the tracer alone.
+    /// Some words of a call's values.
     #[inline(always)]
-    pub fn values(number: u32, words: [u64; 3]) -> Self {
-        Self::new(Kind::Values, 0, number.into(), words)
+    pub fn values(words: [u64; 3]) -> Self {
+        Self::new(Kind::Values, 0, 0, words)
     }
 
     /// The two cells that end a tree.

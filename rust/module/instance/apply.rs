@@ -23,7 +23,8 @@ use crate::{
     failure::Failure,
     global::Activity,
     recorder::{
-        BackfillSites, ErrorCounts, GraphFilters, Resources, SleepClocks, TaskLists, TracingClocks,
+        BackfillSites, BoundPrograms, ErrorCounts, GraphFilters, Resources, SleepClocks, TaskLists,
+        TracingClocks,
     },
     storage::{enomem, Kernel, List},
     symbols::{self, SymbolTable},
@@ -213,6 +214,15 @@ impl Instance {
             control.sleep_serial = control.sleep_serial.wrapping_add(1);
             SleepClocks::new(control.sleep_serial)
         };
+        let programs = (new.programs.as_ref()).filter(|_| {
+            plan.flags.has(TraceFlags::FETCH) && new.config.current_tracer != Tracer::Nop
+        });
+        let bind = |programs| {
+            let old = kept
+                .programs
+                .take_if(|old| old.is_of(programs, &self.table()));
+            provide(true, old, || BoundPrograms::new(programs, &self.table()))
+        };
         let has_option = |option| new.config.options.has(option);
         Ok(Resources {
             task_lists: provide(plan.needs_task_lists, kept.task_lists, TaskLists::new)?,
@@ -221,6 +231,7 @@ impl Instance {
             masked_cpus: new.masked_cpus.clone(),
             graph_filters: kept.graph_filters,
             conditions: new.conditions.clone(),
+            programs: programs.map_or(Ok(None), bind)?,
             backfill_sites: provide(
                 plan.flags.has(TraceFlags::BACKFILL),
                 kept.backfill_sites,

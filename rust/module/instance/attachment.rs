@@ -165,8 +165,13 @@ impl Instance {
         Ok(())
     }
 
-    /// Tells the graph tracer's trampoline which calls matter outside the roots.
+    /// Tells the graph tracer's trampoline which calls have programs, and which matter outside the roots.
     pub(super) fn commit_roots(&self, control: &mut Control) {
+        if let (Some(Attachment::Graph(registration)), Some(programs)) =
+            (&mut control.attachment, &control.resources.programs)
+        {
+            registration.set_programs(programs.sites());
+        }
         let (Some(Attachment::Graph(registration)), (Some(roots), notrace)) =
             (&mut control.attachment, control.selection.graph_lists())
         else {

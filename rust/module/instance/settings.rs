@@ -5,7 +5,7 @@
 use super::{apply::Change, tasks::CgroupFilter, Control, History, Instance};
 use crate::{
     failure::Failure,
-    recorder::{CpuSet, TaskNames},
+    recorder::{CpuSet, Programs, TaskNames},
     storage::{enomem, Kernel},
     symbols::SymbolTable,
     tracers::Triggers,
@@ -31,9 +31,10 @@ pub(super) struct Settings {
     pub(super) config: Config,
     /// In the order of [`FunctionList::ALL`].
     pub(super) filters: [Arc<Filter>; FunctionList::ALL.len()],
-    /// `None` rather than empty, like the next four.
+    /// `None` rather than empty, like the next five.
     pub(super) triggers: Option<Arc<Triggers>>,
     pub(super) conditions: Option<Arc<Conditions>>,
+    pub(super) programs: Option<Arc<Programs>>,
     pub(super) cgroup: Option<Arc<CgroupFilter>>,
     pub(super) task_names: Option<Arc<TaskNames>>,
     pub(super) masked_cpus: Option<Arc<CpuSet>>,
@@ -51,6 +52,7 @@ impl Settings {
             filters: FunctionList::ALL.map(|_| clear.clone()),
             triggers: None,
             conditions: None,
+            programs: None,
             cgroup: None,
             task_names: None,
             masked_cpus: None,
@@ -84,6 +86,8 @@ impl Settings {
             filter: names_any(FunctionList::Filter),
             graph_function: names_any(FunctionList::GraphFunction),
             graph_notrace: names_any(FunctionList::GraphNotrace),
+            programs: self.programs.is_some(),
+            fetch_conditions: self.programs.as_ref().is_some_and(|it| it.has_conditions()),
             tasks: self.task_lists,
             cgroup_or_comm: self.cgroup.is_some() || self.task_names.is_some(),
             cpumask: self.masked_cpus.is_some(),
@@ -212,6 +216,18 @@ impl Instance {
         let conditions = share_if(!conditions.is_empty(), conditions.clone())?;
         self.update(Cause::Other, |Change { settings, .. }, _| {
             settings.conditions = conditions;
+            Ok(())
+        })
+    }
+
+    pub(crate) fn programs(&self) -> Option<Arc<Programs>> {
+        self.control.lock().settings.programs.clone()
+    }
+
+    pub(crate) fn set_programs(&self, programs: Programs) -> Result<(), Failure> {
+        let programs = share_if(!programs.is_empty(), programs)?;
+        self.update(Cause::Functions, |Change { settings, .. }, _| {
+            settings.programs = programs;
             Ok(())
         })
     }

@@ -12,7 +12,7 @@ use crate::{
 };
 use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
-use rftrace_core::probe::{depth::MAX_BACKFILL, site_set::SiteSet};
+use rftrace_core::probe::{depth::MAX_BACKFILL, flags::TraceFlags, site_set::SiteSet};
 use rftrace_ffi::{
     arch::SITE_BYTES,
     context::PreemptDisabled,
@@ -136,6 +136,10 @@ impl Recorder {
             }
             found.in_notrace |= filters.is_some_and(|filters| has(&filters.notrace));
             roots = roots.filter(|&roots| !has(roots));
+            // What a condition would have said is not known.
+            found.in_notrace |= roots.is_none()
+                && self.flags.has(TraceFlags::FETCH)
+                && (self.program_at(cpu, function.site)).is_some_and(|it| it.has_condition);
             let is_shown = roots.is_none() && !found.in_notrace;
             if let Some(place) = found.functions.get_mut(found.count).filter(|_| is_shown) {
                 *place = function_id(function.site);

@@ -2,7 +2,9 @@
 
 //! [`Resources`]: the memory and the references that settings give to callbacks.
 
-use super::{BackfillSites, ErrorCounts, SleepClocks, TaskLists, TaskNames, TracingClocks};
+use super::{
+    BackfillSites, BoundPrograms, ErrorCounts, SleepClocks, TaskLists, TaskNames, TracingClocks,
+};
 use crate::storage::{enomem, Kernel};
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::{
@@ -51,6 +53,7 @@ resources! {
     masked_cpus: CpuSet,
     graph_filters: GraphFilters,
     conditions: Conditions,
+    programs: BoundPrograms,
     backfill_sites: BackfillSites,
     sleep_clocks: SleepClocks,
     tracing_clocks: TracingClocks,

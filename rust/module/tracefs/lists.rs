@@ -7,11 +7,14 @@ use crate::{instance::Instance, storage::Text, symbols::TextSection};
 use core::fmt::Write;
 use kernel::prelude::*;
 use rftrace_core::{
-    config::settings::{FunctionList, List as ListFile, TaskList},
+    config::{
+        programs,
+        settings::{FunctionList, List as ListFile, TaskList},
+    },
     read::text::name_with_module,
 };
 use rftrace_ffi::tasks;
-use rftrace_format::{address::TextBase, architecture::Architecture};
+use rftrace_format::{address::TextBase, architecture::Architecture, fetch::Word};
 
 pub(super) fn show(list: ListFile, instance: &Instance, text: &mut Text) -> Result {
     match list {
@@ -22,6 +25,7 @@ pub(super) fn show(list: ListFile, instance: &Instance, text: &mut Text) -> Resu
         ListFile::Functions(list) => show_functions(list, instance, text),
         ListFile::Tasks(list) => show_tasks(list, instance, text),
         ListFile::Events => events::show(instance.config().events, text),
+        ListFile::Programs => show_programs(instance, text),
         ListFile::Conditions => {
             let conditions = instance.conditions();
             let mut lines = conditions.lines();
@@ -137,6 +141,18 @@ fn show_functions(list: FunctionList, instance: &Instance, text: &mut Text) -> R
         _ => "no functions enabled",
     };
     text.line(format_args!("#### {state} ####"))
+}
+
+fn show_programs(instance: &Instance, text: &mut Text) -> Result {
+    let Some(programs) = instance.programs() else {
+        return Ok(());
+    };
+    let mut lines = programs.lines();
+    lines.try_for_each(|(code, mut functions)| {
+        text.reserve(programs::MAX_WORD_BYTES + 1)?;
+        text.line(format_args!("{}", Word::Program(code)))?;
+        functions.try_for_each(|word| show_name(text, word, b""))
+    })
 }
 
 fn show_triggers(instance: &Instance, text: &mut Text) -> Result {

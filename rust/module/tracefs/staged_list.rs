@@ -9,6 +9,7 @@ use super::Node;
 use crate::{
     failure::Failure,
     instance::{Filter, Instance, PidList, StagedPids},
+    recorder::Programs,
     storage::{enomem, List},
     tracers::Triggers,
 };
@@ -18,9 +19,14 @@ use rftrace_core::config::{
     events::EventSet,
     input::{InputError, WordSplitter, MAX_WORD_BYTES},
     pattern::Pattern,
+    programs,
     settings::{FunctionList, List as ListFile},
 };
-use rftrace_ffi::{hooks::fgraph, sched, tasks, user::UserBuffer};
+use rftrace_ffi::{
+    hooks::{fetch, fgraph},
+    sched, tasks,
+    user::UserBuffer,
+};
 use rftrace_format::storage::List as _;
 
 /// Each glob or trigger is matched against every function. Plain names are looked up, and have no limit.
@@ -39,6 +45,7 @@ enum StagedList {
     Tasks(StagedPids),
     Conditions(KBox<StagedConditions>),
     Events(EventSet),
+    Programs(Programs),
 }
 
 impl StagedList {
@@ -63,6 +70,11 @@ impl StagedList {
                     .map_err(enomem)?;
                 let pids = pids.unwrap_or_default();
                 Self::Tasks(StagedPids { list, pids, base })
+            }
+            ListFile::Programs => {
+                let old = instance.programs().filter(|_| !is_empty);
+                let copy = old.map(|old| old.copy()).transpose().map_err(enomem)?;
+                Self::Programs(copy.unwrap_or_default())
             }
             ListFile::Events if is_empty => Self::Events(EventSet::default()),
             ListFile::Events => Self::Events(instance.config().events),
@@ -99,6 +111,10 @@ impl StagedList {
                     .apply(&pattern, &instance.table())?)
             }
             Self::Tasks(staged) => Ok(staged.pids.apply(word, tasks::pid_from_caller)?),
+            Self::Programs(programs) => {
+                fetch::check_lockdown()?;
+                Ok(programs.apply(word)?)
+            }
             Self::Events(events) => Ok(events.apply(word, instance.global.available_events)?),
             Self::Conditions(staged) => {
                 staged.apply(word)?;
@@ -122,6 +138,7 @@ impl StagedList {
                 ..
             } => instance.set_functions(list, filter, triggers),
             Self::Tasks(staged) => instance.set_pids(&staged),
+            Self::Programs(programs) => instance.set_programs(programs),
             Self::Events(events) => instance.set_events(|_| events),
             Self::Conditions(staged) => instance.set_conditions(staged.finish()?),
         }
@@ -137,9 +154,13 @@ pub(super) struct ListWriter {
 
 impl ListWriter {
     pub(super) fn new(list: ListFile, instance: &Instance, is_truncated: bool) -> Result<Self> {
+        let word_bytes = match list {
+            ListFile::Programs => programs::MAX_WORD_BYTES,
+            _ => MAX_WORD_BYTES,
+        };
         Ok(Self {
             staged: Ok(StagedList::new(list, instance, is_truncated)?),
-            words: WordSplitter::new(List::try_filled(0, MAX_WORD_BYTES).map_err(enomem)?),
+            words: WordSplitter::new(List::try_filled(0, word_bytes).map_err(enomem)?),
             has_changes: is_truncated,
         })
     }

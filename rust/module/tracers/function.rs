@@ -12,6 +12,7 @@ use rftrace_ffi::{
 };
 use rftrace_format::{
     address::{caller_id, function_id},
+    context::Context,
     record::{self, FunctionEvent},
 };
 
@@ -47,6 +48,9 @@ fn slow_call(site: u64, caller: u64, recorder: ArcBorrow<'_, Recorder>, register
             return;
         }
         let event = function_event(cpu, site, caller, state);
+        if flags.has(TraceFlags::FETCH) && !fetch(recorder, cpu, site, registers) {
+            return;
+        }
         if flags.has(TraceFlags::ARGUMENTS) {
             let record = record::function_with_arguments(event, registers.arguments());
             recorder.record_slowly(cpu, &record);
@@ -57,6 +61,24 @@ fn slow_call(site: u64, caller: u64, recorder: ArcBorrow<'_, Recorder>, register
             recorder.record_stack(cpu, site, event.context);
         }
     });
+}
+
+/// Runs the site's program and records its values. Returns whether the call is wanted.
+#[inline(never)]
+fn fetch(
+    recorder: ArcBorrow<'_, Recorder>,
+    cpu: PreemptDisabled<'_>,
+    site: u64,
+    registers: Registers<'_>,
+) -> bool {
+    let fetched = recorder.fetch(cpu, site, Some(registers), false);
+    let call = record::Call {
+        function: function_id(site),
+        // An interrupt's values can come between these and their call's record.
+        depth: interrupt_level(CpuState::count_now()),
+    };
+    recorder.record_values(cpu, call, fetched.values());
+    !fetched.is_rejected
 }
 
 #[cold]
@@ -77,4 +99,12 @@ fn function_event(
         caller: caller_id(caller),
         context: context(cpu, state),
     }
+}
+
+/// Greater in any context than in the one that it has interrupted.
+#[inline(always)]
+fn interrupt_level(count: u64) -> u32 {
+    let masks = [Context::SOFTIRQ, Context::HARDIRQ_DEPTH, Context::NMI_DEPTH];
+    let [softirq, hardirq, nmi] = masks.map(|mask| u32::from(count & mask != 0));
+    softirq | (hardirq << 1) | (nmi << 2)
 }

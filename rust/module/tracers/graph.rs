@@ -6,6 +6,7 @@
 //! the trampoline ─► push_and_enter or muting_entry ────────────────────────► a fast path
 //! entry ──── no flag of the mask ──────────────────────────────────────────► a fast path
 //!   └─ some ─► pid prefilter ─► filtered_entry ─── only filters and muting ► a fast path
+//!                                 ├─ fetch programs of other functions ─► a fast path
 //!                                 └─ other flags ──────────────────────────► the slow path
 //! ```
 //!
@@ -18,6 +19,7 @@
 mod backfill;
 mod exit;
 mod fast_path;
+mod fetch;
 mod muting;
 mod return_address;
 mod slow_path;
@@ -131,6 +133,7 @@ impl GraphTracer {
                     | TraceFlags::GRAPH_NOTRACE
                     | TraceFlags::DEPTH_LIMIT
                     | TraceFlags::GRAPH_ARGUMENTS
+                    | TraceFlags::FETCH
                     | TraceFlags::RETURN_ADDRESSES
                     | TraceFlags::CALIBRATING
             }
@@ -204,7 +207,9 @@ impl GraphTracer {
             | TraceFlags::GRAPH_ROOTS
             | TraceFlags::MUTING
             | TraceFlags::CALIBRATING;
-        let is_fast = !flags.without(handled).has(self.entry_mask);
+        let slow = flags.without(handled) & self.entry_mask;
+        let is_fast = slow == TraceFlags::default()
+            || (slow == TraceFlags::FETCH && recorder.program_at(cpu, frame.site).is_none());
         let hooked = match &self.stacks {
             _ if is_fast => {
                 self.fast_entry(flags.has(TraceFlags::GRAPH_ROOTS), cpu, var, entry, frame)

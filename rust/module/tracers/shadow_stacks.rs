@@ -21,10 +21,14 @@ macro_rules! with_consumer {
 mod capture_policy;
 mod context;
 mod fast_path;
+mod fetch;
 mod open_trees;
 mod sched;
 
-use crate::{recorder::Recorder, storage::Kernel};
+use crate::{
+    recorder::{Fetched, Recorder},
+    storage::Kernel,
+};
 use context::CallbackContext;
 use core::sync::atomic::Ordering;
 use kernel::sync::Arc;
@@ -96,8 +100,13 @@ impl ShadowStackTracer {
         if needs_backfill && !self.backfill_at_entry(cpu, var.as_atomic(), frame) {
             return false;
         }
+        let fetched = if flags.has(TraceFlags::FETCH) {
+            self.fetch(cpu, var, frame.site, entry)
+        } else {
+            Fetched::default()
+        };
         let mut context = CallbackContext::<false>::new(&self.recorder, cpu);
-        context.entry = entry;
+        (context.entry, context.fetched) = (entry, Some(&fetched));
         let is_after_interrupt = self.tracker.has_been_interrupted(var.as_atomic());
         let call_entry = CallEntry {
             call: call(frame),
@@ -106,7 +115,10 @@ impl ShadowStackTracer {
             opens_preemption: is_after_interrupt
                 && self.preemption_sites.iter().any(|&site| site == frame.site),
         };
-        let admit = |position| self.admit(flags, cpu, frame.site, position);
+        let admit = |position| match self.admit(flags, cpu, frame.site, position) {
+            Verdict::Trace | Verdict::Root if fetched.is_rejected => Verdict::Notrace,
+            verdict => verdict,
+        };
         with_consumer!(self, |consumer| {
             self.tracker
                 .probe(&context, consumer)

@@ -62,6 +62,10 @@ const ALLOWED: &[&str] = &[
     // The unwinder and CLOCK_MONOTONIC, each under the recursion guard of shim/recursion.c.
     "rftrace_guarded_monotonic_ns",
     "rftrace_guarded_stack_trace",
+    // The guard itself, and the one read of fetch programs that calls the kernel inside it.
+    "rftrace_guard_enter",
+    "rftrace_guard_exit",
+    "rftrace_read_user",
     // Assembly, with no site.
     "memcpy",
     "memset",

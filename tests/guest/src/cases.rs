@@ -38,6 +38,7 @@ mod differential_settings;
 mod doctor;
 mod events;
 mod faults;
+mod fetch;
 mod filter;
 mod function;
 mod function_lists;
@@ -109,6 +110,7 @@ subjects![
     overhead,
     account,
     arguments,
+    fetch,
     backfill,
     tiers,
     cost,

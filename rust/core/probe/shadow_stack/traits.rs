@@ -4,7 +4,7 @@
 //! tracer that consumes the calls.
 
 use super::{FrameData, Interruption, Level, ShadowFrame, ShadowStack};
-use crate::probe::overhead::Calibration;
+use crate::{probe::overhead::Calibration, util::local::Local64};
 use rftrace_format::{
     account::Sleep,
     record::{Arguments, Call, FunctionId, ReturnAddress},
@@ -78,6 +78,12 @@ pub trait ProbeContext {
 
     /// At an entry, the call's return address if that is wanted.
     fn return_address(&self) -> Option<ReturnAddress>;
+
+    /// At an entry, the values that the call's fetch program has recorded.
+    #[inline(always)]
+    fn values(&self) -> &[Local64] {
+        &[]
+    }
 
     /// At a return, the call's result if it is known.
     fn return_value(&self) -> Option<u64>;

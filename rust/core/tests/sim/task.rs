@@ -15,6 +15,7 @@ use rftrace_core::{
 };
 use rftrace_format::{
     context::Context,
+    fetch::Header,
     record::{Arguments, Call, FunctionId, ReturnAddress},
     sched::{Interrupt, RunState},
     storage::Heap,
@@ -51,6 +52,9 @@ pub struct Task<'a, K = Graph> {
     // For `capture`.
     pub has_arguments: bool,
     pub has_return_addresses: bool,
+    /// What the next calls' programs have recorded, and what a string that was not paged in gives now.
+    pub values: Vec<Local64>,
+    pub paged_in: RefCell<Vec<Local64>>,
     pub return_value: Cell<u64>,
     pub cell_limit: u32,
     pub slower_than: u64,
@@ -109,6 +113,9 @@ impl<K> ProbeContext for Task<'_, K> {
     fn return_address(&self) -> Option<ReturnAddress> {
         (self.has_return_addresses).then(|| ReturnAddress(self.now.get()))
     }
+    fn values(&self) -> &[Local64] {
+        &self.values
+    }
     fn return_value(&self) -> Option<u64> {
         Some(self.return_value.get())
     }
@@ -135,6 +142,12 @@ impl<K> CapturePolicy for Task<'_, K> {
         0
     }
     fn on_kept(&self) {}
+    fn has_programs(&self) -> bool {
+        !self.values.is_empty()
+    }
+    fn refetch(&self, _: Header, _: [u64; 2], take: impl FnOnce(&[Local64])) {
+        take(&self.paged_in.borrow());
+    }
     fn collecting_round(&self) -> Option<u64> {
         None
     }
@@ -157,6 +170,8 @@ impl<'a, K: StackConsumer<Self>> Task<'a, K> {
             root: None,
             has_arguments: false,
             has_return_addresses: false,
+            values: Vec::new(),
+            paged_in: RefCell::default(),
             return_value: Cell::new(0),
             cell_limit: u32::MAX,
             slower_than: 0,
@@ -216,7 +231,7 @@ impl<'a, K: StackConsumer<Self>> Task<'a, K> {
             })
         };
         let is_unfiltered = self.verdict.get().is_none() && self.max_depth.get() == u32::MAX;
-        let has_extras = self.has_arguments || self.has_return_addresses;
+        let has_extras = self.has_arguments || self.has_return_addresses || !self.values.is_empty();
         let may_be_fast = is_unfiltered && !is_root && !has_extras;
         let may_be_outermost = is_unfiltered && (is_root || self.root.is_none()) && !has_extras;
         may_be_fast && self.probe().try_enter(&self.word, call)

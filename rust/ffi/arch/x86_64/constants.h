@@ -15,8 +15,13 @@
 #define RFTRACE_FLAG_ROOTS		0x4000
 #define RFTRACE_FLAG_MUTING		0x100000
 #define RFTRACE_FLAG_BACKFILL		0x1000000
-#define RFTRACE_FLAG_SLOW_FUNCTION	0x1f87
-#define RFTRACE_FLAG_SLOW_GRAPH		0x847ba487
+#define RFTRACE_FLAG_FETCH		0x40000000
+#define RFTRACE_FLAG_SLOW_FUNCTION	0x40001f87
+#define RFTRACE_FLAG_SLOW_GRAPH		0xc47ba487
+
+/* Where each Bloom filter has its bits in a byte of the table of sites. */
+#define RFTRACE_SITES_ROOTS		0
+#define RFTRACE_SITES_PROGRAMS		4
 
 /* Offsets into a Ring. */
 #define RFTRACE_RING_HEAD		0

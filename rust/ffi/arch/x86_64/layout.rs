@@ -3,7 +3,11 @@
 //! Holds `constants.h`, which `trampoline.S` is written against, to Rust's definitions.
 
 use crate::{
-    bindings::*, context::Task, hooks::trampoline::State, memory::VmallocBuf, per_cpu::PerCpuPair,
+    bindings::*,
+    context::Task,
+    hooks::trampoline::{SiteFilter, State},
+    memory::VmallocBuf,
+    per_cpu::PerCpuPair,
 };
 use core::mem::offset_of;
 use rftrace_core::probe::{
@@ -29,8 +33,12 @@ assert_equal! {
     RFTRACE_FLAG_ROOTS == TraceFlags::GRAPH_ROOTS.bits(),
     RFTRACE_FLAG_MUTING == TraceFlags::MUTING.bits(),
     RFTRACE_FLAG_BACKFILL == TraceFlags::BACKFILL.bits(),
+    RFTRACE_FLAG_FETCH == TraceFlags::FETCH.bits(),
     RFTRACE_FLAG_SLOW_FUNCTION == TraceFlags::FOR_FUNCTION.without(TraceFlags::TASK_FILTERS).bits(),
     RFTRACE_FLAG_SLOW_GRAPH == TraceFlags::FOR_ANY_GRAPH_ENTRY.bits(),
+
+    RFTRACE_SITES_ROOTS == SiteFilter::Roots,
+    RFTRACE_SITES_PROGRAMS == SiteFilter::Programs,
 
     RFTRACE_RING_HEAD == Ring::<VmallocBuf>::OFFSETS.head,
     RFTRACE_RING_COMMIT == Ring::<VmallocBuf>::OFFSETS.commit,

@@ -149,20 +149,22 @@
 	RET
 .endm
 
-/*
- * Turns a call away if its task has no frames and is known to be in no root, unless the site is in
- * the Bloom filter of trampoline/roots.rs.
- */
+/* Jumps to `found` if the site may be in the Bloom filter of trampoline/site_filters.rs at `bit`. */
+.macro TEST_SITE bit, found
+	movzwl	(%rsp), %eax
+	testb	$1 << \bit, rftrace_trampoline_sites(%rax)
+	jz	.Labsent\@
+	movzwl	1(%rsp), %eax
+	testb	$2 << \bit, rftrace_trampoline_sites(%rax)
+	jnz	\found
+.Labsent\@:
+.endm
+
+/* Turns a call away if its task has no frames and is known to be in no root, unless it may be one. */
 .macro TEST_ROOTS
 	cmpl	$0, TASK_RETURN_STACK_LENGTH(%r10)
 	jne	.Lpasses\@
-	movzwl	(%rsp), %eax
-	testb	$1, rftrace_trampoline_roots(%rax)
-	jz	.Lno_root\@
-	movzwl	1(%rsp), %eax
-	testb	$2, rftrace_trampoline_roots(%rax)
-	jnz	.Lpasses\@
-.Lno_root\@:
+	TEST_SITE RFTRACE_SITES_ROOTS, .Lpasses\@
 	/* The sum is positive if the task has no return stack. */
 	movq	TASK_RETURN_STACK(%r10), %rax
 	addq	rftrace_fgraph + FGRAPH_VAR_OFFSET(%rip), %rax
@@ -361,7 +363,17 @@ SYM_FUNC_START(rftrace_trampoline_graph)
 	andl	$FLAG(OFF) | FLAG(BACKFILL), %eax
 	cmpl	$FLAG(OFF), %eax
 	je	.Lgraph_reject
+	/* Fetch programs take only their own functions off the fast path. */
+	testl	$FLAG(SLOW_GRAPH) & ~FLAG(FETCH), STATE(FLAGS)
+	jz	.Lgraph_fetch
+.Lgraph_with_registers:
 	CALL_SLOW_PATH rftrace_trampoline_graph_entry
+
+.Lgraph_fetch:
+	TEST_SITE RFTRACE_SITES_PROGRAMS, .Lgraph_with_registers
+	testl	$FLAG(ROOTS), STATE(FLAGS)
+	jnz	.Lgraph_rooted
+	jmp	.Lgraph_fast
 
 .Lgraph_judge:
 	JUDGE_TASK KIND_GRAPH, .Lgraph_selected

@@ -21,7 +21,7 @@ use crate::{
     context::PreemptDisabled,
     hooks::{
         ftrace::{self, Call, Sites},
-        trampoline::{self, roots, site_below, Claim, Kind, Obstacle},
+        trampoline::{self, site_below, site_filters, Claim, Kind, Obstacle, SiteFilter},
     },
     symbols::Kallsyms,
 };
@@ -93,7 +93,7 @@ impl<H: Handler> OwnEntry<H> {
             Ok(claim) => claim,
             Err(obstacle) => return Ok(Err(obstacle)),
         };
-        roots::pass_all();
+        site_filters::pass_all();
         let address = claim.address();
         let mut registration = ftrace::Registration::idle(symbols, SharedSites(claim))?;
         // SAFETY: The handler has the claim.
@@ -153,8 +153,8 @@ impl<H: Handler> OwnEntry<H> {
         self.0.set_sites(sites)
     }
 
-    pub(super) fn set_roots(&mut self, sites: impl Iterator<Item = u64>) {
-        roots::pass_only(sites);
+    pub(super) fn set_filter(&mut self, filter: SiteFilter, sites: impl Iterator<Item = u64>) {
+        site_filters::pass_only(filter, sites);
     }
 }
 

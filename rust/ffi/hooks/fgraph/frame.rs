@@ -84,10 +84,16 @@ pub struct EntryState<'a>(
     pub(super) PhantomData<PreemptDisabled<'a>>,
 );
 
-impl EntryState<'_> {
+impl<'a> EntryState<'a> {
     /// The registers of the first six arguments, unless they cannot be found.
     #[inline(always)]
     pub fn arguments(self) -> Option<[u64; 6]> {
+        self.registers().map(Registers::arguments)
+    }
+
+    /// The call's registers, unless they cannot be found.
+    #[inline(always)]
+    pub fn registers(self) -> Option<Registers<'a>> {
         let registers = if bindings::RFTRACE_GRAPH_PASSES_REGISTERS || !self.0.is_null() {
             self.0
         } else {
@@ -96,7 +102,7 @@ impl EntryState<'_> {
             unsafe { bindings::rftrace_find_entry_registers() }
         };
         // SAFETY: ftrace has saved them for this callback.
-        (!registers.is_null()).then(|| unsafe { Registers::new(registers) }.arguments())
+        (!registers.is_null()).then(|| unsafe { Registers::new(registers) })
     }
 
     /// Where the call returns to.

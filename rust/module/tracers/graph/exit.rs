@@ -14,6 +14,7 @@ use rftrace_ffi::{
 const GRAPH_EXIT_MASK: TraceFlags = TraceFlags::FOR_GRAPH
     .without(TraceFlags::TASK_FILTERS)
     .without(TraceFlags::GRAPH_ROOTS)
+    .without(TraceFlags::FETCH)
     .without(TraceFlags::STACKS)
     .without(TraceFlags::RETURN_VALUES);
 const STACKS_EXIT_MASK: TraceFlags = TraceFlags::SLOW_CLOCK

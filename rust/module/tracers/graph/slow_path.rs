@@ -24,7 +24,7 @@ use rftrace_format::{
 
 /// Why a call is turned away.
 #[derive(Clone, Copy)]
-enum Rejection {
+pub(super) enum Rejection {
     OutsideRoots,
     TooDeep,
     /// By `set_graph_notrace` or `nofuncgraph-irqs`.
@@ -93,8 +93,10 @@ impl GraphTracer {
         {
             return false;
         }
+        let fetched = (flags.has(TraceFlags::FETCH)).then(|| self.fetch(cpu, var, entry, frame));
+        let is_hidden = fetched.as_ref().is_some_and(|fetched| fetched.is_rejected);
         let admit = |state: &mut TaskState| {
-            self.admit(flags, cpu, frame.site, *state)
+            self.admit(flags, cpu, frame.site, *state, is_hidden)
                 .inspect(|new| *state = *new)
         };
         let state = match self.update(cpu, var, frame.below, admit) {
@@ -112,6 +114,9 @@ impl GraphTracer {
         let depth = state.depth.wrapping_sub(1);
         if flags.has(TraceFlags::STACKS) && state.recorded_depth(depth) == 0 && !state.in_notrace {
             self.record_callers(cpu, frame.site);
+        }
+        if let Some(fetched) = fetched {
+            self.record_fetched(cpu, call(frame, state.recorded_depth(depth)), &fetched);
         }
         let is_recorded = !flags.has(TraceFlags::THRESHOLD);
         if flags.has(TraceFlags::THRESHOLD | TraceFlags::NO_SLEEP)
@@ -207,20 +212,26 @@ impl GraphTracer {
         self.recorder.slot.gets_foreign_exits() && has_foreign_frames(inside, frame)
     }
 
-    /// The task's state inside a call at `site`, if the call is to return to us.
+    /// The task's state inside a call at `site`, if the call is to return to us. One whose condition
+    /// is false `is_hidden`.
     #[inline(always)]
-    fn admit(
+    pub(super) fn admit(
         &self,
         flags: TraceFlags,
         cpu: PreemptDisabled<'_>,
         site: u64,
         outside: TaskState,
+        is_hidden: bool,
     ) -> Result<TaskState, Rejection> {
         if outside.in_notrace {
             return Err(Rejection::Hidden);
         }
         let mut inside = outside;
         inside.depth = outside.depth.wrapping_add(1);
+        if is_hidden {
+            inside.in_notrace = true;
+            return Ok(inside);
+        }
         let is_in_irq = || CpuState::count_now() & Context::HARDIRQ_DEPTH != 0;
 
         if let Some(filters) = self.recorder.rcu.graph_filters.get(cpu) {

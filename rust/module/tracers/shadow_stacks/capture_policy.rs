@@ -4,8 +4,11 @@
 
 use super::CallbackContext;
 use core::sync::atomic::{AtomicU64, Ordering};
-use rftrace_core::probe::capture::{self, CapturePolicy};
-use rftrace_format::{record::FunctionId, tree::Part};
+use rftrace_core::probe::{
+    capture::{self, CapturePolicy},
+    flags::TraceFlags,
+};
+use rftrace_format::{fetch::Header, record::FunctionId, tree::Part};
 
 impl<const FAST: bool> CapturePolicy for CallbackContext<'_, FAST> {
     #[inline(always)]
@@ -34,6 +37,18 @@ impl<const FAST: bool> CapturePolicy for CallbackContext<'_, FAST> {
     #[inline(always)]
     fn on_kept(&self) {
         self.recorder.act_on_capture(self.cpu);
+    }
+
+    #[inline(always)]
+    fn has_programs(&self) -> bool {
+        self.recorder.flags.has(TraceFlags::FETCH)
+    }
+
+    #[inline(always)]
+    fn refetch(&self, header: Header, words: [u64; 2], take: impl FnOnce(&[AtomicU64])) {
+        if let Some(fetched) = self.recorder.refetch(self.cpu, header, words) {
+            take(fetched.values());
+        }
     }
 
     #[inline(always)]

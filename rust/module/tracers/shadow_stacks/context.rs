@@ -2,7 +2,8 @@
 
 //! What the stack tracker learns from, and does through, the callback that it runs in.
 
-use crate::recorder::Recorder;
+use crate::recorder::{Fetched, Recorder};
+use core::sync::atomic::AtomicU64;
 use rftrace_core::probe::{
     flags::TraceFlags,
     overhead::Calibration,
@@ -24,6 +25,7 @@ pub(super) struct CallbackContext<'a, const FAST: bool> {
     visited: Option<Task<'a>>,
     pub(super) is_recording: bool,
     pub(super) entry: Option<EntryState<'a>>,
+    pub(super) fetched: Option<&'a Fetched<'a>>,
     pub(super) returning: Option<ReturnState<'a>>,
 }
 
@@ -36,6 +38,7 @@ impl<'a, const FAST: bool> CallbackContext<'a, FAST> {
             visited: None,
             is_recording: true,
             entry: None,
+            fetched: None,
             returning: None,
         }
     }
@@ -165,6 +168,11 @@ impl<const FAST: bool> ProbeContext for CallbackContext<'_, FAST> {
     fn return_address(&self) -> Option<ReturnAddress> {
         let is_wanted = |_: &_| self.recorder.flags.has(TraceFlags::RETURN_ADDRESSES);
         self.entry.filter(is_wanted).map(EntryState::return_address)
+    }
+
+    #[inline(always)]
+    fn values(&self) -> &[AtomicU64] {
+        self.fetched.map_or(&[], Fetched::values)
     }
 
     #[inline(always)]

@@ -53,6 +53,7 @@ pub fn changed_settings() -> Result<Vec<(&'static str, &'static str)>> {
         List::Functions(_) => "wl_leaf",
         List::Tasks(_) => "1",
         List::Conditions => "error",
+        List::Programs => "= wl_leaf",
         List::Events => "sched_wakeup_new",
     };
     let mut changes = Vec::from_iter(List::ALL.iter().map(|(it, ..)| (it.name(), word_for(it))));
