@@ -32,6 +32,11 @@ impl TextBase {
         self.address(id.bits() | 3)
     }
 
+    /// The id of the code at `address`, if that lies in these 2 GiB.
+    pub fn function_at(self, address: u64) -> Option<FunctionId> {
+        (self.address(address as u32) == address).then(|| function_id(address))
+    }
+
     /// The return address that `id` was made from, if there was one.
     #[inline]
     pub fn caller_address(self, id: CallerId) -> Option<u64> {

@@ -16,6 +16,15 @@ pub fn nearest<'a, S: Storage>(
     pattern: &[u8],
     table: &'a SymbolTable<S>,
 ) -> [Option<&'a [u8]>; SUGGESTIONS] {
+    let functions = table.live().flat_map(|loaded| loaded.section.functions());
+    nearest_among(pattern, functions.map(|function| function.name))
+}
+
+/// Those of `names` that are closest to `pattern`, the best first.
+pub fn nearest_among<'a>(
+    pattern: &[u8],
+    names: impl Iterator<Item = &'a [u8]>,
+) -> [Option<&'a [u8]>; SUGGESTIONS] {
     let is_open_ended = pattern.ends_with(b"*");
     let literals = pattern.split(|byte| b"*?[]".contains(byte));
     let wanted = literals
@@ -25,19 +34,19 @@ pub fn nearest<'a, S: Storage>(
 
     let too_far = (wanted.len() / 3).saturating_add(2) as u8;
     let mut best: [(u8, Option<&[u8]>); SUGGESTIONS] = [(too_far, None); SUGGESTIONS];
-    for function in table.live().flat_map(|loaded| loaded.section.functions()) {
+    for whole in names {
         let length = if is_open_ended {
             wanted.len()
         } else {
             COMPARED_BYTES
         };
-        let name = function.name.get(..length).unwrap_or(function.name);
+        let name = whole.get(..length).unwrap_or(whole);
         let [.., (limit, _)] = best;
         let Some(distance) = distance_below(limit, wanted, name) else {
             continue;
         };
-        if best.iter().all(|(_, known)| *known != Some(function.name)) {
-            let mut candidate = (distance, Some(function.name));
+        if best.iter().all(|(_, known)| *known != Some(whole)) {
+            let mut candidate = (distance, Some(whole));
             for place in best.iter_mut().skip_while(|place| place.0 <= distance) {
                 candidate = core::mem::replace(place, candidate);
             }

@@ -10,6 +10,7 @@ use crate::{
     schedule::{SchedEvent, TreeWait},
     show::escaped,
     trace_events::TraceEvent,
+    values::Recorded,
 };
 use anyhow::{bail, Result};
 use rftrace_file::Recording;
@@ -227,8 +228,19 @@ impl CallEnd {
 pub(crate) enum Arguments<'a> {
     /// Empty if they were not recorded.
     Registers(&'a [u64]),
+    /// With fetched values, and the time of the call.
+    Fetched(&'a (Recorded<'a>, u64)),
     /// As ftrace printed them.
     Text(&'a str),
+}
+
+impl<'a> Arguments<'a> {
+    pub(crate) fn of(fetched: &'a (Recorded<'a>, u64)) -> Self {
+        match fetched.0.values {
+            [] => Self::Registers(fetched.0.registers),
+            _ => Self::Fetched(fetched),
+        }
+    }
 }
 
 /// An event without a duration.

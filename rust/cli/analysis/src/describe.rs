@@ -6,17 +6,35 @@ use crate::{
     calls::{Arguments, InstantEvent, OpenCall},
     names::{FunctionRef, Names},
     show::{counted, escaped},
-    values,
+    values::{self, Item, Recorded},
 };
 
 /// What stands between a call's parentheses.
 pub(crate) fn arguments(names: &Names, func: FunctionRef, given: Arguments) -> String {
     match given {
-        Arguments::Registers(all) => {
-            values::arguments(all, names.site(func.site).signature.as_ref())
-        }
+        Arguments::Registers([]) => String::new(),
         Arguments::Text(text) => escaped(text).into(),
+        _ => values::joined(argument_items(names, func, given)),
     }
+}
+
+/// A call's arguments one by one. Those from ftrace's text are not taken apart.
+fn argument_items(names: &Names, func: FunctionRef, given: Arguments) -> Vec<Item> {
+    let (recorded, time) = match given {
+        Arguments::Registers(registers) => (
+            Recorded {
+                registers,
+                values: &[],
+            },
+            0,
+        ),
+        Arguments::Fetched(fetched) => *fetched,
+        Arguments::Text(_) => return Vec::new(),
+    };
+    let signature = names.site(func.site).signature.as_ref();
+    recorded.items(signature, &|address| {
+        names.of_function_pointer(address, time)
+    })
 }
 
 /// Says that a call has not returned by the trace's end, where there is no line of its own for that.

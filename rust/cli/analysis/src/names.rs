@@ -206,6 +206,12 @@ impl Names {
             .last()
     }
 
+    /// The label of the kernel function that began at `address` at `time`.
+    pub(crate) fn of_function_pointer(&self, address: u64, time: u64) -> Option<String> {
+        let (object, symbol) = self.symbol(Space::KERNEL, address, time)?;
+        (symbol.address == address).then(|| label(&symbol.name, &object.name, false))
+    }
+
     #[cold]
     fn look_up(&mut self, space: Space, address: u64, time: u64) -> FunctionRef {
         let (object, symbol) = match self.symbol(space, address, time) {

@@ -228,6 +228,7 @@ impl<'a, V: Visitor> Pairer<'a, V> {
         } else {
             self.close_kernel(stack, EndReason::Lost)
         }
+        stack.values = Default::default();
         self.instant_event(stack, stack.now, InstantEvent::Gap);
     }
 

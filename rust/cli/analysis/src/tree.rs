@@ -4,11 +4,13 @@
 //! time, and its lines.
 
 mod account;
+mod arguments;
 mod folding;
 mod nodes;
 mod print;
 
 pub use account::account;
+pub use arguments::{function_pointers, in_heading};
 pub use print::{print, Style};
 
 use rftrace_file::{returns, Signature, Symbol, Type};

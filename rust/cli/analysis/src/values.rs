@@ -1,6 +1,13 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Registers as the values that a function's signature says they are.
+//! Registers and fetched values as what a function's signature says they are.
+
+mod arguments;
+mod formats;
+mod sockets;
+mod text;
+
+pub(crate) use arguments::{joined, Item, Recorded};
 
 use crate::show::escaped;
 use rftrace_file::{returns, Signature, Type};
@@ -33,35 +40,6 @@ pub(crate) fn result_of(name: &str, register: u64, signature: Option<&Signature>
         text,
         is_error: errno.is_some(),
     })
-}
-
-/// What stands between a call's parentheses.
-pub(crate) fn arguments(registers: &[u64], signature: Option<&Signature>) -> String {
-    if registers.is_empty() {
-        return String::new();
-    }
-    let texts: Vec<_> = match signature {
-        None => registers
-            .iter()
-            .map(|register| format!("{register:#x}"))
-            .collect(),
-        Some(signature) => (signature.parameters.iter().zip(registers))
-            .filter(|(parameter, _)| parameter.kind != Type::Void)
-            .map(
-                |(parameter, &register)| match typed(register, &parameter.kind) {
-                    value if parameter.name.is_empty() => value,
-                    value => format!("{}={value}", escaped(&parameter.name)),
-                },
-            )
-            .collect(),
-    };
-    let is_partial = signature.is_some_and(|all| all.parameters.len() > registers.len());
-    texts.join(", ")
-        + if is_partial && !texts.is_empty() {
-            ", ..."
-        } else {
-            ""
-        }
 }
 
 fn typed(register: u64, kind: &Type) -> String {
@@ -123,7 +101,7 @@ fn only_the_bits_of_the_type_count() {
     ] {
         let signature = Signature {
             result: kind,
-            parameters: Vec::new(),
+            ..Signature::default()
         };
         let value = result_of("f", register, Some(&signature));
         assert_eq!(value.map(|value| value.text).as_deref(), expected);

@@ -5,7 +5,7 @@
 //!
 //! The names of the fields are part of the format. A field may be added, if it has a default.
 
-use crate::{call_graph::CallGraph, Space};
+use crate::{arguments::Argument, call_graph::CallGraph, Space};
 use rftrace_format::errno::Returns;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -235,6 +235,9 @@ pub struct Signature {
     pub parameters: Vec<Parameter>,
     /// What it returns.
     pub result: Type,
+    /// What to print for its arguments, if that is more than `parameters` says.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub arguments: Vec<Argument>,
 }
 
 /// An argument register.

@@ -121,6 +121,7 @@ fn sample() -> Contents {
         signature: Some(Signature {
             parameters,
             result: Type::Void,
+            ..Signature::default()
         }),
         ..Symbol::new(0xffff_ffff_8100_0000, 64, "vfs_read")
     };

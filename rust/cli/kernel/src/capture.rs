@@ -9,20 +9,22 @@ mod print;
 mod reader;
 mod slow;
 mod symbolizer;
-mod syscalls;
+pub(crate) mod syscalls;
 mod why;
 
 pub(crate) use slow::Slow;
 pub(crate) use why::Why;
 
 use crate::{
+    btf::Types,
+    fetch::Arguments,
     function_table::FunctionTable,
     instance::Instance,
     raw_pages::RawPages,
     say,
     target::{Run, Target},
     tracer_dir::{field, TracerDir},
-    Functions, Roots, Setup, Totals,
+    Expressions, Functions, Roots, Setup, Totals,
 };
 use anyhow::{Context, Result};
 use output::Output;
@@ -31,6 +33,7 @@ use print::Printer;
 use reader::{CapturedTree, TreeReader};
 use rftrace_format::record::{ErrorRecord, Task};
 use std::process::ExitCode;
+use symbolizer::Symbolizer;
 
 #[derive(clap::Args)]
 struct Capture {
@@ -63,6 +66,9 @@ struct Capture {
 
     #[command(flatten)]
     functions: Functions,
+
+    #[command(flatten)]
+    expressions: Expressions,
 
     #[command(flatten)]
     setup: Setup,
@@ -156,22 +162,39 @@ impl Capture {
     }
 
     fn watches_all_syscalls(&self) -> bool {
-        self.syscall.is_empty() && self.roots.roots.is_empty()
+        self.syscall.is_empty() && !self.has_other_roots()
+    }
+
+    /// Whether functions are watched that `--syscall` does not name.
+    fn has_other_roots(&self) -> bool {
+        let has_conditions = !self.expressions.conditions.is_empty();
+        !self.roots.roots.is_empty() || (has_conditions && self.syscall.is_empty())
     }
 
     fn configure(
         &self,
         dir: &TracerDir,
         handler: &impl TreeHandler,
-        table: &FunctionTable,
+        symbols: &mut Symbolizer,
     ) -> Result<PendingRoots> {
+        let arguments = if self.args {
+            Arguments::All
+        } else {
+            Arguments::OfSyscalls
+        };
+        let fetches = (self.expressions).apply(dir, symbols.table(), Types::load(), arguments)?;
+        symbols.set_signatures(fetches.signatures);
+        let table = symbols.table();
         let mut roots = self.roots.roots.clone();
         let pending_roots = PendingRoots::find(dir, &mut roots)?;
+        if roots.is_empty() && self.syscall.is_empty() {
+            roots = fetches.conditional;
+        }
         if roots.is_empty() || !self.syscall.is_empty() {
             roots.splice(..0, syscalls::roots(&self.syscall, table));
         }
         handler.prepare(dir, &mut roots, table)?;
-        self.functions.apply(dir, &roots)?;
+        self.functions.including(fetches.named).apply(dir, &roots)?;
         self.setup.size_buffers(dir)?;
         dir.write("capture_when", &handler.conditions())?;
         if self.args {
@@ -194,7 +217,7 @@ impl Capture {
             printer: Printer::new(dir, !self.full, H::MARKS_ORIGIN)?,
             output: Output::new(self.count)?,
         };
-        let pending_roots = self.configure(dir, handler, report.printer.symbols.table())?;
+        let pending_roots = self.configure(dir, handler, &mut report.printer.symbols)?;
         instance.start("capture")?;
         run.select(&instance)?;
         run.start(&instance)?;
@@ -225,10 +248,10 @@ impl Capture {
         let counter =
             |name| field(&stats, name).with_context(|| format!("capture_stats has no '{name}'"));
         handler.summarise(&RunStats {
-            what: if self.roots.roots.is_empty() {
-                "system calls"
-            } else {
+            what: if self.has_other_roots() {
                 "calls"
+            } else {
+                "system calls"
             },
             calls: counter("calls")?,
             matched: counter("kept")?,

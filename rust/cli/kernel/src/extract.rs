@@ -7,7 +7,9 @@ mod call_graph;
 
 use crate::{
     btf::Types,
-    create_trace_file, megabytes,
+    create_trace_file,
+    function_table::FunctionTable,
+    megabytes,
     raw_pages::RawPages,
     say, tiers,
     trace_file::{describe, Batch, Batcher, PageWriter, CANNOT_WRITE},
@@ -71,7 +73,7 @@ impl Extract {
         let addresses = all.map(|node| node.address).filter(|&it| it != 0).collect();
         let what = format!("a call graph of {} nodes", nodes.len());
 
-        let mut notes = PageWriter::new(dir, Types::load())?;
+        let mut notes = PageWriter::new(dir, FunctionTable::read(dir)?, Types::load().into())?;
         let mut writer = self.create(recording, raw.untraced)?;
         notes.write(
             Batch {
@@ -106,7 +108,7 @@ impl Extract {
         }
         let untraced = tiers::untraced(dir.read("hot_functions")?.lines().skip(1))?;
 
-        let mut notes = PageWriter::new(dir, Types::load())?;
+        let mut notes = PageWriter::new(dir, FunctionTable::read(dir)?, Types::load().into())?;
         let mut batcher = Batcher::new(notes.text_base())?;
         let mut writer = self.create(recording, untraced)?;
         let (mut pages, mut is_empty) = (vec![[0; PAGE_WORDS]; CHUNK_PAGES], true);

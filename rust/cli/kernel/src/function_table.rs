@@ -83,13 +83,18 @@ impl FunctionTable {
 
     /// The names of the kernel's own traceable functions.
     pub(crate) fn built_in(&self) -> impl Iterator<Item = &str> {
-        let own = self
-            .sections
-            .iter()
-            .take(self.first_untraceable.unwrap_or(usize::MAX))
-            .filter(|section| section.module.is_empty());
-        let entries = own.flat_map(|section| &section.functions);
-        entries.map(|entry| &self.text[entry.name.clone()])
+        (self.traceable()).filter_map(|(module, name)| module.is_empty().then_some(name))
+    }
+
+    /// The module and the name of each function that can be traced now.
+    pub(crate) fn traceable(&self) -> impl Iterator<Item = (&str, &str)> {
+        let sections = (self.sections.iter()).take(self.first_untraceable.unwrap_or(usize::MAX));
+        sections
+            .filter(|it| it.until.is_none())
+            .flat_map(|section| {
+                let entries = section.functions.iter();
+                entries.map(|entry| (&*section.module, &self.text[entry.name.clone()]))
+            })
     }
 
     /// Whether `address` lies in the kernel's own code, which is there for good.

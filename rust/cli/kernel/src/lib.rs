@@ -4,10 +4,10 @@
 
 #![deny(unsafe_code)]
 
-mod btf;
 mod capture;
 mod doctor;
 mod extract;
+mod fetch;
 mod function_table;
 mod instance;
 mod list;
@@ -29,6 +29,7 @@ mod tracer_dir;
 mod tsc;
 mod workers;
 
+pub use fetch::Expressions;
 pub use options::{word, Functions, Options, Roots, Setup};
 pub use record::{create_trace_file, megabytes};
 pub use recording::Recording;
@@ -37,6 +38,7 @@ pub use totals::Totals;
 pub use tsc::is_tsc_unstable;
 
 use anyhow::Result;
+use rftrace_expression::btf;
 use std::{
     fmt,
     io::{self, Write},

@@ -3,11 +3,15 @@
 //! The options that several subcommands share, and the writes to a tracer's files that they stand for.
 
 use crate::{
+    btf::Types,
+    fetch::{Arguments, Expressions, Fetches},
+    function_table::FunctionTable,
     tracer_dir::{field, TracerDir},
     Tiers,
 };
 use anyhow::{ensure, Context, Result};
 use rftrace_core::config::pattern::Pattern;
+use rftrace_expression::Signatures;
 use std::{fs, time::Duration};
 
 /// Enough for a tenth of a second of the busiest CPU, while the reader is kept waiting.
@@ -35,6 +39,15 @@ pub struct Functions {
 }
 
 impl Functions {
+    /// The same, with a filter that does not leave out `words`.
+    pub(crate) fn including(&self, words: Vec<String>) -> Self {
+        let mut functions = self.clone();
+        if !functions.filter.is_empty() {
+            functions.filter.extend(words);
+        }
+        functions
+    }
+
     /// With `roots`, only those and what they call are traced.
     pub(crate) fn apply(&self, dir: &TracerDir, roots: &[String]) -> Result<()> {
         // A root that the filter left out would never start a tree.
@@ -124,6 +137,9 @@ pub struct Options {
     pub functions: Functions,
 
     #[command(flatten)]
+    pub expressions: Expressions,
+
+    #[command(flatten)]
     pub tiers: Tiers,
 
     #[command(flatten)]
@@ -131,8 +147,33 @@ pub struct Options {
 }
 
 impl Options {
-    pub(crate) fn apply(&self, dir: &TracerDir) -> Result<()> {
-        self.functions.apply(dir, &self.roots.roots)?;
+    fn fetch(&self, dir: &TracerDir, table: &FunctionTable) -> Result<Fetches> {
+        let has_values = self.args || self.retval;
+        if !has_values && self.expressions.is_empty() {
+            return Ok(Fetches::default());
+        }
+        let types = Types::load();
+        if has_values && !types.is_available() {
+            crate::say(format_args!(
+                "warning: this kernel has no BTF, so values will have no types"
+            ));
+        }
+        let arguments = if self.args {
+            Arguments::All
+        } else {
+            Arguments::None
+        };
+        self.expressions.apply(dir, table, types, arguments)
+    }
+
+    /// Returns what describes the values that will be recorded.
+    pub(crate) fn apply(&self, dir: &TracerDir, table: &FunctionTable) -> Result<Signatures> {
+        let fetches = self.fetch(dir, table)?;
+        let roots = match &*self.roots.roots {
+            [] => &fetches.conditional,
+            roots => roots,
+        };
+        self.functions.including(fetches.named).apply(dir, roots)?;
         let options = [
             ("funcgraph-retval", self.retval || self.args),
             ("funcgraph-args", self.args),
@@ -148,7 +189,8 @@ impl Options {
             )?;
         }
         self.setup.size_buffers(dir)?;
-        self.tiers.apply(dir)
+        self.tiers.apply(dir)?;
+        Ok(fetches.signatures)
     }
 }
 

@@ -6,7 +6,7 @@ mod chunk;
 mod reader_threads;
 
 use crate::{
-    btf::Types,
+    function_table::FunctionTable,
     instance::Instance,
     process,
     raw_pages::RawPages,
@@ -53,23 +53,13 @@ impl Recording {
         if timebase.is_none() {
             dir.write("trace_clock", "mono")?;
         }
-        options.apply(dir)?;
+        let table = FunctionTable::read(dir)?;
+        let signatures = options.apply(dir, &table)?;
         dir.write("options/record-sched", "1")?;
         let has_events = !options.events.is_empty();
         let events = has_events.then(|| EventRecording::prepare(&options.events, &instance));
         let events = events.transpose()?;
-        let has_values = options.args || options.retval;
-        let types = if has_values {
-            Types::load()
-        } else {
-            Types::none()
-        };
-        if has_values && !types.is_available() {
-            crate::say(format_args!(
-                "warning: this kernel has no BTF, so values will have no types"
-            ));
-        }
-        let pages = PageWriter::new(dir, types)?;
+        let pages = PageWriter::new(dir, table, signatures)?;
         instance.start("function_graph")?;
         let pinned_timebase = Arc::new(OnceLock::new());
         let readers =

@@ -12,11 +12,12 @@ mod symbols;
 pub(crate) use batch::{Batch, Batcher};
 
 use crate::{
-    btf::Types,
+    function_table::FunctionTable,
     tiers::TierChanges,
     tracer_dir::{field, TracerDir},
 };
 use anyhow::{Context, Result};
+use rftrace_expression::Signatures;
 use rftrace_file::{Calibration, Cost, Note, Object, Recording, Writer};
 use rftrace_format::{address::TextBase, architecture::Architecture};
 use std::{io::Write, time::SystemTime};
@@ -62,12 +63,16 @@ pub(crate) struct PageWriter {
 }
 
 impl PageWriter {
-    /// Reads the tracer's function table. Each symbol gets the signature that `types` has for it.
-    pub(crate) fn new(dir: &TracerDir, types: Types) -> Result<Self> {
+    /// `table` is the tracer's. Each symbol gets what `signatures` has for it.
+    pub(crate) fn new(
+        dir: &TracerDir,
+        table: FunctionTable,
+        signatures: Signatures,
+    ) -> Result<Self> {
         let has_tiers = dir.read("hot_action")? != "off";
         Ok(Self {
             dir: dir.clone(),
-            symbols: SymbolNotes::load(dir, types)?,
+            symbols: SymbolNotes::new(table, signatures),
             tier_changes: has_tiers.then(TierChanges::default),
             has_written_header: false,
             lost: 0,

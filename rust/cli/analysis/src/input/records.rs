@@ -10,6 +10,7 @@ use crate::{
     calls::{Arguments, InstantEvent, Visitor},
     names::{LoadEpoch, Names},
     pairing::{CapturedTree, Charge, Entry, Exit, FastPath, Pairer, Stack},
+    values::Recorded,
 };
 use anyhow::{anyhow, ensure, Result};
 use rftrace_file::{Cost, Space, Stream};
@@ -69,8 +70,8 @@ impl RecordHandler {
         ) {
             self.handle_other(cursor, event.time, event.body, stack, pairer)?;
         }
-        if lacks_base_depth(stack) {
-            // The loops below would take the task's first entry without looking ahead.
+        if lacks_base_depth(stack) || !stack.values.is_empty() {
+            // The loops below would take the task's next entry without looking ahead, or for its values.
             return Ok(event.time);
         }
         let (until, mut latest) = (until.min(last), event.time);
@@ -112,10 +113,21 @@ impl RecordHandler {
         match body {
             Body::Function(call) => {
                 let return_address = pairer.names.text_base.caller_address(call.caller);
+                let values = stack
+                    .values
+                    .take_function(call.function)
+                    .unwrap_or_default();
+                let fetched = (
+                    Recorded {
+                        registers: payload,
+                        values: &values,
+                    },
+                    time,
+                );
                 let instant = InstantEvent::Function {
                     callee: pairer.names.of_id(space, call.function, time),
                     caller: return_address.map(|it| caller(pairer.names, it)),
-                    arguments: Arguments::Registers(payload),
+                    arguments: Arguments::of(&fetched),
                 };
                 pairer.instant_event(stack, time, instant);
             }
@@ -140,6 +152,7 @@ impl RecordHandler {
                 let name = format!("{}:{}", id.system(), id.name());
                 pairer.instant_event(stack, time, InstantEvent::Marker(&name));
             }
+            Body::Values(call) => stack.values.add(call, payload),
             Body::Skipped(calls) => pairer.instant_event(stack, time, InstantEvent::Skipped(calls)),
             Body::TreePart(part) => {
                 let assembler = self.trees.entry(cursor.stream).or_default();
@@ -207,12 +220,20 @@ fn handle_call(
     pairer: &mut Pairer<impl Visitor>,
 ) -> bool {
     let (call, outcome) = match body {
-        Body::Entry(Call { function, depth }) => {
+        Body::Entry(call @ Call { function, depth }) => {
+            let values = stack.values.take(call).unwrap_or_default();
+            let fetched = (
+                Recorded {
+                    registers,
+                    values: &values,
+                },
+                time,
+            );
             let entry = Entry {
                 func: pairer.names.in_epoch(epoch, function, time),
                 time,
                 depth,
-                arguments: Arguments::Registers(registers),
+                arguments: Arguments::of(&fetched),
             };
             match epoch.space {
                 Space::KERNEL => pairer.enter_kernel(stack, entry, false),

@@ -67,6 +67,7 @@ pub(super) fn calls_of_tree(
                     },
                     value: call.value,
                     arguments: tree.arguments(&call).map(Box::new),
+                    values: Some(tree.values(&call).collect()),
                     omitted: call.omitted.into(),
                     is_interrupt: is_in_interrupt,
                     ..CompletedCall::new(func, call.depth, start, call.duration)

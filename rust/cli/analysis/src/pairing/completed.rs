@@ -10,8 +10,10 @@ use crate::{
     delays::Delays,
     names::{FunctionRef, Role},
     schedule::TreeWait,
+    values::Recorded,
 };
 use rftrace_format::record::{self, Outcome, MAX_DEPTH};
+use rftrace_format::record::{Call, FunctionId};
 use std::mem;
 
 /// How many returns wait for those of their callers, in a trace without entries.
@@ -28,6 +30,8 @@ pub(crate) struct CompletedCall {
     pub(crate) reason: EndReason,
     pub(crate) value: Option<u64>,
     pub(crate) arguments: Option<Box<record::Arguments>>,
+    /// The words of its fetched values.
+    pub(crate) values: Option<Box<[u64]>>,
     pub(crate) omitted: u64,
     pub(crate) is_origin: bool,
     /// What a captured tree says: that it interrupted its caller, and what delayed it.
@@ -48,6 +52,7 @@ impl CompletedCall {
             reason: EndReason::Returned,
             value: None,
             arguments: None,
+            values: None,
             omitted: 0,
             is_origin: false,
             is_interrupt: false,
@@ -213,6 +218,10 @@ impl<V: Visitor> Pairer<'_, V> {
         stack.unreturned.note_return(depth, time);
         stack.pending.add(CompletedCall {
             value,
+            values: stack.values.take(Call {
+                function: FunctionId::new(func.id),
+                depth,
+            }),
             tracing: outcome.overhead,
             ..CompletedCall::new(func, depth, time.saturating_sub(duration), duration)
         });
@@ -260,11 +269,13 @@ impl<V: Visitor> Pairer<'_, V> {
             }
             let Some(call) = calls.get(index) else { break };
             let registers = call.arguments.as_deref().map_or(&[][..], |all| all);
+            let values = call.values.as_deref().unwrap_or_default();
+            let fetched = (Recorded { registers, values }, call.start);
             let entry = Entry {
                 func: call.func,
                 time: call.start,
                 depth: call.depth,
-                arguments: Arguments::Registers(registers),
+                arguments: Arguments::of(&fetched),
             };
             apply_role(stack, call.func.role);
             stack.apply_deferred(call.start);

@@ -13,6 +13,7 @@ use crate::{
     calls::{OpenCall, Task},
     names::{FunctionRef, Role},
 };
+use rftrace_format::fetch::Unclaimed;
 use std::collections::VecDeque;
 
 /// A task and its open calls.
@@ -38,6 +39,8 @@ pub(crate) struct Stack {
     pub(super) pending: PendingCalls,
     pub(super) callers: Callers,
     pub(super) unreturned: Unreturned,
+    /// Fetched values whose call's record has not come yet.
+    pub(crate) values: Unclaimed,
     /// The latest tree that was stored before its root had returned.
     pub(super) open_tree: Option<Box<CapturedTree>>,
     /// What tracing has cost the task so far, in 256ths of a nanosecond.

@@ -4,6 +4,7 @@
 
 use super::{
     account::sum_for,
+    arguments::{has_shown_value, in_line},
     folding::{Folding, Row, Subject},
     name_of,
     nodes::{children_of, duration, nodes, sum, Node},
@@ -61,7 +62,9 @@ pub fn print<'a>(
         Some(_) => Subject::Error,
         None => Subject::Time,
     };
-    let is_wanted = |call: &Captured| call.is_open || origin == Some(*call);
+    let is_wanted = |call: &Captured| {
+        call.is_open || origin == Some(*call) || has_shown_value(tree, call, symbol)
+    };
     let folding = Folding {
         nodes: &nodes,
         subject,
@@ -73,6 +76,7 @@ pub fn print<'a>(
         tree: *tree,
         nodes: &nodes,
         symbol,
+        text_base: style.text_base,
         summary: tree.summary(),
         origin,
         lines: TreePrinter::new(Layout {
@@ -99,6 +103,7 @@ struct CapturePrinter<'p, 'a> {
     tree: Tree<'p>,
     nodes: &'p [Node],
     symbol: &'p dyn Fn(FunctionId) -> Option<&'a Symbol>,
+    text_base: TextBase,
     folding: Folding<'p>,
     summary: Option<Summary>,
     origin: Option<Captured>,
@@ -182,10 +187,7 @@ impl CapturePrinter<'_, '_> {
         let name = (self.folding.name_of)(call.function);
         let signature = (self.symbol)(call.function).and_then(|it| it.signature.as_ref());
         first.name = Some(escaped(&name).into());
-        first.arguments = self
-            .tree
-            .arguments(call)
-            .map_or_else(String::new, |all| values::arguments(&all, signature));
+        first.arguments = in_line(&self.tree, call, self.symbol, self.text_base);
         last.value = call
             .value
             .and_then(|it| values::result_of(&name, it, signature));

@@ -38,9 +38,18 @@ impl Printer {
         let root = captured.tree.root();
         let root = root.map_or_else(String::new, |root| self.symbols.name_of(root.function));
         let root = syscalls::of_function(&root).unwrap_or(&root);
-        let mut text = heading(&captured.task, &format!("{root} {outcome}"));
+        let mut text = heading(
+            &captured.task,
+            &format!("{root}{} {outcome}", self.arguments(captured)),
+        );
         self.body(&mut text, captured)?;
         Ok(text)
+    }
+
+    /// What follows the root's name in a heading. `symbols` must have resolved the tree.
+    pub(super) fn arguments(&self, captured: &CapturedTree<'_>) -> String {
+        let symbol = |function| self.symbols.get(function);
+        tree::in_heading(&captured.tree, &symbol, self.style.text_base)
     }
 
     /// Adds the calls, and an empty line. `symbols` must have resolved the tree.

@@ -3,12 +3,12 @@
 //! [`Symbolizer`] finds the names and types of a tree's functions, while modules are loaded and unloaded.
 
 use crate::{
-    btf::Types,
     function_table::{Function, FunctionTable},
     tracer_dir::TracerDir,
 };
 use anyhow::Result;
 use rftrace_analysis::tree;
+use rftrace_expression::Signatures;
 use rftrace_file::Symbol;
 use rftrace_format::{errno::Returns, record::FunctionId, tree::Tree};
 use std::{
@@ -25,7 +25,7 @@ pub(super) struct Symbolizer {
     is_fresh: bool,
     /// Whether `uevent_seqnum` has been read for the latest tree.
     has_checked_uevents: bool,
-    types: Types,
+    signatures: Signatures,
     known: HashMap<u64, Symbol>,
     /// The keys of `known` that are in modules, and so are valid only for the latest tree.
     in_modules: Vec<u64>,
@@ -47,10 +47,15 @@ impl Symbolizer {
             dir: dir.clone(),
             is_fresh: true,
             has_checked_uevents: false,
-            types: Types::load(),
+            signatures: Signatures::default(),
             known: HashMap::new(),
             in_modules: Vec::new(),
         })
+    }
+
+    /// Call it before the first tree is resolved.
+    pub(super) fn set_signatures(&mut self, signatures: Signatures) {
+        self.signatures = signatures;
     }
 
     pub(super) fn table(&self) -> &FunctionTable {
@@ -64,7 +69,10 @@ impl Symbolizer {
 
     /// Looks up the functions of a tree that ended at `time`.
     pub(super) fn resolve(&mut self, tree: Tree<'_>, time: u64) -> Result<()> {
-        self.resolve_first(tree, time, usize::MAX)
+        self.resolve_first(tree, time, usize::MAX)?;
+        let base = self.table.text_base;
+        let mut pointers = tree::function_pointers(&tree, base).into_iter();
+        pointers.try_for_each(|id| self.resolve_address(base.function_address(id), time))
     }
 
     /// Looks up only the root.
@@ -117,7 +125,7 @@ impl Symbolizer {
             };
             let symbol = Symbol {
                 signature: self
-                    .types
+                    .signatures
                     .signature(&function.section.module, function.name),
                 ..Symbol::new(function.address, function.size, name)
             };
@@ -155,7 +163,7 @@ impl Symbolizer {
         self.modules = Modules::read();
         self.table = FunctionTable::read(&self.dir)?;
         self.is_fresh = true;
-        self.types.forget_modules();
+        self.signatures.forget_modules();
         Ok(())
     }
 }

@@ -36,7 +36,7 @@ const OPERATIONS: &str = "\
     recv_zc epoll_wait readv_fixed writev_fixed pipe nop128 uring_cmd128";
 
 /// Checks a word of `--syscall`, and gives the usual name, or the number if that has none.
-pub(super) fn word(text: &str) -> Result<String> {
+pub(crate) fn word(text: &str) -> Result<String> {
     if let Ok(number) = text.parse() {
         let name = name_of(Syscall {
             number,
@@ -83,7 +83,7 @@ pub(super) fn operation(opcode: u8) -> Option<&'static str> {
 }
 
 /// The system call that a function is the entry of, by its usual name.
-pub(super) fn of_function(function: &str) -> Option<&str> {
+pub(crate) fn of_function(function: &str) -> Option<&str> {
     let mut prefixes = SYSCALL_PREFIXES.iter();
     let name = prefixes.find_map(|prefix| function.strip_prefix(prefix))?;
     Some(usual_name(name.strip_prefix("aarch32_").unwrap_or(name)))
@@ -137,7 +137,7 @@ fn is_known(name: &str) -> bool {
 
 /// The functions at which system calls begin. `__do_sys_NAME` is one only if nothing wraps it.
 /// `sigreturn` is left out, since its result is a register of the code that it returns to.
-fn entries<'a>(functions: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+pub(crate) fn entries<'a>(functions: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     let is_entry = |name: &&str| {
         of_function(name).is_some_and(|call| !call.ends_with("sigreturn") && !call.contains('.'))
     };

@@ -12,7 +12,7 @@ use super::{
     print::heading, reader::CapturedTree, symbolizer::Symbolizer, syscalls, Capture, Report,
     RunStats, TreeHandler,
 };
-use crate::{function_table::FunctionTable, tracer_dir::TracerDir};
+use crate::{function_table::FunctionTable, tracer_dir::TracerDir, Expressions};
 use anyhow::{Context, Result};
 use rftrace_analysis::tree;
 use rftrace_format::{
@@ -50,6 +50,7 @@ impl Why {
         self.capture.run(FailureHandler {
             wanted: &self.errno,
             syscalls: &self.capture.syscall,
+            expressions: &self.capture.expressions,
             watches_all: self.capture.watches_all_syscalls(),
             pending: HashMap::new(),
             seen_since_loss: None,
@@ -62,6 +63,7 @@ struct FailureHandler<'a> {
     /// Empty for all errors.
     wanted: &'a [Errno],
     syscalls: &'a [String],
+    expressions: &'a Expressions,
     watches_all: bool,
     /// By pid.
     pending: HashMap<u32, PendingTree>,
@@ -202,8 +204,10 @@ impl FailureHandler<'_> {
         self.wanted.is_empty() || self.wanted.contains(&errno)
     }
 
+    /// Whether a failure is shown even without a tree. Under a condition, only the tree says that it held.
     fn watches(&self, name: &str) -> bool {
-        self.watches_all || self.syscalls.iter().any(|wanted| wanted == name)
+        (self.watches_all || self.syscalls.iter().any(|wanted| wanted == name))
+            && !self.expressions.has_condition_on(name)
     }
 
     /// `denied_by` is what has kept the call from running, if that is known.
@@ -299,9 +303,10 @@ fn show(
             .symbols
             .resolve(captured.tree, captured.time)?;
         let origin = origin(captured, &report.printer.symbols);
+        let arguments = report.printer.arguments(captured);
         let mut text = heading(
             &captured.task,
-            &format!("{subject} {}{origin}", failed(errno)),
+            &format!("{subject}{arguments} {}{origin}", failed(errno)),
         );
         report.printer.body(&mut text, captured)?;
         Ok(text)

@@ -3,7 +3,8 @@
 //! [`Batcher`] turns raw pages into [`Batch`]es: compressed pages, and what their notes must cover.
 
 use anyhow::Result;
-use rftrace_file::{Packed, Packer, Stream};
+use rftrace_analysis::tree::function_pointers;
+use rftrace_file::{arguments::code_addresses, Packed, Packer, Stream};
 use rftrace_format::{
     address::TextBase,
     page::{Decoder, Page},
@@ -99,6 +100,15 @@ impl Batcher {
                     for call in Tree::new(decoder.payload(page)).all_calls() {
                         add(base.function_address(call.function));
                     }
+                    let pointers = function_pointers(&Tree::new(decoder.payload(page)), base);
+                    pointers
+                        .into_iter()
+                        .for_each(|id| add(base.function_address(id)));
+                }
+                Body::Values(_) => {
+                    let pointers = code_addresses(decoder.payload(page));
+                    (pointers.filter_map(|address| base.function_at(address)))
+                        .for_each(|id| add(base.function_address(id)));
                 }
                 _ => {}
             }

@@ -2,8 +2,9 @@
 
 //! [`SymbolNotes`] gives a trace file the name and type of each function in it, once.
 
-use crate::{btf::Types, function_table::FunctionTable, tracer_dir::TracerDir};
+use crate::{function_table::FunctionTable, tracer_dir::TracerDir};
 use anyhow::Result;
+use rftrace_expression::Signatures;
 use rftrace_file::{Object, Space, Symbol};
 use rftrace_format::address::TextBase;
 use std::{
@@ -19,7 +20,7 @@ const REREAD_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) struct SymbolNotes {
     table: FunctionTable,
     table_read_at: Instant,
-    types: Types,
+    signatures: Signatures,
     /// Every address in the trace so far.
     addresses: BTreeSet<u64>,
     /// The addresses that have not been looked up yet, or were not found.
@@ -29,15 +30,15 @@ pub(super) struct SymbolNotes {
 }
 
 impl SymbolNotes {
-    pub(super) fn load(dir: &TracerDir, types: Types) -> Result<Self> {
-        Ok(Self {
-            table: FunctionTable::read(dir)?,
+    pub(super) fn new(table: FunctionTable, signatures: Signatures) -> Self {
+        Self {
+            table,
             table_read_at: Instant::now(),
-            types,
+            signatures,
             addresses: BTreeSet::new(),
             unresolved: Vec::new(),
             written: HashSet::new(),
-        })
+        }
     }
 
     pub(super) fn text_base(&self) -> TextBase {
@@ -102,8 +103,8 @@ impl SymbolNotes {
                 if self.written.insert((function.address, section.since)) {
                     // The BTF under an unloaded module's name may be that of another build.
                     let is_loaded = object.until.is_none();
-                    let signature =
-                        is_loaded.then(|| self.types.signature(&section.module, function.name));
+                    let signature = is_loaded
+                        .then(|| self.signatures.signature(&section.module, function.name));
                     object.symbols.push(Symbol {
                         signature: signature.flatten(),
                         ..Symbol::new(function.address, function.size, function.name)

@@ -49,10 +49,12 @@ fn mount() -> (Script, Vec<u64>) {
     script.symbol(Space::KERNEL, "mount").signature = Some(Signature {
         parameters,
         result: int,
+        ..Signature::default()
     });
     script.symbol(Space::KERNEL, "release").signature = Some(Signature {
         parameters: Vec::new(),
         result: Type::Void,
+        ..Signature::default()
     });
     (script, cells)
 }
@@ -148,10 +150,12 @@ fn a_leaf_that_is_handed_an_error_pointer_is_not_the_origin() {
         script.symbol(Space::KERNEL, "step").signature = Some(Signature {
             parameters: Vec::new(),
             result,
+            ..Signature::default()
         });
         script.symbol(Space::KERNEL, "walk").signature = Some(Signature {
             parameters,
             result: Type::Signed { bits: 32 },
+            ..Signature::default()
         });
         let symbol = |id| {
             let mut symbols = script.symbols.values();

@@ -86,10 +86,15 @@ impl TaskTracker {
                 let key = self.identify(cpu, event, pairer);
                 let func = pairer.names.of_id(Space::KERNEL, call.function, time);
                 let tracing = Some(overhead).filter(|_| !pairer.costs.is_raw);
+                let task = self.describe(cpus, key, event, pairer);
+                let values = task.stack.values.take(call);
                 let call =
                     CompletedCall::new(func, call.depth, time.saturating_sub(duration), duration);
-                let task = self.describe(cpus, key, event, pairer);
-                task.stack.add_unreturned(CompletedCall { tracing, ..call });
+                task.stack.add_unreturned(CompletedCall {
+                    tracing,
+                    values,
+                    ..call
+                });
             }
             _ => {}
         }

@@ -12,12 +12,17 @@ const ITEM_BYTES: usize = 12;
 pub(super) enum Kind {
     Int,
     Pointer,
-    /// A struct or a union.
-    Aggregate,
+    Array,
+    Struct,
+    Union,
+    /// A struct or a union whose members are not given.
+    Forward,
     Enum,
     Enum64,
-    /// A typedef, a qualifier or a tag.
-    Alias,
+    Typedef,
+    Const,
+    /// Another qualifier, or a tag.
+    Qualifier,
     Function,
     Prototype,
     Float,
@@ -29,11 +34,14 @@ fn layout(number: u32) -> Option<(Kind, usize, usize)> {
     Some(match number {
         1 => (Kind::Int, 4, 0),
         2 => (Kind::Pointer, 0, 0),
-        3 => (Kind::Other, 12, 0),
-        4 | 5 => (Kind::Aggregate, 0, 12),
+        3 => (Kind::Array, 12, 0),
+        4 => (Kind::Struct, 0, 12),
+        5 => (Kind::Union, 0, 12),
         6 => (Kind::Enum, 0, 8),
-        7 => (Kind::Other, 0, 0),
-        8..=11 | 18 => (Kind::Alias, 0, 0),
+        7 => (Kind::Forward, 0, 0),
+        8 => (Kind::Typedef, 0, 0),
+        10 => (Kind::Const, 0, 0),
+        9 | 11 | 18 => (Kind::Qualifier, 0, 0),
         12 => (Kind::Function, 0, 0),
         13 => (Kind::Prototype, 0, 8),
         14 | 17 => (Kind::Other, 4, 0),
@@ -45,18 +53,19 @@ fn layout(number: u32) -> Option<(Kind, usize, usize)> {
 }
 
 /// One `struct btf_type`, with the data that follows it.
+#[derive(Clone, Copy)]
 pub(super) struct Item<'a> {
     pub(super) kind: Kind,
-    name: u32,
-    /// `kind_flag`, which says whether an enum is signed.
-    pub(super) is_signed: bool,
+    pub(super) name: u32,
+    /// `kind_flag`: an enum is signed, a struct has bit fields, or a forward declaration is a union's.
+    pub(super) flag: bool,
     pub(super) size_or_type: u32,
     rest: &'a [u8],
 }
 
-impl Item<'_> {
+impl<'a> Item<'a> {
     /// The data after the `struct btf_type`, in groups of `N` words.
-    pub(super) fn members<const N: usize>(&self) -> impl Iterator<Item = [u32; N]> + '_ {
+    pub(super) fn members<const N: usize>(&self) -> impl Iterator<Item = [u32; N]> + 'a {
         self.rest.chunks_exact(4 * N).filter_map(words)
     }
 }
@@ -128,7 +137,7 @@ impl Section {
         Some(Item {
             kind,
             name,
-            is_signed: info >> 31 != 0,
+            flag: info >> 31 != 0,
             size_or_type,
             rest,
         })
@@ -137,6 +146,11 @@ impl Section {
     /// The item with this id, if it is one of this section's.
     pub(super) fn item(&self, id: u32) -> Option<Item<'_>> {
         self.item_at(*self.offsets.get(id.checked_sub(self.first_id)? as usize)?)
+    }
+
+    pub(super) fn items(&self) -> impl Iterator<Item = (u32, Item<'_>)> {
+        let ids = (self.first_id..).zip(&self.offsets);
+        ids.filter_map(|(id, &offset)| Some((id, self.item_at(offset)?)))
     }
 
     /// The name at this offset, if it is one of this section's.

@@ -55,6 +55,7 @@ fn signature(parameters: &[(&str, Type)], result: Type) -> Option<Signature> {
     Some(Signature {
         parameters: parameters.collect(),
         result,
+        ..Signature::default()
     })
 }
 
@@ -174,18 +175,16 @@ fn damage_never_panics_and_a_short_file_is_refused() {
         for byte in [0, 1, 8, 0xff] {
             let mut bytes = whole.clone();
             bytes[at] = byte;
-            let mut types = Types {
-                architecture: Architecture::Arm64,
-                directory: PathBuf::new(),
-                kernel: Section::parse(bytes, None),
-                modules: HashMap::new(),
-            };
+            let mut types = Types::new(PathBuf::new(), Architecture::Arm64, Some(bytes));
             for name in ["vfs_read", "set", "spread", "aligned"] {
                 let registers = types
                     .signature("", name)
                     .map_or(0, |found| found.parameters.len());
                 assert!(registers <= 8);
             }
+            let mut signatures = crate::Signatures::from(types);
+            let spread = signatures.signature("", "spread").unwrap_or_default();
+            assert!(spread.arguments.len() <= whole.len());
         }
     }
 }
