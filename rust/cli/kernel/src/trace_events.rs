@@ -73,7 +73,6 @@ impl EventRecording {
             ("tracing_on", "0"),
             ("options/disable_on_free", "1"),
             ("options/overwrite", "1"),
-            ("options/record-cmd", "1"),
             ("trace_clock", CLOCK),
             ("buffer_size_kb", &buffer_size),
         ] {

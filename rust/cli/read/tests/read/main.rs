@@ -17,4 +17,5 @@ mod script;
 mod tasks;
 mod text;
 mod threshold;
+mod trace_events;
 mod trees;

@@ -3,7 +3,7 @@
 //! What must hold whatever a reader is given. `tests/fuzz` runs these too.
 
 use clap::Parser;
-use rftrace_file::{Note, PageBuilder, Space, Stream, Writer, MAGIC};
+use rftrace_file::{EventChunk, Note, PageBuilder, Space, Stream, Writer, MAGIC};
 use rftrace_format::record::{self, Task};
 use serde_json::Value;
 use std::{collections::BTreeMap, io::Write};
@@ -100,7 +100,8 @@ pub fn resealed(mut file: Vec<u8>) -> Vec<u8> {
     file
 }
 
-/// A recipe has notes, a line of JSON each, and then records, each after two bytes that place it.
+/// A recipe has notes, a line of JSON each, and then records, each after two bytes that place it. One
+/// of the last kind stands for a trace event with the id 1.
 fn built(mut recipe: &[u8]) -> Vec<u8> {
     let mut writer = Writer::new(Vec::new()).unwrap();
     for line in recipe.split_inclusive(|&byte| byte == b'\n') {
@@ -111,6 +112,7 @@ fn built(mut recipe: &[u8]) -> Vec<u8> {
         recipe = &recipe[line.len()..];
     }
     let (mut builders, mut time) = (BTreeMap::<_, PageBuilder>::new(), 0_u64);
+    let mut trace_events = EventChunk::default();
     while let [place, step, rest @ ..] = recipe {
         let bits = |shift: u8, mask: u8| u32::from((place >> shift) & mask);
         let stream = Stream {
@@ -138,9 +140,15 @@ fn built(mut recipe: &[u8]) -> Vec<u8> {
             let header = record::long_header((first >> 2) as u8 % 64, words.len() as u16, true);
             words[0] = header | (first & (0x1fff << 25));
         }
-        builder.push(time >> 1, task, &words);
+        if first as u8 == 0xfc && !trace_events.is_full() {
+            let common = [[1, 0, *step, 0], task.pid.to_le_bytes()].concat();
+            trace_events.push(time >> 1, &[&common, &rest[8..words.len() * 8]].concat());
+        } else {
+            builder.push(time >> 1, task, &words);
+        }
         recipe = &rest[words.len() * 8..];
     }
+    writer.trace_events(&trace_events.pack(0).unwrap()).unwrap();
     for (stream, mut builder) in builders {
         writer.pages(stream, &builder.take_all()).unwrap();
     }

@@ -14,6 +14,7 @@
 //! | `+`, `-` | Depths are one too deep; right again |
 //! | `}~5/2` | It says that it took 5 us, of which 2 were tracing |
 //! | `cost:3`, `slow:3` | Tracing has added 3 us for hidden calls; for a slow path |
+//! | `!text`, `!!text`, `!lost` | The trace event `test:said` fires; in a hard interrupt; three are lost |
 //!
 //! These are the scheduler probe's records, and mark the trace as having those:
 //!
@@ -31,7 +32,7 @@
 //! | `asleep:f,g`, `running:f`, `last:f,g`, `last` | Its stack: at first, blocked or running; at the end, blocked or running |
 
 use crate::properties::run_to;
-use rftrace_file::{Note, Object, PageBuilder, Recording, Space, Stream, Symbol, Writer};
+use rftrace_file::{EventChunk, EventFormat, Note, Object, PageBuilder, Recording, Space, Stream, Symbol, Writer};
 use rftrace_format::{
     address::TextBase,
     record::{self, Call, CallerId, Cause, FunctionEvent, FunctionId, Outcome, Task},
@@ -49,6 +50,7 @@ pub struct Script {
     pub symbols: BTreeMap<(Space, String), Symbol>,
     pub task_name: Option<&'static str>,
     pub recording: Recording,
+    pub trace_events: BTreeMap<u32, EventChunk>,
     names: BTreeMap<u32, String>,
     ids: BTreeMap<u32, TaskIds>,
     builders: BTreeMap<Stream, PageBuilder>,
@@ -146,6 +148,13 @@ impl Script {
                 ..Object::default()
             }));
         }
+        if !self.trace_events.is_empty() {
+            let format = Note::EventFormat(event_format(1, "said"));
+            self.notes.insert(0, format);
+        }
+        for (cpu, mut chunk) in self.trace_events {
+            writer.trace_events(&chunk.pack(cpu).unwrap()).unwrap();
+        }
         self.notes
             .iter()
             .for_each(|note| writer.note(note).unwrap());
@@ -163,6 +172,7 @@ impl Script {
         let after = |prefix| word.strip_prefix(prefix)?.parse::<i64>().ok();
         match word {
             _ if self.sched_word(word).is_some() => self.recording.has_sched_records = true,
+            _ if word.starts_with('!') => self.trace_event(&word[1..]),
             _ if word.starts_with("cost:") => {
                 let cost = after("cost:").unwrap() as u64 * 1000;
                 self.record(&record::overhead(cost, Cause::HiddenCalls));
@@ -221,6 +231,16 @@ impl Script {
                 }
                 None => self.time = word.parse::<u64>().unwrap() * 1000,
             },
+        }
+    }
+
+    fn trace_event(&mut self, word: &str) {
+        let chunk = self.trace_events.entry(self.cpu).or_default();
+        let (flags, text) = word.strip_prefix('!').map_or((0, word), |it| (8, it));
+        let event = [&[1, 0, flags, 0], &self.tid.to_le_bytes(), text.as_bytes()];
+        match word {
+            "lost" => chunk.lose(self.time, 3),
+            _ => chunk.push(self.time, &event.concat()),
         }
     }
 
@@ -343,6 +363,16 @@ impl Script {
             function,
             depth: self.stack().len() as u32 + self.excess_depth,
         }
+    }
+}
+
+/// A kind of trace event whose only field is its text.
+pub fn event_format(id: u16, name: &str) -> EventFormat {
+    let field = "field:char text[]; offset:8; size:0; signed:0;";
+    EventFormat {
+        group: "test".into(),
+        text: format!("name: {name}\nID: {id}\nformat:\n{field}\n\nprint fmt: \"%s\", REC->text\n"),
+        ..EventFormat::default()
     }
 }
 
