@@ -17,6 +17,7 @@ pub mod shadow_stack;
 pub mod site_set;
 pub mod sleep;
 pub mod unreturned;
+pub mod waits;
 
 #[cfg(test)]
 #[path = "tests/sim/mod.rs"]

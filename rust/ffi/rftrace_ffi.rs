@@ -12,6 +12,7 @@ pub mod clock;
 pub mod context;
 pub mod cpu;
 pub mod hooks;
+pub mod locks;
 pub mod memory;
 pub mod modules;
 pub mod parameters;

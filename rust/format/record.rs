@@ -25,7 +25,7 @@ pub use decode::{entries_and_exits, is_entry_or_exit, is_event, length};
 pub use encode::*;
 pub use error::{ErrorRecord, Request, Syscall};
 pub use return_address::{entry_from, return_to, ReturnAddress};
-pub use sched::{sched, task_stack_prefix};
+pub use sched::{holder, sched, task_stack_prefix, wakeup};
 
 use crate::{
     clock::Timestamp,

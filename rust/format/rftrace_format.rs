@@ -44,3 +44,4 @@ pub mod record;
 pub mod sched;
 pub mod storage;
 pub mod tree;
+pub mod wait;

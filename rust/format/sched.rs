@@ -176,8 +176,8 @@ pub enum TaskChange {
 
 /// A record of the scheduler probe. None counts as an event.
 ///
-/// The task of a [`Self::SwitchIn`], a [`Self::Task`], a [`Self::Stack`] or a [`Self::Unreturned`] is
-/// the one that the record is about, which need not be running on the record's CPU.
+/// The task of a [`Self::SwitchIn`], a [`Self::Task`], a [`Self::Stack`], a [`Self::Unreturned`] or a
+/// [`Self::Holder`] is the one that the record is about, which need not be running on the record's CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SchedRecord {
     /// The task is switched out. A few more of its calls can follow the record.
@@ -192,6 +192,7 @@ pub enum SchedRecord {
     /// The task is switched in.
     SwitchIn(TaskIds),
     /// The task, or an interrupt on top of it, wakes a traced task. The waker need not be traced.
+    /// The payload, if there is one, is a [`Waker`](crate::wait::Waker).
     Wakeup {
         /// The thread id of the task that is woken.
         woken: u32,
@@ -223,6 +224,8 @@ pub enum SchedRecord {
         /// The tracing overhead in `duration`.
         overhead: u64,
     },
+    /// The task is blocked on a lock. The payload is its [`Holder`](crate::wait::Holder).
+    Holder,
 }
 
 #[test]

@@ -161,6 +161,16 @@ impl<'a> Tree<'a> {
             .flat_map(|Cell([_, words @ ..])| words)
     }
 
+    /// The words of the cells that tell [why](crate::wait) a wait lasted.
+    pub fn cause_of(self, wait: &Wait) -> &'a [u64] {
+        let first = wait.place.saturating_add(1);
+        let cells = (first..self.length()).map_while(|index| self.cell(index));
+        let count = cells.take_while(|cell| cell.depth().is_none()).count();
+        let rest = self.0.get((first as usize).saturating_mul(CELL_WORDS)..);
+        let own = rest.and_then(|rest| rest.get(..count.saturating_mul(CELL_WORDS)));
+        own.unwrap_or_default()
+    }
+
     /// How many of the task's calls found no room.
     pub fn omitted(self) -> u64 {
         self.calls().map(|call| u64::from(call.omitted)).sum()

@@ -18,6 +18,7 @@ mod snapshot;
 mod task_names;
 mod tasks;
 mod timing;
+mod waits;
 
 pub(crate) use backfill::{Backfill, BackfillSites};
 pub(crate) use capture::CaptureSettings;
@@ -28,6 +29,7 @@ pub(crate) use resources::{cpu_set, CpuSet, GraphFilters, HotCounters, Resources
 pub(crate) use task_names::TaskNames;
 pub(crate) use tasks::TaskLists;
 pub(crate) use timing::SleepClocks;
+pub(crate) use waits::new_wait_table;
 
 use crate::{clock::Clock, global::Global, instance::buffers::Buffers};
 use core::{

@@ -39,6 +39,7 @@
 //! | `min_duration` | Correcting durations from which too much was subtracted |
 //! | `store` | Writing a tree to the ring |
 //! | `values` | What fetch programs have recorded |
+//! | `waits` | Adding a wait and its cause |
 
 mod chain;
 mod fold;
@@ -47,6 +48,7 @@ mod min_duration;
 mod stats;
 mod store;
 mod values;
+mod waits;
 
 pub use stats::{CaptureStats, Counts};
 
@@ -66,6 +68,7 @@ use rftrace_format::{
     record::{Arguments, Call, FunctionId, ReturnAddress},
     sched::RunState,
     tree::{self, Cell, Part, CELL_WORDS, HAS_VALUE, MAX_CELLS},
+    wait::WAKER_WORDS,
 };
 use store::{Root, LAST_CELLS};
 
@@ -117,6 +120,12 @@ pub trait CapturePolicy: ProbeContext {
 
     /// While open trees are being collected, the round; see [`Capture::store_open`].
     fn collecting_round(&self) -> Option<u64>;
+
+    /// The cell of the holder of the lock that the stack's task is waiting for, if it is.
+    fn holder(&self) -> Option<Cell>;
+
+    /// The cells of the waker of the stack's task, if it has been woken.
+    fn waker(&self) -> Option<[u64; WAKER_WORDS]>;
 }
 
 /// The `capture` tracer's [`StackConsumer`].
@@ -353,11 +362,7 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
 
     #[inline(always)]
     fn switch_in(&self, ctx: &C, stack: ShadowStack<'_>, time: u64, sleep: Sleep) {
-        let chain = self.chain(stack);
-        let (depth, start) = (chain.open_calls(), time.wrapping_sub(sleep.total()));
-        if depth > 0 && sleep.total() > 0 && ctx.counts_sleep() && self.make_room(ctx, stack, 1) {
-            chain.push(Cell::wait(depth, start, sleep));
-        }
+        self.add_wait(ctx, stack, time, sleep);
     }
 
     #[inline(always)]

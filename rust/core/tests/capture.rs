@@ -323,3 +323,42 @@ fn a_call_from_before_the_trace_is_shown_from_its_stack() {
         expected
     );
 }
+
+#[test]
+fn a_long_wait_keeps_its_cause_through_folds_and_a_preemption_gets_none() {
+    use rftrace_format::{record::CallerId, wait};
+
+    let machine = machine(64);
+    let task = Task::new(&machine, 200);
+    let holder = wait::Holder {
+        lock: wait::Lock::Rwsem,
+        readers: 2,
+        thread: None,
+    };
+    let waker = |blocked: u64| wait::Waker {
+        who: wait::Who::Interrupt(Some(DEVICE)),
+        callers: [CallerId::new(blocked as u32); wait::MAX_CALLERS],
+    };
+    task.holder.set(Some(holder.encode()));
+    task.call(ROOT, || {
+        for round in 0..1000 {
+            let blocked = if round == 100 { 1 << 30 } else { 1 + round % 7 };
+            task.waker.set(Some(waker(blocked).encode()));
+            task.call(1, || task.sleep(blocked, 1));
+        }
+        task.sleep(0, 1 << 30)
+    });
+    let trees = task.trees.borrow();
+    let tree = Tree::new(&trees[0]);
+    assert!(tree.folded() > 900);
+    let mut long_waits = 0;
+    for entry in tree.entries() {
+        if let Entry::Wait(it) = entry {
+            let (cause, blocked) = (tree.cause_of(&it), it.sleep.blocked);
+            let found = wait::Holder::decode(cause).zip(wait::Waker::decode(cause));
+            assert_eq!(found, (blocked > 0).then(|| (holder, waker(blocked))));
+            long_waits += u32::from(it.sleep.total() >= 1 << 30);
+        }
+    }
+    assert_eq!(long_waits, 2);
+}

@@ -24,6 +24,14 @@ pub fn stack_trace(addresses: &mut [u64]) -> usize {
     }
 }
 
+/// The same without rftrace's own frames. The rest of `addresses` stays as it is.
+#[inline(always)]
+pub fn kernel_callers(addresses: &mut [u64]) {
+    let capacity = u32::try_from(addresses.len()).unwrap_or(u32::MAX);
+    // SAFETY: The slice has room for that many words, and the unwinder works in any context.
+    unsafe { bindings::rftrace_guarded_kernel_callers(addresses.as_mut_ptr().cast(), capacity) }
+}
+
 /// The time of `CLOCK_MONOTONIC`, in nanoseconds.
 #[inline(always)]
 pub fn monotonic() -> u64 {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * The recursion guard, and the two things that callbacks need from traceable code.
+ * The recursion guard, and the unwinder and the clock, which callbacks run inside it.
  *
  * Interrupts are off inside the guard, so every call on this CPU is then ours, unless an NMI makes it.
  */
@@ -58,6 +58,15 @@ unsigned int rftrace_guarded_stack_trace(unsigned long *addresses, unsigned int 
 	depth = stack_trace_save(addresses, capacity, 0);
 	rftrace_guard_exit(&guard);
 	return depth;
+}
+
+void rftrace_guarded_kernel_callers(unsigned long *addresses, unsigned int capacity)
+{
+	struct rftrace_guard guard;
+
+	rftrace_guard_enter(&guard, true);
+	rftrace_kernel_callers(addresses, capacity);
+	rftrace_guard_exit(&guard);
 }
 
 /* Safe in an NMI, but some clock sources' read functions are traceable. */

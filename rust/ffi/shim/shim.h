@@ -94,6 +94,7 @@ int rftrace_task_call_func(struct task_struct *task, int (*function)(struct task
 			   void *data);
 unsigned int rftrace_task_stack_trace(struct task_struct *task, unsigned long *addresses,
 				      unsigned int capacity);
+void rftrace_kernel_callers(unsigned long *addresses, unsigned int capacity);
 bool rftrace_is_module_address(unsigned long address);
 void *rftrace_vmalloc_node(size_t size, gfp_t flags, int node);
 
@@ -106,6 +107,13 @@ bool rftrace_is_ptraced(void);
 bool rftrace_has_signal_work(void);
 bool rftrace_signal_is_handled(const void *action, bool *has_sa_restart);
 int rftrace_io_uring_result(const void *request, u8 *opcode);
+
+/* locks.c */
+static const unsigned long RFTRACE_LOCK_KIND_MASK = 3;
+unsigned long rftrace_contended_lock(void *lock, unsigned int flags);
+unsigned long rftrace_blocking_lock(struct task_struct *task);
+bool rftrace_guarded_lock_holder(unsigned long lock, struct task_struct **task,
+				 unsigned int *readers);
 
 /* tracefs.c */
 extern struct module rftrace_opening_module;
@@ -135,6 +143,7 @@ bool rftrace_is_guarded(void);
 void rftrace_guard_enter(struct rftrace_guard *guard, bool hides_from_fgraph);
 void rftrace_guard_exit(const struct rftrace_guard *guard);
 unsigned int rftrace_guarded_stack_trace(unsigned long *addresses, unsigned int capacity);
+void rftrace_guarded_kernel_callers(unsigned long *addresses, unsigned int capacity);
 u64 rftrace_guarded_monotonic_ns(void);
 
 /* tasks.c */

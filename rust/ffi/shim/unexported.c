@@ -230,6 +230,23 @@ unsigned int rftrace_task_stack_trace(struct task_struct *task, unsigned long *a
 	return room.depth;
 }
 
+static bool store_unless_ours(void *data, unsigned long address)
+{
+	struct stack_trace_room *room = data;
+
+	/* Asking for one more would unwind another frame in vain. */
+	return (!room->depth && within_module(address, THIS_MODULE)) ||
+	       (store_address(data, address) && room->depth < room->capacity);
+}
+
+/* The running task's stack, from the kernel function that has called this module. */
+void rftrace_kernel_callers(unsigned long *addresses, unsigned int capacity)
+{
+	struct stack_trace_room room = { .addresses = addresses, .capacity = capacity };
+
+	CALL(arch_stack_walk)(store_unless_ours, &room, current, NULL);
+}
+
 bool rftrace_is_module_address(unsigned long address)
 {
 	return CALL(is_module_address)(address);

@@ -3,7 +3,11 @@
 //! The layout of the scheduler probe's records.
 
 use super::{long_header, Call, PREFIX_WORDS};
-use crate::sched::{Interrupt, RunState, SchedRecord, TaskChange, TaskIds};
+use crate::{
+    sched::{Interrupt, RunState, SchedRecord, TaskChange, TaskIds},
+    tree::{Cell, CELL_WORDS},
+    wait::WAKER_WORDS,
+};
 
 const KIND_SWITCH_OUT: u8 = 33;
 const KIND_SWITCH_IN: u8 = 34;
@@ -14,8 +18,9 @@ const KIND_NMI: u8 = 38;
 const KIND_TASK: u8 = 39;
 const KIND_TASK_STACK: u8 = 40;
 const KIND_UNRETURNED: u8 = 42;
+const KIND_HOLDER: u8 = 43;
 
-/// Encodes [`Body::Sched`](super::Body::Sched) in `buffer`. A stack has no functions.
+/// Encodes [`Body::Sched`](super::Body::Sched) in `buffer`. There is no payload.
 #[inline(always)]
 pub fn sched(record: SchedRecord, buffer: &mut [u64; 4]) -> &[u64] {
     let local = |ids: TaskIds| Some(pair(ids.local_thread, ids.local_process));
@@ -32,6 +37,7 @@ pub fn sched(record: SchedRecord, buffer: &mut [u64; 4]) -> &[u64] {
         SchedRecord::InterruptEntry(source) => (KIND_INTERRUPT_ENTRY, source.bits().into(), None),
         SchedRecord::InterruptExit(source) => (KIND_INTERRUPT_EXIT, source.bits().into(), None),
         SchedRecord::Nmi(duration) => (KIND_NMI, duration, None),
+        SchedRecord::Holder => (KIND_HOLDER, 0, None),
         SchedRecord::Task(change, ids) => (KIND_TASK, pair(ids.process, change as u32), local(ids)),
         SchedRecord::Stack { state, is_last } => {
             (KIND_TASK_STACK, pair(state as u32, is_last.into()), None)
@@ -70,9 +76,31 @@ pub fn task_stack_prefix(state: RunState, is_last: bool, functions: u16) -> [u64
     ]
 }
 
+/// A [`SchedRecord::Wakeup`] with its waker.
+#[inline(always)]
+pub fn wakeup(
+    woken: u32,
+    in_interrupt: bool,
+    waker: &[u64; WAKER_WORDS],
+) -> [u64; PREFIX_WORDS + WAKER_WORDS] {
+    let mut words = [0; PREFIX_WORDS + WAKER_WORDS];
+    let [first, second, payload @ ..] = &mut words;
+    *first = long_header(KIND_WAKEUP, (PREFIX_WORDS + WAKER_WORDS) as u16, false);
+    (*second, *payload) = (pair(woken, in_interrupt.into()), *waker);
+    words
+}
+
+/// A [`SchedRecord::Holder`] with its cell.
+#[inline(always)]
+pub fn holder(Cell([a, b, c, d]): Cell) -> [u64; PREFIX_WORDS + CELL_WORDS] {
+    let first = long_header(KIND_HOLDER, (PREFIX_WORDS + CELL_WORDS) as u16, false);
+    [first, 0, a, b, c, d]
+}
+
 /// Whether [`decode`] knows the kind.
 pub(super) fn has_kind(kind: u8) -> bool {
-    (KIND_SWITCH_OUT..=KIND_TASK_STACK).contains(&kind) || kind == KIND_UNRETURNED
+    (KIND_SWITCH_OUT..=KIND_TASK_STACK).contains(&kind)
+        || matches!(kind, KIND_UNRETURNED | KIND_HOLDER)
 }
 
 /// Decodes the words that follow a record's first.
@@ -100,6 +128,7 @@ pub(super) fn decode(kind: u8, words: &[u64]) -> Option<SchedRecord> {
         KIND_INTERRUPT_ENTRY => SchedRecord::InterruptEntry(Interrupt::from_bits(low)),
         KIND_INTERRUPT_EXIT => SchedRecord::InterruptExit(Interrupt::from_bits(low)),
         KIND_NMI => SchedRecord::Nmi(second),
+        KIND_HOLDER => SchedRecord::Holder,
         KIND_TASK => {
             let change = match high {
                 1 => TaskChange::Fork,

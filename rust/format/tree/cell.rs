@@ -79,6 +79,12 @@ pub enum Kind {
     Trailer,
     /// Three words of the [`Values`](crate::fetch::Values) of the call before it.
     Values = 7,
+    /// The [`Waker`](crate::wait::Waker) of the wait before it.
+    Waker = 10,
+    /// Six return addresses on that waker's stack.
+    Callers,
+    /// The [`Holder`](crate::wait::Holder) of the lock that the wait before it was for.
+    Holder,
     /// Where the call before it returns to.
     ReturnAddress = 13,
 }
@@ -143,7 +149,7 @@ impl Cell {
     }
 
     #[inline(always)]
-    fn new(kind: Kind, depth: u32, number: u64, [a, b, c]: [u64; 3]) -> Self {
+    pub(crate) fn new(kind: Kind, depth: u32, number: u64, [a, b, c]: [u64; 3]) -> Self {
         let depth = u64::from(depth.min(MAX_DEPTH)) << DEPTH_SHIFT;
         let number = number.min(MAX_NUMBER) << NUMBER_SHIFT;
         Self([
@@ -260,7 +266,7 @@ impl Cell {
     }
 
     #[inline(always)]
-    fn number(self) -> u64 {
+    pub(crate) fn number(self) -> u64 {
         self.0[0] >> NUMBER_SHIFT
     }
 

@@ -78,6 +78,8 @@ pub struct Folded {
 /// One stretch off the CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Wait {
+    /// The index of the wait's cell.
+    pub place: u32,
     /// One more than the depth of the call that waited.
     pub depth: u32,
     /// The start, after the root's.
@@ -166,6 +168,7 @@ impl Entry {
             let blocked = last.min(duration);
             let runnable = duration.wrapping_sub(blocked);
             Self::Wait(Wait {
+                place,
                 depth,
                 start,
                 sleep: Sleep { blocked, runnable },

@@ -253,6 +253,12 @@ impl Instance {
                 super::tiers::new_counters,
             )?,
             error_counts: provide(plan.tracepoints.errors, kept.error_counts, ErrorCounts::new)?,
+            waits: provide(
+                has_option(TraceOption::RecordSched)
+                    || new.config.current_tracer == Tracer::Capture,
+                kept.waits,
+                crate::recorder::new_wait_table,
+            )?,
             sched_namespace: provide(
                 has_option(TraceOption::RecordSched),
                 kept.sched_namespace,

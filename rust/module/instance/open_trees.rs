@@ -54,6 +54,7 @@ impl Instance {
             } else if stored > budget {
                 requests.has_more.store(true, Ordering::Relaxed);
             } else {
+                recorder.visit_contention(cpu, locked);
                 stored += stacks.store_open_trees(cpu, locked, round) as usize;
             }
         });

@@ -46,6 +46,7 @@ impl Instance {
                 }
                 writer.write_stack(locked.state(), is_last, backfill.functions());
             }
+            recorder.visit_contention(cpu, locked);
             if is_last {
                 registration.handler().record_unreturned(cpu, locked);
             } else {

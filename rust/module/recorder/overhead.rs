@@ -142,6 +142,22 @@ impl Recorder {
         }
     }
 
+    /// Runs `work` that no calibration covers, and tells `function_graph`'s readers what it took.
+    #[inline(always)]
+    pub(crate) fn as_tracing<R>(&self, cpu: PreemptDisabled<'_>, work: impl FnOnce() -> R) -> R {
+        let (flags, start) = (self.flags.get(), self.clock().now_unchecked());
+        let result = work();
+        if self.cost.inside() != 0 && self.wants_call(flags, cpu) {
+            let taken = self.clock().now_unchecked().saturating_sub(start);
+            if flags.has(TraceFlags::HIDE_CALLS | TraceFlags::THRESHOLD) {
+                self.add_unrecorded_cost(cpu, taken << FRACTION_BITS);
+            } else {
+                self.record_slowly(cpu, &record::overhead(taken, Cause::HiddenCalls));
+            }
+        }
+        result
+    }
+
     /// Records that cost. This comes before each record that divides the task's time.
     #[inline(always)]
     pub(crate) fn flush_unrecorded_cost(&self, flags: TraceFlags, cpu: PreemptDisabled<'_>) {

@@ -3,7 +3,7 @@
 //! [`Resources`]: the memory and the references that settings give to callbacks.
 
 use super::{
-    BackfillSites, BoundPrograms, ErrorCounts, SleepClocks, TaskLists, TaskNames, TracingClocks,
+    waits::WaitTable, BackfillSites, BoundPrograms, ErrorCounts, SleepClocks, TaskLists, TaskNames, TracingClocks,
 };
 use crate::storage::{enomem, Kernel};
 use kernel::{prelude::*, sync::Arc};
@@ -59,6 +59,7 @@ resources! {
     tracing_clocks: TracingClocks,
     hot_counters: HotCounters,
     error_counts: ErrorCounts,
+    waits: WaitTable,
     /// Under `record-sched`, the pid namespace of whoever turned that on.
     sched_namespace: PidNamespace,
 }

@@ -12,6 +12,8 @@ use rftrace_format::{
     clock::{Timebase, Timestamp},
     record::{self, FunctionId, PREFIX_WORDS},
     sched::{RunState, SchedRecord, TaskChange, TaskIds},
+    tree::Cell,
+    wait::WAKER_WORDS,
 };
 
 /// Writes records about one traced task.
@@ -48,6 +50,18 @@ impl SchedWriter<'_> {
     pub(crate) fn write(self, record: SchedRecord) {
         self.recorder
             .record_slowly(self.cpu, record::sched(record, &mut [0; 4]));
+    }
+
+    /// The running task or interrupt wakes the task.
+    #[inline(never)]
+    pub(crate) fn write_wakeup(self, in_interrupt: bool, waker: &[u64; WAKER_WORDS]) {
+        let record = record::wakeup(self.task.pid(), in_interrupt, waker);
+        self.recorder.record_slowly(self.cpu, &record);
+    }
+
+    #[inline(never)]
+    pub(crate) fn write_holder(self, holder: Cell) {
+        self.append(describe(self.task), &record::holder(holder));
     }
 
     #[inline(never)]

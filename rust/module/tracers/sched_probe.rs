@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 
-//! An instance's scheduler probe. It hands context switches, wakeups, interrupts and changes of tasks to
-//! all that need them, whatever the function filter says.
+//! An instance's scheduler probe. It hands context switches, wakeups, waits for locks, interrupts and
+//! changes of tasks to all that need them, whatever the function filter says.
 
 use crate::{
     recorder::Recorder,
@@ -13,6 +13,7 @@ use rftrace_ffi::{
     arch::CpuState,
     context::{PreemptDisabled, Task},
     hooks::tracepoints::sched::Handler,
+    locks::SleepingLock,
     rcu::Rcu,
 };
 use rftrace_format::sched::{Interrupt, RunState, SchedRecord, TaskChange};
@@ -81,6 +82,9 @@ impl Handler for SchedProbe {
                 next: next.pid(),
             });
         }
+        if state.is_blocked() {
+            recorder.find_holder(cpu, prev);
+        }
         if let Some(writer) = recorder.sched_writer(cpu, next) {
             writer.write_switch_in();
         }
@@ -96,20 +100,40 @@ impl Handler for SchedProbe {
     }
 
     fn on_wakeup(&self, cpu: PreemptDisabled<'_>, task: Task<'_>) {
-        if let Some(writer) = self.recorder.sched_writer(cpu, task) {
-            writer.write(SchedRecord::Wakeup {
-                woken: task.pid(),
-                in_interrupt: Level::of(CpuState::count_now()) != Level::Task,
-            });
+        let (recorder, stacks) = (&*self.recorder, self.stacks(cpu));
+        let writer = recorder.sched_writer(cpu, task);
+        let sleeper = stacks.filter(|stacks| stacks.awaits_wakeup(cpu, task));
+        let table = sleeper.and(recorder.rcu.waits.get(cpu));
+        // The unwinding comes before the wakeup's time, or the task would seem to wait for a CPU.
+        if writer.is_some() || table.is_some() {
+            let waker = match stacks {
+                Some(stacks) => stacks.as_tracing(cpu, || recorder.waker(cpu)),
+                None => recorder.as_tracing(cpu, || recorder.waker(cpu)),
+            };
+            if let Some(table) = table {
+                table.post_waker(task.pid(), &waker);
+            }
+            if let Some(writer) = writer {
+                writer.write_wakeup(Level::of(CpuState::count_now()) != Level::Task, &waker);
+            }
         }
-        if let Some(stacks) = self.stacks(cpu) {
+        if let Some(stacks) = sleeper {
             stacks.on_wakeup(cpu, task);
         }
+    }
+
+    fn on_contention(&self, cpu: PreemptDisabled<'_>, lock: SleepingLock) {
+        self.recorder.begin_contention(cpu, lock);
+    }
+
+    fn on_contention_end(&self, cpu: PreemptDisabled<'_>, address: u64) {
+        self.recorder.end_contention(cpu, address);
     }
 
     #[inline(never)]
     fn on_interrupt_entry(&self, cpu: PreemptDisabled<'_>, source: Interrupt) {
         self.record(cpu, SchedRecord::InterruptEntry(source));
+        self.recorder.note_handler(cpu, source, true);
         if let Some(stacks) = self.stacks(cpu) {
             stacks.on_interrupt_entry(cpu, source);
         }
@@ -117,6 +141,7 @@ impl Handler for SchedProbe {
 
     #[inline(never)]
     fn on_interrupt_exit(&self, cpu: PreemptDisabled<'_>, source: Interrupt) {
+        self.recorder.note_handler(cpu, source, false);
         if let Some(stacks) = self.stacks(cpu) {
             stacks.on_interrupt_exit(cpu, source);
         }

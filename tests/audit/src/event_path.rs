@@ -42,6 +42,9 @@ const ACTIONS: &[&str] = &[
     // Once or twice for each sleep of a task that has a shadow stack.
     "note_wakeup",
     "add_sleep",
+    "post_waker",
+    // When a traced task is about to sleep on a lock.
+    "begin_contention",
 ];
 
 /// All that a callback may reach outside the module. A panic is not here.
@@ -66,6 +69,9 @@ const ALLOWED: &[&str] = &[
     "rftrace_guard_enter",
     "rftrace_guard_exit",
     "rftrace_read_user",
+    "rftrace_guarded_kernel_callers",
+    // Loads that cannot fault and the look-up of a pid, under the same guard.
+    "rftrace_guarded_lock_holder",
     // Assembly, with no site.
     "memcpy",
     "memset",

@@ -202,7 +202,7 @@ impl EndReason {
 }
 
 /// The end of a call. Times are in nanoseconds.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct CallEnd {
     pub(crate) reason: EndReason,
     pub(crate) time: u64,

@@ -37,6 +37,7 @@ mod trace_events;
 pub mod tree;
 mod tree_printer;
 mod values;
+mod waits;
 
 pub use diff::diff;
 pub use export::{export, ExportOptions, Format};

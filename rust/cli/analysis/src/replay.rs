@@ -193,7 +193,9 @@ impl Visitor for Trees<'_> {
             time: ending.time,
             duration: Some(ending.duration()),
             tracing: ending.times.tracing,
-            delays: has_delays.then_some(ending.delays).unwrap_or_default(),
+            delays: has_delays
+                .then(|| ending.delays.clone())
+                .unwrap_or_default(),
             is_partial: frame.is_backfilled || !ending.reason.is_complete(),
             is_origin: frame.is_origin,
             comments: ending

@@ -94,7 +94,7 @@ impl Line {
             .zip(other.duration)
             .map(|(a, b)| a.saturating_add(b));
         self.tracing = self.tracing.saturating_add(other.tracing);
-        self.delays.add(other.delays);
+        self.delays.add(&other.delays);
         if self.arguments != other.arguments {
             self.arguments = VARIOUS.into();
         }
@@ -127,7 +127,7 @@ impl Line {
             self.joined = Some((count + 1, innermost));
             self.hidden_calls = self.hidden_calls.saturating_add(inner.hidden_calls);
             self.asleep = self.asleep.saturating_add(inner.asleep);
-            self.delays.add(inner.delays);
+            self.delays.add(&inner.delays);
         }
         joins
     }

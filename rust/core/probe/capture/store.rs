@@ -12,8 +12,8 @@ use rftrace_format::{
     tree::{Cell, Kind, Part, Totals, CELL_WORDS, IS_OPEN},
 };
 
-/// The most cells that follow a tree's own: an unfinished wait, and the summary.
-pub(super) const LAST_CELLS: u32 = 3;
+/// The most cells that follow a tree's own: an unfinished wait, its holder, and the summary.
+pub(super) const LAST_CELLS: u32 = 4;
 
 /// Where a root's cell is.
 #[derive(Clone, Copy)]
@@ -92,8 +92,7 @@ impl<W: StableSlice> Chain<'_, W> {
         wait: Option<(u64, Sleep)>,
     ) -> bool {
         let wait = wait.filter(|_| ctx.counts_sleep());
-        let (time, sleep) = wait.unwrap_or_default();
-        let wait_cell = Cell::wait(self.open_calls(), time.wrapping_sub(sleep.total()), sleep);
+        let (_, sleep) = wait.unwrap_or_default();
         let is_backfilled = self.read(root.index).depth() < Some(self.stack.backfilled());
         let own = self.cells().wrapping_sub(root.position);
         let mut totals = self.totals(ctx, root, sleep);
@@ -102,16 +101,9 @@ impl<W: StableSlice> Chain<'_, W> {
             .tracing
             .saturating_sub(self.raise(root.index, delays, 0));
         self.raise_to_delays(root.index, own, sleep.total());
-        let [totals, trailer] = Cell::summary(totals, ctx.calibration().call, is_backfilled);
-        let last = [wait_cell.flagged(true).0, totals.0, trailer.0];
-        let last: [Local64; LAST_CELLS as usize * CELL_WORDS] = core::array::from_fn(|index| {
-            Local64::new(last.as_flattened().get(index).copied().unwrap_or(0))
-        });
-        let last = last
-            .get(if wait.is_some() { 0 } else { CELL_WORDS }..)
-            .unwrap_or_default();
-
-        let total = own.wrapping_add((last.len() / CELL_WORDS) as u32);
+        let has_holder = wait.is_some() && ctx.holder().is_some();
+        let last_cells = u32::from(wait.is_some()).wrapping_add(has_holder.into());
+        let total = own.wrapping_add(last_cells).wrapping_add(2);
         let (mut first, mut index, mut is_incomplete) = (0, root.index, false);
         while first < own {
             let (cells, next) = self.run_from(index, own.wrapping_sub(first));
@@ -124,8 +116,41 @@ impl<W: StableSlice> Chain<'_, W> {
             first = first.saturating_add((cells.len() / CELL_WORDS).max(1) as u32);
             index = next;
         }
-        ctx.store(Part { first, total }, last);
+        self.store_last(ctx, Part { first, total }, wait, totals, is_backfilled);
         is_incomplete
+    }
+
+    /// Stores the cells that follow a tree's own.
+    #[inline(never)]
+    fn store_last(
+        &self,
+        ctx: &impl CapturePolicy,
+        part: Part,
+        wait: Option<(u64, Sleep)>,
+        totals: Totals,
+        is_backfilled: bool,
+    ) {
+        let words: [Local64; LAST_CELLS as usize * CELL_WORDS] = Default::default();
+        let mut length = 0_usize;
+        let mut push = |Cell(cell)| {
+            for word in cell {
+                if let Some(place) = words.get(length) {
+                    place.local_set(word);
+                }
+                length = length.wrapping_add(1);
+            }
+        };
+        if let Some((time, sleep)) = wait {
+            let start = time.wrapping_sub(sleep.total());
+            push(Cell::wait(self.open_calls(), start, sleep).flagged(true));
+            if let Some(holder) = ctx.holder() {
+                push(holder);
+            }
+        }
+        let [totals, trailer] = Cell::summary(totals, ctx.calibration().call, is_backfilled);
+        push(totals);
+        push(trailer);
+        ctx.store(part, words.get(..length).unwrap_or_default());
     }
 
     /// A root's `measured` duration, raised to its delays, which include the `open_sleep`.

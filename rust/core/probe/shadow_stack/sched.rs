@@ -48,6 +48,13 @@ impl ShadowStack<'_> {
 }
 
 impl<W: StableSlice> StackTracker<W> {
+    /// Whether the task has left its CPU with a stack, and has not been woken. Any CPU may ask.
+    #[inline(always)]
+    pub fn awaits_wakeup(&self, word: &Local64) -> bool {
+        let stack = self.stack(word.get());
+        stack.is_some_and(|stack| stack.header().woken.get() == sleep_token(word))
+    }
+
     /// The task is being woken. Any CPU may call this, even while the task runs and frees its stack.
     #[inline(never)]
     pub fn note_wakeup(&self, ctx: &impl ProbeContext, word: &Local64) {
@@ -118,14 +125,19 @@ impl<W: StableSlice> StackTracker<W> {
 }
 
 impl<W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'_, W, C, K> {
-    /// The CPU passes from one task to another, given their task words.
+    /// The first half of a context switch: a task leaves the CPU.
     #[inline(always)]
-    pub fn switch(&self, prev: Option<&Local64>, prev_state: RunState, next: Option<&Local64>) {
-        self.defer_free(prev.filter(|_| prev_state == RunState::Dead));
-        if let Some(word) = prev {
-            self.switch_out(word, prev_state);
+    pub fn switch_from(&self, word: Option<&Local64>, state: RunState) {
+        self.defer_free(word.filter(|_| state == RunState::Dead));
+        if let Some(word) = word {
+            self.switch_out(word, state);
         }
-        if let Some(stacks) = next.and_then(|word| self.tracker.stacks_at_switch(word)) {
+    }
+
+    /// The second half: a task gets the CPU. The context is about that task.
+    #[inline(always)]
+    pub fn switch_to(&self, word: &Local64) {
+        if let Some(stacks) = self.tracker.stacks_at_switch(word) {
             self.switch_in(stacks);
         }
     }

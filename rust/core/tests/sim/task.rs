@@ -57,6 +57,8 @@ pub struct Task<'a, K = Graph> {
     pub paged_in: RefCell<Vec<Local64>>,
     pub return_value: Cell<u64>,
     pub cell_limit: u32,
+    pub holder: Cell<Option<rftrace_format::tree::Cell>>,
+    pub waker: Cell<Option<[u64; rftrace_format::wait::WAKER_WORDS]>>,
     pub slower_than: u64,
     assembler: RefCell<Assembler<Heap>>,
     /// The cells of each tree that has been stored.
@@ -148,6 +150,12 @@ impl<K> CapturePolicy for Task<'_, K> {
     fn refetch(&self, _: Header, _: [u64; 2], take: impl FnOnce(&[Local64])) {
         take(&self.paged_in.borrow());
     }
+    fn holder(&self) -> Option<rftrace_format::tree::Cell> {
+        self.holder.get()
+    }
+    fn waker(&self) -> Option<[u64; rftrace_format::wait::WAKER_WORDS]> {
+        self.waker.get()
+    }
     fn collecting_round(&self) -> Option<u64> {
         None
     }
@@ -167,6 +175,8 @@ impl<'a, K: StackConsumer<Self>> Task<'a, K> {
             at_reading: Cell::new(None),
             max_depth: Cell::new(u32::MAX),
             verdict: Cell::new(None),
+            holder: Cell::new(None),
+            waker: Cell::new(None),
             root: None,
             has_arguments: false,
             has_return_addresses: false,
@@ -287,7 +297,7 @@ impl<'a, K: StackConsumer<Self>> Task<'a, K> {
     }
 
     pub fn switch_out(&self, state: RunState) {
-        self.probe().switch(Some(&*self.word), state, None);
+        self.probe().switch_from(Some(&*self.word), state);
     }
 
     pub fn wake(&self) {
@@ -296,8 +306,8 @@ impl<'a, K: StackConsumer<Self>> Task<'a, K> {
 
     pub fn switch_in(&self, cpu: u16) {
         self.cpu.set(cpu);
-        let next = Some(&*self.word);
-        self.probe().switch(None, RunState::Runnable, next);
+        self.probe().switch_from(None, RunState::Runnable);
+        self.probe().switch_to(&self.word);
     }
 
     pub fn sleep(&self, blocked: u64, runnable: u64, wakes_on: u16) {

@@ -2,13 +2,14 @@
 
 //! The tracepoints behind the scheduler probe.
 //!
-//! C headers: `include/trace/events/{cgroup,irq,nmi,sched,task}.h`, `asm/trace/irq_vectors.h`.
+//! C headers: `include/trace/events/{cgroup,irq,lock,nmi,sched,task}.h`, `asm/trace/irq_vectors.h`.
 
 use super::{if_present, string_words, with, Probes};
 use crate::{
     arch::{CpuState, HAS_NMI_TRACEPOINT},
     bindings::{self, irqaction, task_struct},
     context::{self, PreemptDisabled, Task},
+    locks::SleepingLock,
 };
 use kernel::{
     ffi::{c_char, c_int, c_uint, c_void},
@@ -36,6 +37,10 @@ pub trait Handler: Send + Sync + 'static {
     fn on_switch(&self, cpu: PreemptDisabled<'_>, state: RunState, next: Task<'_>);
     /// `task` is being woken. It may still be on its way off another CPU.
     fn on_wakeup(&self, cpu: PreemptDisabled<'_>, task: Task<'_>);
+    /// The running task begins to wait for `lock`. It can do so again without an end in between.
+    fn on_contention(&self, cpu: PreemptDisabled<'_>, lock: SleepingLock);
+    /// A wait for the lock at `address` is over. That can be any lock, also an interrupt's spinlock.
+    fn on_contention_end(&self, cpu: PreemptDisabled<'_>, address: u64);
     /// An interrupt's handler begins.
     fn on_interrupt_entry(&self, cpu: PreemptDisabled<'_>, source: Interrupt);
     /// It ends. While the probes come or go, either of the two can be missed.
@@ -72,12 +77,14 @@ impl<H: Handler> Probes<H> {
         Ok(this)
     }
 
-    /// For wakeups and interrupts.
+    /// For wakeups, waits for locks, and interrupts.
     pub fn on_wakeups_and_interrupts(handler: Arc<H>) -> Result<Self> {
         let mut this = Self::new(handler);
         // SAFETY: Each function has its tracepoint's prototype, and takes an `H`.
         unsafe {
             this.add("sched_waking", "", on_wakeup::<H> as *mut c_void)?;
+            this.add("contention", "_end", on_contention_end::<H> as *mut c_void)?;
+            this.add("contention", "_begin", on_contention::<H> as *mut c_void)?;
             if HAS_NMI_TRACEPOINT {
                 this.add("nmi_handler", "", on_nmi::<H> as *mut c_void)?;
             }
@@ -174,6 +181,16 @@ probes! {
     fn on_wakeup(handler, cpu, task: *mut task_struct) {
         // SAFETY: A tracepoint's task stays live during the call.
         handler.on_wakeup(cpu, unsafe { Task::from_raw(task) })
+    }
+
+    fn on_contention(handler, cpu, lock: *mut c_void, flags: c_uint) {
+        if let Some(lock) = SleepingLock::of_contention(lock, flags) {
+            handler.on_contention(cpu, lock)
+        }
+    }
+
+    fn on_contention_end(handler, cpu, lock: *mut c_void, _: c_int) {
+        handler.on_contention_end(cpu, lock as u64)
     }
 
     fn on_nmi(handler, cpu, _: *mut c_void, duration: i64, _: c_int) {

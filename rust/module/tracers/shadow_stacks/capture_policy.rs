@@ -8,7 +8,7 @@ use rftrace_core::probe::{
     capture::{self, CapturePolicy},
     flags::TraceFlags,
 };
-use rftrace_format::{fetch::Header, record::FunctionId, tree::Part};
+use rftrace_format::{fetch::Header, record::FunctionId, tree::{Cell, Part}, wait::WAKER_WORDS};
 
 impl<const FAST: bool> CapturePolicy for CallbackContext<'_, FAST> {
     #[inline(always)]
@@ -54,5 +54,17 @@ impl<const FAST: bool> CapturePolicy for CallbackContext<'_, FAST> {
     #[inline(always)]
     fn collecting_round(&self) -> Option<u64> {
         self.recorder.capture.requests.collecting_round()
+    }
+
+    #[inline(always)]
+    fn holder(&self) -> Option<Cell> {
+        let table = self.recorder.rcu.waits.get(self.cpu)?;
+        table.contention(self.task().pid())?.holder()
+    }
+
+    #[inline(always)]
+    fn waker(&self) -> Option<[u64; WAKER_WORDS]> {
+        let table = self.recorder.rcu.waits.get(self.cpu)?;
+        table.waker(self.task().pid())
     }
 }

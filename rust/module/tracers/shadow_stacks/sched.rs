@@ -45,8 +45,30 @@ impl ShadowStackTracer {
         with_consumer!(self, |consumer| {
             self.tracker
                 .probe(&context, consumer)
-                .switch(from, state, self.var_of(cpu, to))
+                .switch_from(from, state)
         });
+        if let Some(var) = self.var_of(cpu, to) {
+            let context = context.about(to);
+            with_consumer!(self, |consumer| {
+                self.tracker.probe(&context, consumer).switch_to(var)
+            });
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn awaits_wakeup(&self, cpu: PreemptDisabled<'_>, task: Task<'_>) -> bool {
+        let var = self.var_of(cpu, task);
+        var.is_some_and(|var| self.tracker.awaits_wakeup(var))
+    }
+
+    /// Runs `work`, and subtracts its time from the running task's calls.
+    #[inline(always)]
+    pub(crate) fn as_tracing<R>(&self, cpu: PreemptDisabled<'_>, work: impl FnOnce() -> R) -> R {
+        let context = CallbackContext::<false>::new(&self.recorder, cpu);
+        match self.var_of(cpu, cpu.task()) {
+            Some(var) => self.tracker.as_tracing(&context, var, work),
+            None => work(),
+        }
     }
 
     pub(crate) fn on_wakeup(&self, cpu: PreemptDisabled<'_>, task: Task<'_>) {

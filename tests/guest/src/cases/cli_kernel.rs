@@ -11,6 +11,7 @@ pub mod shell;
 mod slow;
 mod tiers;
 mod top;
+mod waits;
 mod why;
 
 pub fn tests() -> Vec<crate::suite::Test> {
@@ -23,6 +24,7 @@ pub fn tests() -> Vec<crate::suite::Test> {
         slow::tests(),
         tiers::tests(),
         top::tests(),
+        waits::tests(),
         why::tests(),
     ]
     .concat()

@@ -70,8 +70,11 @@ impl Task {
         self.results.recv()?
     }
 
-    /// Returns once the task is waiting for its release inside `command`.
+    /// Returns once the task is waiting for its release inside `command`. It ends an earlier one.
     pub fn enter(&mut self, command: &str) -> Result<()> {
+        if self.parked {
+            self.release()?;
+        }
         let others = counters()?.parked;
         self.commands.send(command.into())?;
         self.parked = true;

@@ -15,6 +15,7 @@ use crate::{
     calls::{EndReason, Visitor},
     names::FunctionRef,
     pairing::{Charge, Pairer, Stack},
+    waits::WaitCause,
 };
 use rftrace_file::{End, Thread};
 use rftrace_format::{
@@ -65,6 +66,8 @@ struct TaskState {
     /// it was switched in again.
     off_cpu: Option<OffCpu>,
     switched_in: Option<(u32, u64)>,
+    /// What they have told of the cause of that wait.
+    cause: WaitCause,
     /// Whether it was alive when recording ended; if it was also off its CPU, its stack then.
     is_alive_at_end: bool,
     last_stack: Option<Vec<FunctionRef>>,
@@ -176,7 +179,8 @@ impl TaskTracker {
                     blocked: cursor.latest.saturating_sub(since),
                     runnable: 0,
                 };
-                task.stack.charge(task.stack.now, Charge::Sleep(sleep));
+                task.stack
+                    .charge(task.stack.now, Charge::sleep(sleep, WaitCause::default()));
             }
         }
         // A task that has left this CPU makes a few more calls on its way.

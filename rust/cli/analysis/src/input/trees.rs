@@ -9,12 +9,13 @@ use crate::{
     pairing::CompletedCall,
     schedule::TreeWait,
     tree::origin_by_declarations,
+    waits::WaitCause,
 };
 use rftrace_file::Space;
 use rftrace_format::{
     account::Sleep,
     record::FunctionId,
-    tree::{Entry, Tree},
+    tree::{Entry, Tree, Wait},
 };
 use rustc_hash::FxHashMap;
 
@@ -46,7 +47,8 @@ pub(super) fn calls_of_tree(
         let around = open.last().copied();
         let is_in_interrupt = around.is_some_and(|it| it.is_interrupt);
         if let Some(around) = around {
-            charge(&mut calls[around.caller], entry, is_in_interrupt);
+            let cause = |wait: &Wait| cause_of(tree, wait, names, start);
+            charge(&mut calls[around.caller], entry, is_in_interrupt, cause);
         }
         match (entry, around) {
             (Entry::Call(call), _) => {
@@ -95,8 +97,19 @@ pub(super) fn calls_of_tree(
     calls
 }
 
+/// The cause of a wait in a tree whose root began at `start`.
+fn cause_of(tree: Tree, wait: &Wait, names: &mut Names, start: u64) -> WaitCause {
+    let woken = start.saturating_add(wait.start.saturating_add(wait.sleep.blocked));
+    WaitCause::read(tree.cause_of(wait), names, woken)
+}
+
 /// Charges `caller` with an entry that is directly inside it, or inside an interrupt that hit it.
-fn charge(caller: &mut CompletedCall, entry: Entry, is_in_interrupt: bool) {
+fn charge(
+    caller: &mut CompletedCall,
+    entry: Entry,
+    is_in_interrupt: bool,
+    cause: impl FnOnce(&Wait) -> WaitCause,
+) {
     let mut more = Delays::default();
     match entry {
         Entry::Call(call) if is_in_interrupt => {
@@ -111,14 +124,14 @@ fn charge(caller: &mut CompletedCall, entry: Entry, is_in_interrupt: bool) {
                 runnable: 0,
             };
         }
-        Entry::Wait(wait) => more.sleep = wait.sleep,
+        Entry::Wait(wait) => more = Delays::of_wait(wait.sleep, cause(&wait)),
         Entry::Interrupt(it) if !is_in_interrupt => {
             more.interrupts = Interrupts::new(it.source, it.duration);
         }
         _ => {}
     }
     if more != Delays::default() {
-        caller.delays.get_or_insert_default().add(more);
+        caller.delays.get_or_insert_default().add(&more);
     }
 }
 

@@ -20,6 +20,7 @@ use crate::{
     calls::{CallEnd, EndReason, IrqContext, OpenCall, Visibility},
     delays::{add_sleep, Delays, Interrupts},
     names::Role,
+    waits::WaitCause,
 };
 use rftrace_format::{
     account::{Sleep, Times},
@@ -35,7 +36,7 @@ const MAX_OPEN_INTERRUPTS: usize = 8;
 #[derive(Clone, Debug)]
 pub(crate) enum Charge {
     /// The task has just been off the CPU.
-    Sleep(Sleep),
+    Sleep(Box<Delays>),
     InterruptEntry(Interrupt),
     InterruptExit(Interrupt),
     /// An NMI has just taken so many nanoseconds.
@@ -46,8 +47,14 @@ pub(crate) enum Charge {
     Sum(Box<Delays>),
 }
 
+impl Charge {
+    pub(crate) fn sleep(sleep: Sleep, cause: WaitCause) -> Self {
+        Self::Sleep(Box::new(Delays::of_wait(sleep, cause)))
+    }
+}
+
 /// The sleep and the interrupts of an open call. Few calls have any, so frames do not hold it.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(super) struct DelayAccount {
     own: Delays,
     /// The call's time in interrupts, without the traced calls in those.
@@ -112,7 +119,7 @@ impl OpenCall {
             delayed.own_interrupted,
             tracing.saturating_sub(self.children_tracing),
         );
-        let (mut sleep, mut delays) = (delayed.children_sleep, delayed.own);
+        let (mut sleep, mut delays) = (delayed.children_sleep, delayed.own.clone());
         delays.sleep = sleep_of(&own);
         delays.interrupts.time = delays.interrupts.time.max(own.interrupted);
         add_sleep(&mut sleep, delays.sleep);
@@ -188,7 +195,7 @@ impl Stack {
         match is_delayed.then(|| self.top_delayed()).flatten() {
             None => {}
             Some(parent) if is_hidden => {
-                parent.own.add(ending.delays);
+                parent.own.add(&ending.delays);
                 parent.own_interrupted = parent.own_interrupted.saturating_add(interrupted);
             }
             Some(parent) => {
@@ -215,10 +222,6 @@ impl Stack {
             );
         }
         match charge {
-            Charge::Sleep(sleep) => self.delay(Delays {
-                sleep,
-                ..Delays::default()
-            }),
             Charge::InterruptEntry(source) => self.begin_interrupt(source, time, context),
             Charge::InterruptExit(source) => {
                 if let Some(index) = self
@@ -229,7 +232,7 @@ impl Stack {
                     self.end_interrupts(index, time);
                 }
             }
-            Charge::Nmi(duration) if context < IrqContext::Nmi => self.delay(Delays {
+            Charge::Nmi(duration) if context < IrqContext::Nmi => self.delay(&Delays {
                 interrupts: Interrupts::new(Some(Interrupt::Nmi), duration),
                 ..Delays::default()
             }),
@@ -238,7 +241,7 @@ impl Stack {
                 let cost = duration.saturating_mul(1 << FRACTION_BITS);
                 self.tracing = self.tracing.wrapping_add(cost);
             }
-            Charge::Sum(delays) => self.delay(*delays),
+            Charge::Sleep(delays) | Charge::Sum(delays) => self.delay(&delays),
         }
     }
 
@@ -254,7 +257,7 @@ impl Stack {
     }
 
     /// Charges the innermost open call with time in which no traced call ran.
-    pub(super) fn delay(&mut self, delays: Delays) {
+    pub(super) fn delay(&mut self, delays: &Delays) {
         if let Some(top) = self.top_delayed() {
             top.own.add(delays);
             top.own_interrupted = top.own_interrupted.saturating_add(delays.interrupts.time);
@@ -263,7 +266,9 @@ impl Stack {
 
     /// What the innermost call has itself been charged with.
     pub(super) fn top_delays(&mut self) -> Delays {
-        self.top_delayed().map(|top| top.own).unwrap_or_default()
+        self.top_delayed()
+            .map(|top| top.own.clone())
+            .unwrap_or_default()
     }
 
     pub(super) fn top_delayed(&mut self) -> Option<&mut DelayAccount> {

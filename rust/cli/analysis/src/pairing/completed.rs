@@ -294,7 +294,7 @@ impl<V: Visitor> Pairer<'_, V> {
         stack.apply_deferred(call.end());
         stack.advance(call.end());
         if let Some(delays) = &call.delays {
-            stack.delay(**delays);
+            stack.delay(delays);
         }
         if call.omitted > 0 {
             self.instant_event(stack, call.end(), InstantEvent::Skipped(call.omitted));

@@ -88,6 +88,7 @@ fn closing(node: &Node, graph: &SelectedGraph, names: &Names) -> Line {
         duration: Some(total.total()),
         tracing: total.tracing,
         delays: Delays {
+            causes: None,
             sleep: Sleep {
                 blocked: own.blocked,
                 runnable: own.runnable,

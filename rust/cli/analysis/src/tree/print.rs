@@ -11,10 +11,11 @@ use super::{
     origin,
 };
 use crate::{
-    delays::{add_sleep, Interrupts},
+    delays::{Delays, Interrupts},
     show::{counted, escaped},
     tree_printer::{Layout, Line, TreePrinter},
     values,
+    waits::WaitCause,
 };
 use rftrace_file::Symbol;
 use rftrace_format::{
@@ -278,7 +279,10 @@ impl CapturePrinter<'_, '_> {
                 let node = &self.nodes[next];
                 next += 1;
                 match node.entry {
-                    Entry::Wait(wait) => add_sleep(&mut line.delays.sleep, wait.sleep),
+                    Entry::Wait(wait) => {
+                        let cause = WaitCause::with_symbols(self.tree.cause_of(&wait), self.symbol);
+                        line.delays.add(&Delays::of_wait(wait.sleep, cause));
+                    }
                     Entry::Folded(folded) => line.asleep = line.asleep.saturating_add(folded.sleep),
                     Entry::Interrupt(it) => {
                         let interrupts = Interrupts::new(it.source, it.duration);

@@ -10,7 +10,12 @@ use anyhow::Result;
 use rftrace_analysis::tree;
 use rftrace_expression::Signatures;
 use rftrace_file::Symbol;
-use rftrace_format::{errno::Returns, record::FunctionId, tree::Tree};
+use rftrace_format::{
+    errno::Returns,
+    record::FunctionId,
+    tree::{Entry, Tree},
+    wait,
+};
 use std::{
     collections::{HashMap, HashSet},
     fs,
@@ -72,7 +77,20 @@ impl Symbolizer {
         self.resolve_first(tree, time, usize::MAX)?;
         let base = self.table.text_base;
         let mut pointers = tree::function_pointers(&tree, base).into_iter();
-        pointers.try_for_each(|id| self.resolve_address(base.function_address(id), time))
+        pointers.try_for_each(|id| self.resolve_address(base.function_address(id), time))?;
+        self.resolve_wakers(tree, time)
+    }
+
+    fn resolve_wakers(&mut self, tree: Tree<'_>, time: u64) -> Result<()> {
+        let start = time.saturating_sub(tree.root().map_or(0, |root| root.duration));
+        for entry in tree.entries() {
+            let Entry::Wait(wait) = entry else { continue };
+            for caller in wait::callers(tree.cause_of(&wait)) {
+                let address = self.table.text_base.function_address(caller.function());
+                self.resolve_address(address, start + wait.start + wait.sleep.blocked)?;
+            }
+        }
+        Ok(())
     }
 
     /// Looks up only the root.
@@ -135,7 +153,8 @@ impl Symbolizer {
     }
 
     fn add_untraceable_for(&mut self, address: u64, time: u64) -> Result<()> {
-        if function_at(&self.table, address, time).is_none() {
+        // A module's untraceable code can lie where an earlier module had a function.
+        if function_at(&self.table, address, time).is_none_or(|it| it.section.until.is_some()) {
             self.table.add_untraceable(&self.dir)?;
         }
         Ok(())

@@ -11,6 +11,7 @@ use rftrace_format::{
     record::{Body, FunctionId},
     sched::SchedRecord,
     tree::Tree,
+    wait,
 };
 use std::collections::HashSet;
 
@@ -96,7 +97,15 @@ impl Batcher {
                     .copied()
                     .map(call_site)
                     .for_each(add),
+                Body::Sched(SchedRecord::Wakeup { .. }) => {
+                    for caller in wait::callers(decoder.payload(page)) {
+                        add(base.function_address(caller.function()));
+                    }
+                }
                 Body::TreePart(_) => {
+                    for caller in wait::callers(decoder.payload(page)) {
+                        add(base.function_address(caller.function()));
+                    }
                     for call in Tree::new(decoder.payload(page)).all_calls() {
                         add(base.function_address(call.function));
                     }

@@ -73,7 +73,8 @@ impl SymbolNotes {
     }
 
     fn add_untraceable(&mut self, dir: &TracerDir) -> Result<()> {
-        if self.has_unknown() {
+        // A module's untraceable code can lie where an earlier module had a function.
+        if !self.unresolved.iter().all(|&it| self.table.is_built_in(it)) {
             self.table.add_untraceable(dir)?;
         }
         Ok(())

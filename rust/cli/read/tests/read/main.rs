@@ -19,3 +19,4 @@ mod text;
 mod threshold;
 mod trace_events;
 mod trees;
+mod waits;

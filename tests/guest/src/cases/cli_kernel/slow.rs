@@ -46,7 +46,7 @@ pub(super) fn time_before(text: &str, words: &str) -> Result<Duration> {
     Ok(Duration::from_secs_f64(number.parse::<f64>()? * seconds))
 }
 
-fn workload(command: &str) -> String {
+pub(super) fn workload(command: &str) -> String {
     format!("sh -c 'echo {command} >/dev/workload'")
 }
 

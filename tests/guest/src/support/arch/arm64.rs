@@ -29,6 +29,7 @@ pub const SERIAL_PORT: &str = "/dev/ttyAMA0";
 pub const INTERRUPT_EVENTS: &[&str] = &[" name=arch_timer", " name=IPI"];
 
 pub const IRQ_WORK_INTERRUPT: &str = "IPI";
+pub const TIMER_INTERRUPT: &str = "arch_timer";
 
 /// Only a 32-bit program can make the call, so this writes one and runs it.
 pub fn close_nothing_in_32_bits() -> Result<i32> {

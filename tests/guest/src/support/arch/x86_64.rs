@@ -33,6 +33,7 @@ pub const INTERRUPT_EVENTS: &[&str] = &[" name=ttyS0", " local_timer_entry: ", "
 
 /// What rftrace calls the interrupt that runs irq_work.
 pub const IRQ_WORK_INTERRUPT: &str = "irq_work";
+pub const TIMER_INTERRUPT: &str = "local_timer";
 
 /// Closes descriptor -1 with a 32-bit system call, and returns the error's number.
 pub fn close_nothing_in_32_bits() -> Result<i32> {

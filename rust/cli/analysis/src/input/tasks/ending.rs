@@ -120,7 +120,9 @@ impl TaskState {
             (None, Some(_), _) => u32::MAX,
         };
         if let Some(off_cpu) = off_cpu {
-            self.stack.charge(end, Charge::Sleep(off_cpu.until(end)));
+            let cause = std::mem::take(&mut self.cause);
+            self.stack
+                .charge(end, Charge::sleep(off_cpu.until(end), cause));
         }
         pairer.end_backfilled(&mut self.stack, backfilled);
         pairer.emit_unreturned(&mut self.stack, unreturned, end);

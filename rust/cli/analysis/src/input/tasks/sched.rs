@@ -7,6 +7,7 @@ use crate::{
     calls::Visitor,
     input::stream::StreamCursor,
     pairing::{Charge, CompletedCall, Pairer},
+    waits::{Holder, WaitCause, Waker},
 };
 use rftrace_file::Space;
 use rftrace_format::{
@@ -47,7 +48,7 @@ impl TaskTracker {
                     task.stack.count_preemption();
                 }
                 task.stack.is_dying |= state == RunState::Dead;
-                task.off_cpu = off_cpu(time, state);
+                task.begin_sleep(time, state);
             }
             SchedRecord::SwitchIn(ids) => {
                 let key = self.identify(cpu, event, pairer);
@@ -57,9 +58,22 @@ impl TaskTracker {
                 task.set_ids(key, ids);
             }
             SchedRecord::Wakeup { woken, .. } => {
-                let task = self.states.get_mut(&(woken, 0));
-                if let Some(off_cpu) = task.and_then(|task| task.off_cpu.as_mut()) {
-                    off_cpu.woken.get_or_insert(time);
+                let Some(task) = self.states.get_mut(&(woken, 0)) else {
+                    return;
+                };
+                if let Some(OffCpu {
+                    woken: woken @ None,
+                    ..
+                }) = &mut task.off_cpu
+                {
+                    *woken = Some(time);
+                    task.cause.waker = Waker::read(cursor.payload(), pairer.names, time);
+                }
+            }
+            SchedRecord::Holder => {
+                let key = self.identify(cpu, event, pairer);
+                if let Some(task) = self.states.get_mut(&key) {
+                    task.cause.holder = Holder::read(cursor.payload());
                 }
             }
             SchedRecord::Task(change, ids) => {
@@ -173,12 +187,22 @@ impl TaskTracker {
             // Only for a task that is off its CPU: the `Open` records of one that runs give its
             // stack.
             pairer.backfill(&mut task.stack, time, &functions);
-            task.off_cpu = off_cpu(time, state);
+            task.begin_sleep(time, state);
         }
     }
 }
 
 impl TaskState {
+    fn begin_sleep(&mut self, since: u64, state: RunState) {
+        let off_cpu = OffCpu {
+            since,
+            state,
+            woken: None,
+        };
+        self.off_cpu = (!matches!(state, RunState::Running | RunState::Dead)).then_some(off_cpu);
+        self.cause = WaitCause::default();
+    }
+
     /// Charges its sleep, now that it is seen running at `time`.
     ///
     /// Both switch records precede the last calls of the task that leaves. So the sleep begins after
@@ -198,7 +222,8 @@ impl TaskState {
         } else {
             off_cpu.end(end)
         };
-        self.stack.charge(end, Charge::Sleep(sleep));
+        let cause = std::mem::take(&mut self.cause);
+        self.stack.charge(end, Charge::sleep(sleep, cause));
         self.stack.confirm(end);
     }
 
@@ -224,13 +249,4 @@ impl TaskState {
             global
         };
     }
-}
-
-fn off_cpu(since: u64, state: RunState) -> Option<OffCpu> {
-    let off_cpu = OffCpu {
-        since,
-        state,
-        woken: None,
-    };
-    (!matches!(state, RunState::Running | RunState::Dead)).then_some(off_cpu)
 }

@@ -61,7 +61,9 @@ impl TaskTracker {
         let key = key_of(cpu, event);
         let is_here = match record {
             Some(SwitchIn(_) | SwitchOut { .. }) => true,
-            Some(SchedRecord::Task(..) | Stack { .. } | Unreturned { .. }) => false,
+            Some(
+                SchedRecord::Task(..) | SchedRecord::Holder | Stack { .. } | Unreturned { .. },
+            ) => false,
             // A task that has left its CPU makes a few more calls on its way.
             _ => {
                 (self.states.get(&key)).is_some_and(|it| it.off_cpu.is_none() && !it.stack.is_dying)
