@@ -53,6 +53,11 @@ pub struct ExportOptions {
 pub fn export(input: &Input, options: &ExportOptions, out: &mut dyn Write) -> Result<Vec<String>> {
     let mut output = Output::new(out);
     let share = |default| options.min_percent.unwrap_or(default) / 100.0;
+    let input = &match options.format {
+        Format::Perfetto | Format::Chrome => input.with_lines(false),
+        Format::Pprof => input.with_lines(true),
+        _ => input.clone(),
+    };
     let summary = match options.format {
         Format::Perfetto => perfetto::write(input, &mut output)?,
         Format::Chrome => chrome::write(input, &mut output)?,
@@ -75,5 +80,7 @@ pub fn export(input: &Input, options: &ExportOptions, out: &mut dyn Write) -> Re
         }
     };
     output.finish()?;
-    Ok(summary.warnings(&input.path))
+    let mut warnings = summary.warnings(&input.path);
+    warnings.extend(summary.names.missing_lines());
+    Ok(warnings)
 }

@@ -11,14 +11,14 @@ mod tasks;
 mod text;
 mod trace_events;
 mod trees;
-mod vmlinux;
 
 use crate::{
     calls::Visitor,
-    names::Names,
+    names::{Names, ShownLines},
     pairing::Pairer,
     selection::{Filters, Selection, Unmatched},
     show::counted,
+    sources::DebugPaths,
 };
 use anyhow::{bail, Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -38,8 +38,10 @@ const LONG_FILE_BYTES: u64 = 16 << 20;
 pub struct Input {
     /// A trace file or ftrace's text; `-` is standard input.
     pub path: PathBuf,
-    /// The traced kernel with its debugging information, for files and lines.
-    pub vmlinux: Option<PathBuf>,
+    /// The traced kernel and its modules with their debugging information, for files and lines.
+    pub debug_paths: DebugPaths,
+    /// Which lines to look up. A `vmlinux` gives definitions in any case.
+    pub shown_lines: ShownLines,
     /// Whether to leave the cost of tracing in the times.
     pub raw_times: bool,
     /// Whether a long file gets a progress bar on standard error.
@@ -110,6 +112,17 @@ impl Summary {
 }
 
 impl Input {
+    /// The same, for a reader that shows where calls were made, and perhaps `definitions` too.
+    pub(crate) fn with_lines(&self, definitions: bool) -> Self {
+        Self {
+            shown_lines: ShownLines {
+                calls: true,
+                definitions,
+            },
+            ..self.clone()
+        }
+    }
+
     /// Hands the chosen calls to `visitor`.
     pub(crate) fn read(&self, visitor: &mut impl Visitor) -> Result<Summary> {
         let summary = self.read_unchecked(visitor)?;
@@ -153,7 +166,7 @@ impl Input {
                 bail!("its first bytes are damaged or cut off; was it copied as text?")
             }
             _ if head == MAGIC => file::read(self, file, &mut pairer, &mut summary, &progress)?,
-            _ if self.vmlinux.is_some() => {
+            _ if self.debug_paths.vmlinux.is_some() => {
                 bail!("it is text, without the addresses that --vmlinux needs")
             }
             _ => text::read(&file, &mut pairer, &mut summary, &progress)?,

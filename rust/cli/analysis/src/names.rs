@@ -4,9 +4,11 @@
 //! function can have many: one for each load of its module, or for each place that calls it.
 
 mod cache;
+mod lines;
 mod role;
 
 pub(crate) use cache::LoadEpoch;
+pub use lines::ShownLines;
 pub(crate) use role::Role;
 
 use crate::{
@@ -19,6 +21,7 @@ use rftrace_file::{CallSite, Object, Signature, Source, Space, Symbol};
 use rftrace_format::{
     address::TextBase,
     demangle::{rust_path, PathBuffer},
+    record::ReturnAddress,
 };
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, ops::Range, rc::Rc};
@@ -40,9 +43,13 @@ pub(crate) struct Function {
     pub(crate) muted: Option<MutedSpan>,
 }
 
+#[derive(Clone, Default)]
 pub(crate) struct Site {
     pub(crate) signature: Option<Signature>,
     pub(crate) called_from: Option<CallSite>,
+    /// For a call in the kernel, its return address and where that lies in the source.
+    from: Option<ReturnAddress>,
+    pub(crate) place: Option<Rc<rftrace_debuginfo::CallSite>>,
 }
 
 /// A resolved id: its site and its function, as indexes into [`Names`].
@@ -84,6 +91,7 @@ pub(crate) struct Names {
     /// When objects came and went, in order. Between two of these an address keeps its name.
     changes: Vec<u64>,
     cache: cache::IdCache,
+    lines: Option<Box<lines::Lines>>,
     by_address: FxHashMap<(Space, u64), (FunctionRef, Range<u64>)>,
     by_identity: FxHashMap<Identity, u32>,
     by_text: FxHashMap<String, FunctionRef>,
@@ -103,6 +111,7 @@ impl Names {
             piece.symbols = earlier.symbols;
             piece.until = piece.until.or(earlier.until);
             piece.text_address = piece.text_address.or(earlier.text_address);
+            piece.debug_package = piece.debug_package.or(earlier.debug_package);
             if piece.build_id.is_empty() {
                 piece.build_id = earlier.build_id;
             }
@@ -279,6 +288,7 @@ impl Names {
         self.sites.push(Site {
             signature,
             called_from,
+            ..Site::default()
         });
         FunctionRef {
             site: self.sites.len() as u32 - 1,

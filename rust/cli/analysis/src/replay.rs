@@ -38,12 +38,11 @@ pub struct ReplayOptions {
 
 /// Writes the calls of a trace as text. Returns the warnings.
 pub fn replay(input: &Input, options: ReplayOptions, out: &mut dyn Write) -> Result<Vec<String>> {
-    let summary = if options.is_flat {
-        flat::write(input, Output::new(out))?
-    } else {
-        write_trees(input, options, Output::new(out))?
-    };
-    Ok(summary.warnings(&input.path))
+    let input = &input.with_lines(options.has_sources);
+    if options.is_flat {
+        return Ok(flat::write(input, Output::new(out))?.warnings(&input.path));
+    }
+    Ok(write_trees(input, options, Output::new(out))?.warnings(&input.path))
 }
 
 fn write_trees(input: &Input, options: ReplayOptions, output: Output) -> Result<Summary> {
@@ -56,7 +55,7 @@ fn write_trees(input: &Input, options: ReplayOptions, output: Output) -> Result<
             min_duration: options.min_duration,
             negligible: 0,
         },
-        has_sources: options.has_sources || input.vmlinux.is_some(),
+        has_sources: options.has_sources || input.debug_paths.vmlinux.is_some(),
         tasks: FxHashMap::default(),
         backtraces: Backtraces::default(),
         callers: None,
@@ -65,10 +64,12 @@ fn write_trees(input: &Input, options: ReplayOptions, output: Output) -> Result<
         output,
         spool: Spool::default(),
     };
-    let summary = input.read(&mut trees)?;
+    let mut summary = input.read(&mut trees)?;
+    let hint = summary.names.hint_on_lines(&summary.recording.tracer);
     trees.spool.drain(&mut trees.output)?;
     let footer = taken_out(trees.tracing).map_or(String::new(), |text| format!("# {text}\n"))
-        + &muting::footer("# ", &summary.names.muted_functions.list());
+        + &muting::footer("# ", &summary.names.muted_functions.list())
+        + &hint.map_or(String::new(), |text| format!("# {text}\n"));
     trees.output.put(footer.as_bytes());
     trees.output.finish()?;
     Ok(summary)
@@ -165,10 +166,11 @@ impl Visitor for Trees<'_> {
         &mut self,
         cx: TaskContext,
         frame: &mut OpenCall,
-        _: Option<&OpenCall>,
+        parent: Option<&OpenCall>,
         given: Arguments,
     ) {
         let mut line = self.opening(cx.names, frame.func, given);
+        line.site = cx.names.shown_site(frame.func, parent.map(|it| it.func));
         (line.level, line.time) = (frame.level, frame.start);
         line.comments
             .extend(frame.is_backfilled.then(|| "began earlier".into()));

@@ -6,12 +6,14 @@
 mod account;
 mod arguments;
 mod folding;
+mod lines;
 mod nodes;
 mod print;
 
 pub use account::account;
 pub use arguments::{function_pointers, in_heading};
-pub use print::{print, Style};
+pub use lines::FileAt;
+pub use print::{print, print_with_lines, Style};
 
 use rftrace_file::{returns, Signature, Symbol, Type};
 use rftrace_format::{

@@ -7,6 +7,7 @@
 use crate::{
     delays::{Delays, Interrupts},
     show::{counted, lower_bound, Corrected, Duration, Time},
+    sources::ShownSite,
     values::Value,
 };
 use std::{fmt::Write, mem, rc::Rc};
@@ -66,6 +67,8 @@ pub(crate) struct Line {
     /// There may have been more calls than were recorded.
     pub(crate) is_muted: bool,
     pub(crate) comments: Vec<String>,
+    /// For a call's first line: where the call was made. Calls that differ only in this are alike.
+    pub(crate) site: Option<ShownSite>,
     /// How many repeats of the call have been folded into this line.
     pub(crate) repeats: u64,
     /// For a call's last line: how many calls inside it have no line.
@@ -95,6 +98,7 @@ impl Line {
             .map(|(a, b)| a.saturating_add(b));
         self.tracing = self.tracing.saturating_add(other.tracing);
         self.delays.add(&other.delays);
+        self.site = ShownSite::of_both(self.site.take(), other.site);
         if self.arguments != other.arguments {
             self.arguments = VARIOUS.into();
         }
@@ -194,6 +198,7 @@ impl TreePrinter {
                 (line.shape, line.time) = (Shape::Leaf, opening.time);
                 (line.arguments, line.comments) = (opening.arguments, opening.comments);
                 (line.is_muted, line.repeats) = (opening.is_muted, opening.repeats);
+                line.site = opening.site;
             }
         }
         if line.shape == Shape::Close && self.layout.negligible > 0 {
@@ -358,6 +363,9 @@ fn print(text: &mut String, line: &Line, layout: Layout) {
     }
     if line.asleep > 0 {
         add_comment(&format!("asleep {}", Duration(line.asleep)));
+    }
+    if let Some(site) = &line.site {
+        add_comment(&site.to_string());
     }
     if has_comments {
         text.push_str(" */");

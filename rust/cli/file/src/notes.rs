@@ -145,6 +145,9 @@ pub struct Object {
     pub text_address: Option<u64>,
     /// For the kernel, the start of the 2 GiB that its ids refer to. Without one it is x86-64's.
     pub text_base: Option<u64>,
+    /// For the kernel, the distribution's package with its debug information; empty if there is none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub debug_package: Option<String>,
     /// In any order. A later one replaces an earlier one at its address.
     pub symbols: Vec<Symbol>,
 }

@@ -160,6 +160,7 @@ impl<W: Write> Writer<W> {
                     symbols: symbols.to_vec(),
                     name: object.name.clone(),
                     build_id: object.build_id.clone(),
+                    debug_package: object.debug_package.clone(),
                     ..*object
                 }))
             })

@@ -138,6 +138,7 @@ fn sample() -> Contents {
             ..Recording::default()
         }),
         Note::Object(Object {
+            debug_package: None,
             space: Space::KERNEL,
             name: "module".into(),
             since: 3,

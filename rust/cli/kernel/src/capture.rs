@@ -3,6 +3,7 @@
 //! What `rftrace why` and `rftrace slow` share: the options, and the loop that runs the
 //! `capture` tracer and passes its trees to a [`TreeHandler`].
 
+mod lines;
 mod output;
 mod pending_roots;
 mod print;
@@ -27,6 +28,7 @@ use crate::{
     Expressions, Functions, Roots, Setup, Totals,
 };
 use anyhow::{Context, Result};
+use lines::Lines;
 use output::Output;
 use pending_roots::PendingRoots;
 use print::Printer;
@@ -49,7 +51,14 @@ struct Capture {
     #[arg(long)]
     full: bool,
 
-    /// Kilobytes that one tree may take before its quick calls are folded [default: 512]
+    /// Show no files and lines, which makes each traced call cheaper
+    #[arg(long, conflicts_with_all = ["vmlinux", "debug_info"])]
+    no_lines: bool,
+
+    #[command(flatten)]
+    debug_paths: rftrace_read::DebugInfoArgs,
+
+    /// Kilobytes that one tree may take before its quick calls are folded [default: 512, or 1024 with lines]
     #[arg(long, value_name = "KB", value_parser = clap::value_parser!(u32).range(1..=131_072))]
     tree_size: Option<u32>,
 
@@ -171,6 +180,22 @@ impl Capture {
         !self.roots.roots.is_empty() || (has_conditions && self.syscall.is_empty())
     }
 
+    /// Looks for debug information, and has the module record return addresses if there is any.
+    fn find_lines(&self, dir: &TracerDir, table: &FunctionTable) -> Result<Option<Lines>> {
+        if self.no_lines {
+            return Ok(None);
+        }
+        let (paths, command) = (self.debug_paths.clone().into(), self.target.command_line());
+        let lines = Lines::find(&paths, &command, table.text_base)?;
+        if lines.has_any {
+            dir.write("options/funcgraph-retaddr", "1")?;
+            // Each call takes a second cell.
+            let size: u32 = dir.read("capture_tree_kb")?.parse()?;
+            dir.write("capture_tree_kb", &(2 * size).to_string())?;
+        }
+        Ok(Some(lines))
+    }
+
     fn configure(
         &self,
         dir: &TracerDir,
@@ -217,6 +242,7 @@ impl Capture {
             printer: Printer::new(dir, !self.full, H::MARKS_ORIGIN)?,
             output: Output::new(self.count)?,
         };
+        report.printer.lines = self.find_lines(dir, report.printer.symbols.table())?;
         let pending_roots = self.configure(dir, handler, &mut report.printer.symbols)?;
         instance.start("capture")?;
         run.select(&instance)?;
@@ -245,6 +271,10 @@ impl Capture {
         instance.remove()?;
         let unprinted = report.output.finish(|| run.must_end())?;
 
+        let hint = report.printer.lines.as_ref().and_then(Lines::hint);
+        if let Some(hint) = hint.filter(|_| report.output.shown() > 0) {
+            say(format_args!("{hint}"));
+        }
         let counter =
             |name| field(&stats, name).with_context(|| format!("capture_stats has no '{name}'"));
         handler.summarise(&RunStats {

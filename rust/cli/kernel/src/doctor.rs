@@ -35,6 +35,12 @@ pub(crate) fn run() -> Result<ExitCode> {
     Ok(ExitCode::from(u8::from(has_problem(&findings))))
 }
 
+/// The package that has the running kernel's debug information, if its distribution has one.
+pub(crate) fn debug_package() -> Option<String> {
+    let machine = Machine::running();
+    machine.distribution().debug_package(&machine)
+}
+
 /// What can keep the module from loading, with the advice, as lines for an error message.
 pub(crate) fn obstacles_to_loading() -> String {
     let findings = loading::examine(&Machine::running());

@@ -15,6 +15,8 @@ pub(crate) struct TextSection {
     /// When it was loaded, in nanoseconds of the trace clock.
     pub(crate) since: u64,
     pub(crate) until: Option<u64>,
+    /// That of a module's file, in hexadecimal; empty if it is unknown.
+    pub(crate) build_id: String,
     /// Sorted by address.
     functions: Vec<Entry>,
 }
@@ -106,10 +108,25 @@ impl FunctionTable {
     /// When the module of `section` was unloaded. Its init section has the same name and time of
     /// loading, and is freed earlier.
     pub(crate) fn unloaded_at(&self, section: &TextSection) -> Option<u64> {
-        let sections = self.sections.iter();
-        sections
-            .filter(|other| other.since == section.since && other.module == section.module)
+        self.loaded_with(section)
             .try_fold(0, |latest, other| Some(other.until?.max(latest)))
+    }
+
+    /// The names and addresses of all symbols that were loaded with `section`.
+    pub(crate) fn symbols_of<'a>(
+        &'a self,
+        section: &'a TextSection,
+    ) -> impl Iterator<Item = (&'a str, u64)> {
+        let entries = self.loaded_with(section).flat_map(|it| &it.functions);
+        entries.map(|entry| (&self.text[entry.name.clone()], entry.address))
+    }
+
+    fn loaded_with<'a>(
+        &'a self,
+        section: &'a TextSection,
+    ) -> impl Iterator<Item = &'a TextSection> {
+        let sections = self.sections.iter();
+        sections.filter(|other| other.since == section.since && other.module == section.module)
     }
 
     /// Every function that has been at `address`. A module can reuse an unloaded one's addresses.
@@ -154,8 +171,11 @@ fn add_line(sections: &mut Vec<TextSection>, line: &str, end: usize) -> Option<(
             since: fields.next()?.parse().ok()?,
             until: fields.next()?.parse().ok(),
             module: fields.next().unwrap_or_default().into(),
+            build_id: String::new(),
             functions: Vec::new(),
         });
+    } else if let Some(id) = line.strip_prefix("# build-id ") {
+        sections.last_mut()?.build_id = id.into();
     } else if !line.starts_with('#') {
         let mut fields = line.splitn(3, ' ');
         let mut number = || u64::from_str_radix(fields.next()?, 16).ok();

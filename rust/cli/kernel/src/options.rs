@@ -118,6 +118,10 @@ pub struct Options {
     #[arg(short = 'A', long)]
     pub args: bool,
 
+    /// Record where each call was made, for its file and line
+    #[arg(long)]
+    pub lines: bool,
+
     /// Record only the calls that take this long, such as 100us
     #[arg(short = 't', long, value_name = "TIME", value_parser = crate::time::duration)]
     pub threshold: Option<Duration>,
@@ -177,6 +181,7 @@ impl Options {
         let options = [
             ("funcgraph-retval", self.retval || self.args),
             ("funcgraph-args", self.args),
+            ("funcgraph-retaddr", self.lines),
             ("nofuncgraph-irqs", self.no_irqs),
         ];
         for (option, _) in options.iter().filter(|(_, is_wanted)| *is_wanted) {

@@ -10,6 +10,7 @@ mod batch;
 mod symbols;
 
 pub(crate) use batch::{Batch, Batcher};
+pub(crate) use symbols::kernel_identity;
 
 use crate::{
     function_table::FunctionTable,
@@ -126,7 +127,7 @@ impl PageWriter {
 
     /// This waits for the first batch, since the task filters change the calibration and are set last.
     fn write_header(&self, writer: &mut Writer<impl Write>) -> Result<()> {
-        write_objects(vec![symbols::kernel_identity(self.text_base())], writer)?;
+        write_objects(vec![kernel_identity(self.text_base())], writer)?;
         if let Some(calibration) = calibration(&self.dir.read("overhead")?) {
             let note = Note::Calibration(calibration);
             return writer.note(&note).context(CANNOT_WRITE);

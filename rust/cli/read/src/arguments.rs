@@ -3,7 +3,7 @@
 //! The options that several subcommands share, and their conversion to the analysis's own.
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use rftrace_analysis::{Filters, Input, TimeBound};
+use rftrace_analysis::{sources::DebugPaths, Filters, Input, TimeBound};
 use std::path::PathBuf;
 
 /// The file that `record` and `run` write unless told otherwise.
@@ -14,9 +14,8 @@ pub(crate) struct InputArgs {
     /// A trace file, or the text of ftrace's function_graph; - is standard input
     #[arg(short, long = "input", value_name = "FILE", default_value = DEFAULT_FILE)]
     input: PathBuf,
-    /// The traced kernel with its debugging information, for files and lines
-    #[arg(long, value_name = "FILE")]
-    vmlinux: Option<PathBuf>,
+    #[command(flatten)]
+    debug_paths: DebugInfoArgs,
     /// Leave the cost of tracing in the times
     #[arg(long)]
     raw_times: bool,
@@ -24,11 +23,32 @@ pub(crate) struct InputArgs {
     filters: FilterArgs,
 }
 
+/// The options that name debug information.
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct DebugInfoArgs {
+    /// The traced kernel with its debugging information, for files and lines
+    #[arg(long, value_name = "FILE")]
+    vmlinux: Option<PathBuf>,
+    /// Look for debugging information here first: a .ko, a vmlinux or a folder. Repeat it for more
+    #[arg(long, value_name = "PATH")]
+    debug_info: Vec<PathBuf>,
+}
+
+impl From<DebugInfoArgs> for DebugPaths {
+    fn from(arguments: DebugInfoArgs) -> Self {
+        Self {
+            vmlinux: arguments.vmlinux,
+            others: arguments.debug_info,
+        }
+    }
+}
+
 impl From<InputArgs> for Input {
     fn from(arguments: InputArgs) -> Self {
         Self {
             path: arguments.input,
-            vmlinux: arguments.vmlinux,
+            debug_paths: arguments.debug_paths.into(),
+            shown_lines: Default::default(),
             raw_times: arguments.raw_times,
             shows_progress: true,
             filters: arguments.filters.into(),

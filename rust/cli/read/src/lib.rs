@@ -11,6 +11,7 @@ mod output_file;
 mod terminal;
 mod text;
 
+pub use arguments::DebugInfoArgs;
 pub use output_file::open_in_place;
 pub use terminal::wants_colour;
 

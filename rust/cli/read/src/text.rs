@@ -123,10 +123,10 @@ impl Diff {
     pub(crate) fn write(self, out: Option<&mut dyn Write>) -> Result<Vec<String>> {
         let [old, new] = [self.old, self.new].map(|path| Input {
             path,
-            vmlinux: None,
             raw_times: self.raw_times,
             shows_progress: true,
             filters: self.filters.clone().into(),
+            ..Input::default()
         });
         let options = TableOptions {
             sort: self.sort,

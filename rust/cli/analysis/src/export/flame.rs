@@ -185,7 +185,10 @@ fn colour(entry: StackEntry, label: &str, summary: &Summary) -> String {
         StackEntry::Function(_) => (240 + shade(8, 15), 130 + shade(0, 80), 60 + shade(16, 40)),
         StackEntry::Sleep => (150, 190, 240),
         StackEntry::Interrupt => (215, 170, 225),
-        StackEntry::Task(_) | StackEntry::Unknown | StackEntry::Deeper => (205, 205, 205),
+        StackEntry::Task(_)
+        | StackEntry::Unknown
+        | StackEntry::Deeper
+        | StackEntry::CallSite(_) => (205, 205, 205),
     };
     format!("#{red:02x}{green:02x}{blue:02x}")
 }

@@ -2,14 +2,17 @@
 
 //! A profile for pprof. The messages are the parts of its `profile.proto` that are used.
 
-use super::stack_tree::{StackEntry, StackTree};
+use super::stack_tree::{Node, StackEntry, StackTree};
 use crate::{
     input::Summary,
+    names::Names,
     output::Output,
     show::{escaped, loss, taken_out},
 };
 use flate2::{write::GzEncoder, Compression};
 use prost::Message;
+use rftrace_debuginfo::{is_same_function, Frame};
+use rftrace_file::Source;
 use rustc_hash::FxHashMap;
 use std::{
     collections::BTreeSet,
@@ -87,27 +90,96 @@ impl Profile {
         self.string_table.push(text.into());
         self.string_table.len() as i64 - 1
     }
+}
 
-    /// Adds a function and its one location, and returns the id of both.
-    fn add(&mut self, label: &str, source: Option<&rftrace_file::Source>) -> u64 {
-        let id = self.function.len() as u64 + 1;
-        let line = source.map_or(0, |source| source.line.into());
-        let filename = source.map_or(0, |source| self.string(&escaped(&source.file)));
-        let name = self.string(label);
-        self.function.push(Function {
-            id,
-            name,
-            filename,
-            start_line: line,
-        });
-        self.location.push(Location {
-            id,
-            line: vec![Line {
-                function_id: id,
-                line,
-            }],
-        });
+/// Adds the locations and the functions of stacks to a profile, each once.
+struct Locations<'a> {
+    profile: Profile,
+    stacks: &'a StackTree,
+    labels: &'a [String],
+    names: &'a Names,
+    /// By the entry, and for a call site by the traced function that it lies in.
+    locations: FxHashMap<(StackEntry, Option<StackEntry>), u64>,
+    /// By the name and the file.
+    functions: FxHashMap<(String, String), u64>,
+}
+
+impl Locations<'_> {
+    /// The stack's locations, the innermost first. A call site stands for its caller too.
+    fn of(&mut self, node: &Node) -> Vec<u64> {
+        let (mut ids, mut entries) = (Vec::new(), self.stacks.stack(node).peekable());
+        while let Some(entry) = entries.next() {
+            let first = frames(self.names, entry).first();
+            let caller = entries.next_if(|&next| match (first, next) {
+                (Some(first), StackEntry::Function(function)) => is_same_function(
+                    &first.function,
+                    &self.names.function(function).identity.name,
+                ),
+                _ => false,
+            });
+            ids.push(match self.locations.get(&(entry, caller)) {
+                Some(&id) => id,
+                None => self.add(entry, caller),
+            });
+        }
+        ids
+    }
+
+    fn add(&mut self, entry: StackEntry, caller: Option<StackEntry>) -> u64 {
+        let mut lines = Vec::new();
+        for (index, frame) in frames(self.names, entry).iter().enumerate().rev() {
+            lines.push(match caller.filter(|_| index == 0) {
+                Some(caller) => self.line_in(caller, Some(&frame.source)),
+                None => self.line(&escaped(&frame.function), Some(&frame.source), 0),
+            });
+        }
+        if lines.is_empty() {
+            lines.push(self.line_in(entry, None));
+        }
+        let id = self.profile.location.len() as u64 + 1;
+        self.profile.location.push(Location { id, line: lines });
+        self.locations.insert((entry, caller), id);
         id
+    }
+
+    /// A line of a traced function, or else that of its definition.
+    fn line_in(&mut self, entry: StackEntry, source: Option<&Source>) -> Line {
+        let definition = match entry {
+            StackEntry::Function(function) => {
+                self.names.function(function).identity.source.as_ref()
+            }
+            _ => None,
+        };
+        let start = definition.map_or(0, |it| it.line);
+        let label = self.stacks.label(entry, self.labels);
+        self.line(label, source.or(definition), start)
+    }
+
+    fn line(&mut self, name: &str, source: Option<&Source>, start_line: u32) -> Line {
+        let (profile, file) = (&mut self.profile, source.map_or("", |it| &it.file));
+        let function = self.functions.entry((name.into(), file.into()));
+        let function_id = *function.or_insert_with(|| {
+            let function = Function {
+                id: profile.function.len() as u64 + 1,
+                filename: source.map_or(0, |_| profile.string(&escaped(file))),
+                name: profile.string(name),
+                start_line: start_line.into(),
+            };
+            profile.function.push(function);
+            profile.function.len() as u64
+        });
+        Line {
+            function_id,
+            line: source.map_or(0, |it| it.line.into()),
+        }
+    }
+}
+
+/// A call site's frames; none for any other entry.
+fn frames(names: &Names, entry: StackEntry) -> &[Frame] {
+    match entry {
+        StackEntry::CallSite(site) => names.site(site).place.as_ref().map_or(&[], |it| &it.frames),
+        _ => &[],
     }
 }
 
@@ -147,26 +219,21 @@ pub(super) fn write(
 
     // Concatenated protobuf messages merge into one, so the samples need not all be in memory.
     let mut out = GzEncoder::new(Vec::new(), Compression::fast());
-    let mut ids = FxHashMap::default();
+    let mut locations = Locations {
+        profile,
+        stacks,
+        labels,
+        names: &summary.names,
+        locations: FxHashMap::default(),
+        functions: FxHashMap::default(),
+    };
     for node in stacks
         .nodes
         .iter()
         .filter(|node| node.calls > 0 || node.own > 0)
     {
-        let location = |entry| {
-            *ids.entry(entry).or_insert_with(|| {
-                let source = match entry {
-                    StackEntry::Function(function) => {
-                        summary.names.function(function).identity.source.as_ref()
-                    }
-                    _ => None,
-                };
-                profile.add(stacks.label(entry, labels), source)
-            })
-        };
-        let location_id = stacks.stack(node).map(location).collect();
         let sample = vec![Sample {
-            location_id,
+            location_id: locations.of(node),
             value: vec![node.calls as i64, node.own as i64],
         }];
         out.write_all(
@@ -177,7 +244,7 @@ pub(super) fn write(
             .encode_to_vec(),
         )?;
     }
-    out.write_all(&profile.encode_to_vec())?;
+    out.write_all(&locations.profile.encode_to_vec())?;
     output.put(&out.finish()?);
     Ok(())
 }

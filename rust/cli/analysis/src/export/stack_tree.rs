@@ -26,6 +26,8 @@ pub(super) const ROOT: u32 = 0;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum StackEntry {
     Function(u32),
+    /// The place in the caller, as a site in `Names`. Only pprof asks for the lines that make these.
+    CallSite(u32),
     /// An index into the names of tasks.
     Task(u32),
     Sleep,
@@ -119,6 +121,7 @@ impl StackTree {
         match entry {
             StackEntry::Function(function) => &labels[function as usize],
             StackEntry::Task(task) => &self.tasks[task as usize],
+            StackEntry::CallSite(_) => "[call site]",
             StackEntry::Sleep => "[sleep]",
             StackEntry::Interrupt => "[interrupt]",
             StackEntry::Unknown => "[unknown]",
@@ -180,7 +183,7 @@ impl StackTree {
             return child;
         }
         let above = &self.nodes[parent as usize];
-        if matches!(entry, StackEntry::Function(_))
+        if matches!(entry, StackEntry::Function(_) | StackEntry::CallSite(_))
             && (above.depth >= MAX_DEPTH || self.nodes.len() >= MAX_NODES)
         {
             return if above.entry == StackEntry::Deeper {
@@ -260,6 +263,10 @@ impl Visitor for StackTree {
         };
         if frame.has_unknown_callers {
             above = self.child(above, StackEntry::Unknown);
+        }
+        let place = cx.names.site(frame.func.site).place.as_ref();
+        if place.is_some_and(|place| !place.frames.is_empty()) {
+            above = self.child(above, StackEntry::CallSite(frame.func.site));
         }
         frame.tag = self.child(above, StackEntry::Function(frame.func.function));
         self.nodes[frame.tag as usize].is_backfilled |= frame.is_backfilled;

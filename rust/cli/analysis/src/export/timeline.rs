@@ -81,6 +81,7 @@ pub(super) fn opening(
         frame
             .is_backfilled
             .then(|| ("start", "began earlier".into())),
+        (cx.names.shown_site(frame.func, None)).map(|site| ("called from", site.place())),
     ];
     annotations.into_iter().flatten()
 }

@@ -2,7 +2,7 @@
 
 //! Reads a trace file: first its notes, and then its events or its call graph.
 
-use super::{merge, tasks::TaskTracker, vmlinux, Input, Summary};
+use super::{merge, tasks::TaskTracker, Input, Summary};
 use crate::{
     call_graph::{SelectedGraph, MAX_NODES},
     calls::{CallEnd, OpenCall, Task, TaskContext, Visitor},
@@ -10,7 +10,7 @@ use crate::{
     selection::{Filters, Selection},
     show::escaped,
 };
-use anyhow::{ensure, Context, Result};
+use anyhow::{ensure, Result};
 use indicatif::ProgressBar;
 use rftrace_file::{call_graph::CallGraph, Note, Reader};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -44,10 +44,9 @@ pub(super) fn read<V: Visitor>(
     pairer.names.sort();
     (formats.iter()).try_for_each(|format| pairer.names.trace_events.add(format))?;
     summary.is_cut_short = reader.is_cut_short;
-    if let Some(path) = &input.vmlinux {
-        vmlinux::add_sources(path, pairer.names)
-            .with_context(|| format!("cannot use {}", path.display()))?;
-    }
+    let (paths, mut shown) = (&input.debug_paths, input.shown_lines);
+    shown.definitions |= paths.vmlinux.is_some();
+    (pairer.names).find_lines(&summary.recording.kernel, paths, shown)?;
     if let Some(graph) = graph {
         ensure!(
             reader.streams.is_empty(),

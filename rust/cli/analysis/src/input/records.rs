@@ -17,7 +17,7 @@ use rftrace_file::{Cost, Space, Stream};
 use rftrace_format::{
     empty_levels::EmptyLevels,
     page::Event,
-    record::{Body, Call, Outcome},
+    record::{Body, Call, Outcome, ReturnAddress},
     sched::SchedRecord,
     storage::Heap,
     tree::{Added, Assembler},
@@ -64,7 +64,7 @@ impl RecordHandler {
             epoch,
             event.time,
             event.body,
-            cursor.payload(),
+            (cursor.payload(), cursor.return_address()),
             stack,
             pairer,
         ) {
@@ -79,7 +79,7 @@ impl RecordHandler {
         if !pairer.selection.is_everything || pairer.ignores_durations {
             cursor.each_call(until, |time, body| {
                 latest = time;
-                handle_call(epoch, time, body, &[], stack, pairer)
+                handle_call(epoch, time, body, (&[], None), stack, pairer)
             });
         } else if epoch.space == Space::KERNEL {
             let cost = pairer.costs.of(stack);
@@ -215,7 +215,7 @@ fn handle_call(
     epoch: LoadEpoch,
     time: u64,
     body: Body,
-    registers: &[u64],
+    (registers, from): (&[u64], Option<ReturnAddress>),
     stack: &mut Stack,
     pairer: &mut Pairer<impl Visitor>,
 ) -> bool {
@@ -229,8 +229,13 @@ fn handle_call(
                 },
                 time,
             );
+            let mut func = pairer.names.in_epoch(epoch, function, time);
+            if let Some(from) = from {
+                func =
+                    (pairer.names).called(func, from, stack.kernel_top().map(|it| it.func), time);
+            }
             let entry = Entry {
-                func: pairer.names.in_epoch(epoch, function, time),
+                func,
                 time,
                 depth,
                 arguments: Arguments::of(&fetched),
@@ -245,7 +250,10 @@ fn handle_call(
         Body::Return(call, outcome) => (call, outcome),
         _ => return false,
     };
-    let func = pairer.names.in_epoch(epoch, call.function, time);
+    let mut func = pairer.names.in_epoch(epoch, call.function, time);
+    if let Some(from) = from {
+        func = pairer.names.called(func, from, None, time);
+    }
     match epoch.space {
         Space::KERNEL => pairer.leave_kernel(
             stack,

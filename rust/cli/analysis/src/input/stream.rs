@@ -8,7 +8,7 @@ use indicatif::ProgressBar;
 use rftrace_file::{Extent, Reader, Space, Stream};
 use rftrace_format::{
     page::{Decoder, Event, Page},
-    record::{Body, Task},
+    record::{Body, ReturnAddress, Task},
 };
 use std::{fs::File, iter};
 
@@ -67,6 +67,14 @@ impl<'a> StreamCursor<'a> {
     pub(super) fn payload(&self) -> &[u64] {
         let decoder = self.decoder.as_ref();
         decoder.map_or(&[], |decoder| decoder.payload(&self.pages[self.page]))
+    }
+
+    /// The return address in the head.
+    #[inline]
+    pub(super) fn return_address(&self) -> Option<ReturnAddress> {
+        self.decoder
+            .as_ref()?
+            .return_address(&self.pages[self.page])
     }
 
     /// Whether events between these times may be missing. The head must not be before `until`.

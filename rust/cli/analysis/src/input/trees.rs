@@ -53,7 +53,10 @@ pub(super) fn calls_of_tree(
         match (entry, around) {
             (Entry::Call(call), _) => {
                 let start = start.saturating_add(call.start);
-                let func = names.of_id(space, call.function, start);
+                let mut func = names.of_id(space, call.function, start);
+                if let Some(from) = tree.return_address(&call) {
+                    func = names.called(func, from, around.map(|it| calls[it.caller].func), start);
+                }
                 functions.insert(call.function.bits(), func);
                 open.push(Enclosing {
                     depth: call.depth,

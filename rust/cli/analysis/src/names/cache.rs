@@ -10,7 +10,7 @@ const INDEX_BITS: u32 = 14;
 
 /// A space, during a time in which no object is loaded or unloaded. Within an epoch each id has one
 /// name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct LoadEpoch {
     pub(crate) space: Space,
     number: u32,

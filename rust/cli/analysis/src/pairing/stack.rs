@@ -86,7 +86,7 @@ impl Stack {
     }
 
     #[inline]
-    pub(super) fn kernel_top(&self) -> Option<&OpenCall> {
+    pub(crate) fn kernel_top(&self) -> Option<&OpenCall> {
         self.frames
             .last()
             .filter(|_| self.frames.len() > self.user_frames)

@@ -22,6 +22,9 @@ pub(super) fn write(input: &Input, output: Output) -> Result<Summary> {
     };
     let summary = input.read(&mut flat)?;
     flat.output.put(flat.backtraces.text.as_bytes());
+    if let Some(hint) = summary.names.missing_lines() {
+        flat.output.put(format!("# {hint}\n").as_bytes());
+    }
     flat.output.finish()?;
     Ok(summary)
 }
@@ -58,6 +61,7 @@ impl Flat<'_> {
         let TaskContext { names, .. } = cx;
         let (function, site) = (names.function(callee.function), names.site(callee.site));
         let arguments = arguments(names, callee, given);
+        let place = names.shown_site(callee, caller);
         let (caller, source) = match &site.called_from {
             Some(call) => (Some(escaped(&call.function)), &call.source),
             None => (
@@ -73,7 +77,9 @@ impl Flat<'_> {
             if let Some(caller) = caller {
                 text.extend([" <- ", &caller]);
             }
-            if let Some(source) = source {
+            if let Some(place) = place {
+                text.extend(["  ", &place.place()]);
+            } else if let Some(source) = source {
                 text.extend(["  ", &file_and_line(source)]);
             }
         });

@@ -6,6 +6,7 @@ use super::{
     account::sum_for,
     arguments::{has_shown_value, in_line},
     folding::{Folding, Row, Subject},
+    lines::{FileAt, TreeLines},
     name_of,
     nodes::{children_of, duration, nodes, sum, Node},
     origin,
@@ -52,6 +53,17 @@ pub fn print<'a>(
     symbol: &dyn Fn(FunctionId) -> Option<&'a Symbol>,
     style: Style,
 ) -> io::Result<()> {
+    print_with_lines(out, tree, symbol, None, style)
+}
+
+/// [`print`], with the lines in the files that `file_at` gives.
+pub fn print_with_lines<'a>(
+    out: &mut dyn Write,
+    tree: &Tree,
+    symbol: &dyn Fn(FunctionId) -> Option<&'a Symbol>,
+    file_at: Option<FileAt>,
+    style: Style,
+) -> io::Result<()> {
     let Some(root) = tree.root() else {
         return Ok(());
     };
@@ -79,6 +91,7 @@ pub fn print<'a>(
         symbol,
         text_base: style.text_base,
         summary: tree.summary(),
+        source: file_at.map(|it| TreeLines::new(*tree, symbol, it, style.text_base)),
         origin,
         lines: TreePrinter::new(Layout {
             has_colour: style.colour,
@@ -107,6 +120,7 @@ struct CapturePrinter<'p, 'a> {
     text_base: TextBase,
     folding: Folding<'p>,
     summary: Option<Summary>,
+    source: Option<TreeLines<'p, 'a>>,
     origin: Option<Captured>,
     lines: TreePrinter,
 }
@@ -195,6 +209,11 @@ impl CapturePrinter<'_, '_> {
         let began_earlier = call.start == 0 && self.summary.is_some_and(|it| it.began_earlier);
         last.is_partial = call.is_open || began_earlier;
         last.is_origin = self.origin == Some(*call);
+        if let Some(source) = &self.source {
+            first.site = source.site(call);
+            let origin = last.is_origin.then(|| source.origin(call));
+            last.comments.extend(origin.flatten());
+        }
     }
 
     /// One line for some neighbours, whether the tracer folded them or they are folded here.

@@ -2,7 +2,7 @@
 
 //! [`Printer`] makes the text of one tree: a heading, and the calls under it.
 
-use super::{reader::CapturedTree, symbolizer::Symbolizer, syscalls};
+use super::{lines::Lines, reader::CapturedTree, symbolizer::Symbolizer, syscalls};
 use crate::tracer_dir::TracerDir;
 use anyhow::Result;
 use rftrace_analysis::{
@@ -13,6 +13,8 @@ use rftrace_format::record::Task;
 
 pub(super) struct Printer {
     pub(super) symbols: Symbolizer,
+    /// `None` under `--no-lines`.
+    pub(super) lines: Option<Lines>,
     style: Style,
 }
 
@@ -25,7 +27,11 @@ impl Printer {
             marks_origin,
             text_base: symbols.table().text_base,
         };
-        Ok(Self { symbols, style })
+        Ok(Self {
+            symbols,
+            lines: None,
+            style,
+        })
     }
 
     /// The tree under a heading that names its root, and goes on with `outcome`.
@@ -55,7 +61,10 @@ impl Printer {
     /// Adds the calls, and an empty line. `symbols` must have resolved the tree.
     pub(super) fn body(&self, text: &mut Vec<u8>, captured: &CapturedTree<'_>) -> Result<()> {
         let symbol = |function| self.symbols.get(function);
-        tree::print(text, &captured.tree, &symbol, self.style)?;
+        let (table, lines) = (self.symbols.table(), self.lines.as_ref());
+        let file_at = |address| lines?.file_at(table, address, captured.time);
+        let file_at = lines.is_some_and(|it| it.has_any).then_some(&file_at as _);
+        tree::print_with_lines(text, &captured.tree, &symbol, file_at, self.style)?;
         text.push(b'\n');
         Ok(())
     }

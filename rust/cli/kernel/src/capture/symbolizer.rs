@@ -107,6 +107,11 @@ impl Symbolizer {
         for call in tree.all_calls().take(calls) {
             let address = self.table.text_base.function_address(call.function);
             self.resolve_address(address, start + call.start + call.duration)?;
+            if let Some(from) = tree.return_address(&call).filter(|_| calls > 1) {
+                self.resolve_address(from.call_address(), start + call.start + call.duration)?;
+                // A module's section may have no traceable function to tell where it lies.
+                self.table.add_untraceable(&self.dir)?;
+            }
         }
         Ok(())
     }
@@ -188,7 +193,7 @@ impl Symbolizer {
 }
 
 /// The function that was the last to be loaded at `address` before `time`.
-fn function_at(table: &FunctionTable, address: u64, time: u64) -> Option<Function<'_>> {
+pub(super) fn function_at(table: &FunctionTable, address: u64, time: u64) -> Option<Function<'_>> {
     let loaded = table.at(address).filter(|it| it.section.since <= time);
     loaded.max_by_key(|it| it.section.since)
 }

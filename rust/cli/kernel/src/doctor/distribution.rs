@@ -79,6 +79,26 @@ impl Distribution {
         format!("Install the kernel's headers: {command}")
     }
 
+    /// The package with the debug information of the running kernel and its modules.
+    pub(super) fn debug_package(self, machine: &Machine) -> Option<String> {
+        let (release, version) = (&machine.release, machine.read("/proc/version"));
+        // A container or a guest may have other files than its kernel's distribution.
+        let is_debians = version.contains("debian-kernel@");
+        Some(match self {
+            _ if is_debians => format!("linux-image-{release}-dbg"),
+            // `make bindeb-pkg` names its package likewise.
+            Debian => format!("linux-image-{release}-dbg"),
+            Ubuntu | UbuntuNoble => format!("linux-image-{release}-dbgsym"),
+            Rhel if release.contains("uek") => format!("kernel-uek-debuginfo-{release}"),
+            Fedora | Rhel => match release.split_once('+') {
+                Some((version, flavor)) => format!("kernel-{flavor}-debuginfo-{version}"),
+                None => format!("kernel-debuginfo-{release}"),
+            },
+            Suse => format!("kernel-{}-debuginfo", release.rsplit('-').next()?),
+            Arch | Unknown => return None,
+        })
+    }
+
     /// The step that installs DKMS and the compilers.
     pub(super) fn install_tools(self) -> Vec<String> {
         let command = match self {

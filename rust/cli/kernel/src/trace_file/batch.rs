@@ -71,6 +71,9 @@ impl Batcher {
         batch.lost += decoder.header().lost;
         while let Some(event) = decoder.next(page)? {
             let mut add = |address| self.add(address, batch);
+            if let Some(from) = decoder.return_address(page) {
+                add(from.call_address());
+            }
             match event.body {
                 Body::Entry(call)
                 | Body::Open(call)
@@ -106,6 +109,8 @@ impl Batcher {
                     for caller in wait::callers(decoder.payload(page)) {
                         add(base.function_address(caller.function()));
                     }
+                    let callers = Tree::new(decoder.payload(page)).return_addresses();
+                    callers.for_each(|from| add(from.call_address()));
                     for call in Tree::new(decoder.payload(page)).all_calls() {
                         add(base.function_address(call.function));
                     }

@@ -99,6 +99,7 @@ impl SymbolNotes {
                         name: section.module.clone(),
                         since: section.since,
                         until: self.table.unloaded_at(section),
+                        build_id: section.build_id.clone(),
                         ..Object::default()
                     });
                 if self.written.insert((function.address, section.since)) {
@@ -119,12 +120,13 @@ impl SymbolNotes {
 }
 
 /// The base of the kernel's ids, and the build id and load address that match it with a `vmlinux`.
-pub(super) fn kernel_identity(text_base: TextBase) -> Object {
+pub(crate) fn kernel_identity(text_base: TextBase) -> Object {
     Object {
         space: Space::KERNEL,
         build_id: build_id(&fs::read("/sys/kernel/notes").unwrap_or_default()).unwrap_or_default(),
         text_address: text_address(),
         text_base: Some(text_base.0),
+        debug_package: Some(crate::doctor::debug_package().unwrap_or_default()),
         ..Object::default()
     }
 }

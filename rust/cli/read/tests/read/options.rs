@@ -341,7 +341,7 @@ fn vmlinux_gives_lines_wherever_the_kernel_lay() {
         script.trace()
     };
     let option = format!("--vmlinux {}/vmlinux", folder.path().display());
-    assert!(trace("abcd").tree(&option).ends_with("/k.c:3 */"));
+    assert!(trace("abcd").tree(&option).ends_with("/* k.c:3 */"));
     assert!(trace("ef01")
         .error(&format!("replay {option}"))
         .contains("another kernel"));

@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The paths of source files as people write them, such as `fs/namei.c`, wherever the build ran.
+
+use super::UnitRef;
+
+/// Every unit of the kernel or a module has some header from here.
+const HEADERS: &str = "include/linux/";
+
+/// What precedes the paths of the kernel's sources in a unit.
+pub(super) fn source_root(unit: UnitRef) -> Option<String> {
+    let count = unit.line_program.as_ref()?.header().file_names().len() as u64;
+    let root = |index| {
+        let path = as_compiled(unit, index)?;
+        Some(path[..path.find(HEADERS)?].to_owned())
+    };
+    (0..=count).filter_map(root).min_by_key(String::len)
+}
+
+/// The unit's file of this index. It is relative to the kernel's `root`, or else to the folder of the
+/// build, or absolute if it lies in neither.
+pub(super) fn file(unit: UnitRef, index: u64, root: &str) -> Option<String> {
+    let path = as_compiled(unit, index)?;
+    let build = unit.comp_dir.map(|it| tidy(&it.to_string_lossy()) + "/");
+    let in_root = path.strip_prefix(root).filter(|_| !root.is_empty());
+    let in_build = build.and_then(|build| path.strip_prefix(&build));
+    Some(in_root.or(in_build).unwrap_or(&path).into())
+}
+
+fn as_compiled(unit: UnitRef, index: u64) -> Option<String> {
+    let header = unit.line_program.as_ref()?.header();
+    let (file, text) = (header.file(index)?, |value| unit.attr_string(value).ok());
+    let name = text(file.path_name())?.to_string_lossy();
+    // Folder 0 is that of the build.
+    if name.starts_with('/') || file.directory_index() == 0 {
+        return Some(tidy(&name));
+    }
+    let folder = text(file.directory(header)?)?.to_string_lossy();
+    Some(tidy(&format!("{folder}/{name}")))
+}
+
+/// The path without `.`, doubled slashes, and folders that `..` leaves again.
+fn tidy(path: &str) -> String {
+    let mut parts = Vec::new();
+    for part in path.split('/').filter(|part| !["", "."].contains(part)) {
+        if part == ".." && parts.last().is_some_and(|&last| last != "..") {
+            parts.pop();
+        } else {
+            parts.push(part);
+        }
+    }
+    let top = if path.starts_with('/') { "/" } else { "" };
+    top.to_owned() + &parts.join("/")
+}
+
+#[test]
+fn a_tidy_path_has_no_detours() {
+    assert_eq!(tidy("./fs//ext4/../namei.c"), "fs/namei.c");
+    assert_eq!(tidy("../../a/./b/../c.h"), "../../a/c.h");
+    assert_eq!(tidy("/src/linux/./include/x.h"), "/src/linux/include/x.h");
+}
