@@ -8,6 +8,7 @@ use crate::{
     delays::Delays,
     names::{FunctionRef, Names},
     schedule::{SchedEvent, TreeWait},
+    selection::Selection,
     show::escaped,
     trace_events::TraceEvent,
     values::Recorded,
@@ -293,7 +294,7 @@ pub(crate) trait Visitor {
     }
 
     /// Comes before the events of a trace file.
-    fn begin(&mut self, _: &Recording) {}
+    fn begin(&mut self, _: &Recording, _: &Names, _: &Selection) {}
     /// The selected time begins, in a trace with the scheduler's records. No CPU's task is known yet.
     fn begin_schedule(&mut self, _time: u64) {}
     fn sched_event(&mut self, _: TaskContext, _time: u64, _: SchedEvent) {}

@@ -10,9 +10,12 @@ use super::timeline;
 use crate::{
     calls::{Arguments, CallEnd, InstantEvent, OpenCall, TaskContext, Visitor},
     input::{Input, Summary},
+    names::Names,
     output::Output,
     schedule::{SchedEvent, TreeWait},
-    show::loss,
+    selection::Selection,
+    show::{escaped, loss},
+    trace_events::TraceEvent,
 };
 use anyhow::Result;
 use proto::{
@@ -57,6 +60,21 @@ pub(super) fn write(input: &Input, output: &mut Output) -> Result<Summary> {
     })
 }
 
+/// The event's text has flags and states by name, and its fields can be queried one by one.
+fn trace_event(names: &Names, event: TraceEvent) -> TrackEvent {
+    let context = event.context().map(|context| ("context", context.into()));
+    let mut debug_annotations =
+        annotations(context.into_iter().chain([("text", event.text(names))]));
+    let fields = event.fields(names).into_iter();
+    let fields =
+        fields.map(|(name, value)| (format!("field_{}", escaped(name)), escaped(&value).into()));
+    debug_annotations.extend(annotations(fields));
+    TrackEvent {
+        debug_annotations,
+        ..instant(escaped(&event.format.label).into())
+    }
+}
+
 impl Perfetto<'_, '_> {
     #[inline]
     fn track(&mut self, cx: TaskContext, time: u64) -> u64 {
@@ -76,7 +94,7 @@ impl Visitor for Perfetto<'_, '_> {
         true
     }
 
-    fn begin(&mut self, recording: &Recording) {
+    fn begin(&mut self, recording: &Recording, _: &Names, _: &Selection) {
         (self.cpus, self.has_sched_records) = (recording.cpus, recording.has_sched_records);
     }
 
@@ -159,9 +177,13 @@ impl Visitor for Perfetto<'_, '_> {
     }
 
     fn instant_event(&mut self, cx: TaskContext, time: u64, _: u32, event: InstantEvent) {
-        if let Some(name) = timeline::instant_name(cx, event) {
+        let event = match event {
+            InstantEvent::Trace(event) => Some(trace_event(cx.names, event)),
+            _ => timeline::instant_name(cx, event).map(instant),
+        };
+        if let Some(event) = event {
             let track = self.track(cx, time);
-            self.out.event(track, time, instant(name), None);
+            self.out.event(track, time, event, None);
         }
     }
 

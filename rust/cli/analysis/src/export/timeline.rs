@@ -12,6 +12,9 @@ use crate::{
 /// The name of the task that stands for whatever a CPU has run besides the selected ones.
 pub(super) const UNKNOWN: &str = "[unknown]";
 
+/// The records have no priorities. trace-cmd insists on one, and Perfetto takes none for real-time.
+pub(super) const NO_PRIORITY: u32 = 999;
+
 /// No real id is as high as these. Viewers take id 0 for none, so each CPU's idle task needs its own.
 const FIRST_IDLE_ID: u32 = 1 << 30;
 const FIRST_SHADOWED_ID: u32 = 1_000_000_000;

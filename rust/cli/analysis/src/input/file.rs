@@ -108,7 +108,7 @@ pub(super) fn read<V: Visitor>(
         pairer.selection.last_return = last.0;
     }
     tasks.reports_schedule = V::NEEDS_SCHED && summary.recording.has_sched_records;
-    pairer.visitor.begin(&summary.recording);
+    (pairer.visitor).begin(&summary.recording, pairer.names, pairer.selection);
     merge::read(&reader, V::NEEDS_ORDER, tasks, pairer, summary, progress)
 }
 

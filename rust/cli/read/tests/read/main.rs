@@ -17,6 +17,7 @@ mod script;
 mod tasks;
 mod text;
 mod threshold;
+mod timelines;
 mod trace_events;
 mod trees;
 mod waits;

@@ -22,6 +22,7 @@
 //! |---|---|
 //! | `sched` | Only the mark |
 //! | `block`, `preempt`, `die`, `in` | The task leaves its CPU; gets one |
+//! | `block:8` | It leaves the CPU to that task, and not to idle |
 //! | `wake:7` | It wakes that task |
 //! | `irq(`, `irq)`, `soft(`, `soft)`, `nmi:3` | An interrupt begins; ends; has taken 3 us |
 //! | `sched(`, `sched)` | The scheduler begins to preempt it; returns to it |
@@ -255,7 +256,7 @@ impl Script {
         let out = |state| SchedRecord::SwitchOut {
             state,
             depth,
-            next: 0,
+            next: rest.parse().unwrap_or(0),
         };
         let (timer, receive) = (Interrupt::Vector(0), Interrupt::Softirq(3));
         let record = match kind {

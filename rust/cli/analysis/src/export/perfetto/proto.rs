@@ -131,8 +131,8 @@ pub(super) struct GenericKernelTaskStateEvent {
     pub(super) tid: u32,
     #[prost(int32, tag = "4")]
     pub(super) state: i32,
-    #[prost(int32, tag = "5")]
-    pub(super) prio: i32,
+    #[prost(uint32, tag = "5")]
+    pub(super) prio: u32,
 }
 
 #[derive(Message)]

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     calls::Task,
-    export::timeline::{self, UNKNOWN},
+    export::timeline::{self, NO_PRIORITY, UNKNOWN},
     schedule::{SchedEvent, Wakeup},
     show::escaped,
 };
@@ -26,8 +26,6 @@ use std::collections::BTreeMap;
 
 /// Perfetto takes no more.
 const MAX_CPUS: u32 = 4096;
-/// The records have no priority. Perfetto takes a missing one for 0, and draws that as real-time.
-const NO_PRIORITY: i32 = 999;
 
 /// A state that has not been written yet.
 enum Held {

@@ -11,6 +11,9 @@ use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 const SEQUENCE: u32 = 1;
+/// Perfetto takes the thread that a sequence has last described for the author of its global events,
+/// and would bring one that has ended back to life.
+const DESCRIPTOR_SEQUENCE: u32 = 2;
 
 /// Tracks are numbered: the one for losses, each task's, and then each kind from its own start.
 const LOSS_TRACK: u64 = 1;
@@ -139,8 +142,9 @@ impl<'a, 'b> Writer<'a, 'b> {
     }
 
     fn describe(&mut self, track: TrackDescriptor, timestamp: Option<u64>) {
-        self.packet(TracePacket {
+        self.put(&TracePacket {
             timestamp,
+            trusted_packet_sequence_id: DESCRIPTOR_SEQUENCE,
             track_descriptor: Some(track),
             ..TracePacket::default()
         });

@@ -14,8 +14,8 @@ use std::{collections::BTreeMap, mem, ops::Range};
 pub(super) const USER_CPU: u32 = u32::MAX;
 pub(super) const MAX_CPU: u32 = 8191;
 
-/// How many events are sorted at a time.
-const MAX_UNSORTED: usize = 1 << 22;
+/// How many later events one can come after, and still be put in order.
+const MAX_LATENESS: usize = 1 << 20;
 
 enum Item {
     Event(Range<usize>),
@@ -45,6 +45,11 @@ impl Buffers {
         self.add(cpu, time, Item::Event(start..self.bytes.len()));
     }
 
+    pub(super) fn kernel_event(&mut self, cpu: u32, time: u64, bytes: &[u8]) {
+        let range = self.append(bytes);
+        self.add(cpu, time, Item::Event(range));
+    }
+
     /// `text` must be safe to print.
     pub(super) fn marker(&mut self, cpu: u32, time: u64, tid: u32, text: &str) {
         let event = Event {
@@ -66,7 +71,7 @@ impl Buffers {
 
     /// Puts the last pages into the spool, and returns the file's CPUs.
     pub(super) fn finish(&mut self) -> Vec<u32> {
-        self.sort();
+        self.store_earliest(self.unsorted.len());
         for (&cpu, ring) in &mut self.rings {
             (self.spool).put(cpu.into(), &ring.finish_page().unwrap_or_default());
         }
@@ -87,17 +92,29 @@ impl Buffers {
             return self.bytes.clear();
         }
         self.unsorted.push((time, cpu, item));
-        if self.unsorted.len() >= MAX_UNSORTED {
-            self.sort();
+        if self.unsorted.len() >= 2 * MAX_LATENESS {
+            self.store_earliest(MAX_LATENESS);
         }
     }
 
-    fn sort(&mut self) {
-        self.unsorted.sort_by_key(|&(time, ..)| time);
-        for (time, cpu, item) in mem::take(&mut self.unsorted) {
+    fn store_earliest(&mut self, count: usize) {
+        let mut items = mem::take(&mut self.unsorted);
+        items.sort_by_key(|&(time, ..)| time);
+        for (time, cpu, item) in items.drain(..count) {
             self.store(cpu, time, item);
         }
-        self.bytes.clear();
+        let old = mem::take(&mut self.bytes);
+        for (.., item) in &mut items {
+            if let Item::Event(range) = item {
+                *range = self.append(&old[range.clone()]);
+            }
+        }
+        self.unsorted = items;
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> Range<usize> {
+        self.bytes.extend(bytes);
+        self.bytes.len() - bytes.len()..self.bytes.len()
     }
 
     #[inline]

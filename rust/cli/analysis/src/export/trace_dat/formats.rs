@@ -9,7 +9,7 @@ const MAX_TEXT_BYTES: usize = 2048;
 
 /// The layout of an event, after the fields that all have.
 pub(super) struct Format {
-    name: &'static str,
+    pub(super) name: &'static str,
     id: u16,
     fields: &'static [(&'static str, usize)],
     print: &'static str,
@@ -51,7 +51,14 @@ pub(super) const ENTRY: Format = Format {
     fields: &[("unsigned long func", 8), ("int depth", 4)],
     print: r#""--> %ps (%d)", (void *)REC->func, REC->depth"#,
 };
-/// KernelShark reads `next_pid`, `next_comm` and `prev_state`. The records have no priorities.
+pub(super) const STACK: Format = Format {
+    name: "kernel_stack",
+    id: 4,
+    fields: &[("unsigned long caller[]", 0)],
+    print: r#""=> %ps", (void *)REC->caller[0]"#,
+};
+/// KernelShark reads `next_pid`, `next_comm` and `prev_state`. trace-cmd finds a state by its place
+/// in the list.
 pub(super) const SWITCH: Format = Format {
     name: "sched_switch",
     id: 12,
@@ -59,13 +66,15 @@ pub(super) const SWITCH: Format = Format {
         ("pid_t prev_pid", 4),
         ("pid_t next_pid", 4),
         ("long prev_state", 8),
+        ("int prev_prio", 4),
+        ("int next_prio", 4),
         ("char prev_comm[16]", COMM_BYTES),
         ("char next_comm[16]", COMM_BYTES),
     ],
     print: concat!(
         r#""prev_comm=%s prev_pid=%d prev_state=%s ==> next_comm=%s next_pid=%d", "#,
         "REC->prev_comm, REC->prev_pid, REC->prev_state ? __print_flags(REC->prev_state, ",
-        r#""|", { 1, "S" }, { 2, "D" }, { 4, "T" }, { 16, "X" }) : "R", "#,
+        r#""|", { 1, "S" }, { 2, "D" }, { 4, "T" }, { 8, "t" }, { 16, "X" }) : "R", "#,
         "REC->next_comm, REC->next_pid",
     ),
 };
@@ -79,6 +88,9 @@ pub(super) const WAKING: Format = Format {
     ],
     print: r#""comm=%s pid=%d waker=%s", REC->comm, REC->pid, REC->waker"#,
 };
+
+/// The kernel keeps these ids for ftrace's own events, so none of its trace events has one.
+pub(super) const LAST_ID: u16 = WAKING.id;
 
 /// An event without its time.
 pub(super) struct Event<'a> {

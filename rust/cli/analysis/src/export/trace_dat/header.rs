@@ -11,6 +11,8 @@ pub(super) struct Header {
     pub(super) systems: BTreeMap<String, Vec<String>>,
     /// As in `/proc/kallsyms`.
     pub(super) symbols: String,
+    /// As in `printk_formats`.
+    pub(super) strings: String,
     /// The names by thread id. They must be safe to print.
     pub(super) tasks: BTreeMap<u32, String>,
     /// How many bytes each CPU has.
@@ -53,8 +55,8 @@ impl Header {
             systems.collect(),
             count(self.symbols.len()),
             self.symbols.into(),
-            // No formats of trace_printk.
-            count(0),
+            count(self.strings.len()),
+            self.strings.into(),
             sized(&tasks),
             count(self.sizes.len()),
             b"flyrecord\0".into(),

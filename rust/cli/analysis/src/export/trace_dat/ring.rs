@@ -18,6 +18,7 @@ pub(super) const EVENT_LAYOUT: &str =
 const ROOM: usize = PAGE_BYTES - 16 - 8;
 /// The most that an event adds to its data: an extension of the time, a header and a length.
 const OVERHEAD: usize = 16;
+pub(super) const MAX_EVENT_BYTES: usize = ROOM - OVERHEAD;
 const TYPE_BITS: u32 = 5;
 const DELTA_BITS: u32 = 27;
 const MAX_SHORT_WORDS: usize = 28;

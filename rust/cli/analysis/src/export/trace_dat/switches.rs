@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     calls::Task,
-    export::timeline::{self, UNKNOWN},
+    export::timeline::{self, NO_PRIORITY, UNKNOWN},
     schedule::{SchedEvent, Wakeup},
     show::escaped,
 };
@@ -42,16 +42,11 @@ enum Cpu {
 pub(super) struct Switches {
     /// The names of the tasks that appear only here.
     pub(super) names: BTreeMap<u32, String>,
+    /// Whether to use the ids of the initial pid namespace, as the kernel's trace events do.
+    pub(super) uses_global_ids: bool,
     cpus: Vec<Cpu>,
     /// When each task came to each of its CPUs, if calls can come late. By the serial numbers.
     migrations: FxHashMap<u64, Vec<(u64, u32)>>,
-}
-
-fn side_of(task: &Task) -> Side {
-    Side {
-        tid: timeline::tid(task),
-        comm: comm(&task.name),
-    }
 }
 
 fn unknown(cpu: u32) -> Side {
@@ -59,6 +54,10 @@ fn unknown(cpu: u32) -> Side {
         tid: timeline::unknown_id(cpu),
         comm: comm(UNKNOWN),
     }
+}
+
+fn mark_unknown(out: &mut Buffers, cpu: u32, time: u64) {
+    out.marker(cpu, time, timeline::unknown_id(cpu), "other tasks, or idle");
 }
 
 fn write_switch(out: &mut Buffers, cpu: u32, time: u64, from: Side, state: RunState, to: Side) {
@@ -69,10 +68,8 @@ fn write_switch(out: &mut Buffers, cpu: u32, time: u64, from: Side, state: RunSt
         RunState::Stopped => 4,
         RunState::Dead => 16,
     };
-    let (values, names) = (
-        [from.tid.into(), to.tid.into(), state],
-        [from.comm, to.comm],
-    );
+    let (priority, names) = (NO_PRIORITY.into(), [from.comm, to.comm]);
+    let values = [from.tid.into(), to.tid.into(), state, priority, priority];
     let event = Event {
         tail: names.as_flattened(),
         ..Event::new(&SWITCH, from.tid, &values)
@@ -81,6 +78,15 @@ fn write_switch(out: &mut Buffers, cpu: u32, time: u64, from: Side, state: RunSt
 }
 
 impl Switches {
+    #[inline]
+    pub(super) fn tid(&self, task: &Task) -> u32 {
+        if self.uses_global_ids {
+            task.global_ids.map_or(task.tid, |(tid, _)| tid)
+        } else {
+            timeline::tid(task)
+        }
+    }
+
     pub(super) fn begin(&mut self, out: &mut Buffers, time: u64, cpus: u32) {
         for cpu in 0..cpus.min(MAX_CPU) {
             // If the selected time has begun among a task's calls, those show who has the CPU.
@@ -90,29 +96,29 @@ impl Switches {
         }
     }
 
+    /// Takes any event but a wakeup.
     pub(super) fn add(&mut self, out: &mut Buffers, task: &Task, time: u64, event: SchedEvent) {
         match event {
             SchedEvent::SwitchIn { cpu, is_direct } => {
                 let cpu = ring_of(Some(cpu));
                 if let (Cpu::Left(from, time, state), true) = (*self.cpu(cpu), is_direct) {
-                    write_switch(out, cpu, time, from, state, side_of(task));
+                    write_switch(out, cpu, time, from, state, self.side(task));
                 } else {
                     self.settle(out, cpu);
                     let state = RunState::Sleeping;
-                    write_switch(out, cpu, time, unknown(cpu), state, side_of(task));
+                    write_switch(out, cpu, time, unknown(cpu), state, self.side(task));
                 }
-                self.arrive(out, cpu, task, time);
+                self.arrive(cpu, task);
             }
             SchedEvent::FoundOn(cpu) => {
                 let cpu = ring_of(Some(cpu));
                 self.settle(out, cpu);
-                self.arrive(out, cpu, task, time);
+                self.arrive(cpu, task);
                 self.give_back(out, cpu, out.in_order(cpu, time));
             }
             SchedEvent::SwitchOut { cpu, state } => {
-                *self.cpu(ring_of(Some(cpu))) = Cpu::Left(side_of(task), time, state);
+                *self.cpu(ring_of(Some(cpu))) = Cpu::Left(self.side(task), time, state);
             }
-            SchedEvent::Wakeup(wakeup) => self.write_waking(out, task, time, wakeup),
             SchedEvent::Unknown {
                 left_cpu: Some(cpu),
             } => {
@@ -120,8 +126,32 @@ impl Switches {
                 *self.cpu(cpu) = Cpu::Unknown;
                 self.give_back(out, cpu, out.in_order(cpu, time));
             }
-            SchedEvent::FoundOff(_) | SchedEvent::Unknown { .. } => {}
+            _ => {}
         }
+    }
+
+    /// Returns whether it has named another task than the one that has the CPU.
+    pub(super) fn write_waking(
+        &mut self,
+        out: &mut Buffers,
+        task: &Task,
+        time: u64,
+        wakeup: Wakeup,
+    ) -> bool {
+        let (cpu, tid) = (ring_of(Some(wakeup.cpu)), self.tid(wakeup.current));
+        self.settle(out, cpu);
+        let (waker, woken) = (timeline::waker(&wakeup), [self.tid(task).into()]);
+        let event = Event {
+            flags: if wakeup.in_interrupt { IN_HARDIRQ } else { 0 },
+            tail: &[&comm(&task.name), formats::text(&waker), b"\0"].concat(),
+            ..Event::new(&WAKING, tid, &woken)
+        };
+        out.event(cpu, time, event);
+        let is_other = self.current(cpu) != Some(tid);
+        if is_other {
+            self.names.insert(tid, escaped(&wakeup.current.name).into());
+        }
+        is_other
     }
 
     /// Must come before any other event on `cpu`. Writes a switch out that no switch in has followed.
@@ -137,7 +167,7 @@ impl Switches {
     pub(super) fn give_back(&mut self, out: &mut Buffers, cpu: u32, time: u64) {
         match *self.cpu(cpu) {
             Cpu::Runs(tid) => out.marker(cpu, time, tid, "running"),
-            _ => out.marker(cpu, time, unknown(cpu).tid, "other tasks, or idle"),
+            _ => mark_unknown(out, cpu, time),
         }
     }
 
@@ -147,6 +177,30 @@ impl Switches {
             Cpu::Runs(tid) => *tid,
             _ => timeline::unknown_id(cpu),
         })
+    }
+
+    /// Keeps what [`Self::cpu_at`] needs.
+    pub(super) fn note_cpu(&mut self, task: &Task, time: u64, event: SchedEvent) {
+        if let SchedEvent::SwitchIn { cpu, .. } | SchedEvent::FoundOn(cpu) = event {
+            let migrations = self.migrations.entry(task.serial).or_default();
+            if migrations.last().is_none_or(|&(_, last)| last != cpu) {
+                migrations.push((time, cpu));
+            }
+        }
+    }
+
+    /// Follows an event of `task`. One without switches must not keep the CPU.
+    pub(super) fn after_trace_event(
+        &mut self,
+        out: &mut Buffers,
+        cpu: u32,
+        task: &Task,
+        time: u64,
+    ) {
+        if !self.migrations.contains_key(&task.serial) {
+            self.cpu(cpu);
+            mark_unknown(out, cpu, time);
+        }
     }
 
     /// The CPU that `task` was on at `time`.
@@ -171,35 +225,20 @@ impl Switches {
         }
     }
 
+    fn side(&self, task: &Task) -> Side {
+        Side {
+            tid: self.tid(task),
+            comm: comm(&task.name),
+        }
+    }
+
     fn cpu(&mut self, cpu: u32) -> &mut Cpu {
         let index = cpu as usize;
         (self.cpus).resize(self.cpus.len().max(index + 1), Cpu::Unknown);
         &mut self.cpus[index]
     }
 
-    fn arrive(&mut self, out: &Buffers, cpu: u32, task: &Task, time: u64) {
-        *self.cpu(cpu) = Cpu::Runs(timeline::tid(task));
-        if out.must_sort {
-            let migrations = self.migrations.entry(task.serial).or_default();
-            if migrations.last().is_none_or(|&(_, last)| last != cpu) {
-                migrations.push((time, cpu));
-            }
-        }
-    }
-
-    fn write_waking(&mut self, out: &mut Buffers, task: &Task, time: u64, wakeup: Wakeup) {
-        let (cpu, tid) = (ring_of(Some(wakeup.cpu)), timeline::tid(wakeup.current));
-        self.settle(out, cpu);
-        let (waker, woken) = (timeline::waker(&wakeup), [timeline::tid(task).into()]);
-        let event = Event {
-            flags: if wakeup.in_interrupt { IN_HARDIRQ } else { 0 },
-            tail: &[&comm(&task.name), formats::text(&waker), b"\0"].concat(),
-            ..Event::new(&WAKING, tid, &woken)
-        };
-        out.event(cpu, time, event);
-        if !matches!(*self.cpu(cpu), Cpu::Runs(running) if running == tid) {
-            self.names.insert(tid, escaped(&wakeup.current.name).into());
-            self.give_back(out, cpu, time);
-        }
+    fn arrive(&mut self, cpu: u32, task: &Task) {
+        *self.cpu(cpu) = Cpu::Runs(self.tid(task));
     }
 }
