@@ -16,8 +16,8 @@ $(error rftrace cannot be built for this kernel, as said above)
 endif
 endif
 
-rftrace-y += $(addprefix rust/ffi/shim/,build_id.o errors.o fetch.o fgraph.o helpers.o locks.o parameters.o recursion.o suspend.o tasks.o tracefs.o \
-	trampoline.o unexported.o worker.o $(if $(CONFIG_ARM64),arm64.o,x86_64.o))
+rftrace-y += $(addprefix rust/ffi/shim/,build_id.o crash.o errors.o fetch.o fgraph.o helpers.o locks.o parameters.o recursion.o \
+	suspend.o tasks.o tracefs.o trampoline.o unexported.o worker.o $(if $(CONFIG_ARM64),arm64.o,x86_64.o))
 
 # These two read other functions' stack frames.
 rftrace-y += $(addprefix rust/ffi/shim/,graph_registers.o test_calls.o)

@@ -39,6 +39,7 @@ macro_rules! choices {
 
 pub mod conditions;
 pub mod cpumask;
+pub mod dump;
 pub mod events;
 pub mod features;
 pub mod filter;

@@ -3,7 +3,8 @@
 //! The module's logic, free of the kernel so that it is tested on the host.
 //!
 //! A folder says in which context its code may run. [`probe`] runs in callbacks, even in an NMI, and
-//! so does [`util`]. [`config`], [`symbols`] and [`read`] run in a task that may sleep.
+//! so does [`util`]. [`config`], [`symbols`] and [`read`] run in a task that may sleep; with storage that
+//! takes no lock, they also make the dump of a crash.
 
 // Kbuild defines MODULE, and adds `no_std` itself.
 #![cfg_attr(not(any(MODULE, test)), no_std)]

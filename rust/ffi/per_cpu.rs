@@ -124,6 +124,15 @@ impl<T> PerCpuPair<T> {
         both.filter_map(move |value| value?.get(preempt_disabled))
     }
 
+    /// A reference to each CPU's live value.
+    pub fn share_live<'a>(
+        &'a self,
+        preempt_disabled: PreemptDisabled<'a>,
+    ) -> impl Iterator<Item = Arc<T>> + 'a {
+        let live = self.table(self.live_side());
+        cpu::possible().filter_map(move |cpu| live.of(cpu)?.share(preempt_disabled))
+    }
+
     /// Which side is live.
     #[inline(always)]
     pub fn live_side(&self) -> Side {

@@ -9,7 +9,8 @@ use crate::{
 };
 use core::{
     marker::PhantomData,
-    ptr,
+    mem::ManuallyDrop,
+    ptr::{self, NonNull},
     sync::atomic::{AtomicPtr, Ordering},
 };
 use kernel::sync::Arc;
@@ -56,6 +57,15 @@ impl<T> Rcu<T> {
         // SAFETY: It is null or points to a `T`, which whoever replaces it keeps alive until
         // `PreemptDisabled`'s RCU section has ended.
         unsafe { self.0.load(Ordering::Acquire).as_ref() }
+    }
+
+    /// Another reference to the value.
+    pub(crate) fn share(&self, _: PreemptDisabled<'_>) -> Option<Arc<T>> {
+        let value = NonNull::new(self.0.load(Ordering::Acquire))?;
+        // SAFETY: It came from `into_raw`, and that reference stays counted until the RCU section has
+        // ended. It is only borrowed here.
+        let borrowed = ManuallyDrop::new(unsafe { Arc::from_raw(value.as_ptr()) });
+        Some(Arc::clone(&borrowed))
     }
 
     /// Replaces the value, unless it is `new` already, and waits until no callback uses the old one.

@@ -11,6 +11,7 @@ pub mod arch;
 pub mod clock;
 pub mod context;
 pub mod cpu;
+pub mod crash;
 pub mod hooks;
 pub mod locks;
 pub mod memory;

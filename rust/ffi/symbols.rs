@@ -94,6 +94,11 @@ impl Kallsyms {
         })
     }
 
+    pub(crate) fn lookup(&self) -> Lookup {
+        // INVARIANT: `bind` has bound the call.
+        Lookup(())
+    }
+
     /// The start of the 2 GiB that hold the code of the kernel and of all modules.
     pub fn text_base(&self) -> u64 {
         self.text_base

@@ -8,6 +8,7 @@ mod modules;
 
 use crate::{
     clock::Timekeeper,
+    crash::CrashHandler,
     instance::{self, Instance},
     recorder::ReturnTypes,
     storage::enomem,
@@ -53,6 +54,7 @@ type Instances = [Option<(Arc<Instance>, Activity)>; Slot::COUNT];
 pub(crate) struct Global {
     pub(crate) symbols: Kallsyms,
     pub(crate) timekeeper: Arc<Timekeeper>,
+    pub(crate) crash_handler: Arc<CrashHandler>,
     pub(crate) return_types: Arc<ReturnTypes>,
     pub(crate) placeholder_site: u64,
     /// The trace events whose tracepoints this kernel has.
@@ -81,9 +83,11 @@ impl Global {
             .inspect_err(|_| pr_err!("this kernel cannot trace {PLACEHOLDER}\n"))?;
         let return_types = ReturnTypes::new(&table)?;
         let timekeeper = Timekeeper::new(symbols)?;
+        let crash_handler = CrashHandler::new(&symbols)?;
         let this = pin_init!(Self {
             symbols: symbols,
             timekeeper: timekeeper,
+            crash_handler: crash_handler,
             return_types: return_types,
             placeholder_site: placeholder_site,
             available_events: EventId::all().filter(|&id| is_available(id)).collect(),
@@ -163,15 +167,20 @@ impl cpu::Prepare for Global {
 pub(crate) struct InstanceGuard(Arc<Instance>);
 
 impl InstanceGuard {
-    /// Makes an idle instance, or fails with `ENOSPC` if all slots are in use.
-    pub(crate) fn new(global: &Arc<Global>, buffer_size_kb: u64) -> Result<Self> {
+    /// Makes an idle instance, or fails with `ENOSPC` if all slots are in use. The top level has no name.
+    pub(crate) fn new(
+        global: &Arc<Global>,
+        name: Option<&[u8]>,
+        buffer_size_kb: u64,
+    ) -> Result<Self> {
         // While this lock is held, no module comes or goes and no other slot is taken.
         let table = global.table.lock();
         let free = Slot::all().find(|slot| global.instances.lock()[slot.number()].is_none());
         let slot = free.ok_or(ENOSPC)?;
         let own_table = table.without_history().map_err(enomem)?;
-        let instance = Instance::new(global, slot, own_table, buffer_size_kb)?;
+        let instance = Instance::new(global, slot, name, own_table, buffer_size_kb)?;
         global.timekeeper.attach(&instance.recorder);
+        (global.crash_handler).set_instance(slot, Some(&instance.crash));
         global.instances.lock()[slot.number()] = Some((instance.clone(), Activity::default()));
 
         // A CPU may have come online before the instance was in the list.
@@ -194,6 +203,7 @@ impl Drop for InstanceGuard {
     fn drop(&mut self) {
         let global = &self.0.global;
         self.0.stop_if(|| true);
+        (global.crash_handler).set_instance(self.0.recorder.slot, None);
         global.timekeeper.detach(self.0.recorder.slot);
         // The notifier holds `table` while it uses an instance, and so is done with this slot.
         let _table = global.table.lock();

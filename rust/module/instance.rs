@@ -36,6 +36,7 @@ pub(crate) use tasks::{PidList, StagedPids};
 pub(crate) use tiers::History;
 
 use crate::{
+    crash::CrashState,
     failure::Failure,
     global::{Activity, Global},
     recorder::{ErrorCounts, Recorder, Resources},
@@ -107,14 +108,21 @@ struct Status {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Changes {
     pub(crate) count: u64,
-    /// The file that was changed last.
+    /// The file that was changed last, or what has stopped the recording.
     pub(crate) latest: &'static str,
+}
+
+impl Changes {
+    fn add(&mut self, what: &'static str) {
+        (self.count, self.latest) = (self.count + 1, what);
+    }
 }
 
 #[pin_data]
 pub(crate) struct Instance {
     pub(crate) global: Arc<Global>,
     pub(crate) recorder: Arc<Recorder>,
+    pub(crate) crash: Arc<CrashState>,
     sched_probe: Arc<SchedProbe>,
     #[pin]
     control: Mutex<Control>,
@@ -135,6 +143,7 @@ impl Instance {
     pub(crate) fn new(
         global: &Arc<Global>,
         slot: Slot,
+        name: Option<&[u8]>,
         table: SymbolTable,
         buffer_size_kb: u64,
     ) -> Result<Arc<Self>> {
@@ -149,9 +158,11 @@ impl Instance {
             Arc::new(table, GFP_KERNEL)?,
             ErrorLog::new()?,
         );
+        let crash = CrashState::new(&recorder, name, &table)?;
         let this = pin_init!(Self {
             global: global.clone(),
             recorder: recorder,
+            crash: crash,
             sched_probe: sched_probe,
             control <- new_mutex!(Control {
                 settings,
@@ -191,6 +202,12 @@ impl Instance {
         self.status.lock().table.clone()
     }
 
+    /// The caller holds `control`.
+    fn set_table(&self, table: Arc<SymbolTable>) {
+        self.crash.table.replace(table.clone());
+        self.status.lock().table = table;
+    }
+
     pub(crate) fn style(&self) -> Style {
         let config = self.config();
         Style {
@@ -202,12 +219,15 @@ impl Instance {
     }
 
     pub(crate) fn changes(&self) -> Changes {
-        self.status.lock().changes
+        let changes = &mut self.status.lock().changes;
+        if let Some(cause) = self.crash.take_stop() {
+            changes.add(cause);
+        }
+        *changes
     }
 
     pub(crate) fn count_change(&self, file: &'static str) {
-        let changes = &mut self.status.lock().changes;
-        (changes.count, changes.latest) = (changes.count + 1, file);
+        self.status.lock().changes.add(file);
     }
 
     pub(crate) fn buffers(&self) -> impl DerefMut<Target = Buffers> + '_ {

@@ -422,7 +422,7 @@ impl<const FAST: bool> EventSource for RunningTask<'_, FAST> {
 
 /// A task, as sync records hold it.
 #[inline(always)]
-fn describe(task: context::Task<'_>) -> Task {
+pub(crate) fn describe(task: context::Task<'_>) -> Task {
     Task {
         pid: task.pid(),
         migrations: Task::first_migration_count(task.identity())

@@ -5,10 +5,12 @@
 //! [`Global`] is what exists once. An [`instance`] is one tracer with its settings and buffers: the
 //! top level, or a directory in `instances/`. Its [`tracers`] write events through its [`recorder`],
 //! and only those two run in callbacks. [`tracefs`] has its files, and [`clock`] keeps its time.
+//! [`crash`] stops and dumps instances when the kernel warns or dies.
 
 #![deny(unsafe_code)]
 
 mod clock;
+mod crash;
 mod failure;
 mod global;
 mod instance;
@@ -20,6 +22,7 @@ mod tracefs;
 mod tracers;
 
 use clock::Timekeeper;
+use crash::CrashHandler;
 use global::{Global, InstanceGuard};
 use kernel::{prelude::*, sync::Arc};
 use parameters::Parameters;
@@ -43,6 +46,7 @@ module! {
 struct Rftrace {
     _files: Root<tracefs::InstanceFactory>,
     _top_level: InstanceGuard,
+    _crashes: rftrace_ffi::crash::Hooks<CrashHandler>,
     _modules: modules::Notifier<Global>,
     _cpus: Hotplug<Global>,
     _timekeeper: Worker<Timekeeper>,
@@ -62,9 +66,10 @@ impl kernel::Module for Rftrace {
         // In this order no module is missed.
         let modules = modules::Notifier::register(global.clone())?;
         modules::for_each_live(&global.symbols, |module| global.add_loaded_module(module))?;
+        let crashes = rftrace_ffi::crash::Hooks::register(global.crash_handler.clone())?;
 
         let size_kb = parameters.buffer_size_kb;
-        let top_level = InstanceGuard::new(&global, size_kb).inspect_err(|_| {
+        let top_level = InstanceGuard::new(&global, None, size_kb).inspect_err(|_| {
             pr_err!("not enough free memory for buffer_size_kb={size_kb}\n");
         })?;
         let files = tracefs::create(&global, &top_level)?;
@@ -72,6 +77,7 @@ impl kernel::Module for Rftrace {
         Ok(Self {
             _files: files,
             _top_level: top_level,
+            _crashes: crashes,
             _modules: modules,
             _cpus: cpus,
             _timekeeper: timekeeper,

@@ -91,7 +91,11 @@ impl text::Names for Names {
 }
 
 #[cold]
-fn todays_name<'a>(table: &SymbolTable, address: u64, buffer: &'a mut SymbolBuffer) -> Name<'a> {
+pub(crate) fn todays_name<'a>(
+    table: &SymbolTable,
+    address: u64,
+    buffer: &'a mut SymbolBuffer,
+) -> Name<'a> {
     // A module that is there now came later, and the table has forgotten the one before.
     let is_reused = table
         .live()

@@ -93,10 +93,11 @@ impl Instances for InstanceFactory {
 
     fn create<'a>(
         &self,
+        name: &[u8],
         files: &mut Builder<'a, Open>,
         directory: Directory<'a>,
     ) -> Result<InstanceGuard> {
-        let instance = InstanceGuard::new(&self.0, DEFAULT_BUFFER_KB)?;
+        let instance = InstanceGuard::new(&self.0, Some(name), DEFAULT_BUFFER_KB)?;
         fill(files, directory, &instance)?;
         Ok(instance)
     }

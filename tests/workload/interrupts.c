@@ -56,6 +56,7 @@ exact bool claim_nmi(void)
 	if (!cpumask_test_cpu(smp_processor_id(), &nmi_expected))
 		return false;
 	wl_nmi();
+	panic_if_doomed();
 	cpumask_clear_cpu(smp_processor_id(), &nmi_expected);
 	return true;
 }

@@ -26,6 +26,7 @@ int wl_park(void);
 
 void shared_init(void);
 bool claim_nmi(void);
+void panic_if_doomed(void);
 int interrupts_init(void);
 void interrupts_exit(void);
 int wakeup_init(void);
@@ -55,6 +56,7 @@ static inline void set_up_timer(struct hrtimer *timer, enum hrtimer_restart (*ru
 #define FOR_EACH_COMMAND(X)								\
 	X(callers) X(leaves) X(tree) X(recurse) X(tail) X(clone) X(spin) X(sleep) X(park)		\
 	X(release) X(migrate) X(masked) X(interrupt) X(hardirqs) X(softirqs) X(nmis)	\
+	X(warn) X(oops) X(panic) X(ambush)						\
 	X(calm) X(handler_us) X(hog) X(floor) X(wakeup) X(uneven) X(linger) X(value)	\
 	X(fail) X(mislead) X(arguments) X(reads) X(parent) X(parents) X(shielded)	\
 	X(errands) X(long_errand) X(marathon) X(lost_marathon) X(victim) X(treadmill)	\

@@ -11,12 +11,14 @@ mod copy;
 mod head;
 mod reader;
 mod restart;
+mod tail;
 #[cfg(test)]
 mod tests;
 mod writer;
 
 pub use head::MAX_SLOTS;
 pub use reader::{Consumer, Cursor, End, Stats};
+pub use tail::Tail;
 pub use writer::EventSource;
 
 use super::clock::SharedTimebase;
@@ -110,6 +112,8 @@ pub struct Ring<W> {
     wanted: Local64,
     /// The oldest block that the ring ever held.
     floor: Local64,
+    /// How many events had been stored at the consumer's last clear.
+    cleared: Local64,
     mark: restart::Mark,
     slots: NonZeroU64,
     cpu: u16,
@@ -161,6 +165,7 @@ impl<W: Deref<Target = [Local64]>> Ring<W> {
             policy: Local64::new(CLOSED),
             wanted: Local64::new(1),
             floor: Local64::new(1),
+            cleared: Local64::default(),
             mark: restart::Mark::default(),
             slots: NonZeroU64::new(slots as u64)?,
             cpu,

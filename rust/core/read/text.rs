@@ -4,6 +4,7 @@
 
 pub mod call_graph;
 mod capture;
+pub mod dump;
 mod event;
 mod flat;
 mod graph;

@@ -14,6 +14,7 @@ mod callbacks;
 pub mod entry;
 mod frame;
 mod frame_proof;
+mod open_calls;
 mod ops;
 mod proof;
 mod return_stack;

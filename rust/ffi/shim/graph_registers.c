@@ -88,7 +88,7 @@ static struct ftrace_regs *find(const struct ftrace_ret_stack *frame)
 /* For an entry callback. Returns NULL if they are not where they should be. */
 struct ftrace_regs *rftrace_find_entry_registers(void)
 {
-	const struct ftrace_ret_stack *frame = rftrace_top_graph_frame();
+	const struct ftrace_ret_stack *frame = rftrace_graph_frame(0);
 
 	return frame ? find(frame) : NULL;
 }

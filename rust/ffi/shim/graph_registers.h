@@ -27,7 +27,6 @@ static const unsigned int RFTRACE_OPS_SAVE_REGS =
 	IS_ENABLED(CONFIG_DYNAMIC_FTRACE_WITH_REGS) ? FTRACE_OPS_FL_SAVE_REGS : 0;
 
 /* unexported.c */
-const struct ftrace_ret_stack *rftrace_top_graph_frame(void);
 unsigned long rftrace_top_return_address(void);
 
 /* graph_registers.c */

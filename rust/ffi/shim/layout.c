@@ -78,6 +78,8 @@ static void __used symbols(void)
 	STRUCT(kprobe);
 	FIELD(kprobe, addr);
 	FIELD(kprobe, flags);
+	FIELD(kprobe, post_handler);
+	FIELD(kprobe, pre_handler);
 	FIELD(kprobe, symbol_name);
 
 	STRUCT(module);

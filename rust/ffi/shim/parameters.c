@@ -14,5 +14,10 @@ PARAMETER(filter, "Names or globs of the functions to trace, with commas between
 PARAMETER(hook, "auto, or ftrace to be called through ftrace's trampoline and never rftrace's own (default: auto)");
 PARAMETER(buffer_size_kb, "The size of each CPU's buffer (default: 1408)");
 
+/* Half of the kernel's usual log buffer, so that a dump does not push the oops out. */
+unsigned short rftrace_parameter_dump_kb = 64;
+module_param_named(dump_kb, rftrace_parameter_dump_kb, ushort, 0644);
+MODULE_PARM_DESC(dump_kb, "How much text ftrace_dump_on_oops prints for an instance (default: 64)");
+
 /* The version in Cargo.toml. 'rftrace doctor' compares it with the command's. */
 MODULE_VERSION("0.1.0");

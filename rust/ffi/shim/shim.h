@@ -12,6 +12,7 @@
 #include <linux/fs.h>
 #include <linux/ftrace.h>
 #include <linux/kallsyms.h>
+#include <linux/kdebug.h>
 #include <linux/kprobes.h>
 #include <linux/mm.h>
 #include <linux/module.h>
@@ -84,6 +85,7 @@ unsigned long *rftrace_fgraph_get_task_var(struct fgraph_ops *gops);
 struct task_struct *rftrace_idle_task(unsigned int cpu);
 void *rftrace_fgraph_reserve_data(int idx, int size);
 void *rftrace_fgraph_retrieve_data(int idx, int *size);
+const struct ftrace_ret_stack *rftrace_graph_frame(int from_top);
 unsigned long rftrace_true_caller(unsigned long caller, struct ftrace_regs *fregs,
 				  unsigned long kretprobe_trampoline);
 struct dentry *rftrace_tracefs_create_dir(const char *name, struct dentry *parent);
@@ -97,6 +99,12 @@ unsigned int rftrace_task_stack_trace(struct task_struct *task, unsigned long *a
 void rftrace_kernel_callers(unsigned long *addresses, unsigned int capacity);
 bool rftrace_is_module_address(unsigned long address);
 void *rftrace_vmalloc_node(size_t size, gfp_t flags, int node);
+
+/* crash.c */
+static const unsigned int RFTRACE_DIE_OOPS = DIE_OOPS;
+void rftrace_crash_register(struct notifier_block *on_die, struct notifier_block *on_panic);
+void rftrace_crash_unregister(struct notifier_block *on_die, struct notifier_block *on_panic);
+void rftrace_print_dump_line(u16 id, u32 number, const u8 *text, int length);
 
 /* errors.c */
 int rftrace_syscall_number(void);
@@ -247,5 +255,6 @@ extern char *rftrace_parameter_tracer;
 extern char *rftrace_parameter_filter;
 extern char *rftrace_parameter_hook;
 extern char *rftrace_parameter_buffer_size_kb;
+extern unsigned short rftrace_parameter_dump_kb;
 
 #endif

@@ -135,9 +135,9 @@ void *rftrace_fgraph_retrieve_data(int idx, int *size)
 	return CALL(fgraph_retrieve_data)(idx, size);
 }
 
-const struct ftrace_ret_stack *rftrace_top_graph_frame(void)
+const struct ftrace_ret_stack *rftrace_graph_frame(int from_top)
 {
-	return CALL(ftrace_graph_get_ret_stack)(current, 0);
+	return CALL(ftrace_graph_get_ret_stack)(current, from_top);
 }
 
 /*
@@ -146,7 +146,7 @@ const struct ftrace_ret_stack *rftrace_top_graph_frame(void)
  */
 unsigned long rftrace_top_return_address(void)
 {
-	const struct ftrace_ret_stack *frame = rftrace_top_graph_frame();
+	const struct ftrace_ret_stack *frame = rftrace_graph_frame(0);
 	unsigned long address;
 	int index = 0;
 

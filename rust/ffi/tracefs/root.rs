@@ -33,6 +33,7 @@ pub trait Instances: Send + Sync + Unpin + 'static {
     /// Makes an instance, and its files in `directory`.
     fn create<'a>(
         &self,
+        name: &[u8],
         files: &mut Builder<'a, Self::File>,
         directory: Directory<'a>,
     ) -> Result<Self::Instance>;
@@ -161,7 +162,7 @@ impl<I: Instances> Children<I> {
         // SAFETY: The calls are bound, and `Root` drops its children before their parent.
         let (tree, instance) = unsafe {
             Tree::new(self.directory, name, |files, directory| {
-                self.instances.create(files, directory)
+                self.instances.create(name, files, directory)
             })
         }?;
         let place = self.children.iter_mut().find(|place| place.is_none());

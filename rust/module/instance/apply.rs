@@ -411,7 +411,7 @@ impl Instance {
             }
             buffers.clear(Role::Live, Cpus::ALL, &self.recorder);
             buffers.clear(Role::Snapshot, Cpus::ALL, &self.recorder);
-            self.status.lock().table = table;
+            self.set_table(table);
         });
     }
 }

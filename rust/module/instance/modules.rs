@@ -58,8 +58,7 @@ impl Instance {
             .fold(self.oldest_event()?, u64::min);
         let mut table = old.copy_since(oldest).map_err(enomem)?;
         table.load(section, since).map_err(enomem)?;
-        let table = Arc::new(table, GFP_KERNEL)?;
-        self.status.lock().table = table;
+        self.set_table(Arc::new(table, GFP_KERNEL)?);
         Ok(())
     }
 

@@ -10,6 +10,9 @@ use rftrace_format::sched::TaskChange;
 impl Instance {
     pub(crate) fn set_tracing_on(&self, is_on: bool) {
         let flags = &self.recorder.flags;
+        if is_on {
+            self.crash.note_recording();
+        }
         // Unless tasks are to be visited, this must not wait for `control`.
         if !flags.has(TraceFlags::BACKFILL) || is_on == self.recorder.is_on() {
             return flags.set(TraceFlags::OFF, !is_on);
@@ -22,7 +25,10 @@ impl Instance {
             self.charge_open_sleep(&control);
         }
         self.visit_tasks(&control, !is_on);
-        flags.set(TraceFlags::OFF, !is_on);
+        // A warning may have stopped the recording during the visit.
+        if !is_on {
+            flags.set(TraceFlags::OFF, true);
+        }
     }
 
     /// Shows the tracer which calls each traced task is in, as recording begins or, if `is_last`, ends.
@@ -85,6 +91,7 @@ pub(crate) struct StopOnClose(Arc<Instance>);
 impl StopOnClose {
     pub(crate) fn new(instance: &Arc<Instance>) -> Self {
         instance.status.lock().stop_on_close_opens += 1;
+        instance.crash.mark_temporary();
         Self(instance.clone())
     }
 }

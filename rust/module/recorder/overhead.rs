@@ -41,6 +41,12 @@ macro_rules! shared_cost {
                 self.$name.load(Ordering::Relaxed)
             })*
 
+            pub(crate) fn get(&self) -> Calibration {
+                let mut calibration = Calibration::default();
+                $(calibration.$($field).+ = self.$name();)*
+                calibration
+            }
+
             pub(crate) fn set(&self, calibration: Calibration) {
                 $(self.$name.store(calibration.$($field).+, Ordering::Relaxed);)*
             }

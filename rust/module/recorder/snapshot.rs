@@ -72,6 +72,11 @@ impl Recorder {
             .store(author.map_or(NO_AUTHOR, |it| it as u8), Ordering::Relaxed);
     }
 
+    pub(crate) fn live_author(&self) -> Option<Tracer> {
+        let author = self.snapshot.live_author.load(Ordering::Relaxed);
+        Tracer::ALL.get(usize::from(author)).copied()
+    }
+
     pub(crate) fn snapshot_author(&self) -> Option<Tracer> {
         let author = self.snapshot.snapshot_author.load(Ordering::Acquire);
         Tracer::ALL.get(usize::from(author)).copied()

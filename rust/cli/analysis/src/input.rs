@@ -36,12 +36,14 @@ const LONG_FILE_BYTES: u64 = 16 << 20;
 /// A trace, and how to read it.
 #[derive(Clone, Debug, Default)]
 pub struct Input {
-    /// A trace file or ftrace's text; `-` is standard input.
+    /// A trace file, ftrace's text or a kernel's log; `-` is standard input.
     pub path: PathBuf,
     /// The traced kernel and its modules with their debugging information, for files and lines.
     pub debug_paths: DebugPaths,
     /// Which lines to look up. A `vmlinux` gives definitions in any case.
     pub shown_lines: ShownLines,
+    /// Which of a log's dumps to read, from 1. By default it is the last with calls.
+    pub dump: Option<usize>,
     /// Whether to leave the cost of tracing in the times.
     pub raw_times: bool,
     /// Whether a long file gets a progress bar on standard error.
@@ -165,11 +167,14 @@ impl Input {
             [0x89, b'r', b'f', ..] if head != MAGIC => {
                 bail!("its first bytes are damaged or cut off; was it copied as text?")
             }
+            _ if head == MAGIC && self.dump.is_some() => {
+                bail!("it is a trace file, and --dump is for a kernel's log")
+            }
             _ if head == MAGIC => file::read(self, file, &mut pairer, &mut summary, &progress)?,
             _ if self.debug_paths.vmlinux.is_some() => {
                 bail!("it is text, without the addresses that --vmlinux needs")
             }
-            _ => text::read(&file, &mut pairer, &mut summary, &progress)?,
+            _ => text::read(&file, self.dump, &mut pairer, &mut summary, &progress)?,
         }
         (summary.start, summary.tasks) = (pairer.selection.start, pairer.selected_tasks);
         summary.unmatched = selection.unmatched(&names);

@@ -268,8 +268,9 @@ impl Capture {
         let (totals, stats) = (Totals::read(dir)?, dir.read("capture_stats")?);
         let trees_read = reader.trees;
         drop(reader);
-        instance.remove()?;
+        let removed = instance.remove();
         let unprinted = report.output.finish(|| run.must_end())?;
+        removed?;
 
         let hint = report.printer.lines.as_ref().and_then(Lines::hint);
         if let Some(hint) = hint.filter(|_| report.output.shown() > 0) {

@@ -143,21 +143,36 @@ impl Instance {
         Ok(())
     }
 
-    /// Like dropping it, but fails if another program has changed a setting during the recording.
+    /// Like dropping it, but fails if the kernel has stopped the recording, or another program has
+    /// changed a setting during it.
     pub(crate) fn remove(self) -> Result<()> {
         if let Some(file) = self.foreign_change.get() {
+            if let Some(cause) = stop_by_kernel(file) {
+                bail!(
+                    "{cause} stopped the tracing, so the result ends there; dmesg has the report"
+                );
+            }
             bail!("another program changed {file} while tracing, so the result is incomplete");
         }
         Ok(())
     }
 
     fn changes(&self) -> Result<Changes> {
-        let text = self.dir().read("changes")?;
-        let latest_file = text.split_once("latest: ").map_or("", |(_, file)| file);
-        Ok(Changes {
-            count: field(&text, "count").context("changes has no 'count'")?,
-            latest_file: latest_file.into(),
-        })
+        Changes::read(self.dir())
+    }
+}
+
+/// Whether a warning or an oops has stopped the recording in `dir`.
+pub(crate) fn is_stopped_by_kernel(dir: &TracerDir) -> Result<bool> {
+    Ok(stop_by_kernel(&Changes::read(dir)?.latest_file).is_some())
+}
+
+/// The cause of the latest change, if it was the kernel's doing.
+fn stop_by_kernel(latest: &str) -> Option<&'static str> {
+    match latest {
+        "traceoff_on_warning" => Some("a kernel warning (kernel.traceoff_on_warning)"),
+        "oops" => Some("a kernel oops (kernel.ftrace_dump_on_oops)"),
+        _ => None,
     }
 }
 
@@ -165,4 +180,15 @@ impl Instance {
 struct Changes {
     count: u64,
     latest_file: String,
+}
+
+impl Changes {
+    fn read(dir: &TracerDir) -> Result<Self> {
+        let text = dir.read("changes")?;
+        let latest_file = text.split_once("latest: ").map_or("", |(_, file)| file);
+        Ok(Self {
+            count: field(&text, "count").context("changes has no 'count'")?,
+            latest_file: latest_file.into(),
+        })
+    }
 }

@@ -26,6 +26,8 @@ const TICK: Timespec = Timespec {
     tv_nsec: 10_000_000,
 };
 
+const STOP_CHECK_PERIOD: Duration = Duration::from_millis(250);
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Tasks")]
 pub struct Target {
@@ -122,6 +124,7 @@ pub(crate) struct Run<'a> {
     /// `--wait`, one descendant after another follows.
     awaited: Vec<OwnedFd>,
     has_named_descendants: bool,
+    next_stop_check: Duration,
     started: Instant,
     limit: Option<Duration>,
     /// Whether the command was sent SIGTERM because the time was up.
@@ -148,6 +151,7 @@ impl<'a> Run<'a> {
             priority: process::Priority::raise(),
             child: None,
             has_named_descendants: false,
+            next_stop_check: STOP_CHECK_PERIOD,
             started: Instant::now(),
             limit: target.duration,
             was_cut_short: false,
@@ -234,7 +238,17 @@ impl<'a> Run<'a> {
             }
             Err(errno) => return Err(errno).context("cannot wait for the traced process"),
         }
-        Ok(self.signals.received().is_none() && !self.is_overdue())
+        Ok(self.signals.received().is_none() && !self.is_overdue() && !self.waits_in_vain()?)
+    }
+
+    /// Whether the kernel has stopped the recording, and there is no command to see to its end.
+    fn waits_in_vain(&mut self) -> Result<bool> {
+        let is_due = self.program.is_none() && self.elapsed() >= self.next_stop_check;
+        let Some(dir) = self.dir.as_ref().filter(|_| is_due) else {
+            return Ok(false);
+        };
+        self.next_stop_check = self.elapsed() + STOP_CHECK_PERIOD;
+        crate::instance::is_stopped_by_kernel(dir)
     }
 
     /// Names the traced processes that are left, and says whether tracing goes on for them.

@@ -4,16 +4,22 @@
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use rftrace_analysis::{sources::DebugPaths, Filters, Input, TimeBound};
-use std::path::PathBuf;
+use std::{num::NonZeroUsize, path::PathBuf};
 
 /// The file that `record` and `run` write unless told otherwise.
 pub(crate) const DEFAULT_FILE: &str = "rftrace.data";
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub(crate) struct InputArgs {
-    /// A trace file, or the text of ftrace's function_graph; - is standard input
+    /// A trace file, the text of ftrace's function_graph, or a kernel's log with a dump; - is standard input
     #[arg(short, long = "input", value_name = "FILE", default_value = DEFAULT_FILE)]
     input: PathBuf,
+    /// The same as --input
+    #[arg(conflicts_with = "input")]
+    file: Option<PathBuf>,
+    /// Which of a log's dumps to read, counted from 1 [default: the last with calls]
+    #[arg(long, value_name = "N")]
+    dump: Option<NonZeroUsize>,
     #[command(flatten)]
     debug_paths: DebugInfoArgs,
     /// Leave the cost of tracing in the times
@@ -46,7 +52,8 @@ impl From<DebugInfoArgs> for DebugPaths {
 impl From<InputArgs> for Input {
     fn from(arguments: InputArgs) -> Self {
         Self {
-            path: arguments.input,
+            path: arguments.file.unwrap_or(arguments.input),
+            dump: arguments.dump.map(NonZeroUsize::get),
             debug_paths: arguments.debug_paths.into(),
             shown_lines: Default::default(),
             raw_times: arguments.raw_times,

@@ -45,6 +45,7 @@ impl<W: Deref<Target = [Local64]>> Ring<W> {
         // Sealed, so that writers keep to the path that tests the policy.
         let head = Head::new(end.events as u32, self.slot_of(end.block), SEALED);
         self.floor.set(floor);
+        self.cleared.set(source.cleared.get());
         self.wanted.set(cursor.block.max(floor));
         self.claimed.set(end.block);
         self.recent_events.set(end.events);

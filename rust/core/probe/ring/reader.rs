@@ -24,13 +24,13 @@ pub struct End {
 pub struct Cursor {
     pub(super) block: u64,
     /// Zero until the block's header has been accounted for.
-    offset: usize,
+    pub(super) offset: usize,
     /// How many events had been stored before this place.
-    events: u64,
+    pub(super) events: u64,
     /// How many dropped events the reader knows of.
-    dropped: u64,
+    pub(super) dropped: u64,
     /// How many events the reader has been given.
-    read: u64,
+    pub(super) read: u64,
 }
 
 impl Default for Cursor {
@@ -47,6 +47,21 @@ impl Default for Cursor {
 }
 
 impl Cursor {
+    /// The place of `end`, for a reader that has been given nothing.
+    pub(super) fn at(end: &End) -> Self {
+        let (block, offset) = match end.offset {
+            SEALED => (end.block.wrapping_add(1), 0),
+            offset => (end.block, offset),
+        };
+        Self {
+            block,
+            offset,
+            events: end.events,
+            dropped: end.missed.dropped,
+            read: 0,
+        }
+    }
+
     /// Copies out the next page before `end`, without moving past its records. A loss after the
     /// last record makes a page of its own. Returns `None` when there is nothing to tell.
     pub(crate) fn open_page<W>(
@@ -264,19 +279,9 @@ impl Consumer {
         if end.events < self.cursor.events {
             return;
         }
-        let (block, offset) = match end.offset {
-            SEALED => (end.block.wrapping_add(1), 0),
-            offset => (end.block, offset),
-        };
-        let cursor = Cursor {
-            block,
-            offset,
-            events: end.events,
-            dropped: end.missed.dropped,
-            read: 0,
-        };
         (self.events_at_clear, self.missed_at_clear) = (end.events, end.missed);
-        self.advance(ring, cursor);
+        ring.cleared.set(end.events);
+        self.advance(ring, Cursor::at(end));
     }
 
     /// Accounts for every event before `end`.

@@ -43,6 +43,12 @@ impl<W: Deref<Target = [Local64]>> Ring<W> {
         });
         self.wanted.set(end.block);
     }
+
+    /// How many events had been stored at the latest restart.
+    pub(super) fn events_at_restart(&self) -> u64 {
+        let [_, _, events, ..] = &self.mark.end;
+        events.local_read()
+    }
 }
 
 impl Consumer {

@@ -1,11 +1,16 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The text of ftrace's function_graph tracer, and of rftrace's, as a trace.
+//! The text of ftrace's function_graph tracer, and of rftrace's, as a trace. It can also be a kernel's
+//! log with the module's dump of a crash.
 //!
 //! The text has durations to the nanosecond but times only to the microsecond, if at all. So each
 //! task has a clock that durations push forward.
 
+mod dump;
+mod flat;
 mod line;
+mod log;
+mod open_calls;
 
 use super::Summary;
 use crate::{
@@ -13,9 +18,10 @@ use crate::{
     pairing::{Entry, Exit, Pairer, Stack},
     show::{counted, escaped},
 };
-use anyhow::{bail, ensure, Result};
+use anyhow::{bail, Result};
 use indicatif::ProgressBar;
 use line::{Body, Columns, Line, TaskName};
+use log::Log;
 use rftrace_format::record::Outcome;
 use std::{
     collections::BTreeMap,
@@ -62,18 +68,36 @@ struct Importer<'a, 'b, V> {
 
 pub(super) fn read(
     file: &File,
+    wanted_dump: Option<usize>,
     pairer: &mut Pairer<impl Visitor>,
     summary: &mut Summary,
     progress: &ProgressBar,
 ) -> Result<()> {
     progress.inc_length(file.metadata()?.len());
-    let mut first_pass = FirstPass::default();
-    each_line(file, progress, |number, text| {
-        first_pass.take(number, text);
+    let (mut first_pass, mut log) = (FirstPass::default(), Log::default());
+    let long_line = each_line(file, progress, |number, text| {
+        log.take(text);
+        match line::parse(text) {
+            Some(line) => first_pass.take(line),
+            None => first_pass.pass_over(number, text),
+        }
         Ok(())
     })?;
-    if first_pass.least_indent.is_none() {
-        bail!("it is neither a trace file nor text with calls from the function_graph tracer");
+    let dump = log.choose(wanted_dump, &mut summary.caveats)?;
+    let dumped = dump.as_ref().map(|dump| dump.events(&mut summary.caveats));
+    let dumped = dumped.transpose()?;
+    if let Some(events) = &dumped {
+        summary.is_cut_short = dump.as_ref().is_some_and(dump::Dump::is_cut_short);
+        first_pass = FirstPass::default();
+        events.iter().for_each(|&line| first_pass.take(line));
+        first_pass.least_indent = Some(dump::LEAST_INDENT);
+    } else if let Some(number) = long_line {
+        bail!("it is not a trace file, and line {number} is too long for function_graph text");
+    } else if first_pass.least_indent.is_none() {
+        bail!(
+            "it is neither a trace file nor text with calls from the function_graph tracer, \
+             nor a log with rftrace's dump of a crash"
+        );
     }
     if let Some((number, text)) = &first_pass.first_unread {
         let lines = counted(first_pass.unread, "line");
@@ -95,7 +119,14 @@ pub(super) fn read(
         cpus,
         stacks,
     };
-    each_line(file, progress, |_, text| importer.take(text))?;
+    match dumped {
+        Some(events) => events.into_iter().try_for_each(|it| importer.take(it))?,
+        None => {
+            each_line(file, progress, |_, text| {
+                line::parse(text).map_or(Ok(()), |line| importer.take(line))
+            })?;
+        }
+    }
 
     let mut stacks: Vec<_> = importer.stacks.into_values().collect();
     stacks.sort_by_key(|stack| stack.task.serial);
@@ -110,17 +141,18 @@ pub(super) fn read(
     Ok(())
 }
 
+/// A line that is too long comes in pieces. Returns the number of the first such line.
 fn each_line(
     mut file: &File,
     progress: &ProgressBar,
     mut take: impl FnMut(u64, &str) -> Result<()>,
-) -> Result<()> {
+) -> Result<Option<u64>> {
     file.rewind()?;
     let mut reader = BufReader::with_capacity(1 << 16, progress.wrap_read(file));
     if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = reader.fill_buf()? {
         bail!("it is in UTF-16; convert it with `iconv -f utf-16 -t utf-8`");
     }
-    let mut bytes = Vec::new();
+    let (mut bytes, mut long_line) = (Vec::new(), None);
     for number in 1.. {
         bytes.clear();
         match (&mut reader)
@@ -128,26 +160,23 @@ fn each_line(
             .read_until(b'\n', &mut bytes)? as u64
         {
             0 => break,
-            length => ensure!(
-                length < MAX_LINE_BYTES,
-                "it is not a trace file, and line {number} is too long for function_graph text"
-            ),
+            MAX_LINE_BYTES => long_line = long_line.or(Some(number)),
+            _ => {}
         }
         take(number, &String::from_utf8_lossy(&bytes))?;
     }
-    Ok(())
+    Ok(long_line)
 }
 
 impl FirstPass {
-    fn take(&mut self, number: u64, text: &str) {
-        match line::parse(text) {
-            Some(
-                Line::Call(_, Body::Comment(_))
-                | Line::Lost { .. }
-                | Line::Skipped { .. }
-                | Line::Decoration,
-            ) => {}
-            Some(Line::Call(columns, body)) => {
+    fn take(&mut self, line: Line) {
+        match line {
+            Line::Call(_, Body::Comment(_))
+            | Line::Lost { .. }
+            | Line::Skipped { .. }
+            | Line::Gap
+            | Line::Decoration => {}
+            Line::Call(columns, body) => {
                 let least = self.least_indent.get_or_insert(columns.indent);
                 *least = columns.indent.min(*least);
                 self.has_entries |= !matches!(body, Body::Close { .. }) && !body.is_backfilled();
@@ -158,55 +187,61 @@ impl FirstPass {
                     .map(|it| it.saturating_sub(columns.duration.unwrap_or(0)));
                 self.earliest = self.earliest.into_iter().chain(began).min();
             }
-            Some(Line::Switch {
+            Line::Switch {
                 cpu,
                 from: (name, tid),
                 ..
-            }) => {
+            } => {
                 let cpu = if self.has_cpus { cpu } else { 0 };
                 self.first_tasks
                     .entry(cpu)
                     .or_insert_with(|| (name.into(), tid));
             }
-            None => {
-                self.unread += 1;
-                let start = || text.trim().chars().take(60).collect::<String>();
-                self.first_unread
-                    .get_or_insert_with(|| (number, escaped(&start()).into()));
-            }
         }
+    }
+
+    fn pass_over(&mut self, number: u64, text: &str) {
+        self.unread += 1;
+        let start = || text.trim().chars().take(60).collect::<String>();
+        self.first_unread
+            .get_or_insert_with(|| (number, escaped(&start()).into()));
     }
 }
 
 impl<V: Visitor> Importer<'_, '_, V> {
-    fn take(&mut self, text: &str) -> Result<()> {
-        match line::parse(text) {
-            Some(Line::Call(columns, body)) => self.call(columns, body),
-            Some(Line::Switch {
+    fn take(&mut self, line: Line) -> Result<()> {
+        match line {
+            Line::Call(columns, body) => self.call(columns, body),
+            Line::Switch {
                 cpu,
                 to: (name, tid),
                 ..
-            }) => {
+            } => {
                 let cpu = if self.first_pass.has_cpus { cpu } else { 0 };
                 self.cpus.entry(cpu).or_default().task = Some((name.into(), tid));
             }
-            Some(Line::Lost { cpu, events }) => {
+            Line::Lost { cpu, events } => {
                 self.summary.lost = self.summary.lost.saturating_add(events);
                 let time = self.summary.end.max(self.pairer.selection.start);
                 self.pairer.visitor.lost(Some(cpu), time, events);
-                // The text does not tell which tasks have been on that CPU.
-                for stack in self.stacks.values_mut().filter(|stack| stack.depth() > 0) {
-                    self.pairer.gap(stack, false);
-                }
+                self.gap();
             }
-            Some(Line::Skipped { cpu, calls }) => {
+            Line::Gap => self.gap(),
+            Line::Skipped { cpu, calls } => {
                 let cpu = if self.first_pass.has_cpus { cpu } else { 0 };
                 let skipped = &mut self.cpus.entry(cpu).or_default().skipped;
                 *skipped = skipped.saturating_add(calls);
             }
-            Some(Line::Decoration) | None => {}
+            Line::Decoration => {}
         }
         Ok(self.pairer.visitor.check()?)
+    }
+
+    /// The text does not tell whose events are missing.
+    fn gap(&mut self) {
+        for stack in self.stacks.values_mut().filter(|stack| stack.depth() > 0) {
+            self.pairer.gap(stack, false);
+        }
     }
 
     fn call(&mut self, columns: Columns, body: Body) {
@@ -314,6 +349,23 @@ impl<V: Visitor> Importer<'_, '_, V> {
                 );
             }
             Body::Comment(text) => pairer.instant_event(stack, time, InstantEvent::Marker(text)),
+            Body::Function {
+                name,
+                arguments,
+                caller,
+            } => {
+                let call = InstantEvent::Function {
+                    callee: pairer.names.of_text(name),
+                    caller: caller.map(|name| pairer.names.of_text(name)),
+                    arguments: Arguments::Text(arguments),
+                };
+                pairer.instant_event(stack, time, call);
+            }
+            Body::Stack(frames) => {
+                let names = frames.split(flat::FRAME).skip(1);
+                let callers: Vec<_> = names.map(|name| pairer.names.of_text(name)).collect();
+                pairer.instant_event(stack, time, InstantEvent::Stack(&callers));
+            }
         }
         cpu.clock = cpu.clock.max(stack.now);
         self.summary.end = self.summary.end.max(stack.now);

@@ -6,6 +6,7 @@ mod account;
 mod architectures;
 mod call_graph;
 mod cores;
+mod crash;
 mod exports;
 mod extracted;
 mod hostile;

@@ -67,9 +67,20 @@ fn check_slices(json: &Value) {
     assert_eq!(count("B"), count("E"));
 }
 
-/// Any bytes as ftrace's text. Their number chooses the command.
+/// Any bytes as ftrace's text, and as the lines of a dump in a log. Their number chooses the command.
 pub fn text(bytes: &[u8]) {
-    check(COMMANDS[bytes.len() % COMMANDS.len()], bytes);
+    let command = COMMANDS[bytes.len() % COMMANDS.len()];
+    check(command, bytes);
+    let lines = (bytes.split(|&byte| byte == b'\n')).chain([&b"# end of the dump"[..]]);
+    let tagged = (1..).zip(lines).map(|(number, line)| {
+        [
+            format!("rftrace: 3fa2.{number:04} ").as_bytes(),
+            line,
+            b"\n",
+        ]
+        .concat()
+    });
+    check(command, &tagged.collect::<Vec<_>>().concat());
 }
 
 /// Any bytes as a trace file. Checksums and compression would stop nearly all of them at the door,

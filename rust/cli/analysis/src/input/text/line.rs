@@ -39,6 +39,14 @@ pub(super) enum Body<'a> {
         value: Option<u64>,
     },
     Comment(&'a str),
+    /// A call that the `function` tracer has seen.
+    Function {
+        name: &'a str,
+        arguments: &'a str,
+        caller: Option<&'a str>,
+    },
+    /// The functions on the stack, each after [`FRAME`](super::flat::FRAME).
+    Stack(&'a str),
 }
 
 impl Body<'_> {
@@ -64,6 +72,8 @@ pub(super) enum Line<'a> {
         cpu: u32,
         calls: u64,
     },
+    /// Lines of a dump are missing here.
+    Gap,
     /// A header, a rule, a count of overruns or the arrow of an interrupt.
     Decoration,
 }
@@ -146,7 +156,7 @@ fn cpu(text: &str) -> Option<(u32, &str)> {
     Some((number.parse().ok()?, rest.strip_prefix(')')?))
 }
 
-fn task(text: &str) -> Option<TaskName<'_>> {
+pub(super) fn task(text: &str) -> Option<TaskName<'_>> {
     let (name, pid) = text.trim().rsplit_once('-')?;
     Some((name, pid.parse().ok()?)).filter(|_| !name.contains("/*"))
 }
