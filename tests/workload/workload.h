@@ -61,6 +61,7 @@ static inline void set_up_timer(struct hrtimer *timer, enum hrtimer_restart (*ru
 	X(fail) X(mislead) X(arguments) X(reads) X(parent) X(parents) X(shielded)	\
 	X(errands) X(long_errand) X(marathon) X(lost_marathon) X(victim) X(treadmill)	\
 	X(signatures) X(buried) X(shared) X(shared_park)				\
+	X(objects) X(by_value) X(items) X(pointer)					\
 	X(hold_mutex) X(hold_write) X(hold_read) X(hold_rt) X(take_mutex) X(take_write)	\
 	X(take_read) X(take_rt) X(await_hardirq) X(await_softirq) X(await_worker)	\
 	X(shielded_parent) X(truncate) X(kernel_leaves) FOR_EACH_ARCH_COMMAND(X)

@@ -368,15 +368,15 @@ proptest! {
     fn a_plan_leaves_the_other_flags_alone(
         options in prop::sample::subsequence(TraceOption::ALL, 0..=TraceOption::ALL.len()),
         tracer in prop::sample::select(Tracer::ALL),
-        is_listed in any::<[bool; 8]>(),
+        is_listed in any::<[bool; 10]>(),
     ) {
         let mut config = Config { current_tracer: tracer, ..Config::default() };
         for option in options {
             config.options = config.options.with(option, !config.options.has(option));
         }
-        let [filter, graph_function, graph_notrace, cgroup_or_comm, cpumask, stack_triggers, threads, processes] = is_listed;
+        let [filter, graph_function, graph_notrace, programs, fetch_conditions, cgroup_or_comm, cpumask, stack_triggers, threads, processes] = is_listed;
         let lists = ListsInUse {
-            filter, graph_function, graph_notrace, cgroup_or_comm, cpumask, stack_triggers,
+            filter, graph_function, graph_notrace, programs, fetch_conditions, cgroup_or_comm, cpumask, stack_triggers,
             tasks: [threads, false, processes],
             snapshot_triggers: false,
         };

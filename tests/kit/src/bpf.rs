@@ -4,7 +4,7 @@
 //! layouts are those of `include/uapi/linux/bpf.h`.
 
 #[expect(dead_code, reason = "the command reads types too")]
-#[path = "../../../rust/cli/kernel/src/btf/section.rs"]
+#[path = "../../../rust/cli/expression/src/btf/section.rs"]
 mod section;
 
 use anyhow::{Context, Result};

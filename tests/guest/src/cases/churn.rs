@@ -76,7 +76,8 @@ fn change_a_choice(rng: &mut Rng) -> Result<()> {
         "pause-on-trace",
         "funcgraph-tail",
     ];
-    match rng.u8(..11) {
+    match rng.u8(..12) {
+        11 => RFTRACE.set("set_fetch", pick(rng, &["", &super::fetch::for_busy_functions()])),
         0 | 1 => RFTRACE.set(pick(rng, &lists), pick(rng, &functions)),
         2 => RFTRACE.set(
             pick(rng, &tasks),

@@ -158,6 +158,7 @@ fn sweep_settings(group: usize) -> Result<()> {
         ("set_process", "", "1"),
         ("set_cgroup", "", "/"),
         ("set_comm", "", "*"),
+        ("set_fetch", "", "= wl_twig"),
         // These never fire, so `trace` stays as it is.
         ("set_event", "", "spurious_apic_entry error_apic_entry"),
     ];
