@@ -15,7 +15,7 @@
 
 #include "workload.h"
 
-enum lock { MUTEX, WRITE, READ, RT };
+enum lock { MUTEX, WRITER, READER, RT };
 
 static DEFINE_MUTEX(the_mutex);
 static DECLARE_RWSEM(the_rwsem);
@@ -25,11 +25,11 @@ static atomic_t takers;
 
 static __always_inline int acquire(enum lock lock)
 {
-	if (lock == READ)
+	if (lock == READER)
 		return down_read_killable(&the_rwsem);
 	if (lock == MUTEX)
 		mutex_lock(&the_mutex);
-	else if (lock == WRITE)
+	else if (lock == WRITER)
 		down_write(&the_rwsem);
 	else
 		rt_mutex_lock(&the_rt_mutex);
@@ -38,11 +38,11 @@ static __always_inline int acquire(enum lock lock)
 
 static __always_inline void let_go(enum lock lock)
 {
-	if (lock == READ)
+	if (lock == READER)
 		up_read(&the_rwsem);
 	else if (lock == MUTEX)
 		mutex_unlock(&the_mutex);
-	else if (lock == WRITE)
+	else if (lock == WRITER)
 		up_write(&the_rwsem);
 	else
 		rt_mutex_unlock(&the_rt_mutex);
@@ -89,8 +89,8 @@ static exact int wl_want_lock(enum lock lock)
 	}
 
 LOCK_COMMANDS(mutex, MUTEX)
-LOCK_COMMANDS(write, WRITE)
-LOCK_COMMANDS(read, READ)
+LOCK_COMMANDS(write, WRITER)
+LOCK_COMMANDS(read, READER)
 LOCK_COMMANDS(rt, RT)
 
 /* For one task at a time. */

@@ -8,6 +8,7 @@ use crate::{
     show::{counted, escaped},
     values::{self, Item, Recorded},
 };
+use rftrace_file::arguments::Role;
 
 /// What stands between a call's parentheses.
 pub(crate) fn arguments(names: &Names, func: FunctionRef, given: Arguments) -> String {
@@ -16,6 +17,13 @@ pub(crate) fn arguments(names: &Names, func: FunctionRef, given: Arguments) -> S
         Arguments::Text(text) => escaped(text).into(),
         _ => values::joined(argument_items(names, func, given)),
     }
+}
+
+/// Whether a call has values of `--show`, or a system call's own arguments.
+pub(crate) fn has_chosen_arguments(names: &Names, func: FunctionRef, given: Arguments) -> bool {
+    let signature = || names.site(func.site).signature.as_ref();
+    matches!(given, Arguments::Fetched(_))
+        && signature().is_some_and(|it| it.arguments.iter().any(|it| it.role != Role::Parameter))
 }
 
 /// A call's arguments one by one. Those from ftrace's text are not taken apart.

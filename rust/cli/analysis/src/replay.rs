@@ -9,7 +9,7 @@ use crate::{
     backtrace::Backtraces,
     call_graph::SelectedGraph,
     calls::{Arguments, CallEnd, InstantEvent, OpenCall, TaskContext, Visitor, NO_TIMELINE},
-    describe::{arguments, chain, comment},
+    describe::{arguments, chain, comment, has_chosen_arguments},
     input::{Input, Summary},
     muting,
     names::{file_and_line, FunctionRef, Names},
@@ -145,6 +145,7 @@ impl Trees<'_> {
         Line {
             name: Some(function.label.clone()),
             arguments: arguments(names, func, given),
+            keeps_arguments: has_chosen_arguments(names, func, given),
             comments: source.map(file_and_line).into_iter().collect(),
             is_muted: function.muted.is_some(),
             ..Line::default()

@@ -53,6 +53,8 @@ pub(crate) struct Line {
     pub(crate) time: u64,
     pub(crate) name: Option<Rc<str>>,
     pub(crate) arguments: String,
+    /// Calls with other arguments are not alike, since those are what the user has asked to see.
+    pub(crate) keeps_arguments: bool,
     pub(crate) value: Option<Value>,
     pub(crate) duration: Option<u64>,
     /// The cost of tracing that has been taken out of the duration.
@@ -86,6 +88,8 @@ impl Line {
         }
         (self.shape, self.level, self.is_origin) == (other.shape, other.level, other.is_origin)
             && (&self.name, &self.comments) == (&other.name, &other.comments)
+            && (!(self.keeps_arguments || other.keeps_arguments)
+                || self.arguments == other.arguments)
             && self.hidden_calls == other.hidden_calls
             && error(self) == error(other)
     }
@@ -198,7 +202,7 @@ impl TreePrinter {
                 (line.shape, line.time) = (Shape::Leaf, opening.time);
                 (line.arguments, line.comments) = (opening.arguments, opening.comments);
                 (line.is_muted, line.repeats) = (opening.is_muted, opening.repeats);
-                line.site = opening.site;
+                (line.site, line.keeps_arguments) = (opening.site, opening.keeps_arguments);
             }
         }
         if line.shape == Shape::Close && self.layout.negligible > 0 {

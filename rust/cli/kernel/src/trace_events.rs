@@ -41,6 +41,16 @@ const MACHINERY: [&str; 5] = [
     "acpi_pm_read*",
 ];
 
+/// These put their return address in the events of the group `skb`, as the place of a drop. Tracing
+/// them would replace that address.
+const SKB_LOCATORS: [&str; 5] = [
+    "sk_skb_reason_drop",
+    "kfree_skb_list_reason",
+    "consume_skb",
+    "__consume_stateless_skb",
+    "napi_consume_skb",
+];
+
 /// The counts of a recording's trace events.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct EventTotals {
@@ -79,7 +89,11 @@ impl EventRecording {
             dir.write(file, value)?;
         }
         calls.dir().write("trace_clock", CLOCK)?;
-        for pattern in MACHINERY {
+        let has_skb = names.iter().any(|name| name.starts_with("skb:"));
+        for pattern in MACHINERY
+            .iter()
+            .chain(SKB_LOCATORS.iter().filter(|_| has_skb))
+        {
             // It is refused where the kernel has no such function.
             let _ = calls.dir().append("set_ftrace_notrace", pattern);
         }

@@ -77,7 +77,10 @@ fn change_a_choice(rng: &mut Rng) -> Result<()> {
         "funcgraph-tail",
     ];
     match rng.u8(..12) {
-        11 => RFTRACE.set("set_fetch", pick(rng, &["", &super::fetch::for_busy_functions()])),
+        11 => RFTRACE.set(
+            "set_fetch",
+            pick(rng, &["", &super::fetch::for_busy_functions()]),
+        ),
         0 | 1 => RFTRACE.set(pick(rng, &lists), pick(rng, &functions)),
         2 => RFTRACE.set(
             pick(rng, &tasks),

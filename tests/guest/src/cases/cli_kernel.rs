@@ -4,13 +4,16 @@
 
 mod callers;
 mod comm;
+mod events;
 pub mod instances;
 mod lifecycle;
+mod lines;
 mod record;
 pub mod shell;
 mod slow;
 mod tiers;
 mod top;
+mod values;
 mod waits;
 mod why;
 
@@ -18,12 +21,15 @@ pub fn tests() -> Vec<crate::suite::Test> {
     [
         callers::tests(),
         comm::tests(),
+        events::tests(),
         instances::tests(),
         lifecycle::tests(),
+        lines::tests(),
         record::tests(),
         slow::tests(),
         tiers::tests(),
         top::tests(),
+        values::tests(),
         waits::tests(),
         why::tests(),
     ]

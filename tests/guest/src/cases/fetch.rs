@@ -51,7 +51,10 @@ fn load(offset: i64, bytes: u8) -> Instruction<'static> {
 }
 
 fn bind(instructions: &[Instruction<'_>], functions: &str) -> Result<()> {
-    RFTRACE.set("set_fetch", format!("{} {functions}", program(instructions)))
+    RFTRACE.set(
+        "set_fetch",
+        format!("{} {functions}", program(instructions)),
+    )
 }
 
 /// Consumes CPU 0's records, and gives each call's values as a line of text.
@@ -141,7 +144,11 @@ fn a_bad_pointer_is_unreadable() -> Result<()> {
 
 /// Each of those programs also takes a page fault.
 fn interrupts_and_nmis_get_their_own_values() -> Result<()> {
-    let name = [argument(0), load(0, 8), Instruction::EmitText(1, Text::String, 64)];
+    let name = [
+        argument(0),
+        load(0, 8),
+        Instruction::EmitText(1, Text::String, 64),
+    ];
     let fault = Instruction::Set(Source::Constant, 0xffff_ffff_ff00_0000);
     let context = [
         argument(0),
@@ -208,8 +215,9 @@ fn a_program_waits_for_its_module() -> Result<()> {
         Instruction::EmitInteger(1),
     ];
     bind(&code, "plugin_helper:mod:plugin_a")?;
-    RFTRACE.start("function", "wl_leaf *:mod:plugin_a *:mod:plugin_b")?;
+    RFTRACE.start("function", "wl_leaf")?;
     for (name, expected) in [("plugin_a", 1), ("plugin_b", 0), ("plugin_a", 1)] {
+        RFTRACE.append("set_ftrace_filter", format!("*:mod:{name}"))?;
         Plugin::load(name)?.call(1)?;
         assert_eq!(values()?, ["7"].repeat(expected), "{name}");
     }
@@ -227,7 +235,10 @@ fn a_bad_program_is_refused() -> Result<()> {
         ("=ff wl_leaf".into(), "unknown or cut short"),
         (format!("{skip} wl_leaf"), "does not land"),
         (format!("{wide} wl_leaf"), "out of range"),
-        (format!("={} wl_leaf", valid[1..].repeat(257)), "at most 256"),
+        (
+            format!("={} wl_leaf", valid[1..].repeat(257)),
+            "at most 256",
+        ),
         (format!("{valid} wl_*"), "exact names"),
     ] {
         let log = assert_refused("set_fetch", text + "\n", Errno::INVAL)?;

@@ -8,6 +8,7 @@ use std::{
     ffi::c_int,
     fs,
     io::{self, Write},
+    os::fd::AsRawFd,
     os::unix::{net::UnixStream, thread::JoinHandleExt},
     ptr,
     sync::{
@@ -30,6 +31,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
         ["unusual"] => unusual(),
         ["io_uring"] => io_uring(),
         ["chdir", times, blocked] => chdirs(times.parse()?, blocked.parse()?),
+        ["mapped_chdir", file] => mapped_chdir(file),
         _ => bail!("no such program: {arguments:?}"),
     }
 }
@@ -41,6 +43,18 @@ fn expect_error(result: i64, errno: c_int) -> Result<()> {
         "got {result}, {error}"
     );
     Ok(())
+}
+
+/// Changes to the missing folder that `file` names, in a page that was never touched; then to a bad address.
+fn mapped_chdir(file: &str) -> Result<()> {
+    let file = fs::File::open(file)?;
+    let (protection, flags) = (libc::PROT_READ, libc::MAP_PRIVATE);
+    // SAFETY: The mapping is new, and only the kernel reads through either pointer.
+    unsafe {
+        let name = libc::mmap(ptr::null_mut(), 1, protection, flags, file.as_raw_fd(), 0);
+        expect_error(libc::chdir(name.cast()).into(), libc::ENOENT)?;
+        expect_error(libc::chdir(ptr::without_provenance(8)).into(), libc::EFAULT)
+    }
 }
 
 static SIGNALS: AtomicU32 = AtomicU32::new(0);

@@ -3,7 +3,7 @@
 //! The guest kernel's own knobs and records.
 
 use super::{errno_of, pipe, undo, Errno};
-use anyhow::{Context, Result};
+use anyhow::{ensure, Context, Result};
 use rftrace_testkit::{module, tracefs::Tracefs};
 use rustix::fs::{Mode, OFlags};
 use std::fs::{self, File};
@@ -149,5 +149,23 @@ impl PathDescriptors {
             let errno = errno_of(File::open(path));
             assert!(errno.is_some_and(|it| GONE.contains(&it)), "{errno:?}");
         }
+    }
+}
+
+/// ext4 on `/mnt`, from `scripts/disk`, until dropped.
+pub struct Disk(());
+
+impl Disk {
+    pub fn mount() -> Result<Self> {
+        let output = std::process::Command::new("disk/mount-disk").output()?;
+        ensure!(output.status.success(), "{output:?}");
+        Ok(Self(()))
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        let unmounted = rustix::mount::unmount("/mnt", rustix::mount::UnmountFlags::empty());
+        undo(unmounted.context("/mnt"));
     }
 }

@@ -4,6 +4,7 @@
 
 use crate::{
     calls::{Arguments, CallEnd, InstantEvent, OpenCall, Task, TaskContext},
+    delays::Causes,
     describe::{arguments, comment},
     schedule::{TreeWait, Wakeup},
     show::{Corrected, Duration},
@@ -101,12 +102,15 @@ pub(super) fn annotations(
     let (times, has_parts) = (&ending.times, cx.names.has_time_parts);
     let part = |name, time| (time > 0).then(|| (name, Duration(time).to_string()));
     let duration = Corrected(ending.duration(), times.tracing);
+    let causes = ending.delays.causes.as_deref();
     let annotations = [
         value.map(|value| ("result", value.text)),
         ending.reason.description().map(|text| ("end", text.into())),
         part("sleep", times.sleep()),
         part("blocked", times.blocked).filter(|_| has_parts),
         part("runnable", times.runnable),
+        causes.and_then(Causes::holders).map(|it| ("lock", it)),
+        causes.and_then(Causes::wakers).map(|it| ("wakeup", it)),
         part("interrupted", times.interrupted),
         (ending.delays.interrupts.sources()).map(|sources| ("interrupted by", sources)),
         part("tracing", times.tracing),

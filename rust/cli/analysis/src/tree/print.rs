@@ -203,6 +203,7 @@ impl CapturePrinter<'_, '_> {
         let signature = (self.symbol)(call.function).and_then(|it| it.signature.as_ref());
         first.name = Some(escaped(&name).into());
         first.arguments = in_line(&self.tree, call, self.symbol, self.text_base);
+        first.keeps_arguments = has_shown_value(&self.tree, call, self.symbol);
         last.value = call
             .value
             .and_then(|it| values::result_of(&name, it, signature));

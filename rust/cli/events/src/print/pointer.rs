@@ -11,6 +11,8 @@ const AF_INET: u16 = 2;
 const AF_INET6: u16 = 10;
 /// `%*ph` prints no more.
 const MAX_HEX_BYTES: usize = 64;
+/// What a function takes for its caller while a graph tracer has hooked its return.
+const RETURN_TRAMPOLINE: &str = "return_to_handler";
 
 /// Takes the `width` where that is the length of the data.
 pub(super) fn print(
@@ -53,6 +55,9 @@ fn of_address(extension: &str, address: u64, kernel: &dyn Kernel) -> Option<Stri
     let Some(symbol) = kernel.symbol(address) else {
         return Some(format!("{address:#x}"));
     };
+    if symbol.name == RETURN_TRAMPOLINE {
+        return Some("[the caller of a traced function]".into());
+    }
     let mut text = symbol.name.to_owned();
     if extension == "S" {
         text += &format!(

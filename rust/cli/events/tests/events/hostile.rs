@@ -61,7 +61,14 @@ proptest! {
 
 #[test]
 fn deep_expressions_do_not_overflow_the_stack() {
-    for (before, after) in [("(", ")"), ("-", ""), ("", "+1"), ("0?1:", ""), ("f(", ")"), ("1+(", "[0])")] {
+    for (before, after) in [
+        ("(", ")"),
+        ("-", ""),
+        ("", "+1"),
+        ("0?1:", ""),
+        ("f(", ")"),
+        ("1+(", "[0])"),
+    ] {
         for count in [40, 120, 500, 50_000] {
             let (before, after) = (before.repeat(count), after.repeat(count));
             check_print(&format!("\"%d\", {before}REC->port{after}"));

@@ -103,10 +103,16 @@ fn pointers_are_shown_by_their_extension() {
         "%pU %pUl", REC->peer, REC->peer => 0a000050-7f00-0001-fe80-000000000000 5000000a-007f-0100-fe80-000000000000
         "#,
     );
-    let (format, event) = (format(r#""%s %ps %s", REC->comm, REC->site, REC->what"#), event());
+    let (format, event) = (
+        format(r#""%s %ps %s", REC->comm, REC->site, REC->what"#),
+        event(),
+    );
     assert_eq!(
         Vec::from_iter(format.references(Entry::new(&event).unwrap())),
-        [Reference::Symbol(FUNCTION + 0x10), Reference::String(STRING)]
+        [
+            Reference::Symbol(FUNCTION + 0x10),
+            Reference::String(STRING)
+        ]
     );
 }
 
@@ -148,6 +154,7 @@ fn what_cannot_be_known_gives_the_fields() {
 
 #[test]
 fn a_field_that_a_short_event_lacks_is_unknown() {
-    let text = format(r#""%s", __get_str(name)"#).describe(Entry::new(&event()[..40]).unwrap(), &SmallKernel);
+    let text = format(r#""%s", __get_str(name)"#)
+        .describe(Entry::new(&event()[..40]).unwrap(), &SmallKernel);
     assert!(text.ends_with("comm=cat name=? list=? peer=?"), "{text}");
 }

@@ -40,7 +40,11 @@ pub fn check(bytes: &[u8]) {
     else {
         return;
     };
-    for entry in [event, &[0; 256], &[0xff; 256]].map(Entry::new).into_iter().flatten() {
+    for entry in [event, &[0; 256], &[0xff; 256]]
+        .map(Entry::new)
+        .into_iter()
+        .flatten()
+    {
         let text = format.describe(entry, &SmallKernel);
         let printed = format.print(entry, &SmallKernel);
         assert!(printed.is_none_or(|printed| printed == text));

@@ -71,7 +71,12 @@ fn strings_match_globs() {
 fn what_cannot_be_read_is_no_number_and_meets_no_condition() {
     let probe = Probe::new(&["0"]);
     let bad = "((struct node *)c)->count";
-    for text in [bad, &format!("{bad} + 1"), &format!("!{bad}"), "a / (b - 250)"] {
+    for text in [
+        bad,
+        &format!("{bad} + 1"),
+        &format!("!{bad}"),
+        "a / (b - 250)",
+    ] {
         assert_eq!(probe.show(text), Ok(None), "{text}");
         assert_eq!(probe.holds(text), Ok(false), "{text}");
     }
@@ -109,16 +114,24 @@ fn an_error_points_at_its_word() {
 #[test]
 fn any_text_compiles_or_is_refused() {
     let probe = Probe::new(&["0"]);
-    let pieces = "node a c -> . next corner list name low [ ] ( ) * & - ! ~ == && << / \" ' \\ 1 0x \
+    let pieces =
+        "node a c -> . next corner list name low [ ] ( ) * & - ! ~ == && << / \" ' \\ 1 0x \
         99999999999999999999 struct u16 void é \u{202e} \0";
     let pieces = select(Vec::from_iter(pieces.split(' ').chain([" "])));
     let mut texts = samples(vec(pieces, 0..9).prop_map(|it| it.concat()), 20_000);
     let repeated = ["(", "-", "a+", "a+(", "node->next->", "(long)"];
-    texts.extend(repeated.iter().flat_map(|it| [30, 80, 500].map(|n| it.repeat(n) + "a")));
+    texts.extend(
+        repeated
+            .iter()
+            .flat_map(|it| [30, 80, 500].map(|n| it.repeat(n) + "a")),
+    );
     for text in texts {
         for error in [probe.show(&text).err(), probe.holds(&text).err()] {
             let whole = format!("probe:{}", text.trim_end());
-            assert!(error.is_none_or(|it| whole.get(it.span).is_some()), "{text}");
+            assert!(
+                error.is_none_or(|it| whole.get(it.span).is_some()),
+                "{text}"
+            );
         }
     }
 }

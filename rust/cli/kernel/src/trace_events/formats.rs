@@ -2,13 +2,16 @@
 
 //! Which events the words of `--event` mean, and their formats.
 
-use crate::tracer_dir::TracerDir;
+use crate::{btf::Types, tracer_dir::TracerDir};
 use anyhow::{bail, ensure, Context, Result};
 use rftrace_analysis::show::escaped;
 use rftrace_events::{Constants, Format};
 use rftrace_file::EventFormat;
 use rftrace_format::glob;
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cell::LazyCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 const SUGGESTIONS: usize = 3;
 
@@ -80,11 +83,24 @@ pub(super) fn read(
     names: &BTreeSet<String>,
 ) -> Result<(BTreeMap<u16, Format>, Vec<EventFormat>)> {
     let (mut formats, mut notes) = (BTreeMap::new(), Vec::new());
+    let (types, mut values) = (LazyCell::new(Types::load), BTreeMap::new());
     for (group, name) in names.iter().filter_map(|name| name.split_once(':')) {
         let text = dir.read(&format!("events/{group}/{name}/format"))? + "\n";
-        let constants = Constants::new();
-        let format = Format::parse(group, &text, &constants)
-            .with_context(|| format!("cannot understand the format of {group}:{name}"))?;
+        let parse = |constants: &Constants| {
+            Format::parse(group, &text, constants)
+                .with_context(|| format!("cannot understand the format of {group}:{name}"))
+        };
+        // The kernel leaves most enumerators in a format as names.
+        let unresolved = parse(&Constants::new())?;
+        let constants = (unresolved.unknown_names().iter()).filter_map(|name| {
+            let value = values.entry(name.clone());
+            Some((
+                name.clone(),
+                (*value.or_insert_with(|| types.enumerator(name)))?,
+            ))
+        });
+        let constants = Constants::from_iter(constants);
+        let format = parse(&constants)?;
         formats.insert(format.id, format);
         notes.push(EventFormat {
             group: group.into(),

@@ -33,7 +33,9 @@
 //! | `asleep:f,g`, `running:f`, `last:f,g`, `last` | Its stack: at first, blocked or running; at the end, blocked or running |
 
 use crate::properties::run_to;
-use rftrace_file::{EventChunk, EventFormat, Note, Object, PageBuilder, Recording, Space, Stream, Symbol, Writer};
+use rftrace_file::{
+    EventChunk, EventFormat, Note, Object, PageBuilder, Recording, Space, Stream, Symbol, Writer,
+};
 use rftrace_format::{
     address::TextBase,
     record::{self, Call, CallerId, Cause, FunctionEvent, FunctionId, Outcome, Task},

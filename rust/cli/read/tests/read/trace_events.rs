@@ -45,7 +45,11 @@ fn under_a_threshold_an_event_lies_in_the_innermost_call_that_was_kept() {
 #[test]
 fn an_event_is_not_put_into_a_call_that_may_have_returned() {
     let lost = Trace::new("1 f{ 2 !a 3 g{ 4 ( } } ) 5 !b 6 h{ 7 }");
-    assert!(tree(&lost, "").ends_with("here !b h();"), "{}", tree(&lost, ""));
+    assert!(
+        tree(&lost, "").ends_with("here !b h();"),
+        "{}",
+        tree(&lost, "")
+    );
     assert_eq!(lost.text("replay -g g").matches("test:said").count(), 0);
 
     let earlier = Trace::new("1 f{{ g{{ 2 h{ 3 } [ } ] 4 !a 5 i{ 6 }");
@@ -57,7 +61,11 @@ fn an_event_is_not_put_into_a_call_that_may_have_returned() {
 fn an_untraced_task_has_its_events_and_its_name() {
     let mut script = Script::new("1 f{ cpu1 @0 2 !!a @40 3 !b @41 4 !c cpu0 @7 5 }");
     let name = "kworker/1:1".into();
-    let threads = vec![Thread { tid: 40, pid: 40, name }];
+    let threads = vec![Thread {
+        tid: 40,
+        pid: 40,
+        name,
+    }];
     script.notes.push(Note::Threads { threads });
     let trace = script.trace();
     let flat = trace.text("replay --flat");
@@ -80,7 +88,8 @@ fn events_change_no_figure_of_a_call() {
     let without = Vec::from_iter(words.split(' ').filter(|word| !word.starts_with('!')));
     let traces = [words, &without.join(" ")].map(Trace::new);
     for format in ["folded --by-task", "svg", "dot", "pprof"] {
-        let [with, without] = (traces.each_ref()).map(|it| it.run(&format!("export --format {format}")).unwrap());
+        let [with, without] =
+            (traces.each_ref()).map(|it| it.run(&format!("export --format {format}")).unwrap());
         assert_eq!(with, without, "{format}");
     }
     let [mut with, without] = traces.map(|it| it.json("report --json"));
@@ -92,10 +101,16 @@ fn events_change_no_figure_of_a_call() {
 #[test]
 fn report_and_diff_count_events() {
     let mut script = Script::new("1 f{ 2 !a 3 !b 4 } 5 !c");
-    script.notes.push(Note::EventFormat(event_format(2, "silent")));
+    script
+        .notes
+        .push(Note::EventFormat(event_format(2, "silent")));
     let (old, new) = (script.trace(), Trace::new("1 f{ 2 !a 4 }"));
     let table = "#    COUNT  TRACE EVENT\n         3  test:said\n         0  test:silent\n";
-    assert!(old.text("report").ends_with(table), "{}", old.text("report"));
+    assert!(
+        old.text("report").ends_with(table),
+        "{}",
+        old.text("report")
+    );
     assert_eq!(
         old.json("report --json -g f")["trace_events"],
         json!([{"name": "test:said", "count": 2}, {"name": "test:silent", "count": 0}])
@@ -173,9 +188,15 @@ fn a_damaged_format_or_event_is_an_error() {
         ..event_format(1, "said")
     }));
     let error = script.trace().error("report");
-    assert!(error.ends_with("a format of the group test is damaged: it has no print fmt"), "{error}");
+    assert!(
+        error.ends_with("a format of the group test is damaged: it has no print fmt"),
+        "{error}"
+    );
 
-    for (bytes, message) in [(&[1, 0, 0][..], "is cut short"), (&[9; 8], "which no format has")] {
+    for (bytes, message) in [
+        (&[1, 0, 0][..], "is cut short"),
+        (&[9; 8], "which no format has"),
+    ] {
         let mut script = Script::new("1 f{ 2 !a 3 }");
         script.trace_events.entry(0).or_default().push(4000, bytes);
         assert!(script.trace().error("report").ends_with(message));

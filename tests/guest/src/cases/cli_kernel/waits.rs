@@ -164,7 +164,9 @@ fn a_hung_task_is_shown_with_the_holder_of_the_moment() -> Result<()> {
         first.release()?;
         wait_until("the second holds", || is_in("wl_park", &second_pid))?;
         std::thread::sleep(millis(100));
-        let text = tracing.interrupt()?.out + &shell.ok(then)?.out;
+        // A shell catches SIGINT, which would not end its wait.
+        tracing.process.signal(rustix::process::Signal::TERM)?;
+        let text = tracing.wait()?.out + &shell.ok(then)?.out;
         let wait = last_wait(&text)?;
         assert!(
             wait.contains(&format!("rwsem held by sh-{second_pid}")),
