@@ -16,6 +16,9 @@ pub const MAX_BYTES: usize = 1024;
 /// How deep its parentheses, brackets and prefix operators may be nested.
 pub const MAX_NESTING: usize = 32;
 
+/// A chain of operators makes a tree as deep as it is long, and compiling that recurses.
+const MAX_TOKENS: usize = 200;
+
 /// The binary operators, from those that bind least. `~` compares, as in ftrace's filters.
 const PRECEDENCE: [&[&str]; 10] = [
     &["||"],
@@ -82,8 +85,13 @@ pub(crate) fn parse<'t>(
         let message = format!("an expression may have {MAX_BYTES} bytes");
         return Err(Error::new(&(start..start), message));
     }
+    let tokens = lexer::tokens(text, start)?;
+    if let [(_, span), _, ..] = tokens.get(MAX_TOKENS..).unwrap_or_default() {
+        let message = format!("an expression may have {MAX_TOKENS} names, numbers and marks");
+        return Err(Error::new(span, message));
+    }
     let mut parser = Parser {
-        tokens: lexer::tokens(text, start)?,
+        tokens,
         next: 0,
         nesting: 0,
         is_typedef,

@@ -12,14 +12,18 @@ use serde_json::json;
 /// The tree on one line, with only the text of each event.
 fn tree(trace: &Trace, options: &str) -> String {
     let tree = trace.tree(options).replace("/* test:said: ", "!");
-    Vec::from_iter(tree.replace(" */", "").split_whitespace()).join(" ")
+    let lines = tree.lines().map(|line| match line.trim() {
+        end if end.starts_with("} /*") && !end.contains(';') => "}",
+        line => line.trim_end_matches(" */"),
+    });
+    Vec::from_iter(lines).join(" ")
 }
 
 #[test]
 fn an_event_lies_in_the_call_that_was_open() {
     let trace = Trace::new("1 !a 2 f{ 3 g{ 4 !b 5 } 6 !c cpu1 7 h{ 8 !d 9 } 10 } 11 !e");
     assert_eq!(tree(&trace, ""), "!a f() { g() { !b } !c h() { !d } } !e");
-    assert_eq!(tree(&trace, "-g h"), "h() { !d }");
+    assert_eq!(tree(&trace, "-f h"), "h() { !d }");
     assert_eq!(tree(&trace, "-N g --until 0.000008"), "!a f() { !c h(); }");
 }
 
@@ -50,11 +54,11 @@ fn an_event_is_not_put_into_a_call_that_may_have_returned() {
         "{}",
         tree(&lost, "")
     );
-    assert_eq!(lost.text("replay -g g").matches("test:said").count(), 0);
+    assert_eq!(lost.text("replay -f g").matches("test:said").count(), 0);
 
     let earlier = Trace::new("1 f{{ g{{ 2 h{ 3 } [ } ] 4 !a 5 i{ 6 }");
-    assert_eq!(earlier.text("replay -g g").matches("test:said").count(), 0);
-    assert_eq!(earlier.text("replay -g f").matches("test:said").count(), 1);
+    assert_eq!(earlier.text("replay -f g").matches("test:said").count(), 0);
+    assert_eq!(earlier.text("replay -f f").matches("test:said").count(), 1);
 }
 
 #[test]
@@ -112,7 +116,7 @@ fn report_and_diff_count_events() {
         old.text("report")
     );
     assert_eq!(
-        old.json("report --json -g f")["trace_events"],
+        old.json("report --json -f f")["trace_events"],
         json!([{"name": "test:said", "count": 2}, {"name": "test:silent", "count": 0}])
     );
     let diff = |options| run(&format!("diff {options}{} {}", old.path(), new.path())).unwrap();

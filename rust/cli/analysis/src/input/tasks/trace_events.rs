@@ -26,12 +26,13 @@ impl TaskTracker {
             };
             pairer.rename(&mut task.stack, name);
         }
-        let Some(seen) = task.in_kernel else {
+        if task.in_kernel.is_none() {
             task.stack.task.cpu = Some(cpu);
-            return pairer.trace_event(&mut task.stack, cpu, time, entry);
-        };
+        }
         let has_gap = |cpu| find(cpus, cpu).is_some_and(|it| it.has_gap(task.stack.now, time));
-        if task.stack.has_uncertain_calls() || has_gap(cpu) || seen.cpu.is_some_and(has_gap) {
+        let has_lost_calls =
+            (task.in_kernel).is_some_and(|seen| has_gap(cpu) || seen.cpu.is_some_and(has_gap));
+        if task.stack.has_uncertain_calls() || has_lost_calls {
             pairer.defer_trace_event(&mut task.stack, cpu, time, entry)
         } else {
             pairer.trace_event(&mut task.stack, cpu, time, entry)
