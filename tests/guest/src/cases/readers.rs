@@ -121,6 +121,7 @@ fn a_bad_pointer_gives_efault_and_loses_nothing() -> Result<()> {
     RFTRACE.set("set_ftrace_pid", own_pid())?;
     // An empty list has nothing to copy.
     RFTRACE.set("capture_when", "error")?;
+    RFTRACE.set("set_fetch", "= wl_park")?;
     run("tree 1")?;
     RFTRACE.set("tracing_on", 0)?;
     RFTRACE.set("set_event", "sched_switch")?;
