@@ -3,7 +3,8 @@
 //! [`Resources`]: the memory and the references that settings give to callbacks.
 
 use super::{
-    waits::WaitTable, BackfillSites, BoundPrograms, ErrorCounts, SleepClocks, TaskLists, TaskNames, TracingClocks,
+    waits::WaitTable, BackfillSites, BoundPrograms, ErrorCounts, SleepClocks, TaskLists, TaskNames,
+    TracingClocks,
 };
 use crate::storage::{enomem, Kernel};
 use kernel::{prelude::*, sync::Arc};

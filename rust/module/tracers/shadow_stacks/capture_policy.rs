@@ -8,7 +8,12 @@ use rftrace_core::probe::{
     capture::{self, CapturePolicy},
     flags::TraceFlags,
 };
-use rftrace_format::{fetch::Header, record::FunctionId, tree::{Cell, Part}, wait::WAKER_WORDS};
+use rftrace_format::{
+    fetch::Header,
+    record::FunctionId,
+    tree::{Cell, Part},
+    wait::WAKER_WORDS,
+};
 
 impl<const FAST: bool> CapturePolicy for CallbackContext<'_, FAST> {
     #[inline(always)]
