@@ -41,7 +41,7 @@ rustflags-y += -Zllvm-module-flag=override-stack-alignment:u32:8:error
 rustflags-y += -Ztune-cpu=nehalem
 
 rftrace_arch := rust/ffi/arch/x86_64
-rftrace-y += $(rftrace_arch)/trampoline.o
+rftrace-y += $(addprefix $(rftrace_arch)/,syscalls.o trampoline.o)
 AFLAGS_$(rftrace_arch)/trampoline.o += -I$(obj)/$(rftrace_arch)
 $(obj)/$(rftrace_arch)/trampoline.o: $(obj)/$(rftrace_arch)/offsets_generated.h
 $(obj)/$(rftrace_arch)/offsets_generated.h: $(obj)/$(rftrace_arch)/layout.s FORCE

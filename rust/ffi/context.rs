@@ -101,6 +101,22 @@ pub fn current_pid() -> u32 {
 #[derive(Clone, Copy)]
 pub struct Task<'a>(*mut task_struct, PhantomData<PreemptDisabled<'a>>);
 
+/// A task whose stack can be read.
+///
+/// # Invariants
+///
+/// It is the running task, or one that cannot exit.
+#[derive(Clone, Copy)]
+pub struct TaskWithStack<'a>(pub(crate) Task<'a>);
+
+impl<'a> From<PreemptDisabled<'a>> for TaskWithStack<'a> {
+    #[inline(always)]
+    fn from(cpu: PreemptDisabled<'a>) -> Self {
+        // INVARIANT: It is the running task.
+        Self(cpu.task())
+    }
+}
+
 /// `READ_ONCE` of a field of the task.
 macro_rules! field {
     ($task:ident.$($field:ident).+) => {

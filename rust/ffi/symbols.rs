@@ -77,6 +77,7 @@ impl Kallsyms {
         // INVARIANT: The call has just been bound.
         let lookup = Lookup(());
         arch::choose_tsc(lookup);
+        arch::find_syscall_entries(lookup);
         let find = |name| lookup.find(name);
         Ok(Self {
             text: (find(c"_stext")? as u64, find(c"_etext")? as u64),

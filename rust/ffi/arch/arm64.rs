@@ -30,7 +30,8 @@ pub(crate) use counter::{choose_tsc, sched_clock_is_stable, tsc_is_unstable, tsc
 
 use crate::{
     bindings::{self, task_struct},
-    symbols::Lookup,
+    context::TaskWithStack,
+    symbols::{Kallsyms, Lookup},
 };
 use core::{
     arch::asm,
@@ -67,6 +68,20 @@ pub(crate) fn text_base(lookup: Lookup) -> Result<u64> {
     let variable = lookup.find(c"module_plt_base")? as *const u64;
     // SAFETY: It is an aligned `u64` of the kernel's, which is read-only since the boot.
     Ok(unsafe { variable.read() })
+}
+
+/// The kernel is built without tail calls, so there is nothing to prepare.
+pub(crate) fn find_syscall_entries(_: Lookup) {}
+
+/// Likewise, the entry function of a system call always has a frame.
+#[inline(always)]
+pub fn syscall_entry_without_frame(
+    _: &Kallsyms,
+    _: TaskWithStack<'_>,
+    _: u64,
+    _: u64,
+) -> Option<u64> {
+    None
 }
 
 /// Whether a return address that an fentry site has found is one of the `trampolines` of fgraph and

@@ -8,6 +8,7 @@ mod layout;
 
 use crate::{
     bindings::{self, task_struct},
+    context::TaskWithStack,
     symbols::{Kallsyms, Lookup},
 };
 use core::arch::asm;
@@ -52,6 +53,33 @@ pub(crate) fn is_unusable_caller(caller: c_ulong, trampolines: [c_ulong; 2], _: 
 
 /// There is one way to read the TSC.
 pub(crate) fn choose_tsc(_: Lookup) {}
+
+/// Prepares for [`syscall_entry_without_frame`], as the module loads.
+pub(crate) fn find_syscall_entries(_: Lookup) {
+    // SAFETY: `Lookup` shows that the call which it makes is bound. Nothing reads its table yet.
+    unsafe { bindings::rftrace_find_syscall_entries() }
+}
+
+/// The entry function of the task's system call, if that returns to `address` and has tail-called
+/// the function with the fentry `site`, directly or not.
+#[inline(always)]
+pub fn syscall_entry_without_frame(
+    symbols: &Kallsyms,
+    task: TaskWithStack<'_>,
+    address: u64,
+    site: u64,
+) -> Option<u64> {
+    let text = symbols.kernel_text();
+    if !text.contains(&address) || !text.contains(&address.wrapping_sub(SITE_BYTES)) {
+        return None;
+    }
+    let (address, site) = (address as c_ulong, site as c_ulong);
+    // SAFETY: The function reads the length of a `call` before `address`, which is the kernel's
+    // code, and the top of the task's stack, which is there by the type's invariant.
+    let entry =
+        unsafe { bindings::rftrace_syscall_entry_without_frame(task.0.as_raw(), address, site) };
+    (entry != 0).then_some(entry as u64)
+}
 
 /// The TSC's rate, or zero if the kernel does not know it.
 pub(crate) fn tsc_khz(_: &Kallsyms) -> u32 {

@@ -39,3 +39,8 @@ bool rftrace_sched_clock_stable(void);
 /* x86_64.c */
 bool rftrace_has_virtual_irq_flag(void);
 unsigned long rftrace_save_flags(void);
+
+/* arch/x86_64/syscalls.c */
+void rftrace_find_syscall_entries(void);
+unsigned long rftrace_syscall_entry_without_frame(struct task_struct *task, unsigned long address,
+						  unsigned long site);

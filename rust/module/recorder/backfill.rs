@@ -10,12 +10,12 @@ use crate::{
     storage::{enomem, Kernel},
     symbols::SymbolTable,
 };
-use core::ops::Range;
+use core::{mem, ops::Range};
 use kernel::{prelude::*, sync::Arc};
 use rftrace_core::probe::{depth::MAX_BACKFILL, flags::TraceFlags, site_set::SiteSet};
 use rftrace_ffi::{
-    arch::SITE_BYTES,
-    context::PreemptDisabled,
+    arch::{syscall_entry_without_frame, SITE_BYTES},
+    context::{PreemptDisabled, TaskWithStack},
     hooks::{fgraph::LockedTask, recursion},
     symbols::Kallsyms,
 };
@@ -26,6 +26,7 @@ pub(crate) struct BackfillSites {
     table: Arc<SymbolTable>,
     /// `None` for all.
     sites: Option<SiteSet<Kernel>>,
+    symbols: Kallsyms,
     entry_text: Range<u64>,
     return_to_handler: Range<u64>,
 }
@@ -41,6 +42,7 @@ impl BackfillSites {
         Ok(Self {
             table,
             sites: sites.map(SiteSet::new).transpose().map_err(enomem)?,
+            symbols: *symbols,
             entry_text: symbols.entry_text(),
             return_to_handler: start..start.wrapping_add(size.into()),
         })
@@ -56,6 +58,17 @@ impl BackfillSites {
             && !addresses
                 .iter()
                 .any(|it| self.return_to_handler.contains(it))
+    }
+
+    /// The site of the system call's entry, if a tail call has taken that off the stack. `site` is
+    /// that of the outermost traceable function, and `callers` are the frames around it.
+    #[inline(always)]
+    fn lost_entry(&self, task: TaskWithStack<'_>, site: u64, callers: &[u64]) -> Option<u64> {
+        // Beyond entry code, the function would be an interrupt's.
+        let mut callers = (callers.iter()).take_while(|it| !self.entry_text.contains(it));
+        let entry =
+            callers.find_map(|&it| syscall_entry_without_frame(&self.symbols, task, it, site));
+        Some(self.table.function_around(entry?)?.1.site)
     }
 }
 
@@ -90,7 +103,7 @@ impl Recorder {
         if let Some(site) = site {
             callers.find(|&&address| address == site.wrapping_add(SITE_BYTES));
         }
-        self.traced_frames(cpu, callers.as_slice())
+        self.traced_frames(cpu, cpu.into(), callers.as_slice())
     }
 
     /// The calls of a task that is off its CPU.
@@ -99,12 +112,21 @@ impl Recorder {
         cpu: PreemptDisabled<'_>,
         task: LockedTask<'_>,
     ) -> Backfill {
-        self.traced_frames(cpu, task.stack_trace(&mut [0; MAX_STACK_FRAMES]))
+        self.traced_frames(
+            cpu,
+            task.into(),
+            task.stack_trace(&mut [0; MAX_STACK_FRAMES]),
+        )
     }
 
     /// `addresses` are return addresses, the innermost first.
     #[inline(always)]
-    fn traced_frames(&self, cpu: PreemptDisabled<'_>, addresses: &[u64]) -> Backfill {
+    fn traced_frames(
+        &self,
+        cpu: PreemptDisabled<'_>,
+        task: TaskWithStack<'_>,
+        addresses: &[u64],
+    ) -> Backfill {
         let mut found = Backfill {
             functions: [FunctionId::new(0); MAX_BACKFILL],
             count: 0,
@@ -117,8 +139,26 @@ impl Recorder {
         found.is_reliable = traced.is_reliable(addresses);
         let filters = self.rcu.graph_filters.get(cpu);
         let mut roots = filters.and_then(|filters| filters.roots.as_ref());
-        let mut rest = addresses;
+        let mut add = |site: u64| {
+            let has = |sites: &SiteSet<Kernel>| sites.contains(site);
+            if !traced.sites.as_ref().is_none_or(has) {
+                return;
+            }
+            found.in_notrace |= filters.is_some_and(|filters| has(&filters.notrace));
+            roots = roots.filter(|&roots| !has(roots));
+            // What a condition would have said is not known.
+            found.in_notrace |= roots.is_none()
+                && self.flags.has(TraceFlags::FETCH)
+                && (self.program_at(cpu, site)).is_some_and(|it| it.has_condition);
+            let is_shown = roots.is_none() && !found.in_notrace;
+            if let Some(place) = found.functions.get_mut(found.count).filter(|_| is_shown) {
+                *place = function_id(site);
+                found.count = found.count.wrapping_add(1);
+            }
+        };
+        let (mut rest, mut is_outermost) = (addresses, true);
         while let [callees @ .., address] = rest {
+            let callers = addresses.get(rest.len()..).unwrap_or_default();
             rest = callees;
             // After a call that never returns, a return address lies in the next function. The
             // address that follows entry code is that of an interrupted instruction instead.
@@ -128,22 +168,14 @@ impl Recorder {
             let Some((_, function)) = traced.table.function_around(instruction) else {
                 continue;
             };
-            let has = |sites: &SiteSet<Kernel>| sites.contains(function.site);
-            // A task that was preempted before the site's callback will still report the call.
-            let is_past_site = *address > function.site.wrapping_add(SITE_BYTES);
-            if !is_past_site || !traced.sites.as_ref().is_none_or(has) {
-                continue;
+            if mem::take(&mut is_outermost) {
+                if let Some(entry) = traced.lost_entry(task, function.site, callers) {
+                    add(entry);
+                }
             }
-            found.in_notrace |= filters.is_some_and(|filters| has(&filters.notrace));
-            roots = roots.filter(|&roots| !has(roots));
-            // What a condition would have said is not known.
-            found.in_notrace |= roots.is_none()
-                && self.flags.has(TraceFlags::FETCH)
-                && (self.program_at(cpu, function.site)).is_some_and(|it| it.has_condition);
-            let is_shown = roots.is_none() && !found.in_notrace;
-            if let Some(place) = found.functions.get_mut(found.count).filter(|_| is_shown) {
-                *place = function_id(function.site);
-                found.count = found.count.wrapping_add(1);
+            // A task that was preempted before the site's callback will still report the call.
+            if *address > function.site.wrapping_add(SITE_BYTES) {
+                add(function.site);
             }
         }
         found

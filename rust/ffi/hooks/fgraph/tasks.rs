@@ -5,7 +5,7 @@
 use super::{Handler, Registration, Slot, TaskVar};
 use crate::{
     bindings,
-    context::{self, PreemptDisabled, Task},
+    context::{self, PreemptDisabled, Task, TaskWithStack},
     tasks,
 };
 use core::{slice, sync::atomic::AtomicU64};
@@ -71,6 +71,14 @@ impl<'a> LockedTask<'a> {
             )
         };
         addresses.get(..depth as usize).unwrap_or_default()
+    }
+}
+
+impl<'a> From<LockedTask<'a>> for TaskWithStack<'a> {
+    #[inline(always)]
+    fn from(locked: LockedTask<'a>) -> Self {
+        // INVARIANT: The task has not exited, and the locks keep it from doing so.
+        Self(locked.task)
     }
 }
 

@@ -3,14 +3,19 @@
 //! `rftrace slow`, and the trees that it shares with `why`.
 
 use super::shell::{Ended, Shell};
-use crate::support::{task::Crowd, *};
-use std::time::{Duration, Instant};
+use crate::support::{background::Process, task::Crowd, *};
+use std::{
+    fs,
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
 
 tests![
     the_one_slow_call_of_thousands_is_kept,
     a_blocked_call_is_shown_twice_as_still_running,
     a_call_that_spins_is_still_running,
     a_task_that_was_blocked_before_is_shown_from_its_stack,
+    so_is_one_whose_system_call_made_a_tail_call,
     more_open_calls_than_the_buffer_holds_are_all_shown,
     ten_thousand_blocked_threads_are_all_shown,
     a_million_calls_hide_neither_a_sleep_nor_an_error,
@@ -171,6 +176,57 @@ fn all_of_a_crowd_are_shown(size: usize, options: &str) -> Result<()> {
         format!("{size} of {size} calls took longer than 10.000 ms; {size} are still running");
     assert_eq!(ended.err, format!("rftrace: {summary}\n"));
     assert_eq!(headings(&ended).len(), 2 * size);
+    Ok(())
+}
+
+/// On x86-64 no return address lies in the entry of these. The stopped task is in no system call.
+fn so_is_one_whose_system_call_made_a_tail_call() -> Result<()> {
+    let shell = Shell::new()?;
+    let dd = || {
+        Process::spawn(
+            Command::new("dd")
+                .stdin(Stdio::piped())
+                .stderr(Stdio::null()),
+        )
+    };
+    let (reader, stopped) = (dd()?, dd()?);
+    let await_in = |function: &str, task: String| {
+        let stack = format!("/proc/{task}/stack");
+        wait_until(function, || {
+            Ok(fs::read_to_string(&stack)?.contains(function))
+        })
+    };
+    await_in("pipe_", reader.0.id().to_string())?;
+    await_in("pipe_", stopped.0.id().to_string())?;
+    stopped.signal(rustix::process::Signal::STOP)?;
+    await_in("get_signal", stopped.0.id().to_string())?;
+
+    let hung = |options: String| {
+        let ended = shell.ok(&format!(
+            "rftrace slow 50ms -d 300ms -l 'sys_*,schedule' {options}"
+        ))?;
+        let mut calls = last_calls(&ended);
+        calls.truncate(1);
+        Ok::<_, anyhow::Error>(calls)
+    };
+    assert_eq!(
+        hung(format!("-p {}", reader.0.id()))?,
+        [arch::syscall("read")]
+    );
+    assert_eq!(hung(format!("-s write -p {}", reader.0.id()))?, [""; 0]);
+    assert_eq!(hung(format!("-p {}", stopped.0.id()))?, [""; 0]);
+
+    #[cfg(target_arch = "x86_64")]
+    {
+        let (pid, (tell, told)) = (reader.0.id(), std::sync::mpsc::channel());
+        std::thread::spawn(move || {
+            _ = tell.send(rustix::thread::gettid().as_raw_nonzero());
+            arch::wait_in_32_bits(pid);
+        });
+        await_in("do_wait", told.recv()?.to_string())?;
+        let options = format!("-s waitpid -p {}", std::process::id());
+        assert_eq!(hung(options)?, ["__ia32_sys_waitpid"]);
+    }
     Ok(())
 }
 
