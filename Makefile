@@ -40,6 +40,7 @@ test-long: ## Run what CI adds: the long guest tests, and the debug kernel's saf
 test-full: ## Run every test on every kernel, then stress and fuzz
 	@scripts/test full
 	@tests/outside-readers/run
+	@tests/outside-readers/perfetto
 	@tests/package
 	@$(MAKE) --no-print-directory -j1 stress fuzz
 

@@ -145,6 +145,17 @@ impl<W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'_, W, C, 
     /// Starts a task's sleep, unless that has begun.
     #[inline(always)]
     pub fn switch_out(&self, word: &Local64, state: RunState) {
+        self.begin_sleep(word, state, true);
+    }
+
+    /// Starts the sleep of a task that was off its CPU already when its stack was made.
+    #[inline(always)]
+    pub fn sleep_since_backfill(&self, word: &Local64, state: RunState) {
+        self.begin_sleep(word, state, false);
+    }
+
+    #[inline(always)]
+    fn begin_sleep(&self, word: &Local64, state: RunState, has_run: bool) {
         let stack = self.tracker.stacks_at_switch(word).map(|it| it.task);
         let Some(stack) = stack.filter(|stack| stack.off_cpu().is_none()) else {
             return;
@@ -157,9 +168,14 @@ impl<W: StableSlice, C: ProbeContext, K: StackConsumer<C>> StackProbe<'_, W, C, 
         self.flush_pending(stack);
         // From here on an NMI postpones the sleep, which this event must not undo.
         fields.run_state.local_set(state as u64);
-        let now = stack.read_clocks(ctx);
-        stack.header().last_event.local_max(now.cpu);
-        self.consumer.switch_out(ctx, stack, now.stack, state);
+        let time = if has_run {
+            let now = stack.read_clocks(ctx);
+            stack.header().last_event.local_max(now.cpu);
+            now.stack
+        } else {
+            stack.last_event_time()
+        };
+        self.consumer.switch_out(ctx, stack, time, state);
         fields.tracing_at_switch.local_set(stack.totals().tracing);
         stack.header().woken.set(sleep_token(word));
         stack.unlock();

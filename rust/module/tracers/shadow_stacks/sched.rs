@@ -131,11 +131,15 @@ impl ShadowStackTracer {
             return;
         };
         let context = self.context(cpu).about(locked.task());
+        let had_stack = self.tracker.has_stack(var);
         self.set_base_from(&context, var, found);
         with_consumer!(self, |consumer| {
-            self.tracker
-                .probe(&context, consumer)
-                .switch_out(var, locked.state())
+            let probe = self.tracker.probe(&context, consumer);
+            if had_stack {
+                probe.switch_out(var, locked.state())
+            } else {
+                probe.sleep_since_backfill(var, locked.state())
+            }
         });
         // What it has slept before now is no part of the trace.
         self.charge_sleep(cpu, locked, |_| false);

@@ -4,6 +4,7 @@
 
 mod callers;
 mod comm;
+mod disk;
 mod events;
 pub mod instances;
 mod lifecycle;
@@ -21,6 +22,7 @@ pub fn tests() -> Vec<crate::suite::Test> {
     [
         callers::tests(),
         comm::tests(),
+        disk::tests(),
         events::tests(),
         instances::tests(),
         lifecycle::tests(),

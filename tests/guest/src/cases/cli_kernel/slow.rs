@@ -148,6 +148,7 @@ fn a_task_that_was_blocked_before_is_shown_from_its_stack() -> Result<()> {
         "{ended:?}"
     );
     assert!(time_before(&headings_of_hang[1], "blocked in wl_park")? > millis(900));
+    assert!(headings_of_hang[1].ends_with(", 0 ns running"), "{ended:?}");
     assert_eq!(last_calls(&ended), ["wl_parker", "  wl_park"]);
 
     let tracing = shell.start(&format!("{} -d 60s", slow.trim_start_matches("rftrace ")))?;
