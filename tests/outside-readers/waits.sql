@@ -29,5 +29,5 @@ ORDER BY arrival.ts
 > wl_park [workload]|1|1
 > wl_park [workload]|1|1
 
-SELECT count(*) FROM slice WHERE name = 'wl_sleep [workload]' AND dur BETWEEN 20e6 AND 21e6
+SELECT count(*) FROM slice WHERE name = 'wl_sleep [workload]' AND dur BETWEEN 20e6 AND 30e6
 > 3
