@@ -24,7 +24,8 @@ rftrace-y += $(addprefix rust/ffi/shim/,graph_registers.o test_calls.o)
 KASAN_SANITIZE_rust/ffi/shim/graph_registers.o := n
 KASAN_SANITIZE_rust/ffi/shim/test_calls.o := n
 
-# Its indexes are checked, and a callback cannot afford the report that the compiler would still add.
+# Their indexes are checked, and a callback cannot afford the report that the compiler would still add.
+UBSAN_SANITIZE_rust/ffi/arch/x86_64/syscalls.o := n
 UBSAN_SANITIZE_rust/ffi/shim/fetch.o := n
 
 # Later kernels register system core operations through another type, which no macro announces.

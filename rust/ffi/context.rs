@@ -107,6 +107,7 @@ pub struct Task<'a>(*mut task_struct, PhantomData<PreemptDisabled<'a>>);
 ///
 /// It is the running task, or one that cannot exit.
 #[derive(Clone, Copy)]
+#[cfg_attr(target_arch = "aarch64", allow(dead_code))]
 pub struct TaskWithStack<'a>(pub(crate) Task<'a>);
 
 impl<'a> From<PreemptDisabled<'a>> for TaskWithStack<'a> {

@@ -124,25 +124,25 @@ impl<H: Handler> Hooks<H> {
     /// Registers `handler`. If the kernel refuses a kprobe, that is logged and the rest works.
     pub fn register(handler: Arc<H>) -> Result<Self> {
         const PROBED: [&CStr; 2] = [c"disable_trace_on_warning", c"bust_spinlocks"];
-        let probe = |name: &CStr, pre_handler| {
+        let probe = |name: &CStr, pre_handler: bindings::kprobe_pre_handler_t| {
             Opaque::new(bindings::kprobe {
-                symbol_name: name.as_ptr().cast(),
-                pre_handler: Some(pre_handler),
+                symbol_name: name.to_bytes_with_nul().as_ptr().cast(),
+                pre_handler,
                 post_handler: Some(stay_unoptimized),
                 ..Default::default()
             })
         };
-        let notifier = |function| {
+        let notifier = |notifier_call: Option<unsafe extern "C" fn(_, _, _) -> _>| {
             Opaque::new(bindings::notifier_block {
-                notifier_call: Some(function),
+                notifier_call,
                 ..Default::default()
             })
         };
         let blocks = Blocks {
-            on_warning: probe(PROBED[0], on_warning::<H> as _),
-            on_dying: probe(PROBED[1], on_dying::<H> as _),
-            on_die: notifier(on_die::<H> as _),
-            on_panic: notifier(on_panic::<H> as _),
+            on_warning: probe(PROBED[0], Some(on_warning::<H>)),
+            on_dying: probe(PROBED[1], Some(on_dying::<H>)),
+            on_die: notifier(Some(on_die::<H>)),
+            on_panic: notifier(Some(on_panic::<H>)),
             handler,
         };
         let blocks = KBox::new(blocks, GFP_KERNEL)?;

@@ -7,7 +7,7 @@ use crate::{
     context::{PreemptDisabled, Task},
 };
 use core::ptr;
-use kernel::ffi::{c_uint, c_void};
+use kernel::ffi::{c_uint, c_ulong, c_void};
 use rftrace_format::wait::Lock;
 
 const KIND_MASK: u64 = bindings::RFTRACE_LOCK_KIND_MASK as u64;
@@ -55,8 +55,9 @@ impl SleepingLock {
     pub fn holder<'a>(self, _: PreemptDisabled<'a>) -> Option<(Option<Task<'a>>, u32)> {
         let (mut task, mut readers) = (ptr::null_mut(), 0);
         // SAFETY: The function takes any word for a lock, and both results can be written.
-        let is_held =
-            unsafe { bindings::rftrace_guarded_lock_holder(self.0 as _, &mut task, &mut readers) };
+        let is_held = unsafe {
+            bindings::rftrace_guarded_lock_holder(self.0 as c_ulong, &mut task, &mut readers)
+        };
         // SAFETY: The task was found by its pid within `'a`, whose RCU section keeps it.
         let task = (!task.is_null()).then(|| unsafe { Task::from_raw(task) });
         is_held.then_some((task, readers))

@@ -21,13 +21,13 @@ pub const MAX_WORD_BYTES: usize =
 type Span = Range<u32>;
 
 #[derive(Clone)]
-struct Binding {
+struct Use {
     name: Span,
     module: Option<Span>,
     program: u32,
 }
 
-impl Binding {
+impl Use {
     fn word(&self) -> Span {
         self.name.start..self.module.as_ref().unwrap_or(&self.name).end
     }
@@ -38,7 +38,7 @@ pub struct Programs<S: Storage> {
     /// The programs' code and the functions' words.
     bytes: S::List<u8>,
     programs: S::List<(Span, Program)>,
-    bindings: S::List<Binding>,
+    uses: S::List<Use>,
     /// The length of the file.
     written: usize,
 }
@@ -48,7 +48,7 @@ impl<S: Storage> Default for Programs<S> {
         Self {
             bytes: Default::default(),
             programs: Default::default(),
-            bindings: Default::default(),
+            uses: Default::default(),
             written: 0,
         }
     }
@@ -60,7 +60,7 @@ impl<S: Storage> Programs<S> {
         Ok(Self {
             bytes: List::try_collect(self.bytes.iter().copied())?,
             programs: List::try_collect(self.programs.iter().cloned())?,
-            bindings: List::try_collect(self.bindings.iter().cloned())?,
+            uses: List::try_collect(self.uses.iter().cloned())?,
             written: self.written,
         })
     }
@@ -90,7 +90,7 @@ impl<S: Storage> Programs<S> {
         let program = program.ok_or(InputError::Invalid("a function needs a program before it"))?;
         self.bytes.try_extend(word.iter().copied())?;
         let ((name, module), end) = (Word::function(word), self.bytes.len() as u32);
-        Ok(self.bindings.try_push(Binding {
+        Ok(self.uses.try_push(Use {
             name: start..start.wrapping_add(name.len() as u32),
             module: module.map(|module| end.wrapping_sub(module.len() as u32)..end),
             program,
@@ -99,7 +99,7 @@ impl<S: Storage> Programs<S> {
 
     /// Whether no function has a program.
     pub fn is_empty(&self) -> bool {
-        self.bindings.is_empty()
+        self.uses.is_empty()
     }
 
     /// Whether some program can leave a call untraced.
@@ -116,7 +116,7 @@ impl<S: Storage> Programs<S> {
 
     /// Each program's code, with its functions' words.
     pub fn lines(&self) -> impl Iterator<Item = (&[u8], impl Iterator<Item = &[u8]>)> {
-        let groups = self.bindings.chunk_by(|a, b| a.program == b.program);
+        let groups = self.uses.chunk_by(|a, b| a.program == b.program);
         groups.filter_map(|group| {
             let (code, _) = self.program(group.first()?.program)?;
             Some((code, group.iter().map(|it| self.get(&it.word()))))
@@ -125,7 +125,7 @@ impl<S: Storage> Programs<S> {
 
     /// The site of each function in memory that has a program, with that program's number.
     pub fn bind(&self, table: &SymbolTable<S>) -> Result<S::List<(u64, u32)>, NoMemory> {
-        let mut sorted: S::List<Binding> = List::try_collect(self.bindings.iter().cloned())?;
+        let mut sorted: S::List<Use> = List::try_collect(self.uses.iter().cloned())?;
         // Of the words that fit a function, the last one counts.
         sort_by_key(&mut sorted, |it| {
             (self.get(&it.name), it.module.is_some(), it.program)

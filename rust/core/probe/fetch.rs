@@ -265,6 +265,7 @@ const MISSING: Number = Err(Absent::Missing);
 
 /// Takes a value's words off the `room`, if they fit, and returns their number.
 #[inline(never)]
+#[allow(clippy::mut_mut)] // The slice itself gets shorter.
 fn write(room: &mut &mut [u8], label: Label, kind: Kind, cut: Cut, bytes: &[u8]) -> usize {
     let words = bytes.len().div_ceil(WORD_BYTES);
     let all = words.wrapping_add(1);

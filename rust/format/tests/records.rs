@@ -311,7 +311,7 @@ fn a_return_address_leaves_the_rest_of_its_record_in_place() {
     };
     for context in [None, Some(some_context)] {
         let check = |record: &[u64], kind: u64, body, payload: &[u64]| {
-            assert_eq!((record[0] >> 2 & 0x3f, record[2]), (kind, tail.0));
+            assert_eq!(((record[0] >> 2) & 0x3f, record[2]), (kind, tail.0));
             assert_eq!(decoded(record), (body, payload.to_vec()));
             let page = page_with(record);
             let mut decoder = Decoder::new(&page).unwrap();

@@ -21,6 +21,7 @@ const MATCHED_IN_SCAN: u32 = 0;
 /// The task has since been created or renamed, so the next bit holds instead.
 const HAS_CHANGED: u32 = PID_LIMIT;
 const MATCHES_NOW: u32 = 2 * PID_LIMIT;
+const WORDS: usize = 3 * PID_LIMIT as usize / 64;
 
 pub(crate) struct TaskNames {
     /// A glob on each line.
@@ -32,7 +33,7 @@ impl TaskNames {
     pub(crate) fn new(patterns: &[u8]) -> Result<Self> {
         let this = Self {
             patterns: List::try_collect(patterns.iter().copied()).map_err(enomem)?,
-            bits: Bitmap::new(VmallocBuf::zeroed(3 * PID_LIMIT as usize / 64)?),
+            bits: Bitmap::new(VmallocBuf::zeroed(WORDS)?),
         };
         // All idle tasks have pid 0.
         let is_idle_chosen = matches_task_name(patterns, b"swapper/0");
@@ -68,7 +69,7 @@ impl TaskNames {
 
     #[inline(always)]
     fn matches(&self, [first, second]: [u64; 2]) -> bool {
-        let bytes = (u128::from(second) << u64::BITS | u128::from(first)).to_le_bytes();
+        let bytes = ((u128::from(second) << u64::BITS) | u128::from(first)).to_le_bytes();
         let name = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
         matches_task_name(&self.patterns, name)
     }

@@ -6,7 +6,7 @@ use crate::{
     instruction::{Architecture, Instruction, Kind},
     listing::{Function, Listing},
 };
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, iter::successors};
 
 /// Parts of the names of the functions that the kernel calls for each event.
 pub const CALLBACKS: &[&str] = &[
@@ -89,7 +89,8 @@ const ALLOWED: &[&str] = &[
 const BOOKKEEPING: &[&str] = &[
     "rftrace_fgraph_reserve_data",
     "rftrace_fgraph_retrieve_data",
-    "rftrace_top_graph_frame",
+    "rftrace_graph_frame",
+    "rftrace_top_return_address",
     "rftrace_true_caller",
 ];
 
@@ -112,9 +113,10 @@ pub fn check(listing: &Listing) -> Vec<String> {
     let mut walk = Walk {
         listing,
         stack_bytes: BTreeMap::new(),
+        deepest_callee: BTreeMap::new(),
         faults: Vec::new(),
     };
-    let mut deepest = (0, "");
+    let mut deepest = (0, 0);
     let trampolines = match listing.architecture {
         Architecture::X86_64 => TRAMPOLINES,
         Architecture::Arm64 => &[],
@@ -128,13 +130,18 @@ pub fn check(listing: &Listing) -> Vec<String> {
             walk.faults
                 .push(format!("it has no callback with {callback} in its name"));
         }
-        for (number, Function { name, .. }) in found {
-            deepest = deepest.max((walk.visit(number).unwrap_or(0), name));
+        for (number, _) in found {
+            deepest = deepest.max((walk.visit(number).unwrap_or(0), number));
         }
     }
-    if let (bytes @ MAX_STACK_BYTES.., name) = deepest {
+    if let (bytes @ MAX_STACK_BYTES.., root) = deepest {
+        let chain = successors(Some(root), |it| walk.deepest_callee.get(it).copied());
+        let lines = String::from_iter(chain.map(|number| {
+            let left = walk.stack_bytes[&number].unwrap_or(0);
+            format!("\n{left:>6} from {}", listing.functions[number].name)
+        }));
         walk.faults
-            .push(format!("too much stack, {bytes} bytes, under {name}"));
+            .push(format!("too much stack, {bytes} bytes:{lines}"));
     }
     walk.faults
 }
@@ -144,6 +151,7 @@ struct Walk<'a> {
     listing: &'a Listing,
     /// What each function that has been reached needs with its callees; `None` while it is open.
     stack_bytes: BTreeMap<usize, Option<u64>>,
+    deepest_callee: BTreeMap<usize, usize>,
     faults: Vec<String>,
 }
 
@@ -177,7 +185,11 @@ impl Walk<'_> {
                 }
                 for callee in callees {
                     match self.visit(callee) {
-                        Some(bytes) => deepest = deepest.max(bytes),
+                        Some(bytes) if bytes > deepest => {
+                            deepest = bytes;
+                            self.deepest_callee.insert(number, callee);
+                        }
+                        Some(_) => {}
                         None if may_return_to(
                             function,
                             instruction,

@@ -95,7 +95,7 @@ impl<W: StableSlice> Chain<'_, W> {
             Effort::Utmost => (0, 0),
         };
         self.raise_to_delays(start, length, 0);
-        let threshold = self.survey(start, length, effort).threshold(slow_cells);
+        let threshold = self.fold_threshold(start, length, effort, slow_cells);
 
         let mut out = Writer {
             chain: self,
@@ -142,6 +142,12 @@ impl<W: StableSlice> Chain<'_, W> {
         out.end_run();
         self.state().last_interrupt.local_set(0);
         self.truncate(cpu, out.position, out.tail);
+    }
+
+    /// It has a frame of its own, so that its tables are not on the stack with those of `raise_to_delays`.
+    #[inline(never)]
+    fn fold_threshold(&self, start: u32, length: u32, effort: Effort, slow_cells: u32) -> u64 {
+        self.survey(start, length, effort).threshold(slow_cells)
     }
 
     /// Marks the failures that are superseded, and counts the finished cells by duration.

@@ -26,7 +26,8 @@ impl<W: StableSlice> Capture<'_, W> {
             return;
         }
         // A task that was never blocked has had no wakeup, so the waker would be an earlier one.
-        let has_cause = sleep.blocked > 0 && self.make_room(ctx, stack, WAKER_CELLS as u32 + 2);
+        let has_cause =
+            sleep.blocked > 0 && self.make_room(ctx, stack, const { WAKER_CELLS as u32 + 2 });
         if has_cause || self.make_room(ctx, stack, 1) {
             chain.push(Cell::wait(depth, start, sleep));
         }
