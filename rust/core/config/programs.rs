@@ -77,10 +77,7 @@ impl<S: Storage> Programs<S> {
                 let problem = InputError::Invalid("a program is pairs of hexadecimal digits");
                 self.bytes.try_push(byte.ok_or(problem)?)?;
             }
-            let code = start..self.bytes.len() as u32;
-            let program = Program::check(self.get(&code))
-                .map_err(|invalid| InputError::Invalid(invalid.problem.message()))?;
-            return Ok(self.programs.try_push((code, program))?);
+            return self.end_program(start);
         }
         let is_name = |byte: &u8| byte.is_ascii_graphic() && !b"!*?[".contains(byte);
         if !word.iter().all(is_name) {
@@ -95,6 +92,21 @@ impl<S: Storage> Programs<S> {
             module: module.map(|module| end.wrapping_sub(module.len() as u32)..end),
             program,
         })?)
+    }
+
+    /// Takes a program's code, which gets the next number.
+    pub fn push(&mut self, code: &[u8]) -> Result<(), InputError> {
+        let start = self.bytes.len() as u32;
+        self.bytes.try_extend(code.iter().copied())?;
+        self.end_program(start)
+    }
+
+    /// Makes the bytes from `start` on a program, if they pass the check.
+    fn end_program(&mut self, start: u32) -> Result<(), InputError> {
+        let code = start..self.bytes.len() as u32;
+        let program = Program::check(self.get(&code))
+            .map_err(|invalid| InputError::Invalid(invalid.problem.message()))?;
+        Ok(self.programs.try_push((code, program))?)
     }
 
     /// Whether no function has a program.

@@ -38,6 +38,10 @@ pub struct Calibration {
     pub overhead_record: u32,
     /// In `capture`, each call's share of the cost of its tree's next chunk. [`Self::call`] lacks it.
     pub chunk_share: u32,
+    /// What a fetch program with one value adds to its call, besides its own run, which is timed.
+    pub fetch: u32,
+    /// What one that hides its call adds to [`Self::notrace_call`], likewise.
+    pub false_condition: u32,
 }
 
 impl Calibration {

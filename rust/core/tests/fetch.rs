@@ -88,7 +88,7 @@ proptest! {
     #[test]
     fn a_table_has_exactly_its_sites(sites in prop::collection::btree_set(0..4096_u64, 0..200)) {
         let bound = Vec::from_iter(sites.iter().map(|&it| (16 * it, it as u32)));
-        let table = ProgramTable::<Heap>::new(&bound).unwrap();
+        let table = ProgramTable::<Heap>::new(&bound.repeat(3)).unwrap();
         for site in 0..4096 {
             prop_assert_eq!(table.get(16 * site), sites.contains(&site).then_some(site as u32));
         }

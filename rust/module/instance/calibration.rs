@@ -78,8 +78,18 @@ impl Instance {
         let Some(Attachment::Graph(registration)) = &mut control.attachment else {
             return Err(EINVAL.into());
         };
-        let mut measure = |registration: &Registration<GraphTracer>| {
-            let mut cost = |round| self.cost_of(&mut stand_in, registration, round);
+        let programs = control.resources.programs.as_deref();
+        let mut measure = |registration: &mut Registration<GraphTracer>| {
+            let mut cost = |round: Round| {
+                let Some(real) = programs.filter(|_| round.program().is_some()) else {
+                    return self.cost_of(&mut stand_in, registration, round);
+                };
+                // The trampoline would keep the inner calls on the fast path.
+                registration.set_programs(Iterator::chain(real.sites(), [round_sites.inner]));
+                let cost = self.cost_of(&mut stand_in, registration, round);
+                registration.set_programs(real.sites());
+                cost
+            };
             let mut calibration = measure_all(&mut cost, tracer, flags)?;
             let instructions = u64::from(CALLS) * INSTRUCTIONS_PER_TURN;
             calibration.instruction =
@@ -152,12 +162,16 @@ impl Instance {
         round: Round,
     ) -> Result<Cost> {
         stand_in.prepare(round)?;
+        let self_timed = match round.program() {
+            Some(_) => least(|| Ok((stand_in.time_program(CALLS), 0)))?.0,
+            None => 0,
+        };
         let (added, recorded) = least(|| {
             if round == Round::OverheadRecords {
                 return Ok((stand_in.time_overhead_records(CALLS), 0));
             }
             let traced = stand_in.time_calls(registration, round, CALLS)?;
-            let added = traced.saturating_sub(self.global.untraced_round);
+            let added = traced.saturating_sub(self.global.untraced_round + self_timed);
             let recorded = stand_in.take_recorded(round)?;
             Ok((
                 added,
@@ -210,6 +224,13 @@ fn measure_all(
     };
     let hides = flags.has(TraceFlags::GRAPH_NOTRACE | TraceFlags::NO_IRQS);
     let writes_overhead = is_graph && flags.has(TraceFlags::HIDE_CALLS | TraceFlags::THRESHOLD);
+    let (has_programs, has_notrace) = (
+        flags.has(TraceFlags::FETCH),
+        flags.has(TraceFlags::GRAPH_NOTRACE),
+    );
+    let fetch = whole_if(has_programs, Round::Fetched)?.saturating_sub(recorded.whole() as u32);
+    let false_condition = whole_if(has_programs && has_notrace, Round::FalseCondition)?;
+    let notrace_call = whole_if(has_notrace, Round::Notrace)?;
     Ok(Calibration {
         call,
         slow_call,
@@ -217,8 +238,11 @@ fn measure_all(
         stacked_call,
         too_deep: whole_if(flags.has(TraceFlags::DEPTH_LIMIT), Round::TooDeep)?,
         hidden: whole_if(hides, Round::Hidden)?,
-        notrace_call: whole_if(flags.has(TraceFlags::GRAPH_NOTRACE), Round::Notrace)?,
+        notrace_call,
         overhead_record: whole_if(writes_overhead, Round::OverheadRecords)?,
+        // Zero would keep the programs from timing themselves.
+        fetch: fetch.max(has_programs.into()),
+        false_condition: false_condition.saturating_sub(notrace_call),
         ..Calibration::default()
     })
 }

@@ -48,6 +48,19 @@ impl BoundPrograms {
         })
     }
 
+    /// One program at a site, or none, for a calibration.
+    pub(crate) fn single(site: u64, code: Option<&[u8]>) -> Result<Self> {
+        let mut programs = Programs::default();
+        programs.push(code.unwrap_or_default()).or(Err(ENOMEM))?;
+        let bound = code.map(|_| (site, 0));
+        Ok(Self {
+            programs: Arc::new(programs, GFP_KERNEL)?,
+            code: (0, None),
+            table: ProgramTable::new(bound.as_slice()).map_err(enomem)?,
+            scratch: Scratch::new()?,
+        })
+    }
+
     /// Whether [`Self::new`] would give the same again.
     pub(crate) fn is_of(&self, programs: &Arc<Programs>, symbols: &SymbolTable) -> bool {
         Arc::ptr_eq(&self.programs, programs) && self.code == loaded_code(symbols)
@@ -72,7 +85,7 @@ pub(crate) struct Fetched<'a> {
     words: u16,
     /// Its condition is false.
     pub(crate) is_rejected: bool,
-    /// The time that it has taken, fixed-point, if that is to be subtracted.
+    /// What it has cost, fixed-point, if that is to be subtracted.
     pub(crate) cost: u32,
 }
 
@@ -116,7 +129,7 @@ impl Recorder {
         };
         // Interrupts are off in there, so none of their time is taken for the program's.
         let (words, nanoseconds) = Reader::with(cpu, registers, |reader| {
-            let now = || (self.cost.inside() != 0).then(|| self.clock().now());
+            let now = || (self.cost.fetch() != 0).then(|| self.clock().now());
             let start = now();
             let words = Interpreter::new(reader, buffer.bytes(), leaves_room).run(code);
             let taken = start
@@ -124,11 +137,16 @@ impl Recorder {
                 .map(|(start, end)| end.saturating_sub(start));
             (words, taken.unwrap_or(0))
         });
+        let timed = (nanoseconds.min((u32::MAX >> FRACTION_BITS).into()) << FRACTION_BITS) as u32;
+        let fixed = match words {
+            Some(_) => self.cost.fetch(),
+            None => self.cost.false_condition(),
+        };
         Fetched {
             buffer: Some(buffer),
             words: words.unwrap_or(0) as u16,
             is_rejected: words.is_none(),
-            cost: (nanoseconds.min((u32::MAX >> FRACTION_BITS).into()) << FRACTION_BITS) as u32,
+            cost: timed.saturating_add(fixed),
         }
     }
 

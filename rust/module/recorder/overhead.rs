@@ -68,6 +68,8 @@ shared_cost! {
     notrace_call: notrace_call,
     overhead_record: overhead_record,
     chunk_share: chunk_share,
+    fetch: fetch,
+    false_condition: false_condition,
 }
 
 impl SharedCost {

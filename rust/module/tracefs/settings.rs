@@ -173,6 +173,8 @@ pub(super) fn show_overhead(node: &Node, text: &mut Text) -> Result {
         ("notrace_call", latest.notrace_call),
         ("overhead_record", latest.overhead_record),
         ("chunk_share", latest.chunk_share),
+        ("fetch", latest.fetch),
+        ("false_condition", latest.false_condition),
     ]
     .into_iter()
     .try_for_each(|(name, cost)| text.line(format_args!("{name}: {cost}")))

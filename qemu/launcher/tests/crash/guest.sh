@@ -105,3 +105,4 @@ until grep -q '^entries: [1-9]' $top/per_cpu/cpu1/stats; do sleep 0.1; done
 echo 5 >$kernel/printk
 echo ambush >/dev/workload
 echo 1 >$top/snapshot
+echo "the snapshot has been taken" >/dev/kmsg

@@ -7,7 +7,10 @@ use rftrace_format::storage::{List, NoMemory, Storage};
 /// Sites lie within 2 GiB, so a key has this bit to spare.
 const USED: u32 = 1 << 31;
 
-/// A hash table that does not change. At most half of its slots are in use, so a search ends.
+/// An insertion that moves more sites than this has met a cycle.
+const MAX_MOVES: usize = 64;
+
+/// A cuckoo hash table that does not change. Every miss takes equally long, so a calibration knows it.
 pub struct ProgramTable<S: Storage>(S::List<Slot>);
 
 #[derive(Clone, Copy, Default)]
@@ -21,20 +24,45 @@ impl<S: Storage> ProgramTable<S> {
     /// Builds the table of these sites, each with its program's number. It allocates, so it cannot
     /// run in a callback.
     pub fn new(bound: &[(u64, u32)]) -> Result<Self, NoMemory> {
-        let length = bound.len().saturating_mul(2).next_power_of_two();
-        let mut table = Self(List::try_filled(Slot::default(), length)?);
-        for &(site, program) in bound {
-            let (index, key) = (table.index_of(site), key(site));
-            *table.0.get_mut(index).ok_or(NoMemory)? = Slot { key, program };
+        let mut length = bound.len().saturating_mul(3).next_power_of_two();
+        loop {
+            let mut table = Self(List::try_filled(Slot::default(), length)?);
+            let slot = |&(site, program): &(u64, u32)| Slot {
+                key: key(site),
+                program,
+            };
+            let add = |it: &(u64, u32)| table.get(it.0).is_some() || table.insert(slot(it));
+            if bound.iter().rev().all(add) {
+                return Ok(table);
+            }
+            length = length.checked_mul(2).ok_or(NoMemory)?;
         }
-        Ok(table)
+    }
+
+    /// Returns `false` if some site is left without a slot.
+    fn insert(&mut self, mut homeless: Slot) -> bool {
+        let [mut index, _] = self.indexes_of(homeless.key);
+        for _ in 0..MAX_MOVES {
+            let Some(slot) = self.0.get_mut(index) else {
+                break;
+            };
+            homeless = core::mem::replace(slot, homeless);
+            if homeless.key == 0 {
+                return true;
+            }
+            let [first, second] = self.indexes_of(homeless.key);
+            index = if index == first { second } else { first };
+        }
+        false
     }
 
     /// The number of a site's program.
     #[inline(always)]
     pub fn get(&self, site: u64) -> Option<u32> {
-        let slot = self.0.get(self.index_of(site))?;
-        (slot.key != 0).then_some(slot.program)
+        let key = key(site);
+        let [first, second] = self.indexes_of(key);
+        let at = |index: usize| self.0.get(index).filter(|slot| slot.key == key);
+        Some(at(first).or(at(second))?.program)
     }
 
     /// The low 31 bits of each site.
@@ -43,15 +71,14 @@ impl<S: Storage> ProgramTable<S> {
         keys.map(|slot| (slot.key & !USED).into())
     }
 
-    /// The slot that has the site, or else the one that would get it.
+    /// The two slots that a key can be in.
     #[inline(always)]
-    fn index_of(&self, site: u64) -> usize {
-        let (key, mask) = (key(site), self.0.len().wrapping_sub(1));
-        let mut index = (u64::from(key).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize & mask;
-        while (self.0.get(index)).is_some_and(|slot| slot.key != 0 && slot.key != key) {
-            index = index.wrapping_add(1) & mask;
-        }
-        index
+    fn indexes_of(&self, key: u32) -> [usize; 2] {
+        // Sites are evenly spaced, and one multiplication would keep that pattern.
+        let once = u64::from(key).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let hash = (once ^ (once >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93);
+        let mask = self.0.len().wrapping_sub(1);
+        [(hash >> 40) as usize & mask, (hash >> 16) as usize & mask]
     }
 }
 

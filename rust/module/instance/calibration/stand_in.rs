@@ -8,7 +8,7 @@ use crate::{
         buffers::{Buffers, Cpus, Role},
         shadow_stacks, tiers, Control, Instance,
     },
-    recorder::{self, GraphFilters, Recorder, Resources, TaskLists, TaskNames},
+    recorder::{self, BoundPrograms, GraphFilters, Recorder, Resources, TaskLists, TaskNames},
     storage::{enomem, Kernel, List},
     tracers::{Consumer, GraphTracer},
 };
@@ -34,12 +34,15 @@ use rftrace_ffi::{
 use rftrace_format::{
     address::function_id,
     cost::{Cost, FRACTION_BITS},
+    fetch::{Instruction, Source, INSTRUCTION_BYTES},
     storage::List as _,
     tree::Step,
 };
 
 /// Holds a round in which each call is a kept tree, with arguments and a summary.
 const BUFFER_KB: u64 = 256;
+/// With fetch programs, a round's one tree can be larger than that allows.
+const FETCH_BUFFER_KB: u64 = 2 * BUFFER_KB;
 /// Ample, since a collision in the call graph's table would be measured too.
 const CALL_GRAPH_KB: u64 = 256;
 /// Ample too, so that no tree is folded.
@@ -52,6 +55,8 @@ pub(super) struct RoundSites {
     pub(super) inner: u64,
 }
 
+type Code = [[u8; INSTRUCTION_BYTES]; 2];
+
 /// What becomes of a round's inner calls.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Round {
@@ -61,6 +66,10 @@ pub(super) enum Round {
     Backfilled,
     /// The same, above a frame that the tracer does not count.
     Stacked,
+    /// The same, each with a fetch program that records a number.
+    Fetched,
+    /// A fetch program hides them.
+    FalseCondition,
     /// `tracing_thresh` drops them.
     BelowThreshold,
     /// There is no outer one, and each is a root that takes the slow path.
@@ -80,6 +89,16 @@ pub(super) enum Round {
 }
 
 impl Round {
+    /// The inner function's fetch program.
+    pub(super) fn program(self) -> Option<Code> {
+        let last = match self {
+            Self::Fetched => Instruction::EmitInteger(1),
+            Self::FalseCondition => Instruction::Require,
+            _ => return None,
+        };
+        Some([Instruction::Set(Source::Constant, 0), last].map(|it| it.encode(0)))
+    }
+
     fn is_nested(self) -> bool {
         !matches!(
             self,
@@ -108,6 +127,8 @@ pub(super) struct StandIn {
     call_graph_time: [u64; 2],
     /// The root, and the member of `set_graph_notrace`, that its recorder has.
     filters: Option<(u64, Option<u64>)>,
+    /// The inner function's fetch program there.
+    program: Option<Option<Code>>,
 }
 
 impl StandIn {
@@ -118,16 +139,23 @@ impl StandIn {
         flags: TraceFlags,
         round_sites: RoundSites,
     ) -> Result<Self> {
-        let (recorder, buffers) =
-            Recorder::new(&instance.global, instance.recorder.slot, BUFFER_KB)?;
+        let size = if flags.has(TraceFlags::FETCH) {
+            FETCH_BUFFER_KB
+        } else {
+            BUFFER_KB
+        };
+        let (recorder, buffers) = Recorder::new(&instance.global, instance.recorder.slot, size)?;
         recorder.flags.set(flags, true);
-        // With a cost above zero the stand-in writes a stacked call's overhead records, so they are timed.
+        // With a cost above zero the stand-in writes the overhead records of a stacked call and
+        // of a fetch program, so they are timed.
         let stacked_call = Cost {
             inside: 1,
             outside: 1,
         };
         recorder.cost.set(Calibration {
             stacked_call,
+            fetch: 1,
+            false_condition: 1,
             ..Calibration::default()
         });
         let has = |flag| flags.has(flag);
@@ -169,6 +197,7 @@ impl StandIn {
             has_roots: control.selection.graph_function.is_some(),
             call_graph_time: [0; 2],
             filters: None,
+            program: None,
         })
     }
 
@@ -208,6 +237,11 @@ impl StandIn {
             let roots = self.has_roots.then_some(slice::from_ref(&root));
             self.resources.graph_filters = Some(GraphFilters::new(roots, notrace.as_slice())?);
         }
+        let code = round.program();
+        if recorder.flags.has(TraceFlags::FETCH) && self.program.replace(code) != Some(code) {
+            let programs = BoundPrograms::single(inner, code.as_ref().map(|it| it.as_flattened()))?;
+            self.resources.programs = Some(Arc::new(programs, GFP_KERNEL)?);
+        }
         recorder.rcu.publish(&self.resources);
         Ok(())
     }
@@ -244,6 +278,20 @@ impl StandIn {
             elapsed = recorder.clock().now().saturating_sub(start);
         });
         elapsed
+    }
+
+    /// The nanoseconds that so many runs of the inner function's program measure for themselves.
+    pub(super) fn time_program(&self, count: u32) -> u64 {
+        let mut sum = 0;
+        PreemptDisabled::run(|cpu| {
+            let run = |_| {
+                self.recorder
+                    .fetch(cpu, self.round_sites.inner, None, false)
+                    .cost
+            };
+            sum = (0..count).map(run).map(u64::from).sum();
+        });
+        sum >> FRACTION_BITS
     }
 
     /// The sum of the durations that it has given to the latest round's inner calls.

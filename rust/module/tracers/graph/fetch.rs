@@ -51,13 +51,11 @@ impl GraphTracer {
         if fetched.cost == 0 {
             return;
         }
-        // Each record costs about as much as an overhead record.
-        let records = u64::from(recorder.cost.overhead_record());
-        let cost = u64::from(fetched.cost).wrapping_add(records);
+        let cost = u64::from(fetched.cost);
         if fetched.is_rejected || recorder.flags.has(TraceFlags::THRESHOLD) {
             recorder.add_unrecorded_cost(cpu, cost);
         } else {
-            let nanoseconds = cost.wrapping_add(records) >> FRACTION_BITS;
+            let nanoseconds = cost >> FRACTION_BITS;
             recorder.record_slowly(cpu, &record::overhead(nanoseconds, Cause::SlowPath));
         }
     }

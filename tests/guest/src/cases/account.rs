@@ -12,6 +12,7 @@ tests![
     record_gives_the_untraced_times.in_boot(COUNTED),
     top_gives_the_untraced_times.in_boot(COUNTED),
     slow_gives_the_untraced_times.in_boot(COUNTED),
+    fetch_programs_and_lines_are_taken_out.in_boot(COUNTED),
     unfiltered_record_gives_them_too.in_boot(COUNTED),
     unfiltered_top_gives_them_too.in_boot(COUNTED),
     unfiltered_slow_gives_them_too.in_boot(COUNTED),
@@ -33,14 +34,25 @@ enum Hog {
 /// A command's options, and the competition.
 type Way = (&'static str, Hog);
 
-/// `top` takes all but the last.
-const FILTERED: [Way; 5] = [
+/// `top` takes the first four.
+const FILTERED: [Way; 6] = [
     ("-l 'wl_*'", Hog::DuringTheCalls),
     ("-l 'wl_*' -a", Hog::Never),
     ("-l 'wl_*' -g 'workload_callers'", Hog::Never),
     ("-l 'wl_*' -g 'wl_caller_*'", Hog::DuringTheCalls),
     ("-l 'wl_*' -A", Hog::Never),
+    ("-l 'wl_*' --show wl_leaf:arg1", Hog::Never),
 ];
+/// A fetch program runs at each child's entry.
+const FETCHING: [Way; 2] = [
+    ("-l 'wl_*' --show wl_small:arg1", Hog::Never),
+    (
+        "-l 'wl_*' -g 'workload_callers' --if 'wl_small:arg1 == -1'",
+        Hog::Never,
+    ),
+];
+/// What each such run may leave in its caller, of the more than 1300 ns that it takes.
+const FETCH_ALLOWANCE_NS: f64 = 25.0;
 const UNFILTERED: [Way; 2] = [("", Hog::Never), ("", Hog::Always)];
 
 fn record_gives_the_untraced_times() -> Result<()> {
@@ -53,6 +65,12 @@ fn top_gives_the_untraced_times() -> Result<()> {
 
 fn slow_gives_the_untraced_times() -> Result<()> {
     check_slow(&FILTERED)
+}
+
+fn fetch_programs_and_lines_are_taken_out() -> Result<()> {
+    check_record(&FETCHING)?;
+    check_record(&[("-l 'wl_*' --lines", Hog::Never)])?;
+    check_slow(&FETCHING)
 }
 
 fn unfiltered_record_gives_them_too() -> Result<()> {
@@ -114,7 +132,12 @@ fn compare<F: Fn(&str) -> Result<f64>>(
             let shown = of_caller(&format!("wl_caller_of_{children}"))?;
             let error = (shown / truth - 1.0).abs();
             worst = worst.max(error);
-            if error > 0.1 {
+            let runs = if FETCHING.contains(&(options, when)) {
+                *children
+            } else {
+                0
+            };
+            if error > f64::max(0.1, FETCH_ALLOWANCE_NS * runs as f64 / truth) {
                 let way = format!("[{options}], hog {when:?}, {children} children");
                 faults.push(format!("{way}: {shown:.1} ns for {truth:.1}"));
             }

@@ -123,7 +123,12 @@ fn a_bad_pointer_is_unreadable() -> Result<()> {
         1 << 60,
         0xdead_0000_0000_0100,
         0x6b6b_6b6b_6b6b_6b6b,
-        0xffff_ffff_ff60_0000,
+        // The vsyscall page. arm64 has its device tree there, and nothing below its modules.
+        if cfg!(target_arch = "x86_64") {
+            0xffff_ffff_ff60_0000
+        } else {
+            0xffff_7fff_ffff_0000
+        },
         -2_i64 as u64,
         u64::MAX,
     ];

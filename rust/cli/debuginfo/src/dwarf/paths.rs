@@ -18,13 +18,22 @@ pub(super) fn source_root(unit: UnitRef) -> Option<String> {
 }
 
 /// The unit's file of this index. It is relative to the kernel's `root`, or else to the folder of the
-/// build, or absolute if it lies in neither.
+/// build, or else to the unit's own, or absolute if it lies in none. Before Linux 6.13 a module was
+/// built in the kernel's folder.
 pub(super) fn file(unit: UnitRef, index: u64, root: &str) -> Option<String> {
     let path = as_compiled(unit, index)?;
     let build = unit.comp_dir.map(|it| tidy(&it.to_string_lossy()) + "/");
-    let in_root = path.strip_prefix(root).filter(|_| !root.is_empty());
-    let in_build = build.and_then(|build| path.strip_prefix(&build));
-    Some(in_root.or(in_build).unwrap_or(&path).into())
+    let own = unit
+        .name
+        .map(|it| tidy(&format!("{}/..", it.to_string_lossy())) + "/");
+    let folders = [
+        Some(root.into()),
+        build,
+        own.filter(|it| it.len() > 1 && it.starts_with('/')),
+    ];
+    let mut folders = folders.into_iter().flatten().filter(|it| !it.is_empty());
+    let relative = folders.find_map(|folder| path.strip_prefix(&folder));
+    Some(relative.unwrap_or(&path).into())
 }
 
 fn as_compiled(unit: UnitRef, index: u64) -> Option<String> {

@@ -86,7 +86,7 @@ fn a_blocked_call_is_shown_twice_as_still_running() -> Result<()> {
     assert!(
         headings
             .iter()
-            .all(|it| it.starts_with("openat still running after ")),
+            .all(|it| it.starts_with(r#"openat(AT_FDCWD, "f", O_RDONLY) still running after "#)),
         "{ended:?}"
     );
     let [first, last] = [0, 1].map(|index| time_before(&headings[index], "blocked in fifo_open"));
@@ -95,7 +95,7 @@ fn a_blocked_call_is_shown_twice_as_still_running() -> Result<()> {
         last_calls(&ended),
         [&arch::syscall("openat"), "  fifo_open", "    schedule"]
     );
-    assert!(ended.err.starts_with("rftrace: 1 of "), "{ended:?}");
+    assert!(ended.err.contains("rftrace: 1 of 1 "), "{ended:?}");
     assert!(
         ended.err.contains("500.000 ms; 1 is still running"),
         "{ended:?}"
@@ -219,14 +219,26 @@ fn so_is_one_whose_system_call_made_a_tail_call() -> Result<()> {
 
     #[cfg(target_arch = "x86_64")]
     {
-        let (pid, (tell, told)) = (reader.0.id(), std::sync::mpsc::channel());
+        use std::os::{fd::AsRawFd, unix::net::UnixStream};
+        let ((stream, _peer), (tell, told)) = (UnixStream::pair()?, std::sync::mpsc::channel());
         std::thread::spawn(move || {
             _ = tell.send(rustix::thread::gettid().as_raw_nonzero());
-            arch::wait_in_32_bits(pid);
+            arch::read_in_32_bits(stream.as_raw_fd());
         });
-        await_in("do_wait", told.recv()?.to_string())?;
-        let options = format!("-s waitpid -p {}", std::process::id());
-        assert_eq!(hung(options)?, ["__ia32_sys_waitpid"]);
+        let thread = told.recv()?;
+        await_in("unix_stream", thread.to_string())?;
+        let trees = shell.ok(&format!(
+            "rftrace slow 50ms -d 300ms -l sys_read -s read -p {}",
+            std::process::id()
+        ))?;
+        let own = trees
+            .out
+            .split_once(&format!("-{thread}: read still running"));
+        let root = own.and_then(|(_, tree)| tree.lines().nth(1));
+        assert!(
+            root.is_some_and(|it| it.contains("__ia32_sys_read")),
+            "{trees:?}"
+        );
     }
     Ok(())
 }

@@ -29,9 +29,9 @@ fn why(shell: &Shell, options: &str, program: &str) -> Result<Ended> {
 }
 
 /// The headings, up to their origins.
-fn failures(ended: &Ended) -> Vec<&str> {
+fn failures(ended: &Ended) -> Vec<String> {
     let headings = headings(&ended.out).into_iter();
-    Vec::from_iter(headings.filter_map(|heading| heading.split([',', ';']).next()))
+    Vec::from_iter(headings.filter_map(|heading| heading.split([',', ';']).next().map(Into::into)))
 }
 
 #[track_caller]
@@ -110,11 +110,17 @@ fn check_init_and_probe(options: &str) -> Result<()> {
     let shell = Shell::new()?;
     let ended = load_driver(&shell, options, "init_error=5")?;
     let expected = "finit_module failed with EIO, from drv_check [driver]";
-    assert!(headings(&ended.out).contains(&expected), "{ended:#?}");
+    assert!(
+        headings(&ended.out).contains(&expected.into()),
+        "{ended:#?}"
+    );
 
     let ended = load_driver(&shell, options, "probe_error=5")?;
     let expected = "a driver's probe failed with EIO, from drv_check [driver]";
-    assert!(headings(&ended.out).contains(&expected), "{ended:#?}");
+    assert!(
+        headings(&ended.out).contains(&expected.into()),
+        "{ended:#?}"
+    );
     assert!(ended.out.contains("drv_probe [driver]"), "{ended:#?}");
     assert_says(&ended, "1 of 1 drivers' probes failed");
     assert_eq!(ended.status, Some(0));
@@ -261,7 +267,7 @@ fn the_whole_kernel_is_folded_to_the_path_of_the_error() -> Result<()> {
     let tree = ended
         .out
         .split("\n\n")
-        .find(|tree| tree.contains("mount failed with EINVAL, from "));
+        .find(|tree| tree.contains(") failed with EINVAL, from "));
     let tree = tree.with_context(|| format!("{ended:?}"))?;
     assert_eq!(tree.matches("<-- origin").count(), 1, "{tree}");
     assert!(
@@ -271,9 +277,9 @@ fn the_whole_kernel_is_folded_to_the_path_of_the_error() -> Result<()> {
     assert!(tree.contains("vfs_parse_fs_param() {"), "{tree}");
     // `link_path_walk` returns it too, but only because it is given it.
     assert!(
-        ended
-            .out
-            .contains("openat failed with ENOENT, from step_into"),
+        ended.out.contains(
+            r#"openat(AT_FDCWD, "/missing", O_RDONLY) failed with ENOENT, from step_into"#
+        ),
         "{ended:?}"
     );
     Ok(())
@@ -287,9 +293,16 @@ fn outline(out: &str) -> Vec<String> {
     calls.map(|call| call.replace(" [workload]", "")).collect()
 }
 
-fn headings(out: &str) -> Vec<&str> {
+/// What the headings say after the task, without a system call's arguments.
+fn headings(out: &str) -> Vec<String> {
     let headings = out.lines().filter(|line| line.starts_with("# "));
     headings
         .filter_map(|line| Some(line.split_once(": ")?.1))
+        .map(
+            |text| match text.split_once('(').zip(text.rsplit_once(") failed")) {
+                Some(((name, _), (_, rest))) => format!("{name} failed{rest}"),
+                None => text.into(),
+            },
+        )
         .collect()
 }

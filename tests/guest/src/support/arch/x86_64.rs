@@ -35,21 +35,21 @@ pub const INTERRUPT_EVENTS: &[&str] = &[" name=ttyS0", " local_timer_entry: ", "
 pub const IRQ_WORK_INTERRUPT: &str = "irq_work";
 pub const TIMER_INTERRUPT: &str = "local_timer";
 
-/// A 32-bit system call whose further arguments are zero.
+/// A 32-bit system call whose further arguments are a null pointer and 1.
 fn call_in_32_bits(number: i32, argument: i64) -> i32 {
     let mut result = number;
-    // SAFETY: the callers' calls touch no memory. This puts rbx back, and declares what the kernel may change.
+    // SAFETY: the kernel checks the pointer. This puts rbx back, and declares what the kernel may change.
     unsafe {
         asm!("xchg {0}, rbx", "int 0x80", "xchg {0}, rbx", inout(reg) argument => _, inout("eax") result,
-             in("ecx") 0, in("edx") 0, out("r8") _, out("r9") _, out("r10") _, out("r11") _);
+             in("ecx") 0, in("edx") 1, out("r8") _, out("r9") _, out("r10") _, out("r11") _);
     }
     result
 }
 
-/// Waits for a child's end with the 32-bit `waitpid`.
-pub fn wait_in_32_bits(pid: u32) {
-    const WAITPID: i32 = 7;
-    call_in_32_bits(WAITPID, pid.into());
+/// Waits for the end of a stream with the 32-bit `read`.
+pub fn read_in_32_bits(descriptor: i32) {
+    const READ: i32 = 3;
+    call_in_32_bits(READ, descriptor.into());
 }
 
 /// Closes descriptor -1 with a 32-bit system call, and returns the error's number.

@@ -84,6 +84,11 @@ fn write_state(out: &mut Writer, time: u64, cpu: u32, tid: u32, name: &str, stat
     });
 }
 
+fn write_run(out: &mut Writer, task: &Task, start: u64, cpu: u32) {
+    let tid = timeline::tid(task);
+    write_state(out, start, cpu, tid, &task.name, RunState::Running);
+}
+
 fn write_unknown(out: &mut Writer, time: u64, cpu: u32) {
     out.describe_unknown(cpu, time);
     let tid = timeline::unknown_id(cpu);
@@ -137,16 +142,7 @@ impl States {
     /// Writes the state in which the task stays.
     pub(super) fn end_task(&mut self, out: &mut Writer, task: &Task) {
         match self.held.remove(&task.serial) {
-            Some(Held::Run { cpu, start }) => {
-                write_state(
-                    out,
-                    start,
-                    cpu,
-                    timeline::tid(task),
-                    &task.name,
-                    RunState::Running,
-                );
-            }
+            Some(Held::Run { cpu, start }) => write_run(out, task, start, cpu),
             Some(Held::Wait(wait)) => wait.write(out, task, None),
             None => {}
         }
@@ -188,14 +184,7 @@ impl States {
         let Held::Run { cpu, start } = run else {
             return time;
         };
-        write_state(
-            out,
-            start,
-            cpu,
-            timeline::tid(task),
-            &task.name,
-            RunState::Running,
-        );
+        write_run(out, task, start, cpu);
         let end = time.max(start.saturating_add(1));
         self.unknown_since.insert(cpu, Some(end));
         end
