@@ -163,7 +163,8 @@ impl<C: CapturePolicy, W: StableSlice> StackConsumer<C> for Capture<'_, W> {
         let is_nested = !is_root && stack.depth() > 0;
         let chain = self.chain(stack);
         // A root's own cost covers its first chunk. The call that takes another pays for all that fit there.
-        if is_nested && !chain.has_room(cells) && chain.limit() != 0 {
+        let all_cells = cells.wrapping_add(values::cells_of(ctx.values()));
+        if is_nested && !chain.has_room(all_cells) && chain.limit() != 0 {
             let cost = u64::from(ctx.chunk_share()).wrapping_mul(CHUNK_CELLS.into());
             stack.add_tracing(cost.checked_div(cells.into()).unwrap_or(0));
         }

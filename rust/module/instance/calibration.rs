@@ -29,8 +29,10 @@ use stand_in::{Round, RoundSites, StandIn};
 
 /// A whole number of the ring's blocks, since starting one costs extra.
 const CALLS: u32 = 4 * 251;
-/// Two short rounds, whose trees fit into `capture`'s first chunk even with arguments.
+/// Two short rounds, whose trees fit into `capture`'s first chunk at up to three cells a call.
 const SHORT_ROUNDS: [u32; 2] = [2, 18];
+/// Likewise at five, which a call with arguments, a return address and a value has.
+const SHORTER_ROUNDS: [u32; 2] = [2, 10];
 /// The instructions in an untraced turn of the loop.
 const INSTRUCTIONS_PER_TURN: u64 = 10;
 /// Three of those are the function's own.
@@ -80,26 +82,25 @@ impl Instance {
         };
         let programs = control.resources.programs.as_deref();
         let mut measure = |registration: &mut Registration<GraphTracer>| {
-            let mut cost = |round: Round| {
-                let Some(real) = programs.filter(|_| round.program().is_some()) else {
-                    return self.cost_of(&mut stand_in, registration, round);
-                };
-                // The trampoline would keep the inner calls on the fast path.
-                registration.set_programs(Iterator::chain(real.sites(), [round_sites.inner]));
-                let cost = self.cost_of(&mut stand_in, registration, round);
-                registration.set_programs(real.sites());
-                cost
-            };
+            let mut cost = |round| self.cost_of(&mut stand_in, registration, round);
             let mut calibration = measure_all(&mut cost, tracer, flags)?;
             let instructions = u64::from(CALLS) * INSTRUCTIONS_PER_TURN;
             calibration.instruction =
                 ((self.global.untraced_round << FRACTION_BITS) / instructions) as u32;
             if tracer == Tracer::Capture {
                 // Spread over all calls, the cost of new chunks would shorten small trees.
-                let within_chunk = self.cost_within_chunk(&mut stand_in, registration)?;
+                let within_chunk =
+                    self.cost_within_chunk(&mut stand_in, registration, Round::Nested)?;
                 if let Some(share) = calibration.call.whole().checked_sub(within_chunk.whole()) {
                     (calibration.call, calibration.chunk_share) = (within_chunk, share as u32);
                 }
+            }
+            if let Some(real) = programs {
+                // The trampoline would keep the inner calls on the fast path in spite of their program.
+                registration.set_programs(Iterator::chain(real.sites(), [round_sites.inner]));
+                let measured = self.add_programs(&mut stand_in, registration, tracer, calibration);
+                registration.set_programs(real.sites());
+                calibration = measured?;
             }
             if let (Some(counters), Some(own)) =
                 (&control.resources.hot_counters, stand_in.hot_counters())
@@ -132,23 +133,61 @@ impl Instance {
         Ok(measured?)
     }
 
+    /// `plain`, with what fetch programs add to it.
+    fn add_programs(
+        &self,
+        stand_in: &mut StandIn,
+        registration: &Registration<GraphTracer>,
+        tracer: Tracer,
+        plain: Calibration,
+    ) -> Result<Calibration> {
+        let added = |with: Cost, without: u64| with.whole().saturating_sub(without) as u32;
+        let fetched = match tracer {
+            Tracer::Capture => self.cost_within_chunk(stand_in, registration, Round::Fetched)?,
+            _ => self.cost_of(stand_in, registration, Round::Fetched)?,
+        };
+        let hidden = if stand_in.has(TraceFlags::GRAPH_NOTRACE) {
+            self.cost_of(stand_in, registration, Round::FalseCondition)?
+        } else {
+            Cost::default()
+        };
+        let has_threshold = tracer == Tracer::FunctionGraph && stand_in.has(TraceFlags::THRESHOLD);
+        Ok(Calibration {
+            // Zero would keep the programs from timing themselves.
+            fetch: added(fetched, plain.of_call(has_threshold).whole()).max(1),
+            false_condition: added(hidden, plain.notrace_call.into()),
+            ..plain
+        })
+    }
+
     /// The cost of a call that needs no new chunk, from the difference of two short rounds.
     fn cost_within_chunk(
         &self,
         stand_in: &mut StandIn,
         registration: &Registration<GraphTracer>,
+        round: Round,
     ) -> Result<Cost> {
-        stand_in.prepare(Round::Nested)?;
+        stand_in.prepare(round)?;
+        let has_many_cells = round == Round::Fetched
+            || (stand_in.has(TraceFlags::GRAPH_ARGUMENTS)
+                && stand_in.has(TraceFlags::RETURN_ADDRESSES));
+        let [few, more] = if has_many_cells {
+            SHORTER_ROUNDS
+        } else {
+            SHORT_ROUNDS
+        };
+        let self_timed = stand_in.time_program(more - few);
         let mut measure = |calls| {
             least(|| {
-                let traced = stand_in.time_calls(registration, Round::Nested, calls)?;
-                Ok((traced, stand_in.take_recorded(Round::Nested)?))
+                let traced = stand_in.time_calls(registration, round, calls)?;
+                Ok((traced, stand_in.take_recorded(round)?))
             })
         };
-        let [few, more] = SHORT_ROUNDS;
         let (few_took, more_took, calls) = (measure(few)?, measure(more)?, u64::from(more - few));
         let untraced = self.global.untraced_round * calls / u64::from(CALLS);
-        let added = more_took.0.saturating_sub(few_took.0 + untraced);
+        let added = more_took
+            .0
+            .saturating_sub(few_took.0 + untraced + self_timed);
         let recorded = more_took
             .1
             .saturating_sub(few_took.1 + untraced / INSIDE_DIVISOR);
@@ -162,10 +201,7 @@ impl Instance {
         round: Round,
     ) -> Result<Cost> {
         stand_in.prepare(round)?;
-        let self_timed = match round.program() {
-            Some(_) => least(|| Ok((stand_in.time_program(CALLS), 0)))?.0,
-            None => 0,
-        };
+        let self_timed = stand_in.time_program(CALLS);
         let (added, recorded) = least(|| {
             if round == Round::OverheadRecords {
                 return Ok((stand_in.time_overhead_records(CALLS), 0));
@@ -224,13 +260,6 @@ fn measure_all(
     };
     let hides = flags.has(TraceFlags::GRAPH_NOTRACE | TraceFlags::NO_IRQS);
     let writes_overhead = is_graph && flags.has(TraceFlags::HIDE_CALLS | TraceFlags::THRESHOLD);
-    let (has_programs, has_notrace) = (
-        flags.has(TraceFlags::FETCH),
-        flags.has(TraceFlags::GRAPH_NOTRACE),
-    );
-    let fetch = whole_if(has_programs, Round::Fetched)?.saturating_sub(recorded.whole() as u32);
-    let false_condition = whole_if(has_programs && has_notrace, Round::FalseCondition)?;
-    let notrace_call = whole_if(has_notrace, Round::Notrace)?;
     Ok(Calibration {
         call,
         slow_call,
@@ -238,11 +267,8 @@ fn measure_all(
         stacked_call,
         too_deep: whole_if(flags.has(TraceFlags::DEPTH_LIMIT), Round::TooDeep)?,
         hidden: whole_if(hides, Round::Hidden)?,
-        notrace_call,
+        notrace_call: whole_if(flags.has(TraceFlags::GRAPH_NOTRACE), Round::Notrace)?,
         overhead_record: whole_if(writes_overhead, Round::OverheadRecords)?,
-        // Zero would keep the programs from timing themselves.
-        fetch: fetch.max(has_programs.into()),
-        false_condition: false_condition.saturating_sub(notrace_call),
         ..Calibration::default()
     })
 }

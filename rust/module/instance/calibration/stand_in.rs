@@ -2,6 +2,7 @@
 
 //! The tracer that takes the real one's place during a calibration.
 
+use super::ROUNDS;
 use crate::{
     instance::{
         apply::provide,
@@ -90,7 +91,7 @@ pub(super) enum Round {
 
 impl Round {
     /// The inner function's fetch program.
-    pub(super) fn program(self) -> Option<Code> {
+    fn program(self) -> Option<Code> {
         let last = match self {
             Self::Fetched => Instruction::EmitInteger(1),
             Self::FalseCondition => Instruction::Require,
@@ -280,18 +281,20 @@ impl StandIn {
         elapsed
     }
 
-    /// The nanoseconds that so many runs of the inner function's program measure for themselves.
+    pub(super) fn has(&self, flag: TraceFlags) -> bool {
+        self.recorder.flags.has(flag)
+    }
+
+    /// The nanoseconds that so many runs of the inner function's program, if it has one, measure for
+    /// themselves at the least.
     pub(super) fn time_program(&self, count: u32) -> u64 {
-        let mut sum = 0;
+        let (recorder, inner, mut least) = (&*self.recorder, self.round_sites.inner, None);
         PreemptDisabled::run(|cpu| {
-            let run = |_| {
-                self.recorder
-                    .fetch(cpu, self.round_sites.inner, None, false)
-                    .cost
-            };
-            sum = (0..count).map(run).map(u64::from).sum();
+            least = (0..ROUNDS)
+                .map(|_| recorder.fetch(cpu, inner, None, false).cost)
+                .min();
         });
-        sum >> FRACTION_BITS
+        u64::from(least.unwrap_or(0) >> FRACTION_BITS) * u64::from(count)
     }
 
     /// The sum of the durations that it has given to the latest round's inner calls.
