@@ -445,7 +445,12 @@ impl<W: StableSlice> Capture<'_, W> {
             chain.push(chain.baseline());
         }
         if !values.is_empty() {
-            stack.as_tracing(ctx, || chain.push_values(values));
+            // The calibration covers one cell.
+            let (first, rest) = values.split_at(values.len().min(values::WORDS_PER_CELL));
+            chain.push_values(first);
+            if !rest.is_empty() {
+                stack.as_tracing(ctx, || chain.push_values(rest));
+            }
         }
         Some(data)
     }

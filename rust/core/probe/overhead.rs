@@ -40,6 +40,8 @@ pub struct Calibration {
     pub chunk_share: u32,
     /// What a fetch program with one value adds to its call, besides its own run, which is timed.
     pub fetch: u32,
+    /// In `capture`, what it adds besides, inside the call.
+    pub fetch_inside: u32,
     /// What one that hides its call adds to [`Self::notrace_call`], likewise.
     pub false_condition: u32,
 }

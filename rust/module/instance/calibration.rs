@@ -152,9 +152,16 @@ impl Instance {
             Cost::default()
         };
         let has_threshold = tracer == Tracer::FunctionGraph && stand_in.has(TraceFlags::THRESHOLD);
+        let whole = added(fetched, plain.of_call(has_threshold).whole());
+        // `function_graph` would need a second record for it.
+        let fetch_inside = match tracer {
+            Tracer::Capture => fetched.inside.saturating_sub(plain.call.inside).min(whole),
+            _ => 0,
+        };
         Ok(Calibration {
             // Zero would keep the programs from timing themselves.
-            fetch: added(fetched, plain.of_call(has_threshold).whole()).max(1),
+            fetch: (whole - fetch_inside).max(1),
+            fetch_inside,
             false_condition: added(hidden, plain.notrace_call.into()),
             ..plain
         })

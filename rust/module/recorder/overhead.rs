@@ -69,6 +69,7 @@ shared_cost! {
     overhead_record: overhead_record,
     chunk_share: chunk_share,
     fetch: fetch,
+    fetch_inside: fetch_inside,
     false_condition: false_condition,
 }
 

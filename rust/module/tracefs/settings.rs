@@ -174,6 +174,7 @@ pub(super) fn show_overhead(node: &Node, text: &mut Text) -> Result {
         ("overhead_record", latest.overhead_record),
         ("chunk_share", latest.chunk_share),
         ("fetch", latest.fetch),
+        ("fetch_inside", latest.fetch_inside),
         ("false_condition", latest.false_condition),
     ]
     .into_iter()

@@ -119,11 +119,16 @@ impl ShadowStackTracer {
             Verdict::Trace | Verdict::Root if fetched.is_rejected => Verdict::Notrace,
             verdict => verdict,
         };
-        with_consumer!(self, |consumer| {
+        let is_hooked = with_consumer!(self, |consumer| {
             self.tracker
                 .probe(&context, consumer)
                 .enter(var.as_atomic(), call_entry, admit)
-        })
+        });
+        if is_hooked && !fetched.values().is_empty() {
+            let inside = self.recorder.cost.fetch_inside();
+            self.tracker.subtract(var.as_atomic(), inside);
+        }
+        is_hooked
     }
 
     #[inline(never)]

@@ -12,7 +12,7 @@ use rftrace_format::{
     tree::{Cell, Kind, CELL_WORDS},
 };
 
-const WORDS_PER_CELL: usize = CELL_WORDS - 1;
+pub(super) const WORDS_PER_CELL: usize = CELL_WORDS - 1;
 
 /// How many cells these words take.
 #[inline(always)]
