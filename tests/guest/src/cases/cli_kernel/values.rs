@@ -230,9 +230,7 @@ fn without_btf_system_calls_and_registers_remain() -> Result<()> {
         calls(&shell.ok("rftrace replay")?.out),
         ["wl_arguments(arg2=11)"]
     );
-    shell.refused(
-        "rftrace record --show wl_item:item -- true",
-        1,
-        "its module has no BTF",
-    )
+    let refused = with_types(&shell, "/sys/fs", "record --show wl_item:item -- true");
+    assert_has(&refused.unwrap_err().to_string(), &["has no BTF"]);
+    Ok(())
 }
