@@ -23,6 +23,8 @@ struct box { long width, height, depth; };
 static exact void wl_objects(struct file *file, struct dentry *dentry, struct task_struct *task,
 			     const char *name, void (*callback)(void))
 {
+	/* clang passes no argument that is unused. */
+	barrier_data(file);
 }
 
 int workload_objects(unsigned long descriptor)
@@ -50,6 +52,7 @@ int workload_by_value(unsigned long unused)
 
 static exact int wl_item(const struct item *item)
 {
+	barrier_data(item);
 	wl_leaf();
 	return -ENOSPC;
 }
@@ -71,6 +74,7 @@ int workload_items(unsigned long rounds)
 
 static exact void wl_pointer(const char *text)
 {
+	barrier_data(text);
 }
 
 int workload_pointer(unsigned long address)

@@ -171,7 +171,7 @@ fn all_of_a_crowd_are_shown(size: usize, options: &str) -> Result<()> {
     let (shell, _crowd) = (Shell::new()?, Crowd::park(size)?);
     let pid = std::process::id();
     let ended = shell.ok(&format!(
-        "rftrace slow 10ms -g wl_parker -l 'wl_*' -p {pid} {options}"
+        "rftrace slow 10ms -g wl_parker -l 'wl_*' -p {pid} --no-lines {options}"
     ))?;
     let summary =
         format!("{size} of {size} calls took longer than 10.000 ms; {size} are still running");
