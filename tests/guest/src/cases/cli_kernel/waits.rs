@@ -53,6 +53,15 @@ fn kernel_tracks_blockers() -> bool {
     !kernel::is("6.12") && kernel::address_of("is_rwsem_reader_owned").is_ok()
 }
 
+/// What a lock is called. Under `PREEMPT_RT` it is an `rt_mutex`, but to a writer that waits for readers.
+fn name_of(lock: &'static str, under_rt: &'static str) -> &'static str {
+    if kernel::is("rt") {
+        under_rt
+    } else {
+        lock
+    }
+}
+
 /// A shell that waits for the mutex.
 fn hung_task() -> Result<Process> {
     let waiter = Process::spawn(Command::new("sh").args(["-c", "echo take_mutex >/dev/workload"]))?;
@@ -74,6 +83,7 @@ fn the_holder_of_a_lock_is_named_and_wakes_its_waiter() -> Result<()> {
         let texts = both(&shell, "wl_want_lock", &target, || {
             holder.enter(&format!("hold_{hold} 300"))
         })?;
+        let lock = name_of(lock, "rt_mutex");
         let held = format!("{lock} held by holder-{}", holder.pid);
         let cause = format!("; {held}; woken by holder-{} in wl_keep_lock", holder.pid);
         for text in &texts {
@@ -101,7 +111,11 @@ fn a_writer_is_told_of_the_readers() -> Result<()> {
     );
     let is_named = wait.contains(&named);
     assert!(
-        is_named || wait.contains("; rwsem held by 2 readers;"),
+        is_named
+            || wait.contains(&format!(
+                "; {} held by 2 readers;",
+                name_of("rwsem", "lock")
+            )),
         "{ended:?}"
     );
     assert!(is_named || !kernel_tracks_blockers(), "{ended:?}");
@@ -169,7 +183,10 @@ fn a_hung_task_is_shown_with_the_holder_of_the_moment() -> Result<()> {
         let text = tracing.wait()?.out + &shell.ok(then)?.out;
         let wait = last_wait(&text)?;
         assert!(
-            wait.contains(&format!("rwsem held by sh-{second_pid}")),
+            wait.contains(&format!(
+                "{} held by sh-{second_pid}",
+                name_of("rwsem", "rt_mutex")
+            )),
             "{text}"
         );
         assert!(!wait.contains("woken"), "{text}");
