@@ -37,7 +37,7 @@ fn crashes(kernel: &str) {
 
     warnings_stop_every_instance(&parts);
     an_oops_is_dumped_once_if_asked_for(&parts);
-    every_tracer_shows_the_open_calls(&parts);
+    every_tracer_shows_the_open_calls(&parts, kernel);
     a_panic_is_dumped_from_an_nmi_under_the_modules_locks(&guest.stderr);
 }
 
@@ -97,7 +97,7 @@ fn an_oops_is_dumped_once_if_asked_for(parts: &Parts) {
     parts.expect("function_graph", &[&left_out], &[]);
 }
 
-fn every_tracer_shows_the_open_calls(parts: &Parts) {
+fn every_tracer_shows_the_open_calls(parts: &Parts, kernel: &str) {
     for (part, open) in [
         ("function_graph", &CRASHED[..]),
         ("record", &CRASHED),
@@ -111,11 +111,13 @@ fn every_tracer_shows_the_open_calls(parts: &Parts) {
 
     let calls = replay(parts.0["function"]).stdout;
     assert_eq!(calls.matches("wl_sign(); /* from wl_reply").count(), 2);
-    // On arm64 the leaf has no frame, so the kernel's unwinder skips its caller.
-    let stack = "wl_sign <- wl_request <- wl_serve <- workload_oops";
-    let unwound = calls.replace("wl_sign <- wl_reply", "wl_sign");
+    let stack = match kernel {
+        // The leaf has no frame, so the kernel's unwinder skips its caller.
+        "arm64" => "wl_sign <- wl_request <- wl_serve <- workload_oops",
+        _ => "wl_sign <- wl_reply <- wl_request <- wl_serve <- workload_oops",
+    };
     assert!(
-        unwound.contains(stack) && !calls.contains("rftrace"),
+        calls.contains(stack) && !calls.contains("rftrace"),
         "{calls}"
     );
 }

@@ -230,7 +230,13 @@ fn without_btf_system_calls_and_registers_remain() -> Result<()> {
         calls(&shell.ok("rftrace replay")?.out),
         ["wl_arguments(arg2=11)"]
     );
-    let refused = with_types(&shell, "/sys/fs", "record --show wl_item:item -- true");
-    assert_has(&refused.unwrap_err().to_string(), &["has no BTF"]);
-    Ok(())
+    // The build gives the workload BTF on some kernels, so only the kernel's own is put in place.
+    let script =
+        "mkdir btf && cp /sys/kernel/btf/vmlinux btf && mount --bind btf /sys/kernel/btf &&
+        rftrace record --show wl_item:item -- true";
+    shell.refused(
+        &format!("unshare -m sh -c '{script}'"),
+        1,
+        "its module has no BTF",
+    )
 }

@@ -267,7 +267,7 @@ fn the_whole_kernel_is_folded_to_the_path_of_the_error() -> Result<()> {
     let tree = ended
         .out
         .split("\n\n")
-        .find(|tree| tree.contains(") failed with EINVAL, from "));
+        .find(|tree| tree.contains(": mount(") && tree.contains(") failed with EINVAL, from "));
     let tree = tree.with_context(|| format!("{ended:?}"))?;
     assert_eq!(tree.matches("<-- origin").count(), 1, "{tree}");
     assert!(
