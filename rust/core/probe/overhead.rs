@@ -40,9 +40,9 @@ pub struct Calibration {
     pub chunk_share: u32,
     /// What a fetch program with one value adds to its call, besides its own run, which is timed.
     pub fetch: u32,
-    /// In `capture`, what it adds besides, inside the call.
+    /// In `capture`, what such a program adds between its call's two timestamps. [`Self::fetch`] lacks it.
     pub fetch_inside: u32,
-    /// What one that hides its call adds to [`Self::notrace_call`], likewise.
+    /// What a program that hides its call adds to [`Self::notrace_call`], besides its own run.
     pub false_condition: u32,
 }
 

@@ -73,7 +73,7 @@ pub(crate) fn text_base(lookup: Lookup) -> Result<u64> {
 /// The kernel is built without tail calls, so there is nothing to prepare.
 pub(crate) fn find_syscall_entries(_: Lookup) {}
 
-/// Likewise, the entry function of a system call always has a frame.
+/// Without tail calls, the entry function of a system call always has a frame.
 #[inline(always)]
 pub fn syscall_entry_without_frame(
     _: &Kallsyms,

@@ -153,7 +153,7 @@ impl Instance {
         };
         let has_threshold = tracer == Tracer::FunctionGraph && stand_in.has(TraceFlags::THRESHOLD);
         let whole = added(fetched, plain.of_call(has_threshold).whole());
-        // `function_graph` would need a second record for it.
+        // `function_graph` would need a second overhead record for the part inside the call.
         let fetch_inside = match tracer {
             Tracer::Capture => fetched.inside.saturating_sub(plain.call.inside).min(whole),
             _ => 0,

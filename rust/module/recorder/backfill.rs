@@ -27,7 +27,6 @@ pub(crate) struct BackfillSites {
     /// `None` for all.
     sites: Option<SiteSet<Kernel>>,
     symbols: Kallsyms,
-    entry_text: Range<u64>,
     return_to_handler: Range<u64>,
 }
 
@@ -43,7 +42,6 @@ impl BackfillSites {
             table,
             sites: sites.map(SiteSet::new).transpose().map_err(enomem)?,
             symbols: *symbols,
-            entry_text: symbols.entry_text(),
             return_to_handler: start..start.wrapping_add(size.into()),
         })
     }
@@ -54,7 +52,9 @@ impl BackfillSites {
     fn is_reliable(&self, addresses: &[u64]) -> bool {
         // The outermost frame is the entry from user space.
         let inner = addresses.split_last().map_or(addresses, |(_, inner)| inner);
-        !inner.iter().any(|it| self.entry_text.contains(it))
+        !inner
+            .iter()
+            .any(|it| self.symbols.entry_text().contains(it))
             && !addresses
                 .iter()
                 .any(|it| self.return_to_handler.contains(it))
@@ -63,9 +63,9 @@ impl BackfillSites {
     /// The site of the system call's entry, if a tail call has taken that off the stack. `site` is
     /// that of the outermost traceable function, and `callers` are the frames around it.
     #[inline(always)]
-    fn lost_entry(&self, task: TaskWithStack<'_>, site: u64, callers: &[u64]) -> Option<u64> {
+    fn syscall_entry(&self, task: TaskWithStack<'_>, site: u64, callers: &[u64]) -> Option<u64> {
         // Beyond entry code, the function would be an interrupt's.
-        let mut callers = (callers.iter()).take_while(|it| !self.entry_text.contains(it));
+        let mut callers = (callers.iter()).take_while(|it| !self.symbols.entry_text().contains(it));
         let entry =
             callers.find_map(|&it| syscall_entry_without_frame(&self.symbols, task, it, site));
         Some(self.table.function_around(entry?)?.1.site)
@@ -163,13 +163,13 @@ impl Recorder {
             // After a call that never returns, a return address lies in the next function. The
             // address that follows entry code is that of an interrupted instruction instead.
             let inner = callees.last();
-            let is_return = !inner.is_some_and(|it| traced.entry_text.contains(it));
+            let is_return = !inner.is_some_and(|it| traced.symbols.entry_text().contains(it));
             let instruction = address.wrapping_sub(is_return.into());
             let Some((_, function)) = traced.table.function_around(instruction) else {
                 continue;
             };
             if mem::take(&mut is_outermost) {
-                if let Some(entry) = traced.lost_entry(task, function.site, callers) {
+                if let Some(entry) = traced.syscall_entry(task, function.site, callers) {
                     add(entry);
                 }
             }

@@ -144,7 +144,7 @@ impl<W: StableSlice> Chain<'_, W> {
         self.truncate(cpu, out.position, out.tail);
     }
 
-    /// It has a frame of its own, so that its tables are not on the stack with those of `raise_to_delays`.
+    /// Not inlined, so that `survey`'s tables are never on the stack with those of `raise_to_delays`.
     #[inline(never)]
     fn fold_threshold(&self, start: u32, length: u32, effort: Effort, slow_cells: u32) -> u64 {
         self.survey(start, length, effort).threshold(slow_cells)

@@ -40,17 +40,17 @@ impl<S: Storage> ProgramTable<S> {
     }
 
     /// Returns `false` if some site is left without a slot.
-    fn insert(&mut self, mut homeless: Slot) -> bool {
-        let [mut index, _] = self.indexes_of(homeless.key);
+    fn insert(&mut self, mut evicted: Slot) -> bool {
+        let [mut index, _] = self.indexes_of(evicted.key);
         for _ in 0..MAX_MOVES {
             let Some(slot) = self.0.get_mut(index) else {
                 break;
             };
-            homeless = core::mem::replace(slot, homeless);
-            if homeless.key == 0 {
+            evicted = core::mem::replace(slot, evicted);
+            if evicted.key == 0 {
                 return true;
             }
-            let [first, second] = self.indexes_of(homeless.key);
+            let [first, second] = self.indexes_of(evicted.key);
             index = if index == first { second } else { first };
         }
         false

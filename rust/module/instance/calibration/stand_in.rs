@@ -128,8 +128,8 @@ pub(super) struct StandIn {
     call_graph_time: [u64; 2],
     /// The root, and the member of `set_graph_notrace`, that its recorder has.
     filters: Option<(u64, Option<u64>)>,
-    /// The inner function's fetch program there.
-    program: Option<Option<Code>>,
+    /// The inner function's fetch program in `resources`.
+    program: Option<Code>,
 }
 
 impl StandIn {
@@ -239,7 +239,9 @@ impl StandIn {
             self.resources.graph_filters = Some(GraphFilters::new(roots, notrace.as_slice())?);
         }
         let code = round.program();
-        if recorder.flags.has(TraceFlags::FETCH) && self.program.replace(code) != Some(code) {
+        let is_stale = self.resources.programs.is_none() || self.program != code;
+        if recorder.flags.has(TraceFlags::FETCH) && is_stale {
+            self.program = code;
             let programs = BoundPrograms::single(inner, code.as_ref().map(|it| it.as_flattened()))?;
             self.resources.programs = Some(Arc::new(programs, GFP_KERNEL)?);
         }
