@@ -176,6 +176,11 @@ impl Decoder {
         self.offset.wrapping_sub(self.start) > record::PREFIX_WORDS
     }
 
+    /// The words of the record that was decoded last.
+    pub fn record<'a>(&self, page: &'a Page) -> &'a [u64] {
+        page.get(self.start..self.offset).unwrap_or_default()
+    }
+
     /// The word after the last record decoded.
     pub fn offset(&self) -> usize {
         self.offset

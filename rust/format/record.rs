@@ -28,6 +28,7 @@ pub use return_address::{entry_from, return_to, ReturnAddress};
 pub use sched::{holder, sched, task_stack_prefix, wakeup};
 
 use crate::{
+    account::Sleep,
     clock::Timestamp,
     context::Context,
     event::{EventId, Fields, MAX_FIELD_WORDS},
@@ -69,6 +70,8 @@ const KIND_EVENT: u8 = 10;
 const KIND_VALUES: u8 = 11;
 const KIND_OPEN: u8 = 32;
 const KIND_OVERHEAD: u8 = 41;
+const KIND_SLEEP: u8 = 45;
+const KIND_MISSED_RETURN: u8 = 46;
 
 const RETURN_HAS_VALUE: u64 = 1 << 25;
 const RETURN_HAS_DURATION: u64 = 1 << 26;
@@ -212,7 +215,8 @@ impl Call {
 pub enum Cause {
     /// Calls that left no record, as when a filter has turned them away.
     HiddenCalls,
-    /// The next entry or exit, which has cost more than its calibration says.
+    /// The next entry or exit, which has cost more than its calibration says. In a program's stream,
+    /// work or a wait of the runtime that ends at the record's time.
     SlowPath,
 }
 
@@ -248,7 +252,8 @@ pub enum Body {
     /// A call began. The payload, if there is one, is its [`Arguments`].
     Entry(Call),
     /// The payload is the [`Values`](crate::fetch::Values) of a call that is beginning. Its entry
-    /// follows, or under a threshold perhaps its return.
+    /// follows, or under a threshold perhaps its return. In a program's stream, a result that needs
+    /// more than a register comes before the return in the same way.
     Values(Call),
     /// A call had begun before the stream did.
     Open(Call),
@@ -273,6 +278,10 @@ pub enum Body {
     /// Since the task's previous record, tracing has added this many nanoseconds that no record
     /// accounts for.
     Overhead(u64, Cause),
+    /// Since its previous record, a program's task has been off the CPU for so long.
+    Sleep(Sleep),
+    /// A program's call has ended at an unknown time after the task's previous record.
+    MissedReturn(Call),
     /// The task has got an error from the kernel.
     Error(ErrorRecord),
     /// A kind from a later version.
@@ -293,6 +302,8 @@ impl Body {
             | Self::Values(_)
             | Self::Sched(_)
             | Self::Overhead(..)
+            | Self::Sleep(_)
+            | Self::MissedReturn(_)
             | Self::Error(_) => false,
             Self::Unknown { is_event, .. } => is_event,
             _ => true,

@@ -42,10 +42,17 @@ UNTRACED static void hides(void)
 	WORK();
 }
 
+#define CALL_ONE(handle) ((int (*)(void))dlsym(handle, "one"))()
+
+TRACED void binds_deep(void) { CALL_ONE(dlopen("plugin", RTLD_LAZY | RTLD_DEEPBIND)); WORK(); }
+TRACED void isolates(void) { CALL_ONE(dlmopen(LM_ID_NEWLM, "plugin", RTLD_NOW)); WORK(); }
+
 UNTRACED int main(int argc, char **argv)
 {
 	SCENARIO(callers);
 	SCENARIO(closes);
 	SCENARIO(hides);
+	SCENARIO(binds_deep);
+	SCENARIO(isolates);
 	return 2;
 }

@@ -4,3 +4,7 @@ int NAME(void)
 {
 	return 1;
 }
+
+#ifdef HAS_CONSTRUCTOR
+__attribute__((constructor, noinline)) static void constructor(void) { __asm__ volatile(""); }
+#endif

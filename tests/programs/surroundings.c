@@ -28,8 +28,7 @@ TRACED void group(void)
 	kill(0, SIGALRM);
 	if (!fork())
 		_exit(kill(0, counted));
-	// The child stays a zombie, so that its parent can be looked up.
-	CHECK(!waitid(P_ALL, 0, &(siginfo_t){ 0 }, WEXITED | WNOWAIT));
+	CHECK(wait(NULL) > 0);
 	puts("ready");
 	fflush(stdout);
 	while (sigwaitinfo(&both, NULL) == counted)

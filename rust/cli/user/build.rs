@@ -16,7 +16,7 @@ use std::{
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 
 /// What both libraries offer.
-const EXPORTED: [&str; 13] = [
+const EXPORTED: [&str; 14] = [
     "mcount",
     "_mcount",
     "__fentry__",
@@ -29,11 +29,12 @@ const EXPORTED: [&str; 13] = [
     "backtrace",
     "sigaltstack",
     "vfork",
+    "clone",
     "rftrace_trace_replacement",
 ];
 
 /// What only the preloaded one interposes.
-const INTERPOSED: [&str; 13] = [
+const INTERPOSED: [&str; 17] = [
     "longjmp",
     "_longjmp",
     "siglongjmp",
@@ -47,7 +48,15 @@ const INTERPOSED: [&str; 13] = [
     "dlvsym",
     "dlclose",
     "_Unwind_Backtrace",
+    "unw_backtrace",
+    "unw_step",
+    "_ULx86_64_step",
+    "_Ux86_64_step",
 ];
+
+/// The preloaded one is linked with empty libraries of these names. Its symbols then have no versions,
+/// and an older glibc, which has some of them in the first two, can load it.
+const NEEDED: [&str; 3] = ["libdl.so.2", "libpthread.so.0", "libc.so.6"];
 
 fn main() {
     // Elsewhere the crate is empty.
@@ -96,13 +105,22 @@ fn main() {
     )
     .expect("cannot write to OUT_DIR");
     let aliases = INTERPOSED.map(|name| format!("-Wl,--defsym={name}=rftrace_preload_{name}"));
-    run(Command::new(tool("RUSTC_LINKER", "cc"))
-        .current_dir(&out)
-        .args(["-shared", "-nostartfiles", "-o", "librftrace.so", object])
+    let link = |output: &str| {
+        let mut linker = Command::new(tool("RUSTC_LINKER", "cc"));
+        linker.current_dir(&out).args(["-shared", "-nostdlib", "-o", output]);
+        linker
+    };
+    let empty = NEEDED.map(|name| {
+        let file = format!("empty-{name}");
+        run(link(&file).arg(format!("-Wl,-soname,{name}")).args(["-xc", "/dev/null"]));
+        file
+    });
+    run(link("librftrace.so")
+        .arg(object)
         .arg("-Wl,--version-script=exports,-init=rftrace_preload_init,--gc-sections")
-        .arg("-Wl,-Bsymbolic,-z,now,-z,defs,-z,nodelete,-z,noexecstack,--strip-debug")
+        .arg("-Wl,-Bsymbolic,-z,now,-z,nodelete,-z,noexecstack,--strip-debug,--no-as-needed")
         .args(aliases)
-        .args(["-Wl,--as-needed", "-ldl", "-lpthread"]));
+        .args(empty));
 }
 
 fn tool(variable: &str, default: &str) -> OsString {

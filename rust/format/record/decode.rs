@@ -147,6 +147,11 @@ pub(crate) fn decode(words: &[u64]) -> Option<Decoded> {
             Body::Overhead(*rest.first()?, Cause::SlowPath)
         }
         KIND_OVERHEAD => Body::Overhead(*rest.first()?, Cause::HiddenCalls),
+        KIND_SLEEP => {
+            let &[blocked, runnable] = rest.first_chunk()?;
+            Body::Sleep(Sleep { blocked, runnable })
+        }
+        KIND_MISSED_RETURN => Body::MissedReturn(Call::decode(*rest.first()?)),
         KIND_RETURN | KIND_RETURN_TO => {
             let mut rest = rest.iter().copied();
             let call = Call::decode(rest.next()?);

@@ -220,7 +220,7 @@ pub fn skipped(calls: u64) -> [u64; 2] {
 
 /// Encodes [`Body::Overhead`].
 #[inline]
-pub fn overhead(nanoseconds: u64, cause: Cause) -> [u64; 2] {
+pub const fn overhead(nanoseconds: u64, cause: Cause) -> [u64; 2] {
     let flag = match cause {
         Cause::HiddenCalls => 0,
         Cause::SlowPath => OVERHEAD_IS_OF_SLOW_PATH,
@@ -228,14 +228,23 @@ pub fn overhead(nanoseconds: u64, cause: Cause) -> [u64; 2] {
     [long_header(KIND_OVERHEAD, 2, false) | flag, nanoseconds]
 }
 
+/// Encodes [`Body::Sleep`].
+#[inline]
+pub fn sleep(Sleep { blocked, runnable }: Sleep) -> [u64; 3] {
+    [long_header(KIND_SLEEP, 3, false), blocked, runnable]
+}
+
+/// Encodes [`Body::MissedReturn`].
+#[inline]
+pub fn missed_return(call: Call) -> [u64; 2] {
+    [long_header(KIND_MISSED_RETURN, 2, false), call.encode(TAG_EXIT)]
+}
+
 /// The first word of a long record that is `words` long, this one included.
 #[inline]
-pub fn long_header(kind: u8, words: u16, is_event: bool) -> u64 {
+pub const fn long_header(kind: u8, words: u16, is_event: bool) -> u64 {
     let event = if is_event { LONG_IS_EVENT } else { 0 };
-    event
-        | (u64::from(words) << LENGTH_SHIFT)
-        | (u64::from(kind & KIND_MASK) << KIND_SHIFT)
-        | TAG_LONG
+    event | ((words as u64) << LENGTH_SHIFT) | (((kind & KIND_MASK) as u64) << KIND_SHIFT) | TAG_LONG
 }
 
 /// Encodes a sync record: the records after it belong to `task`, and are not before `timestamp`.

@@ -10,8 +10,12 @@ mod x86_64 {
     pub mod entry;
     pub mod frame;
     pub mod glibc;
+    pub mod probes;
+    pub mod registers;
+    mod string;
     pub mod stubs;
     pub mod syscall;
+    pub mod thunks;
 }
 
 pub use x86_64::*;

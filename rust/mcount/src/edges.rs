@@ -16,16 +16,21 @@
 //! site, looks up what the filters say of `g`, writes edge 64, and links it in last. From then on
 //! the fast path finds it, and `g` returns through stub 64.
 
+pub mod library_calls;
 mod objects;
 
 use crate::{
     arch::{
         cpu,
-        frame::{self, EntryHook},
+        frame::{self, EntryHook, LONGEST_PROLOGUE},
+        probes,
         stubs::{self, DISTANCE, STRIDE},
     },
-    shared::lock::{exclusive, Exclusive, Locked},
-    sys::memory::{self, Protection},
+    shared::{
+        lock::{exclusive, Exclusive, Locked},
+        session, windows,
+    },
+    sys::{memory, peek},
 };
 use core::{
     mem::offset_of,
@@ -34,7 +39,7 @@ use core::{
 };
 use objects::Objects;
 use rftrace_format::record::FunctionId;
-use rftrace_session::{LossReason, Session, Verdict, ID_STEP};
+use rftrace_session::{plan::Plan, CodeAddress, LossReason, ReturnAddressUse, Rule, Session, Site, Verdict, ID_STEP, RUNTIME_SITE};
 
 /// Stubs are written, and then made executable, this many bytes at a time.
 const BATCH_BYTES: usize = 4 * memory::PAGE_BYTES;
@@ -69,6 +74,8 @@ pub enum EntryKind {
     /// Under `-finstrument-functions`, by the address that the hook returns to.
     Instrumented {
         hook_site: usize,
+        /// As for a tail call.
+        from: Option<usize>,
     },
 }
 
@@ -77,8 +84,30 @@ impl EntryKind {
         match self {
             Self::Call(_) => 0,
             Self::TailCall { from, .. } => from as u32,
-            Self::Instrumented { hook_site } => hook_site as u32,
+            Self::Instrumented { hook_site, .. } => hook_site as u32,
         }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Quirks(u8);
+
+impl Quirks {
+    const NONE: Self = Self(0);
+    /// Its function [`frame::realigns_stack`].
+    pub const REALIGNED: Self = Self(1);
+    /// Its return address must stay, so its return is missed.
+    pub const KEEPS_RETURN_ADDRESS: Self = Self(2);
+    /// So must those of the calls around it, while it runs.
+    pub const WALKS_FRAMES: Self = Self(4);
+
+    fn with(self, other: Self, has_it: bool) -> Self {
+        Self(self.0 | (other.0 * u8::from(has_it)))
+    }
+
+    pub fn has(self, other: Self) -> bool {
+        self.0 & other.0 != 0
     }
 }
 
@@ -98,8 +127,8 @@ pub struct Edge {
     pub verdict: AtomicU8,
     /// Whether a call starts the recording.
     pub is_trigger: bool,
-    /// Whether [`frame::realigns_stack`].
-    pub is_realigned: bool,
+    /// What keeps its calls off the fast path.
+    pub quirks: Quirks,
     /// Whether the function reports its own return, so that it needs no stub.
     pub has_exit_hook: bool,
 }
@@ -111,7 +140,7 @@ impl Edge {
     /// Looks an edge up, and adds it if it is new. A failure counts the call as lost.
     #[inline]
     pub fn get(
-        session: &Session,
+        session: &'static Session,
         callee: usize,
         caller: usize,
         kind: EntryKind,
@@ -141,6 +170,29 @@ impl Edge {
         all()
             .filter(|edge| edge.caller == caller && hook_offset(edge) <= end.wrapping_sub(start))
             .min_by_key(|edge| hook_offset(edge))
+    }
+
+    /// Whether the call is made by the function of `outer` itself, as far as the edges tell.
+    pub fn is_called_by(&self, outer: &Self) -> bool {
+        const MAX_FUNCTION_BYTES: usize = 1 << 20;
+        let between = outer.callee + 1..self.caller;
+        (1..MAX_FUNCTION_BYTES).contains(&between.len()) && !all().any(|edge| between.contains(&edge.callee))
+    }
+
+    /// Where its arguments and its result are, if those are recorded.
+    pub fn plan(&self, session: &'static Session) -> Option<Plan<'static>> {
+        let site = (session.records_values.load(Relaxed) != 0).then(|| self.site(session))??;
+        let index = Some(site.plan.load(Relaxed)).filter(|&index| index != 0)?;
+        session.words.get(index as usize..).map(Plan)
+    }
+
+    fn site(&self, session: &'static Session) -> Option<&'static Site> {
+        windows::site(session, self.id / ID_STEP)
+    }
+
+    /// Whether its return is caught by its stub.
+    pub fn needs_stub(&self) -> bool {
+        !self.has_exit_hook && !self.quirks.has(Quirks::KEEPS_RETURN_ADDRESS)
     }
 
     pub fn stub(&self) -> usize {
@@ -192,7 +244,7 @@ fn find(callee: usize, caller: usize, kind: EntryKind) -> Option<&'static Edge> 
 }
 
 fn add(
-    session: &Session,
+    session: &'static Session,
     lock: &mut Exclusive<'_>,
     callee: usize,
     caller: usize,
@@ -201,32 +253,13 @@ fn add(
     if let Some(edge) = find(callee, caller, kind) {
         return Ok(edge);
     }
-    let has_exit_hook = matches!(kind, EntryKind::Instrumented { .. });
-    if !has_exit_hook && cpu::has_hardware_shadow_stack() {
-        return Err(LossReason::HardwareShadowStack);
-    }
     let offset = prepare_stub(lock)?;
-    let (index, site) = session.add_site().ok_or(LossReason::Sites)?;
-
-    let objects = OBJECTS.get(lock);
-    let function = objects.locate(session, callee);
-    let mut locate = |address| objects.locate(session, address).address.0;
-    site.caller.store(locate(caller), Relaxed);
-    let hook = match kind {
-        EntryKind::Call(hook) => Some(hook),
-        EntryKind::TailCall { from, hook } => {
-            site.tail_caller.store(locate(from), Relaxed);
-            Some(hook)
-        }
-        EntryKind::Instrumented { hook_site } => {
-            site.hook.store(locate(hook_site), Relaxed);
-            None
-        }
+    let (index, rule) = if probes::code_from(probes::traced).contains(&callee) {
+        (RUNTIME_SITE, rule_of_probe(callee))
+    } else {
+        add_site(session, lock, callee, caller, kind)?
     };
-    site.function.store(function.address.0, Release);
-
     let bucket = bucket(callee, caller, kind).ok_or(LossReason::Sites)?;
-    let rule = objects::rule(session, function.address);
     let edge = Edge {
         callee,
         caller,
@@ -235,10 +268,8 @@ fn add(
         id: index * ID_STEP,
         verdict: AtomicU8::new(rule.verdict as u8),
         is_trigger: rule.is_trigger,
-        is_realigned: hook == Some(EntryHook::Mcount)
-            // SAFETY: those bytes are in the mapping of running code, which was listed as readable.
-            && unsafe { frame::realigns_stack(callee, function.readable_before) },
-        has_exit_hook,
+        quirks: quirks(callee, kind, rule),
+        has_exit_hook: matches!(kind, EntryKind::Instrumented { .. }),
     };
     // SAFETY: the edge is in the array, and nothing refers to it until `END` has passed it.
     let edge = unsafe {
@@ -248,6 +279,83 @@ fn add(
     };
     bucket.store(offset as u32, Release);
     Ok(edge)
+}
+
+fn rule_of_probe(callee: usize) -> Rule {
+    let is_ignored = probes::code_from(probes::ignored).contains(&callee);
+    Rule {
+        verdict: if is_ignored { Verdict::Ignored } else { Verdict::Root },
+        is_trigger: false,
+        reads: ReturnAddressUse::None,
+    }
+}
+
+/// Describes a call to the recorder. Returns the site's index, and the rule for its function.
+fn add_site(
+    session: &'static Session,
+    lock: &mut Exclusive<'_>,
+    callee: usize,
+    caller: usize,
+    kind: EntryKind,
+) -> Result<(u32, Rule), LossReason> {
+    let index = session.next_site().ok_or(LossReason::Sites)?;
+    let site = windows::site(session, index).ok_or(LossReason::Memory)?;
+    let mut locate = |address| {
+        library_calls::import_of(address).unwrap_or_else(|| locate(session, lock, address))
+    };
+    let function = locate(callee);
+    site.caller.store(locate(caller).0, Relaxed);
+    let from = match kind {
+        EntryKind::Call(_) => None,
+        EntryKind::TailCall { from, .. } => {
+            site.tail_caller.store(locate(from).0, Relaxed);
+            Some(from)
+        }
+        EntryKind::Instrumented { hook_site, from } => {
+            site.hook.store(locate(hook_site).0, Relaxed);
+            from
+        }
+    };
+    let mut rule = objects::rule(session, function);
+    // An instrumented function that is called through a thunk is in the trace already.
+    if from.is_some_and(|thunk| library_calls::leads_to(thunk, callee)) {
+        rule.verdict = Verdict::Ignored;
+    }
+    let needs_plan = session.records_values.load(Relaxed) != 0 && rule.verdict != Verdict::Ignored;
+    site.plan.store(if needs_plan { Site::PLAN_ASKED } else { 0 }, Relaxed);
+    site.function.store(function.0, Release);
+    if needs_plan {
+        session::await_answer(session, &site.plan, Site::PLAN_ASKED);
+    }
+    Ok((index, rule))
+}
+
+/// Where `address` is in its file. The first time for a file, its library calls begin to be traced.
+pub fn locate(session: &Session, lock: &mut Exclusive<'_>, address: usize) -> CodeAddress {
+    let (found, new) = OBJECTS.get(lock).locate(session, address);
+    if let Some((object, bias)) = new {
+        library_calls::redirect(session, lock, object, bias);
+    }
+    found
+}
+
+fn quirks(callee: usize, kind: EntryKind, rule: Rule) -> Quirks {
+    let (EntryKind::Call(hook) | EntryKind::TailCall { hook, .. }) = kind else {
+        return Quirks::NONE;
+    };
+    let realigns = || {
+        // The prologue may begin at the start of its mapping.
+        let start = callee.wrapping_sub(LONGEST_PROLOGUE);
+        // SAFETY: running code, and what precedes it in its file, stays mapped.
+        let read = |start| unsafe { peek::value::<[u8; LONGEST_PROLOGUE]>(start) };
+        let code = read(start).or_else(|| read(callee & !(memory::PAGE_BYTES - 1)));
+        code.is_some_and(|code| frame::realigns_stack(&code))
+    };
+    let is_read = rule.reads != ReturnAddressUse::None;
+    Quirks::NONE
+        .with(Quirks::REALIGNED, hook == EntryHook::Mcount && realigns())
+        .with(Quirks::KEEPS_RETURN_ADDRESS, is_read || cpu::has_hardware_shadow_stack())
+        .with(Quirks::WALKS_FRAMES, rule.reads == ReturnAddressUse::Callers)
 }
 
 /// The offset for the next edge, whose stub is executable then.
@@ -260,15 +368,7 @@ fn prepare_stub(lock: &mut Exclusive<'_>) -> Result<usize, LossReason> {
     if offset >= *stubs_end {
         let batch = stubs::first_stub().wrapping_add(*stubs_end);
         // SAFETY: the batch is in the array, and no edge has a stub in it yet.
-        unsafe {
-            memory::protect(batch, BATCH_BYTES, Protection::ReadWrite).ok_or(LossReason::Memory)?;
-            for stub in (0..BATCH_BYTES).step_by(STRIDE).map(|it| batch.add(it)) {
-                let code = stubs::code(stub as usize);
-                stub.copy_from_nonoverlapping(code.as_ptr(), code.len());
-            }
-            memory::protect(batch, BATCH_BYTES, Protection::ReadExecute)
-                .ok_or(LossReason::Memory)?;
-        }
+        unsafe { memory::write_code(batch, BATCH_BYTES, STRIDE, stubs::code) }.ok_or(LossReason::Memory)?;
         *stubs_end += BATCH_BYTES;
     }
     Ok(offset)
@@ -280,7 +380,7 @@ static MUTE_GENERATION: AtomicU32 = AtomicU32::new(0);
 /// Stops tracing the edges that the recorder has muted. Calls in flight still return through their
 /// stubs, and are closed.
 #[inline]
-pub fn apply_muting(session: &Session) {
+pub fn apply_muting(session: &'static Session) {
     let generation = session.mute_generation.load(Acquire);
     if MUTE_GENERATION.load(Relaxed) != generation {
         mute(session, generation);
@@ -288,11 +388,10 @@ pub fn apply_muting(session: &Session) {
 }
 
 #[cold]
-fn mute(session: &Session, generation: u32) {
+fn mute(session: &'static Session, generation: u32) {
     exclusive(|_| {
         for edge in all() {
-            let site = session.sites.get((edge.id / ID_STEP) as usize);
-            if site.is_some_and(|site| site.is_muted.load(Relaxed) != 0) {
+            if edge.site(session).is_some_and(|site| site.is_muted.load(Relaxed) != 0) {
                 edge.verdict.store(Verdict::Ignored as u8, Relaxed);
             }
         }

@@ -15,13 +15,13 @@
 //! | `hooks` | Every way into the runtime: the compiler's hooks, stubs, interposed functions |
 //! | `thread` | A thread's state, its life cycle, and the recursion guard |
 //! | `tracker` | Keeps the trace balanced through jumps, exceptions, signals and coroutines |
-//! | `edges`, `writer`, `shadow_stack` | The table of edges, a thread's ring, its open calls |
+//! | `edges`, `writer`, `shadow_stack`, `values` | The table of edges, a thread's ring, its open calls, their arguments |
 //! | `shared` | The memory shared with the recorder, between threads, and with signal handlers |
 //! | `sys` | System calls, the dynamic loader and the unwinder |
 //! | `arch` | All that depends on the CPU |
 //!
-//! Outside `shared::lock::exclusive`, a hook's code must not call the C library, not even `memcpy`:
-//! that would clear the upper halves of vector registers, which may hold the program's arguments.
+//! Outside `shared::lock::exclusive`, a hook's code must not call the C library, which
+//! would clear the upper halves of vector registers, which may hold the program's arguments.
 
 #![no_std]
 #![cfg(all(target_arch = "x86_64", target_os = "linux"))]
@@ -40,6 +40,7 @@ mod shared;
 mod sys;
 mod thread;
 mod tracker;
+mod values;
 mod writer;
 
 #[cfg(panic = "abort")]

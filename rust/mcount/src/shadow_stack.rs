@@ -26,19 +26,35 @@ use crate::{
 use core::{mem::offset_of, slice};
 use rftrace_format::record::{self, Call, FunctionId, MAX_DEPTH};
 
+/// Marks a call of `-pg` whose slot holds its real return address, so that it returns unseen.
+pub const UNHOOKED: u64 = 1 << 63;
+
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct ShadowFrame {
     /// That of its return slot; under `-finstrument-functions`, its stack pointer.
     pub position: usize,
-    /// The record of its exit, without a time; 0 if the call is not traced.
+    /// The record of its exit, without a time; 0 if the call is not traced. It may have [`UNHOOKED`].
     pub exit: u64,
     pub edge: &'static Edge,
 }
 
 impl ShadowFrame {
     pub fn is_traced(&self) -> bool {
-        self.exit != 0
+        self.exit_record() != 0
+    }
+
+    pub fn exit_record(&self) -> u64 {
+        self.exit & !UNHOOKED
+    }
+
+    pub fn is_unhooked(&self) -> bool {
+        self.exit & UNHOOKED != 0
+    }
+
+    /// Whether it returns through a stub.
+    pub fn is_hooked(&self) -> bool {
+        !self.edge.has_exit_hook && !self.is_unhooked()
     }
 }
 
@@ -55,6 +71,8 @@ pub struct ShadowStack {
     max_depth: usize,
     /// How many of the frames are not traced.
     untraced: usize,
+    /// How many are [`UNHOOKED`].
+    unhooked: usize,
 }
 
 // SAFETY: the pointers are into the value's own region, and edges are shared by all threads.
@@ -81,6 +99,7 @@ impl ShadowStack {
             region,
             max_depth,
             untraced: 0,
+            unhooked: 0,
         };
         // SAFETY: no frame need be there.
         unsafe { stack.set_length(0) };
@@ -126,8 +145,44 @@ impl ShadowStack {
         self.depth() >= self.max_depth
     }
 
-    pub fn has_untraced_frames(&self) -> bool {
-        self.untraced != 0
+    pub fn needs_slow_path(&self) -> bool {
+        self.untraced != 0 || self.has_unhooked_frames()
+    }
+
+    pub fn has_unhooked_frames(&self) -> bool {
+        self.unhooked != 0
+    }
+
+    /// Lets `change` say of each frame, the innermost first, whether it is unhooked now.
+    pub fn mark_unhooked(&mut self, mut change: impl FnMut(&ShadowFrame) -> bool) {
+        // SAFETY: as in `frames`, and the stack is borrowed exclusively.
+        let frames = unsafe { slice::from_raw_parts_mut(self.sentinel().add(1), self.frames().len()) };
+        for frame in frames.iter_mut().rev() {
+            frame.exit = frame.exit_record() | (UNHOOKED * u64::from(change(frame)));
+        }
+        self.recount();
+    }
+
+    /// A copy of another thread's stack.
+    ///
+    /// # Safety
+    ///
+    /// `other` must be valid, and must not grow or be dropped meanwhile.
+    pub unsafe fn copy_of(other: *const Self, blocked: &SignalsBlocked) -> Option<Self> {
+        // SAFETY: the region stays where it is, and holds frames up to any `top` that it has had.
+        unsafe {
+            let mut copy = Self::new((*other).max_depth)?;
+            let mut frame = (*other).region.start().cast::<ShadowFrame>();
+            let top = (&raw const (*other).top).read_volatile();
+            while frame < top {
+                frame = frame.add(1);
+                if copy.is_full() {
+                    copy.grow(blocked)?;
+                }
+                copy.push(frame.read_volatile());
+            }
+            Some(copy)
+        }
     }
 
     pub fn is_full(&self) -> bool {
@@ -152,6 +207,7 @@ impl ShadowStack {
                 (&raw mut self.top).write_volatile(self.top.add(1));
             }
             self.untraced += usize::from(!frame.is_traced());
+            self.unhooked += usize::from(frame.is_unhooked());
         }
     }
 
@@ -159,15 +215,16 @@ impl ShadowStack {
         if let Some(frame) = self.innermost() {
             self.top = self.top.wrapping_sub(1);
             self.untraced -= usize::from(!frame.is_traced());
+            self.unhooked -= usize::from(frame.is_unhooked());
         }
     }
 
-    /// Counts the untraced frames again, after a signal handler has jumped out of a push or a pop.
+    /// Counts the frames again, as after a signal handler has jumped out of a push or a pop.
     pub fn recount(&mut self) {
-        self.untraced = self
-            .frames()
-            .iter()
-            .filter(|frame| !frame.is_traced())
-            .count();
+        let frames = self.frames().iter();
+        (self.untraced, self.unhooked) = (
+            frames.clone().filter(|frame| !frame.is_traced()).count(),
+            frames.filter(|frame| frame.is_unhooked()).count(),
+        );
     }
 }

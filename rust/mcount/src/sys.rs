@@ -6,10 +6,16 @@
 //! registers alone, and are not cancellation points.
 
 pub mod dl;
+pub mod environment;
 pub mod file;
 pub mod link_map;
 pub mod maps;
 pub mod memory;
+pub mod patch;
+pub mod peek;
+pub mod seccomp;
 pub mod signal;
+pub mod socket;
 pub mod task;
 pub mod unwinder;
+pub mod vector;

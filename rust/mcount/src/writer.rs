@@ -19,14 +19,13 @@
 //! record, and the shadow stack tells whether step 3 was done.
 
 mod marker;
+mod ring;
 
 use crate::{
-    shared::{lock::Exclusive, session},
-    sys::{
-        file,
-        memory::{Advice, Region},
-        task,
-    },
+    arch::cpu,
+    shared::tls,
+    sys::{memory::Region, task},
+    values,
 };
 use core::{
     fmt,
@@ -38,9 +37,10 @@ use marker::Marker;
 use rftrace_format::{
     clock::{Timebase, Timestamp},
     page::{Header, HEADER_WORDS, PAGE_BYTES, PAGE_WORDS},
-    record::{self, Call, Task, SYNC_WORDS, TIME_SPAN},
+    record::{self, Call, Task, PREFIX_WORDS, SYNC_WORDS, TIME_SPAN},
 };
 use rftrace_session::{Ring, Session};
+use ring::OwnRing;
 
 /// A `last_sync` that is far from any time, so that the next record gets a sync record.
 const UNSYNCED: u64 = 1 << 63;
@@ -49,8 +49,8 @@ const MAX_RECORD_WORDS: usize = PAGE_WORDS - HEADER_WORDS - SYNC_WORDS - 1;
 
 /// # Invariants
 ///
-/// `cursor` is in a page of `pages`, whose size is a power of two. `limit` is that page's last word,
-/// or null while the page is being changed.
+/// `cursor` is in a page of `destination`. `limit` is that page's last word, or null while the page is
+/// being changed.
 #[repr(C)]
 pub struct Writer {
     cursor: *mut u64,
@@ -61,11 +61,14 @@ pub struct Writer {
     /// The events so far, less the words of this page's records. The fast path's events are one word
     /// each, so it leaves this alone.
     events_less_words: u64,
-    session: &'static Session,
-    ring: &'static Ring,
-    serial: u32,
-    pages: Region,
+    destination: Destination,
     has_lost_recorder: bool,
+}
+
+enum Destination {
+    Ring(OwnRing),
+    /// One page that nobody reads, for the calibration.
+    Scratch(Region),
 }
 
 impl Writer {
@@ -74,50 +77,61 @@ impl Writer {
     pub const LIMIT: usize = offset_of!(Self, limit);
     pub const LAST_SYNC: usize = offset_of!(Self, last_sync);
     pub const LAST_TIME: usize = offset_of!(Self, last_time);
+    pub const EVENTS_LESS_WORDS: usize = offset_of!(Self, events_less_words);
 
     /// Takes a ring for the calling thread.
-    pub fn new(session: &'static Session, _: &Exclusive<'_>) -> Option<Self> {
-        let (index, ring) = claim_ring(session)?;
-        let Some(pages) = session::map_ring(index) else {
-            ring.owner.store(Ring::FREE, Release);
-            return None;
+    pub fn new(session: &'static Session) -> Option<Self> {
+        let ring = OwnRing::claim(session)?;
+        let task = Task {
+            pid: ring.state.tid.load(Relaxed),
+            migrations: Task::first_migration_count(ring.serial.into()),
+            name: task::name(),
         };
-        if session.traces_kernel.load(Relaxed) != 0 {
-            // Later page faults would be taken for the program's own.
-            pages.advise(Advice::PopulateWrite);
-        }
-        let (serial, tid) = (session.next_serial(), task::tid());
-        let namespace = file::stat(c"/proc/thread-self/ns/pid");
-        ring.pid_namespace.store(namespace.inode, Relaxed);
-        ring.pid.store(task::pid(), Relaxed);
-        ring.tid.store(tid, Relaxed);
-        for counter in [&ring.head, &ring.tail, &ring.is_waiting, &ring.backlog] {
-            counter.store(0, Relaxed);
-        }
-        let mut writer = Self {
-            cursor: pages.start().cast(),
-            limit: ptr::null_mut(),
-            last_sync: UNSYNCED,
-            last_time: 0,
-            task: Task {
-                pid: tid,
-                migrations: Task::first_migration_count(serial.into()),
-                name: task::name(),
-            },
-            events_less_words: 0,
-            session,
-            ring,
-            serial,
-            pages,
-            has_lost_recorder: false,
-        };
-        writer.begin_page(0);
-        ring.owner.store(serial.into(), Release);
+        let writer = Self::to(Destination::Ring(ring), task);
+        writer.own_ring()?.publish();
         Some(writer)
     }
 
-    pub fn ring(&self) -> &'static Ring {
-        self.ring
+    pub fn scratch() -> Option<Self> {
+        Some(Self::to(Destination::Scratch(Region::private(PAGE_BYTES)?), Task::default()))
+    }
+
+    fn to(destination: Destination, task: Task) -> Self {
+        let mut writer = Self {
+            cursor: ptr::null_mut(),
+            limit: ptr::null_mut(),
+            last_sync: UNSYNCED,
+            last_time: 0,
+            task,
+            events_less_words: 0,
+            destination,
+            has_lost_recorder: false,
+        };
+        writer.begin_page(0, 0);
+        writer
+    }
+
+    fn own_ring(&self) -> Option<&OwnRing> {
+        match &self.destination {
+            Destination::Ring(ring) => Some(ring),
+            Destination::Scratch(_) => None,
+        }
+    }
+
+    pub fn ring(&self) -> Option<&'static Ring> {
+        Some(self.own_ring()?.state)
+    }
+
+    /// The time of the latest record.
+    pub fn last_time(&self) -> u64 {
+        self.last_time
+    }
+
+    /// The words of the present page's records.
+    pub fn records(&self) -> &[u64] {
+        let words = (self.cursor as usize % PAGE_BYTES / 8).saturating_sub(HEADER_WORDS);
+        // SAFETY: those words lie before the cursor, in its page.
+        unsafe { core::slice::from_raw_parts(self.cursor.sub(words), words) }
     }
 
     pub fn has_lost_recorder(&self) -> bool {
@@ -144,41 +158,51 @@ impl Writer {
     ) {
         const { assert!(N <= MAX_RECORD_WORDS) };
         // SAFETY: the length has been asserted.
-        unsafe { self.write(ticks, words, 1, commit) };
+        unsafe { self.write(ticks, words, &[], 1, commit) };
     }
 
-    /// Writes that a call was open before this ring's records began. That is not an event.
-    pub fn write_open_call(&mut self, ticks: u64, call: Call, commit: impl FnOnce()) {
-        // SAFETY: the record is two words.
-        unsafe { self.write(ticks, &record::open(call), 0, commit) };
+    /// Writes a record that is not an event.
+    pub fn write_other<const N: usize>(&mut self, ticks: u64, words: &[u64; N], commit: impl FnOnce()) {
+        const { assert!(N <= MAX_RECORD_WORDS) };
+        // SAFETY: the length has been asserted.
+        unsafe { self.write(ticks, words, &[], 0, commit) };
+    }
+
+    /// Writes the values of `call`, if there are any.
+    pub fn write_values(&mut self, ticks: u64, call: Call, words: &[u64]) {
+        const { assert!(PREFIX_WORDS + values::MAX_WORDS <= MAX_RECORD_WORDS) };
+        if (1..=values::MAX_WORDS).contains(&words.len()) {
+            // SAFETY: the length has been asserted.
+            unsafe { self.write(ticks, &record::values_prefix(call, words.len() as u16), words, 0, || ()) };
+        }
     }
 
     pub fn write_marker(&mut self, ticks: u64, text: fmt::Arguments<'_>) {
         const { assert!(marker::MAX_WORDS <= MAX_RECORD_WORDS) };
         // SAFETY: the length has been asserted.
-        unsafe { self.write(ticks, Marker::new(text).words(), 1, || ()) };
+        unsafe { self.write(ticks, Marker::new(text).words(), &[], 1, || ()) };
     }
 
     /// # Safety
     ///
-    /// There must be no more `words` than [`MAX_RECORD_WORDS`].
+    /// `words` and `payload` together must be no longer than [`MAX_RECORD_WORDS`].
     #[inline(always)]
-    unsafe fn write(&mut self, ticks: u64, words: &[u64], events: u64, commit: impl FnOnce()) {
-        let ticks = ticks.max(self.last_time);
-        if self.cursor.wrapping_add(SYNC_WORDS + words.len()) > self.limit {
-            self.next_page();
+    unsafe fn write(&mut self, ticks: u64, words: &[u64], payload: &[u64], events: u64, commit: impl FnOnce()) {
+        let (ticks, length) = (ticks.max(self.last_time), words.len() + payload.len());
+        if self.cursor.wrapping_add(SYNC_WORDS + length) > self.limit {
+            self.next_page(0);
         }
         self.last_time = ticks;
         // SAFETY: the page has room for both records and a zero, as was checked, or it is new.
         unsafe {
             if ticks.wrapping_sub(self.last_sync) >= TIME_SPAN {
-                self.store(&record::sync(Timestamp::ticks(ticks), &self.task), 0);
+                self.store(&record::sync(Timestamp::ticks(ticks), &self.task), &[], 0);
                 self.advance(SYNC_WORDS, 0);
                 self.last_sync = ticks;
             }
-            self.store(words, ticks);
+            self.store(words, payload, ticks);
             commit();
-            self.advance(words.len(), events);
+            self.advance(length, events);
         }
     }
 
@@ -186,18 +210,18 @@ impl Writer {
     ///
     /// # Safety
     ///
-    /// The page must have room for `words` and a zero.
+    /// The page must have room for `words`, `payload` and a zero.
     #[inline]
-    unsafe fn store(&mut self, words: &[u64], ticks: u64) {
+    unsafe fn store(&mut self, words: &[u64], payload: &[u64], ticks: u64) {
         let Some((&first, rest)) = words.split_first() else {
             return;
         };
         // SAFETY: the cursor is in a page, which has room for these stores.
         unsafe {
-            for (index, &word) in rest.iter().enumerate() {
+            for (index, &word) in rest.iter().chain(payload).enumerate() {
                 self.cursor.add(1 + index).write_volatile(word);
             }
-            self.cursor.add(words.len()).write_volatile(0);
+            self.cursor.add(words.len() + payload.len()).write_volatile(0);
             let first = record::with_timestamp(first, Timestamp::ticks(ticks));
             self.cursor.write_volatile(first);
         }
@@ -232,52 +256,45 @@ impl Writer {
         unsafe { self.cursor.write_volatile(0) };
     }
 
-    /// Hands the page to the recorder, and waits until the next one is free.
+    /// Hands the page to the recorder, and waits until the next one is free. That one says that `lost`
+    /// events are missing before it.
     #[cold]
-    pub fn next_page(&mut self) {
+    pub fn next_page(&mut self, lost: u64) {
+        let began = cpu::ticks();
         self.limit = ptr::null_mut();
         compiler_fence(SeqCst);
-        let words = (self.cursor as usize % PAGE_BYTES / 8).saturating_sub(HEADER_WORDS);
-        self.events_less_words = self.events_less_words.wrapping_add(words as u64);
-        let count = (self.pages.bytes() / PAGE_BYTES) as u32;
-        let head = self.ring.head.load(Relaxed);
+        self.events_less_words = self.events_less_words.wrapping_add(self.records().len() as u64);
+        let Some(ring) = self.own_ring().copied() else {
+            return self.begin_page(0, lost);
+        };
+        let head = ring.state.head.load(Relaxed);
         let next = head.wrapping_add(1);
-        self.has_lost_recorder = !self.wait_for_page(next, count);
-        self.begin_page(if self.has_lost_recorder { head } else { next });
+        let has_waited = ring.wait_for_page(next);
+        self.has_lost_recorder = has_waited.is_none();
+        self.begin_page(if self.has_lost_recorder { head } else { next }, lost);
         // Under a kernel trace the recorder polls often enough, and a wake-up would be traced.
-        if next % (count / 2).max(1) == 0 && self.session.traces_kernel.load(Relaxed) == 0 {
-            session::wake_recorder(self.session);
+        if !ring.is_beside_kernel() {
+            ring.wake_recorder_at(next);
+        }
+        if has_waited == Some(true) || !ring.is_beside_kernel() {
+            tls::note_runtime_work(began);
         }
     }
 
-    /// Fails if the recorder has gone.
-    fn wait_for_page(&self, page: u32, count: u32) -> bool {
-        while self.session.has_recorder() {
-            let tail = self.ring.tail.load(Acquire);
-            if page.wrapping_sub(tail) < count {
-                return true;
-            }
-            // No wake-up is missed: the recorder stores `tail` and then reads `is_waiting`, and the
-            // kernel compares `tail` again before the thread sleeps.
-            self.ring.is_waiting.store(1, SeqCst);
-            session::wake_recorder(self.session);
-            task::futex_wait(&self.ring.tail, tail);
-        }
-        false
-    }
-
-    fn begin_page(&mut self, number: u32) {
-        let offset = (number as usize * PAGE_BYTES) & (self.pages.bytes() - 1);
-        let page = self.pages.start().wrapping_add(offset).cast::<u64>();
+    fn begin_page(&mut self, number: u32, lost: u64) {
+        let page = match &self.destination {
+            Destination::Ring(ring) => ring.page(number),
+            Destination::Scratch(region) => region.start().cast(),
+        };
         let header = Header {
             cpu: 0,
             start: HEADER_WORDS as u16,
             first_event: self.events_less_words,
-            lost: 0,
+            lost,
             // The recorder fills it in.
             timebase: Timebase::default(),
         };
-        // SAFETY: the page is within the region, whose size is a power of two.
+        // SAFETY: the page is this writer's.
         unsafe {
             for (index, word) in header.encode().into_iter().enumerate() {
                 page.add(index).write_volatile(word);
@@ -285,40 +302,16 @@ impl Writer {
             page.add(HEADER_WORDS).write_volatile(0);
         }
         self.last_sync = UNSYNCED;
-        self.ring.head.store(number, Release);
+        if let Some(ring) = self.ring() {
+            ring.head.store(number, Release);
+        }
         self.cursor = page.wrapping_add(HEADER_WORDS);
         compiler_fence(SeqCst);
         self.limit = page.wrapping_add(PAGE_WORDS - 1);
     }
 
-    /// Hands the ring back, unless the recorder has seen its thread die and taken it already.
+    /// Hands the ring back.
     pub fn release(&self) {
-        let owner = u64::from(self.serial);
-        let _ = (self.ring.owner).compare_exchange(owner, owner | Ring::DONE, Release, Relaxed);
+        self.own_ring().into_iter().for_each(OwnRing::release);
     }
-}
-
-fn claim_ring(session: &'static Session) -> Option<(usize, &'static Ring)> {
-    // Unless it is stalled, the recorder has freed the rings of dead threads long before the last.
-    const ATTEMPTS: u32 = 20;
-    let take = |ring: &Ring| {
-        let owner = &ring.owner;
-        owner.load(Relaxed) == Ring::FREE
-            && (owner.compare_exchange(Ring::FREE, Ring::CLAIMED, Acquire, Relaxed)).is_ok()
-    };
-    let mut attempts = 0;
-    while attempts < ATTEMPTS && session.has_recorder() {
-        let mut rings = session.rings.iter().enumerate();
-        if let Some((index, ring)) = rings.find(|(_, ring)| take(ring)) {
-            session.ring_count.fetch_max(index as u32 + 1, Release);
-            return Some((index, ring));
-        }
-        session.needs_rings.store(1, Relaxed);
-        session::wake_recorder(session);
-        task::sleep(1000);
-        // While a ring is about to be freed, the attempt does not count.
-        let is_done = |ring: &Ring| ring.owner.load(Relaxed) & Ring::DONE != 0;
-        attempts += u32::from(!session.rings.iter().any(is_done));
-    }
-    None
 }

@@ -14,7 +14,7 @@ const LAYERS: [&[&str]; 7] = [
     &["arch"],
     &["sys"],
     &["shared"],
-    &["edges", "writer", "shadow_stack"],
+    &["edges", "writer", "shadow_stack", "values"],
     &["tracker"],
     &["thread"],
     &["hooks"],

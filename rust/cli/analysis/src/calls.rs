@@ -214,6 +214,8 @@ pub(crate) struct CallEnd {
     /// What kept the call itself from running.
     pub(crate) delays: Delays,
     pub(crate) value: Option<u64>,
+    /// The words of a result that a register does not hold.
+    pub(crate) fetched_result: Option<Box<[u64]>>,
 }
 
 impl CallEnd {

@@ -154,7 +154,7 @@ pub(crate) struct Figures {
 impl Figures {
     pub(crate) fn new(profile: &Profile, summary: &Summary, function: u32) -> Self {
         let (sums, durations) = (profile.sums_of(function), profile.durations(function));
-        let (names, has_parts) = (&summary.names, summary.names.has_time_parts);
+        let (names, has_parts) = (&summary.names, summary.names.knows_sleep_parts());
         // Without the scheduler's records or functions, only some sleeps show.
         let knows_sleep = has_parts || names.has_scheduler || sums.sleep > 0;
         let [p50_ns, p90_ns, p99_ns] = percentiles(&durations, [50, 90, 99]);
@@ -164,7 +164,7 @@ impl Figures {
             self_ns: sums.own,
             sleep_ns: knows_sleep.then_some(sums.sleep),
             runnable_ns: has_parts.then_some(sums.runnable),
-            interrupt_ns: has_parts.then_some(sums.interrupted),
+            interrupt_ns: names.has_time_parts.then_some(sums.interrupted),
             overhead_ns: summary.overhead(sums.tracing),
             min_ns: durations.range.map(|(least, _)| least),
             p50_ns,

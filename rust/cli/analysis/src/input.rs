@@ -46,6 +46,8 @@ pub struct Input {
     pub dump: Option<usize>,
     /// Whether to leave the cost of tracing in the times.
     pub raw_times: bool,
+    /// Whether to show a program's C++ and Rust names whole.
+    pub has_full_names: bool,
     /// Whether a long file gets a progress bar on standard error.
     pub shows_progress: bool,
     pub filters: Filters,

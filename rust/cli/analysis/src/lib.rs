@@ -17,6 +17,7 @@ mod call_graph;
 mod calls;
 mod delays;
 mod describe;
+pub mod demangled;
 mod diff;
 mod export;
 mod figures;

@@ -12,12 +12,13 @@ pub use lines::ShownLines;
 pub(crate) use role::Role;
 
 use crate::{
+    demangled,
     muting::{MutedFunctions, MutedSpan},
     show::escaped,
     trace_events::EventFormats,
     values::{self, Value},
 };
-use rftrace_file::{CallSite, Object, Signature, Source, Space, Symbol};
+use rftrace_file::{CallSite, Cost, Object, Signature, Source, Space, Symbol};
 use rftrace_format::{
     address::TextBase,
     demangle::{rust_path, PathBuffer},
@@ -38,7 +39,7 @@ pub(crate) struct Identity {
 
 pub(crate) struct Function {
     pub(crate) identity: Identity,
-    /// The name with its module, safe to print.
+    /// The name with its module, or in its short form, safe to print.
     pub(crate) label: Rc<str>,
     pub(crate) muted: Option<MutedSpan>,
 }
@@ -58,6 +59,8 @@ pub(crate) struct FunctionRef {
     pub(crate) site: u32,
     pub(crate) function: u32,
     pub(crate) role: Role,
+    /// For [`Names::cost`].
+    cost: u8,
     /// The id in its record.
     pub(crate) id: u32,
 }
@@ -68,6 +71,7 @@ impl FunctionRef {
         site: 0,
         function: 0,
         role: Role::Ordinary,
+        cost: u8::MAX,
         id: 1,
     };
 }
@@ -83,6 +87,11 @@ pub(crate) struct Names {
     /// trees and a call graph do. If not, they are guessed from names. Set it before the first
     /// look-up.
     pub(crate) has_time_parts: bool,
+    /// Whether a program's streams tell its sleep.
+    pub(crate) has_sleep_records: bool,
+    /// The different costs of a program's calls, unless those are left in.
+    costs: Vec<Cost>,
+    short_forms: FxHashMap<String, String>,
     /// Whether a function that [`Role::Sleeps`] has been seen.
     pub(crate) has_scheduler: bool,
     /// What turns the kernel's ids into addresses.
@@ -127,6 +136,48 @@ impl Names {
         }
     }
 
+    fn user_symbols(&self) -> impl Iterator<Item = &Symbol> {
+        let objects = self.objects.values().filter(|it| it.space != Space::KERNEL);
+        objects.flat_map(|object| &object.symbols)
+    }
+
+    /// Gives a program's functions short labels. Call it before the first look-up.
+    pub(crate) fn shorten(&mut self) {
+        let callers = self.user_symbols().filter_map(|it| Some(&*it.called_from.as_ref()?.function));
+        let names = self.user_symbols().map(|it| &*it.name).chain(callers);
+        self.short_forms = demangled::distinct_short_forms(names);
+    }
+
+    /// The name of a program's function as it is shown.
+    pub(crate) fn shown<'a>(&'a self, name: &'a str) -> &'a str {
+        self.short_forms.get(name).map_or(name, |short| short)
+    }
+
+    /// Notes the costs of a program's calls, unless they are left in, and says whether it has any. Call
+    /// it before the first look-up.
+    pub(crate) fn find_costs(&mut self, is_raw: bool) -> bool {
+        let mut costs = Vec::new();
+        for cost in self.user_symbols().filter_map(|it| it.cost) {
+            if costs.len() < u8::MAX.into() && !costs.contains(&cost) {
+                costs.push(cost);
+            }
+        }
+        let has_any = !costs.is_empty();
+        self.costs = if is_raw { Vec::new() } else { costs };
+        has_any
+    }
+
+    /// What tracing adds to a call of a program's function.
+    #[inline(always)]
+    pub(crate) fn cost(&self, func: FunctionRef) -> Cost {
+        self.costs.get(usize::from(func.cost)).copied().unwrap_or_default()
+    }
+
+    /// Whether the trace tells sleep, and which part of that was spent waiting for a CPU.
+    pub(crate) fn knows_sleep_parts(&self) -> bool {
+        self.has_time_parts || self.has_sleep_records
+    }
+
     /// The kernel itself, without its modules.
     pub(crate) fn kernel(&mut self) -> Option<&mut Object> {
         let mut objects = self.objects.values_mut();
@@ -141,10 +192,14 @@ impl Names {
         &self.sites[site as usize]
     }
 
-    /// What a call of `func` returned in `register`.
-    pub(crate) fn result(&self, func: FunctionRef, register: u64) -> Option<Value> {
-        let name = &self.function(func.function).identity.name;
-        values::result_of(name, register, self.site(func.site).signature.as_ref())
+    /// What a call of `func` returned in `register`, or as the `fetched` words.
+    pub(crate) fn result(&self, func: FunctionRef, register: u64, fetched: Option<&[u64]>) -> Option<Value> {
+        let (identity, signature) = (&self.function(func.function).identity, self.site(func.site).signature.as_ref());
+        if identity.is_user {
+            values::result_in_program(register, fetched.unwrap_or_default(), signature?)
+        } else {
+            values::result_of(&identity.name, register, signature)
+        }
     }
 
     /// What was at `address` at `time`.
@@ -254,6 +309,7 @@ impl Names {
             source,
             called_from,
             signature,
+            cost,
             ..
         } = symbol;
         let is_user = space != Space::KERNEL;
@@ -274,13 +330,14 @@ impl Names {
             source,
             is_user,
         };
+        let name = self.short_forms.get(&identity.name).filter(|_| is_user).cloned();
         let function = *self
             .by_identity
             .entry(identity)
             .or_insert_with_key(|identity| {
                 self.functions.push(Function {
                     identity: identity.clone(),
-                    label: label(&identity.name, &identity.object, is_user).into(),
+                    label: label(name.as_ref().unwrap_or(&identity.name), &identity.object, is_user).into(),
                     muted: self.muted_functions.of(identity),
                 });
                 self.functions.len() as u32 - 1
@@ -294,6 +351,7 @@ impl Names {
             site: self.sites.len() as u32 - 1,
             function,
             role,
+            cost: self.costs.iter().position(|&it| Some(it) == cost).map_or(u8::MAX, |it| it as u8),
             ..FunctionRef::NONE
         }
     }

@@ -167,7 +167,7 @@ impl<'a, V: Visitor> Pairer<'a, V> {
         stack.end_interrupts_in_top();
         stack.advance(time);
         stack.tracing = (stack.tracing).wrapping_add(self.costs.of(stack).inside.into());
-        self.pop(stack, end_reason(outcome), outcome);
+        self.pop(stack, end_reason(outcome), outcome, None);
     }
 
     pub(crate) fn enter_user(&mut self, stack: &mut Stack, entry: Entry, is_backfilled: bool) {
@@ -175,6 +175,9 @@ impl<'a, V: Visitor> Pairer<'a, V> {
             self.close_kernel(stack, EndReason::Lost);
         }
         stack.advance(entry.time);
+        if !is_backfilled {
+            stack.tracing = stack.tracing.wrapping_add(self.names.cost(entry.func).outside.into());
+        }
         self.push(stack, entry, |frame| frame.is_backfilled = is_backfilled);
         stack.user_frames += 1;
     }
@@ -185,6 +188,7 @@ impl<'a, V: Visitor> Pairer<'a, V> {
         func: FunctionRef,
         time: u64,
         outcome: Outcome,
+        fetched_result: Option<Box<[u64]>>,
     ) {
         let is_it = |frame: &OpenCall| frame.func.function == func.function;
         if !stack.is_out_of_kernel() || !stack.frames.last().is_some_and(is_it) {
@@ -201,7 +205,24 @@ impl<'a, V: Visitor> Pairer<'a, V> {
         }
         stack.advance(time);
         stack.user_frames -= 1;
-        self.pop(stack, end_reason(outcome), outcome);
+        stack.tracing = stack.tracing.wrapping_add(self.names.cost(func).inside.into());
+        self.pop(stack, end_reason(outcome), outcome, fetched_result);
+    }
+
+    /// Ends the innermost user call at the task's latest event, if it is of `func`.
+    pub(crate) fn miss_return(&mut self, stack: &mut Stack, func: FunctionRef) {
+        let top = stack.frames[..stack.user_frames].last();
+        if top.is_some_and(|top| top.func.function == func.function) {
+            self.close_kernel(stack, EndReason::Lost);
+            self.close_above(stack, stack.user_frames - 1, EndReason::Lost);
+        }
+    }
+
+    /// Shows a task under its last name from the start. The name that it has now can still select it.
+    pub(crate) fn give_last_name(&mut self, stack: &mut Stack, name: &str) {
+        stack.is_selected |= self.selection.has_task(&stack.task, name);
+        stack.was_selected |= stack.is_selected;
+        stack.task.name = name.into();
     }
 
     /// Ends the kernel's calls at the task's latest event.
@@ -298,7 +319,7 @@ impl<'a, V: Visitor> Pairer<'a, V> {
     fn close_above(&mut self, stack: &mut Stack, kept: usize, reason: EndReason) {
         stack.user_frames = stack.user_frames.min(kept);
         while stack.frames.len() > kept {
-            self.pop(stack, reason, Outcome::default());
+            self.pop(stack, reason, Outcome::default(), None);
         }
     }
 
@@ -361,11 +382,12 @@ impl<'a, V: Visitor> Pairer<'a, V> {
         stack.frames.push(frame);
     }
 
-    fn pop(&mut self, stack: &mut Stack, reason: EndReason, outcome: Outcome) {
+    fn pop(&mut self, stack: &mut Stack, reason: EndReason, outcome: Outcome, fetched_result: Option<Box<[u64]>>) {
         self.emit_trace_events(stack, stack.now.saturating_add(1));
-        let Some((frame, ending)) = stack.end_call(reason, outcome) else {
+        let Some((frame, mut ending)) = stack.end_call(reason, outcome) else {
             return;
         };
+        ending.fetched_result = fetched_result;
         if frame.is_outermost {
             let (word, bit) = active_bit(frame.func);
             stack.active[word] &= !bit;

@@ -190,7 +190,7 @@ impl Visitor for Trees<'_> {
         if parent.is_none() {
             self.tracing = self.tracing.saturating_add(ending.times.tracing);
         }
-        let has_delays = cx.names.has_time_parts;
+        let has_delays = cx.names.knows_sleep_parts();
         let line = Line {
             level: frame.level,
             time: ending.time,
@@ -207,7 +207,7 @@ impl Visitor for Trees<'_> {
                 .map(String::from)
                 .into_iter()
                 .collect(),
-            ..closing(cx.names, Some(frame.func), ending.value)
+            ..closing(cx.names, Some(frame.func), ending.value, ending.fetched_result.as_deref())
         };
         self.change(cx, |printer| printer.close(line));
     }
@@ -220,7 +220,7 @@ impl Visitor for Trees<'_> {
                 shape: Shape::Leaf,
                 ..self.opening(cx.names, callee, arguments)
             },
-            InstantEvent::UnmatchedReturn { func, value } => closing(cx.names, func, value),
+            InstantEvent::UnmatchedReturn { func, value } => closing(cx.names, func, value, None),
             _ => Line::default(),
         };
         // `min_duration` also hides the calls whose duration is unknown.
@@ -262,9 +262,9 @@ impl Visitor for Trees<'_> {
     }
 }
 
-fn closing(names: &Names, func: Option<FunctionRef>, value: Option<u64>) -> Line {
+fn closing(names: &Names, func: Option<FunctionRef>, value: Option<u64>, fetched: Option<&[u64]>) -> Line {
     let result = |register| match func {
-        Some(func) => names.result(func, register),
+        Some(func) => names.result(func, register, fetched),
         None => values::result_of("", register, None),
     };
     Line {

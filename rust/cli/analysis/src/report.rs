@@ -198,7 +198,7 @@ impl<'a> Table<'a> {
             duration_ns: has_events.then(|| summary.end.saturating_sub(summary.start)),
             call_graph_losses: summary.graph_losses,
             overhead_ns: summary.overhead(profile.tracing),
-            columns: Column::of_report(names.has_time_parts),
+            columns: Column::of_report(names.knows_sleep_parts()),
             command: &summary.recording.command,
             host: &summary.recording.host,
             kernel: &summary.recording.kernel,

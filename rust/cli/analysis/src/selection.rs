@@ -4,6 +4,7 @@
 
 use crate::{
     calls::{Placement, Task, Visibility},
+    demangled,
     names::Names,
     show::{parse_duration, scaled},
 };
@@ -290,6 +291,6 @@ pub(crate) fn matches(pattern: &str, names: &Names, function: u32) -> bool {
             && name::fit(it.name, identity.name.as_bytes()).is_some()
     };
     pattern == &*function.label
-        || name::matches(pattern, &identity.name)
+        || (if identity.is_user { demangled::matches } else { name::matches })(pattern, &identity.name)
         || Pattern::parse(pattern.as_bytes()).is_ok_and(is_in_module)
 }

@@ -131,7 +131,7 @@ pub fn escaped(text: &str) -> Cow<'_, str> {
 }
 
 /// `1 call` or `2 calls`.
-pub(crate) fn counted(count: u64, noun: &str) -> String {
+pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 

@@ -3,6 +3,7 @@
 //! Registers and fetched values as what a function's signature says they are.
 
 mod arguments;
+mod floats;
 mod formats;
 mod sockets;
 mod text;
@@ -42,6 +43,27 @@ pub(crate) fn result_of(name: &str, register: u64, signature: Option<&Signature>
     })
 }
 
+/// What a program's function returned, in `register` or as the `fetched` words. A program has no one
+/// way to say that it has failed.
+pub(crate) fn result_in_program(register: u64, fetched: &[u64], signature: &Signature) -> Option<Value> {
+    let recorded = Recorded { registers: &[], values: fetched };
+    let text = match &signature.fetched_result {
+        Some(result) => recorded.item(result, &|_| None).text,
+        None if signature.result == Type::Void => return None,
+        None => typed(register, &signature.result),
+    };
+    Some(Value { text, is_error: false })
+}
+
+/// A number of more than 64 bits.
+fn wide(number: u128, kind: &Type) -> String {
+    match kind {
+        Type::Signed { .. } => (number as i128).to_string(),
+        Type::Float { .. } => floats::text(floats::of_x87(number)),
+        _ => u64::try_from(number).map_or_else(|_| format!("{number:#x}"), decimal_or_hex),
+    }
+}
+
 fn typed(register: u64, kind: &Type) -> String {
     match kind {
         Type::Bool => (register as u8 != 0).to_string(),
@@ -56,6 +78,8 @@ fn typed(register: u64, kind: &Type) -> String {
             named.map_or_else(|| number.to_string(), |(name, _)| escaped(name).into())
         }
         Type::Unsigned { bits } => decimal_or_hex(register & (u64::MAX >> unused(*bits))),
+        Type::Float { bits: 32 } => floats::text(f32::from_bits(register as u32)),
+        Type::Float { .. } => floats::text(f64::from_bits(register)),
         Type::Void | Type::Struct | Type::Unknown => decimal_or_hex(register),
     }
 }

@@ -14,6 +14,7 @@ use std::{
 pub struct Child {
     process: process::Child,
     last_sent: Option<Signal>,
+    has_been_reaped: bool,
 }
 
 impl Child {
@@ -21,6 +22,7 @@ impl Child {
         Self {
             process,
             last_sent: None,
+            has_been_reaped: false,
         }
     }
 
@@ -41,12 +43,21 @@ impl Child {
 
     /// Its status, if it has ended.
     pub fn try_wait(&mut self) -> io::Result<Option<ExitStatus>> {
-        Ok(self.process.try_wait()?.inspect(|_| signals::end_relay()))
+        Ok(self.process.try_wait()?.inspect(|_| self.note_reaped()))
     }
 
     /// Waits until it has ended.
     pub fn wait(&mut self) -> io::Result<ExitStatus> {
-        self.process.wait().inspect(|_| signals::end_relay())
+        self.process.wait().inspect(|_| self.note_reaped())
+    }
+
+    pub(crate) fn has_been_reaped(&self) -> bool {
+        self.has_been_reaped
+    }
+
+    fn note_reaped(&mut self) {
+        self.has_been_reaped = true;
+        signals::end_relay();
     }
 }
 

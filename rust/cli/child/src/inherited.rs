@@ -8,21 +8,24 @@
 #![allow(unsafe_code)]
 
 use std::{
+    ffi::{c_char, c_int},
     mem,
     os::unix::process::CommandExt,
     process::Command,
     ptr,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed},
 };
 
 static IGNORES_SIGPIPE: AtomicBool = AtomicBool::new(false);
 static IS_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
+static ARGUMENTS: AtomicPtr<*mut c_char> = AtomicPtr::new(ptr::null_mut());
 
 #[used]
 #[link_section = ".init_array"]
-static BEFORE_MAIN: extern "C" fn() = save;
+static BEFORE_MAIN: extern "C" fn(c_int, *mut *mut c_char) = save;
 
-extern "C" fn save() {
+extern "C" fn save(_count: c_int, arguments: *mut *mut c_char) {
+    ARGUMENTS.store(arguments, Relaxed);
     // SAFETY: zeros are a valid `sigaction`, and both calls only read the process's state.
     unsafe {
         let mut action: libc::sigaction = mem::zeroed();
@@ -30,6 +33,22 @@ extern "C" fn save() {
         IGNORES_SIGPIPE.store(action.sa_sigaction == libc::SIG_IGN, Relaxed);
         for (descriptor, is_closed) in (0..).zip(&IS_CLOSED) {
             is_closed.store(libc::fcntl(descriptor, libc::F_GETFD) < 0, Relaxed);
+        }
+    }
+}
+
+/// Blanks what `ps` shows as the command line.
+///
+/// # Safety
+///
+/// Nothing may read the arguments afterwards.
+pub unsafe fn erase_command_line() {
+    let mut argument = ARGUMENTS.load(Relaxed);
+    // SAFETY: glibc has given the constructor the array of strings, which ends in a null pointer.
+    unsafe {
+        while !argument.is_null() && !argument.read().is_null() {
+            argument.read().write_bytes(0, libc::strlen(argument.read()));
+            argument = argument.add(1);
         }
     }
 }

@@ -14,11 +14,14 @@
 #![warn(missing_docs)]
 
 mod child;
+mod descendants;
 mod inherited;
 mod program;
 mod signals;
+mod witness;
 
 pub use child::{shell_status, Child};
+pub use descendants::{is_descendant, process_ids, Descendants};
 pub use program::{Program, StartError};
 pub use rustix::process::Signal;
 pub use signals::Signals;

@@ -2,7 +2,7 @@
 
 //! [`Program`]: a command that has been found, and is yet to be started.
 
-use crate::{inherited, Child, Signal, Signals};
+use crate::{inherited, witness::Witness, Child, Signal, Signals};
 use rustix::fs::{access, Access};
 use std::{
     env,
@@ -55,8 +55,9 @@ impl Program {
         // The handlers come after the fork, so that the child inherits the user's dispositions.
         // Signals are blocked until then, since it may send one at once.
         let _blocked = inherited::block_signals();
+        let witness = Witness::start().map_err(|error| StartError::new(&self.name, &error))?;
         let child = self.spawn()?;
-        let signals = Signals::relay(child.id(), reserved);
+        let signals = Signals::relay(child.id(), reserved, witness);
         Ok((child, signals))
     }
 }

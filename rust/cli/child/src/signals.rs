@@ -4,13 +4,15 @@
 
 #![allow(unsafe_code)]
 
-use crate::{Signal, StartError};
+use crate::{
+    descendants::ancestry,
+    witness::{self, Witness},
+    Signal, StartError,
+};
 use libc::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
-use rustix::fs::{open, Mode, OFlags};
 use std::{
-    ffi::{c_int, c_void, CStr},
-    io::Write,
-    iter, mem, process, str,
+    ffi::{c_int, c_void},
+    mem, process,
     sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed},
 };
 
@@ -29,10 +31,13 @@ const ALSO_FATAL: [c_int; 10] = [
     libc::SIGIO,
     libc::SIGPWR,
 ];
+/// Those that stand for a fault if the kernel sends them.
+const FAULTS: [c_int; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS];
 
 /// The last signal that [`note`] has handled, or 0.
 static RECEIVED: AtomicI32 = AtomicI32::new(0);
 static IS_MISSED_BY_CHILD: AtomicBool = AtomicBool::new(false);
+static IS_ASKED_TO_END: AtomicBool = AtomicBool::new(false);
 /// The pid that [`relay`] sends to, or 0.
 static CHILD: AtomicI32 = AtomicI32::new(0);
 
@@ -41,6 +46,7 @@ type Handler = extern "C" fn(c_int, &libc::siginfo_t, *mut c_void);
 /// Catches signals until it is dropped, and then restores their dispositions.
 pub struct Signals {
     previous: Vec<(c_int, libc::sigaction)>,
+    _witness: Option<Witness>,
 }
 
 impl Signals {
@@ -56,14 +62,15 @@ impl Signals {
         });
         Self {
             previous: previous.into(),
+            _witness: None,
         }
     }
 
     /// Notes `reserved`, and relays the others. The caller has blocked all signals.
-    pub(crate) fn relay(child: u32, reserved: Option<Signal>) -> Self {
+    pub(crate) fn relay(child: u32, reserved: Option<Signal>, witness: Witness) -> Self {
         CHILD.store(child as i32, Relaxed);
         let real_time = libc::SIGRTMIN()..=libc::SIGRTMAX();
-        let all = real_time.chain(TERMINATING).chain(ALSO_FATAL);
+        let all = real_time.chain(TERMINATING).chain(ALSO_FATAL).chain(FAULTS);
         let previous = all.chain([SIGCHLD]).map(|signal| {
             let is_reserved = reserved.map(Signal::as_raw) == Some(signal);
             let handler = if is_reserved { note } else { relay };
@@ -71,12 +78,18 @@ impl Signals {
         });
         Self {
             previous: previous.collect(),
+            _witness: Some(witness),
         }
     }
 
     /// The last signal that has been noted.
     pub fn received(&self) -> Option<Signal> {
         Signal::from_named_raw(RECEIVED.load(Relaxed))
+    }
+
+    /// Whether Ctrl-C, or a signal to that effect, has come while signals were relayed.
+    pub fn is_asked_to_end(&self) -> bool {
+        IS_ASKED_TO_END.load(Relaxed)
     }
 
     /// That signal, if the child should have it too and has not had it from the terminal.
@@ -99,7 +112,7 @@ impl Drop for Signals {
     }
 }
 
-/// From now on, signals that would be relayed are ignored.
+/// From now on, no signal is relayed.
 pub(crate) fn end_relay() {
     CHILD.store(0, Relaxed);
 }
@@ -131,17 +144,23 @@ extern "C" fn note(signal: c_int, info: &libc::siginfo_t, _: *mut c_void) {
 
 extern "C" fn relay(signal: c_int, info: &libc::siginfo_t, _: *mut c_void) {
     let (child, sender) = (CHILD.load(Relaxed), sender(info));
-    // What the child and its descendants send here, they have sent to the whole process group.
-    let is_from_child = || iter::successors(sender, |&pid| parent(pid)).any(|pid| pid == child);
-    if child == 0 || !is_missed_by_child(signal, sender) || is_from_child() {
-        return;
-    }
-    // SAFETY: `kill` takes no pointer, and the location of `errno` is this thread's own.
+    // SAFETY: no call takes a pointer, and the location of `errno` is this thread's own.
     unsafe {
+        if sender.is_none() && FAULTS.contains(&signal) {
+            libc::signal(signal, libc::SIG_DFL);
+            libc::raise(signal);
+            return;
+        }
         let errno = *libc::__errno_location();
-        libc::kill(child, signal);
-        if signal == SIGHUP && sender.is_none() {
-            libc::kill(child, libc::SIGCONT);
+        let is_to_group = signal != SIGCHLD && witness::has_had(signal);
+        // What the child's descendants send to their parent is not meant for the child.
+        let is_from_child = child != 0 && sender.into_iter().flat_map(ancestry).any(|pid| pid == child);
+        IS_ASKED_TO_END.fetch_or([SIGINT, SIGTERM, SIGQUIT].contains(&signal) && !is_from_child, Relaxed);
+        if child != 0 && is_missed_by_child(signal, sender) && !is_to_group && !is_from_child {
+            libc::kill(child, signal);
+            if signal == SIGHUP && sender.is_none() {
+                libc::kill(child, libc::SIGCONT);
+            }
         }
         *libc::__errno_location() = errno;
     }
@@ -166,16 +185,4 @@ fn is_missed_by_child(signal: c_int, sender: Option<i32>) -> bool {
         (SIGHUP, None) => own == unsafe { libc::getsid(0) },
         (_, None) => false,
     }
-}
-
-/// Allocates nothing, since a handler calls it.
-fn parent(pid: i32) -> Option<i32> {
-    let (mut path, mut stat) = ([0; 32], [0; 128]);
-    write!(&mut path[..], "/proc/{pid}/stat").ok()?;
-    let path = CStr::from_bytes_until_nul(&path).ok()?;
-    let file = open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    rustix::io::read(file, &mut stat[..]).ok()?;
-    // PID (NAME) STATE PARENT
-    let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    fields.split(' ').nth(2)?.parse().ok()
 }

@@ -5,36 +5,42 @@
 //! The crate `addr2line` does most of this too. But it reads every unit's abbreviations and files
 //! before its first answer, and it knows nothing of call sites, which tell a tail call from a call.
 
+mod entry;
 mod function;
 mod lines;
 mod paths;
+mod prototypes;
+mod types;
 
 pub(crate) use function::Call;
 
 use crate::Frame;
+use entry::Entry;
 use function::{Body, Function};
 use gimli::{AttributeValue, DebugInfoOffset, UnitOffset};
 use lines::LineTable;
 use rftrace_file::Source;
-use std::{cell::OnceCell, ops::Range};
+use rustc_hash::FxHashMap;
+use std::{cell::OnceCell, ops::Range, sync::Arc};
 
 type Slice = gimli::EndianSlice<'static, gimli::LittleEndian>;
 type UnitRef<'a> = gimli::UnitRef<'a, Slice>;
 type Result<T> = gimli::Result<T>;
 
-/// The longest chain of references from an entry to its name.
-const MAX_REFERENCES: usize = 8;
-
 /// How many of the first units are asked where the kernel's source was.
 const UNITS_FOR_ROOT: usize = 8;
 
 pub(crate) struct Dwarf {
-    sections: gimli::Dwarf<Slice>,
+    sections: Arc<gimli::Dwarf<Slice>>,
+    /// What `dwz` has moved to another file.
+    shared: Option<Box<Dwarf>>,
     /// In order of their offsets.
     units: Vec<LazyUnit>,
     /// The units' code, each with an index into `units`, in order of address.
     ranges: Vec<(Range<u64>, usize)>,
     source_root: OnceCell<String>,
+    /// The functions that are only declared, by symbol: each one's unit, and its offset there.
+    declarations: OnceCell<FxHashMap<&'static [u8], (usize, UnitOffset)>>,
 }
 
 /// A compilation unit. A part that does not parse counts as empty.
@@ -43,6 +49,8 @@ struct LazyUnit {
     unit: OnceCell<Option<gimli::Unit<Slice>>>,
     functions: OnceCell<Vec<Function>>,
     lines: OnceCell<LineTable>,
+    /// All its functions by their first addresses, those in classes and in other functions included.
+    entry_points: OnceCell<FxHashMap<u64, UnitOffset>>,
 }
 
 /// A function that has code of its own.
@@ -55,7 +63,8 @@ pub(crate) struct Found<'a> {
 }
 
 impl Dwarf {
-    pub(crate) fn new(sections: gimli::Dwarf<Slice>) -> Result<Self> {
+    pub(crate) fn new(sections: impl Into<Arc<gimli::Dwarf<Slice>>>) -> Result<Self> {
+        let sections = sections.into();
         let (mut headers, mut units) = (sections.units(), Vec::new());
         while let Some(header) = headers.next()? {
             units.push(LazyUnit {
@@ -63,9 +72,12 @@ impl Dwarf {
                 unit: OnceCell::new(),
                 functions: OnceCell::new(),
                 lines: OnceCell::new(),
+                entry_points: OnceCell::new(),
             });
         }
         let mut dwarf = Self {
+            shared: sections.sup.clone().map(Self::new).transpose()?.map(Box::new),
+            declarations: OnceCell::new(),
             sections,
             units,
             ranges: Vec::new(),
@@ -99,10 +111,21 @@ impl Dwarf {
         Ok(ranges)
     }
 
-    pub(crate) fn function_at(&self, address: u64) -> Option<Found<'_>> {
+    fn unit_at(&self, address: u64) -> Option<(&LazyUnit, UnitRef<'_>)> {
         let after = (self.ranges).partition_point(|(range, _)| range.start <= address);
         let &(_, index) = (self.ranges[..after].last()).filter(|it| it.0.contains(&address))?;
-        let (lazy, unit) = (&self.units[index], self.unit(index)?);
+        Some((&self.units[index], self.unit(index)?))
+    }
+
+    /// The innermost line at `address`, with its file's whole path.
+    pub(crate) fn source(&self, address: u64) -> Option<Source> {
+        let (lazy, unit) = self.unit_at(address)?;
+        let (file, line) = lazy.lines(unit).at(address)?;
+        Some(Source { file: paths::whole(unit, file)?, line })
+    }
+
+    pub(crate) fn function_at(&self, address: u64) -> Option<Found<'_>> {
+        let (lazy, unit) = self.unit_at(address)?;
         let functions = (lazy.functions).get_or_init(|| function::all(unit).unwrap_or_default());
         Some(Found {
             dwarf: self,
@@ -125,25 +148,8 @@ impl Dwarf {
     }
 
     /// The name of the entry that `reference` leads to, or of what that is an instance of.
-    fn name<'a>(&'a self, mut unit: UnitRef<'a>, mut reference: Reference) -> Option<String> {
-        for _ in 0..MAX_REFERENCES {
-            let offset = match reference {
-                AttributeValue::UnitRef(offset) => offset,
-                AttributeValue::DebugInfoRef(offset) => {
-                    unit = self.unit(self.unit_around(offset)?)?;
-                    offset.to_unit_offset(&unit.header)?
-                }
-                _ => return None,
-            };
-            let entry = unit.entry(offset).ok()?;
-            let value = |name| entry.attr_value(name).ok().flatten();
-            if let Some(name) = value(gimli::DW_AT_name) {
-                return Some(unit.attr_string(name).ok()?.to_string_lossy().into());
-            }
-            reference = value(gimli::DW_AT_abstract_origin)
-                .or_else(|| value(gimli::DW_AT_specification))?;
-        }
-        None
+    fn name<'a>(&'a self, unit: UnitRef<'a>, reference: Reference) -> Option<String> {
+        Entry::at(self, unit, reference)?.name()
     }
 
     fn source_root(&self) -> &str {
@@ -151,6 +157,12 @@ impl Dwarf {
             let mut first = (0..UNITS_FOR_ROOT).filter_map(|index| self.unit(index));
             first.find_map(paths::source_root).unwrap_or_default()
         })
+    }
+}
+
+impl LazyUnit {
+    fn lines(&self, unit: UnitRef) -> &LineTable {
+        self.lines.get_or_init(|| LineTable::new(unit).unwrap_or_default())
     }
 }
 
@@ -173,7 +185,7 @@ impl<'a> Found<'a> {
 
     /// The function, and those that are inlined in it at `address`, each with its line there.
     pub(crate) fn frames(self, address: u64) -> Option<Vec<Frame>> {
-        let lines = (self.lazy.lines).get_or_init(|| LineTable::new(self.unit).unwrap_or_default());
+        let lines = self.lazy.lines(self.unit);
         let inlined = Vec::from_iter(self.body().inlined_at(address));
         let functions = [self.function.offset].into_iter();
         let functions = functions.chain(inlined.iter().map(|it| it.offset));

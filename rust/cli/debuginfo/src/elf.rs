@@ -29,7 +29,8 @@ use std::{
 /// A module's section of code lies at its index, shifted by this.
 const SECTION_SHIFT: u32 = 32;
 
-type Elf<'a> = ElfFile64<'a, LittleEndian>;
+/// A parsed file.
+pub type Elf<'a> = ElfFile64<'a, LittleEndian>;
 
 /// Why a file cannot serve.
 #[derive(Debug)]
@@ -156,19 +157,11 @@ impl DebugFile {
         let Some(section) = self.elf.section_by_name(id.name()).filter(|_| is_needed) else {
             return Ok(&[]);
         };
-        let (stored, mut bytes) = (section.compressed_data()?, Limited::default());
-        match stored.format {
-            CompressionFormat::None if !self.is_module() => return Ok(stored.data),
-            CompressionFormat::None => bytes.0.extend(stored.data),
-            CompressionFormat::Zlib => {
-                io::copy(&mut flate2::read::ZlibDecoder::new(stored.data), &mut bytes)?;
-            }
-            _ => zstd::stream::copy_decode(stored.data, &mut bytes)?,
-        }
+        let mut bytes = decompressed(&section)?;
         if self.is_module() {
-            self.relocate(&section, &mut bytes.0)?;
+            self.relocate(&section, bytes.to_mut())?;
         }
-        Ok(bytes.0.leak())
+        Ok(leaked(bytes))
     }
 
     fn relocate(&self, section: &ElfSection64<LittleEndian>, bytes: &mut [u8]) -> Result<()> {
@@ -192,6 +185,25 @@ impl DebugFile {
     }
 }
 
+pub(crate) fn decompressed(section: &ElfSection64<'static, '_, LittleEndian>) -> Result<Cow<'static, [u8]>> {
+    let (stored, mut bytes) = (section.compressed_data()?, Limited::default());
+    match stored.format {
+        CompressionFormat::None => return Ok(stored.data.into()),
+        CompressionFormat::Zlib => {
+            io::copy(&mut flate2::read::ZlibDecoder::new(stored.data), &mut bytes)?;
+        }
+        _ => zstd::stream::copy_decode(stored.data, &mut bytes)?,
+    }
+    Ok(bytes.0.into())
+}
+
+pub(crate) fn leaked(bytes: Cow<'static, [u8]>) -> &'static [u8] {
+    match bytes {
+        Cow::Borrowed(bytes) => bytes,
+        Cow::Owned(bytes) => bytes.leak(),
+    }
+}
+
 fn parse(bytes: &[u8]) -> Result<Elf> {
     Elf::parse(bytes).map_err(|_| {
         if bytes.starts_with(&object::elf::ELFMAG) {
@@ -210,7 +222,8 @@ fn require_dwarf(elf: &Elf) -> Result<()> {
     Ok(())
 }
 
-fn build_id(elf: &Elf) -> String {
+/// The GNU build id in hexadecimal, or nothing.
+pub fn build_id(elf: &Elf) -> String {
     let id = elf.build_id().ok().flatten().unwrap_or_default();
     id.iter()
         .fold(String::new(), |text, byte| text + &format!("{byte:02x}"))

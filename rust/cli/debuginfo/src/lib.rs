@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Files and lines for the addresses of the kernel and its modules.
+//! Files and lines for the addresses of the kernel and its modules. [`ProgramInfo`] has a program's, and
+//! its functions' types.
 //!
 //! ```text
 //! Search --build id--> DebugFile --the trace's symbols--> LoadedFile --return address--> CallSite
@@ -14,10 +15,13 @@ mod content;
 mod dwarf;
 mod elf;
 mod loaded;
+mod program;
+pub mod prototype;
 mod search;
 
 pub use call_site::{is_same_function, CallSite, Frame};
 pub use content::{is_compressed, Content};
-pub use elf::DebugFile;
+pub use elf::{build_id, DebugFile, Elf};
 pub use loaded::LoadedFile;
+pub use program::ProgramInfo;
 pub use search::Search;

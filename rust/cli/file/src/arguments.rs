@@ -86,6 +86,8 @@ pub enum Format {
     Directory,
     /// An address, the string there, and optionally its length.
     String,
+    /// A program's string, or its address if that is null or unreadable.
+    CString,
     /// The address of an object, and its path or name.
     Named,
     /// The address of a task, its name and its id.

@@ -4,9 +4,16 @@
 
 use rftrace_format::{
     clock::{Timebase, Timestamp},
-    page::{Header, HEADER_WORDS, PAGE_BYTES, PAGE_WORDS},
+    page::{Header, Page, HEADER_WORDS, PAGE_BYTES, PAGE_WORDS},
     record::{self, Task, SYNC_WORDS, TIME_SPAN},
 };
+
+/// A copy of whole pages, at their alignment.
+pub fn pages_of(bytes: &[u8]) -> Vec<Page> {
+    let mut pages = vec![[0; PAGE_WORDS]; bytes.len() / PAGE_BYTES];
+    bytemuck::cast_slice_mut(&mut pages).copy_from_slice(bytes);
+    pages
+}
 
 /// One stream's pages, from records that `rftrace_format::record` has encoded.
 #[derive(Default)]

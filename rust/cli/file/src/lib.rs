@@ -31,7 +31,7 @@ mod reader;
 mod trace_events;
 mod writer;
 
-pub use builder::PageBuilder;
+pub use builder::{pages_of, PageBuilder};
 pub use chunk::{Space, Stream, MAGIC, VERSION};
 pub use notes::*;
 pub use packing::{Packed, Packer, Unpacker, CHUNK_PAGES};

@@ -80,6 +80,8 @@ pub struct Recording {
     pub cpus: u32,
     /// Whether the kernel's pages hold the scheduler probe's records.
     pub has_sched_records: bool,
+    /// Whether a program's pages say when its tasks were off the CPU.
+    pub has_sleep_records: bool,
     /// The kernel's calls that took less than this many nanoseconds were left out.
     pub threshold_ns: u64,
     /// Whether the durations in the kernel's records leave out sleep, as under `nosleep-time`.
@@ -175,6 +177,9 @@ pub struct Symbol {
     /// What it takes and returns.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signature: Option<Signature>,
+    /// For a program's function, what tracing adds to a call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Cost>,
 }
 
 impl Symbol {
@@ -241,6 +246,9 @@ pub struct Signature {
     /// What to print for its arguments, if that is more than `parameters` says.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub arguments: Vec<Argument>,
+    /// How to print a result that is recorded as a value, and not as a register.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fetched_result: Option<Argument>,
 }
 
 /// An argument register.
@@ -281,7 +289,12 @@ pub enum Type {
         /// The names and their values.
         values: Vec<(String, i64)>,
     },
-    /// It is a struct, a union, an array or a floating-point number, or part of one.
+    /// Its low bits are a program's floating-point number.
+    Float {
+        /// 32, 64, or 80 for the x87's.
+        bits: u8,
+    },
+    /// It is a struct, a union, an array or the kernel's floating-point number, or part of one.
     Struct,
     /// Anything else.
     #[default]
@@ -297,7 +310,8 @@ pub struct Thread {
     pub tid: u32,
     /// Its process.
     pub pid: u32,
-    /// Its name, which is used if its sync records have none.
+    /// Its name, which is used if its sync records have none. For a program's thread that has been
+    /// renamed it is the last, which readers show.
     pub name: String,
 }
 

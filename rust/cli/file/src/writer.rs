@@ -9,7 +9,7 @@ use crate::{
         Header, KIND_END, KIND_NOTE, KIND_PAGES, KIND_TRACE_EVENTS, KIND_UNCOMPRESSED_PAGES,
         MAX_BODY_BYTES, SIGNATURE_BYTES,
     },
-    Note, Object, Packed, PackedEvents, Packer, Stream, CHUNK_PAGES, MAGIC, VERSION,
+    pages_of, Note, Object, Packed, PackedEvents, Packer, Stream, CHUNK_PAGES, MAGIC, VERSION,
 };
 use rftrace_format::page::PAGE_BYTES;
 use std::{
@@ -172,9 +172,10 @@ impl<W: Write> Writer<W> {
     }
 
     fn write_pages(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
-        let words: &[[u8; 8]] = bytemuck::cast_slice(bytes);
-        let words = Vec::from_iter(words.iter().map(|&word| u64::from_le_bytes(word)));
-        let packed = self.packer.pack(stream, bytemuck::cast_slice(&words))?;
+        let packed = match bytemuck::try_cast_slice(bytes) {
+            Ok(pages) => self.packer.pack(stream, pages)?,
+            Err(_) => self.packer.pack(stream, &pages_of(bytes))?,
+        };
         self.write_packed(&packed)
     }
 

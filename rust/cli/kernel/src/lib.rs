@@ -33,6 +33,7 @@ pub use fetch::Expressions;
 pub use options::{word, Functions, Options, Roots, Setup};
 pub use record::{create_trace_file, megabytes};
 pub use recording::Recording;
+pub use target::descendants;
 pub use tiers::Tiers;
 pub use totals::Totals;
 pub use tsc::is_tsc_unstable;

@@ -2,7 +2,7 @@
 
 //! [`Target`] says whom to trace and for how long, and a [`Run`] sees that through.
 
-mod descendants;
+pub mod descendants;
 mod names;
 
 use crate::{instance::Instance, process, say, tracer_dir::TracerDir};

@@ -25,6 +25,9 @@ pub(crate) struct InputArgs {
     /// Leave the cost of tracing in the times
     #[arg(long)]
     raw_times: bool,
+    /// Show C++ and Rust names with all their parameters and template arguments
+    #[arg(long)]
+    full_names: bool,
     #[command(flatten)]
     filters: FilterArgs,
 }
@@ -57,6 +60,7 @@ impl From<InputArgs> for Input {
             debug_paths: arguments.debug_paths.into(),
             shown_lines: Default::default(),
             raw_times: arguments.raw_times,
+            has_full_names: arguments.full_names,
             shows_progress: true,
             filters: arguments.filters.into(),
         }

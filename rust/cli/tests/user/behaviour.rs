@@ -2,7 +2,7 @@
 
 //! A program behaves as it does untraced, and its trace has the calls that its source makes.
 
-use crate::program::{compile, succeed, text, trace_alike, Build, Folder};
+use crate::program::{compile, static_runtime, succeed, text, trace_alike, Build, Folder};
 
 with_each_build![
     a_tail_call_nests_under_the_function_that_made_it,
@@ -212,10 +212,10 @@ fn a_rust_panic_unwinds() {
 
 #[test]
 fn a_static_program_links_the_runtime_in() {
-    let library = succeed(&mut Folder::new().rftrace(&["runtime"]));
+    let library = static_runtime();
     let trees = |source, linking, scenario| {
         let program = Build::OPTIMISED
-            .compile_with(source, &[linking, library.trim(), "-Wl,--fatal-warnings"]);
+            .compile_with(source, &[linking, &library, "-Wl,--fatal-warnings"]);
         trace_alike(&program, &[], scenario).trees()
     };
     for linking in ["-static", "-pie"] {
@@ -234,8 +234,8 @@ fn a_static_program_links_the_runtime_in() {
 #[test]
 fn without_a_recorder_a_child_does_not_inherit_the_lock() {
     let folder = Folder::new();
-    let library = succeed(&mut folder.rftrace(&["runtime"]));
-    let program = Build::UNOPTIMISED.compile_with("overrides.c", &[library.trim()]);
+    let library = static_runtime();
+    let program = Build::UNOPTIMISED.compile_with("overrides.c", &[&library]);
     succeed(folder.command(program).arg("forks"));
 }
 

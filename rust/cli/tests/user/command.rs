@@ -99,12 +99,14 @@ pub fn signal(child: &Child, name: &str) {
 
 #[test]
 fn a_signal_to_the_recorder_goes_to_the_program() {
-    let folder = Folder::new();
-    let mut child = start_paused(folder.tracer(&[], Build::UNOPTIMISED.compile("calls.c")));
-    let _input = child.stdin.take();
-    signal(&child, "TERM");
-    assert_eq!(child.wait().unwrap().code(), Some(143));
-    assert_eq!(folder.trace().trees(), ["pauses?"]);
+    for (name, status) in [("TERM", 143), ("SEGV", 139)] {
+        let folder = Folder::new();
+        let mut child = start_paused(folder.tracer(&[], Build::UNOPTIMISED.compile("calls.c")));
+        let _input = child.stdin.take();
+        signal(&child, name);
+        assert_eq!(child.wait().unwrap().code(), Some(status));
+        assert_eq!(folder.trace().trees(), ["pauses?"]);
+    }
 }
 
 #[test]
@@ -115,9 +117,12 @@ fn a_signal_to_the_group_arrives_once_and_spares_the_recorder() {
     let mut child = tracer.stderr(Stdio::null()).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
     assert_eq!(lines.next().unwrap().unwrap(), "ready");
+    // One has come from a child of the program, and this one comes from outside.
+    let script = format!("kill -s {} -- -{}", libc::SIGRTMIN(), child.id());
+    succeed(Command::new("sh").args(["-c", &script]));
     signal(&child, &(libc::SIGRTMIN() + 1).to_string());
     assert_eq!(child.wait().unwrap().code(), Some(0));
-    assert_eq!(lines.next().unwrap().unwrap(), "1");
+    assert_eq!(lines.next().unwrap().unwrap(), "2");
 }
 
 #[test]
@@ -137,7 +142,7 @@ fn the_program_waits_for_a_recorder_that_is_behind() {
     drop(child.stdin.take());
     let children = format!("/proc/{0}/task/{0}/children", child.id());
     let program = fs::read_to_string(children).unwrap();
-    let syscall = format!("/proc/{}/syscall", program.trim());
+    let syscall = format!("/proc/{}/syscall", program.split_whitespace().last().unwrap());
     const FUTEX: &str = "202 ";
     let is_waiting = (0..10_000).any(|_| {
         std::thread::sleep(std::time::Duration::from_millis(1));
@@ -205,13 +210,11 @@ fn wait_until(mut holds: impl FnMut() -> bool) {
 }
 
 #[test]
-fn a_process_without_room_for_the_tables_is_reported() {
+fn a_process_under_a_limit_on_its_address_space_is_traced() {
     let (folder, program) = (Folder::new(), Build::UNOPTIMISED.compile("calls.c"));
-    let script = "ulimit -v 150000; exec \"$0\" tail";
-    let output = folder.run(&[], "sh", &["-c", script, program.to_str().unwrap()]);
-    assert!(output.status.success(), "{output:?}");
-    let expected = "4 calls were not traced: the system refused memory";
-    assert!(text(&output.stderr).contains(expected), "{output:?}");
+    let script = "ulimit -v 409600; exec \"$0\" tail";
+    succeed(folder.tracer(&["-b16384"], "sh").args(["-c", script]).arg(program));
+    assert_eq!(folder.trace().trees(), ["tail[g[h] leaf]"]);
 }
 
 #[test]

@@ -4,7 +4,7 @@
 
 use crate::{
     command::{signal, start_paused},
-    program::{compile, succeed, text, trace_alike, Build, Folder},
+    program::{compile, static_runtime, text, trace_alike, Build, Folder},
 };
 use std::io::{BufRead, BufReader};
 
@@ -45,9 +45,9 @@ fn an_exception_passes_the_recovered_calls() {
 
 #[test]
 fn recording_can_start_while_an_exception_is_in_flight() {
-    let library = succeed(&mut Folder::new().rftrace(&["runtime"]));
+    let library = static_runtime();
     let own_unwinder = ["-static-libgcc", "-static-libstdc++"];
-    for flags in [&[][..], &own_unwinder, &["-static", library.trim()]] {
+    for flags in [&[][..], &own_unwinder, &["-static", &library]] {
         let program = Build::UNOPTIMISED.compile_with("exceptions.cc", flags);
         let trace = trace_alike(&program, &["--start-at", "Guard::~Guard"], "rethrow");
         let rest = "g(int)![Guard::~Guard()] leaf()] h(int)";
@@ -73,8 +73,8 @@ fn recording_can_start_during_a_panic() {
 
 #[test]
 fn a_static_program_recovers_its_calls() {
-    let library = succeed(&mut Folder::new().rftrace(&["runtime"]));
-    let program = Build::OPTIMISED.compile_with("tiers.c", &["-static", library.trim()]);
+    let library = static_runtime();
+    let program = Build::OPTIMISED.compile_with("tiers.c", &["-static", &library]);
     assert_eq!(trace_alike(&program, &AT_TRIGGER, "sorts").trees(), [SORTS]);
 }
 

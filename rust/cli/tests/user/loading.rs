@@ -2,7 +2,7 @@
 
 //! Programs that depend on the loader, or that run before it has finished.
 
-use crate::program::{compile, succeed, trace_alike, Build, Folder};
+use crate::program::{compile, run_alike, static_runtime, succeed, trace_alike, Build, Folder};
 use std::path::PathBuf;
 
 fn with_plugin() -> PathBuf {
@@ -22,18 +22,19 @@ fn the_loader_sees_who_made_a_tail_call() {
 
 #[test]
 fn a_static_program_resolves_its_ifuncs() {
-    let library = succeed(&mut Folder::new().rftrace(&["runtime"]));
+    let library = static_runtime();
     for build in [Build::UNOPTIMISED, Build::INSTRUMENT_FUNCTIONS] {
-        let program = build.compile_with("early.c", &["-static", library.trim()]);
-        let trees = trace_alike(&program, &[], "resolved").trees().concat();
-        assert!(trees.ends_with("resolved[chosen]"), "{trees}");
+        let program = build.compile_with("early.c", &["-static", &library]);
+        let (folder, messages) = run_alike(&program, &[], "resolved");
+        assert_eq!(folder.trace().trees(), ["first resolved[chosen]"]);
+        assert!(messages.contains("1 call was not traced: an ifunc resolver"), "{messages}");
     }
 }
 
 #[test]
-fn a_call_before_the_constructors_does_not_end_the_tracing() {
+fn calls_before_the_constructors_are_traced() {
     let trace = Build::UNOPTIMISED.trace("early.c", "resolved");
-    assert_eq!(trace.trees(), ["resolved[chosen]"]);
+    assert_eq!(trace.trees(), ["resolver", "first resolved[chosen]"]);
 }
 
 #[test]
@@ -44,10 +45,10 @@ fn names_outlast_a_dlclose_without_descriptors() {
 
 #[test]
 fn code_that_is_only_executable_is_not_read() {
-    assert_eq!(
-        trace_alike(&with_plugin(), &[], "hides").trees(),
-        ["hidden"]
-    );
+    let with_fentry = Build::OPTIMISED.compile_with("loading.c", &["-mfentry"]);
+    for program in [with_plugin(), with_fentry] {
+        assert_eq!(trace_alike(&program, &[], "hides").trees(), ["hidden"]);
+    }
 }
 
 #[test]
@@ -69,4 +70,27 @@ fn a_librarys_ifunc_resolver_can_ask_the_loader() {
             ["tail[g[h] leaf]"]
         );
     }
+}
+
+#[test]
+fn a_library_that_prefers_its_own_symbols_is_traced() {
+    for build in [Build::OPTIMISED, Build::INSTRUMENT_FUNCTIONS] {
+        let plugin = build.compile_with("plugin.c", &["-shared", "-fPIC", "-DNAME=one", "-DHAS_CONSTRUCTOR"]);
+        let path = format!("-Wl,-rpath,{}", plugin.parent().unwrap().display());
+        let program = build.compile_with("loading.c", &[&path]);
+        assert_eq!(trace_alike(&program, &[], "binds_deep").trees(), ["binds_deep[constructor one]"]);
+        let (folder, messages) = run_alike(&program, &[], "isolates");
+        assert_eq!(folder.trace().trees(), ["isolates[one]"]);
+        assert!(messages.contains("/plugin were not traced: it was loaded into a new namespace"), "{messages}");
+    }
+}
+
+#[test]
+fn the_runtime_needs_no_version_of_glibc() {
+    let folder = Folder::new();
+    let maps = succeed(folder.tracer(&[], "cat").arg("/proc/self/maps"));
+    let mut paths = maps.lines().filter_map(|line| Some(&line[line.find('/')?..]));
+    let runtime = paths.find(|path| path.ends_with("/librftrace.so")).unwrap();
+    let tables = succeed(folder.command("readelf").args(["--dynamic", "--dyn-syms", runtime]));
+    assert!(tables.contains("[libdl.so.2]") && tables.contains("[libpthread.so.0]") && !tables.contains("GLIBC"), "{tables}");
 }

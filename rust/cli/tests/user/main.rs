@@ -27,12 +27,18 @@ macro_rules! with_each_build {
 
 mod behaviour;
 mod command;
+mod confinement;
+mod descendants;
 mod filters;
 mod late;
+mod library_calls;
 mod loading;
 mod muting;
 mod names;
 mod program;
 mod readers;
 mod replacement;
+mod stacks;
+mod timing;
 mod trace;
+mod values;

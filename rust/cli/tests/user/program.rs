@@ -165,10 +165,36 @@ impl Folder {
     pub fn trace(&self) -> Trace {
         Trace::read(&self.path("rftrace.data"))
     }
+
+    /// A reader's output.
+    pub fn read(&self, arguments: &[&str]) -> String {
+        succeed(&mut self.rftrace(arguments))
+    }
+
+    /// Each function's row of the report, by its name.
+    pub fn report(&self, options: &[&str]) -> serde_json::Value {
+        let report = self.read(&[&["report", "--json"], options].concat());
+        let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+        let rows = report["functions"].as_array().unwrap().iter();
+        rows.map(|row| (row["name"].as_str().unwrap(), row.clone())).collect()
+    }
+}
+
+/// The library that a static program links.
+pub fn static_runtime() -> String {
+    Folder::new().read(&["runtime"]).trim().into()
+}
+
+/// [`run_alike`], for a run that must lose no call.
+pub fn trace_alike(program: &Path, options: &[&str], scenario: &str) -> Trace {
+    let (folder, messages) = run_alike(program, options, scenario);
+    assert!(!messages.contains("not traced") && !messages.contains("was missed"), "{messages}");
+    folder.trace()
 }
 
 /// Traces a program, and checks that its output and status are those of a run without the tracer.
-pub fn trace_alike(program: &Path, options: &[&str], scenario: &str) -> Trace {
+/// Gives the tracer's messages too.
+pub fn run_alike(program: &Path, options: &[&str], scenario: &str) -> (Folder, String) {
     let (elsewhere, folder) = (Folder::new(), Folder::new());
     let untraced = elsewhere.command(program).arg(scenario).output().unwrap();
     let signalled = untraced.status.signal().map(|signal| 128 + signal);
@@ -179,7 +205,6 @@ pub fn trace_alike(program: &Path, options: &[&str], scenario: &str) -> Trace {
     let messages = text(&traced.stderr);
     assert_eq!(text(&traced.stdout), text(&untraced.stdout), "{messages}");
     assert_eq!(traced.status.code(), status, "{messages}");
-    assert!(!messages.contains("were not traced"), "{messages}");
     assert!(!folder.path("gmon.out").exists());
-    folder.trace()
+    (folder, messages)
 }

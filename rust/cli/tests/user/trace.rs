@@ -17,6 +17,7 @@ pub struct Call {
     pub duration: Option<u64>,
     is_unwound: bool,
     is_inherited: bool,
+    is_missed: bool,
 }
 
 #[derive(Default)]
@@ -60,7 +61,7 @@ impl Trace {
                             trace
                                 .markers
                                 .push(bytes.take(length.into()).map(char::from).collect());
-                        } else {
+                        } else if !matches!(event.body, Body::Overhead(..) | Body::Sleep(_) | Body::Values(_)) {
                             events.push(event);
                         }
                     }
@@ -110,7 +111,7 @@ impl Trace {
     }
 
     /// Each task's calls, as in `outer[first second*2]`. A name is followed by `!` if the call was
-    /// unwound and by `?` if it never ended, and comes after `^` if it began before the trace.
+    /// unwound, by `?` if it never ended and by `~` if its return was missed, and comes after `^` if it began before the trace.
     pub fn trees(&self) -> Vec<String> {
         let tasks = self.tasks.iter();
         tasks.map(|task| self.forest(&task.calls)).collect()
@@ -129,6 +130,7 @@ impl Trace {
     fn tree(&self, call: &Call, below: &[Call]) -> String {
         let before = if call.is_inherited { "^" } else { "" };
         let after = match (call.duration, call.is_unwound) {
+            _ if call.is_missed => "~",
             (None, _) => "?",
             (_, true) => "!",
             (_, false) => "",
@@ -155,14 +157,19 @@ impl Task {
                 start: event.time,
                 duration: None,
                 is_unwound: false,
+                is_missed: false,
                 is_inherited: matches!(event.body, Body::Open(_)),
             });
             (call.depth, self.open.len() - 1)
         } else {
-            let (call, outcome) = event.body.as_return().expect("an unknown record");
+            let (call, outcome) = match event.body {
+                Body::MissedReturn(call) => (call, Default::default()),
+                body => body.as_return().expect("an unknown record"),
+            };
             let open = &mut self.calls[self.open.pop().expect("an exit without an entry")];
             assert_eq!(open.id, u64::from(call.function.bits()), "{event:?}");
             open.duration = Some(event.time - open.start);
+            open.is_missed = matches!(event.body, Body::MissedReturn(_));
             open.is_unwound = outcome.is_unwound;
             (call.depth, open.depth)
         };

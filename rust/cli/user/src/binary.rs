@@ -1,69 +1,110 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! [`Binary`]: a program's or a library's names and lines, from its ELF symbols and its DWARF.
+//! [`Binary`]: a program's or a library's names, lines and types, from its ELF symbols and its DWARF.
 
-use addr2line::{
-    gimli::{self, EndianSlice, LittleEndian},
-    Context,
-};
-use cpp_demangle::DemangleOptions;
-use object::{
-    read::elf::ElfFile64, CompressionFormat, Object, ObjectSection, ObjectSegment, ObjectSymbol,
-    SymbolKind,
+mod debug_files;
+pub mod imports;
+mod return_addresses;
+
+use crate::demangle::demangle;
+use imports::Import;
+use object::{elf::PF_X, read::elf::ProgramHeader, LittleEndian, Object, ObjectSegment, ObjectSymbol, SymbolKind};
+use rftrace_debuginfo::{
+    build_id,
+    prototype::{Convention, Prototype},
+    Content, ProgramInfo,
 };
 use rftrace_file::Source;
+use rftrace_session::ReturnAddressUse;
 use std::{
     cell::OnceCell,
-    ffi::OsStr,
-    fs,
     ops::Range,
-    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
-const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
-const MAX_SECTION_BYTES: usize = 1 << 32;
 const PLT_ENTRY_BYTES: u64 = 16;
+const PG_HOOKS: [&[u8]; 3] = [b"mcount", b"_mcount", b"__fentry__"];
+const ENTRY_HOOK: &[u8] = b"__cyg_profile_func_enter";
 
-type Elf = ElfFile64<'static, object::LittleEndian>;
+type Elf = rftrace_debuginfo::Elf<'static>;
 
 pub struct Function {
     pub addresses: Range<u64>,
     pub mangled: &'static [u8],
+    /// Whether it is a library's, and `addresses` those of its slot.
+    pub is_import: bool,
+    name: OnceCell<String>,
 }
 
 impl Function {
-    pub fn name(&self) -> String {
-        demangle(&String::from_utf8_lossy(self.mangled))
+    fn new(addresses: Range<u64>, mangled: &'static [u8], is_import: bool) -> Self {
+        Self { addresses, mangled, is_import, name: OnceCell::new() }
+    }
+
+    pub fn name(&self) -> &str {
+        self.name.get_or_init(|| demangle(self.mangled))
     }
 }
 
-/// The file's bytes are kept until the recorder exits: the program may replace the file itself.
+/// What to read of a file.
+#[derive(Clone, Copy)]
+pub struct Wanted<'a> {
+    /// Whether it is its process's executable.
+    pub is_program: bool,
+    pub imports: bool,
+    pub values: bool,
+    /// Where to look for separate debug files.
+    pub debug_dirs: &'a [PathBuf],
+}
+
 pub struct Binary {
     elf: Elf,
-    debug: Option<Elf>,
     /// In order of address.
     pub functions: Vec<Function>,
-    lines: OnceCell<Option<Context<EndianSlice<'static, LittleEndian>>>>,
+    /// Those whose calls can be traced.
+    pub imports: Vec<Import>,
+    /// The functions that look at return addresses, in order of address.
+    pub readers: Vec<(Range<u64>, ReturnAddressUse)>,
+    info: Option<Box<dyn Fn() -> Option<ProgramInfo>>>,
+    parsed_info: OnceCell<Option<ProgramInfo>>,
 }
 
 impl Binary {
-    /// `path` is where separate debug files are looked for.
-    pub fn parse(bytes: Vec<u8>, path: &Path, debug_dirs: &[PathBuf]) -> Option<Self> {
-        let elf = Elf::parse(&*bytes.leak()).ok()?;
-        let has_lines = elf.section_by_name(".debug_line").is_some();
-        let debug = (!has_lines).then(|| find_debug_file(&elf, path, debug_dirs));
-        let debug = debug.flatten();
+    /// Of a library without hooks, which only has callers, it reads the symbols alone.
+    pub fn parse(content: Content, path: &Path, wanted: Wanted) -> Option<Self> {
+        let elf = debug_files::parse(content)?;
+        let (has_pg_hooks, has_entry_hook) = (uses(&elf, &PG_HOOKS), uses(&elf, &[ENTRY_HOOK]));
+        let is_traced = wanted.is_program || has_pg_hooks || has_entry_hook;
+        let needs_debug_file = is_traced && elf.section_by_name(".debug_line").is_none();
+        let separate = needs_debug_file.then(|| debug_files::separate(&elf, path, wanted.debug_dirs));
+        let separate = separate.flatten();
+        let imports = if is_traced && wanted.imports { imports::find(&elf) } else { Vec::new() };
+        let mut functions = functions([&elf].into_iter().chain(separate.as_ref().map(|it| &it.1)));
+        functions.extend(imports.iter().map(|it| Function::new(it.slot..it.slot + 8, it.symbol, true)));
+        functions.sort_by_key(|it| it.addresses.start);
+
+        let (path, debug) = separate.unwrap_or((path.into(), Elf::parse(elf.data()).ok()?));
+        let (folders, values) = (wanted.debug_dirs.to_vec(), wanted.values);
+        let info = move || ProgramInfo::new(&debug, debug_files::shared(&debug, &path, &folders).as_ref(), values).ok();
         Some(Self {
-            functions: functions([&elf].into_iter().chain(&debug)),
+            readers: if has_pg_hooks { return_addresses::readers(&elf) } else { Vec::new() },
             elf,
-            debug,
-            lines: OnceCell::new(),
+            functions,
+            imports,
+            info: is_traced.then(|| Box::new(info) as _),
+            parsed_info: OnceCell::new(),
         })
     }
 
     pub fn build_id(&self) -> String {
-        build_id(&self.elf).unwrap_or_default()
+        build_id(&self.elf)
+    }
+
+    /// What to add to the file offset of its code to get that code's address.
+    pub fn text_shift(&self) -> u64 {
+        let mut segments = self.elf.segments();
+        let text = segments.find(|it| it.elf_program_header().p_flags(LittleEndian) & PF_X != 0);
+        text.map_or(0, |it| it.address().wrapping_sub(it.file_range().0))
     }
 
     /// The link-time address of the byte at an offset in the file.
@@ -89,21 +130,42 @@ impl Binary {
         function.addresses.contains(&address).then_some(function)
     }
 
-    pub fn source(&self, address: u64) -> Option<Source> {
-        let lines = self.lines.get_or_init(|| {
-            let elf = self.debug.as_ref().unwrap_or(&self.elf);
-            let load = |id: gimli::SectionId| {
-                let bytes = section(elf, id.name()).unwrap_or_default();
-                Ok::<_, ()>(EndianSlice::new(bytes, LittleEndian))
-            };
-            Context::from_dwarf(gimli::Dwarf::load(load).ok()?).ok()
-        });
-        let location = lines.as_ref()?.find_location(address).ok()??;
-        Some(Source {
-            file: location.file?.into(),
-            line: location.line.unwrap_or(0),
-        })
+    pub fn return_address_use(&self, address: u64) -> ReturnAddressUse {
+        let after = self.readers.partition_point(|(code, _)| code.start <= address);
+        let reader = self.readers[..after].last().filter(|(code, _)| code.contains(&address));
+        reader.map_or(ReturnAddressUse::None, |it| it.1)
     }
+
+    fn info(&self) -> Option<&ProgramInfo> {
+        self.parsed_info.get_or_init(|| self.info.as_ref()?()).as_ref()
+    }
+
+    pub fn source(&self, address: u64) -> Option<Source> {
+        self.info()?.source(address)
+    }
+
+    pub fn prototype(&self, function: &Function) -> Option<Prototype> {
+        if function.is_import {
+            return self.info()?.declaration(function.mangled);
+        }
+        let mut prototype = self.info()?.prototype(function.addresses.start)?;
+        // The compiler may have changed what such a copy takes and returns.
+        let suffixes = function.mangled.split(|&byte| byte == b'.').skip(1);
+        let clones: [&[u8]; 5] = [b"isra", b"constprop", b"part", b"specialized", b"argprom"];
+        if suffixes.into_iter().any(|it| clones.contains(&it)) {
+            prototype.convention = Convention::Custom;
+        }
+        Some(prototype)
+    }
+}
+
+/// Whether the file imports one of `hooks`, or is a static program that has it.
+fn uses(elf: &Elf, hooks: &[&[u8]]) -> bool {
+    let is_hook = |symbol: &object::read::elf::ElfSymbol64<LittleEndian>| symbol.name_bytes().is_ok_and(|it| hooks.contains(&it));
+    let is_static = !elf.dynamic_symbols().any(|it| it.is_undefined() && it.is_global());
+    elf.dynamic_symbols().any(|it| it.is_undefined() && is_hook(&it))
+        || (is_static && elf.symbols().next().is_none())
+        || elf.symbols().any(|it| is_hook(&it))
 }
 
 fn functions<'a>(files: impl Iterator<Item = &'a Elf>) -> Vec<Function> {
@@ -123,83 +185,10 @@ fn functions<'a>(files: impl Iterator<Item = &'a Elf>) -> Vec<Function> {
             // Of several names for one function, this prefers the one that people call it by.
             let underscores = mangled.iter().take_while(|&&byte| byte == b'_').count();
             let rank = (start, symbol.is_local(), underscores, mangled);
-            (start != 0 && size != 0).then_some((rank, Function { addresses, mangled }))
+            (start != 0 && size != 0).then_some((rank, Function::new(addresses, mangled, false)))
         })
         .collect();
     ranked.sort_unstable_by_key(|&(rank, _)| rank);
     ranked.dedup_by_key(|(_, function)| function.addresses.start);
     ranked.into_iter().map(|(_, function)| function).collect()
-}
-
-fn section(elf: &Elf, name: &str) -> Option<&'static [u8]> {
-    let packed = elf.section_by_name(name)?.compressed_data().ok()?;
-    let size = Some(packed.uncompressed_size as usize).filter(|&it| it <= MAX_SECTION_BYTES)?;
-    let bytes = match packed.format {
-        CompressionFormat::None => return Some(packed.data),
-        CompressionFormat::Zlib => {
-            miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(packed.data, size).ok()?
-        }
-        CompressionFormat::Zstandard => zstd::bulk::decompress(packed.data, size).ok()?,
-        _ => return None,
-    };
-    Some(bytes.leak())
-}
-
-fn build_id(elf: &Elf) -> Option<String> {
-    let bytes = elf.build_id().ok()??.iter();
-    Some(bytes.fold(String::new(), |text, byte| format!("{text}{byte:02x}")))
-}
-
-/// Looks where gdb does: by build id, and then by the name and checksum in `.gnu_debuglink`.
-fn find_debug_file(elf: &Elf, path: &Path, debug_dirs: &[PathBuf]) -> Option<Elf> {
-    let dirs = debug_dirs.iter().map(PathBuf::as_path);
-    let dirs = dirs.chain([Path::new(SYSTEM_DEBUG_DIR)]);
-    let parse = |bytes: Vec<u8>| Elf::parse(&*bytes.leak()).ok();
-    let by_id = || {
-        let id = build_id(elf)?;
-        let (head, rest) = id.split_at_checked(2)?;
-        let paths = (dirs.clone()).map(|dir| dir.join(format!(".build-id/{head}/{rest}.debug")));
-        let mut found = paths.filter_map(|path| parse(read_plain_file(&path)?));
-        found.find(|debug| build_id(debug).as_ref() == Some(&id))
-    };
-    let by_link = || {
-        let (name, checksum) = elf.gnu_debuglink().ok()??;
-        let home = path.parent()?;
-        let relative = home.strip_prefix("/").ok()?;
-        let elsewhere = (dirs.clone()).flat_map(|dir| [dir.join(relative), dir.into()]);
-        let folders = [home.into(), home.join(".debug")]
-            .into_iter()
-            .chain(elsewhere);
-        let mut found = folders.filter_map(|it| read_plain_file(&it.join(OsStr::from_bytes(name))));
-        parse(found.find(|bytes| crc32fast::hash(bytes) == checksum)?)
-    };
-    by_id().or_else(by_link)
-}
-
-/// Refuses a pipe or a device, which might never end.
-pub fn read_plain_file(path: &Path) -> Option<Vec<u8>> {
-    path.is_file().then(|| fs::read(path).ok())?
-}
-
-fn demangle(name: &str) -> String {
-    if let Ok(rust) = rustc_demangle::try_demangle(name) {
-        return format!("{rust:#}");
-    }
-    // Without the prefix, a C function called `f` would be taken for the type `float`.
-    let symbol = name
-        .starts_with("_Z")
-        .then(|| cpp_demangle::Symbol::new(name).ok());
-    let options = DemangleOptions::new().no_return_type();
-    let demangled = symbol.flatten().and_then(|it| it.demangle(&options).ok());
-    demangled.unwrap_or_else(|| name.into())
-}
-
-#[test]
-fn names_are_demangled_in_each_language() {
-    assert_eq!(demangle("f"), "f");
-    assert_eq!(demangle("_ZNK5shape4areaEi"), "shape::area(int) const");
-    assert_eq!(demangle("_Z5twiceIiET_S0_"), "twice<int>(int)");
-    assert_eq!(demangle("_ZN4demo4main17h0123456789abcdefE"), "demo::main");
-    assert_eq!(demangle("_RNvCs1234_4demo4main"), "demo::main");
-    assert_eq!(demangle("_Znonsense"), "_Znonsense");
 }

@@ -7,7 +7,7 @@ use rustix::time::{clock_gettime, ClockId};
 use std::{cell::OnceCell, thread, time::Duration};
 
 /// Two readings this far apart give the rate to a few parts in 100,000.
-const CALIBRATION_NS: u64 = 3_000_000;
+const CALIBRATION_NS: u64 = 2_000_000;
 
 /// The rate is measured while the program starts, against `CLOCK_MONOTONIC`.
 pub struct Clock {
@@ -52,14 +52,27 @@ impl Clock {
         *self.timebase.get_or_init(|| {
             let due = self.first.nanoseconds + CALIBRATION_NS;
             thread::sleep(Duration::from_nanos(due.saturating_sub(read().nanoseconds)));
-            let now = read();
-            let elapsed = u128::from(now.nanoseconds - self.first.nanoseconds);
-            let ticks = now.ticks.saturating_sub(self.first.ticks).max(1);
-            let scale = ((elapsed << 32) / u128::from(ticks)) as u64;
-            let unshifted = Timebase { scale, offset: 0 }.nanoseconds(Timestamp::ticks(now.ticks));
-            let offset = now.nanoseconds.wrapping_sub(unshifted);
-            Timebase { scale, offset }
+            self.present_timebase()
         })
+    }
+
+    /// By the readings so far. It matches `CLOCK_MONOTONIC` now, where the trace's has drifted.
+    pub fn present_timebase(&self) -> Timebase {
+        let now = read();
+        let elapsed = u128::from(now.nanoseconds - self.first.nanoseconds);
+        let ticks = now.ticks.saturating_sub(self.first.ticks).max(1);
+        Timebase::through(((elapsed << 32) / u128::from(ticks)) as u64, now.ticks, now.nanoseconds)
+    }
+
+    /// What to add to a recent time of `CLOCK_MONOTONIC` to get the trace's.
+    pub fn drift(&self) -> u64 {
+        let (timebase, now) = (self.timebase(), read());
+        timebase.of_ticks(now.ticks).wrapping_sub(now.nanoseconds)
+    }
+
+    /// Unlike [`Self::now`], this never waits for the rate.
+    pub fn ticks(&self) -> u64 {
+        ticks()
     }
 
     pub fn now(&self) -> u64 {

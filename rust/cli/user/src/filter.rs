@@ -3,8 +3,9 @@
 //! [`Filter`]: the options that say which of a program's functions to trace.
 
 use anyhow::{ensure, Result};
-use rftrace_format::{glob, name::matches};
-use rftrace_session::{Rule, Verdict};
+use rftrace_analysis::demangled::matches;
+use rftrace_format::glob;
+use rftrace_session::{ReturnAddressUse, Rule, Verdict};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -68,6 +69,7 @@ impl Filter {
         Rule {
             verdict,
             is_trigger: is_in(&self.start_at),
+            reads: ReturnAddressUse::None,
         }
     }
 }

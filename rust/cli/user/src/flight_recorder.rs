@@ -58,7 +58,7 @@ impl FlightRecorder {
             start.lose(self.dropped_events);
         }
         for (task, open) in self.open.into_values() {
-            for &(call, _) in open.as_slice() {
+            for &call in open.as_slice() {
                 start.push(self.last_dropped_at, task, &record::open(call));
             }
         }

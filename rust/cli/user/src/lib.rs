@@ -3,11 +3,11 @@
 //! `rftrace run`, which traces an instrumented program, and `rftrace runtime`.
 //!
 //! `run` starts the program with the runtime (`rust/mcount`) preloaded. The `recorder` then loops
-//! until the program ends, and moves each thread's pages along this path:
+//! until its last process ends, and moves each thread's pages along this path:
 //!
 //! ```text
-//! shared memory -> rings -> muting -> time_filter -> flight_recorder -> stream_writer -> file
-//!                           --mute    --threshold    --last
+//! shared memory -> rings -> sleeps -> muting -> time_filter -> flight_recorder -> stream_writer -> file
+//!                           switches  --mute    --threshold    --last
 //! ```
 //!
 //! Records name a call site only by its id. The `symbolizer` adds its name and line to the file.
@@ -17,11 +17,16 @@
 
 mod binary;
 mod clock;
+mod compression;
+mod demangle;
+mod descendants;
 mod events;
 mod filter;
 mod flight_recorder;
-mod flood;
+mod handover;
 mod muting;
+mod namespaces;
+mod notices;
 mod options;
 mod output;
 mod recorder;
@@ -29,9 +34,14 @@ mod rings;
 mod run;
 mod runtime;
 mod shared;
+mod sites;
+mod sleeps;
 mod stream_writer;
+mod summary;
+mod switches;
 mod symbolizer;
 mod time_filter;
+mod values;
 
 use anyhow::Result;
 use std::{
@@ -42,7 +52,7 @@ use std::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Record the calls of a program that was built with -pg
+    /// Record the calls of a program that was built with -pg, or its library calls
     Run(Box<options::Run>),
     /// Print the path of the library that a static program needs for `run`
     #[command(after_help = "\

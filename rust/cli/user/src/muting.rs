@@ -7,6 +7,7 @@ use crate::{
     clock::Clock,
     events::for_each_event,
     filter::Filter,
+    shared::SessionMemory,
     stream_writer::{StreamWriter, SPACE},
     symbolizer::{Symbolizer, ID_STEP},
 };
@@ -19,7 +20,7 @@ use rftrace_format::{
     record::{Body, Call},
 };
 use rftrace_kernel::say;
-use rftrace_session::{CodeAddress, Session, RUNTIME_SITE};
+use rftrace_session::{CodeAddress, RUNTIME_SITE};
 use std::{collections::HashMap, mem, sync::atomic::Ordering::*};
 
 /// A call this long starts its function's count afresh. It does not rule muting out, as it does in
@@ -101,7 +102,7 @@ struct TaskCalls {
 }
 
 pub struct Muter<'a> {
-    session: &'a Session,
+    memory: &'a SessionMemory,
     limits: &'a MuteOptions,
     functions: Vec<Function>,
     by_address: HashMap<u64, usize>,
@@ -114,9 +115,9 @@ pub struct Muter<'a> {
 
 impl<'a> Muter<'a> {
     /// None unless muting is asked for.
-    pub fn new(session: &'a Session, limits: &'a MuteOptions) -> Option<Self> {
+    pub fn new(memory: &'a SessionMemory, limits: &'a MuteOptions) -> Option<Self> {
         limits.mute.then(|| Self {
-            session,
+            memory,
             limits,
             functions: Vec::new(),
             by_address: HashMap::new(),
@@ -136,6 +137,8 @@ impl<'a> Muter<'a> {
                 }
                 if let Body::Entry(call) = event.body {
                     open.calls.push((call, event.time));
+                } else if let Body::MissedReturn(_) = event.body {
+                    open.calls.pop();
                 } else if let Some((call, _)) = event.body.as_return() {
                     // A call that began earlier, or changed coroutine, is not known to be short.
                     let entry = open.calls.pop().filter(|&(entry, _)| entry == call);
@@ -167,7 +170,7 @@ impl<'a> Muter<'a> {
 
     /// Returns the index of the site's function.
     fn add_site(&mut self, site: usize) -> Option<usize> {
-        let entry = self.session.sites.get(site);
+        let entry = self.memory.sites().get(site);
         let entry = entry.filter(|_| site > RUNTIME_SITE as usize)?;
         let address = CodeAddress(entry.function.load(Acquire));
         let index = *self.by_address.entry(address.0).or_insert_with(|| {
@@ -225,9 +228,9 @@ impl<'a> Muter<'a> {
             streams.note(&Note::Muted { functions })?;
         }
         for site in sites {
-            self.session.sites[site].is_muted.store(1, Relaxed);
+            self.memory.sites()[site].is_muted.store(1, Relaxed);
         }
-        self.session.mute_generation.fetch_add(1, Release);
+        self.memory.session().mute_generation.fetch_add(1, Release);
         Ok(())
     }
 

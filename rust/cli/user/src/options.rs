@@ -22,6 +22,8 @@ Build the program with -pg, -pg -mfentry or -finstrument-functions; in Rust, -Zi
 Examples:
   rftrace run -- ./prog input          every call
   rftrace run -g parse -D 3 -- ./prog  three levels of calls, from parse down
+  rftrace run -A -l parse -- ./prog    with its arguments and what it returns
+  rftrace run --libcalls -- ls         calls into libraries, also without instrumentation
   rftrace run -t 1ms -- ./prog         only the slow calls
   rftrace run --last 1024 -- ./prog    only what led up to the end, or to a crash
   rftrace run --mute -- ./prog         without the hot, tiny functions, once those are found
@@ -37,6 +39,18 @@ pub struct Run {
     #[arg(short, long, value_name = "TIME", value_parser = parse_duration)]
     pub threshold: Option<u64>,
 
+    /// Record arguments and return values, typed from DWARF
+    #[arg(short = 'A', long)]
+    pub args: bool,
+
+    /// Record return values
+    #[arg(short = 'R', long)]
+    retval: bool,
+
+    /// Record calls into shared libraries too
+    #[arg(long)]
+    pub libcalls: bool,
+
     /// Be a flight recorder: keep only each thread's last kilobytes, at 64 calls to one
     #[arg(long, visible_alias = "flight-recorder", value_name = "KB", value_parser = value_parser!(u32).range(1..))]
     last: Option<u32>,
@@ -45,7 +59,7 @@ pub struct Run {
     #[arg(short, long, value_name = "KB", default_value = "1024", value_parser = value_parser!(u32).range(1..=1 << 16))]
     buffer_size: u32,
 
-    /// Compress even a flood of calls, for a smaller file at more CPU time
+    /// Compress a flood of calls even where no core is free
     #[arg(short = 'z', long)]
     pub compress: bool,
 
@@ -119,6 +133,10 @@ impl Run {
     pub fn ring_pages(&self) -> u32 {
         let pages = self.buffer_size.div_ceil(KB_PER_PAGE);
         pages.next_power_of_two().max(2)
+    }
+
+    pub fn records_values(&self) -> bool {
+        self.args || self.retval
     }
 
     pub fn starts_late(&self) -> bool {

@@ -4,18 +4,23 @@
 
 use crate::{muting::Muter, stream_writer::StreamWriter, time_filter::TimeFilter};
 use anyhow::Result;
-use rftrace_format::page::{Decoder, Page};
+use rftrace_format::page::Page;
 
 pub struct Output<'a> {
     pub muter: Option<Muter<'a>>,
-    pub time_filter: Option<TimeFilter>,
+    pub time_filter: Option<TimeFilter<'a>>,
     pub streams: StreamWriter,
     /// How many events the threads that have ended had recorded.
     pub events: u64,
+    /// How many their pages say are missing.
+    pub lost: u64,
 }
 
 impl Output<'_> {
     pub fn pages(&mut self, ring: u32, pages: &[Page]) -> Result<()> {
+        if pages.is_empty() {
+            return Ok(());
+        }
         if let Some(muter) = &mut self.muter {
             muter.observe(ring, pages)?;
         }
@@ -25,16 +30,8 @@ impl Output<'_> {
         }
     }
 
-    /// Ends a ring's stream with a page that is not full.
-    pub fn last_page(&mut self, ring: u32, mut page: Page) -> Result<()> {
-        let mut decoder = Decoder::new(&page)?;
-        self.events += decoder.header().first_event;
-        while let Some(event) = decoder.next(&page)? {
-            self.events += u64::from(event.body.is_event());
-        }
-        // The rest of the page is stale, from the ring's previous lap.
-        page[decoder.offset()..].fill(0);
-        self.pages(ring, &[page])?;
+    /// Ends a ring's stream.
+    pub fn end(&mut self, ring: u32) -> Result<()> {
         if let Some(muter) = &mut self.muter {
             muter.end(ring);
         }

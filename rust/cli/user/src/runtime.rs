@@ -3,15 +3,16 @@
 //! The runtime's libraries, which the command embeds and unpacks into the user's cache.
 
 use anyhow::{Context, Result};
+use rftrace_session::environment::{Locator, VARIABLE};
 use rustix::fs::{memfd_create, statvfs, MemfdFlags, StatVfsMountFlags};
 use std::{
     env,
-    ffi::OsString,
+    ffi::OsStr,
     fs::{self, File},
     io::Write,
     os::{fd::AsRawFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
-    process,
+    process::{self, Command},
 };
 
 const SHARED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/librftrace.so"));
@@ -38,7 +39,7 @@ pub struct Preload {
 }
 
 impl Preload {
-    /// The cache is better than memory, since a daemon may go on starting programs after the run.
+    /// The cache is better than memory, since other namespaces can reach it too.
     pub fn new() -> Result<Self> {
         if let Some(path) = unpack("librftrace.so", SHARED).ok().filter(is_loadable) {
             return Ok(Self {
@@ -55,23 +56,19 @@ impl Preload {
         })
     }
 
-    /// The value for `LD_PRELOAD`. What the user has there stays first, as a sanitizer demands.
-    pub fn list(&self) -> OsString {
-        let mut list = env::var_os("LD_PRELOAD").unwrap_or_default();
-        if !list.is_empty() {
-            list.push(":");
-        }
-        list.push(&self.path);
-        list
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 }
 
-/// The value for `ASAN_OPTIONS`. Without it, AddressSanitizer refuses to run behind a preloaded
-/// library. The user's options come later, and so prevail.
-pub fn asan_options() -> OsString {
-    let mut options = OsString::from("verify_asan_link_order=0:");
-    options.push(env::var_os("ASAN_OPTIONS").unwrap_or_default());
-    options
+/// Gives `command` the variables that start the runtime. What the user has in them stays first, as a
+/// sanitizer demands.
+pub fn add_variables(command: &mut Command, locator: Locator) {
+    for (name, items) in locator.additions() {
+        let own = env::var_os(name).map(|it| [it.as_bytes(), b":"].concat());
+        command.env(name, OsStr::from_bytes(&[&own.unwrap_or_default(), items].concat()));
+    }
+    command.env(VARIABLE, OsStr::from_bytes(&locator.fields().join(&b':')));
 }
 
 /// A path to an open file, so that the program need not inherit a descriptor.

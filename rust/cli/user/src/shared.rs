@@ -6,8 +6,8 @@
 
 use crate::runtime::path_for_children;
 use anyhow::{ensure, Context, Result};
-use rftrace_format::page::{Page, PAGE_BYTES};
-use rftrace_session::{Session, MAGIC, MAX_RINGS, RINGS_OFFSET, RUNTIME_SITE};
+use rftrace_format::page::Page;
+use rftrace_session::{RingSizes, Session, Site, MAGIC, MAX_RINGS, MAX_SITES, RUNTIME_SITE, SITES_OFFSET};
 use rustix::{
     fs::{fcntl_add_seals, ftruncate, memfd_create, MemfdFlags, SealFlags},
     mm::{mmap, munmap, MapFlags, ProtFlags},
@@ -18,7 +18,7 @@ use std::{
     array,
     ffi::c_void,
     mem::MaybeUninit,
-    os::fd::OwnedFd,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::PathBuf,
     ptr, slice,
     sync::atomic::{AtomicU32, Ordering::*},
@@ -29,18 +29,15 @@ use std::{
 pub struct SessionMemory {
     file: OwnedFd,
     start: *mut c_void,
-    ring_pages: u32,
-}
-
-fn size(ring_pages: u32) -> usize {
-    RINGS_OFFSET + MAX_RINGS * ring_pages as usize * PAGE_BYTES
+    sizes: RingSizes,
 }
 
 impl SessionMemory {
     /// `ring_pages` is a power of two.
     pub fn new(ring_pages: u32) -> Result<Self> {
         const FAILURE: &str = "cannot make the memory to share with the program";
-        let bytes = size(ring_pages);
+        let sizes = RingSizes { full_pages: ring_pages };
+        let bytes = sizes.offset(MAX_RINGS);
         ensure!(
             (getrlimit(Resource::Fsize).current).is_none_or(|limit| limit >= bytes as u64),
             "{FAILURE}: it counts as a file of {} kB; raise `ulimit -f` or lower --buffer-size",
@@ -56,7 +53,7 @@ impl SessionMemory {
         let memory = Self {
             file,
             start: start.context(format!("{FAILURE}; a lower --buffer-size needs less"))?,
-            ring_pages,
+            sizes,
         };
         let mut attributes = MaybeUninit::uninit();
         // SAFETY: the attributes are initialised first, and the mutex has room and alignment.
@@ -89,27 +86,32 @@ impl SessionMemory {
         path_for_children(&self.file)
     }
 
-    fn page(&self, ring: usize, number: u32) -> *mut Page {
-        assert!(ring < MAX_RINGS);
-        let index = ring * self.ring_pages as usize + (number % self.ring_pages) as usize;
-        let rings = self.start.wrapping_byte_add(RINGS_OFFSET);
-        rings.cast::<Page>().wrapping_add(index)
+    pub fn sites(&self) -> &[Site] {
+        // SAFETY: the mapping has that many there, and a site is all atomics.
+        unsafe { slice::from_raw_parts(self.start.byte_add(SITES_OFFSET).cast(), MAX_SITES) }
     }
 
-    /// Shows `take` a ring's full pages, up to the ring's end, and then frees them for the writer.
-    pub fn take_pages(
-        &self,
-        index: usize,
-        take: impl FnOnce(&mut [Page]) -> Result<()>,
-    ) -> Result<()> {
-        let ring = &self.session().rings[index];
+    pub fn file(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+
+    fn page(&self, ring: usize, number: u32) -> *mut Page {
+        assert!(ring < MAX_RINGS);
+        let first = self.start.wrapping_byte_add(self.sizes.offset(ring));
+        first.cast::<Page>().wrapping_add((number % self.sizes.pages(ring)) as usize)
+    }
+
+    /// Shows `take` a ring's pages before `head`, up to the ring's end, and then frees them for the
+    /// writer.
+    pub fn take_pages(&self, index: usize, head: u32, take: impl FnOnce(&mut [Page]) -> Result<()>) -> Result<()> {
+        let (ring, pages) = (&self.session().rings[index], self.sizes.pages(index));
         let tail = ring.tail.load(Relaxed);
-        let count = ring.head.load(Acquire).wrapping_sub(tail);
+        let count = head.wrapping_sub(tail);
         ensure!(
-            count < self.ring_pages,
+            count < pages,
             "the program has overwritten the tracer's memory"
         );
-        let count = count.min(self.ring_pages - tail % self.ring_pages);
+        let count = count.min(pages - tail % pages);
         if count > 0 {
             // SAFETY: the pages are in the mapping, and the writer leaves them until `tail` moves.
             take(unsafe { slice::from_raw_parts_mut(self.page(index, tail), count as usize) })?;
@@ -135,7 +137,7 @@ impl Drop for SessionMemory {
         // SAFETY: this thread holds the mutex, and nothing borrows the mapping any more.
         unsafe {
             libc::pthread_mutex_unlock(self.mutex());
-            let _ = munmap(self.start, size(self.ring_pages));
+            let _ = munmap(self.start, self.sizes.offset(MAX_RINGS));
         }
     }
 }

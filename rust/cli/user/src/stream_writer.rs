@@ -2,11 +2,11 @@
 
 //! [`StreamWriter`] writes pages to the trace file: at once, or under `--last` when their stream ends.
 
-use crate::{flight_recorder::FlightRecorder, flood::FloodMeter, options::Run};
+use crate::{compression::Compression, flight_recorder::FlightRecorder, options::Run};
 use anyhow::{Context, Result};
 use rftrace_file::{Note, Space, Stream, Writer};
-use rftrace_format::page::{Page, PAGE_BYTES, PAGE_WORDS};
-use std::{collections::HashMap, fs::File, time::Instant};
+use rftrace_format::page::{Page, PAGE_BYTES};
+use std::{collections::HashMap, fs::File};
 
 /// The one space of function ids that all processes of a run share.
 pub const SPACE: Space = Space(1);
@@ -14,11 +14,10 @@ pub const WRITE_FAILED: &str = "cannot write the trace";
 
 pub struct StreamWriter {
     pub writer: Writer<File>,
-    always_compresses: bool,
+    compression: Compression,
     flight_recorder_pages: Option<usize>,
     /// By stream.
     flight_recorders: HashMap<u32, FlightRecorder>,
-    flood_meters: HashMap<u32, FloodMeter>,
     /// The events that the flight recorders of ended streams held.
     pub kept: u64,
     /// The events that those had dropped.
@@ -29,10 +28,9 @@ impl StreamWriter {
     pub fn new(file: File, options: &Run) -> Result<Self> {
         Ok(Self {
             writer: Writer::new(file).context(WRITE_FAILED)?,
-            always_compresses: options.compress,
+            compression: Compression::new(options.compress),
             flight_recorder_pages: options.flight_recorder_pages(),
             flight_recorders: HashMap::new(),
-            flood_meters: HashMap::new(),
             kept: 0,
             overwritten: 0,
         })
@@ -53,19 +51,13 @@ impl StreamWriter {
         }
     }
 
-    pub fn bytes(&mut self, number: u32, bytes: &[u8]) -> Result<()> {
-        let mut pages = vec![[0; PAGE_WORDS]; bytes.len() / PAGE_BYTES];
-        bytemuck::cast_slice_mut(&mut pages).copy_from_slice(bytes);
-        self.pages(number, &pages)
-    }
-
     pub fn end(&mut self, number: u32) -> Result<()> {
         if let Some(recorder) = self.flight_recorders.remove(&number) {
             self.kept += recorder.kept_events()?;
             self.overwritten += recorder.dropped_events;
             self.write(number, &recorder.into_bytes())?;
         }
-        self.flood_meters.remove(&number);
+        self.compression.end(number);
         Ok(())
     }
 
@@ -74,12 +66,10 @@ impl StreamWriter {
             space: SPACE,
             number,
         };
-        let meter = self.flood_meters.entry(number).or_default();
-        let is_flood = meter.add((bytes.len() / PAGE_BYTES) as u32, Instant::now());
-        let written = if is_flood && !self.always_compresses {
-            self.writer.uncompressed_pages(stream, bytes)
-        } else {
+        let written = if self.compression.is_due(number, (bytes.len() / PAGE_BYTES) as u32) {
             self.writer.pages(stream, bytes)
+        } else {
+            self.writer.uncompressed_pages(stream, bytes)
         };
         written.context(WRITE_FAILED)
     }

@@ -1,243 +1,197 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! [`Symbolizer`] reads each ELF file that the runtime reports, answers with the filters' rules for
-//! it, and names the call sites.
+//! [`Symbolizer`] answers the runtime's questions about code, and names the call sites.
+
+mod objects;
 
 use crate::{
-    binary::{read_plain_file, Binary, Function},
-    filter::Filter,
-    shared,
+    binary::{Binary, Function},
+    options::Run,
+    shared::{self, SessionMemory},
+    sites::{self, NewSites},
     stream_writer::SPACE,
+    values,
 };
-use anyhow::{ensure, Result};
-use rftrace_analysis::show::escaped;
-use rftrace_file::{CallSite, Note, Source, Symbol};
-use rftrace_format::name;
-use rftrace_kernel::say;
-use rftrace_session::{Boundary, CodeAddress, Object, Session, Site, RUNTIME_SITE};
+use anyhow::{Context, Result};
+use objects::Objects;
+use rftrace_analysis::{demangled, show::escaped};
+use rftrace_file::{CallSite, Note, Signature, Source, Symbol};
+use rftrace_session::{Boundary, CodeAddress, Session, Site, Span, RUNTIME_SITE};
 use std::{
-    collections::{BTreeMap, HashMap},
-    ffi::OsString,
-    fs,
-    os::unix::{ffi::OsStringExt, fs::MetadataExt},
-    path::{Path, PathBuf},
+    collections::{BTreeMap, BTreeSet, HashMap},
+    path::Path,
     sync::atomic::Ordering::*,
 };
 
 const RUNTIME_NAME: &str = "[rftrace]";
+/// The object of a function that is known only as an import.
+const LIBRARY_NAME: &str = "[library]";
+/// How many functions a warning names.
+const MAX_NAMED: usize = 5;
 pub const ID_STEP: u64 = rftrace_session::ID_STEP as u64;
 
-struct ObjectFile {
-    path: PathBuf,
-    binary: Option<Binary>,
+/// Hands out [`Session::words`].
+struct Answers<'a> {
+    session: &'a Session,
+    used: usize,
+}
+
+impl Answers<'_> {
+    /// Gives the index of the first.
+    fn add(&mut self, words: &[u64]) -> Result<u32> {
+        let free = self.session.words.get(self.used..self.used + words.len());
+        let free = free.context("the options name too many separate functions")?;
+        free.iter().zip(words).for_each(|(to, &word)| to.store(word, Relaxed));
+        self.used += words.len();
+        Ok((self.used - words.len()) as u32)
+    }
+
+    fn fill(&mut self, span: &Span, words: &[u64]) -> Result<()> {
+        span.first.store(self.add(words)?, Relaxed);
+        span.count.store(words.len() as u32, Relaxed);
+        Ok(())
+    }
 }
 
 pub struct Symbolizer<'a> {
-    session: &'a Session,
-    filter: &'a Filter,
-    debug_dirs: &'a [PathBuf],
-    files: HashMap<usize, ObjectFile>,
-    /// All objects before this have been answered.
-    first_unanswered: usize,
-    boundary_count: usize,
-    next_site: u32,
-    /// Sites that had been handed out, but not filled in, when they were last looked at.
-    unfilled: Vec<u32>,
+    memory: &'a SessionMemory,
+    options: &'a Run,
+    answers: Answers<'a>,
+    objects: Objects<'a>,
+    unplanned: NewSites,
+    unnamed: NewSites,
+    /// By function: the index of its plan and its signature, if it has a type.
+    plans: HashMap<u64, Option<(u32, Signature)>>,
+    /// The functions whose values are wanted and not recorded: for lack of DWARF, and for their hooks.
+    untyped: BTreeSet<String>,
+    with_exit_hooks: BTreeSet<String>,
     /// The patterns that match no function that has been called.
     pub unmatched: Vec<&'a String>,
 }
 
 impl<'a> Symbolizer<'a> {
-    pub fn new(session: &'a Session, filter: &'a Filter, debug_dirs: &'a [PathBuf]) -> Self {
-        session.boundaries[0].store(Boundary::new(0, filter.rule(None)).0, Relaxed);
+    pub fn new(memory: &'a SessionMemory, options: &'a Run) -> Self {
+        let session = memory.session();
+        session.words[0].store(Boundary::new(0, options.filter.rule(None)).0, Relaxed);
         Self {
-            session,
-            filter,
-            debug_dirs,
-            files: HashMap::new(),
-            first_unanswered: 0,
-            boundary_count: 1,
-            next_site: RUNTIME_SITE + 1,
-            unfilled: Vec::new(),
-            unmatched: filter.patterns().collect(),
+            memory,
+            options,
+            answers: Answers { session, used: 1 },
+            objects: Objects::new(session, options),
+            unplanned: NewSites::new(),
+            unnamed: NewSites::new(),
+            plans: HashMap::new(),
+            untyped: BTreeSet::new(),
+            with_exit_hooks: BTreeSet::new(),
+            unmatched: options.filter.patterns().collect(),
         }
     }
 
     /// Whether any instrumented function has been called.
     pub fn has_sites(&self) -> bool {
-        self.session.site_count.load(Relaxed) > RUNTIME_SITE + 1
+        self.memory.session().site_count.load(Relaxed) > RUNTIME_SITE + 1
     }
 
-    /// Reads each new object, and wakes the thread that waits for that.
+    /// Answers the threads that wait for an object or for a plan.
     pub fn answer_requests(&mut self) -> Result<()> {
-        let count = self.session.object_count.load(Relaxed) as usize;
-        let objects = self.session.objects.iter().enumerate().take(count);
-        for (index, object) in objects.skip(self.first_unanswered) {
-            if object.state.load(Acquire) == Object::ASKED {
-                let file = self.read(object);
-                let needs_rules = self.filter.patterns().next().is_some();
-                if let Some(binary) = file.binary.as_ref().filter(|_| needs_rules) {
-                    self.publish_rules(object, binary)?;
-                }
-                self.files.insert(index, file);
-                object.state.store(Object::ANSWERED, Release);
-                shared::wake(&object.state);
-            }
-        }
-        while self.files.contains_key(&self.first_unanswered) {
-            self.first_unanswered += 1;
+        self.objects.answer(&mut self.answers)?;
+        if self.options.records_values() {
+            let new = self.unplanned.take(self.memory);
+            new.into_iter().try_for_each(|(_, function, site)| self.answer_site(function, site))?;
         }
         Ok(())
     }
 
-    fn read(&self, object: &Object) -> ObjectFile {
-        let path = PathBuf::from(OsString::from_vec(object.path().collect()));
-        // The process may have another root, and the file may have been deleted or replaced.
-        let process = PathBuf::from(format!("/proc/{}", object.pid.load(Relaxed)));
-        let rooted = process
-            .join("root")
-            .join(path.strip_prefix("/").unwrap_or(&path));
-        let listed = ["fd", "map_files"].map(|folder| process.join(folder));
-        let listed = listed.iter().flat_map(fs::read_dir).flatten().flatten();
-        let listed = listed.map(|entry| entry.path());
-        let listed = [process.join("exe")].into_iter().chain(listed);
-        let listed = listed.filter(|link| fs::read_link(link).is_ok_and(|target| target == path));
-        let inode = object.inode.load(Relaxed);
-        let mut candidates = [path.clone(), rooted].into_iter().chain(listed);
-        let found = candidates.find(|it| it.metadata().is_ok_and(|file| file.ino() == inode));
-        // On some overlay file systems, the mapping has another inode than the path.
-        let bytes = read_plain_file(found.as_ref().unwrap_or(&path));
-        if bytes.is_none() {
-            let path = path.to_string_lossy();
-            let path = escaped(&path);
-            say(format_args!(
-                "warning: cannot read {path}, so its functions have no names"
-            ));
+    fn answer_site(&mut self, function: CodeAddress, site: &Site) -> Result<()> {
+        if site.plan.load(Relaxed) == Site::PLAN_ASKED {
+            site.plan.store(self.plan(function, site)?, Release);
+            shared::wake(&site.plan);
         }
-        let binary = bytes.and_then(|bytes| Binary::parse(bytes, &path, self.debug_dirs));
-        ObjectFile { path, binary }
+        Ok(())
     }
 
-    fn publish_rules(&mut self, object: &Object, binary: &Binary) -> Result<()> {
-        let unnamed = self.filter.rule(None);
-        let mut changes = BTreeMap::new();
-        for function in &binary.functions {
-            let rule = self.filter.rule(Some(&function.name()));
-            if let Some(start) = binary
-                .offset(function.addresses.start)
-                .filter(|_| rule != unnamed)
-            {
-                let size = function.addresses.end - function.addresses.start;
-                changes.insert(start, rule);
-                changes.entry(start.saturating_add(size)).or_insert(unnamed);
-            }
+    /// The index of the function's plan, or 0.
+    fn plan(&mut self, function: CodeAddress, site: &Site) -> Result<u32> {
+        let location = Location::of(&self.objects, function, 0);
+        if site.hook.load(Relaxed) != 0 {
+            self.with_exit_hooks.insert(location.name());
+            return Ok(0);
         }
-        let free = &self.session.boundaries[self.boundary_count..];
-        ensure!(
-            changes.len() <= free.len(),
-            "the filter names too many separate functions"
-        );
-        for (word, (&offset, &rule)) in free.iter().zip(&changes) {
-            word.store(Boundary::new(offset, rule).0, Relaxed);
+        if !self.plans.contains_key(&function.0) {
+            let prototype = location.binary.zip(location.function).and_then(|(binary, it)| binary.prototype(it));
+            self.untyped.extend(prototype.is_none().then(|| location.name()));
+            let described = prototype.map(|it| values::describe(&it, self.options.args));
+            let plan = described.map(|(words, signature)| anyhow::Ok((self.answers.add(&words)?, signature)));
+            self.plans.insert(function.0, plan.transpose()?);
         }
-        (object.first_boundary).store(self.boundary_count as u32, Relaxed);
-        object.boundary_count.store(changes.len() as u32, Relaxed);
-        self.boundary_count += changes.len();
-        Ok(())
+        Ok(self.plans[&function.0].as_ref().map_or(0, |plan| plan.0))
+    }
+
+    /// What the options have asked for, and the trace lacks.
+    pub fn warnings(&self) -> Vec<String> {
+        let warning = |names: &BTreeSet<String>, before: &str, after: &str| {
+            let named = Vec::from_iter(names.iter().take(MAX_NAMED).map(|it| escaped(it))).join(", ");
+            let more = names.len().saturating_sub(MAX_NAMED);
+            let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+            (!names.is_empty()).then(|| format!("{before} {named}{more}{after}"))
+        };
+        let warnings = [
+            warning(&self.untyped, "no values were recorded for", ": the debug information has no types for them; build with -g"),
+            warning(&self.with_exit_hooks, "no values were recorded for", ": -finstrument-functions hides them; build with -pg"),
+            warning(&self.objects.pointed_to, "the program takes the address of", "; calls through such a pointer are not shown"),
+        ];
+        warnings.into_iter().flatten().collect()
     }
 
     /// The symbols of the sites that are new since the last call.
-    pub fn new_symbols(&mut self) -> Vec<Note> {
-        let count = self.session.site_count.load(Relaxed);
-        let count = count.clamp(self.next_site, self.session.sites.len() as u32);
-        let mut pending = std::mem::take(&mut self.unfilled);
-        pending.extend(std::mem::replace(&mut self.next_site, count)..count);
-
+    pub fn new_symbols(&mut self) -> Result<Vec<Note>> {
         let mut by_object = BTreeMap::<_, Vec<_>>::new();
-        for index in pending {
-            let site = &self.session.sites[index as usize];
-            match CodeAddress(site.function.load(Acquire)) {
-                CodeAddress(0) => self.unfilled.push(index),
-                function => {
-                    let symbol = self.symbol(index, function, site);
-                    (self.unmatched).retain(|pattern| !name::matches(pattern, &symbol.name));
-                    by_object.entry(function.object()).or_default().push(symbol);
-                }
-            }
+        for (index, function, site) in self.unnamed.take(self.memory) {
+            // It may have come since the last answers, and its symbol needs its signature.
+            self.answer_site(function, site)?;
+            let (object, symbol) = self.symbol(index, function, site);
+            (self.unmatched).retain(|pattern| !demangled::matches(pattern, &symbol.name));
+            by_object.entry(object).or_default().push(symbol);
         }
-        let notes = by_object.into_iter().map(|(index, symbols)| {
-            let file = index.and_then(|index| self.files.get(&index));
-            let binary = file.and_then(|file| file.binary.as_ref());
-            Note::Object(rftrace_file::Object {
-                space: SPACE,
-                name: self.object_name(index),
-                build_id: binary.map(Binary::build_id).unwrap_or_default(),
-                symbols,
-                ..Default::default()
-            })
+        let notes = by_object.into_iter().map(|((name, index), symbols)| {
+            let binary = self.objects.get(index).and_then(|file| file.binary.as_ref());
+            let build_id = binary.map(Binary::build_id).unwrap_or_default();
+            Note::Object(rftrace_file::Object { space: SPACE, name, build_id, symbols, ..Default::default() })
         });
-        notes.collect()
-    }
-
-    fn object_name(&self, index: Option<usize>) -> String {
-        let file = index.and_then(|index| self.files.get(&index));
-        file.map_or("[anonymous]".into(), |it| it.path.to_string_lossy().into())
+        Ok(notes.collect())
     }
 
     /// The names of a function's object, and of the function.
     pub fn function_names(&self, function: CodeAddress) -> (String, String) {
-        (
-            self.object_name(function.object()),
-            self.location(function, 0).name(),
-        )
+        let location = Location::of(&self.objects, function, 0);
+        (location.object_name(), location.name())
     }
 
-    fn symbol(&self, index: u32, function: CodeAddress, site: &Site) -> Symbol {
-        let location = self.location(function, 0);
-        let [caller, tail_caller, hook] =
-            [&site.caller, &site.tail_caller, &site.hook].map(|it| CodeAddress(it.load(Relaxed)));
+    /// With the name and the index of its object.
+    fn symbol(&self, index: u32, function: CodeAddress, site: &Site) -> ((String, Option<usize>), Symbol) {
+        let at = |address, back| Location::of(&self.objects, address, back);
+        let location = at(function, 0);
+        let [caller, tail_caller, hook] = [&site.caller, &site.tail_caller, &site.hook].map(|it| CodeAddress(it.load(Relaxed)));
         // A return address may be the first byte of the next line, or of the next function.
-        let host = self.location(hook, 1);
+        let (host, caller) = (at(hook, 1), at(caller, 1));
         let is_inlined = host.function.is_some() && host.base_name() != location.base_name();
-        let called_from = if tail_caller != CodeAddress(0) {
-            CallSite {
-                function: self.location(tail_caller, 0).name(),
-                source: None,
-            }
+        let (calling, source) = if tail_caller != CodeAddress(0) {
+            (at(tail_caller, 0).name(), None)
         } else if is_inlined {
-            CallSite {
-                function: host.name(),
-                source: None,
-            }
+            (host.name(), None)
         } else {
-            let caller = self.location(caller, 1);
-            CallSite {
-                function: caller.name(),
-                source: caller.source(caller.address),
-            }
+            (caller.name(), caller.source(caller.address))
         };
-        let start = location
-            .function
-            .map_or(location.address, |it| it.addresses.start);
-        Symbol {
+        let start = location.function.map_or(location.address, |it| it.addresses.start);
+        let plan = self.plans.get(&function.0).and_then(Option::as_ref);
+        let symbol = Symbol {
             source: location.source(start),
-            called_from: Some(called_from),
+            called_from: Some(CallSite { function: calling, source }),
+            signature: plan.map(|it| it.1.clone()),
+            cost: sites::cost(self.memory, site),
             ..Symbol::new(u64::from(index) * ID_STEP, ID_STEP, location.name())
-        }
-    }
-
-    /// The instruction `back` bytes before an address.
-    fn location(&self, at: CodeAddress, back: u64) -> Location<'_> {
-        let file = at.object().and_then(|index| self.files.get(&index));
-        let binary = file.and_then(|file| file.binary.as_ref());
-        let offset = at.offset().saturating_sub(back);
-        let address = binary.and_then(|it| it.address(offset)).unwrap_or(offset);
-        Location {
-            path: file.map(|file| file.path.as_path()),
-            binary,
-            function: binary.and_then(|binary| binary.function_at(address)),
-            address,
-        }
+        };
+        ((location.object_name(), function.object().filter(|_| !location.is_import())), symbol)
     }
 }
 
@@ -260,10 +214,36 @@ struct Location<'a> {
     address: u64,
 }
 
-impl Location<'_> {
+impl<'a> Location<'a> {
+    /// The instruction `back` bytes before an address.
+    fn of(objects: &'a Objects, at: CodeAddress, back: u64) -> Self {
+        let file = objects.get(at.object());
+        let binary = file.and_then(|file| file.binary.as_ref());
+        let offset = at.offset().saturating_sub(back);
+        let address = binary.and_then(|it| it.address(offset)).unwrap_or(offset);
+        Self {
+            path: file.map(|file| file.path.as_path()),
+            binary,
+            function: binary.and_then(|binary| binary.function_at(address)),
+            address,
+        }
+    }
+
+    fn is_import(&self) -> bool {
+        self.function.is_some_and(|it| it.is_import)
+    }
+
+    fn object_name(&self) -> String {
+        match self.path {
+            _ if self.is_import() => LIBRARY_NAME.into(),
+            Some(path) => path.to_string_lossy().into(),
+            None => "[anonymous]".into(),
+        }
+    }
+
     fn name(&self) -> String {
         match (self.function, self.path.and_then(Path::file_name)) {
-            (Some(function), _) => function.name(),
+            (Some(function), _) => function.name().into(),
             (None, Some(file)) => format!("{}+{:#x}", file.to_string_lossy(), self.address),
             (None, None) => format!("{:#x}", self.address),
         }

@@ -4,9 +4,9 @@
 //! process. The recorder reads each new file, and answers with what its filters say of it.
 
 use crate::{
-    shared::session::wake_recorder,
+    shared::session,
     sys::{
-        file,
+        environment, file,
         maps::{self, Line},
         memory, task,
     },
@@ -24,7 +24,6 @@ struct Mapping {
     /// Where `start` is in the file.
     in_file: CodeAddress,
     inode: u64,
-    is_readable: bool,
     /// Set during [`Objects::prune`] if the kernel still lists it.
     is_confirmed: bool,
 }
@@ -32,14 +31,6 @@ struct Mapping {
 /// The mappings that calls have come from or gone to.
 pub struct Objects {
     mappings: [Mapping; MAX_MAPPINGS],
-    buffer: [u8; maps::BUFFER_BYTES],
-}
-
-/// What is known of an address.
-pub struct Location {
-    pub address: CodeAddress,
-    /// How many bytes of its mapping lie before it, if that is readable.
-    pub readable_before: usize,
 }
 
 impl Objects {
@@ -49,60 +40,38 @@ impl Objects {
             end: 0,
             in_file: CodeAddress(0),
             inode: 0,
-            is_readable: false,
             is_confirmed: false,
         };
         Self {
             mappings: [unused; MAX_MAPPINGS],
-            buffer: [0; maps::BUFFER_BYTES],
         }
     }
 
-    pub fn locate(&mut self, session: &Session, address: usize) -> Location {
+    /// Where `address` is in its file. If its mapping is new, also the file's index, and what the
+    /// loader has added to the file's addresses.
+    pub fn locate(&mut self, session: &Session, address: usize) -> (CodeAddress, Option<(usize, usize)>) {
+        let within = |mapping: Mapping| CodeAddress(mapping.in_file.0 + (address - mapping.start) as u64);
         let mut known = self.mappings.iter().copied();
-        let mapping = known.find(|mapping| (mapping.start..mapping.end).contains(&address));
-        match mapping.or_else(|| self.add_mapping(session, address)) {
-            Some(mapping) => {
-                let offset = address - mapping.start;
-                Location {
-                    address: CodeAddress(mapping.in_file.0 + offset as u64),
-                    readable_before: if mapping.is_readable { offset } else { 0 },
-                }
-            }
-            None => Location {
-                address: CodeAddress::new(None, address as u64),
-                readable_before: 0,
-            },
+        if let Some(mapping) = known.find(|mapping| (mapping.start..mapping.end).contains(&address)) {
+            return (within(mapping), None);
         }
-    }
-
-    fn add_mapping(&mut self, session: &Session, address: usize) -> Option<Mapping> {
-        let mut found = None;
-        maps::scan(&mut self.buffer, |line| {
-            if line.addresses.contains(&address) {
-                let Range { start, end } = line.addresses;
-                let object = register(session, &line);
-                let offset = object.map_or(start as u64, |_| line.offset);
-                found = Some(Mapping {
-                    start,
-                    end,
-                    in_file: CodeAddress::new(object, offset),
-                    inode: line.inode,
-                    is_readable: line.is_readable,
-                    is_confirmed: false,
-                });
-            }
+        let Some(mapping) = maps::find(address, |line| describe(session, &line)) else {
+            return (CodeAddress::new(None, address as u64), None);
+        };
+        let unused = self.mappings.iter_mut().find(|mapping| mapping.end == 0);
+        let new = unused.and_then(|unused| {
+            *unused = mapping;
+            let index = mapping.in_file.object()?;
+            let shift = session.objects.get(index)?.text_shift.load(Relaxed);
+            Some((index, mapping.start.wrapping_sub(mapping.in_file.offset().wrapping_add(shift) as usize)))
         });
-        if let Some(unused) = self.mappings.iter_mut().find(|mapping| mapping.end == 0) {
-            *unused = found?;
-        }
-        found
+        (within(mapping), new)
     }
 
     /// Forgets the mappings that are gone, and tells `forget` their addresses.
     pub fn prune(&mut self, mut forget: impl FnMut(Range<usize>)) {
-        let Self { mappings, buffer } = self;
-        let scanned = maps::scan(buffer, |line| {
+        let mappings = &mut self.mappings;
+        let scanned = maps::scan(|line| {
             for mapping in mappings.iter_mut() {
                 mapping.is_confirmed |=
                     (mapping.start..mapping.end) == line.addresses && mapping.inode == line.inode;
@@ -117,6 +86,18 @@ impl Objects {
                 mapping.end = 0;
             }
         }
+    }
+}
+
+fn describe(session: &Session, line: &Line<'_>) -> Mapping {
+    let Range { start, end } = line.addresses;
+    let object = register(session, line);
+    Mapping {
+        start,
+        end,
+        in_file: CodeAddress::new(object, object.map_or(start as u64, |_| line.offset)),
+        inode: line.inode,
+        is_confirmed: false,
     }
 }
 
@@ -144,29 +125,25 @@ fn register(session: &Session, line: &Line<'_>) -> Option<usize> {
     object.pid.store(task::pid(), Relaxed);
     object.inode.store(line.inode, Relaxed);
     object.modified.store(modified, Relaxed);
+    let is_program = line.addresses.contains(&environment::entry_point());
+    object.is_program.store(is_program.into(), Relaxed);
     for (shared, &byte) in object.path.iter().zip(path) {
         shared.store(byte, Relaxed);
     }
     object.state.store(Object::ASKED, Release);
-    wake_recorder(session);
-    while object.state.load(Acquire) == Object::ASKED && session.has_recorder() {
-        task::futex_wait(&object.state, Object::ASKED);
-    }
+    session::await_answer(session, &object.state, Object::ASKED);
     Some(index)
 }
 
-/// What the filters say of the function at `address`.
+/// What the recorder says of the function at `address`.
 pub fn rule(session: &Session, address: CodeAddress) -> Rule {
     let look_up = || {
         let object = session.objects.get(address.object()?)?;
-        let first = object.first_boundary.load(Relaxed) as usize;
-        let count = object.boundary_count.load(Relaxed) as usize;
-        let boundaries = session.boundaries.get(first..first + count)?;
+        let boundaries = session.span(&object.boundaries);
         let after = boundaries
             .partition_point(|word| Boundary(word.load(Relaxed)).offset() <= address.offset());
         boundaries.get(after.checked_sub(1)?)
     };
-    // The session's first boundary has the rule for code without a name.
-    let word = look_up().unwrap_or(&session.boundaries[0]);
+    let word = look_up().unwrap_or(&session.words[0]);
     Boundary(word.load(Relaxed)).rule()
 }

@@ -17,15 +17,15 @@ use crate::{
         session::SESSION,
     },
     sys::{
-        memory::{Region, PAGE_BYTES},
         signal::{with_signals_blocked, SignalsBlocked},
         unwinder::{Unwinder, NORMAL_STOP, NO_REASON},
+        vector::Vector,
     },
     thread::{lifecycle, Thread},
     tracker::{coroutines, HookEvent},
 };
 use core::{
-    ptr, slice,
+    ptr,
     sync::atomic::{AtomicBool, Ordering::*},
 };
 use rftrace_session::{LossReason, Session};
@@ -61,12 +61,12 @@ pub fn start_thread(session: &Session, entering: &'static Edge) -> Option<&'stat
 #[cold]
 fn open_live_calls(session: &Session, entering: &Edge, blocked: &SignalsBlocked) -> Option<()> {
     let thread = lifecycle::start_dormant(blocked).filter(|_| HAS_UNWINDER.load(Acquire))?;
-    let Some(calls) = exclusive(|lock| LiveCalls::find(lock)) else {
+    let Some(calls) = exclusive(|lock| live_calls(lock)) else {
         session.lose_call(LossReason::Memory);
         return None;
     };
     // The call that is being entered is left to its own hook.
-    let outer = match calls.as_slice() {
+    let outer = match &*calls {
         [innermost, outer @ ..] if ptr::eq(innermost.edge, entering) => outer,
         all => all,
     };
@@ -77,7 +77,7 @@ fn open_live_calls(session: &Session, entering: &Edge, blocked: &SignalsBlocked)
             thread.record(HookEvent::Jump, cpu::stack_pointer());
         }
         for &LiveCall { slot, edge } in outer.iter().rev() {
-            if thread.record(HookEvent::Backfill(edge), slot.position()) && !edge.has_exit_hook {
+            if thread.record(HookEvent::Backfill(edge), slot.position()) && edge.needs_stub() {
                 slot.set(edge.stub());
             }
         }
@@ -91,53 +91,23 @@ struct LiveCall {
 }
 
 /// The instrumented calls on the running stack, the innermost first.
-///
-/// # Invariants
-///
-/// The region starts with `count` of them.
-struct LiveCalls {
-    region: Region,
-    count: usize,
-}
-
-impl LiveCalls {
-    fn find(_: &Exclusive<'_>) -> Option<Self> {
-        let mut calls = Some(Self {
-            region: Region::private(PAGE_BYTES)?,
-            count: 0,
-        });
-        // The code that the frame inside the present one has run so far.
-        let mut inner_code = None;
-        Unwinder::find()?.walk(|frame| {
-            let here = frame.instruction();
-            let passed = inner_code.replace(frame.function()..=here);
-            // A `vfork` child may have put a stub there already.
-            let edge = Edge::of_stub(here).or_else(|| Edge::of_frame(passed?, here));
-            if let Some(edge) = edge {
-                // SAFETY: the inner frame was called from `here`, and outlives the running hook.
-                let slot = unsafe { ReturnSlot::new(return_position(frame.stack_pointer())) };
-                if slot.get() == here {
-                    calls = calls.take().and_then(|it| it.with(LiveCall { slot, edge }));
-                }
+fn live_calls(_: &Exclusive<'_>) -> Option<Vector<LiveCall>> {
+    let mut calls = Some(Vector::new());
+    // The code that the frame inside the present one has run so far.
+    let mut inner_code = None;
+    Unwinder::find()?.walk(|frame| {
+        let here = frame.instruction();
+        let passed = inner_code.replace(frame.function()..=here);
+        // A `vfork` child may have put a stub there already.
+        let edge = Edge::of_stub(here).or_else(|| Edge::of_frame(passed?, here));
+        if let Some(edge) = edge {
+            // SAFETY: the inner frame was called from `here`, and outlives the running hook.
+            let slot = unsafe { ReturnSlot::new(return_position(frame.stack_pointer())) };
+            if slot.get() == here {
+                calls = (calls.take()).and_then(|mut it| it.push(LiveCall { slot, edge }).map(|()| it));
             }
-            calls.as_ref().map_or(NORMAL_STOP, |_| NO_REASON)
-        });
-        calls
-    }
-
-    fn with(mut self, call: LiveCall) -> Option<Self> {
-        if size_of_val(self.as_slice()) == self.region.bytes() {
-            self.region.grow()?;
         }
-        let start = self.region.start().cast::<LiveCall>();
-        // SAFETY: the region's size is a multiple of a call's, so there is room for one more.
-        unsafe { start.add(self.count).write(call) };
-        self.count += 1;
-        Some(self)
-    }
-
-    fn as_slice(&self) -> &[LiveCall] {
-        // SAFETY: by the invariants, that many are initialised.
-        unsafe { slice::from_raw_parts(self.region.start().cast(), self.count) }
-    }
+        calls.as_ref().map_or(NORMAL_STOP, |_| NO_REASON)
+    });
+    calls
 }

@@ -7,13 +7,13 @@ use crate::{
     edges::{self, Edge},
     hooks::slow_path,
     shadow_stack::{ShadowFrame, ShadowStack},
-    shared::{lock::WIPE_ON_FORK, session::SESSION, tls::Untraced},
+    shared::{lock::WIPE_ON_FORK, session::{EARLY_CALLS, SESSION}, tls::{self, Untraced}},
     thread::Thread,
     tracker::Tracker,
     writer::Writer,
 };
 use core::mem::offset_of;
-use rftrace_format::record::{MAX_DEPTH, TIME_SPAN};
+use rftrace_format::{cost::FRACTION_BITS, record::{self, Cause, MAX_DEPTH, TIME_SPAN}};
 use rftrace_session::{Session, Verdict};
 
 const WRITER: usize = Thread::TRACKER + Tracker::WRITER;
@@ -22,12 +22,17 @@ const TIME_SHIFT: u32 = 64 - TIME_SPAN.ilog2();
 
 define_hooks!(
     OFF = const Untraced::Off as usize,
+    SHARED = const tls::SHARED,
     DORMANT = const Untraced::Dormant as usize,
     IS_DORMANT = const offset_of!(Session, is_dormant),
     // Offsets in a `Thread`.
     OWNER = const Thread::OWNER,
     BACKLOG_LENGTH = const Thread::BACKLOG_LENGTH,
     FAST_PATH_EPOCH = const Thread::TRACKER + Tracker::FAST_PATH_EPOCH,
+    FLOOR = const Thread::TRACKER + Tracker::FLOOR,
+    UNRECORDED_COST = const Thread::UNRECORDED_COST,
+    IGNORED_COST = const Thread::IGNORED_COST,
+    EVENTS_LESS_WORDS = const WRITER + Writer::EVENTS_LESS_WORDS,
     CURSOR = const WRITER + Writer::CURSOR,
     LIMIT = const WRITER + Writer::LIMIT,
     LAST_SYNC = const WRITER + Writer::LAST_SYNC,
@@ -47,7 +52,7 @@ define_hooks!(
     ID = const offset_of!(Edge, id),
     VERDICT = const offset_of!(Edge, verdict),
     IS_TRIGGER = const offset_of!(Edge, is_trigger),
-    IS_REALIGNED = const offset_of!(Edge, is_realigned),
+    QUIRKS = const offset_of!(Edge, quirks),
     IGNORED = const Verdict::Ignored as u8,
     STUB_DISTANCE = const stubs::DISTANCE,
     HASH_FACTOR = const edges::HASH_FACTOR,
@@ -57,6 +62,10 @@ define_hooks!(
     TIME_SHIFT = const TIME_SHIFT,
     DEPTH_SHIFT = const TIME_SHIFT - MAX_DEPTH.count_ones(),
     MAX_DEPTH = const MAX_DEPTH,
+    FRACTION_BITS = const FRACTION_BITS,
+    NANOSECOND = const 1 << FRACTION_BITS,
+    OVERHEAD_HEADER = const record::overhead(0, Cause::HiddenCalls)[0],
+    early_calls = sym EARLY_CALLS,
     buckets = sym edges::BUCKETS,
     session = sym SESSION,
     epoch = sym WIPE_ON_FORK,

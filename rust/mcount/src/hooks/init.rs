@@ -3,17 +3,16 @@
 //! The runtime's constructor and destructor.
 
 use crate::{
-    hooks::backfill,
-    shared::{
-        lock::exclusive,
-        session,
-        tls::{self, Untraced},
-    },
+    edges,
+    hooks::{backfill, system_calls, variables},
+    shared::{lock::exclusive, session},
+    sys::environment,
     thread::{lifecycle, Thread},
 };
+use core::sync::atomic::Ordering::Relaxed;
 
 #[used]
-#[link_section = ".init_array"]
+#[link_section = ".init_array.00001"]
 static AT_START: extern "C" fn() = at_start;
 
 #[used]
@@ -22,11 +21,15 @@ static AT_EXIT: unsafe extern "C" fn() = at_exit;
 
 /// Attaches before the program can change its environment, its root or its user.
 extern "C" fn at_start() {
-    exclusive(|lock| session::attach(lock).map(|_| lifecycle::create_exit_key(lock)));
-    // A call from `.preinit_array` has found no environment, and so no recorder.
-    if tls::is(Untraced::Off) {
-        tls::set(Untraced::New);
-    }
+    exclusive(|lock| {
+        let session = session::attach(lock)?;
+        lifecycle::create_exit_key(lock);
+        if system_calls::patch_wrappers(lock).is_some() {
+            // SAFETY: constructors run before other threads would use the environment.
+            unsafe { variables::hide() };
+        }
+        (session.traces_libraries.load(Relaxed) != 0).then(|| edges::locate(session, lock, environment::entry_point()))
+    });
     backfill::prepare();
 }
 

@@ -2,36 +2,25 @@
 
 //! Interposes the library functions that the trace must know of.
 //!
-//! Most need the dynamic loader to find the real one. They are called `rftrace_preload_NAME` here,
-//! and get their names when the preloaded library is linked. `sigaltstack` and `vfork` are only
-//! system calls, so the static library has them too.
+//! They need the dynamic loader to find the real ones. They are called `rftrace_preload_NAME` here,
+//! and get their names when the preloaded library is linked.
 
 use crate::{
     arch::{
-        entry::{define_trampoline, define_vfork, define_weak},
-        frame::{return_position, ReturnSlot},
+        entry::define_trampoline,
+        frame::return_position,
         glibc::{JumpBuffer, UserContext},
     },
-    edges::{self, Edge},
-    hooks::slow_path,
-    shared::{
-        session::SESSION,
-        signal_stack,
-        tls::{self, SavedTls, Untraced},
+    edges::Edge,
+    hooks::{
+        loader::{before_dlmopen, before_dlopen, before_dlsym, DLCLOSE},
+        slow_path, system_calls,
     },
-    sys::{
-        dl::{self, NextSymbol, DLMOPEN, DLOPEN, DLSYM, DLVSYM},
-        signal,
-        task::with_errno,
-    },
+    sys::dl::{NextSymbol, DLMOPEN, DLOPEN, DLSYM, DLVSYM},
     thread::{lifecycle, Thread},
     tracker::{coroutines, HookEvent},
 };
-use core::{
-    ffi::{c_int, c_void},
-    mem,
-};
-use rftrace_session::Session;
+use core::ffi::c_void;
 
 static LONGJMP: NextSymbol = NextSymbol::new(c"longjmp");
 static BARE_LONGJMP: NextSymbol = NextSymbol::new(c"_longjmp");
@@ -40,7 +29,6 @@ static LONGJMP_CHK: NextSymbol = NextSymbol::new(c"__longjmp_chk");
 static MAKECONTEXT: NextSymbol = NextSymbol::new(c"makecontext");
 static SETCONTEXT: NextSymbol = NextSymbol::new(c"setcontext");
 static SWAPCONTEXT: NextSymbol = NextSymbol::new(c"swapcontext");
-static DLCLOSE: NextSymbol = NextSymbol::new(c"dlclose");
 
 /// Defines functions that call an observer, and then jump to the real one.
 macro_rules! observe {
@@ -52,6 +40,7 @@ macro_rules! observe {
         extern "C" fn rftrace_preload_init() {
             $($next.get();)*
             DLCLOSE.get();
+            system_calls::find_c_library();
         }
     };
 }
@@ -64,19 +53,14 @@ observe! {
     "makecontext": before_makecontext, MAKECONTEXT;
     "setcontext": before_setcontext, SETCONTEXT;
     "swapcontext": before_swapcontext, SWAPCONTEXT;
-    "dlopen": before_loader, DLOPEN;
-    "dlmopen": before_loader, DLMOPEN;
-    "dlsym": before_loader, DLSYM;
-    "dlvsym": before_loader, DLVSYM;
+    "dlopen": before_dlopen, DLOPEN;
+    "dlmopen": before_dlmopen, DLMOPEN;
+    "dlsym": before_dlsym, DLSYM;
+    "dlvsym": before_dlsym, DLVSYM;
 }
 
 extern "C" fn resolve(next: &NextSymbol) -> *mut c_void {
     next.get()
-}
-
-/// The session, unless this thread may hold the process lock.
-fn session_unless_off() -> Option<&'static Session> {
-    SESSION.get().filter(|_| !tls::is(Untraced::Off))
 }
 
 /// # Safety
@@ -88,7 +72,7 @@ unsafe extern "C" fn before_longjmp(target: &JumpBuffer) {
 }
 
 extern "C" fn before_makecontext(context: &UserContext) {
-    if let Some(session) = session_unless_off() {
+    if let Some(session) = lifecycle::session_unless_off() {
         coroutines::add(session, context.stack());
     }
 }
@@ -118,76 +102,4 @@ unsafe extern "C" fn before_swapcontext(_saved: usize, target: &UserContext) {
     }
     // SAFETY: both functions have the same precondition.
     unsafe { before_setcontext(target) };
-}
-
-/// The loader takes the search path, and the meaning of `RTLD_NEXT`, from its return address. After
-/// a tail call that is a stub, so the real one is put back.
-///
-/// # Safety
-///
-/// `slot` must be the trampoline's.
-unsafe extern "C" fn before_loader(_: usize, _: usize, slot: ReturnSlot) {
-    dl::resolve_loader_functions();
-    // SAFETY: the trampoline is the function that has entered the runtime.
-    unsafe { slow_path::return_early(slot) };
-}
-
-/// # Safety
-///
-/// As for `dlclose`.
-#[no_mangle]
-unsafe extern "C" fn rftrace_preload_dlclose(handle: *mut c_void) -> c_int {
-    type Dlclose = unsafe extern "C" fn(*mut c_void) -> c_int;
-    // SAFETY: the C library has the function, with this type and this precondition.
-    let result = unsafe { mem::transmute::<*mut c_void, Dlclose>(DLCLOSE.get())(handle) };
-    if session_unless_off().is_some() {
-        edges::forget_unloaded();
-    }
-    result
-}
-
-define_weak!("sigaltstack", sigaltstack);
-
-/// # Safety
-///
-/// As for `sigaltstack`.
-unsafe extern "C" fn sigaltstack(new: usize, old: usize) -> c_int {
-    // SAFETY: both functions have the same precondition.
-    with_errno(unsafe { signal_stack::set(new, old) })
-}
-
-define_vfork!(before_vfork, after_vfork);
-
-/// What is put back after a `vfork`. It travels in two registers.
-#[repr(C)]
-struct VforkState {
-    tls: SavedTls,
-    signal_mask: u64,
-}
-
-/// # Safety
-///
-/// Only `vfork` may call it, which the runtime itself never does.
-unsafe extern "C" fn before_vfork() -> VforkState {
-    // The parent's handlers must wait until it has its state back. Other signals can still kill it.
-    let signal_mask = signal::block_all();
-    // SAFETY: the program is running, so the thread has no `SignalsBlocked`.
-    unsafe { signal::set_mask(signal_mask | signal::handled()) };
-    let tls = lifecycle::before_vfork();
-    VforkState { tls, signal_mask }
-}
-
-/// # Safety
-///
-/// `result` must be that of the system call, and `state` from just before it.
-unsafe extern "C" fn after_vfork(result: c_int, state: VforkState) -> c_int {
-    // SAFETY: the parent goes on only once the child has exited or called `execve`. The program is
-    // running, so the thread has no `SignalsBlocked`.
-    unsafe {
-        if result != 0 {
-            lifecycle::after_vfork(state.tls);
-        }
-        signal::set_mask(state.signal_mask);
-    }
-    with_errno(result)
 }

@@ -25,7 +25,7 @@ unsafe extern "C" fn rftrace_trace_replacement(slot: ReturnSlot, landing: usize,
         // SAFETY: the thread is running at the slot, and the edge's stub leads where that does now.
         unsafe {
             thread.record(HookEvent::Replacement { iterations }, slot.position());
-            if thread.record(HookEvent::Call(edge), slot.position()) {
+            if thread.record(HookEvent::Call(edge), slot.position()) && edge.needs_stub() {
                 slot.set(edge.stub());
             }
         }

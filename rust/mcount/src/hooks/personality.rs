@@ -3,17 +3,18 @@
 //! Tells the tracker of the calls that an exception, a panic or a cancellation unwinds.
 
 use crate::{
-    arch::{cpu, stubs::define_stubs},
+    arch::{cpu, entry::define_with_caller, frame::{return_position, ReturnSlot}, stubs::define_stubs},
     edges::Edge,
     hooks::slow_path,
-    sys::unwinder::{UnwindContext, Unwinder, CONTINUE_UNWIND, INSTALL_CONTEXT},
+    sys::unwinder::{self, UnwindContext, Unwinder, CONTINUE_UNWIND, INSTALL_CONTEXT},
     tracker::HookEvent,
 };
 use core::ffi::{c_int, c_void};
 
-define_stubs!(personality);
+define_stubs!();
+define_with_caller!("rftrace_personality", personality, 6);
 
-/// The stubs' personality routine.
+/// The stubs' personality routine. It takes the stub out of its slot, as the unwind entry needs.
 ///
 /// # Safety
 ///
@@ -24,12 +25,20 @@ unsafe extern "C" fn personality(
     _class: u64,
     exception: usize,
     context: *mut c_void,
+    caller: usize,
 ) -> c_int {
     const CLEANUP_PHASE: c_int = 2;
     const HANDLER_FRAME: c_int = 4;
-    if actions & CLEANUP_PHASE != 0 {
-        // SAFETY: the thread is running there.
-        unsafe { slow_path::record(HookEvent::Unwind, cpu::stack_pointer()) };
+    // SAFETY: the thread is running there.
+    if actions & CLEANUP_PHASE != 0 && !unsafe { slow_path::record(HookEvent::Unwind, cpu::stack_pointer()) } {
+        // SAFETY: the context is from the unwinder at `caller`. The stub's slot lies just below the
+        // stack pointer of its frame, and is being left.
+        unsafe {
+            if let Some(stack_pointer) = unwinder::stack_pointer_of(context, caller) {
+                let slot = ReturnSlot::new(return_position(stack_pointer));
+                Edge::of_stub(slot.get()).inspect(|edge| slot.set(edge.caller));
+            }
+        }
     }
     // The search phase knows the catching frame by its stack pointer. A stub that a late start has
     // put in since then is taken for that frame, and the unwinder aborts unless it lands here.

@@ -15,20 +15,25 @@ use crate::{
 use core::{
     cell::UnsafeCell,
     ptr,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering::*},
+    sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*},
 };
+
+const FREE: u32 = 0;
+const HELD: u32 = 1;
+const CONTENDED: u32 = 2;
 
 /// A page that the kernel zeroes in a child, however that was forked.
 #[repr(C, align(4096))]
 pub struct WipeOnFork {
     /// The process's serial number, or 0 if it has none yet. `hooks.S` reads it at offset 0.
     pub epoch: AtomicU64,
-    is_locked: AtomicBool,
+    /// [`FREE`], [`HELD`] or [`CONTENDED`]; a futex.
+    lock: AtomicU32,
 }
 
 pub static WIPE_ON_FORK: WipeOnFork = WipeOnFork {
     epoch: AtomicU64::new(0),
-    is_locked: AtomicBool::new(false),
+    lock: AtomicU32::new(FREE),
 };
 
 const _: () = assert!(size_of::<WipeOnFork>() == memory::PAGE_BYTES);
@@ -48,8 +53,8 @@ pub fn arm_wipe_on_fork() -> Option<()> {
 /// Proves that the thread holds the process lock, and that it may call the C library.
 pub struct Exclusive<'a>(&'a SignalsBlocked);
 
-impl Exclusive<'_> {
-    pub fn signals_blocked(&self) -> &SignalsBlocked {
+impl<'a> Exclusive<'a> {
+    pub fn signals_blocked(&self) -> &'a SignalsBlocked {
         self.0
     }
 }
@@ -78,19 +83,25 @@ pub fn exclusive<T>(work: impl FnOnce(&mut Exclusive<'_>) -> T) -> T {
     // A signal stack might have no room for these.
     static REGISTERS: Locked<VectorRegisters> = Locked::new(VectorRegisters::new());
     let began = cpu::ticks();
-    with_signals_blocked(|blocked| {
+    let result = with_signals_blocked(|blocked| {
         let saved = SavedTls::replace(Untraced::Off);
         // Even without a recorder, a child must not inherit the lock held.
         arm_wipe_on_fork();
-        while WIPE_ON_FORK.is_locked.swap(true, Acquire) {
-            task::sleep(20);
+        let lock = &WIPE_ON_FORK.lock;
+        if lock.compare_exchange(FREE, HELD, Acquire, Relaxed).is_err() {
+            while lock.swap(CONTENDED, Acquire) != FREE {
+                task::futex_wait(lock, CONTENDED);
+            }
         }
         // SAFETY: this thread holds the process lock, and `work` cannot name the static.
         let registers = unsafe { &mut *REGISTERS.0.get() };
         let result = registers.preserve(|| work(&mut Exclusive(blocked)));
-        WIPE_ON_FORK.is_locked.store(false, Release);
+        if lock.swap(FREE, Release) == CONTENDED {
+            task::futex_wake(lock);
+        }
         saved.restore();
-        tls::note_runtime_work(began);
         result
-    })
+    });
+    tls::note_runtime_work(began);
+    result
 }

@@ -3,7 +3,8 @@
 //! The thread's alternate stack for signal handlers.
 //!
 //! While a handler runs on a stack with `SS_AUTODISARM`, the kernel reports none. So the runtime
-//! interposes `sigaltstack`, and remembers such a stack in thread-local storage.
+//! interposes `sigaltstack`, and remembers such a stack in thread-local storage. One that was set
+//! behind its back is found by a [`search`].
 
 use crate::{
     arch::{
@@ -11,9 +12,13 @@ use crate::{
         frame::is_on,
         syscall::{call_raw, SIGALTSTACK},
     },
-    sys::signal::{with_signals_blocked, SignalStack, SignalsBlocked},
+    sys::{
+        memory::PAGE_BYTES,
+        peek,
+        signal::{with_signals_blocked, SignalStack, SignalsBlocked},
+    },
 };
-use core::{ffi::c_int, ops::Range};
+use core::ops::Range;
 
 /// Empty if the thread has none.
 pub fn get() -> Range<usize> {
@@ -23,6 +28,26 @@ pub fn get() -> Range<usize> {
     } else {
         armed
     }
+}
+
+/// Looks within `bytes` above `position` for the kernel's signal frame, which describes the disarmed
+/// stack that it is on. Says whether [`get`] has that stack now.
+///
+/// # Safety
+///
+/// The thread must be running at `position`.
+#[cold]
+pub unsafe fn search(position: usize, bytes: usize) -> bool {
+    let length = size_of::<SignalStack>();
+    let is_readable = |&at: &usize| (at + length - 1) % PAGE_BYTES >= length || peek::is_readable(at + length - 1);
+    let mut places = (position..position + bytes).step_by(size_of::<usize>()).take_while(is_readable);
+    let found = places.find_map(|at| {
+        // SAFETY: each page on the way has been found readable, and any bytes make a `stack_t`.
+        let stack = unsafe { (at as *const SignalStack).read_volatile() };
+        let range = stack.range();
+        (stack.has_autodisarm() && is_on(&range, position) && is_on(&range, at)).then_some(range)
+    });
+    found.map(|stack| with_signals_blocked(|blocked| remember(stack, blocked))).is_some()
 }
 
 fn remembered() -> Range<usize> {
@@ -40,11 +65,11 @@ fn remember(stack: Range<usize>, _: &SignalsBlocked) {
 /// # Safety
 ///
 /// As for `sigaltstack`.
-pub unsafe fn set(new: usize, old: usize) -> c_int {
+pub unsafe fn set(new: usize, old: usize) -> isize {
     with_signals_blocked(|blocked| {
         let was_disarmed = SignalStack::armed().range().is_empty();
         // SAFETY: the arguments are valid for this call, by the precondition.
-        let result = unsafe { call_raw(SIGALTSTACK, [new, old]) } as c_int;
+        let result = unsafe { call_raw(SIGALTSTACK, [new, old]) };
         // The kernel undoes a handler's change when that returns.
         let is_in_handler = was_disarmed && is_on(&remembered(), cpu::stack_pointer());
         if new != 0 && result == 0 && !is_in_handler {

@@ -2,11 +2,11 @@
 
 //! [`NextSymbol`]: the definition of a function that the runtime interposes.
 
-use crate::sys::link_map;
+use crate::sys::{link_map, maps};
 use core::{
     ffi::{c_char, c_int, c_void, CStr},
     mem, ptr,
-    sync::atomic::{AtomicPtr, Ordering::*},
+    sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*},
 };
 
 const RTLD_NEXT: *mut c_void = -1_isize as *mut c_void;
@@ -75,5 +75,47 @@ impl NextSymbol {
             }
         }
         Some(self.address.load(Relaxed)).filter(|address| !address.is_null())
+    }
+}
+
+/// A function of a library that the program may lack. Unlike `dlsym`, the search for it is safe in a
+/// signal handler, and leaves `dlerror` alone.
+pub struct LaterSymbol {
+    name: &'static CStr,
+    address: AtomicUsize,
+    /// The start and the end of its mapping, once those are known.
+    mapping: [AtomicUsize; 2],
+}
+
+impl LaterSymbol {
+    pub const fn new(name: &'static CStr) -> Self {
+        Self { name, address: AtomicUsize::new(0), mapping: [const { AtomicUsize::new(0) }; 2] }
+    }
+
+    /// # Safety
+    ///
+    /// A library that stays loaded must define it, and `F` must be a pointer to such a function.
+    pub unsafe fn get<F: Copy>(&self) -> Option<F> {
+        const { assert!(size_of::<F>() == size_of::<usize>()) };
+        // SAFETY: the search ends at that library, and the address is of such a function.
+        unsafe {
+            if self.address.load(Relaxed) == 0 {
+                let address = link_map::own_library()?.next_definition(self.name)?;
+                self.address.store(address as usize, Relaxed);
+            }
+            Some(mem::transmute_copy(&self.address.load(Relaxed)))
+        }
+    }
+
+    /// Whether `address` is in the same mapping as the function.
+    pub fn shares_mapping_with(&self, address: usize) -> bool {
+        let [start, end] = &self.mapping;
+        if end.load(Acquire) == 0 {
+            maps::find(self.address.load(Relaxed), |line| {
+                start.store(line.addresses.start, Relaxed);
+                end.store(line.addresses.end, Release);
+            });
+        }
+        (start.load(Relaxed)..end.load(Relaxed)).contains(&address)
     }
 }

@@ -3,22 +3,30 @@
 //! Looks symbols up in the loader's list of libraries, since `dlsym` cannot find itself once the
 //! runtime interposes it.
 //!
-//! A library's ifunc resolver can come here before the runtime is relocated, and a sanitizer before
-//! its string functions work. So this file uses no string function, and no static with an address.
+//! A library's ifunc resolver can ask for a definition before the runtime is relocated. So that
+//! search uses no string function, and no static with an address.
 
-use crate::sys::file::{Access, File};
-use core::{
-    ffi::{c_int, c_void, CStr},
-    iter, ptr, slice,
+use crate::sys::{
+    file::{Access, File},
+    patch::Patcher,
 };
+use core::{
+    ffi::{c_char, c_int, c_void, CStr},
+    iter, ptr, slice,
+    sync::atomic::{AtomicPtr, Ordering::Relaxed},
+};
+
+const DT_STRTAB: usize = 5;
+const DT_SYMTAB: usize = 6;
 
 /// The public start of a `struct link_map`. Only the loader makes them.
 #[repr(C)]
 pub struct Library {
     base: usize,
-    _name: usize,
+    name: *const c_char,
     dynamic: *const [usize; 2],
     next: *const Library,
+    previous: *const Library,
 }
 
 /// An `Elf64_Sym`.
@@ -41,7 +49,6 @@ extern "C" {
 
 /// The runtime's entry in the loader's list.
 pub fn own_library() -> Option<&'static Library> {
-    const RTLD_DL_LINKMAP: c_int = 2;
     static MARK: u8 = 1;
     static RELOCATED: &u8 = &MARK;
     let mark = &raw const MARK;
@@ -51,12 +58,35 @@ pub fn own_library() -> Option<&'static Library> {
         // SAFETY: the search ends at the runtime, which the program started with.
         return unsafe { first_library()?.and_later() }.find(is_own);
     }
-    let mut library = ptr::null();
-    // SAFETY: a `Dl_info` is four words, and the runtime is never unloaded.
+    // `dladdr1` takes the loader's lock, which a signal handler must not.
+    static OWN: AtomicPtr<Library> = AtomicPtr::new(ptr::null_mut());
+    // SAFETY: the runtime is never unloaded.
     unsafe {
-        dladdr1(mark, &mut [0; 4], &mut library, RTLD_DL_LINKMAP);
+        if OWN.load(Relaxed).is_null() {
+            OWN.store(ptr::from_ref(library_at(mark as usize)?).cast_mut(), Relaxed);
+        }
+        OWN.load(Relaxed).as_ref()
+    }
+}
+
+/// # Safety
+///
+/// The library must stay loaded for as long as the result is used.
+pub unsafe fn library_at(address: usize) -> Option<&'static Library> {
+    const RTLD_DL_LINKMAP: c_int = 2;
+    let mut library = ptr::null();
+    // SAFETY: a `Dl_info` is four words.
+    unsafe {
+        dladdr1(address as *const u8, &mut [0; 4], &mut library, RTLD_DL_LINKMAP);
         library.as_ref()
     }
+}
+
+/// The C library that the program started with.
+pub fn c_library() -> Option<&'static Library> {
+    let is_it = |library: &&Library| library.definition(c"gnu_get_libc_version").is_some();
+    // SAFETY: the runtime depends on that library, so the search ends there.
+    unsafe { own_library()?.first().and_later() }.find(is_it)
 }
 
 /// Finds the list as a debugger does.
@@ -106,20 +136,30 @@ impl Library {
     ///
     /// # Safety
     ///
-    /// A later library that the program started with, such as the C library, must define `name`.
+    /// A later library must define `name`, and none up to that one may be unloaded meanwhile.
     pub unsafe fn next_definition(&self, name: &CStr) -> Option<*mut c_void> {
-        let name = name.to_bytes_with_nul();
         // SAFETY: the search ends at that library.
         unsafe { self.and_later() }
             .skip(1)
             .find_map(|it| it.definition(name))
     }
 
+    /// The first library of this one's namespace.
+    ///
     /// # Safety
     ///
-    /// The iteration must end among the libraries that the program started with.
-    unsafe fn and_later(&self) -> impl Iterator<Item = &Self> {
-        // SAFETY: those libraries are never unloaded.
+    /// None before this one may be unloaded meanwhile.
+    pub unsafe fn first(&self) -> &Self {
+        // SAFETY: by the precondition, those are valid.
+        let earlier = iter::successors(Some(self), |library| unsafe { library.previous.as_ref() });
+        earlier.last().unwrap_or(self)
+    }
+
+    /// # Safety
+    ///
+    /// No library that the iteration reaches may be unloaded meanwhile.
+    pub unsafe fn and_later(&self) -> impl Iterator<Item = &Self> {
+        // SAFETY: by the precondition, those are valid.
         iter::successors(Some(self), |library| unsafe { library.next.as_ref() })
     }
 
@@ -131,10 +171,57 @@ impl Library {
         Some((base + address) as *const T)
     }
 
-    fn definition(&self, wanted: &[u8]) -> Option<*mut c_void> {
-        const DT_STRTAB: usize = 5;
-        const DT_SYMTAB: usize = 6;
+    pub fn path(&self) -> &CStr {
+        // SAFETY: the loader gives each library a string.
+        unsafe { CStr::from_ptr(self.name) }
+    }
+
+    /// Whether it has constructors besides the one that the compiler's start file adds.
+    pub fn has_constructors(&self) -> bool {
+        const DT_INIT_ARRAYSZ: usize = 27;
+        // SAFETY: the library is loaded.
+        unsafe { dynamic_entry(self.dynamic, DT_INIT_ARRAYSZ) }.is_some_and(|bytes| bytes > 8)
+    }
+
+    /// The slots of its global offset table, each with the name of its symbol.
+    pub fn slots(&self) -> impl Iterator<Item = (usize, &CStr)> {
+        // The tags of the address and the size of each table of relocations.
+        const TABLES: [[usize; 2]; 2] = [[7, 8], [23, 2]];
+        const GLOB_DAT_AND_JUMP_SLOT: [u32; 2] = [6, 7];
+        let tables = TABLES.into_iter().filter_map(|[start, bytes]| {
+            // SAFETY: the library is loaded, and its dynamic section describes the table.
+            unsafe {
+                let count = dynamic_entry(self.dynamic, bytes)? / size_of::<[usize; 3]>();
+                Some(slice::from_raw_parts(self.table::<[usize; 3]>(start)?, count))
+            }
+        });
+        let slots = tables.flatten().filter(|it| GLOB_DAT_AND_JUMP_SLOT.contains(&(it[1] as u32)));
+        let (names, symbols) = (self.table::<c_char>(DT_STRTAB), self.table::<Symbol>(DT_SYMTAB));
+        slots.filter_map(move |&[offset, info, _]| {
+            // SAFETY: the loader has read the same symbol and its name.
+            let name = unsafe { CStr::from_ptr(names?.add((*symbols?.add(info >> 32)).name as usize)) };
+            Some((self.base.wrapping_add(offset), name))
+        })
+    }
+
+    pub fn definition(&self, name: &CStr) -> Option<*mut c_void> {
+        Some(self.base.wrapping_add(self.symbol(name)?.value) as *mut c_void)
+    }
+
+    /// Makes the loader find `address` when it next looks `name` up in this library.
+    ///
+    /// # Safety
+    ///
+    /// The function there must be able to stand in for the library's.
+    pub unsafe fn redefine(&self, name: &CStr, address: usize, patcher: &mut Patcher) -> Option<()> {
+        let value = &raw const self.symbol(name)?.value;
+        // SAFETY: the loader adds the base again, and the rest is the precondition.
+        unsafe { patcher.write(value as usize, address.wrapping_sub(self.base)) }
+    }
+
+    fn symbol(&self, wanted: &CStr) -> Option<&Symbol> {
         const DT_GNU_HASH: usize = 0x6fff_fef5;
+        let wanted = wanted.to_bytes_with_nul();
         let names = self.table::<u8>(DT_STRTAB)?;
         let symbols = self.table::<Symbol>(DT_SYMTAB)?;
         let hashes = self.table::<u32>(DT_GNU_HASH)?;
@@ -153,7 +240,7 @@ impl Library {
                 let name = names.add(symbol.name as usize);
                 let is_same = |(at, &byte)| name.add(at).read_volatile() == byte;
                 if symbol.value != 0 && wanted.iter().enumerate().all(is_same) {
-                    return Some((self.base + symbol.value) as *mut c_void);
+                    return Some(symbol);
                 }
                 let is_last = chains.add((index - first) as usize).read() & 1 != 0;
                 index = if is_last { 0 } else { index + 1 };

@@ -3,24 +3,40 @@
 //! The kernel's list of the process's mappings. Unlike the loader's, it can be read in a signal
 //! handler, covers static programs, and has absolute paths.
 
-use crate::sys::file::{Access, File};
+use crate::sys::{
+    file::{Access, File},
+    memory::{Protection, Region},
+};
 use core::{ffi::CStr, ops::Range};
 
 /// Holds the longest line.
-pub const BUFFER_BYTES: usize = 8192;
+const BUFFER_BYTES: usize = 8192;
 
-/// An executable mapping.
+/// A mapping.
 pub struct Line<'a> {
     pub addresses: Range<usize>,
-    pub is_readable: bool,
+    pub protection: Protection,
     pub offset: u64,
     pub inode: u64,
     /// Empty if there is no file.
     pub path: &'a CStr,
 }
 
-/// Shows `visit` each executable mapping. Fails if the list cannot be read to its end.
-pub fn scan(buffer: &mut [u8; BUFFER_BYTES], mut visit: impl FnMut(Line<'_>)) -> Option<()> {
+/// What `take` makes of the mapping that holds `address`.
+pub fn find<T>(address: usize, take: impl FnOnce(Line<'_>) -> T) -> Option<T> {
+    let (mut take, mut found) = (Some(take), None);
+    scan(|line| {
+        if let Some(take) = take.take_if(|_| line.addresses.contains(&address)) {
+            found = Some(take(line));
+        }
+    });
+    found
+}
+
+/// Shows `visit` each mapping. Fails if the list cannot be read to its end.
+pub fn scan(mut visit: impl FnMut(Line<'_>)) -> Option<()> {
+    let mut region = Region::private(BUFFER_BYTES)?;
+    let buffer = region.as_mut_slice();
     // `/proc/self/maps` is empty once the process's first thread has ended.
     let file = File::open(c"/proc/thread-self/maps", Access::Read)?;
     let mut kept = 0;
@@ -41,7 +57,7 @@ pub fn scan(buffer: &mut [u8; BUFFER_BYTES], mut visit: impl FnMut(Line<'_>)) ->
             }
         }
         let done = filled.len() - kept;
-        filled.rotate_left(done);
+        filled.copy_within(done.., 0);
     }
 }
 
@@ -51,12 +67,12 @@ fn parse(line: &[u8]) -> Option<Line<'_>> {
     let mut bounds = fields.next()?.split(|&byte| byte == b'-');
     let mut bound = || Some(number(bounds.next()?, 16)? as usize);
     let addresses = bound()?..bound()?;
-    let [read, _, b'x', _] = fields.next()? else {
+    let [read, write, execute, _] = *fields.next()? else {
         return None;
     };
     Some(Line {
         addresses,
-        is_readable: *read == b'r',
+        protection: Protection::new(read == b'r', write == b'w', execute == b'x'),
         offset: number(fields.next()?, 16)?,
         inode: number(fields.nth(1)?, 10)?,
         path: CStr::from_bytes_until_nul(fields.next()?.trim_ascii_start()).ok()?,

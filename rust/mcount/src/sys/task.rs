@@ -1,9 +1,15 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The calling thread: its ids, its `errno`, and ways to sleep.
+//! The calling thread: its ids, its limits, its stack, its `errno`, and ways to sleep.
 
-use crate::arch::syscall::{address, call, FUTEX, GETPID, GETTID, NANOSLEEP, PRCTL};
-use core::{ffi::c_int, sync::atomic::AtomicU32};
+use crate::{
+    arch::{
+        cpu,
+        syscall::{address, call, FUTEX, GETPID, GETTID, KILL, NANOSLEEP, PRCTL, PRLIMIT},
+    },
+    sys::environment,
+};
+use core::{ffi::c_int, ops::Range, slice, sync::atomic::AtomicU32};
 
 extern "C" {
     fn __errno_location() -> *mut c_int;
@@ -27,11 +33,53 @@ pub fn name() -> [u64; 2] {
     name
 }
 
+/// Whether a task with this id exists, and could be signalled.
+pub fn exists(tid: u32) -> bool {
+    // SAFETY: the call takes no pointer, and signal 0 is not sent.
+    unsafe { call(KILL, [tid as usize, 0]) }.is_some()
+}
+
+#[derive(Clone, Copy)]
+pub enum Limit {
+    Stack = 3,
+    AddressSpace = 9,
+}
+
+/// In bytes.
+pub fn limit(limit: Limit) -> u64 {
+    let mut soft_and_hard = [u64::MAX; 2];
+    // SAFETY: the kernel writes two words.
+    unsafe { call(PRLIMIT, [0, limit as usize, 0, address(&raw mut soft_and_hard)]) };
+    soft_and_hard[0]
+}
+
+/// The stack that the thread was given. `pthread_getattr_np` would allocate.
+pub fn stack() -> Range<usize> {
+    // glibc puts a thread's control block at the top of its stack, and has the start and the size of
+    // that stack side by side within the block's first words.
+    const SEARCHED_WORDS: usize = 256;
+    const MAX_BLOCK_BYTES: usize = 64 << 10;
+    const MAX_FIRST_STACK_BYTES: u64 = 1 << 36;
+    let block = cpu::thread_pointer();
+    // SAFETY: the block is longer than that in every version, and lasts as long as the thread.
+    let words = unsafe { slice::from_raw_parts(block as *const usize, SEARCHED_WORDS) };
+    let mut pairs = words.iter().zip(words.iter().skip(1));
+    let own = pairs.find_map(|(&start, &bytes)| {
+        let above_block = start.checked_add(bytes)?.checked_sub(block)?;
+        let is_stack = 0 < bytes && bytes < start && start < block;
+        (is_stack && (size_of_val(words)..MAX_BLOCK_BYTES).contains(&above_block)).then_some(start..block)
+    });
+    own.unwrap_or_else(|| {
+        let end = environment::first_stack_end();
+        end.saturating_sub(limit(Limit::Stack).min(MAX_FIRST_STACK_BYTES) as usize)..end
+    })
+}
+
 /// Turns a system call's result into the C function's.
-pub fn with_errno(result: c_int) -> c_int {
+pub extern "C" fn with_errno(result: isize) -> isize {
     if result < 0 {
         // SAFETY: the C library returns this thread's `errno`.
-        unsafe { *__errno_location() = -result };
+        unsafe { *__errno_location() = -result as c_int };
     }
     result.max(-1)
 }

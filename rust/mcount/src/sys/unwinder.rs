@@ -4,7 +4,7 @@
 
 use crate::{
     arch::{cpu::weak_symbol, stubs},
-    sys::dl::NextSymbol,
+    sys::{dl::NextSymbol, link_map},
 };
 use core::{
     ffi::{c_int, c_void},
@@ -94,6 +94,20 @@ impl Unwinder {
         let mut walk = (self, visit);
         // SAFETY: the argument has the type that `adapt` expects, and outlives the call.
         unsafe { (self.backtrace)(adapt::<F>, (&raw mut walk).cast()) }
+    }
+}
+
+/// The stack pointer of a frame, if the unwinder that has reached it is in a shared library. A process
+/// can have several, which do not understand each other's contexts.
+///
+/// # Safety
+///
+/// `context` must be valid, and from the unwinder that has code at `caller`.
+pub unsafe fn stack_pointer_of(context: *mut c_void, caller: usize) -> Option<usize> {
+    // SAFETY: a running library stays loaded, and its function of that name has this type.
+    unsafe {
+        let get_cfa = link_map::library_at(caller)?.definition(c"_Unwind_GetCFA")?;
+        Some(mem::transmute::<*mut c_void, Getter>(get_cfa)(context))
     }
 }
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! [`Coroutine`]: a stack that was given to `makecontext`. Each is a task of its own in the trace,
-//! whichever thread runs it.
+//! [`Coroutine`]: a stack besides the threads' own. Each is a task of its own in the trace, whichever
+//! thread runs it.
 
 use crate::{
     arch::frame::is_on,
@@ -10,38 +10,49 @@ use crate::{
         lock::{exclusive, Locked},
         session,
     },
+    sys::{signal::SignalsBlocked, vector::Vector},
 };
 use core::{
-    mem::MaybeUninit,
+    mem,
     ops::Range,
-    sync::atomic::{compiler_fence, AtomicBool, Ordering::*},
+    sync::atomic::{compiler_fence, AtomicBool, AtomicU64, Ordering::*},
 };
 use rftrace_format::record::Task;
 use rftrace_session::{Session, FIRST_COROUTINE};
 
-const MAX_COROUTINES: usize = 1 << 16;
-
 static EXIST: AtomicBool = AtomicBool::new(false);
 static TABLE: Locked<Coroutines> = Locked::new(Coroutines {
-    all: MaybeUninit::zeroed(),
-    count: 0,
+    all: Vector::new(),
     is_in_use: AtomicBool::new(false),
 });
 
 pub struct Coroutine {
-    stack: Range<usize>,
+    /// What `makecontext` was given; or if it `is_inferred`, the positions that have been seen.
+    pub stack: Range<usize>,
+    pub is_inferred: bool,
     pub serial: u32,
     /// Of the process in which it got `serial`.
     pub epoch: u64,
-    /// Its open calls, unless it has none or a thread is running it.
+    /// Its open calls, unless it has none or a thread has them.
     pub shadow_stack: Option<ShadowStack>,
+    /// The thread that has them. It may have left unseen.
+    pub runner: Option<Runner>,
+    pub left_at: u64,
 }
 
-impl Coroutine {
-    pub fn stack(&self) -> &Range<usize> {
-        &self.stack
-    }
+/// What another thread needs to take a coroutine over.
+///
+/// # Invariants
+///
+/// Both point into a thread's state, which takes this out of the table before it is freed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Runner {
+    pub shadow_stack: *const ShadowStack,
+    pub fast_path_epoch: *const AtomicU64,
 }
+
+// SAFETY: other threads follow the pointers only under the process lock.
+unsafe impl Send for Runner {}
 
 /// The task that stands for a coroutine in the trace.
 pub fn task(serial: u32) -> Task {
@@ -57,74 +68,62 @@ pub fn exist() -> bool {
     EXIST.load(Relaxed)
 }
 
-/// Adds a coroutine, in place of those that had its memory.
+/// Adds a coroutine on a stack that is given to `makecontext`.
 pub fn add(session: &Session, stack: Range<usize>) {
-    with(|table| {
-        table.insert(Coroutine {
-            stack,
-            serial: session.next_serial(),
-            epoch: session::epoch(session),
-            shadow_stack: None,
-        });
-    });
+    with(|table, _| table.insert(session, stack, false));
 }
 
 /// Runs `work` under the process lock. A change takes many stores, so a child that another thread
 /// forks meanwhile forgets all coroutines.
-pub fn with<T>(work: impl FnOnce(&mut Coroutines) -> T) -> T {
+pub fn with<T>(work: impl FnOnce(&mut Coroutines, &SignalsBlocked) -> T) -> T {
     exclusive(|lock| {
+        let blocked = lock.signals_blocked();
         let table = TABLE.get(lock);
         if table.is_in_use.swap(true, Relaxed) {
-            table.count = 0;
+            mem::forget(mem::replace(&mut table.all, Vector::new()));
         }
         compiler_fence(SeqCst);
-        let result = work(table);
+        let result = work(table, blocked);
         table.is_in_use.store(false, Release);
         result
     })
 }
 
-/// # Invariants
-///
-/// Unless a fork has left `is_in_use` set, the first `count` are initialised. They are in order of
-/// address and do not overlap.
 pub struct Coroutines {
-    all: MaybeUninit<[Coroutine; MAX_COROUTINES]>,
-    count: usize,
+    /// In order of address. None overlaps another.
+    pub all: Vector<Coroutine>,
     is_in_use: AtomicBool,
 }
 
 impl Coroutines {
-    fn as_slice(&mut self) -> &mut [Coroutine] {
-        // SAFETY: those are initialised, since `with` has emptied a table that a fork left in use.
-        unsafe { core::slice::from_raw_parts_mut(self.all.as_mut_ptr().cast(), self.count) }
+    /// The index of the first whose stack has `position` or lies above it.
+    pub fn at_or_above(&self, position: usize) -> usize {
+        self.all.partition_point(|it| it.stack.end < position)
     }
 
     /// The one whose stack has `position`.
     pub fn at(&mut self, position: usize) -> Option<&mut Coroutine> {
-        let known = self.as_slice();
-        let index = known.partition_point(|it| it.stack.end < position);
-        known.get_mut(index).filter(|it| is_on(&it.stack, position))
+        let index = self.at_or_above(position);
+        self.all.get_mut(index).filter(|it| is_on(&it.stack, position))
     }
 
-    fn insert(&mut self, new: Coroutine) {
-        let known = self.as_slice();
-        let first = known.partition_point(|it| it.stack.end <= new.stack.start);
-        let after = known.partition_point(|it| it.stack.start < new.stack.end);
-        let count = known.len();
-        if new.stack.is_empty() || count - (after - first) == MAX_COROUTINES {
-            return;
+    /// Adds a coroutine in place of those that had its memory, and gives its index.
+    pub fn insert(&mut self, session: &Session, stack: Range<usize>, is_inferred: bool) -> Option<usize> {
+        let index = Some(self.at_or_above(stack.start + 1)).filter(|_| !stack.is_empty())?;
+        while self.all.get(index).is_some_and(|it| it.stack.start < stack.end) {
+            self.all.remove(index);
         }
-        for replaced in known.iter_mut().take(after).skip(first) {
-            replaced.shadow_stack = None;
-        }
-        let all = self.all.as_mut_ptr().cast::<Coroutine>();
-        // SAFETY: there is room, as was checked, and those that are overwritten own nothing.
-        unsafe {
-            all.add(after).copy_to(all.add(first + 1), count - after);
-            all.add(first).write(new);
-        }
-        self.count = first + 1 + count - after;
+        let coroutine = Coroutine {
+            stack,
+            is_inferred,
+            serial: session.next_serial(),
+            epoch: session::epoch(session),
+            shadow_stack: None,
+            runner: None,
+            left_at: 0,
+        };
+        self.all.insert(index, coroutine)?;
         EXIST.store(true, Relaxed);
+        Some(index)
     }
 }

@@ -25,15 +25,24 @@ pub enum HookEvent {
     Unwind,
     /// It is about to go on at the position, by `longjmp` or `setcontext`.
     Jump,
+    /// It has given the thread a name.
+    Rename,
+    /// It is entering a sandbox, where tracing ends.
+    Sandbox,
     /// The thread or the process is ending.
     Exit,
 }
 
 impl HookEvent {
     pub fn is_call(self) -> bool {
-        matches!(
-            self,
-            Self::Call(_) | Self::TailCall(_) | Self::FuncEnter { .. }
-        )
+        self.edge().is_some()
+    }
+
+    /// The edge of a call that begins.
+    pub fn edge(self) -> Option<&'static Edge> {
+        match self {
+            Self::Call(edge) | Self::TailCall(edge) | Self::FuncEnter { edge, .. } => Some(edge),
+            _ => None,
+        }
     }
 }

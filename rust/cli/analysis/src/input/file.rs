@@ -42,6 +42,9 @@ pub(super) fn read<V: Visitor>(
         Note::Unknown => {}
     })?;
     pairer.names.sort();
+    if !input.has_full_names {
+        pairer.names.shorten();
+    }
     (formats.iter()).try_for_each(|format| pairer.names.trace_events.add(format))?;
     summary.is_cut_short = reader.is_cut_short;
     let (paths, mut shown) = (&input.debug_paths, input.shown_lines);
@@ -57,7 +60,8 @@ pub(super) fn read<V: Visitor>(
 
     // A captured tree has its own waits and interrupts, and no cost of tracing left in it.
     let is_capture = summary.recording.tracer == "capture";
-    summary.is_calibrated = !calibrations.is_empty();
+    summary.is_calibrated = pairer.names.find_costs(input.raw_times) || !calibrations.is_empty();
+    pairer.names.has_sleep_records = summary.recording.has_sleep_records;
     summary.is_overhead_unknown = is_capture;
     if is_capture && summary.is_calibrated && input.raw_times {
         let text = "the tracer has already taken out the cost of tracing, so --raw-times cannot leave it in";

@@ -11,6 +11,7 @@ use crate::{
     names::{LoadEpoch, Names},
     pairing::{CapturedTree, Charge, Entry, Exit, FastPath, Pairer, Stack},
     values::Recorded,
+    waits::WaitCause,
 };
 use anyhow::{anyhow, ensure, Result};
 use rftrace_file::{Cost, Space, Stream};
@@ -191,6 +192,13 @@ impl RecordHandler {
             Body::Overhead(cost, cause) if !pairer.costs.is_raw => {
                 stack.charge(time, Charge::Tracing(cost, cause))
             }
+            Body::Sleep(sleep) if pairer.names.knows_sleep_parts() => {
+                stack.charge(time, Charge::sleep(sleep, WaitCause::default()));
+            }
+            Body::MissedReturn(call) => {
+                let func = pairer.names.of_id(space, call.function, time);
+                pairer.miss_return(stack, func);
+            }
             Body::Sched(record) if pairer.names.has_time_parts => {
                 let charge = match record {
                     SchedRecord::InterruptEntry(source) => Charge::InterruptEntry(source),
@@ -264,7 +272,10 @@ fn handle_call(
                 outcome,
             },
         ),
-        _ => pairer.leave_user(stack, func, time, outcome),
+        _ => {
+            let fetched_result = stack.values.take(call);
+            pairer.leave_user(stack, func, time, outcome, fetched_result);
+        }
     }
     true
 }

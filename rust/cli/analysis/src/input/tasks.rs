@@ -197,7 +197,12 @@ impl TaskTracker {
         event: &Event,
         pairer: &mut Pairer<impl Visitor>,
     ) -> &mut Stack {
+        let thread = self.notes.threads.get(&event.task.pid);
+        let last_name = thread.map(|it| it.name.clone()).filter(|it| !it.is_empty());
         let task = self.state_of((event.task.pid, 0), event, pairer);
+        if let Some(name) = last_name.filter(|_| !pairer.names.has_time_parts) {
+            pairer.give_last_name(&mut task.stack, &name);
+        }
         task.displaced_at = None;
         if task.switched_in.is_some() {
             task.end_sleep(cpus, event.time);

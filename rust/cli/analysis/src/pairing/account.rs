@@ -131,6 +131,7 @@ impl OpenCall {
             own,
             delays,
             value: outcome.value,
+            fetched_result: None,
         }
     }
 

@@ -305,6 +305,6 @@ impl<V: Visitor> Pairer<'_, V> {
             overhead: call.tracing,
             is_unwound: false,
         };
-        self.pop(stack, call.reason, outcome);
+        self.pop(stack, call.reason, outcome, None);
     }
 }

@@ -16,6 +16,7 @@ use rftrace_format::record::{Call, Outcome};
 /// The state for a run of one task's events, all in user code or all in the kernel.
 pub(crate) struct FastPath<'a, V, const IS_USER: bool> {
     epoch: LoadEpoch,
+    /// That of the kernel's calls. A program's depends on the function.
     cost: Cost,
     /// With fewer calls open than this, the task is directly inside an interrupt, whose outermost
     /// calls need the slow path.
@@ -75,9 +76,8 @@ impl<'a, V: Visitor, const IS_USER: bool> FastPath<'a, V, IS_USER> {
         let is_outermost = *active & bit == 0;
         *active |= bit;
         stack.advance(time);
-        if !IS_USER {
-            stack.tracing = stack.tracing.wrapping_add(self.cost.outside.into());
-        }
+        let cost = if IS_USER { self.names.cost(func) } else { self.cost };
+        stack.tracing = stack.tracing.wrapping_add(cost.outside.into());
         let parent = stack.frames.last();
 
         let mut frame = OpenCall {
@@ -112,9 +112,8 @@ impl<'a, V: Visitor, const IS_USER: bool> FastPath<'a, V, IS_USER> {
             return false;
         }
         stack.now = stack.now.max(time);
-        if !IS_USER {
-            stack.tracing = stack.tracing.wrapping_add(self.cost.inside.into());
-        }
+        let cost = if IS_USER { self.names.cost(frame.func) } else { self.cost };
+        stack.tracing = stack.tracing.wrapping_add(cost.inside.into());
         let ending = frame.ending(
             stack.now,
             stack.tracing,

@@ -63,7 +63,7 @@ impl Flat<'_> {
         let arguments = arguments(names, callee, given);
         let place = names.shown_site(callee, caller);
         let (caller, source) = match &site.called_from {
-            Some(call) => (Some(escaped(&call.function)), &call.source),
+            Some(call) => (Some(escaped(names.shown(&call.function))), &call.source),
             None => (
                 caller.map(|it| (*names.function(it.function).label).into()),
                 &function.identity.source,

@@ -131,7 +131,7 @@ impl<'a> Recorded<'a> {
             if self.value(is_used) == Some(Value::Integer(0)))
     }
 
-    fn item(self, argument: &Argument, code: CodeNames) -> Item {
+    pub(super) fn item(self, argument: &Argument, code: CodeNames) -> Item {
         let inputs = Vec::from_iter(argument.inputs.iter().map(|input| match *input {
             Input::Register(index) => {
                 (self.registers.get(usize::from(index)).copied()).map(Value::Integer)

@@ -7,7 +7,7 @@ use super::{
     arguments::CodeNames,
     decimal_or_hex, sockets,
     text::{bracketed, quoted},
-    typed,
+    typed, wide,
 };
 use crate::show::escaped;
 use rftrace_file::{
@@ -66,7 +66,14 @@ impl<'a> Inputs<'a> {
     fn formatted(self, format: &Format, code: CodeNames) -> Option<String> {
         let name = || self.bytes(1).map(|(bytes, cut)| bracketed(&bytes, cut, ""));
         Some(match format {
-            Format::Typed { of } => typed(self.number(0)?, of),
+            Format::Typed { of } => match self.get(0)? {
+                Value::Bytes(bytes) => wide(u128::from_le_bytes(Vec::from_iter(bytes.iter()).try_into().ok()?), of),
+                _ => typed(self.number(0)?, of),
+            },
+            Format::CString => match self.get(0)? {
+                Value::Unreadable(Some(address)) => hex(address) + UNREADABLE,
+                _ => typed(self.number(0)?, &Type::Pointer),
+            },
             Format::Hex => hex(self.number(0)?),
             Format::Mode => match self.number(0)? {
                 0 => "0".into(),

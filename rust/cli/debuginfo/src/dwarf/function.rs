@@ -152,7 +152,7 @@ impl Call {
 }
 
 /// The entry's code. Code that the linker has dropped can have ranges that do not parse.
-fn ranges(unit: UnitRef, entry: &Entry) -> Vec<Range<u64>> {
+pub(super) fn ranges(unit: UnitRef, entry: &Entry) -> Vec<Range<u64>> {
     (unit.die_ranges(entry).and_then(collect_ranges)).unwrap_or_default()
 }
 

@@ -3,6 +3,7 @@
 //! The paths of source files as people write them, such as `fs/namei.c`, wherever the build ran.
 
 use super::UnitRef;
+use std::path::Path;
 
 /// Every unit of the kernel or a module has some header from here.
 const HEADERS: &str = "include/linux/";
@@ -34,6 +35,12 @@ pub(super) fn file(unit: UnitRef, index: u64, root: &str) -> Option<String> {
     let mut folders = folders.into_iter().flatten().filter(|it| !it.is_empty());
     let relative = folders.find_map(|folder| path.strip_prefix(&folder));
     Some(relative.unwrap_or(&path).into())
+}
+
+/// The unit's file of this index, from the folder of the build on.
+pub(super) fn whole(unit: UnitRef, index: u64) -> Option<String> {
+    let build = unit.comp_dir.map(|it| it.to_string_lossy()).unwrap_or_default();
+    Some(Path::new(&*build).join(as_compiled(unit, index)?).to_string_lossy().into())
 }
 
 fn as_compiled(unit: UnitRef, index: u64) -> Option<String> {

@@ -10,7 +10,8 @@ use std::fs;
 /// How many are named in a message.
 const MAX_NAMED: usize = 5;
 
-pub(super) struct Descendant {
+/// A process that is running.
+pub struct Descendant {
     pub(super) pid: u32,
     name: String,
 }
@@ -22,7 +23,8 @@ pub(super) fn running(dir: &TracerDir) -> Result<Vec<Descendant>> {
     Ok(pids.filter_map(describe).collect())
 }
 
-fn describe(pid: u32) -> Option<Descendant> {
+/// `None` if the process has ended.
+pub fn describe(pid: u32) -> Option<Descendant> {
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
     let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
@@ -33,7 +35,7 @@ fn describe(pid: u32) -> Option<Descendant> {
 }
 
 /// Such as `nginx-12, nginx-13 and 2 more`.
-pub(super) fn names(descendants: &[Descendant]) -> String {
+pub fn names(descendants: &[Descendant]) -> String {
     let name = |it: &Descendant| format!("{}-{}", it.name, it.pid);
     let names: Vec<_> = descendants.iter().take(MAX_NAMED).map(name).collect();
     match descendants.len() - names.len() {

@@ -42,6 +42,9 @@ pub struct ThreadLocal {
     /// The word that `hooks.S` reads.
     pub state: usize,
     pub autodisarm_stack: core::ops::Range<usize>,
+    /// Once other tasks share this storage: what `state` would be, and the list of those tasks.
+    pub owner_state: usize,
+    pub sharers: usize,
 }
 
 global_asm!(
@@ -68,6 +71,14 @@ pub fn thread_local() -> *mut ThreadLocal {
             options(nostack, readonly),
         );
     }
+    address
+}
+
+/// The address of the thread's control block.
+pub fn thread_pointer() -> usize {
+    let address;
+    // SAFETY: the ABI has the block's first word point to itself.
+    unsafe { asm!("mov {}, qword ptr fs:[0]", out(reg) address, options(nostack, readonly)) };
     address
 }
 

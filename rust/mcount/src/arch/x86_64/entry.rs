@@ -68,6 +68,16 @@ macro_rules! define_weak {
     };
 }
 
+/// Defines `$name`, which jumps to `$function` with its own return address as the argument `$number`.
+macro_rules! define_with_caller {
+    ($name:literal, $function:ident, 2) => {
+        $crate::arch::entry::define_weak!($name, ["mov rsi, [rsp]", "jmp {function}",], function = sym $function);
+    };
+    ($name:literal, $function:ident, 6) => {
+        $crate::arch::entry::define_weak!($name, ["mov r9, [rsp]", "jmp {function}",], function = sym $function);
+    };
+}
+
 /// Defines `vfork`. `$before()` returns two words, and both processes then return through
 /// `$after(result, those)`.
 macro_rules! define_vfork {
@@ -90,7 +100,7 @@ macro_rules! define_vfork {
                 "push rdi",
                 ".cfi_adjust_cfa_offset 8",
                 ".cfi_offset rip, -8",
-                "mov edi, eax",
+                "mov rdi, rax",
                 "jmp {after}",
             ],
             before = sym $before,
@@ -99,4 +109,43 @@ macro_rules! define_vfork {
     };
 }
 
-pub(crate) use {define_hooks, define_trampoline, define_vfork, define_weak};
+/// Defines `rftrace_syscall`, which does as the C library's `syscall`. It hands the calls with the
+/// `$numbers` to `$emulate(number, &arguments)`, and other calls' errors to `$fail(result)`. It has no
+/// frame during a call, which may return on another stack.
+macro_rules! define_syscall {
+    ([$($number:expr),*], $emulate:ident, $fail:ident) => {
+        core::arch::global_asm!(
+            ".pushsection .text.rftrace_syscall, \"ax\", @progbits",
+            ".globl rftrace_syscall",
+            ".hidden rftrace_syscall",
+            "rftrace_syscall:",
+            ".cfi_startproc",
+            $(concat!("cmp edi, {}; je 2f /* ", stringify!($number), " */"),)*
+            "mov rax, rdi; mov rdi, rsi; mov rsi, rdx; mov rdx, rcx",
+            "mov r10, r8; mov r8, r9; mov r9, [rsp + 8]",
+            "syscall",
+            "mov rdi, rax",
+            "cmp rax, -4095",
+            "jae {fail}",
+            "ret",
+            "2:",
+            ".irp register, r9, r8, rcx, rdx, rsi",
+            "push \\register",
+            ".cfi_adjust_cfa_offset 8",
+            ".endr",
+            "mov edi, edi",
+            "mov rsi, rsp",
+            "call {emulate}",
+            "add rsp, 40",
+            ".cfi_adjust_cfa_offset -40",
+            "ret",
+            ".cfi_endproc",
+            ".popsection",
+            $(const $number,)*
+            emulate = sym $emulate,
+            fail = sym $fail,
+        );
+    };
+}
+
+pub(crate) use {define_hooks, define_syscall, define_trampoline, define_vfork, define_weak, define_with_caller};

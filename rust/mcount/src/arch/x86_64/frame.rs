@@ -13,6 +13,7 @@
 //!
 //! A *position* is an address on one of the program's stacks. Deeper calls have lower positions.
 
+use crate::arch::registers::SavedRegisters;
 use core::ops::Range;
 
 const WORD: usize = size_of::<usize>();
@@ -52,6 +53,16 @@ impl ReturnSlot {
     pub fn get(self) -> usize {
         // SAFETY: by the invariants, the word is on a live stack.
         unsafe { self.0.read_volatile() }
+    }
+
+    /// The word of the caller's frame at `offset`, where the arguments without a register are.
+    ///
+    /// # Safety
+    ///
+    /// The function must have an argument there.
+    pub unsafe fn argument(self, offset: usize) -> u64 {
+        // SAFETY: the caller's frame is live, and by the precondition it has that word.
+        unsafe { self.0.add(1).byte_add(offset).cast::<u64>().read_unaligned() }
     }
 
     /// Makes the function return to `address`.
@@ -118,18 +129,32 @@ impl HookFrame {
     ///
     /// # Safety
     ///
-    /// `guess` must be the word above the saved frame pointer for `mcount`, and the word above this
-    /// frame for `__fentry__`. The code that calls the latter must be readable.
-    pub unsafe fn entry(self, guess: usize) -> (EntryHook, ReturnSlot) {
+    /// This must be the frame of a hook of `-pg` on its slow path. `guess` must be the word above
+    /// the saved frame pointer for `mcount`, and the word above this frame for `__fentry__`.
+    /// `read` gives the code at an address, if that is readable.
+    pub unsafe fn entry(
+        self,
+        guess: usize,
+        read: impl FnOnce(usize) -> Option<[u8; 2]>,
+    ) -> (EntryHook, ReturnSlot) {
+        const POP_R10: [u8; 2] = [0x41, 0x5a];
+        let slot = ReturnSlot(guess as *mut usize);
         if guess != self.position() {
-            return (EntryHook::Mcount, ReturnSlot(guess as *mut usize));
+            return (EntryHook::Mcount, slot);
         }
-        // gcc's nested functions push their static chain around the call, and `pop %r10` follows it.
-        let code = self.return_address() as *const u8;
-        // SAFETY: the code is readable, and an instruction with this prefix has a second byte.
-        let has_chain = unsafe { code.read() == 0x41 && code.add(1).read() == 0x5a };
-        let slot = guess + usize::from(has_chain) * WORD;
-        (EntryHook::Fentry, ReturnSlot(slot as *mut usize))
+        // gcc's nested functions push their static chain around the call.
+        // SAFETY: the hook is on its slow path.
+        let has_chain = slot.get() == unsafe { self.registers() }.static_chain()
+            && read(self.return_address()).is_none_or(|code| code == POP_R10);
+        (EntryHook::Fentry, ReturnSlot(slot.0.wrapping_add(has_chain.into())))
+    }
+
+    /// # Safety
+    ///
+    /// This must be the frame of a hook of `-pg` on its slow path.
+    pub unsafe fn registers(self) -> SavedRegisters {
+        // SAFETY: the frame is that hook's return address.
+        unsafe { SavedRegisters::below(self.0 as usize) }
     }
 
     /// A position in the instrumented function's frame, as near as can be found to its top.
@@ -145,17 +170,15 @@ impl HookFrame {
     }
 }
 
-/// Whether the prologue that ends at `callee` has aligned the stack, and has then pushed a copy of
-/// the return address, as gcc does when a frame has both aligned and variable parts.
-///
-/// # Safety
-///
-/// The `bytes_before` bytes before `callee` must be readable.
-pub unsafe fn realigns_stack(callee: usize, bytes_before: usize) -> bool {
-    const LONGEST_PROLOGUE: usize = 96;
-    let length = bytes_before.min(LONGEST_PROLOGUE);
-    // SAFETY: these are among the bytes that are readable.
-    let code = unsafe { core::slice::from_raw_parts((callee - length) as *const u8, length) };
+/// The most bytes before the call of `mcount` that [`realigns_stack`] needs.
+pub const LONGEST_PROLOGUE: usize = 96;
+
+/// Whether a `prologue` has aligned the stack, and has then pushed a copy of the return address, as
+/// gcc does when a frame has both aligned and variable parts.
+pub fn realigns_stack(prologue: &[u8]) -> bool {
     // push -8(%r10) or push -8(%r13); push %rbp
-    (code.windows(5)).any(|bytes| matches!(bytes, [0x41, 0xff, 0x72 | 0x75, 0xf8, 0x55]))
+    (prologue.windows(5)).any(|bytes| matches!(bytes, [0x41, 0xff, 0x72 | 0x75, 0xf8, 0x55]))
 }
+
+/// The code that a signal handler returns to: `mov $15, %rax; syscall`.
+pub const SIGNAL_RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];

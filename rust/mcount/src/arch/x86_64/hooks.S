@@ -3,13 +3,14 @@
 # The compilers' hooks, and the fast paths of a call and a return. Those do what `OpenCalls::open`
 # and `OpenCalls::close` do, with the stores in the same order, and change no register but the flags.
 #
-# A call, on the fast path:                      It takes the slow path, in `hooks/calls.rs`, if:
+# A call, on the fast path:                      It takes the slow path, in `hooks/slow_path.rs`, if:
 #   1. read the Thread from thread-local storage   the thread is new, or has no ring
-#   2. look up the Edge                            it is new, or its function realigns the stack
+#   2. look up the Edge                            it is new, or its function is unusual
 #   3. take the recursion guard                    a signal has interrupted another hook
-#   4. check the tracker and the writer            the process has forked, a coroutine or a signal
-#                                                  stack is in use, or a page or sync record is due
-#   5. check the shadow stack                      its top call has been left, or it is full
+#   4. check the tracker and the writer            the process has forked, a signal stack is in use,
+#                                                  or a page or sync record is due
+#   5. check the shadow stack                      its top call has been left, the slot may be on
+#                                                  another stack, or it is full
 #   6. push a frame, put the stub in the slot, write the entry, release the guard
 #
 # A return does steps 1, 3 and 4, checks that the top frame has its slot, writes that frame's exit
@@ -20,6 +21,13 @@
 .macro rftrace_function name
     .globl \name
     .type \name, @function
+\name:
+.endm
+
+# A name by which the runtime reaches its own copy of a hook.
+.macro rftrace_hidden name
+    .globl \name
+    .hidden \name
 \name:
 .endm
 
@@ -56,10 +64,17 @@
     sub rax, [r8 + {LAST_SYNC}]
     cmp rax, {TIME_SPAN}
     jae \release
-    mov rax, [r8 + {CURSOR}]
+    mov rcx, [r8 + {TOP}]
+.endm
+
+# Makes sure of room for a record, once it is certain that one is due.
+.macro rftrace_reserve release
+    cmp qword ptr [r8 + {UNRECORDED_COST}], {NANOSECOND}
+    jb 1f
+    call .Lwrite_overhead
+1:  mov rax, [r8 + {CURSOR}]
     cmp rax, [r8 + {LIMIT}]
     jae \release
-    mov rcx, [r8 + {TOP}]
 .endm
 
 # Turns the sum in eax into the offset of its chain's first edge.
@@ -97,11 +112,13 @@
 
 # Takes the recursion guard, unless the edge in rdi is ignored or needs the slow path.
 .macro rftrace_check_edge
-    cmp byte ptr [rdi + {VERDICT}], {IGNORED}
-    je .Lcall_done
-    cmp byte ptr [rdi + {IS_REALIGNED}], 0
+    cmp byte ptr [rdi + {QUIRKS}], 0
     jne .Lcall_slow
+    cmp byte ptr [rdi + {VERDICT}], {IGNORED}
+    je .Lcall_ignored
     rftrace_acquire .Lcall_slow, .Lcall_release
+    cmp rsi, [r8 + {FLOOR}]
+    jbe .Lcall_release
 .endm
 
 # Closes the call whose exit is in rdi.
@@ -161,8 +178,34 @@
     ret
     .cfi_endproc
 
+# Does what `Costs::write_unrecorded` does, at the time in rdx, if the page has room.
+.Lwrite_overhead:
+    .cfi_startproc
+    mov rax, [r8 + {CURSOR}]
+    add rax, 16
+    cmp rax, [r8 + {LIMIT}]
+    ja .Loverhead_done
+    mov [r8 + {LAST_TIME}], rdx
+    mov rcx, [r8 + {UNRECORDED_COST}]
+    and rcx, -{NANOSECOND}
+    sub [r8 + {UNRECORDED_COST}], rcx
+    shr rcx, {FRACTION_BITS}
+    mov [rax - 8], rcx
+    mov qword ptr [rax], 0
+    mov rcx, rdx
+    shl rcx, {TIME_SHIFT}
+    or rcx, {OVERHEAD_HEADER}
+    mov [rax - 16], rcx
+    mov rcx, [r8 + {TOP}]
+    mov [r8 + {CURSOR}], rax
+    sub qword ptr [r8 + {EVENTS_LESS_WORDS}], 2
+.Loverhead_done:
+    ret
+    .cfi_endproc
+
 # -pg calls this after the prologue.
 .balign 64
+rftrace_hidden rftrace_mcount
 rftrace_function mcount
 rftrace_function _mcount
     .cfi_startproc
@@ -186,6 +229,7 @@ rftrace_function _mcount
 .Lopen:
     cmp rcx, [r8 + {TOP_LIMIT}]
     jae .Lcall_release
+    rftrace_reserve .Lcall_release
     mov [r8 + {LAST_TIME}], rdx
     shl rdx, {TIME_SHIFT}
     mov rax, [rcx + {EXIT}]
@@ -209,6 +253,11 @@ rftrace_function _mcount
     cmp qword ptr [r8 + {BACKLOG_LENGTH}], 0
     jne .Lflush_backlog
 .Lcall_done:
+    rftrace_leave
+
+.Lcall_ignored:
+    mov rax, [r8 + {IGNORED_COST}]
+    add [r8 + {UNRECORDED_COST}], rax
     rftrace_leave
 
 .Lnext:
@@ -250,6 +299,7 @@ rftrace_function _mcount
 .Lcall_first:
     call .Llocate_tls
     jnz .Lcall_located
+    inc qword ptr [rip + {early_calls}]
     jmp .Lcall_done
 
 .Lcall_untraced:
@@ -275,7 +325,8 @@ rftrace_function _mcount
 .Lflush_backlog:
     lea rax, [rip + {flush_backlog}]
 
-# Calls rax with the other registers saved. Code without AVX leaves the upper halves alone.
+# Calls rax with the other registers saved where `SavedRegisters` finds them.
+# Code without AVX leaves the upper halves alone.
 .Lslow_path:
     rftrace_push r9, r10, r11, rbx
     .cfi_rel_offset rbx, 0
@@ -301,6 +352,7 @@ rftrace_function _mcount
 
 # -pg -mfentry calls this before the prologue.
 .balign 16
+rftrace_hidden rftrace_fentry
 rftrace_function __fentry__
     .cfi_startproc
     endbr64
@@ -321,12 +373,13 @@ rftrace_function rftrace_return
     mov rax, [rip + rftrace_thread@gottpoff]
     mov r8, fs:[rax]
     cmp r8, {DORMANT}
-    jbe .Lreturn_done
+    jbe .Lreturn_untraced
 
 .Lreturn_again:
     rftrace_acquire .Lreturn_slow, .Lreturn_release
     cmp rsi, [rcx + {POSITION}]
     jne .Lreturn_release
+    rftrace_reserve .Lreturn_release
     mov rdi, [rcx + {EXIT}]
     sub rcx, {FRAME}
     cmp rsi, [rcx + {POSITION}]
@@ -336,6 +389,11 @@ rftrace_function rftrace_return
     jne .Lflush_backlog
 .Lreturn_done:
     rftrace_leave
+
+.Lreturn_untraced:
+    cmp r8, {SHARED}
+    je .Lreturn_slow
+    jmp .Lreturn_done
 
 # The next frame is the sentinel, or it has the same slot: it made a tail call, and returns too.
 .Lreturn_outer:
@@ -351,7 +409,8 @@ rftrace_function rftrace_return
 .size rftrace_return, . - rftrace_return
 
 # -finstrument-functions makes ordinary calls, so these save no registers. They have no fast path.
-.macro rftrace_cyg_hook name, target
+.macro rftrace_cyg_hook name, hidden, target, calls
+rftrace_hidden \hidden
 rftrace_function \name
     .cfi_startproc
     endbr64
@@ -361,13 +420,14 @@ rftrace_function \name
     jnz \target
     call .Llocate_tls
     jnz \target
+    add qword ptr [rip + {early_calls}], \calls
     ret
     .cfi_endproc
 .size \name, . - \name
 .endm
 
-rftrace_cyg_hook __cyg_profile_func_enter, {on_func_enter}
-rftrace_cyg_hook __cyg_profile_func_exit, {on_func_exit}
+rftrace_cyg_hook __cyg_profile_func_enter, rftrace_func_enter, {on_func_enter}, 1
+rftrace_cyg_hook __cyg_profile_func_exit, rftrace_func_exit, {on_func_exit}, 0
 
 # These would start the profiling timer and write gmon.out.
 rftrace_function __monstartup

@@ -24,29 +24,31 @@ pub const CALLER_OFFSET: usize = 8;
 // The unwind entry has only the top byte of the distance.
 const _: () = assert!(DISTANCE % (1 << 24) == 0);
 
-/// Defines both arrays, as zeros. An unwinder calls `$personality` as it passes a stub.
+/// Defines both arrays, as zeros. An unwinder calls `rftrace_personality` as it passes a stub.
 macro_rules! define_stubs {
-    ($personality:ident) => {
+    () => {
         core::arch::global_asm!(
             ".pushsection .bss.rftrace_stubs, \"aw\", @nobits",
             ".globl rftrace_stubs, rftrace_edges",
-            ".hidden rftrace_stubs, rftrace_edges",
+            ".hidden rftrace_stubs, rftrace_edges, rftrace_personality",
             ".balign 4096",
             "rftrace_stubs:",
             ".cfi_startproc simple",
-            ".cfi_personality 0x1b, {personality}",
+            ".cfi_personality 0x1b, rftrace_personality",
             // A stub's frame is empty, but libgcc tells frames apart by their CFA. So it claims 4
             // bytes, and says that the caller's stack pointer is CFA - 4.
             ".cfi_def_cfa rsp, 4",
             ".cfi_escape 0x16, 7, 2, 0x34, 0x1c",
-            // The return address is at (rip & -32) + the distance to the edge's `caller`.
-            ".cfi_escape 0x16, 16, 12, 0x80, 0, 0x09, 0xe0, 0x1a, 0x0c, {caller}, 0, 0, {high}, 0x22, 0x06",
+            // The edge's `caller` is at E = (rip & -32) + its distance. libunwind stores a landing
+            // pad where it has found a return address, so the personality routine first copies that
+            // into the slot, S = rsp - 8. The return address is at E + (*E == *S) * (S - E).
+            ".cfi_escape 0x10, 16, 24, 0x80, 0, 0x09, 0xe0, 0x1a, 0x0c, {caller}, 0, 0, {high}, 0x22",
+            ".cfi_escape 0x12, 0x06, 0x77, 0x78, 0x06, 0x29, 0x14, 0x77, 0x78, 0x16, 0x1c, 0x1e, 0x22",
             ".zero {distance}",
             ".cfi_endproc",
             "rftrace_edges:",
             ".zero {distance}",
             ".popsection",
-            personality = sym $personality,
             caller = const $crate::arch::stubs::CALLER_OFFSET,
             high = const $crate::arch::stubs::DISTANCE >> 24,
             distance = const $crate::arch::stubs::DISTANCE,
