@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
 //! Takes the `rftrace` command, a folder, and the names of programs that are there both as `NAME`
-//! and as `NAME-pg`. Fails if a target is missed.
+//! and as `NAME-pg`. `example-pg` must be there too. Fails if a target is missed.
 
-// Only the CPU time is of use here.
+// Only the times are of use here.
 #[allow(dead_code)]
 #[path = "readers/src/command.rs"]
 mod command;
@@ -13,8 +13,9 @@ use command::{run, Usage};
 use std::{env, fs, process::ExitCode};
 
 const ROUNDS: usize = 7;
-const RECORD_TARGET: f64 = 3.0;
+const RECORD_TARGET: f64 = 3.5;
 const REPORT_TARGET: f64 = 4.0;
+const START_ROUNDS: usize = 51;
 
 fn main() -> Result<ExitCode> {
     let arguments: Vec<_> = env::args().skip(1).collect();
@@ -30,28 +31,76 @@ fn main() -> Result<ExitCode> {
     for program in programs {
         is_met &= compare(rftrace, program)?;
     }
+    is_met &= compare_start(rftrace)?;
     Ok(ExitCode::from(u8::from(!is_met)))
 }
 
-fn compare(rftrace: &str, program: &str) -> Result<bool> {
-    let (plain, traced) = (format!("./{program}"), format!("./{program}-pg"));
-    let commands: [&[&str]; 5] = [
-        &[&plain],
-        &[rftrace, "run", "--", &traced],
+/// The commands that record `program`: rftrace's and uftrace's.
+fn recorders<'a>(rftrace: &'a str, program: &'a str) -> [Vec<&'a str>; 2] {
+    [
+        vec![rftrace, "run", "--", program],
         // By default it would also record library calls and the scheduler, which cost more.
-        &["uftrace", "record", "--no-libcall", "--no-event", &traced],
-        &[rftrace, "report"],
-        &["uftrace", "report"],
-    ];
+        vec!["uftrace", "record", "--no-libcall", "--no-event", program],
+    ]
+}
+
+/// The median usage of each command, when they take turns. The last round's traces stay.
+fn measure<const N: usize>(commands: [&[&str]; N], rounds: usize) -> Result<[Usage; N]> {
     let mut times = commands.map(|_| Vec::new());
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds {
         remove_traces()?;
         for (command, times) in commands.iter().zip(&mut times) {
             times.push(run(command)?.0);
         }
     }
-    let [base, ours, theirs, our_report, their_report] =
-        times.map(|runs| Usage::summary(&runs).cpu_ns);
+    Ok(times.map(|runs| Usage::summary(&runs)))
+}
+
+fn heading(subject: &str) {
+    println!(
+        "\n{subject:<32}{:>9}{:>9}{:>8}",
+        "rftrace", "uftrace", "ratio"
+    );
+}
+
+/// Prints a comparison, and returns whether it meets its target.
+fn row(name: &str, ours: f64, theirs: f64, target: Option<f64>) -> bool {
+    let ratio = theirs / ours;
+    let is_met = target.is_none_or(|target| ratio >= target);
+    let verdict = if is_met { "met" } else { "MISSED" };
+    let verdict = target.map(|target| format!("  target {target}x: {verdict}"));
+    println!(
+        "  {name:<30}{ours:>9.1}{theirs:>9.1}{ratio:>7.1}x{}",
+        verdict.unwrap_or_default()
+    );
+    is_met
+}
+
+fn compare_start(rftrace: &str) -> Result<bool> {
+    let [ours, theirs] = recorders(rftrace, "./example-pg");
+    let [ours, theirs] = measure([&ours, &theirs], START_ROUNDS)?;
+    remove_traces()?;
+    heading("a trivial program");
+    row("CPU time, ms", ours.cpu_ns / 1e6, theirs.cpu_ns / 1e6, None);
+    Ok(row(
+        "elapsed, ms",
+        ours.wall_ns / 1e6,
+        theirs.wall_ns / 1e6,
+        Some(1.0),
+    ))
+}
+
+fn compare(rftrace: &str, program: &str) -> Result<bool> {
+    let (plain, traced) = (format!("./{program}"), format!("./{program}-pg"));
+    let [ours, theirs] = recorders(rftrace, &traced);
+    let commands: [&[&str]; 5] = [
+        &[&plain],
+        &ours,
+        &theirs,
+        &[rftrace, "report"],
+        &["uftrace", "report"],
+    ];
+    let [base, ours, theirs, our_report, their_report] = measure(commands, ROUNDS)?;
 
     let report: serde_json::Value = serde_json::from_str(&run(&[rftrace, "report", "--json"])?.1)?;
     let functions = report["functions"].as_array().context("no functions")?;
@@ -70,40 +119,37 @@ fn compare(rftrace: &str, program: &str) -> Result<bool> {
     let their_bytes = files.sum::<Result<u64>>()?;
     remove_traces()?;
 
-    println!(
-        "\n{:<32}{:>9}{:>9}{:>8}",
-        format!("{program}, {calls} calls"),
-        "rftrace",
-        "uftrace",
-        "ratio"
-    );
-    let row = |name: &str, ours: f64, theirs: f64, target: Option<f64>| {
-        let (ours, theirs, ratio) = (ours / calls as f64, theirs / calls as f64, theirs / ours);
-        let is_met = target.is_none_or(|target| ratio >= target);
-        let verdict = if is_met { "met" } else { "MISSED" };
-        let verdict = target.map(|target| format!("  target {target}x: {verdict}"));
-        println!(
-            "  {name:<30}{ours:>9.1}{theirs:>9.1}{ratio:>7.1}x{}",
-            verdict.unwrap_or_default()
-        );
-        is_met
+    heading(&format!("{program}, {calls} calls"));
+    let per_call = |name, ours: f64, theirs: f64, target| {
+        row(name, ours / calls as f64, theirs / calls as f64, target)
     };
-    Ok(row(
-        "record, ns per call",
-        ours - base,
-        theirs - base,
-        Some(RECORD_TARGET),
-    ) & row(
-        "report, ns per call",
-        our_report,
-        their_report,
-        Some(REPORT_TARGET),
-    ) & row(
-        "file, bytes per call",
-        our_bytes as f64,
-        their_bytes as f64,
-        None,
-    ))
+    let rows = [
+        per_call(
+            "record, ns per call",
+            ours.cpu_ns - base.cpu_ns,
+            theirs.cpu_ns - base.cpu_ns,
+            Some(RECORD_TARGET),
+        ),
+        per_call(
+            "  elapsed",
+            ours.wall_ns - base.wall_ns,
+            theirs.wall_ns - base.wall_ns,
+            None,
+        ),
+        per_call(
+            "report, ns per call",
+            our_report.cpu_ns,
+            their_report.cpu_ns,
+            Some(REPORT_TARGET),
+        ),
+        per_call(
+            "file, bytes per call",
+            our_bytes as f64,
+            their_bytes as f64,
+            None,
+        ),
+    ];
+    Ok(!rows.contains(&false))
 }
 
 fn remove_traces() -> Result<()> {

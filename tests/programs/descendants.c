@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/mount.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -89,6 +90,12 @@ TRACED void execs_bare(void)
 	__asm__ volatile("syscall" ::"a"(SYS_execve), "D"(self), "S"(arguments), "d"(0) : "memory");
 }
 
+TRACED void hides_proc(void)
+{
+	CHECK(!mount("none", "/proc", "tmpfs", 0, NULL));
+	CHECK(!execl("./plain", "plain", NULL));
+}
+
 UNTRACED int main(int argc, char **argv)
 {
 	self = argv[0];
@@ -97,5 +104,6 @@ UNTRACED int main(int argc, char **argv)
 	SCENARIO(prints_environment);
 	SCENARIO(spawns);
 	SCENARIO(execs_bare);
+	SCENARIO(hides_proc);
 	return 2;
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 // A program with its own versions of functions that the runtime or the C library calls.
 #include "scenario.h"
+#include <dlfcn.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <sys/wait.h>
@@ -9,15 +10,15 @@
 static sem_t is_locked, has_forked;
 static volatile int is_stalling;
 
-// Without a recorder, each new thread comes here with the runtime's lock held.
-UNTRACED char *secure_getenv(const char *name)
+// Each new thread comes here with the runtime's lock held.
+UNTRACED void *pthread_getspecific(pthread_key_t key)
 {
 	if (is_stalling) {
 		is_stalling = 0;
 		sem_post(&is_locked);
 		sem_wait(&has_forked);
 	}
-	return getenv(name);
+	return ((void *(*)(pthread_key_t))dlsym(RTLD_NEXT, "pthread_getspecific"))(key);
 }
 
 TRACED void *brief(void *unused) { return unused; }

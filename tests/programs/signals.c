@@ -4,13 +4,16 @@
 #include <errno.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
+#include <unistd.h>
 
 #define STACK_BYTES (1 << 16)
 #define TICKS 150
 #define SS_AUTODISARM (1U << 31)
 
 static int stack_flags;
+static enum { BY_NAME, BY_NUMBER, BY_INSTRUCTION } way;
 static sigjmp_buf landing;
 static volatile int is_escaping, ticks;
 
@@ -25,9 +28,14 @@ TRACED void handler(int signal)
 UNTRACED static void install(int signal, void (*function)(int), char *stack)
 {
 	struct sigaction action = { .sa_handler = function, .sa_flags = stack ? SA_ONSTACK : 0 };
+	stack_t own = { stack, stack_flags, STACK_BYTES };
+	long result = SYS_sigaltstack;
 
-	if (stack)
-		CHECK(!sigaltstack(&(stack_t){ stack, stack_flags, STACK_BYTES }, NULL));
+	if (stack && way == BY_INSTRUCTION)
+		__asm__ volatile("syscall" : "+a"(result) : "D"(&own), "S"(0L) : "rcx", "r11", "memory");
+	else if (stack)
+		result = way == BY_NAME ? sigaltstack(&own, NULL) : syscall(SYS_sigaltstack, &own, NULL);
+	CHECK(!stack || !result);
 	CHECK(!sigaction(signal, &action, NULL));
 }
 
@@ -106,10 +114,15 @@ TRACED void disarms(void)
 	WORK();
 }
 
+UNTRACED static void disarms_by_number(void) { way = BY_NUMBER; disarms(); }
+UNTRACED static void disarms_unseen(void) { way = BY_INSTRUCTION; disarms(); }
+
 UNTRACED int main(int argc, char **argv)
 {
 	SCENARIO(handlers);
 	SCENARIO(storm);
 	SCENARIO(disarms);
+	SCENARIO(disarms_by_number);
+	SCENARIO(disarms_unseen);
 	return 2;
 }

@@ -34,7 +34,7 @@ TRACED long double spills(double a, double b, double c, double d, double e, doub
 TRACED const char *text(const char *string) { USE(string); return string; }
 TRACED const char *passes_on(const char *string) { return text(string); }
 TRACED colour pointers(int *none, void *some) { USE(none); USE(some); return GREEN; }
-TRACED __int128 wide(__int128 a, int b) { return a * b; }
+TRACED __int128 wide(__int128 a, int b) { USE(a); return a * b; }
 
 TRACED large records(mixed a, large b, owner c, odd d, std::string e, int f, double g, int h, int i)
 {

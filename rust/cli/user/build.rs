@@ -107,12 +107,16 @@ fn main() {
     let aliases = INTERPOSED.map(|name| format!("-Wl,--defsym={name}=rftrace_preload_{name}"));
     let link = |output: &str| {
         let mut linker = Command::new(tool("RUSTC_LINKER", "cc"));
-        linker.current_dir(&out).args(["-shared", "-nostdlib", "-o", output]);
+        linker
+            .current_dir(&out)
+            .args(["-shared", "-nostdlib", "-o", output]);
         linker
     };
     let empty = NEEDED.map(|name| {
         let file = format!("empty-{name}");
-        run(link(&file).arg(format!("-Wl,-soname,{name}")).args(["-xc", "/dev/null"]));
+        run(link(&file)
+            .arg(format!("-Wl,-soname,{name}"))
+            .args(["-xc", "/dev/null"]));
         file
     });
     run(link("librftrace.so")

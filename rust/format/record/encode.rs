@@ -237,14 +237,20 @@ pub fn sleep(Sleep { blocked, runnable }: Sleep) -> [u64; 3] {
 /// Encodes [`Body::MissedReturn`].
 #[inline]
 pub fn missed_return(call: Call) -> [u64; 2] {
-    [long_header(KIND_MISSED_RETURN, 2, false), call.encode(TAG_EXIT)]
+    [
+        long_header(KIND_MISSED_RETURN, 2, false),
+        call.encode(TAG_EXIT),
+    ]
 }
 
 /// The first word of a long record that is `words` long, this one included.
 #[inline]
 pub const fn long_header(kind: u8, words: u16, is_event: bool) -> u64 {
     let event = if is_event { LONG_IS_EVENT } else { 0 };
-    event | ((words as u64) << LENGTH_SHIFT) | (((kind & KIND_MASK) as u64) << KIND_SHIFT) | TAG_LONG
+    event
+        | ((words as u64) << LENGTH_SHIFT)
+        | (((kind & KIND_MASK) as u64) << KIND_SHIFT)
+        | TAG_LONG
 }
 
 /// Encodes a sync record: the records after it belong to `task`, and are not before `timestamp`.

@@ -39,7 +39,10 @@ use core::{
 };
 use objects::Objects;
 use rftrace_format::record::FunctionId;
-use rftrace_session::{plan::Plan, CodeAddress, LossReason, ReturnAddressUse, Rule, Session, Site, Verdict, ID_STEP, RUNTIME_SITE};
+use rftrace_session::{
+    plan::Plan, CodeAddress, LossReason, ReturnAddressUse, Rule, Session, Site, Verdict, ID_STEP,
+    RUNTIME_SITE,
+};
 
 /// Stubs are written, and then made executable, this many bytes at a time.
 const BATCH_BYTES: usize = 4 * memory::PAGE_BYTES;
@@ -176,7 +179,8 @@ impl Edge {
     pub fn is_called_by(&self, outer: &Self) -> bool {
         const MAX_FUNCTION_BYTES: usize = 1 << 20;
         let between = outer.callee + 1..self.caller;
-        (1..MAX_FUNCTION_BYTES).contains(&between.len()) && !all().any(|edge| between.contains(&edge.callee))
+        (1..MAX_FUNCTION_BYTES).contains(&between.len())
+            && !all().any(|edge| between.contains(&edge.callee))
     }
 
     /// Where its arguments and its result are, if those are recorded.
@@ -284,7 +288,11 @@ fn add(
 fn rule_of_probe(callee: usize) -> Rule {
     let is_ignored = probes::code_from(probes::ignored).contains(&callee);
     Rule {
-        verdict: if is_ignored { Verdict::Ignored } else { Verdict::Root },
+        verdict: if is_ignored {
+            Verdict::Ignored
+        } else {
+            Verdict::Root
+        },
         is_trigger: false,
         reads: ReturnAddressUse::None,
     }
@@ -322,7 +330,8 @@ fn add_site(
         rule.verdict = Verdict::Ignored;
     }
     let needs_plan = session.records_values.load(Relaxed) != 0 && rule.verdict != Verdict::Ignored;
-    site.plan.store(if needs_plan { Site::PLAN_ASKED } else { 0 }, Relaxed);
+    site.plan
+        .store(if needs_plan { Site::PLAN_ASKED } else { 0 }, Relaxed);
     site.function.store(function.0, Release);
     if needs_plan {
         session::await_answer(session, &site.plan, Site::PLAN_ASKED);
@@ -354,8 +363,14 @@ fn quirks(callee: usize, kind: EntryKind, rule: Rule) -> Quirks {
     let is_read = rule.reads != ReturnAddressUse::None;
     Quirks::NONE
         .with(Quirks::REALIGNED, hook == EntryHook::Mcount && realigns())
-        .with(Quirks::KEEPS_RETURN_ADDRESS, is_read || cpu::has_hardware_shadow_stack())
-        .with(Quirks::WALKS_FRAMES, rule.reads == ReturnAddressUse::Callers)
+        .with(
+            Quirks::KEEPS_RETURN_ADDRESS,
+            is_read || cpu::has_hardware_shadow_stack(),
+        )
+        .with(
+            Quirks::WALKS_FRAMES,
+            rule.reads == ReturnAddressUse::Callers,
+        )
 }
 
 /// The offset for the next edge, whose stub is executable then.
@@ -368,7 +383,8 @@ fn prepare_stub(lock: &mut Exclusive<'_>) -> Result<usize, LossReason> {
     if offset >= *stubs_end {
         let batch = stubs::first_stub().wrapping_add(*stubs_end);
         // SAFETY: the batch is in the array, and no edge has a stub in it yet.
-        unsafe { memory::write_code(batch, BATCH_BYTES, STRIDE, stubs::code) }.ok_or(LossReason::Memory)?;
+        unsafe { memory::write_code(batch, BATCH_BYTES, STRIDE, stubs::code) }
+            .ok_or(LossReason::Memory)?;
         *stubs_end += BATCH_BYTES;
     }
     Ok(offset)
@@ -391,7 +407,10 @@ pub fn apply_muting(session: &'static Session) {
 fn mute(session: &'static Session, generation: u32) {
     exclusive(|_| {
         for edge in all() {
-            if edge.site(session).is_some_and(|site| site.is_muted.load(Relaxed) != 0) {
+            if edge
+                .site(session)
+                .is_some_and(|site| site.is_muted.load(Relaxed) != 0)
+            {
                 edge.verdict.store(Verdict::Ignored as u8, Relaxed);
             }
         }

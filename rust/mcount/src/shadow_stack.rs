@@ -156,7 +156,8 @@ impl ShadowStack {
     /// Lets `change` say of each frame, the innermost first, whether it is unhooked now.
     pub fn mark_unhooked(&mut self, mut change: impl FnMut(&ShadowFrame) -> bool) {
         // SAFETY: as in `frames`, and the stack is borrowed exclusively.
-        let frames = unsafe { slice::from_raw_parts_mut(self.sentinel().add(1), self.frames().len()) };
+        let frames =
+            unsafe { slice::from_raw_parts_mut(self.sentinel().add(1), self.frames().len()) };
         for frame in frames.iter_mut().rev() {
             frame.exit = frame.exit_record() | (UNHOOKED * u64::from(change(frame)));
         }

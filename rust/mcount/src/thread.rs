@@ -138,7 +138,12 @@ impl Thread {
     ///
     /// As for [`Self::record`].
     #[inline]
-    pub unsafe fn record_with(&self, mut event: HookEvent, position: usize, values: &[u64]) -> bool {
+    pub unsafe fn record_with(
+        &self,
+        mut event: HookEvent,
+        position: usize,
+        values: &[u64],
+    ) -> bool {
         let ticks = cpu::ticks();
         let owner = self.owner.load(Relaxed);
         if IS_SANDBOXED.load(Relaxed) {
@@ -156,8 +161,10 @@ impl Thread {
         }
         let work = |tracker: &mut Tracker| {
             self.write_runtime_work(tracker);
-            self.costs.add_ticks(self.session, &self.header.search_ticks);
-            self.costs.write_unrecorded(&mut tracker.calls, event, ticks);
+            self.costs
+                .add_ticks(self.session, &self.header.search_ticks);
+            self.costs
+                .write_unrecorded(&mut tracker.calls, event, ticks);
             // SAFETY: the thread is running there.
             let is_traced = unsafe { tracker.apply(event, position, ticks, values) };
             self.costs.add_slow_path(event, is_traced);
@@ -210,7 +217,9 @@ impl Thread {
         let is_abandoned = self.owner.load(Relaxed) != 0;
         // SAFETY: the thread is running there, and a hook that holds the guard never goes on.
         unsafe {
-            let work = |tracker: &mut Tracker| tracker.apply(HookEvent::Exit, cpu::stack_pointer(), cpu::ticks(), &[]);
+            let work = |tracker: &mut Tracker| {
+                tracker.apply(HookEvent::Exit, cpu::stack_pointer(), cpu::ticks(), &[])
+            };
             self.with_guard(PINNED, is_abandoned, work);
         }
     }
@@ -276,7 +285,9 @@ impl Thread {
 
     #[cold]
     fn defer(&self, event: HookEvent, position: usize, ticks: u64, values: &[u64]) -> bool {
-        let is_kept = with_signals_blocked(|blocked| self.backlog.add(event, position, ticks, values, blocked));
+        let is_kept = with_signals_blocked(|blocked| {
+            self.backlog.add(event, position, ticks, values, blocked)
+        });
         match (event.is_call(), is_kept, self.ring.get()) {
             (true, None, _) => self.session.lose_call(LossReason::Backlog),
             (true, Some(()), Some(ring)) => _ = ring.backlog.fetch_add(1, Relaxed),
@@ -289,10 +300,11 @@ impl Thread {
     fn apply_backlog(&self, tracker: &mut Tracker) {
         // A handler could otherwise add events faster than they are recorded, or jump out of here.
         with_signals_blocked(|blocked| {
-            self.backlog.drain(blocked, |event, position, ticks, values| {
-                // SAFETY: the thread has been in a signal handler there.
-                unsafe { tracker.apply(event, position, ticks, values) };
-            });
+            self.backlog
+                .drain(blocked, |event, position, ticks, values| {
+                    // SAFETY: the thread has been in a signal handler there.
+                    unsafe { tracker.apply(event, position, ticks, values) };
+                });
             if let Some(ring) = self.ring.get() {
                 ring.backlog.store(0, Relaxed);
             }

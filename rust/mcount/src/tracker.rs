@@ -57,7 +57,11 @@ impl Tracker {
 
     pub fn new(calls: OpenCalls, own_stack: Range<usize>, is_always_slow: bool) -> Self {
         let stacks = Stacks::new(session::epoch(calls.session), own_stack);
-        Self { stacks, calls, is_always_slow }
+        Self {
+            stacks,
+            calls,
+            is_always_slow,
+        }
     }
 
     /// Whether this is a child's copy, which still has its parent's ring.
@@ -80,9 +84,23 @@ impl Tracker {
     ///
     /// The thread must be running at `position`, be about to, or have been in a signal handler there.
     #[inline]
-    pub unsafe fn apply(&mut self, event: HookEvent, position: usize, ticks: u64, values: &[u64]) -> bool {
-        let arrival = Arrival { position, call: event.edge() };
-        (self.stacks).follow(&mut self.calls, arrival, matches!(event, HookEvent::Jump), ticks);
+    pub unsafe fn apply(
+        &mut self,
+        event: HookEvent,
+        position: usize,
+        ticks: u64,
+        values: &[u64],
+    ) -> bool {
+        let arrival = Arrival {
+            position,
+            call: event.edge(),
+        };
+        (self.stacks).follow(
+            &mut self.calls,
+            arrival,
+            matches!(event, HookEvent::Jump),
+            ticks,
+        );
         // SAFETY: the shadow stack is now that of the stack at `position`.
         let result = unsafe {
             if self.calls.stack.has_unhooked_frames() && self.stacks.signal.is_empty() {
@@ -98,7 +116,13 @@ impl Tracker {
     ///
     /// The shadow stack must be that of the running stack.
     #[inline]
-    unsafe fn apply_on_stack(&mut self, event: HookEvent, position: usize, ticks: u64, values: &[u64]) -> bool {
+    unsafe fn apply_on_stack(
+        &mut self,
+        event: HookEvent,
+        position: usize,
+        ticks: u64,
+        values: &[u64],
+    ) -> bool {
         match event {
             HookEvent::Call(edge) => {
                 self.unwind_while(position, ticks, |frame| frame.position <= position);
@@ -117,22 +141,40 @@ impl Tracker {
                 }
                 return self.calls.open(edge, position, ticks, Start::Now(values));
             }
-            HookEvent::Backfill(edge) => return self.calls.open(edge, position, ticks, Start::BeforeRecording),
+            HookEvent::Backfill(edge) => {
+                return self
+                    .calls
+                    .open(edge, position, ticks, Start::BeforeRecording)
+            }
             HookEvent::Return => return self.calls.return_through(position, ticks, values),
-            HookEvent::FuncEnter { edge, top } => return self.enter_function(edge, position..top, ticks),
-            HookEvent::FuncExit { function, is_tail_call } => {
+            HookEvent::FuncEnter { edge, top } => {
+                return self.enter_function(edge, position..top, ticks)
+            }
+            HookEvent::FuncExit {
+                function,
+                is_tail_call,
+            } => {
                 (self.calls).exit_function(function, position, is_tail_call, ticks);
             }
-            HookEvent::Replacement { iterations } => self.calls.write_replacement(iterations, ticks),
-            HookEvent::Unwind => {
-                // SAFETY: the frame was on the running stack.
-                return (self.calls.unwind_stub(ticks)).is_some_and(|frame| unsafe { unhooked::restore(&frame) });
+            HookEvent::Replacement { iterations } => {
+                self.calls.write_replacement(iterations, ticks)
             }
-            HookEvent::Jump => self.unwind_while(position, ticks, |frame| frame.position < position),
+            HookEvent::Unwind { needs_slot } => {
+                let frame = self.calls.unwind_stub(ticks).filter(|_| needs_slot);
+                // SAFETY: the frame was on the running stack.
+                return frame.is_some_and(|frame| unsafe { unhooked::restore(&frame) });
+            }
+            HookEvent::Jump => {
+                self.unwind_while(position, ticks, |frame| frame.position < position)
+            }
             HookEvent::Rename => {
                 self.calls.refresh_name(ticks);
                 // The name is in the sync record that this brings.
-                self.calls.writer.write_other(ticks, &record::overhead(0, Cause::HiddenCalls), || ());
+                self.calls.writer.write_other(
+                    ticks,
+                    &record::overhead(0, Cause::HiddenCalls),
+                    || (),
+                );
             }
             HookEvent::Sandbox => self.calls.write_sandbox(ticks),
             HookEvent::Exit => {
@@ -158,7 +200,8 @@ impl Tracker {
         }
         self.stacks.detect_signal_stack(position);
         let signal_stack = &self.stacks.signal;
-        let is_comparable = |frame: &ShadowFrame| signal_stack.is_empty() || is_on(signal_stack, frame.position);
+        let is_comparable =
+            |frame: &ShadowFrame| signal_stack.is_empty() || is_on(signal_stack, frame.position);
         while (self.calls.frames().last()).is_some_and(|it| is_left(it) && is_comparable(it)) {
             self.calls.close(ticks, End::Unwound);
         }

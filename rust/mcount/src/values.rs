@@ -10,7 +10,9 @@ use crate::{
     sys::peek,
 };
 use rftrace_format::fetch::{Cut, Header, Kind, Label};
-use rftrace_session::plan::{Place, Plan, Shape, Step, MAX_ARGUMENTS, MAX_TEXT_BYTES, RESULT_LABEL};
+use rftrace_session::plan::{
+    Place, Plan, Shape, Step, MAX_ARGUMENTS, MAX_TEXT_BYTES, RESULT_LABEL,
+};
 
 /// Several long strings share what the other values leave.
 pub const MAX_WORDS: usize = 128;
@@ -26,7 +28,11 @@ pub type ResultRegisters = [u64; 6];
 pub fn result_registers(saved: SavedRegisters, with_x87: bool) -> ResultRegisters {
     let [first, second] = [0, 1].map(|index| saved.result(index).unwrap_or(0));
     let [low, high] = saved.vector(0).unwrap_or_default();
-    let [mantissa, exponent] = if with_x87 { registers::x87_top() } else { [0; 2] };
+    let [mantissa, exponent] = if with_x87 {
+        registers::x87_top()
+    } else {
+        [0; 2]
+    };
     [first, second, low, high, mantissa, exponent]
 }
 
@@ -37,13 +43,21 @@ pub struct Values {
 
 impl Values {
     pub const fn new() -> Self {
-        Self { words: [0; MAX_WORDS], length: 0 }
+        Self {
+            words: [0; MAX_WORDS],
+            length: 0,
+        }
     }
 
     /// # Safety
     ///
     /// `plan` must be that of the function which has `slot`, and which is calling its hook.
-    pub unsafe fn add_arguments(&mut self, plan: Plan<'_>, saved: SavedRegisters, slot: ReturnSlot) {
+    pub unsafe fn add_arguments(
+        &mut self,
+        plan: Plan<'_>,
+        saved: SavedRegisters,
+        slot: ReturnSlot,
+    ) {
         let count = plan.arguments().count();
         for (index, Step { place, shape }) in plan.arguments().enumerate() {
             let word = |part: usize| match place {
@@ -54,7 +68,12 @@ impl Values {
                 Place::Constant(value) => Some(value),
                 Place::Unknown | Place::X87 => None,
             };
-            self.add(RESULT_LABEL + 1 + index as Label, shape, word, count - index - 1);
+            self.add(
+                RESULT_LABEL + 1 + index as Label,
+                shape,
+                word,
+                count - index - 1,
+            );
         }
     }
 
@@ -73,13 +92,23 @@ impl Values {
     }
 
     /// `later` values are still to come.
-    fn add(&mut self, label: Label, shape: Shape, word: impl Fn(usize) -> Option<u64>, later: usize) {
-        let free = self.words.get_mut(self.length..MAX_WORDS - later * FIXED_WORDS);
+    fn add(
+        &mut self,
+        label: Label,
+        shape: Shape,
+        word: impl Fn(usize) -> Option<u64>,
+        later: usize,
+    ) {
+        let free = self
+            .words
+            .get_mut(self.length..MAX_WORDS - later * FIXED_WORDS);
         let Some([header, room @ ..]) = free else {
             return;
         };
         let mut put = |kind, words: &[u64]| {
-            room.iter_mut().zip(words).for_each(|(to, from)| *to = *from);
+            room.iter_mut()
+                .zip(words)
+                .for_each(|(to, from)| *to = *from);
             (kind, size_of_val(words), Cut::Nothing)
         };
         let (kind, bytes, cut) = match (shape, word(0)) {
@@ -89,7 +118,14 @@ impl Values {
             (_, Some(word)) => put(Kind::Integer, &[word]),
         };
         let words = bytes.div_ceil(8);
-        *header = Header { label, kind, cut, words: words as u16, length: bytes as u16 }.encode();
+        *header = Header {
+            label,
+            kind,
+            cut,
+            words: words as u16,
+            length: bytes as u16,
+        }
+        .encode();
         self.length += 1 + words;
     }
 

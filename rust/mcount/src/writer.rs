@@ -93,7 +93,10 @@ impl Writer {
     }
 
     pub fn scratch() -> Option<Self> {
-        Some(Self::to(Destination::Scratch(Region::private(PAGE_BYTES)?), Task::default()))
+        Some(Self::to(
+            Destination::Scratch(Region::private(PAGE_BYTES)?),
+            Task::default(),
+        ))
     }
 
     fn to(destination: Destination, task: Task) -> Self {
@@ -162,7 +165,12 @@ impl Writer {
     }
 
     /// Writes a record that is not an event.
-    pub fn write_other<const N: usize>(&mut self, ticks: u64, words: &[u64; N], commit: impl FnOnce()) {
+    pub fn write_other<const N: usize>(
+        &mut self,
+        ticks: u64,
+        words: &[u64; N],
+        commit: impl FnOnce(),
+    ) {
         const { assert!(N <= MAX_RECORD_WORDS) };
         // SAFETY: the length has been asserted.
         unsafe { self.write(ticks, words, &[], 0, commit) };
@@ -173,7 +181,15 @@ impl Writer {
         const { assert!(PREFIX_WORDS + values::MAX_WORDS <= MAX_RECORD_WORDS) };
         if (1..=values::MAX_WORDS).contains(&words.len()) {
             // SAFETY: the length has been asserted.
-            unsafe { self.write(ticks, &record::values_prefix(call, words.len() as u16), words, 0, || ()) };
+            unsafe {
+                self.write(
+                    ticks,
+                    &record::values_prefix(call, words.len() as u16),
+                    words,
+                    0,
+                    || (),
+                )
+            };
         }
     }
 
@@ -187,7 +203,14 @@ impl Writer {
     ///
     /// `words` and `payload` together must be no longer than [`MAX_RECORD_WORDS`].
     #[inline(always)]
-    unsafe fn write(&mut self, ticks: u64, words: &[u64], payload: &[u64], events: u64, commit: impl FnOnce()) {
+    unsafe fn write(
+        &mut self,
+        ticks: u64,
+        words: &[u64],
+        payload: &[u64],
+        events: u64,
+        commit: impl FnOnce(),
+    ) {
         let (ticks, length) = (ticks.max(self.last_time), words.len() + payload.len());
         if self.cursor.wrapping_add(SYNC_WORDS + length) > self.limit {
             self.next_page(0);
@@ -221,7 +244,9 @@ impl Writer {
             for (index, &word) in rest.iter().chain(payload).enumerate() {
                 self.cursor.add(1 + index).write_volatile(word);
             }
-            self.cursor.add(words.len() + payload.len()).write_volatile(0);
+            self.cursor
+                .add(words.len() + payload.len())
+                .write_volatile(0);
             let first = record::with_timestamp(first, Timestamp::ticks(ticks));
             self.cursor.write_volatile(first);
         }
@@ -263,20 +288,23 @@ impl Writer {
         let began = cpu::ticks();
         self.limit = ptr::null_mut();
         compiler_fence(SeqCst);
-        self.events_less_words = self.events_less_words.wrapping_add(self.records().len() as u64);
-        let Some(ring) = self.own_ring().copied() else {
+        self.events_less_words = self
+            .events_less_words
+            .wrapping_add(self.records().len() as u64);
+        let Some(ring) = self.own_ring() else {
             return self.begin_page(0, lost);
         };
         let head = ring.state.head.load(Relaxed);
         let next = head.wrapping_add(1);
         let has_waited = ring.wait_for_page(next);
+        // Under a kernel trace the recorder polls often enough, and a wake-up would be traced.
+        let is_beside_kernel = ring.is_beside_kernel();
         self.has_lost_recorder = has_waited.is_none();
         self.begin_page(if self.has_lost_recorder { head } else { next }, lost);
-        // Under a kernel trace the recorder polls often enough, and a wake-up would be traced.
-        if !ring.is_beside_kernel() {
+        if let Some(ring) = self.own_ring().filter(|_| !is_beside_kernel) {
             ring.wake_recorder_at(next);
         }
-        if has_waited == Some(true) || !ring.is_beside_kernel() {
+        if has_waited == Some(true) || !is_beside_kernel {
             tls::note_runtime_work(began);
         }
     }

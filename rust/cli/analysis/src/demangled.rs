@@ -19,7 +19,10 @@ const ABBREVIATIONS: [(&str, &str); 5] = [
     ("std::__1::", "std::"),
     ("(anonymous namespace)::", ""),
     ("[abi:cxx11]", ""),
-    ("std::basic_string<char, std::char_traits<char>, std::allocator<char> >", "std::string"),
+    (
+        "std::basic_string<char, std::char_traits<char>, std::allocator<char> >",
+        "std::string",
+    ),
 ];
 
 /// How much of a name is kept.
@@ -45,9 +48,28 @@ fn closing(opening: char) -> Option<char> {
 
 /// The length of the operator's name that `text` starts with.
 fn operator_length(text: &str) -> Option<usize> {
-    const SYMBOLS: [&str; 15] = ["()", "[]", "<=>", "<<=", ">>=", "<<", ">>", "<=", ">=", "->*", "->", "<", ">", " new[]", " delete[]"];
+    const SYMBOLS: [&str; 15] = [
+        "()",
+        "[]",
+        "<=>",
+        "<<=",
+        ">>=",
+        "<<",
+        ">>",
+        "<=",
+        ">=",
+        "->*",
+        "->",
+        "<",
+        ">",
+        " new[]",
+        " delete[]",
+    ];
     let rest = text.strip_prefix("operator")?;
-    let symbol = SYMBOLS.into_iter().find(|it| rest.starts_with(it)).unwrap_or("");
+    let symbol = SYMBOLS
+        .into_iter()
+        .find(|it| rest.starts_with(it))
+        .unwrap_or("");
     let is_longer_word = rest.starts_with(|c: char| c.is_alphanumeric() || c == '_');
     (!is_longer_word).then_some("operator".len() + symbol.len())
 }
@@ -66,7 +88,10 @@ fn parse<'a>(rest: &mut &'a str, end: Option<char>, nesting: usize) -> Option<Ve
             continue;
         }
         pieces.extend((!text.is_empty()).then_some(Piece::Text(text)));
-        (*rest, length) = (&after[operator.unwrap_or(next.map_or(0, char::len_utf8))..], 0);
+        (*rest, length) = (
+            &after[operator.unwrap_or(next.map_or(0, char::len_utf8))..],
+            0,
+        );
         if is_end {
             return Some(pieces);
         }
@@ -109,14 +134,24 @@ fn write(pieces: &[Piece], detail: Detail, is_outermost: bool, out: &mut String)
     for piece in pieces {
         let drops_parameters = is_outermost && !detail.has_parameters;
         match *piece {
-            Piece::Text(text) if follows_parameters => *out += text.find("::").map_or("", |at| &text[at..]),
+            Piece::Text(text) if follows_parameters => {
+                *out += text.find("::").map_or("", |at| &text[at..])
+            }
             Piece::Text(text) | Piece::Operator(text) => *out += text,
             Piece::Group('(', ..) if drops_parameters && !out.is_empty() => {}
             Piece::Group('<', ref inner, text) if is_qualified_type(out, text) => {
                 let mut whole = String::new();
                 write(inner, detail, false, &mut whole);
                 let has_paths = detail.templates > 0;
-                out.extend(["<", &if has_paths { whole } else { last_segments(&whole) }, ">"]);
+                out.extend([
+                    "<",
+                    &if has_paths {
+                        whole
+                    } else {
+                        last_segments(&whole)
+                    },
+                    ">",
+                ]);
             }
             Piece::Group('<', ..) if detail.templates == 0 => {
                 out.truncate(out.trim_end_matches([' ', ':']).len());
@@ -125,7 +160,15 @@ fn write(pieces: &[Piece], detail: Detail, is_outermost: bool, out: &mut String)
                 let templates = detail.templates - usize::from(opening == '<');
                 out.extend((opening == '[' && follows_parameters).then_some(' '));
                 out.push(opening);
-                write(inner, Detail { templates, ..detail }, is_outermost && opening == '{', out);
+                write(
+                    inner,
+                    Detail {
+                        templates,
+                        ..detail
+                    },
+                    is_outermost && opening == '{',
+                    out,
+                );
                 out.truncate(out.trim_end().len());
                 out.extend(closing(opening));
             }
@@ -145,7 +188,10 @@ fn is_qualified_type(before: &str, group: &str) -> bool {
 
 fn last_segments(text: &str) -> String {
     text.split("::").fold(String::new(), |mut out, part| {
-        out.truncate(out.trim_end_matches(|c: char| c.is_alphanumeric() || c == '_').len());
+        out.truncate(
+            out.trim_end_matches(|c: char| c.is_alphanumeric() || c == '_')
+                .len(),
+        );
         out + part
     })
 }
@@ -154,35 +200,59 @@ fn shortened(name: &str, detail: Detail) -> String {
     if !name.contains(['<', '(']) {
         return name.into();
     }
-    let name = ABBREVIATIONS.iter().fold(name.to_owned(), |name, (long, short)| name.replace(long, short));
+    let name = ABBREVIATIONS
+        .iter()
+        .fold(name.to_owned(), |name, (long, short)| {
+            name.replace(long, short)
+        });
     let mut out = String::new();
     write(&pieces(&name).unwrap_or_default(), detail, true, &mut out);
-    if out.is_empty() { name } else { out }
+    if out.is_empty() {
+        name
+    } else {
+        out
+    }
 }
 
 /// Whether `pattern` fits a program's function by its whole name, or by its shortest.
 pub fn matches(pattern: &str, name: &str) -> bool {
-    name::matches(pattern, name) || (name.contains(['<', '(']) && name::matches(pattern, &shortest(name)))
+    name::matches(pattern, name)
+        || (name.contains(['<', '(']) && name::matches(pattern, &shortest(name)))
 }
 
 /// The name without its parameters and its template arguments.
 fn shortest(name: &str) -> String {
-    shortened(name, Detail { templates: 0, has_parameters: false })
+    shortened(
+        name,
+        Detail {
+            templates: 0,
+            has_parameters: false,
+        },
+    )
 }
 
 /// For each of `names` that has one, the shortest form that tells it from the others.
-pub(crate) fn distinct_short_forms<'a>(names: impl Iterator<Item = &'a str>) -> FxHashMap<String, String> {
+pub(crate) fn distinct_short_forms<'a>(
+    names: impl Iterator<Item = &'a str>,
+) -> FxHashMap<String, String> {
     const MAX_TEMPLATES: usize = 4;
     let mut open = Vec::from_iter(names);
     open.sort_unstable();
     open.dedup();
     let (mut uses, mut forms) = (FxHashMap::<String, u32>::default(), FxHashMap::default());
-    let details = (0..=MAX_TEMPLATES).flat_map(|templates| [false, true].map(|has_parameters| Detail { templates, has_parameters }));
+    let details = (0..=MAX_TEMPLATES).flat_map(|templates| {
+        [false, true].map(|has_parameters| Detail {
+            templates,
+            has_parameters,
+        })
+    });
     for detail in details {
         let candidates = Vec::from_iter(open.drain(..).map(|name| (name, shortened(name, detail))));
         // A form that has been taken keeps its use.
         uses.retain(|_, count| *count == 1);
-        candidates.iter().for_each(|(_, form)| *uses.entry(form.clone()).or_default() += 1);
+        candidates
+            .iter()
+            .for_each(|(_, form)| *uses.entry(form.clone()).or_default() += 1);
         for (name, form) in candidates {
             if uses[&form] > 1 {
                 open.push(name);
@@ -202,18 +272,39 @@ mod tests {
     fn the_shortest_form_keeps_only_the_path() {
         for (name, expected) in [
             ("parse.constprop.0", "parse.constprop.0"),
-            ("std::vector<int, std::allocator<int> >::push_back(int const&)", "std::vector::push_back"),
-            ("shape::area(int) const [clone .cold]", "shape::area [clone .cold]"),
+            (
+                "std::vector<int, std::allocator<int> >::push_back(int const&)",
+                "std::vector::push_back",
+            ),
+            (
+                "shape::area(int) const [clone .cold]",
+                "shape::area [clone .cold]",
+            ),
             ("(anonymous namespace)::name[abi:cxx11]()", "name"),
-            ("f(int) const::{lambda(char)#2}::operator()(char) const", "f::{lambda#2}::operator()"),
-            ("std::operator<< <std::char_traits<char> >(std::ostream&, char const*)", "std::operator<<"),
+            (
+                "f(int) const::{lambda(char)#2}::operator()(char) const",
+                "f::{lambda#2}::operator()",
+            ),
+            (
+                "std::operator<< <std::char_traits<char> >(std::ostream&, char const*)",
+                "std::operator<<",
+            ),
             ("row::operator[](long)", "row::operator[]"),
             ("ptr<a>::operator->() const", "ptr::operator->"),
             ("flag::operator bool() const", "flag::operator bool"),
-            ("<app::Guard<u8> as core::ops::drop::Drop>::drop", "<Guard as Drop>::drop"),
-            ("core::ptr::drop_in_place<alloc::vec::Vec<fn(u8) -> u8>>", "core::ptr::drop_in_place"),
+            (
+                "<app::Guard<u8> as core::ops::drop::Drop>::drop",
+                "<Guard as Drop>::drop",
+            ),
+            (
+                "core::ptr::drop_in_place<alloc::vec::Vec<fn(u8) -> u8>>",
+                "core::ptr::drop_in_place",
+            ),
             ("core::mem::swap::<u8>", "core::mem::swap"),
-            ("core::str::<impl str>::parse::{{closure}}", "core::str::<impl str>::parse::{{closure}}"),
+            (
+                "core::str::<impl str>::parse::{{closure}}",
+                "core::str::<impl str>::parse::{{closure}}",
+            ),
             ("broken<(", "broken<("),
         ] {
             assert_eq!(shortest(name), expected);
@@ -222,7 +313,8 @@ mod tests {
 
     #[test]
     fn names_keep_as_much_as_tells_them_apart() {
-        let text = "std::__cxx11::basic_string<char, std::char_traits<char>, std::allocator<char> >";
+        let text =
+            "std::__cxx11::basic_string<char, std::char_traits<char>, std::allocator<char> >";
         let put = format!("put({text} const&)");
         let cases = [
             ("get(int)", "get"),
@@ -246,11 +338,17 @@ mod tests {
     fn only_a_template_loses_its_return_type() {
         for (name, expected) in [
             ("int twice<int>(int)", "twice<int>(int)"),
-            ("std::pair<a, b> const& (anonymous namespace)::f<a>(a)", "(anonymous namespace)::f<a>(a)"),
+            (
+                "std::pair<a, b> const& (anonymous namespace)::f<a>(a)",
+                "(anonymous namespace)::f<a>(a)",
+            ),
             ("decltype (g({parm#1})) f<int>(int)", "f<int>(int)"),
             ("bool operator< <int>(a, a)", "operator< <int>(a, a)"),
             ("S::S<int>(char const*, int)", "S::S<int>(char const*, int)"),
-            ("a::operator int<int>() const", "a::operator int<int>() const"),
+            (
+                "a::operator int<int>() const",
+                "a::operator int<int>() const",
+            ),
             ("operator new(unsigned long)", "operator new(unsigned long)"),
         ] {
             assert_eq!(without_return_type(name), expected);

@@ -143,7 +143,9 @@ impl Names {
 
     /// Gives a program's functions short labels. Call it before the first look-up.
     pub(crate) fn shorten(&mut self) {
-        let callers = self.user_symbols().filter_map(|it| Some(&*it.called_from.as_ref()?.function));
+        let callers = self
+            .user_symbols()
+            .filter_map(|it| Some(&*it.called_from.as_ref()?.function));
         let names = self.user_symbols().map(|it| &*it.name).chain(callers);
         self.short_forms = demangled::distinct_short_forms(names);
     }
@@ -170,7 +172,10 @@ impl Names {
     /// What tracing adds to a call of a program's function.
     #[inline(always)]
     pub(crate) fn cost(&self, func: FunctionRef) -> Cost {
-        self.costs.get(usize::from(func.cost)).copied().unwrap_or_default()
+        self.costs
+            .get(usize::from(func.cost))
+            .copied()
+            .unwrap_or_default()
     }
 
     /// Whether the trace tells sleep, and which part of that was spent waiting for a CPU.
@@ -193,8 +198,16 @@ impl Names {
     }
 
     /// What a call of `func` returned in `register`, or as the `fetched` words.
-    pub(crate) fn result(&self, func: FunctionRef, register: u64, fetched: Option<&[u64]>) -> Option<Value> {
-        let (identity, signature) = (&self.function(func.function).identity, self.site(func.site).signature.as_ref());
+    pub(crate) fn result(
+        &self,
+        func: FunctionRef,
+        register: u64,
+        fetched: Option<&[u64]>,
+    ) -> Option<Value> {
+        let (identity, signature) = (
+            &self.function(func.function).identity,
+            self.site(func.site).signature.as_ref(),
+        );
         if identity.is_user {
             values::result_in_program(register, fetched.unwrap_or_default(), signature?)
         } else {
@@ -330,14 +343,23 @@ impl Names {
             source,
             is_user,
         };
-        let name = self.short_forms.get(&identity.name).filter(|_| is_user).cloned();
+        let name = self
+            .short_forms
+            .get(&identity.name)
+            .filter(|_| is_user)
+            .cloned();
         let function = *self
             .by_identity
             .entry(identity)
             .or_insert_with_key(|identity| {
                 self.functions.push(Function {
                     identity: identity.clone(),
-                    label: label(name.as_ref().unwrap_or(&identity.name), &identity.object, is_user).into(),
+                    label: label(
+                        name.as_ref().unwrap_or(&identity.name),
+                        &identity.object,
+                        is_user,
+                    )
+                    .into(),
                     muted: self.muted_functions.of(identity),
                 });
                 self.functions.len() as u32 - 1
@@ -351,7 +373,11 @@ impl Names {
             site: self.sites.len() as u32 - 1,
             function,
             role,
-            cost: self.costs.iter().position(|&it| Some(it) == cost).map_or(u8::MAX, |it| it as u8),
+            cost: self
+                .costs
+                .iter()
+                .position(|&it| Some(it) == cost)
+                .map_or(u8::MAX, |it| it as u8),
             ..FunctionRef::NONE
         }
     }

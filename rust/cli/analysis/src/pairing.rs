@@ -176,7 +176,9 @@ impl<'a, V: Visitor> Pairer<'a, V> {
         }
         stack.advance(entry.time);
         if !is_backfilled {
-            stack.tracing = stack.tracing.wrapping_add(self.names.cost(entry.func).outside.into());
+            stack.tracing = stack
+                .tracing
+                .wrapping_add(self.names.cost(entry.func).outside.into());
         }
         self.push(stack, entry, |frame| frame.is_backfilled = is_backfilled);
         stack.user_frames += 1;
@@ -205,7 +207,9 @@ impl<'a, V: Visitor> Pairer<'a, V> {
         }
         stack.advance(time);
         stack.user_frames -= 1;
-        stack.tracing = stack.tracing.wrapping_add(self.names.cost(func).inside.into());
+        stack.tracing = stack
+            .tracing
+            .wrapping_add(self.names.cost(func).inside.into());
         self.pop(stack, end_reason(outcome), outcome, fetched_result);
     }
 
@@ -382,7 +386,13 @@ impl<'a, V: Visitor> Pairer<'a, V> {
         stack.frames.push(frame);
     }
 
-    fn pop(&mut self, stack: &mut Stack, reason: EndReason, outcome: Outcome, fetched_result: Option<Box<[u64]>>) {
+    fn pop(
+        &mut self,
+        stack: &mut Stack,
+        reason: EndReason,
+        outcome: Outcome,
+        fetched_result: Option<Box<[u64]>>,
+    ) {
         self.emit_trace_events(stack, stack.now.saturating_add(1));
         let Some((frame, mut ending)) = stack.end_call(reason, outcome) else {
             return;

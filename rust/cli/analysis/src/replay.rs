@@ -207,7 +207,12 @@ impl Visitor for Trees<'_> {
                 .map(String::from)
                 .into_iter()
                 .collect(),
-            ..closing(cx.names, Some(frame.func), ending.value, ending.fetched_result.as_deref())
+            ..closing(
+                cx.names,
+                Some(frame.func),
+                ending.value,
+                ending.fetched_result.as_deref(),
+            )
         };
         self.change(cx, |printer| printer.close(line));
     }
@@ -262,7 +267,12 @@ impl Visitor for Trees<'_> {
     }
 }
 
-fn closing(names: &Names, func: Option<FunctionRef>, value: Option<u64>, fetched: Option<&[u64]>) -> Line {
+fn closing(
+    names: &Names,
+    func: Option<FunctionRef>,
+    value: Option<u64>,
+    fetched: Option<&[u64]>,
+) -> Line {
     let result = |register| match func {
         Some(func) => names.result(func, register, fetched),
         None => values::result_of("", register, None),

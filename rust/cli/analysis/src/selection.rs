@@ -291,6 +291,10 @@ pub(crate) fn matches(pattern: &str, names: &Names, function: u32) -> bool {
             && name::fit(it.name, identity.name.as_bytes()).is_some()
     };
     pattern == &*function.label
-        || (if identity.is_user { demangled::matches } else { name::matches })(pattern, &identity.name)
+        || (if identity.is_user {
+            demangled::matches
+        } else {
+            name::matches
+        })(pattern, &identity.name)
         || Pattern::parse(pattern.as_bytes()).is_ok_and(is_in_module)
 }

@@ -45,14 +45,24 @@ pub(crate) fn result_of(name: &str, register: u64, signature: Option<&Signature>
 
 /// What a program's function returned, in `register` or as the `fetched` words. A program has no one
 /// way to say that it has failed.
-pub(crate) fn result_in_program(register: u64, fetched: &[u64], signature: &Signature) -> Option<Value> {
-    let recorded = Recorded { registers: &[], values: fetched };
+pub(crate) fn result_in_program(
+    register: u64,
+    fetched: &[u64],
+    signature: &Signature,
+) -> Option<Value> {
+    let recorded = Recorded {
+        registers: &[],
+        values: fetched,
+    };
     let text = match &signature.fetched_result {
         Some(result) => recorded.item(result, &|_| None).text,
         None if signature.result == Type::Void => return None,
         None => typed(register, &signature.result),
     };
-    Some(Value { text, is_error: false })
+    Some(Value {
+        text,
+        is_error: false,
+    })
 }
 
 /// A number of more than 64 bits.

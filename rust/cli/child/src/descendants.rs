@@ -30,7 +30,11 @@ impl Descendants {
     /// Call it before the command starts.
     pub fn adopt() -> io::Result<Self> {
         set_child_subreaper(Some(getpid()))?;
-        let others = if ended_child().is_ok() { children() } else { Vec::new() };
+        let others = if ended_child().is_ok() {
+            children()
+        } else {
+            Vec::new()
+        };
         Ok(Self { others })
     }
 
@@ -60,7 +64,8 @@ impl Descendants {
         let own = process::id() as i32;
         let is_ours = |&pid: &u32| {
             let child = ancestry(pid as i32).take_while(|&it| it != own).last();
-            let is_foreign = |child: i32| self.others.contains(&(child as u32)) || crate::witness::is(child);
+            let is_foreign =
+                |child: i32| self.others.contains(&(child as u32)) || crate::witness::is(child);
             is_descendant(pid) && !child.is_none_or(is_foreign)
         };
         process_ids().filter(is_ours).collect()
@@ -72,7 +77,13 @@ fn ended_child() -> io::Result<Option<u32>> {
     // SAFETY: zeros are a valid `siginfo_t`, and stay if no child has ended.
     unsafe {
         let mut info: libc::siginfo_t = mem::zeroed();
-        if libc::waitid(libc::P_ALL, 0, &mut info, libc::WEXITED | libc::WNOHANG | libc::WNOWAIT) != 0 {
+        if libc::waitid(
+            libc::P_ALL,
+            0,
+            &mut info,
+            libc::WEXITED | libc::WNOHANG | libc::WNOWAIT,
+        ) != 0
+        {
             return Err(io::Error::last_os_error());
         }
         Ok(Some(info.si_pid() as u32).filter(|&pid| pid != 0))
@@ -87,12 +98,16 @@ pub fn process_ids() -> impl Iterator<Item = u32> {
 
 fn children() -> Vec<u32> {
     let own = process::id() as i32;
-    process_ids().filter(|&pid| parent(pid as i32) == Some(own)).collect()
+    process_ids()
+        .filter(|&pid| parent(pid as i32) == Some(own))
+        .collect()
 }
 
 /// Whether this process has started that one, directly or not.
 pub fn is_descendant(pid: u32) -> bool {
-    ancestry(pid as i32).skip(1).any(|it| it == process::id() as i32)
+    ancestry(pid as i32)
+        .skip(1)
+        .any(|it| it == process::id() as i32)
 }
 
 /// The process, its parent, and so on. It allocates nothing, since a signal handler calls it.

@@ -47,7 +47,9 @@ pub unsafe fn erase_command_line() {
     // SAFETY: glibc has given the constructor the array of strings, which ends in a null pointer.
     unsafe {
         while !argument.is_null() && !argument.read().is_null() {
-            argument.read().write_bytes(0, libc::strlen(argument.read()));
+            argument
+                .read()
+                .write_bytes(0, libc::strlen(argument.read()));
             argument = argument.add(1);
         }
     }

@@ -32,7 +32,14 @@ const ALSO_FATAL: [c_int; 10] = [
     libc::SIGPWR,
 ];
 /// Those that stand for a fault if the kernel sends them.
-const FAULTS: [c_int; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS];
+const FAULTS: [c_int; 6] = [
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGILL,
+    libc::SIGFPE,
+    libc::SIGTRAP,
+    libc::SIGSYS,
+];
 
 /// The last signal that [`note`] has handled, or 0.
 static RECEIVED: AtomicI32 = AtomicI32::new(0);
@@ -154,8 +161,15 @@ extern "C" fn relay(signal: c_int, info: &libc::siginfo_t, _: *mut c_void) {
         let errno = *libc::__errno_location();
         let is_to_group = signal != SIGCHLD && witness::has_had(signal);
         // What the child's descendants send to their parent is not meant for the child.
-        let is_from_child = child != 0 && sender.into_iter().flat_map(ancestry).any(|pid| pid == child);
-        IS_ASKED_TO_END.fetch_or([SIGINT, SIGTERM, SIGQUIT].contains(&signal) && !is_from_child, Relaxed);
+        let is_from_child = child != 0
+            && sender
+                .into_iter()
+                .flat_map(ancestry)
+                .any(|pid| pid == child);
+        IS_ASKED_TO_END.fetch_or(
+            [SIGINT, SIGTERM, SIGQUIT].contains(&signal) && !is_from_child,
+            Relaxed,
+        );
         if child != 0 && is_missed_by_child(signal, sender) && !is_to_group && !is_from_child {
             libc::kill(child, signal);
             if signal == SIGHUP && sender.is_none() {

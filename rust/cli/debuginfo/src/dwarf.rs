@@ -76,7 +76,12 @@ impl Dwarf {
             });
         }
         let mut dwarf = Self {
-            shared: sections.sup.clone().map(Self::new).transpose()?.map(Box::new),
+            shared: sections
+                .sup
+                .clone()
+                .map(Self::new)
+                .transpose()?
+                .map(Box::new),
             declarations: OnceCell::new(),
             sections,
             units,
@@ -121,7 +126,10 @@ impl Dwarf {
     pub(crate) fn source(&self, address: u64) -> Option<Source> {
         let (lazy, unit) = self.unit_at(address)?;
         let (file, line) = lazy.lines(unit).at(address)?;
-        Some(Source { file: paths::whole(unit, file)?, line })
+        Some(Source {
+            file: paths::whole(unit, file)?,
+            line,
+        })
     }
 
     pub(crate) fn function_at(&self, address: u64) -> Option<Found<'_>> {
@@ -162,7 +170,8 @@ impl Dwarf {
 
 impl LazyUnit {
     fn lines(&self, unit: UnitRef) -> &LineTable {
-        self.lines.get_or_init(|| LineTable::new(unit).unwrap_or_default())
+        self.lines
+            .get_or_init(|| LineTable::new(unit).unwrap_or_default())
     }
 }
 

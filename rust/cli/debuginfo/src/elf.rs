@@ -185,7 +185,9 @@ impl DebugFile {
     }
 }
 
-pub(crate) fn decompressed(section: &ElfSection64<'static, '_, LittleEndian>) -> Result<Cow<'static, [u8]>> {
+pub(crate) fn decompressed(
+    section: &ElfSection64<'static, '_, LittleEndian>,
+) -> Result<Cow<'static, [u8]>> {
     let (stored, mut bytes) = (section.compressed_data()?, Limited::default());
     match stored.format {
         CompressionFormat::None => return Ok(stored.data.into()),

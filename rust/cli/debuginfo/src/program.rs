@@ -18,12 +18,20 @@ pub struct ProgramInfo(Dwarf);
 impl ProgramInfo {
     /// `shared` is the file in which `dwz` has put what several programs have in common. Where
     /// variables are is read only `with_locations`.
-    pub fn new(elf: &Elf<'static>, shared: Option<&Elf<'static>>, with_locations: bool) -> Result<Self> {
+    pub fn new(
+        elf: &Elf<'static>,
+        shared: Option<&Elf<'static>>,
+        with_locations: bool,
+    ) -> Result<Self> {
         let load = |elf: &Elf<'static>, id: SectionId| {
-            let is_needed = with_locations || !matches!(id, SectionId::DebugLoc | SectionId::DebugLocLists);
+            let is_needed =
+                with_locations || !matches!(id, SectionId::DebugLoc | SectionId::DebugLocLists);
             let section = elf.section_by_name(id.name()).filter(|_| is_needed);
             let bytes = section.map(|it| decompressed(&it)).transpose()?;
-            anyhow::Ok(EndianSlice::new(bytes.map_or(&[][..], leaked), LittleEndian))
+            anyhow::Ok(EndianSlice::new(
+                bytes.map_or(&[][..], leaked),
+                LittleEndian,
+            ))
         };
         let mut sections = gimli::Dwarf::load(|id| load(elf, id))?;
         if let Some(shared) = shared {

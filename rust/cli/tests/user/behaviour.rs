@@ -163,11 +163,13 @@ fn handlers_that_interrupt_the_runtime_lose_nothing(build: Build) {
 }
 
 fn handlers_nest_on_a_stack_that_disarms_itself(build: Build) {
-    let trace = build.trace("signals.c", "disarms");
-    let start = "disarms[on_stack[raiser[handler[leaf] leaf] raiser![handler![leaf]] leaf] ";
-    assert!(trace.trees()[0].starts_with(start));
-    assert_eq!(trace.calls("tock").count(), 150);
-    assert!(trace.calls("busy").all(|call| call.depth == 1));
+    for scenario in ["disarms", "disarms_by_number", "disarms_unseen"] {
+        let trace = build.trace("signals.c", scenario);
+        let start = "disarms[on_stack[raiser[handler[leaf] leaf] raiser![handler![leaf]] leaf] ";
+        assert!(trace.trees()[0].starts_with(start), "{scenario}");
+        assert_eq!(trace.calls("tock").count(), 150);
+        assert!(trace.calls("busy").all(|call| call.depth == 1));
+    }
 }
 
 fn exceptions_unwind_the_calls_that_they_pass(build: Build) {
@@ -214,8 +216,8 @@ fn a_rust_panic_unwinds() {
 fn a_static_program_links_the_runtime_in() {
     let library = static_runtime();
     let trees = |source, linking, scenario| {
-        let program = Build::OPTIMISED
-            .compile_with(source, &[linking, &library, "-Wl,--fatal-warnings"]);
+        let program =
+            Build::OPTIMISED.compile_with(source, &[linking, &library, "-Wl,--fatal-warnings"]);
         trace_alike(&program, &[], scenario).trees()
     };
     for linking in ["-static", "-pie"] {
@@ -232,11 +234,9 @@ fn a_static_program_links_the_runtime_in() {
 }
 
 #[test]
-fn without_a_recorder_a_child_does_not_inherit_the_lock() {
-    let folder = Folder::new();
-    let library = static_runtime();
-    let program = Build::UNOPTIMISED.compile_with("overrides.c", &[&library]);
-    succeed(folder.command(program).arg("forks"));
+fn a_child_does_not_inherit_the_lock() {
+    let program = Build::UNOPTIMISED.compile("overrides.c");
+    succeed(Folder::new().tracer(&[], program).arg("forks"));
 }
 
 #[test]

@@ -142,7 +142,10 @@ fn the_program_waits_for_a_recorder_that_is_behind() {
     drop(child.stdin.take());
     let children = format!("/proc/{0}/task/{0}/children", child.id());
     let program = fs::read_to_string(children).unwrap();
-    let syscall = format!("/proc/{}/syscall", program.split_whitespace().last().unwrap());
+    let syscall = format!(
+        "/proc/{}/syscall",
+        program.split_whitespace().last().unwrap()
+    );
     const FUTEX: &str = "202 ";
     let is_waiting = (0..10_000).any(|_| {
         std::thread::sleep(std::time::Duration::from_millis(1));
@@ -213,7 +216,12 @@ fn wait_until(mut holds: impl FnMut() -> bool) {
 fn a_process_under_a_limit_on_its_address_space_is_traced() {
     let (folder, program) = (Folder::new(), Build::UNOPTIMISED.compile("calls.c"));
     let script = "ulimit -v 409600; exec \"$0\" tail";
-    succeed(folder.tracer(&["-b16384"], "sh").args(["-c", script]).arg(program));
+    succeed(
+        folder
+            .tracer(&["-b16384"], "sh")
+            .args(["-c", script])
+            .arg(program),
+    );
     assert_eq!(folder.trace().trees(), ["tail[g[h] leaf]"]);
 }
 

@@ -27,7 +27,10 @@ fn a_static_program_resolves_its_ifuncs() {
         let program = build.compile_with("early.c", &["-static", &library]);
         let (folder, messages) = run_alike(&program, &[], "resolved");
         assert_eq!(folder.trace().trees(), ["first resolved[chosen]"]);
-        assert!(messages.contains("1 call was not traced: an ifunc resolver"), "{messages}");
+        assert!(
+            messages.contains("1 call was not traced: an ifunc resolver"),
+            "{messages}"
+        );
     }
 }
 
@@ -75,13 +78,22 @@ fn a_librarys_ifunc_resolver_can_ask_the_loader() {
 #[test]
 fn a_library_that_prefers_its_own_symbols_is_traced() {
     for build in [Build::OPTIMISED, Build::INSTRUMENT_FUNCTIONS] {
-        let plugin = build.compile_with("plugin.c", &["-shared", "-fPIC", "-DNAME=one", "-DHAS_CONSTRUCTOR"]);
+        let plugin = build.compile_with(
+            "plugin.c",
+            &["-shared", "-fPIC", "-DNAME=one", "-DHAS_CONSTRUCTOR"],
+        );
         let path = format!("-Wl,-rpath,{}", plugin.parent().unwrap().display());
         let program = build.compile_with("loading.c", &[&path]);
-        assert_eq!(trace_alike(&program, &[], "binds_deep").trees(), ["binds_deep[constructor one]"]);
+        assert_eq!(
+            trace_alike(&program, &[], "binds_deep").trees(),
+            ["binds_deep[constructor one]"]
+        );
         let (folder, messages) = run_alike(&program, &[], "isolates");
         assert_eq!(folder.trace().trees(), ["isolates[one]"]);
-        assert!(messages.contains("/plugin were not traced: it was loaded into a new namespace"), "{messages}");
+        assert!(
+            messages.contains("/plugin were not traced: it was loaded into a new namespace"),
+            "{messages}"
+        );
     }
 }
 
@@ -89,8 +101,19 @@ fn a_library_that_prefers_its_own_symbols_is_traced() {
 fn the_runtime_needs_no_version_of_glibc() {
     let folder = Folder::new();
     let maps = succeed(folder.tracer(&[], "cat").arg("/proc/self/maps"));
-    let mut paths = maps.lines().filter_map(|line| Some(&line[line.find('/')?..]));
+    let mut paths = maps
+        .lines()
+        .filter_map(|line| Some(&line[line.find('/')?..]));
     let runtime = paths.find(|path| path.ends_with("/librftrace.so")).unwrap();
-    let tables = succeed(folder.command("readelf").args(["--dynamic", "--dyn-syms", runtime]));
-    assert!(tables.contains("[libdl.so.2]") && tables.contains("[libpthread.so.0]") && !tables.contains("GLIBC"), "{tables}");
+    let tables = succeed(
+        folder
+            .command("readelf")
+            .args(["--dynamic", "--dyn-syms", runtime]),
+    );
+    assert!(
+        tables.contains("[libdl.so.2]")
+            && tables.contains("[libpthread.so.0]")
+            && !tables.contains("GLIBC"),
+        "{tables}"
+    );
 }

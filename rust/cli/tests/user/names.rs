@@ -117,19 +117,41 @@ fn libraries_at_one_address_keep_their_own_names() {
 fn readers_shorten_names_and_keep_overloads_apart() {
     let folder = Folder::new();
     folder.run(&[], Build::UNOPTIMISED.compile("names.cc"), &[]);
-    let (short, full) = (folder.read(&["report"]), folder.read(&["report", "--full-names"]));
-    for name in ["shapes::draw(int)", "shapes::draw(std::string const&)", "shapes::Label::Label", "std::vector::reserve"] {
+    let (short, full) = (
+        folder.read(&["report"]),
+        folder.read(&["report", "--full-names"]),
+    );
+    for name in [
+        "shapes::draw(int)",
+        "shapes::draw(std::string const&)",
+        "shapes::Label::Label",
+        "std::vector::reserve",
+    ] {
         assert!(short.contains(&format!("  {name}\n")), "{name} in {short}");
     }
     let names = folder.report(&[]);
-    for name in ["shapes::Label::Label<int>(char const*, int)", "std::vector<int, std::allocator<int> >::reserve(unsigned long)"] {
-        assert!(full.contains(name) && names[name].is_object(), "{name} in {full}");
+    for name in [
+        "shapes::Label::Label<int>(char const*, int)",
+        "std::vector<int, std::allocator<int> >::reserve(unsigned long)",
+    ] {
+        assert!(
+            full.contains(name) && names[name].is_object(),
+            "{name} in {full}"
+        );
     }
     assert!(!full.contains(" _Z"), "{full}");
-    assert!(folder.read(&["replay", "--flat"]).contains(" <- std::vector::reserve "));
+    assert!(folder
+        .read(&["replay", "--flat"])
+        .contains(" <- std::vector::reserve "));
 
     // A name works in a filter as it is shown.
-    assert!(folder.read(&["replay", "-f", "std::vector::reserve"]).contains("std::vector::reserve() {"));
-    folder.run(&["-l", "std::vector::reserve"], Build::UNOPTIMISED.compile("names.cc"), &[]);
+    assert!(folder
+        .read(&["replay", "-f", "std::vector::reserve"])
+        .contains("std::vector::reserve() {"));
+    folder.run(
+        &["-l", "std::vector::reserve"],
+        Build::UNOPTIMISED.compile("names.cc"),
+        &[],
+    );
     assert_eq!(folder.trace().tasks[0].calls.len(), 1);
 }

@@ -176,7 +176,8 @@ impl Folder {
         let report = self.read(&[&["report", "--json"], options].concat());
         let report: serde_json::Value = serde_json::from_str(&report).unwrap();
         let rows = report["functions"].as_array().unwrap().iter();
-        rows.map(|row| (row["name"].as_str().unwrap(), row.clone())).collect()
+        rows.map(|row| (row["name"].as_str().unwrap(), row.clone()))
+            .collect()
     }
 }
 
@@ -188,7 +189,10 @@ pub fn static_runtime() -> String {
 /// [`run_alike`], for a run that must lose no call.
 pub fn trace_alike(program: &Path, options: &[&str], scenario: &str) -> Trace {
     let (folder, messages) = run_alike(program, options, scenario);
-    assert!(!messages.contains("not traced") && !messages.contains("was missed"), "{messages}");
+    assert!(
+        !messages.contains("not traced") && !messages.contains("was missed"),
+        "{messages}"
+    );
     folder.trace()
 }
 

@@ -62,7 +62,12 @@ fn a_crash_ends_in_a_backtrace() {
     for options in [&[][..], &["--last=8"]] {
         let folder = traced("calls.c", options, "crash");
         let replay = succeed(&mut folder.rftrace(&["replay"]));
-        let last: Vec<_> = replay.trim_end().lines().rev().take(2).collect();
+        let last: Vec<_> = replay
+            .lines()
+            .rev()
+            .filter(|line| line.contains("()"))
+            .take(2)
+            .collect();
         assert!(
             last[1].contains("fault") && last[0].contains("crash"),
             "{replay}"

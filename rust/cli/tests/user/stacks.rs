@@ -18,20 +18,33 @@ fn fiber_trees(build: Build, functions: &str, scenario: &str) -> Vec<String> {
     println!("{build:?}");
     let program = build.compile_with("fibers.cc", &["-lboost_context"]);
     let trees = trace_alike(&program, &["-l", functions], scenario).trees();
-    trees.iter().map(|tree| tree.replace("leaf()", "leaf")).collect()
+    trees
+        .iter()
+        .map(|tree| tree.replace("leaf()", "leaf"))
+        .collect()
 }
 
 fn fibers_of_boost_context_are_tasks_of_their_own(build: Build) {
     let mut trees = fiber_trees(build, "take_turns,resume,body,step,leaf", "take_turns");
     // Boost unwinds a fiber that is dropped.
     assert_eq!(trees.remove(1).replace('!', ""), "body[step]");
-    assert_eq!(trees, ["take_turns[resume*23]", "body[step[leaf]*10]", "body[step[leaf]*10]"]);
+    assert_eq!(
+        trees,
+        [
+            "take_turns[resume*23]",
+            "body[step[leaf]*10]",
+            "body[step[leaf]*10]"
+        ]
+    );
 }
 
 fn stacks_are_told_apart_wherever_they_lie(build: Build) {
     for scenario in ["adjoin", "local"] {
         let own = format!("{scenario}[enter*8 leaf]");
-        assert_eq!(fiber_trees(build, "[aelry]*,spacious", scenario), [&own, ROUTINE, ROUTINE]);
+        assert_eq!(
+            fiber_trees(build, "[aelry]*,spacious", scenario),
+            [&own, ROUTINE, ROUTINE]
+        );
     }
     assert_eq!(fiber_trees(build, "[lry]*,spacious", "migrates"), [ROUTINE]);
 }
@@ -40,19 +53,34 @@ fn stacks_are_told_apart_wherever_they_lie(build: Build) {
 fn a_static_program_has_its_contexts_told_apart() {
     let program = Build::OPTIMISED.compile_with("tasks.c", &["-static", &static_runtime()]);
     let context = "coroutine[yield*2 leaf]";
-    assert_eq!(trace_alike(&program, &[], "contexts").trees(), ["contexts[resume*6 leaf]", context, context]);
+    assert_eq!(
+        trace_alike(&program, &[], "contexts").trees(),
+        ["contexts[resume*6 leaf]", context, context]
+    );
 }
 
 fn walkers(build: Build, flags: &[&str]) -> PathBuf {
     println!("{build:?}");
-    build.compile_with("walkers.cc", &[&["-rdynamic", "-fno-omit-frame-pointer", "-lunwind"], flags].concat())
+    build.compile_with(
+        "walkers.cc",
+        &[&["-rdynamic", "-fno-omit-frame-pointer", "-lunwind"], flags].concat(),
+    )
 }
 
 fn libunwind_throws_and_walks_as_untraced(build: Build) {
     let program = walkers(build, &[]);
-    let trees = trace_alike(&program, &[], "throws").trees().concat().replace('!', "");
-    assert_eq!(trees, "throws[guarded[thrower] leaf() guarded[thrower] leaf()]");
-    assert_eq!(trace_alike(&program, &[], "steps").trees(), ["steps[stepper]"]);
+    let trees = trace_alike(&program, &[], "throws")
+        .trees()
+        .concat()
+        .replace('!', "");
+    assert_eq!(
+        trees,
+        "throws[guarded[thrower] leaf() guarded[thrower] leaf()]"
+    );
+    assert_eq!(
+        trace_alike(&program, &[], "steps").trees(),
+        ["steps[stepper]"]
+    );
     run_alike(&program, &["--libcalls"], "throws");
 }
 
@@ -63,29 +91,51 @@ fn a_function_finds_its_real_return_address(build: Build) {
         _ => "jumps_there[own_caller~[leaf()]]",
     };
     for (scenario, expected, missed) in [
-        ("asks", format!("asks[own_caller~[leaf()] leaf() {jump} leaf()]"), "2 calls"),
-        ("climbs", "climbs[between[outer_caller~ leaf()] leaf()]".into(), "1 call"),
+        (
+            "asks",
+            format!("asks[own_caller~[leaf()] leaf() {jump} leaf()]"),
+            "2 calls",
+        ),
+        (
+            "climbs",
+            "climbs[between[outer_caller~ leaf()] leaf()]".into(),
+            "1 call",
+        ),
     ] {
         let (folder, messages) = run_alike(&program, &[], scenario);
         let mark = if build.has_exit_hooks() { "" } else { "~" };
         assert_eq!(folder.trace().trees(), [expected.replace('~', mark)]);
-        let is_said = messages.contains(&format!("the return was missed in {missed}: the program reads"));
+        let is_said = messages.contains(&format!(
+            "the return was missed in {missed}: the program reads"
+        ));
         assert_eq!(is_said, !build.has_exit_hooks(), "{messages}");
-        assert_eq!(folder.read(&["replay"]).contains("end not recorded"), is_said);
+        assert_eq!(
+            folder.read(&["replay"]).contains("end not recorded"),
+            is_said
+        );
     }
 }
 
 #[test]
 fn a_function_that_is_left_out_finds_the_real_return_addresses_too() {
     let program = walkers(Build::UNOPTIMISED, &[]);
-    assert_eq!(trace_alike(&program, &["-n", "outer_caller"], "climbs").trees(), ["climbs[between[leaf()] leaf()]"]);
+    assert_eq!(
+        trace_alike(&program, &["-n", "outer_caller"], "climbs").trees(),
+        ["climbs[between[leaf()] leaf()]"]
+    );
 }
 
 #[test]
 fn the_stack_of_a_leak_has_its_callers() {
-    let output = Folder::new().run(&[], walkers(Build::UNOPTIMISED, &["-fsanitize=address"]), &["leaks"]);
+    let output = Folder::new().run(
+        &[],
+        walkers(Build::UNOPTIMISED, &["-fsanitize=address"]),
+        &["leaks"],
+    );
     let messages = text(&output.stderr);
-    let functions = messages.lines().filter_map(|line| line.split_once(" in ")?.1.split(' ').next());
+    let functions = messages
+        .lines()
+        .filter_map(|line| line.split_once(" in ")?.1.split(' ').next());
     let functions = Vec::from_iter(functions).join(" ");
     assert!(functions.contains("malloc leaker leaks main"), "{messages}");
 }

@@ -61,7 +61,10 @@ impl Trace {
                             trace
                                 .markers
                                 .push(bytes.take(length.into()).map(char::from).collect());
-                        } else if !matches!(event.body, Body::Overhead(..) | Body::Sleep(_) | Body::Values(_)) {
+                        } else if !matches!(
+                            event.body,
+                            Body::Overhead(..) | Body::Sleep(_) | Body::Values(_)
+                        ) {
                             events.push(event);
                         }
                     }

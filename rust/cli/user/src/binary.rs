@@ -8,7 +8,11 @@ mod return_addresses;
 
 use crate::demangle::demangle;
 use imports::Import;
-use object::{elf::PF_X, read::elf::ProgramHeader, LittleEndian, Object, ObjectSegment, ObjectSymbol, SymbolKind};
+use object::{
+    elf::{PF_X, STT_GNU_IFUNC},
+    read::elf::ProgramHeader,
+    LittleEndian, Object, ObjectSegment, ObjectSymbol, SymbolKind,
+};
 use rftrace_debuginfo::{
     build_id,
     prototype::{Convention, Prototype},
@@ -38,7 +42,12 @@ pub struct Function {
 
 impl Function {
     fn new(addresses: Range<u64>, mangled: &'static [u8], is_import: bool) -> Self {
-        Self { addresses, mangled, is_import, name: OnceCell::new() }
+        Self {
+            addresses,
+            mangled,
+            is_import,
+            name: OnceCell::new(),
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -76,18 +85,38 @@ impl Binary {
         let (has_pg_hooks, has_entry_hook) = (uses(&elf, &PG_HOOKS), uses(&elf, &[ENTRY_HOOK]));
         let is_traced = wanted.is_program || has_pg_hooks || has_entry_hook;
         let needs_debug_file = is_traced && elf.section_by_name(".debug_line").is_none();
-        let separate = needs_debug_file.then(|| debug_files::separate(&elf, path, wanted.debug_dirs));
+        let separate =
+            needs_debug_file.then(|| debug_files::separate(&elf, path, wanted.debug_dirs));
         let separate = separate.flatten();
-        let imports = if is_traced && wanted.imports { imports::find(&elf) } else { Vec::new() };
+        let imports = if is_traced && wanted.imports {
+            imports::find(&elf)
+        } else {
+            Vec::new()
+        };
         let mut functions = functions([&elf].into_iter().chain(separate.as_ref().map(|it| &it.1)));
-        functions.extend(imports.iter().map(|it| Function::new(it.slot..it.slot + 8, it.symbol, true)));
+        functions.extend(
+            imports
+                .iter()
+                .map(|it| Function::new(it.slot..it.slot + 8, it.symbol, true)),
+        );
         functions.sort_by_key(|it| it.addresses.start);
 
         let (path, debug) = separate.unwrap_or((path.into(), Elf::parse(elf.data()).ok()?));
         let (folders, values) = (wanted.debug_dirs.to_vec(), wanted.values);
-        let info = move || ProgramInfo::new(&debug, debug_files::shared(&debug, &path, &folders).as_ref(), values).ok();
+        let info = move || {
+            ProgramInfo::new(
+                &debug,
+                debug_files::shared(&debug, &path, &folders).as_ref(),
+                values,
+            )
+            .ok()
+        };
         Some(Self {
-            readers: if has_pg_hooks { return_addresses::readers(&elf) } else { Vec::new() },
+            readers: if has_pg_hooks {
+                return_addresses::readers(&elf)
+            } else {
+                Vec::new()
+            },
             elf,
             functions,
             imports,
@@ -131,13 +160,19 @@ impl Binary {
     }
 
     pub fn return_address_use(&self, address: u64) -> ReturnAddressUse {
-        let after = self.readers.partition_point(|(code, _)| code.start <= address);
-        let reader = self.readers[..after].last().filter(|(code, _)| code.contains(&address));
+        let after = self
+            .readers
+            .partition_point(|(code, _)| code.start <= address);
+        let reader = self.readers[..after]
+            .last()
+            .filter(|(code, _)| code.contains(&address));
         reader.map_or(ReturnAddressUse::None, |it| it.1)
     }
 
     fn info(&self) -> Option<&ProgramInfo> {
-        self.parsed_info.get_or_init(|| self.info.as_ref()?()).as_ref()
+        self.parsed_info
+            .get_or_init(|| self.info.as_ref()?())
+            .as_ref()
     }
 
     pub fn source(&self, address: u64) -> Option<Source> {
@@ -161,9 +196,14 @@ impl Binary {
 
 /// Whether the file imports one of `hooks`, or is a static program that has it.
 fn uses(elf: &Elf, hooks: &[&[u8]]) -> bool {
-    let is_hook = |symbol: &object::read::elf::ElfSymbol64<LittleEndian>| symbol.name_bytes().is_ok_and(|it| hooks.contains(&it));
-    let is_static = !elf.dynamic_symbols().any(|it| it.is_undefined() && it.is_global());
-    elf.dynamic_symbols().any(|it| it.is_undefined() && is_hook(&it))
+    let is_hook = |symbol: &object::read::elf::ElfSymbol64<LittleEndian>| {
+        symbol.name_bytes().is_ok_and(|it| hooks.contains(&it))
+    };
+    let is_static = !elf
+        .dynamic_symbols()
+        .any(|it| it.is_undefined() && it.is_global());
+    elf.dynamic_symbols()
+        .any(|it| it.is_undefined() && is_hook(&it))
         || (is_static && elf.symbols().next().is_none())
         || elf.symbols().any(|it| is_hook(&it))
 }
@@ -184,7 +224,8 @@ fn functions<'a>(files: impl Iterator<Item = &'a Elf>) -> Vec<Function> {
             let addresses = start..start.checked_add(size)?;
             // Of several names for one function, this prefers the one that people call it by.
             let underscores = mangled.iter().take_while(|&&byte| byte == b'_').count();
-            let rank = (start, symbol.is_local(), underscores, mangled);
+            let is_resolver = symbol.elf_symbol().st_type() == STT_GNU_IFUNC;
+            let rank = (start, is_resolver, symbol.is_local(), underscores, mangled);
             (start != 0 && size != 0).then_some((rank, Function::new(addresses, mangled, false)))
         })
         .collect();

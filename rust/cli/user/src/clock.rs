@@ -61,7 +61,11 @@ impl Clock {
         let now = read();
         let elapsed = u128::from(now.nanoseconds - self.first.nanoseconds);
         let ticks = now.ticks.saturating_sub(self.first.ticks).max(1);
-        Timebase::through(((elapsed << 32) / u128::from(ticks)) as u64, now.ticks, now.nanoseconds)
+        Timebase::through(
+            ((elapsed << 32) / u128::from(ticks)) as u64,
+            now.ticks,
+            now.nanoseconds,
+        )
     }
 
     /// What to add to a recent time of `CLOCK_MONOTONIC` to get the trace's.

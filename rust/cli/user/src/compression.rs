@@ -28,7 +28,11 @@ pub struct Compression {
 
 impl Compression {
     pub fn new(is_forced: bool) -> Self {
-        Self { is_forced, meters: HashMap::new(), load: None }
+        Self {
+            is_forced,
+            meters: HashMap::new(),
+            load: None,
+        }
     }
 
     /// Counts a batch of a stream's pages, and says whether to compress it.
@@ -47,7 +51,10 @@ impl Compression {
     }
 
     fn floods(&self, now: Instant) -> usize {
-        self.meters.values().filter(|it| it.lead(now) >= FLOOD_LEAD).count()
+        self.meters
+            .values()
+            .filter(|it| it.lead(now) >= FLOOD_LEAD)
+            .count()
     }
 }
 

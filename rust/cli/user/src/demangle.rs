@@ -14,7 +14,12 @@ use std::{
 // constructor template, and refuses some names of libstdc++.
 #[link(name = "supc++", kind = "static", modifiers = "-bundle")]
 extern "C" {
-    fn __cxa_demangle(symbol: *const c_char, buffer: *mut c_char, length: *mut usize, status: *mut c_int) -> *mut c_char;
+    fn __cxa_demangle(
+        symbol: *const c_char,
+        buffer: *mut c_char,
+        length: *mut usize,
+        status: *mut c_int,
+    ) -> *mut c_char;
 }
 
 pub fn demangle(symbol: &[u8]) -> String {
@@ -27,11 +32,21 @@ pub fn demangle(symbol: &[u8]) -> String {
 
 fn demangle_cpp(symbol: &[u8]) -> Option<String> {
     // Without the prefix, a C function called `f` would be taken for the type `float`.
-    let symbol = symbol.starts_with(b"_Z").then(|| CString::new(symbol).ok())??;
+    let symbol = symbol
+        .starts_with(b"_Z")
+        .then(|| CString::new(symbol).ok())??;
     // SAFETY: the symbol ends in a zero. The result is null, or a string from `malloc`.
     unsafe {
-        let name = __cxa_demangle(symbol.as_ptr(), ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
-        let shown = without_return_type(&CStr::from_ptr(ptr::NonNull::new(name)?.as_ptr()).to_string_lossy()).into();
+        let name = __cxa_demangle(
+            symbol.as_ptr(),
+            ptr::null_mut(),
+            ptr::null_mut(),
+            ptr::null_mut(),
+        );
+        let shown = without_return_type(
+            &CStr::from_ptr(ptr::NonNull::new(name)?.as_ptr()).to_string_lossy(),
+        )
+        .into();
         libc::free(name.cast());
         Some(shown)
     }

@@ -30,12 +30,23 @@ pub struct Processes<'a> {
 
 impl<'a> Processes<'a> {
     pub fn new(first: &'a mut Child, all: Descendants, signals: &'a Signals) -> Self {
-        Self { first, all, signals, first_end: None, asked_to_end_at: None, has_said_so: false, left_running: None }
+        Self {
+            first,
+            all,
+            signals,
+            first_end: None,
+            asked_to_end_at: None,
+            has_said_so: false,
+            left_running: None,
+        }
     }
 
     /// The ids and the statuses of the recorder's children that have ended since the last call.
     pub fn reap(&mut self) -> Result<Vec<(u32, ExitStatus)>> {
-        let ended = self.all.reap(self.first).context("cannot wait for the program")?;
+        let ended = self
+            .all
+            .reap(self.first)
+            .context("cannot wait for the program")?;
         let first = ended.iter().find(|it| it.0 == self.first.id());
         self.first_end = self.first_end.or(first.map(|it| (it.1, Instant::now())));
         Ok(ended)
@@ -47,14 +58,26 @@ impl<'a> Processes<'a> {
         if !self.all.remain() {
             return Some(status);
         }
-        let running = |all: &Descendants| names(&Vec::from_iter(all.running().into_iter().filter_map(describe)));
+        let running = |all: &Descendants| {
+            names(&Vec::from_iter(
+                all.running().into_iter().filter_map(describe),
+            ))
+        };
         if self.signals.is_asked_to_end() {
-            if self.asked_to_end_at.get_or_insert_with(Instant::now).elapsed() > GRACE {
+            if self
+                .asked_to_end_at
+                .get_or_insert_with(Instant::now)
+                .elapsed()
+                > GRACE
+            {
                 self.left_running = Some(running(&self.all));
                 return Some(status);
             }
         } else if ended_at.elapsed() > GRACE && !std::mem::replace(&mut self.has_said_so, true) {
-            say(format_args!("the program has ended; waiting for {}; Ctrl-C ends the recording", running(&self.all)));
+            say(format_args!(
+                "the program has ended; waiting for {}; Ctrl-C ends the recording",
+                running(&self.all)
+            ));
         }
         None
     }

@@ -22,7 +22,11 @@ pub fn for_each_event(page: &Page, mut visit: impl FnMut(Event, &[u64])) -> Resu
 pub fn copy(pages: &mut PageBuilder, event: Event, words: &[u64]) {
     match words {
         [first] => pages.push(event.time, event.task, &[record::without_timestamp(*first)]),
-        [first, rest @ ..] => pages.push(event.time, event.task, &[&[record::without_timestamp(*first)], rest].concat()),
+        [first, rest @ ..] => pages.push(
+            event.time,
+            event.task,
+            &[&[record::without_timestamp(*first)], rest].concat(),
+        ),
         [] => {}
     }
 }

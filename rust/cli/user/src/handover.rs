@@ -4,7 +4,9 @@
 //! `/proc`: those of another user, or in another user or pid namespace.
 
 use rftrace_child::is_descendant;
-use rustix::net::{sendmsg, sockopt::socket_peercred, SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use rustix::net::{
+    sendmsg, sockopt::socket_peercred, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+};
 use std::{
     io::{self, IoSlice},
     mem::MaybeUninit,
@@ -39,10 +41,18 @@ impl Handover {
 /// Anybody can connect, so this sends only to the program's own processes.
 fn send(peer: &UnixStream, memory: BorrowedFd) -> io::Result<()> {
     if is_descendant(socket_peercred(peer)?.pid.as_raw_nonzero().get() as u32) {
-        let (mut space, files) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [memory]);
+        let (mut space, files) = (
+            [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))],
+            [memory],
+        );
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&files));
-        sendmsg(peer, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL | SendFlags::DONTWAIT)?;
+        sendmsg(
+            peer,
+            &[IoSlice::new(&[0])],
+            &mut control,
+            SendFlags::NOSIGNAL | SendFlags::DONTWAIT,
+        )?;
     }
     Ok(())
 }

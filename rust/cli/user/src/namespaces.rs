@@ -16,13 +16,24 @@ pub fn translate(namespace: u64, pid: u32, tid: u32) -> Option<(u32, u32)> {
     let innermost_id = |folder: String| {
         let status = fs::read(format!("/proc/{folder}/status")).ok()?;
         let status = String::from_utf8_lossy(&status);
-        status.lines().find_map(|it| it.strip_prefix("NSpid:"))?.split_whitespace().last()?.parse().ok()
+        status
+            .lines()
+            .find_map(|it| it.strip_prefix("NSpid:"))?
+            .split_whitespace()
+            .last()?
+            .parse()
+            .ok()
     };
     let mut members = process_ids().filter(|it| pid_namespace(&it.to_string()) == Some(namespace));
     let process = members.find(|it| innermost_id(it.to_string()) == Some(pid))?;
-    let entries = fs::read_dir(format!("/proc/{process}/task")).ok()?.flatten();
-    let threads = Vec::from_iter(entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok()));
+    let entries = fs::read_dir(format!("/proc/{process}/task"))
+        .ok()?
+        .flatten();
+    let threads =
+        Vec::from_iter(entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok()));
     // The newest is the likeliest.
-    let thread = threads.into_iter().rfind(|it| innermost_id(format!("{process}/task/{it}")) == Some(tid))?;
+    let thread = threads
+        .into_iter()
+        .rfind(|it| innermost_id(format!("{process}/task/{it}")) == Some(tid))?;
     Some((process, thread))
 }

@@ -41,10 +41,16 @@ impl Notices {
             }
             NoticeKind::NotExecuted => self.obstacles.entry(text).or_default().1 -= 1,
             NoticeKind::ConstructorsMissed => {
-                self.libraries.insert(format!("the constructors of {} were not traced: it was loaded into a new namespace", shown(&text)));
+                self.libraries.insert(format!(
+                    "the constructors of {} were not traced: it was loaded into a new namespace",
+                    shown(&text)
+                ));
             }
             NoticeKind::Unpatchable => {
-                self.libraries.insert(format!("some calls were not traced: the tables of {} could not be changed", shown(&text)));
+                self.libraries.insert(format!(
+                    "some calls were not traced: the tables of {} could not be changed",
+                    shown(&text)
+                ));
             }
         }
     }
@@ -59,21 +65,35 @@ impl Notices {
     pub fn warnings(mut self, mut execs: HashMap<Vec<u8>, u64>) -> Vec<String> {
         let mut warnings = Vec::new();
         for (name, attached) in &self.attached {
-            execs.entry(name.clone()).and_modify(|it| *it = it.saturating_sub(*attached));
+            execs
+                .entry(name.clone())
+                .and_modify(|it| *it = it.saturating_sub(*attached));
         }
         for (path, &(obstacle, count)) in &self.obstacles {
             let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
             let name = &name[..name.len().min(NAME_BYTES)];
             let mut count = count.max(0) as u64;
             // A static program may have the runtime in it.
-            if let Some(attached) = self.attached.get_mut(name).filter(|_| obstacle == Some(Obstacle::Static)) {
-                (count, *attached) = (count.saturating_sub(*attached), attached.saturating_sub(count));
+            if let Some(attached) = self
+                .attached
+                .get_mut(name)
+                .filter(|_| obstacle == Some(Obstacle::Static))
+            {
+                (count, *attached) = (
+                    count.saturating_sub(*attached),
+                    attached.saturating_sub(count),
+                );
             }
-            execs.entry(name.into()).and_modify(|it| *it = it.saturating_sub(count));
+            execs
+                .entry(name.into())
+                .and_modify(|it| *it = it.saturating_sub(count));
             let obstacle = obstacle.filter(|_| count > 0);
-            warnings.extend(obstacle.map(|it| format!("{} was not traced: {}", shown(path), cause(it))));
+            warnings.extend(
+                obstacle.map(|it| format!("{} was not traced: {}", shown(path), cause(it))),
+            );
         }
-        let unexplained = BTreeSet::from_iter(execs.iter().filter(|it| *it.1 > 0).map(|it| shown(it.0)));
+        let unexplained =
+            BTreeSet::from_iter(execs.iter().filter(|it| *it.1 > 0).map(|it| shown(it.0)));
         warnings.extend(unexplained.iter().map(|name| {
             format!("{name} was not traced: it ended while it was being loaded, or an untraced program or a bare system call started it without the tracer's environment")
         }));
@@ -105,8 +125,11 @@ fn cause(obstacle: Obstacle) -> String {
 
 /// What keeps the runtime out of the program that the recorder is about to start.
 pub fn first_obstacle(program: &Path) -> Option<Obstacle> {
-    let is_limited = getrlimit(Resource::As).current.is_some_and(|it| it < MIN_ADDRESS_SPACE);
-    executable::obstacle(ProgramFile(program.into())).or(is_limited.then_some(Obstacle::AddressSpace))
+    let is_limited = getrlimit(Resource::As)
+        .current
+        .is_some_and(|it| it < MIN_ADDRESS_SPACE);
+    executable::obstacle(ProgramFile(program.into()))
+        .or(is_limited.then_some(Obstacle::AddressSpace))
 }
 
 struct ProgramFile(PathBuf);
@@ -117,15 +140,22 @@ impl Executable for ProgramFile {
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Option<usize> {
-        self.0.is_file().then(|| File::open(&self.0).ok()?.read_at(buffer, offset).ok())?
+        self.0
+            .is_file()
+            .then(|| File::open(&self.0).ok()?.read_at(buffer, offset).ok())?
     }
 
     fn ownership(&self) -> Option<(u32, bool, bool)> {
         let file = self.0.metadata().ok()?;
-        Some((file.mode(), file.uid() != getuid().as_raw(), file.gid() != getgid().as_raw()))
+        Some((
+            file.mode(),
+            file.uid() != getuid().as_raw(),
+            file.gid() != getgid().as_raw(),
+        ))
     }
 
     fn gains_capabilities(&self) -> bool {
-        !getuid().is_root() && rustix::fs::getxattr(&self.0, "security.capability", &mut [0_u8; 0]).is_ok()
+        !getuid().is_root()
+            && rustix::fs::getxattr(&self.0, "security.capability", &mut [0_u8; 0]).is_ok()
     }
 }

@@ -65,14 +65,31 @@ impl Recorder<'_> {
                 checkpoint = Instant::now() + CHECKPOINT_PERIOD;
             }
             for (id, status) in processes.reap()? {
-                let end = End { id, is_process: true, time: self.clock.now(), signal: status.signal() };
+                let end = End {
+                    id,
+                    is_process: true,
+                    time: self.clock.now(),
+                    signal: status.signal(),
+                };
                 self.output.streams.note(&Note::End(end))?;
             }
             if let Some(status) = processes.outcome() {
                 break status;
             }
-            let is_busy = self.rings.switches.as_mut().is_some_and(|it| mem::take(&mut it.is_busy));
-            shared::wait(&session.wakeups, wakeups, if is_busy { BUSY_POLL_PERIOD } else { POLL_PERIOD });
+            let is_busy = self
+                .rings
+                .switches
+                .as_mut()
+                .is_some_and(|it| mem::take(&mut it.is_busy));
+            shared::wait(
+                &session.wakeups,
+                wakeups,
+                if is_busy {
+                    BUSY_POLL_PERIOD
+                } else {
+                    POLL_PERIOD
+                },
+            );
         };
         self.finish(status, processes.left_running)
     }
@@ -80,11 +97,19 @@ impl Recorder<'_> {
     fn poll(&mut self, is_checkpoint: bool) -> Result<()> {
         let session = self.memory.session();
         self.symbolizer.answer_requests()?;
-        self.handover.iter().for_each(|it| it.serve(self.memory.file()));
+        self.handover
+            .iter()
+            .for_each(|it| it.serve(self.memory.file()));
         self.notices.collect(session);
-        session.tick_scale.store(self.clock.present_timebase().scale, Relaxed);
+        session
+            .tick_scale
+            .store(self.clock.present_timebase().scale, Relaxed);
         let needs_rings = session.needs_rings.swap(0, Relaxed) != 0;
-        let reclaim = if needs_rings || is_checkpoint { Reclaim::Dead } else { Reclaim::Released };
+        let reclaim = if needs_rings || is_checkpoint {
+            Reclaim::Dead
+        } else {
+            Reclaim::Released
+        };
         self.rings.drain(&mut self.output, reclaim)?;
         if let Some(muter) = &mut self.output.muter {
             let streams = &mut self.output.streams;
@@ -117,16 +142,23 @@ impl Recorder<'_> {
         self.write_symbols()?;
 
         self.notices.collect(session);
-        let (losses, switches) = (Losses::new(session, self.rings.lost_calls), self.rings.switches.take());
+        let (losses, switches) = (
+            Losses::new(session, self.rings.lost_calls),
+            self.rings.switches.take(),
+        );
         let (execs, lost_switches) = switches.map(|it| (it.execs, it.lost)).unwrap_or_default();
         let mut warnings = self.notices.warnings(execs);
         warnings.extend(losses.warnings().chain(self.symbolizer.warnings()));
-        warnings.extend(left_running.map(|names| format!("the recording was ended with {names} still running")));
+        warnings.extend(
+            left_running.map(|names| format!("the recording was ended with {names} still running")),
+        );
         warnings.extend((lost_switches > 0).then(|| format!("{lost_switches} context switches were lost, so some time off the CPU counts as running")));
         let streams = &mut self.output.streams;
         (warnings.iter().cloned()).try_for_each(|text| streams.note(&Note::Warning { text }))?;
         if losses.events() > 0 {
-            streams.note(&Note::Lost { events: losses.events() })?;
+            streams.note(&Note::Lost {
+                events: losses.events(),
+            })?;
         }
         self.description.exit_status = Some(shell_status(status).into());
         streams.note(&Note::Recording(self.description))?;
@@ -134,7 +166,11 @@ impl Recorder<'_> {
         let (_, size) = self.output.streams.writer.finish().context(WRITE_FAILED)?;
 
         let lost = losses.events() + self.output.lost;
-        let totals = rftrace_kernel::Totals { events: self.output.events + kernel.events, lost: lost + kernel.lost, ..kernel };
+        let totals = rftrace_kernel::Totals {
+            events: self.output.events + kernel.events,
+            lost: lost + kernel.lost,
+            ..kernel
+        };
         let totals = match overwritten {
             0 => totals.to_string(),
             _ => format!("{kept} events kept, {overwritten} overwritten, {lost} lost"),

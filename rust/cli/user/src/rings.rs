@@ -2,7 +2,14 @@
 
 //! [`Rings`] empties the threads' rings, and frees those whose threads have gone.
 
-use crate::{clock::Clock, namespaces, output::Output, shared::{self, SessionMemory}, sleeps::Sleeps, switches::Switches};
+use crate::{
+    clock::Clock,
+    namespaces,
+    output::Output,
+    shared::{self, SessionMemory},
+    sleeps::Sleeps,
+    switches::Switches,
+};
 use anyhow::Result;
 use rftrace_file::{Note, Thread};
 use rftrace_format::{
@@ -59,7 +66,15 @@ pub struct Rings<'a> {
 
 impl<'a> Rings<'a> {
     pub fn new(memory: &'a SessionMemory, clock: &'a Clock, switches: Option<Switches>) -> Self {
-        Self { memory, clock, switches, noted: Vec::new(), writers: BTreeMap::new(), serials: HashMap::new(), lost_calls: 0 }
+        Self {
+            memory,
+            clock,
+            switches,
+            noted: Vec::new(),
+            writers: BTreeMap::new(),
+            serials: HashMap::new(),
+            lost_calls: 0,
+        }
     }
 
     pub fn drain(&mut self, output: &mut Output, reclaim: Reclaim) -> Result<()> {
@@ -97,7 +112,10 @@ impl<'a> Rings<'a> {
             }
         }
         session.free_ring_hint.fetch_min(first_free, Relaxed);
-        for (serial, writer) in ended.iter().filter_map(|serial| writers.remove_entry(serial)) {
+        for (serial, writer) in ended
+            .iter()
+            .filter_map(|serial| writers.remove_entry(serial))
+        {
             if self.serials.get(&writer.ids.tid) == Some(&serial) {
                 self.serials.remove(&writer.ids.tid);
             }
@@ -130,13 +148,26 @@ impl<'a> Rings<'a> {
         }
         new.sort_unstable_by_key(|it| it.0);
         let note = |(serial, index, ring): (u32, usize, &Ring)| {
-            let ids = Thread { tid: ring.tid.load(Relaxed), pid: ring.pid.load(Relaxed), name: String::new() };
+            let ids = Thread {
+                tid: ring.tid.load(Relaxed),
+                pid: ring.pid.load(Relaxed),
+                name: String::new(),
+            };
             let is_local = ring.pid_namespace.load(Relaxed) == own_namespace;
-            let earlier = is_local.then(|| self.serials.insert(ids.tid, serial)).flatten();
+            let earlier = is_local
+                .then(|| self.serials.insert(ids.tid, serial))
+                .flatten();
             if let Some(earlier) = earlier.and_then(|it| self.writers.get_mut(&it)) {
                 earlier.is_replaced = true;
             }
-            let writer = Writer { ring: index, ids: ids.clone(), is_local, is_replaced: false, first: None, sleeps: Sleeps::default() };
+            let writer = Writer {
+                ring: index,
+                ids: ids.clone(),
+                is_local,
+                is_replaced: false,
+                first: None,
+                sleeps: Sleeps::default(),
+            };
             self.writers.insert(serial, writer);
             ids
         };
@@ -144,9 +175,19 @@ impl<'a> Rings<'a> {
     }
 
     /// Passes on the pages before `head`. The switches up to the ticks `now` have been read.
-    fn drain_one(&mut self, serial: u32, writer: &mut Writer, head: u32, now: Option<u64>, output: &mut Output) -> Result<()> {
+    fn drain_one(
+        &mut self,
+        serial: u32,
+        writer: &mut Writer,
+        head: u32,
+        now: Option<u64>,
+        output: &mut Output,
+    ) -> Result<()> {
         let switches = self.switches.as_mut().filter(|_| writer.is_local);
-        if let Some((switches, now)) = switches.and_then(|it| it.by_thread.get_mut(&writer.ids.tid)).zip(now) {
+        if let Some((switches, now)) = switches
+            .and_then(|it| it.by_thread.get_mut(&writer.ids.tid))
+            .zip(now)
+        {
             let now = self.clock.timebase().of_ticks(now);
             if writer.is_replaced {
                 // The later ones are its successor's.
@@ -158,9 +199,13 @@ impl<'a> Rings<'a> {
         // The full pages may wrap around the ring's end.
         for _ in 0..2 {
             self.memory.take_pages(writer.ring, head, |pages| {
-                pages.iter_mut().try_for_each(|page| self.set_timebase(page))?;
+                pages
+                    .iter_mut()
+                    .try_for_each(|page| self.set_timebase(page))?;
                 writer.note_first(&pages[0])?;
-                writer.sleeps.insert(pages, |pages| output.pages(serial, pages))
+                writer
+                    .sleeps
+                    .insert(pages, |pages| output.pages(serial, pages))
             })?;
         }
         if writer.sleeps.is_crowded() {
@@ -170,15 +215,26 @@ impl<'a> Rings<'a> {
     }
 
     /// Ends a writer's stream. Gives the thread with its last name, if that is not its first.
-    fn finish(&mut self, serial: u32, writer: &mut Writer, has_left: bool, output: &mut Output) -> Result<Option<Thread>> {
-        let (mut page, ring) = (self.next_page(writer)?, &self.memory.session().rings[writer.ring]);
+    fn finish(
+        &mut self,
+        serial: u32,
+        writer: &mut Writer,
+        has_left: bool,
+        output: &mut Output,
+    ) -> Result<Option<Thread>> {
+        let (mut page, ring) = (
+            self.next_page(writer)?,
+            &self.memory.session().rings[writer.ring],
+        );
         writer.note_first(&page)?;
         let (mut decoder, mut last_task) = (Decoder::new(&page)?, None);
         output.events += decoder.header().first_event;
         output.lost += decoder.header().lost;
         while let Some(event) = decoder.next(&page)? {
             output.events += u64::from(event.body.is_event());
-            last_task = Some(event.task).filter(|it| it.pid < FIRST_COROUTINE).or(last_task);
+            last_task = Some(event.task)
+                .filter(|it| it.pid < FIRST_COROUTINE)
+                .or(last_task);
         }
         // The rest of the page is stale, from the ring's previous lap.
         page[decoder.offset()..].fill(0);
@@ -186,18 +242,28 @@ impl<'a> Rings<'a> {
         let is_released = ring.owner.load(Relaxed) & Ring::DONE != 0;
         let lasts = !(is_released || writer.is_replaced);
         let end = lasts.then(|| if has_left { 0 } else { self.clock.now() });
-        output.pages(serial, &std::mem::take(&mut writer.sleeps).finish(&page, end)?)?;
+        output.pages(
+            serial,
+            &std::mem::take(&mut writer.sleeps).finish(&page, end)?,
+        )?;
         output.end(serial)?;
 
         let (began, first) = writer.first.unwrap_or_default();
-        let given = self.switches.as_mut().and_then(|it| it.names.remove(&writer.ids.tid));
+        let given = self
+            .switches
+            .as_mut()
+            .and_then(|it| it.names.remove(&writer.ids.tid));
         let given = given.filter(|it| it.0 > began).map(|it| it.1);
         let recorded = last_task.filter(|it| it.name != first.name).map(|task| {
             let bytes = task.name_bytes();
-            String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into()
+            String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
+                .into()
         });
         let name = given.or(recorded).filter(|_| !writer.is_replaced);
-        Ok(name.map(|name| Thread { name, ..writer.ids.clone() }))
+        Ok(name.map(|name| Thread {
+            name,
+            ..writer.ids.clone()
+        }))
     }
 
     /// Drops what perf has said of the threads that have no ring.
@@ -236,7 +302,11 @@ impl Writer {
 }
 
 fn translate_ids(ring: &Ring, own_namespace: u64) {
-    let (namespace, pid, tid) = (ring.pid_namespace.load(Relaxed), ring.pid.load(Relaxed), ring.tid.load(Relaxed));
+    let (namespace, pid, tid) = (
+        ring.pid_namespace.load(Relaxed),
+        ring.pid.load(Relaxed),
+        ring.tid.load(Relaxed),
+    );
     if let Some((pid, tid)) = namespaces::translate(namespace, pid, tid) {
         ring.pid.store(pid, Relaxed);
         ring.tid.store(tid, Relaxed);

@@ -126,16 +126,25 @@ fn start_and_record(options: &Run) -> Result<ExitCode> {
 }
 
 /// Gives `command` what its runtime needs to find the session, unless no runtime can start in it.
-fn lead_to_session(command: &mut Command, preload: &Preload, memory: &SessionMemory, notices: &mut Notices) -> Result<Option<Handover>> {
+fn lead_to_session(
+    command: &mut Command,
+    preload: &Preload,
+    memory: &SessionMemory,
+    notices: &mut Notices,
+) -> Result<Option<Handover>> {
     let mut random = [[0; 8]; 2];
-    getrandom(random.as_flattened_mut(), GetRandomFlags::empty()).context("cannot make the session's key")?;
+    getrandom(random.as_flattened_mut(), GetRandomFlags::empty())
+        .context("cannot make the session's key")?;
     let [name, key] = random.map(u64::from_ne_bytes);
     memory.session().key.store(key, Relaxed);
     let (socket, key, path) = (format!("rftrace-{name:x}"), key.to_string(), memory.path());
     let program = PathBuf::from(command.get_program());
     let obstacle = notices::first_obstacle(&program);
     if let Some(obstacle) = obstacle {
-        notices.add(NoticeKind::Untraceable(obstacle), program.as_os_str().as_bytes().into());
+        notices.add(
+            NoticeKind::Untraceable(obstacle),
+            program.as_os_str().as_bytes().into(),
+        );
     }
     if matches!(obstacle, None | Some(Obstacle::Static)) {
         let locator = Locator {
@@ -166,10 +175,16 @@ fn configure(session: &Session, options: &Run, has_kernel: bool) {
         .is_dormant
         .store(options.starts_late().into(), Relaxed);
     session.traces_kernel.store(has_kernel.into(), Relaxed);
-    session.traces_libraries.store(options.libcalls.into(), Relaxed);
-    session.records_values.store(options.records_values().into(), Relaxed);
+    session
+        .traces_libraries
+        .store(options.libcalls.into(), Relaxed);
+    session
+        .records_values
+        .store(options.records_values().into(), Relaxed);
     session.recorder_pid.store(process::id(), Relaxed);
-    session.pid_namespace.store(namespaces::pid_namespace("self").unwrap_or(0), Relaxed);
+    session
+        .pid_namespace
+        .store(namespaces::pid_namespace("self").unwrap_or(0), Relaxed);
 }
 
 fn describe(options: &Run) -> rftrace_file::Recording {

@@ -66,7 +66,10 @@ impl Preload {
 pub fn add_variables(command: &mut Command, locator: Locator) {
     for (name, items) in locator.additions() {
         let own = env::var_os(name).map(|it| [it.as_bytes(), b":"].concat());
-        command.env(name, OsStr::from_bytes(&[&own.unwrap_or_default(), items].concat()));
+        command.env(
+            name,
+            OsStr::from_bytes(&[&own.unwrap_or_default(), items].concat()),
+        );
     }
     command.env(VARIABLE, OsStr::from_bytes(&locator.fields().join(&b':')));
 }

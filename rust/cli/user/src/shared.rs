@@ -7,7 +7,9 @@
 use crate::runtime::path_for_children;
 use anyhow::{ensure, Context, Result};
 use rftrace_format::page::Page;
-use rftrace_session::{RingSizes, Session, Site, MAGIC, MAX_RINGS, MAX_SITES, RUNTIME_SITE, SITES_OFFSET};
+use rftrace_session::{
+    RingSizes, Session, Site, MAGIC, MAX_RINGS, MAX_SITES, RUNTIME_SITE, SITES_OFFSET,
+};
 use rustix::{
     fs::{fcntl_add_seals, ftruncate, memfd_create, MemfdFlags, SealFlags},
     mm::{mmap, munmap, MapFlags, ProtFlags},
@@ -36,7 +38,9 @@ impl SessionMemory {
     /// `ring_pages` is a power of two.
     pub fn new(ring_pages: u32) -> Result<Self> {
         const FAILURE: &str = "cannot make the memory to share with the program";
-        let sizes = RingSizes { full_pages: ring_pages };
+        let sizes = RingSizes {
+            full_pages: ring_pages,
+        };
         let bytes = sizes.offset(MAX_RINGS);
         ensure!(
             (getrlimit(Resource::Fsize).current).is_none_or(|limit| limit >= bytes as u64),
@@ -98,12 +102,19 @@ impl SessionMemory {
     fn page(&self, ring: usize, number: u32) -> *mut Page {
         assert!(ring < MAX_RINGS);
         let first = self.start.wrapping_byte_add(self.sizes.offset(ring));
-        first.cast::<Page>().wrapping_add((number % self.sizes.pages(ring)) as usize)
+        first
+            .cast::<Page>()
+            .wrapping_add((number % self.sizes.pages(ring)) as usize)
     }
 
     /// Shows `take` a ring's pages before `head`, up to the ring's end, and then frees them for the
     /// writer.
-    pub fn take_pages(&self, index: usize, head: u32, take: impl FnOnce(&mut [Page]) -> Result<()>) -> Result<()> {
+    pub fn take_pages(
+        &self,
+        index: usize,
+        head: u32,
+        take: impl FnOnce(&mut [Page]) -> Result<()>,
+    ) -> Result<()> {
         let (ring, pages) = (&self.session().rings[index], self.sizes.pages(index));
         let tail = ring.tail.load(Relaxed);
         let count = head.wrapping_sub(tail);

@@ -16,21 +16,31 @@ pub struct NewSites {
 
 impl NewSites {
     pub fn new() -> Self {
-        Self { next: RUNTIME_SITE + 1, unfilled: Vec::new() }
+        Self {
+            next: RUNTIME_SITE + 1,
+            unfilled: Vec::new(),
+        }
     }
 
     /// Each site since the last call, with its index and its function.
     pub fn take<'a>(&mut self, memory: &'a SessionMemory) -> Vec<(u32, CodeAddress, &'a Site)> {
         let sites = memory.sites();
-        let count = memory.session().site_count.load(Relaxed).clamp(self.next, sites.len() as u32);
-        let pending = mem::take(&mut self.unfilled).into_iter().chain(mem::replace(&mut self.next, count)..count);
-        let filled = pending.filter_map(|index| match sites[index as usize].function.load(Acquire) {
-            0 => {
-                self.unfilled.push(index);
-                None
-            }
-            function => Some((index, CodeAddress(function), &sites[index as usize])),
-        });
+        let count = memory
+            .session()
+            .site_count
+            .load(Relaxed)
+            .clamp(self.next, sites.len() as u32);
+        let pending = mem::take(&mut self.unfilled)
+            .into_iter()
+            .chain(mem::replace(&mut self.next, count)..count);
+        let filled =
+            pending.filter_map(|index| match sites[index as usize].function.load(Acquire) {
+                0 => {
+                    self.unfilled.push(index);
+                    None
+                }
+                function => Some((index, CodeAddress(function), &sites[index as usize])),
+            });
         filled.collect()
     }
 }
@@ -44,7 +54,11 @@ pub fn site_of(memory: &SessionMemory, id: FunctionId) -> Option<&Site> {
 /// What tracing adds to a call from `site`, once the runtime has measured that.
 pub fn cost(memory: &SessionMemory, site: &Site) -> Option<Cost> {
     let session = memory.session();
-    let path = if site.hook.load(Relaxed) == 0 { CallPath::Fast } else { CallPath::Instrumented };
+    let path = if site.hook.load(Relaxed) == 0 {
+        CallPath::Fast
+    } else {
+        CallPath::Instrumented
+    };
     let is_calibrated = session.is_calibrated.load(Acquire) != 0;
     let [inside, outside] = session.cost(path);
     is_calibrated.then_some(Cost { inside, outside })

@@ -11,7 +11,10 @@
 //! Only a page that gets such a record is written anew. Time off the CPU while the runtime was at
 //! work, as when it waits for the recorder, is left out: that is the cost of tracing.
 
-use crate::{events::{self, for_each_event}, switches::Switch};
+use crate::{
+    events::{self, for_each_event},
+    switches::Switch,
+};
 use anyhow::Result;
 use rftrace_file::{pages_of, PageBuilder};
 use rftrace_format::{
@@ -38,7 +41,11 @@ impl Span {
     fn new(start: u64, end: u64, switch: Switch) -> Self {
         let (time, is_blocked) = (end.saturating_sub(start), switch == Switch::Blocks);
         let (blocked, runnable) = if is_blocked { (time, 0) } else { (0, time) };
-        Self { start, end, sleep: Sleep { blocked, runnable } }
+        Self {
+            start,
+            end,
+            sleep: Sleep { blocked, runnable },
+        }
     }
 
     /// Spans are placed by this, which the error between the two clocks does not move past a record.
@@ -63,14 +70,20 @@ impl Sleeps {
         switches.sort_unstable();
         for (time, switch) in switches.drain(..switches.partition_point(|it| it.0 <= until)) {
             match (switch, self.off_cpu.take()) {
-                (Switch::Resumes, out) => self.spans.extend(out.map(|(start, kind)| Span::new(start, time, kind))),
+                (Switch::Resumes, out) => self
+                    .spans
+                    .extend(out.map(|(start, kind)| Span::new(start, time, kind))),
                 _ => self.off_cpu = Some((time, switch)),
             }
         }
     }
 
     /// Passes full pages on to `write`.
-    pub fn insert(&mut self, pages: &[Page], mut write: impl FnMut(&[Page]) -> Result<()>) -> Result<()> {
+    pub fn insert(
+        &mut self,
+        pages: &[Page],
+        mut write: impl FnMut(&[Page]) -> Result<()>,
+    ) -> Result<()> {
         let mut unwritten = 0;
         for (index, page) in pages.iter().enumerate() {
             if !std::mem::replace(&mut self.has_begun, true) {
@@ -98,7 +111,8 @@ impl Sleeps {
             self.sum_before(first_event(page)?);
         }
         let unfinished = self.off_cpu.zip(end);
-        self.spans.extend(unfinished.map(|((start, kind), end)| Span::new(start, end, kind)));
+        self.spans
+            .extend(unfinished.map(|((start, kind), end)| Span::new(start, end, kind)));
         let last = self.spans.back().filter(|_| end.is_some()).map(|it| it.end);
         Ok(self.rebuild(page, last)?.unwrap_or_else(|| vec![*page]))
     }
@@ -109,11 +123,17 @@ impl Sleeps {
 
     /// Sums the spans between each two records of the page that is being written.
     pub fn compact(&mut self, page: &Page) -> Result<()> {
-        let latest = self.spans.split_off(self.spans.len().saturating_sub(UNSUMMED_SPANS));
+        let latest = self
+            .spans
+            .split_off(self.spans.len().saturating_sub(UNSUMMED_SPANS));
         let mut sums = VecDeque::new();
         let mut add = |sleeps: &mut Self, event| {
             let at = sleeps.spans.front().map_or(0, Span::middle);
-            sums.extend(sleeps.sum_before(event).map(|sleep| Span { start: at, end: at, sleep }));
+            sums.extend(sleeps.sum_before(event).map(|sleep| Span {
+                start: at,
+                end: at,
+                sleep,
+            }));
         };
         for_each_event(page, |event, _| add(self, Some(event)))?;
         add(self, None);
@@ -130,20 +150,24 @@ impl Sleeps {
             _ => u64::MAX,
         };
         let count = self.spans.partition_point(|span| span.middle() <= time);
-        let sum = self.spans.drain(..count).fold(Sleep::default(), |sum, Span { start, end, sleep }| {
-            let in_work = end.saturating_sub(start.max(work_began));
-            Sleep {
-                blocked: sum.blocked + sleep.blocked.saturating_sub(in_work),
-                runnable: sum.runnable + sleep.runnable.saturating_sub(in_work),
-            }
-        });
+        let sum =
+            self.spans
+                .drain(..count)
+                .fold(Sleep::default(), |sum, Span { start, end, sleep }| {
+                    let in_work = end.saturating_sub(start.max(work_began));
+                    Sleep {
+                        blocked: sum.blocked + sleep.blocked.saturating_sub(in_work),
+                        runnable: sum.runnable + sleep.runnable.saturating_sub(in_work),
+                    }
+                });
         (sum.total() > 0).then_some(sum)
     }
 
     /// The page's records with their sleeps, and with the rest at the time `last`. `None` if there
     /// are no sleeps.
     fn rebuild(&mut self, page: &Page, last: Option<u64>) -> Result<Option<Vec<Page>>> {
-        let (mut decoder, mut pages, mut has_sleeps) = (Decoder::new(page)?, PageBuilder::default(), false);
+        let (mut decoder, mut pages, mut has_sleeps) =
+            (Decoder::new(page)?, PageBuilder::default(), false);
         pages.lose(decoder.header().lost);
         let mut latest = 0;
         while let Some(event) = decoder.next(page)? {
@@ -156,7 +180,10 @@ impl Sleeps {
             events::copy(&mut pages, event, decoder.record(page));
             latest = event.time;
         }
-        if let Some(((time, task), sleep)) = last.zip(self.task).and_then(|it| Some((it, self.sum_before(None)?))) {
+        if let Some(((time, task), sleep)) = last
+            .zip(self.task)
+            .and_then(|it| Some((it, self.sum_before(None)?)))
+        {
             pages.push(time.max(latest), task, &record::sleep(sleep));
             has_sleeps = true;
         }

@@ -66,7 +66,10 @@ impl StreamWriter {
             space: SPACE,
             number,
         };
-        let written = if self.compression.is_due(number, (bytes.len() / PAGE_BYTES) as u32) {
+        let written = if self
+            .compression
+            .is_due(number, (bytes.len() / PAGE_BYTES) as u32)
+        {
             self.writer.pages(stream, bytes)
         } else {
             self.writer.uncompressed_pages(stream, bytes)

@@ -16,20 +16,34 @@ impl Losses {
     pub fn new(session: &Session, in_backlogs: u64) -> Self {
         let mut counts = session.lost_calls.each_ref().map(|it| it.load(Relaxed));
         counts[LossReason::Backlog as usize] += in_backlogs;
-        Self(LossReason::ALL.into_iter().zip(counts).filter(|it| it.1 > 0).collect())
+        Self(
+            LossReason::ALL
+                .into_iter()
+                .zip(counts)
+                .filter(|it| it.1 > 0)
+                .collect(),
+        )
     }
 
     pub fn events(&self) -> u64 {
-        let events = |&(reason, calls): &(LossReason, u64)| calls.saturating_mul(if reason.keeps_entry() { 1 } else { 2 });
+        let events = |&(reason, calls): &(LossReason, u64)| {
+            calls.saturating_mul(if reason.keeps_entry() { 1 } else { 2 })
+        };
         self.0.iter().map(events).fold(0, u64::saturating_add)
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> + '_ {
-        self.0.iter().map(|&(reason, calls)| match (reason.keeps_entry(), calls) {
-            (true, _) => format!("the return was missed in {}: {}", counted(calls, "call"), cause(reason)),
-            (false, 1) => format!("1 call was not traced: {}", cause(reason)),
-            (false, _) => format!("{calls} calls were not traced: {}", cause(reason)),
-        })
+        self.0
+            .iter()
+            .map(|&(reason, calls)| match (reason.keeps_entry(), calls) {
+                (true, _) => format!(
+                    "the return was missed in {}: {}",
+                    counted(calls, "call"),
+                    cause(reason)
+                ),
+                (false, 1) => format!("1 call was not traced: {}", cause(reason)),
+                (false, _) => format!("{calls} calls were not traced: {}", cause(reason)),
+            })
     }
 }
 
@@ -51,15 +65,23 @@ fn cause(reason: LossReason) -> String {
 /// Prints the `warnings` that the file has too, and what concerns only this run.
 pub fn advise(session: &Session, symbolizer: &Symbolizer, warnings: &[String], status: ExitStatus) {
     if session.is_dormant.load(Relaxed) != 0 {
-        say(format_args!("warning: the program ended before recording started"));
+        say(format_args!(
+            "warning: the program ended before recording started"
+        ));
     }
-    warnings.iter().for_each(|text| say(format_args!("warning: {text}")));
+    warnings
+        .iter()
+        .for_each(|text| say(format_args!("warning: {text}")));
     if symbolizer.has_sites() {
         for pattern in symbolizer.unmatched.iter().map(|it| escaped(it)) {
-            say(format_args!("warning: '{pattern}' matches no function that was called"));
+            say(format_args!(
+                "warning: '{pattern}' matches no function that was called"
+            ));
         }
     } else if warnings.is_empty() && session.traces_libraries.load(Relaxed) != 0 {
-        say(format_args!("no function that the options choose was called"));
+        say(format_args!(
+            "no function that the options choose was called"
+        ));
     } else if warnings.is_empty() {
         say(format_args!(
             "no instrumented function was called. Build the program with -pg, -pg -mfentry or \
@@ -67,6 +89,8 @@ pub fn advise(session: &Session, symbolizer: &Symbolizer, warnings: &[String], s
         ));
     }
     if let Some(signal) = status.signal() {
-        say(format_args!("signal {signal} killed the program; `rftrace replay` ends with its open calls"));
+        say(format_args!(
+            "signal {signal} killed the program; `rftrace replay` ends with its open calls"
+        ));
     }
 }

@@ -40,13 +40,26 @@ impl Switches {
     /// Watches the processes that this thread starts, from their first `exec` on.
     pub fn open() -> io::Result<Self> {
         let mut builder = Builder::new(Software::DUMMY);
-        builder.inherit(true).enable_on_exec(true).context_switch(true).comm(true).comm_exec(true);
-        builder.sample(SampleFlag::TID | SampleFlag::TIME).sample_id_all(true);
+        builder
+            .inherit(true)
+            .enable_on_exec(true)
+            .context_switch(true)
+            .comm(true)
+            .comm_exec(true);
+        builder
+            .sample(SampleFlag::TID | SampleFlag::TIME)
+            .sample_id_all(true);
         builder.clockid(perf_event::Clock::MONOTONIC);
         let mut open_all = |bytes| {
-            let buffers = (0..possible_cpus()).map(|cpu| builder.one_cpu(cpu).build()?.sampled(bytes));
-            let is_offline = |it: &io::Result<_>| it.as_ref().is_err_and(|it| it.raw_os_error() == Some(libc::ENODEV));
-            buffers.filter(|it| !is_offline(it)).collect::<io::Result<_>>()
+            let buffers =
+                (0..possible_cpus()).map(|cpu| builder.one_cpu(cpu).build()?.sampled(bytes));
+            let is_offline = |it: &io::Result<_>| {
+                it.as_ref()
+                    .is_err_and(|it| it.raw_os_error() == Some(libc::ENODEV))
+            };
+            buffers
+                .filter(|it| !is_offline(it))
+                .collect::<io::Result<_>>()
         };
         Ok(Self {
             buffers: open_all(BUFFER_BYTES[0]).or_else(|_| open_all(BUFFER_BYTES[1]))?,
@@ -66,11 +79,18 @@ impl Switches {
                 count += 1;
                 // Each ends with the running task's ids and the time.
                 let bytes = record.to_contiguous();
-                let Some((body, &[_, _, _, _, a, b, c, d, ref time @ ..])) = bytes.split_last_chunk::<16>() else {
+                let Some((body, &[_, _, _, _, a, b, c, d, ref time @ ..])) =
+                    bytes.split_last_chunk::<16>()
+                else {
                     continue;
                 };
-                let time = u64::from_ne_bytes(*time).wrapping_add(*drift.get_or_insert_with(|| clock.drift()));
-                let word = |at: usize| body.get(at..).and_then(<[u8]>::first_chunk).map_or(0, |it| u32::from_ne_bytes(*it));
+                let time = u64::from_ne_bytes(*time)
+                    .wrapping_add(*drift.get_or_insert_with(|| clock.drift()));
+                let word = |at: usize| {
+                    body.get(at..)
+                        .and_then(<[u8]>::first_chunk)
+                        .map_or(0, |it| u32::from_ne_bytes(*it))
+                };
                 let has = |flag| record.misc() & flag != 0;
                 match record.ty() {
                     RECORD_SWITCH => {
@@ -79,15 +99,24 @@ impl Switches {
                             (true, false) => Switch::Blocks,
                             (true, true) => Switch::IsPreempted,
                         };
-                        self.by_thread.entry(u32::from_ne_bytes([a, b, c, d])).or_default().push((time, switch));
+                        self.by_thread
+                            .entry(u32::from_ne_bytes([a, b, c, d]))
+                            .or_default()
+                            .push((time, switch));
                     }
                     RECORD_COMM => {
-                        let name = body.get(8..).unwrap_or_default().split(|&byte| byte == 0).next().unwrap_or_default();
+                        let name = body
+                            .get(8..)
+                            .unwrap_or_default()
+                            .split(|&byte| byte == 0)
+                            .next()
+                            .unwrap_or_default();
                         if has(MISC_EXEC_OR_OUT) {
                             *self.execs.entry(name.into()).or_default() += 1;
                         } else {
                             let latest = self.names.entry(word(4)).or_default();
-                            *latest = std::mem::take(latest).max((time, String::from_utf8_lossy(name).into()));
+                            *latest = std::mem::take(latest)
+                                .max((time, String::from_utf8_lossy(name).into()));
                         }
                     }
                     RECORD_LOST => self.lost += u64::from(word(8)),

@@ -41,7 +41,9 @@ impl Answers<'_> {
     fn add(&mut self, words: &[u64]) -> Result<u32> {
         let free = self.session.words.get(self.used..self.used + words.len());
         let free = free.context("the options name too many separate functions")?;
-        free.iter().zip(words).for_each(|(to, &word)| to.store(word, Relaxed));
+        free.iter()
+            .zip(words)
+            .for_each(|(to, &word)| to.store(word, Relaxed));
         self.used += words.len();
         Ok((self.used - words.len()) as u32)
     }
@@ -97,7 +99,8 @@ impl<'a> Symbolizer<'a> {
         self.objects.answer(&mut self.answers)?;
         if self.options.records_values() {
             let new = self.unplanned.take(self.memory);
-            new.into_iter().try_for_each(|(_, function, site)| self.answer_site(function, site))?;
+            new.into_iter()
+                .try_for_each(|(_, function, site)| self.answer_site(function, site))?;
         }
         Ok(())
     }
@@ -118,10 +121,15 @@ impl<'a> Symbolizer<'a> {
             return Ok(0);
         }
         if !self.plans.contains_key(&function.0) {
-            let prototype = location.binary.zip(location.function).and_then(|(binary, it)| binary.prototype(it));
-            self.untyped.extend(prototype.is_none().then(|| location.name()));
+            let prototype = location
+                .binary
+                .zip(location.function)
+                .and_then(|(binary, it)| binary.prototype(it));
+            self.untyped
+                .extend(prototype.is_none().then(|| location.name()));
             let described = prototype.map(|it| values::describe(&it, self.options.args));
-            let plan = described.map(|(words, signature)| anyhow::Ok((self.answers.add(&words)?, signature)));
+            let plan = described
+                .map(|(words, signature)| anyhow::Ok((self.answers.add(&words)?, signature)));
             self.plans.insert(function.0, plan.transpose()?);
         }
         Ok(self.plans[&function.0].as_ref().map_or(0, |plan| plan.0))
@@ -130,15 +138,32 @@ impl<'a> Symbolizer<'a> {
     /// What the options have asked for, and the trace lacks.
     pub fn warnings(&self) -> Vec<String> {
         let warning = |names: &BTreeSet<String>, before: &str, after: &str| {
-            let named = Vec::from_iter(names.iter().take(MAX_NAMED).map(|it| escaped(it))).join(", ");
+            let named =
+                Vec::from_iter(names.iter().take(MAX_NAMED).map(|it| escaped(it))).join(", ");
             let more = names.len().saturating_sub(MAX_NAMED);
-            let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+            let more = if more > 0 {
+                format!(" and {more} more")
+            } else {
+                String::new()
+            };
             (!names.is_empty()).then(|| format!("{before} {named}{more}{after}"))
         };
         let warnings = [
-            warning(&self.untyped, "no values were recorded for", ": the debug information has no types for them; build with -g"),
-            warning(&self.with_exit_hooks, "no values were recorded for", ": -finstrument-functions hides them; build with -pg"),
-            warning(&self.objects.pointed_to, "the program takes the address of", "; calls through such a pointer are not shown"),
+            warning(
+                &self.untyped,
+                "no values were recorded for",
+                ": the debug information has no types for them; build with -g",
+            ),
+            warning(
+                &self.with_exit_hooks,
+                "no values were recorded for",
+                ": -finstrument-functions hides them; build with -pg",
+            ),
+            warning(
+                &self.objects.pointed_to,
+                "the program takes the address of",
+                "; calls through such a pointer are not shown",
+            ),
         ];
         warnings.into_iter().flatten().collect()
     }
@@ -154,9 +179,18 @@ impl<'a> Symbolizer<'a> {
             by_object.entry(object).or_default().push(symbol);
         }
         let notes = by_object.into_iter().map(|((name, index), symbols)| {
-            let binary = self.objects.get(index).and_then(|file| file.binary.as_ref());
+            let binary = self
+                .objects
+                .get(index)
+                .and_then(|file| file.binary.as_ref());
             let build_id = binary.map(Binary::build_id).unwrap_or_default();
-            Note::Object(rftrace_file::Object { space: SPACE, name, build_id, symbols, ..Default::default() })
+            Note::Object(rftrace_file::Object {
+                space: SPACE,
+                name,
+                build_id,
+                symbols,
+                ..Default::default()
+            })
         });
         Ok(notes.collect())
     }
@@ -168,10 +202,16 @@ impl<'a> Symbolizer<'a> {
     }
 
     /// With the name and the index of its object.
-    fn symbol(&self, index: u32, function: CodeAddress, site: &Site) -> ((String, Option<usize>), Symbol) {
+    fn symbol(
+        &self,
+        index: u32,
+        function: CodeAddress,
+        site: &Site,
+    ) -> ((String, Option<usize>), Symbol) {
         let at = |address, back| Location::of(&self.objects, address, back);
         let location = at(function, 0);
-        let [caller, tail_caller, hook] = [&site.caller, &site.tail_caller, &site.hook].map(|it| CodeAddress(it.load(Relaxed)));
+        let [caller, tail_caller, hook] =
+            [&site.caller, &site.tail_caller, &site.hook].map(|it| CodeAddress(it.load(Relaxed)));
         // A return address may be the first byte of the next line, or of the next function.
         let (host, caller) = (at(hook, 1), at(caller, 1));
         let is_inlined = host.function.is_some() && host.base_name() != location.base_name();
@@ -182,16 +222,27 @@ impl<'a> Symbolizer<'a> {
         } else {
             (caller.name(), caller.source(caller.address))
         };
-        let start = location.function.map_or(location.address, |it| it.addresses.start);
+        let start = location
+            .function
+            .map_or(location.address, |it| it.addresses.start);
         let plan = self.plans.get(&function.0).and_then(Option::as_ref);
         let symbol = Symbol {
             source: location.source(start),
-            called_from: Some(CallSite { function: calling, source }),
+            called_from: Some(CallSite {
+                function: calling,
+                source,
+            }),
             signature: plan.map(|it| it.1.clone()),
             cost: sites::cost(self.memory, site),
             ..Symbol::new(u64::from(index) * ID_STEP, ID_STEP, location.name())
         };
-        ((location.object_name(), function.object().filter(|_| !location.is_import())), symbol)
+        (
+            (
+                location.object_name(),
+                function.object().filter(|_| !location.is_import()),
+            ),
+            symbol,
+        )
     }
 }
 

@@ -77,34 +77,47 @@ struct TaskStream {
 
 impl<'a> TimeFilter<'a> {
     pub fn new(memory: &'a SessionMemory, threshold: u64) -> Self {
-        Self { memory, threshold, tasks: HashMap::new(), stream_count: 0 }
+        Self {
+            memory,
+            threshold,
+            tasks: HashMap::new(),
+            stream_count: 0,
+        }
     }
 
     pub fn add(&mut self, ring: u32, pages: &[Page], streams: &mut StreamWriter) -> Result<()> {
         let tasks = self.tasks.entry(ring).or_default();
-        let cost = |call: Call| sites::cost(self.memory, sites::site_of(self.memory, call.function)?);
+        let cost =
+            |call: Call| sites::cost(self.memory, sites::site_of(self.memory, call.function)?);
         for page in pages {
             let mut lost = Header::decode(page)?.lost;
             for_each_event(page, |event, words| {
                 let task = tasks.entry(event.task.pid).or_insert_with(|| {
                     self.stream_count += 1;
-                    TaskStream { stream: self.stream_count, ..TaskStream::default() }
+                    TaskStream {
+                        stream: self.stream_count,
+                        ..TaskStream::default()
+                    }
                 });
                 if lost > 0 {
                     task.write_held();
                     task.pages.lose(mem::take(&mut lost));
                 }
-                task.add(event, words, self.threshold, |call| cost(call).unwrap_or_default());
+                task.add(event, words, self.threshold, |call| {
+                    cost(call).unwrap_or_default()
+                });
             })?;
         }
-        (tasks.values_mut()).try_for_each(|task| streams.pages(task.stream, &pages_of(&task.pages.take_full())))
+        (tasks.values_mut())
+            .try_for_each(|task| streams.pages(task.stream, &pages_of(&task.pages.take_full())))
     }
 
     /// Ends a ring's streams. Calls that never returned are kept, however short so far.
     pub fn end(&mut self, ring: u32, streams: &mut StreamWriter) -> Result<()> {
         for mut task in self.tasks.remove(&ring).unwrap_or_default().into_values() {
             task.write_held();
-            task.latest.inspect(|&latest| mem::take(&mut task.charges).write(&mut task.pages, latest));
+            task.latest
+                .inspect(|&latest| mem::take(&mut task.charges).write(&mut task.pages, latest));
             streams.pages(task.stream, &pages_of(&task.pages.take_all()))?;
             streams.end(task.stream)?;
         }
@@ -124,7 +137,11 @@ impl Charges {
             pages.push(time, task, &record::sleep(self.sleep));
         }
         if self.tracing >> FRACTION_BITS > 0 {
-            pages.push(time, task, &record::overhead(self.tracing >> FRACTION_BITS, Cause::HiddenCalls));
+            pages.push(
+                time,
+                task,
+                &record::overhead(self.tracing >> FRACTION_BITS, Cause::HiddenCalls),
+            );
         }
     }
 }
@@ -137,17 +154,28 @@ impl TaskStream {
             Body::Overhead(duration, _) => {
                 let tracing = duration.saturating_mul(1 << FRACTION_BITS);
                 self.tracing = self.tracing.wrapping_add(tracing);
-                self.charges.add(Charges { tracing, ..Charges::default() });
+                self.charges.add(Charges {
+                    tracing,
+                    ..Charges::default()
+                });
             }
             Body::Values(_) => self.values = words.into(),
             Body::Entry(call) | Body::Open(call) => {
                 self.tracing = self.tracing.wrapping_add(cost(call).outside.into());
                 let (earlier, values) = (mem::take(&mut self.charges), mem::take(&mut self.values));
-                self.held.push(Held { call, entry: event, earlier, values, tracing: self.tracing });
+                self.held.push(Held {
+                    call,
+                    entry: event,
+                    earlier,
+                    values,
+                    tracing: self.tracing,
+                });
             }
             body => {
                 let values = mem::take(&mut self.values);
-                if !ended_call(body).is_some_and(|call| self.drop_if_short(call, event.time, threshold, cost(call))) {
+                if !ended_call(body)
+                    .is_some_and(|call| self.drop_if_short(call, event.time, threshold, cost(call)))
+                {
                     self.write_held();
                     mem::take(&mut self.charges).write(&mut self.pages, event);
                     events::copy(&mut self.pages, event, &values);
@@ -161,17 +189,27 @@ impl TaskStream {
         self.tracing = self.tracing.wrapping_add(cost.inside.into());
         let is_short = self.held.last().is_some_and(|held| {
             let tracing = self.tracing.wrapping_sub(held.tracing) >> FRACTION_BITS;
-            held.call == call && time.saturating_sub(held.entry.time).saturating_sub(tracing) < threshold
+            held.call == call
+                && time.saturating_sub(held.entry.time).saturating_sub(tracing) < threshold
         });
         if let Some(Held { mut earlier, .. }) = is_short.then(|| self.held.pop()).flatten() {
-            earlier.tracing = earlier.tracing.saturating_add(u64::from(cost.inside) + u64::from(cost.outside));
+            earlier.tracing = earlier
+                .tracing
+                .saturating_add(u64::from(cost.inside) + u64::from(cost.outside));
             self.charges.add(earlier);
         }
         is_short
     }
 
     fn write_held(&mut self) {
-        for Held { call, entry, earlier, values, .. } in self.held.drain(..) {
+        for Held {
+            call,
+            entry,
+            earlier,
+            values,
+            ..
+        } in self.held.drain(..)
+        {
             earlier.write(&mut self.pages, entry);
             events::copy(&mut self.pages, entry, &values);
             match entry.body {

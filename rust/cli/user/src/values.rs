@@ -26,30 +26,69 @@ pub fn describe(prototype: &Prototype, with_arguments: bool) -> (Vec<u64>, Signa
         add(&parameter.name, step(&parameter.of, place));
     }
     if has_more && with_arguments {
-        add("", (Step { place: Place::Constant(0), shape: Shape::Word }, Format::Rest));
+        add(
+            "",
+            (
+                Step {
+                    place: Place::Constant(0),
+                    shape: Shape::Word,
+                },
+                Format::Rest,
+            ),
+        );
     }
     let (result, format) = step(&prototype.result, result_place);
     let (result, kind, fetched_result) = match format {
         Format::Typed { of } if result.shape == Shape::Word => (result, of, None),
-        Format::Typed { .. } | Format::CString => (result, Type::Void, Some(argument("", RESULT_LABEL, format))),
-        _ => (Step { place: Place::Unknown, ..result }, Type::Void, None),
+        Format::Typed { .. } | Format::CString => {
+            (result, Type::Void, Some(argument("", RESULT_LABEL, format)))
+        }
+        _ => (
+            Step {
+                place: Place::Unknown,
+                ..result
+            },
+            Type::Void,
+            None,
+        ),
     };
-    let signature = Signature { result: kind, arguments, fetched_result, ..Signature::default() };
+    let signature = Signature {
+        result: kind,
+        arguments,
+        fetched_result,
+        ..Signature::default()
+    };
     (Plan::encode(result, &steps).collect(), signature)
 }
 
 fn argument(name: &str, label: u32, format: Format) -> Argument {
-    Argument { name: name.into(), role: Role::Parameter, inputs: vec![Input::Label(label)], format }
+    Argument {
+        name: name.into(),
+        role: Role::Parameter,
+        inputs: vec![Input::Label(label)],
+        format,
+    }
 }
 
 fn step(of: &DataType, place: Place) -> (Step, Format) {
     let (place, shape, format) = match &of.kind {
-        Kind::Scalar(kind) if of.bytes <= 8 => (place, Shape::Word, Format::Typed { of: kind.clone() }),
+        Kind::Scalar(kind) if of.bytes <= 8 => {
+            (place, Shape::Word, Format::Typed { of: kind.clone() })
+        }
         // DWARF's constants have at most 64 bits here.
-        Kind::Scalar(_) if matches!(place, Place::Constant(_)) => (Place::Unknown, Shape::Word, Format::Untyped),
+        Kind::Scalar(_) if matches!(place, Place::Constant(_)) => {
+            (Place::Unknown, Shape::Word, Format::Untyped)
+        }
         Kind::Scalar(kind) => (place, Shape::Wide, Format::Typed { of: kind.clone() }),
         Kind::Text => (place, Shape::Text, Format::CString),
-        _ => (Place::Constant(0), Shape::Word, Format::Struct { fields: Vec::new(), is_partial: true }),
+        _ => (
+            Place::Constant(0),
+            Shape::Word,
+            Format::Struct {
+                fields: Vec::new(),
+                is_partial: true,
+            },
+        ),
     };
     (Step { place, shape }, format)
 }

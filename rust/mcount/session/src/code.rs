@@ -169,7 +169,6 @@ pub struct Site {
     pub plan: AtomicU32,
 }
 
-
 impl Site {
     /// The runtime waits for the function's plan.
     pub const PLAN_ASKED: u32 = u32::MAX;
@@ -203,7 +202,15 @@ impl Import {
             let [slot, offset, relocation, calls] = own.each_ref().map(|it| it.load(Relaxed));
             let sites;
             (sites, words) = rest.split_at_checked(calls as usize)?;
-            Some((Self { slot, offset, relocation, calls }, sites))
+            Some((
+                Self {
+                    slot,
+                    offset,
+                    relocation,
+                    calls,
+                },
+                sites,
+            ))
         })
     }
 }

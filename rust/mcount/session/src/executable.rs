@@ -38,7 +38,17 @@ pub enum Obstacle {
 impl Obstacle {
     pub(crate) const ALL: [Self; 9] = {
         use Obstacle::*;
-        [Static, Privileged, OtherMachine, OtherLoader, AddressSpace, Sandbox, NoLibrary, NoProc, NoSession]
+        [
+            Static,
+            Privileged,
+            OtherMachine,
+            OtherLoader,
+            AddressSpace,
+            Sandbox,
+            NoLibrary,
+            NoProc,
+            NoSession,
+        ]
     };
 }
 
@@ -61,7 +71,9 @@ pub fn obstacle<F: Executable>(mut file: F) -> Option<Obstacle> {
         let mut head = [0; HEAD_BYTES + 1];
         file.read_at(0, &mut head[..HEAD_BYTES]);
         let [b'#', b'!', line @ ..] = &mut head else {
-            return is_privileged(&file).then_some(Obstacle::Privileged).or_else(|| of_elf(&file, &head));
+            return is_privileged(&file)
+                .then_some(Obstacle::Privileged)
+                .or_else(|| of_elf(&file, &head));
         };
         let start = line.iter().position(|byte| !b" \t".contains(byte))?;
         let path = line.get_mut(start..)?;
@@ -74,9 +86,11 @@ pub fn obstacle<F: Executable>(mut file: F) -> Option<Obstacle> {
 fn is_privileged(file: &impl Executable) -> bool {
     const SET_USER: u32 = 0o4000;
     const SET_GROUP: u32 = 0o2010;
-    let changes_ids = file.ownership().is_some_and(|(mode, other_user, other_group)| {
-        (mode & SET_USER != 0 && other_user) || (mode & SET_GROUP == SET_GROUP && other_group)
-    });
+    let changes_ids = file
+        .ownership()
+        .is_some_and(|(mode, other_user, other_group)| {
+            (mode & SET_USER != 0 && other_user) || (mode & SET_GROUP == SET_GROUP && other_group)
+        });
     changes_ids || file.gains_capabilities()
 }
 
@@ -98,7 +112,9 @@ fn of_elf(file: &impl Executable, head: &[u8]) -> Option<Obstacle> {
             file.read_at(number(&header, 8, 8), &mut loader)?;
             let path = loader.split(|&byte| byte == 0).next()?;
             let name = path.rsplit(|&byte| byte == b'/').next()?;
-            let is_glibc = [&b"ld-linux"[..], b"ld-lsb", b"ld-2."].iter().any(|it| name.starts_with(it));
+            let is_glibc = [&b"ld-linux"[..], b"ld-lsb", b"ld-2."]
+                .iter()
+                .any(|it| name.starts_with(it));
             return (!is_glibc).then_some(Obstacle::OtherLoader);
         }
     }

@@ -28,7 +28,9 @@ mod notice;
 pub mod plan;
 mod ring;
 
-pub use code::{Boundary, CodeAddress, Import, Object, ReturnAddressUse, Rule, Site, Span, Verdict};
+pub use code::{
+    Boundary, CodeAddress, Import, Object, ReturnAddressUse, Rule, Site, Span, Verdict,
+};
 pub use notice::{Notice, NoticeKind};
 pub use ring::{Ring, RingSizes, MAX_RINGS};
 
@@ -144,7 +146,9 @@ impl Session {
 
     /// The `inside` and the `outside` of what a call on `path` costs.
     pub fn cost(&self, path: CallPath) -> [u32; 2] {
-        self.costs[path as usize].each_ref().map(|it| it.load(Relaxed))
+        self.costs[path as usize]
+            .each_ref()
+            .map(|it| it.load(Relaxed))
     }
 
     /// Counts a call that goes untraced, or whose return does.
@@ -174,7 +178,14 @@ impl CallPath {
     /// In the order of [`Session::costs`].
     pub const ALL: [Self; 6] = {
         use CallPath::*;
-        [Fast, Slow, Ignored, TooDeep, Instrumented, InstrumentedIgnored]
+        [
+            Fast,
+            Slow,
+            Ignored,
+            TooDeep,
+            Instrumented,
+            InstrumentedIgnored,
+        ]
     };
 }
 
@@ -205,7 +216,17 @@ impl LossReason {
     /// In the order of [`Session::lost_calls`].
     pub const ALL: [Self; 9] = {
         use LossReason::*;
-        [Rings, Sites, Memory, Backlog, ThreadExited, TooEarly, Sandbox, HardwareShadowStack, ReturnAddressRead]
+        [
+            Rings,
+            Sites,
+            Memory,
+            Backlog,
+            ThreadExited,
+            TooEarly,
+            Sandbox,
+            HardwareShadowStack,
+            ReturnAddressRead,
+        ]
     };
 
     /// Whether the call's entry is in the trace.
@@ -218,8 +239,15 @@ impl LossReason {
 #[test]
 fn the_layout_is_that_of_its_version() {
     use core::mem::offset_of;
-    let offsets = [offset_of!(Session, lost_calls), offset_of!(Session, rings), RINGS_OFFSET];
+    let offsets = [
+        offset_of!(Session, lost_calls),
+        offset_of!(Session, rings),
+        RINGS_OFFSET,
+    ];
     let sizes = [size_of::<Ring>(), size_of::<Object>(), size_of::<Site>()];
     assert_eq!(MAGIC.to_le_bytes()[7], b'2');
-    assert_eq!((offsets, sizes), ([216, 65856, 197_459_968], [64, 4152, 40]));
+    assert_eq!(
+        (offsets, sizes),
+        ([216, 65856, 197_459_968], [64, 4152, 40])
+    );
 }

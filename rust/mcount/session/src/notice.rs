@@ -25,11 +25,18 @@ pub enum NoticeKind {
 }
 
 impl NoticeKind {
-    const SIMPLE: [Self; 4] = [Self::Attached, Self::NotExecuted, Self::ConstructorsMissed, Self::Unpatchable];
+    const SIMPLE: [Self; 4] = [
+        Self::Attached,
+        Self::NotExecuted,
+        Self::ConstructorsMissed,
+        Self::Unpatchable,
+    ];
 
     /// Each kind with its state in a [`Notice`].
     fn numbered() -> impl Iterator<Item = (u32, Self)> {
-        let all = Self::SIMPLE.into_iter().chain(Obstacle::ALL.map(Self::Untraceable));
+        let all = Self::SIMPLE
+            .into_iter()
+            .chain(Obstacle::ALL.map(Self::Untraceable));
         (CLAIMED + 1..).zip(all)
     }
 }

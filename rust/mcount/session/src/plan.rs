@@ -88,7 +88,9 @@ impl<'a> Plan<'a> {
     /// The words of a plan.
     pub fn encode(result: Step, arguments: &[Step]) -> impl Iterator<Item = u64> + '_ {
         let steps = [result].into_iter().chain(arguments.iter().copied());
-        [arguments.len() as u64].into_iter().chain(steps.flat_map(Step::encode))
+        [arguments.len() as u64]
+            .into_iter()
+            .chain(steps.flat_map(Step::encode))
     }
 
     /// The step for the result, unless there is none to record.

@@ -49,9 +49,9 @@ impl Ring {
     pub const DONE: u64 = 1 << 33;
 }
 
-
 /// The first rings have the size that the user has asked for. Later ones have a sixteenth, so that
-/// thousands of threads do not take gigabytes. A process maps rings a *window* at a time.
+/// thousands of threads do not take gigabytes. A process maps those a *window* at a time, since it
+/// may have only so many mappings.
 #[derive(Clone, Copy)]
 pub struct RingSizes {
     /// The pages of a full-sized ring: a power of two, and at least 2.
@@ -60,7 +60,7 @@ pub struct RingSizes {
 
 impl RingSizes {
     /// How many windows there are.
-    pub const WINDOWS: usize = FULL_SIZED + (MAX_RINGS - FULL_SIZED) / SMALL_PER_WINDOW;
+    pub const WINDOWS: usize = (MAX_RINGS - FULL_SIZED) / SMALL_PER_WINDOW;
 
     /// The pages of a ring.
     pub fn pages(self, ring: usize) -> u32 {
@@ -78,16 +78,13 @@ impl RingSizes {
         RINGS_OFFSET + pages * PAGE_BYTES
     }
 
-    /// The number and the bytes of a ring's window.
-    pub fn window(self, ring: usize) -> (usize, Range<usize>) {
-        let (number, first, count) = match ring.checked_sub(FULL_SIZED) {
-            None => (ring, ring, 1),
-            Some(small) => (
-                FULL_SIZED + small / SMALL_PER_WINDOW,
-                ring - small % SMALL_PER_WINDOW,
-                SMALL_PER_WINDOW,
-            ),
-        };
-        (number, self.offset(first)..self.offset(first + count))
+    /// The number and the bytes of a small ring's window.
+    pub fn window(self, ring: usize) -> Option<(usize, Range<usize>)> {
+        let small = ring.checked_sub(FULL_SIZED)?;
+        let first = ring - small % SMALL_PER_WINDOW;
+        Some((
+            small / SMALL_PER_WINDOW,
+            self.offset(first)..self.offset(first + SMALL_PER_WINDOW),
+        ))
     }
 }

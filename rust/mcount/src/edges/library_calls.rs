@@ -9,7 +9,10 @@
 //! | Also gives the function's address | It stays, so that pointers compare as before. The calls through it get a slot of their own. |
 
 use crate::{
-    arch::{frame::LONGEST_PROLOGUE, thunks::{self, DISTANCE, STRIDE}},
+    arch::{
+        frame::LONGEST_PROLOGUE,
+        thunks::{self, DISTANCE, STRIDE},
+    },
     shared::{
         lock::{Exclusive, Locked},
         session,
@@ -38,7 +41,11 @@ const _: () = assert!(size_of::<Target>() == STRIDE);
 fn target(address: usize) -> Option<&'static Target> {
     let offset = address.wrapping_sub(thunks::first() as usize);
     // SAFETY: the array of targets has one there, and any bytes make one.
-    (offset < DISTANCE).then(|| unsafe { &*thunks::first().add(DISTANCE + offset - offset % STRIDE).cast() })
+    (offset < DISTANCE).then(|| unsafe {
+        &*thunks::first()
+            .add(DISTANCE + offset - offset % STRIDE)
+            .cast()
+    })
 }
 
 /// What stands for the function, if `address` is in a thunk.
@@ -63,7 +70,9 @@ pub fn redirect(session: &Session, lock: &mut Exclusive<'_>, index: usize, bias:
     if imports.clone().next().is_some() && redirect_all(lock, imports, index, bias).is_none() {
         let mut path = [0; 256];
         let skipped = object.path().count().saturating_sub(path.len());
-        path.iter_mut().zip(object.path().skip(skipped)).for_each(|(to, from)| *to = from);
+        path.iter_mut()
+            .zip(object.path().skip(skipped))
+            .for_each(|(to, from)| *to = from);
         session::post(session, NoticeKind::Unpatchable, &path);
     }
 }
@@ -79,7 +88,10 @@ fn redirect_all<'a>(
     let content = |import: Import| unsafe { (at(import.slot) as *const usize).read_volatile() };
     // A weak import may be null. An object's code can be in several mappings, and so come here again.
     let imports = imports.filter(move |&(import, _)| content(import) != 0);
-    if imports.clone().any(|(import, _)| target(content(import)).is_some() && import.calls == 0) {
+    if imports
+        .clone()
+        .any(|(import, _)| target(content(import)).is_some() && import.calls == 0)
+    {
         return Some(());
     }
     let first = add_thunks(lock, imports.clone().count())?;
@@ -87,7 +99,9 @@ fn redirect_all<'a>(
     for ((import, _), thunk) in imports.clone() {
         let target = target(thunk)?;
         target.function.store(content(import), Relaxed);
-        target.import.store(CodeAddress::new(Some(object), import.offset).0, Relaxed);
+        target
+            .import
+            .store(CodeAddress::new(Some(object), import.offset).0, Relaxed);
     }
     let mut patcher = Patcher::default();
     // SAFETY: each thunk goes on to what its slot held, or to what the loader would have put there.
@@ -119,10 +133,20 @@ fn redirect_all<'a>(
 /// The address of the first of `count` new thunks.
 fn add_thunks(lock: &mut Exclusive<'_>, count: usize) -> Option<usize> {
     let end = END.get(lock);
-    let (start, new_end) = (*end, Some(*end + count * STRIDE).filter(|&it| it <= DISTANCE)?);
+    let (start, new_end) = (
+        *end,
+        Some(*end + count * STRIDE).filter(|&it| it <= DISTANCE)?,
+    );
     let [written, needed] = [start, new_end].map(|it| it.next_multiple_of(PAGE_BYTES));
     // SAFETY: these pages are in the array, and have no thunk yet.
-    unsafe { memory::write_code(thunks::first().add(written), needed - written, STRIDE, thunks::code) }?;
+    unsafe {
+        memory::write_code(
+            thunks::first().add(written),
+            needed - written,
+            STRIDE,
+            thunks::code,
+        )
+    }?;
     *end = new_end;
     Some(thunks::first() as usize + start)
 }
@@ -132,7 +156,14 @@ fn slots_near(address: usize, count: usize) -> Option<*mut usize> {
     const REACH: usize = 1 << 30;
     let bytes = (count * size_of::<usize>()).next_multiple_of(PAGE_BYTES);
     let distances = (20..REACH.ilog2()).map(|bits| 1 << bits);
-    let hints = distances.filter_map(|distance| address.checked_sub(distance)).chain([1 << 20]);
+    let hints = distances
+        .filter_map(|distance| address.checked_sub(distance))
+        .chain([1 << 20]);
     let mut regions = hints.filter_map(|hint| Region::near(hint & !(PAGE_BYTES - 1), bytes));
-    Some(regions.find(|it| address.abs_diff(it.start() as usize) < REACH)?.leak().cast())
+    Some(
+        regions
+            .find(|it| address.abs_diff(it.start() as usize) < REACH)?
+            .leak()
+            .cast(),
+    )
 }

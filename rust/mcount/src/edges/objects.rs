@@ -49,10 +49,16 @@ impl Objects {
 
     /// Where `address` is in its file. If its mapping is new, also the file's index, and what the
     /// loader has added to the file's addresses.
-    pub fn locate(&mut self, session: &Session, address: usize) -> (CodeAddress, Option<(usize, usize)>) {
-        let within = |mapping: Mapping| CodeAddress(mapping.in_file.0 + (address - mapping.start) as u64);
+    pub fn locate(
+        &mut self,
+        session: &Session,
+        address: usize,
+    ) -> (CodeAddress, Option<(usize, usize)>) {
+        let within =
+            |mapping: Mapping| CodeAddress(mapping.in_file.0 + (address - mapping.start) as u64);
         let mut known = self.mappings.iter().copied();
-        if let Some(mapping) = known.find(|mapping| (mapping.start..mapping.end).contains(&address)) {
+        if let Some(mapping) = known.find(|mapping| (mapping.start..mapping.end).contains(&address))
+        {
             return (within(mapping), None);
         }
         let Some(mapping) = maps::find(address, |line| describe(session, &line)) else {
@@ -63,7 +69,12 @@ impl Objects {
             *unused = mapping;
             let index = mapping.in_file.object()?;
             let shift = session.objects.get(index)?.text_shift.load(Relaxed);
-            Some((index, mapping.start.wrapping_sub(mapping.in_file.offset().wrapping_add(shift) as usize)))
+            Some((
+                index,
+                mapping
+                    .start
+                    .wrapping_sub(mapping.in_file.offset().wrapping_add(shift) as usize),
+            ))
         });
         (within(mapping), new)
     }

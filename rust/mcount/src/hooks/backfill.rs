@@ -33,7 +33,7 @@ use rftrace_session::{LossReason, Session};
 static HAS_UNWINDER: AtomicBool = AtomicBool::new(false);
 
 /// Has the unwinder do its loading and allocating now, since a hook may run in a signal handler.
-pub fn prepare() {
+pub extern "C" fn prepare() {
     if SESSION
         .get()
         .is_some_and(|session| session.is_dormant.load(Relaxed) != 0)
@@ -104,7 +104,8 @@ fn live_calls(_: &Exclusive<'_>) -> Option<Vector<LiveCall>> {
             // SAFETY: the inner frame was called from `here`, and outlives the running hook.
             let slot = unsafe { ReturnSlot::new(return_position(frame.stack_pointer())) };
             if slot.get() == here {
-                calls = (calls.take()).and_then(|mut it| it.push(LiveCall { slot, edge }).map(|()| it));
+                calls =
+                    (calls.take()).and_then(|mut it| it.push(LiveCall { slot, edge }).map(|()| it));
             }
         }
         calls.as_ref().map_or(NORMAL_STOP, |_| NO_REASON)

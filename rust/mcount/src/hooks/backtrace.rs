@@ -55,7 +55,9 @@ unsafe fn without_stubs(real: Backtrace, addresses: *mut usize, size: c_int) -> 
     // Each frame may have a stub. Without memory for those, the result may be shorter.
     let room = (2 * size + 2).min(c_int::MAX as usize);
     let region = Region::private(room * size_of::<usize>());
-    let (all, room) = region.as_ref().map_or((addresses, size), |it| (it.start().cast(), room));
+    let (all, room) = region
+        .as_ref()
+        .map_or((addresses, size), |it| (it.start().cast(), room));
     let mut count = 0;
     // SAFETY: `all` has that room, and the call says how much of it is filled. The caller has room
     // for `size`.
@@ -86,7 +88,10 @@ define_weak!("backtrace", backtrace);
 unsafe extern "C" fn rftrace_preload_unw_backtrace(addresses: *mut usize, size: c_int) -> c_int {
     static REAL: LaterSymbol = LaterSymbol::new(c"unw_backtrace");
     // SAFETY: the program is linked with libunwind, whose function has this type.
-    unsafe { REAL.get().map_or(0, |real| without_stubs(real, addresses, size)) }
+    unsafe {
+        REAL.get()
+            .map_or(0, |real| without_stubs(real, addresses, size))
+    }
 }
 
 /// Defines a library's `unw_step`, given its `unw_get_reg` and its number for the instruction pointer.
@@ -105,23 +110,52 @@ macro_rules! define_step {
     };
 }
 
-define_step!(local_step, "rftrace_preload__ULx86_64_step", c"_ULx86_64_step", c"_ULx86_64_get_reg", 16);
-define_step!(generic_step, "rftrace_preload__Ux86_64_step", c"_Ux86_64_step", c"_Ux86_64_get_reg", 16);
-define_step!(llvm_step, "rftrace_preload_unw_step", c"unw_step", c"unw_get_reg", -1);
+define_step!(
+    local_step,
+    "rftrace_preload__ULx86_64_step",
+    c"_ULx86_64_step",
+    c"_ULx86_64_get_reg",
+    16
+);
+define_step!(
+    generic_step,
+    "rftrace_preload__Ux86_64_step",
+    c"_Ux86_64_step",
+    c"_Ux86_64_get_reg",
+    16
+);
+define_step!(
+    llvm_step,
+    "rftrace_preload_unw_step",
+    c"unw_step",
+    c"unw_get_reg",
+    -1
+);
 
 /// Steps over stubs, except for the library itself: an exception must reach their personality routine.
 ///
 /// # Safety
 ///
 /// As for `unw_step`.
-unsafe fn step([real, get]: &[LaterSymbol; 2], register: c_int, cursor: *mut c_void, caller: usize) -> Option<c_int> {
+unsafe fn step(
+    [real, get]: &[LaterSymbol; 2],
+    register: c_int,
+    cursor: *mut c_void,
+    caller: usize,
+) -> Option<c_int> {
     type Step = unsafe extern "C" fn(*mut c_void) -> c_int;
     type Get = unsafe extern "C" fn(*mut c_void, c_int, *mut usize) -> c_int;
     // SAFETY: the program is linked with the library, whose functions have these types.
     unsafe {
         let (step, get, mut instruction) = (real.get::<Step>()?, get.get::<Get>()?, 0);
         let result = step(cursor);
-        let is_stub = result > 0 && get(cursor, register, &mut instruction) == 0 && Edge::of_stub(instruction).is_some();
-        Some(if is_stub && !real.shares_mapping_with(caller) { step(cursor) } else { result })
+        let is_stub = result > 0
+            && get(cursor, register, &mut instruction) == 0
+            && Edge::of_stub(instruction).is_some();
+        Some(if is_stub && !real.shares_mapping_with(caller) {
+            step(cursor)
+        } else {
+            result
+        })
     }
 }

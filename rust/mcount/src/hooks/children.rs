@@ -56,7 +56,8 @@ const CLONE_SETTLS: c_int = 0x80000;
 type Body = unsafe extern "C" fn(*mut c_void) -> c_int;
 
 extern "C" {
-    fn __clone(body: Option<Body>, stack: usize, flags: c_int, argument: *mut c_void, ...) -> c_int;
+    fn __clone(body: Option<Body>, stack: usize, flags: c_int, argument: *mut c_void, ...)
+        -> c_int;
 }
 
 /// What a child of `clone` starts from. It lies at the top of that one's stack.
@@ -84,15 +85,26 @@ unsafe extern "C" fn clone(
     child_tid: usize,
 ) -> c_int {
     // SAFETY: the other arguments are the caller's.
-    let real = |body, stack, argument| unsafe { __clone(body, stack, flags, argument, parent_tid, storage, child_tid) };
-    let is_wrapped = stack != 0 && flags & CLONE_SETTLS == 0 && lifecycle::session_unless_off().is_some();
+    let real = |body, stack, argument| unsafe {
+        __clone(body, stack, flags, argument, parent_tid, storage, child_tid)
+    };
+    let is_wrapped =
+        stack != 0 && flags & CLONE_SETTLS == 0 && lifecycle::session_unless_off().is_some();
     let Some(body) = body.filter(|_| is_wrapped) else {
         return real(body, stack, argument);
     };
     let start = |signal_mask, sharer| {
         let place = ((stack - size_of::<Child>()) & !15) as *mut Child;
         // SAFETY: the caller has given the child this stack.
-        unsafe { place.write(Child { body, argument, flags, signal_mask, sharer }) };
+        unsafe {
+            place.write(Child {
+                body,
+                argument,
+                flags,
+                signal_mask,
+                sharer,
+            })
+        };
         real(Some(run_child), place as usize, place.cast())
     };
     // SAFETY: the program is running, so the thread has no `SignalsBlocked` but the inner one. With
@@ -105,7 +117,9 @@ unsafe extern "C" fn clone(
             return result;
         }
         let signal_mask = signal::block_all();
-        let sharer = (flags & CLONE_VM != 0).then(|| with_signals_blocked(Sharer::reserve)).flatten();
+        let sharer = (flags & CLONE_VM != 0)
+            .then(|| with_signals_blocked(Sharer::reserve))
+            .flatten();
         let result = start(signal_mask, sharer);
         sharer.filter(|_| result < 0).inspect(|it| it.free());
         signal_mask.restore();

@@ -29,34 +29,68 @@ use rftrace_session::{
 /// The program must be making the call, with these arguments.
 pub unsafe fn execute(number: usize, arguments: [usize; 5]) -> isize {
     let [a, b, c, d, e] = arguments;
-    let (directory, path, variables) = if number == EXECVEAT { (a, b, d) } else { (WORKING_DIRECTORY, a, c) };
+    let (directory, path, variables) = if number == EXECVEAT {
+        (a, b, d)
+    } else {
+        (WORKING_DIRECTORY, a, c)
+    };
     // SAFETY: only the environment can differ from the program's call.
     let call = |variables| unsafe {
-        call_raw(number, if number == EXECVEAT { [a, b, c, variables, e] } else { [a, b, variables, 0, 0] })
+        call_raw(
+            number,
+            if number == EXECVEAT {
+                [a, b, c, variables, e]
+            } else {
+                [a, b, variables, 0, 0]
+            },
+        )
     };
     let is_sandboxed = IS_SANDBOXED.load(Relaxed);
     let is_valid = |address| address != 0 && (is_sandboxed || peek::is_readable(address));
     let session = SESSION.get().filter(|it| it.has_recorder());
-    let Some(session) = session.filter(|_| is_valid(path) && (variables == 0 || is_valid(variables))) else {
+    let Some(session) =
+        session.filter(|_| is_valid(path) && (variables == 0 || is_valid(variables)))
+    else {
         return call(variables);
     };
     let mut by_descriptor = *b"/proc/self/fd/\0\0\0\0\0\0\0\0\0\0\0";
     // SAFETY: the call asks for a string, and for an array of them.
-    let (path, environment) = unsafe { (CStr::from_ptr(path as *const _), Environment::new(variables)) };
-    let path = if path.is_empty() { append_number(&mut by_descriptor, directory as u32) } else { path };
+    let (path, environment) = unsafe {
+        (
+            CStr::from_ptr(path as *const _),
+            Environment::new(variables),
+        )
+    };
+    let is_by_descriptor = path.is_empty();
+    let path = if is_by_descriptor {
+        append_number(&mut by_descriptor, directory as u32)
+    } else {
+        path
+    };
     // A search of `PATH` comes here for each folder.
     if !is_sandboxed && !file::permits(directory, path, Permission::Execute) {
         return call(variables);
     }
-    let obstacle = if is_sandboxed { Some(Obstacle::Sandbox) } else { obstacle(directory, path) };
+    let obstacle = if is_sandboxed {
+        Some(Obstacle::Sandbox)
+    } else {
+        obstacle(directory, path)
+    };
+    // The recorder could not tell, by a descriptor, whether a static program has a runtime of its own.
+    let obstacle = obstacle.filter(|&it| !(is_by_descriptor && it == Obstacle::Static));
     if let Some(obstacle) = obstacle {
         session::post(session, NoticeKind::Untraceable(obstacle), path.to_bytes());
     }
     // One that has the variable is the original, or is meant for another recorder.
-    let needs_variables = matches!(obstacle, None | Some(Obstacle::Static)) && environment.get(VARIABLE).is_none();
-    let result = needs_variables.then(|| variables::with_added(environment, call)).flatten();
+    let needs_variables =
+        matches!(obstacle, None | Some(Obstacle::Static)) && environment.get(VARIABLE).is_none();
+    let result = needs_variables
+        .then(|| variables::with_added(environment, call))
+        .flatten();
     const TOO_BIG: isize = -7;
-    let result = result.filter(|&it| it != TOO_BIG).unwrap_or_else(|| call(variables));
+    let result = result
+        .filter(|&it| it != TOO_BIG)
+        .unwrap_or_else(|| call(variables));
     if obstacle.is_some() {
         session::post(session, NoticeKind::NotExecuted, path.to_bytes());
     }
@@ -65,9 +99,12 @@ pub unsafe fn execute(number: usize, arguments: [usize; 5]) -> isize {
 
 /// Writes `number` at the first zero of `path`.
 fn append_number(path: &mut [u8], number: u32) -> &CStr {
-    let digits = (0..=number.checked_ilog10().unwrap_or(0)).rev().map(|power| number / 10_u32.pow(power) % 10);
+    let digits = (0..=number.checked_ilog10().unwrap_or(0))
+        .rev()
+        .map(|power| number / 10_u32.pow(power) % 10);
     let free = path.iter_mut().skip_while(|byte| **byte != 0);
-    free.zip(digits).for_each(|(byte, digit)| *byte = b'0' + digit as u8);
+    free.zip(digits)
+        .for_each(|(byte, digit)| *byte = b'0' + digit as u8);
     CStr::from_bytes_until_nul(path).unwrap_or_default()
 }
 
@@ -77,8 +114,18 @@ fn obstacle(directory: usize, path: &CStr) -> Option<Obstacle> {
     let is_readable = |path: &CStr| file::permits(WORKING_DIRECTORY, path, Permission::Read);
     let of_file = File::open_program(directory, path).and_then(executable::obstacle);
     of_file
-        .or_else(|| (task::limit(Limit::AddressSpace) < MIN_ADDRESS_SPACE).then_some(Obstacle::AddressSpace))
+        .or_else(|| {
+            (task::limit(Limit::AddressSpace) < MIN_ADDRESS_SPACE).then_some(Obstacle::AddressSpace)
+        })
         .or_else(|| (!is_readable(c"/proc/thread-self/maps")).then_some(Obstacle::NoProc))
-        .or_else(|| file::with_zero(locator.library, |it| (!is_readable(it)).then_some(Obstacle::NoLibrary)))
-        .or_else(|| session::open(locator).is_none().then_some(Obstacle::NoSession))
+        .or_else(|| {
+            file::with_zero(locator.library, |it| {
+                (!is_readable(it)).then_some(Obstacle::NoLibrary)
+            })
+        })
+        .or_else(|| {
+            session::open(locator)
+                .is_none()
+                .then_some(Obstacle::NoSession)
+        })
 }

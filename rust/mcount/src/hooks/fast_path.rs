@@ -7,13 +7,20 @@ use crate::{
     edges::{self, Edge},
     hooks::slow_path,
     shadow_stack::{ShadowFrame, ShadowStack},
-    shared::{lock::WIPE_ON_FORK, session::{EARLY_CALLS, SESSION}, tls::{self, Untraced}},
+    shared::{
+        lock::WIPE_ON_FORK,
+        session::{EARLY_CALLS, SESSION},
+        tls::{self, Untraced},
+    },
     thread::Thread,
     tracker::Tracker,
     writer::Writer,
 };
 use core::mem::offset_of;
-use rftrace_format::{cost::FRACTION_BITS, record::{self, Cause, MAX_DEPTH, TIME_SPAN}};
+use rftrace_format::{
+    cost::FRACTION_BITS,
+    record::{self, Cause, MAX_DEPTH, TIME_SPAN},
+};
 use rftrace_session::{Session, Verdict};
 
 const WRITER: usize = Thread::TRACKER + Tracker::WRITER;

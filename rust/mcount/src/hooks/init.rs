@@ -15,6 +15,11 @@ use core::sync::atomic::Ordering::Relaxed;
 #[link_section = ".init_array.00001"]
 static AT_START: extern "C" fn() = at_start;
 
+/// A static program registers its unwind tables in a constructor that has no priority.
+#[used]
+#[link_section = ".init_array"]
+static WITH_UNWIND_TABLES: extern "C" fn() = backfill::prepare;
+
 #[used]
 #[link_section = ".fini_array"]
 static AT_EXIT: unsafe extern "C" fn() = at_exit;
@@ -28,9 +33,9 @@ extern "C" fn at_start() {
             // SAFETY: constructors run before other threads would use the environment.
             unsafe { variables::hide() };
         }
-        (session.traces_libraries.load(Relaxed) != 0).then(|| edges::locate(session, lock, environment::entry_point()))
+        (session.traces_libraries.load(Relaxed) != 0)
+            .then(|| edges::locate(session, lock, environment::entry_point()))
     });
-    backfill::prepare();
 }
 
 /// # Safety

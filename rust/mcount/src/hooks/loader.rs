@@ -83,7 +83,11 @@ fn redefine_hooks() -> Option<()> {
         let mut patcher = Patcher::default();
         // SAFETY: the runtime's hooks stand in for the C library's.
         let mut redefine = |(name, hook)| unsafe { library.redefine(name, hook, &mut patcher) };
-        if probes::hooks().into_iter().try_for_each(&mut redefine).is_none() {
+        if probes::hooks()
+            .into_iter()
+            .try_for_each(&mut redefine)
+            .is_none()
+        {
             session::post(session, NoticeKind::Unpatchable, library.path().to_bytes());
         }
     });
@@ -103,9 +107,13 @@ unsafe fn rebind_namespace(session: &Session, member: &Library) {
     // SAFETY: as above.
     for library in unsafe { first.and_later() } {
         let hook_of = |name| probes::hooks().into_iter().find(|it| it.0 == name);
-        let slots = library.slots().filter_map(|(slot, name)| Some((slot, hook_of(name)?.1)));
+        let slots = library
+            .slots()
+            .filter_map(|(slot, name)| Some((slot, hook_of(name)?.1)));
         // SAFETY: the slot is in the library's global offset table.
-        let mut slots = slots.filter(|&(slot, hook)| unsafe { (slot as *const usize).read() } != hook).peekable();
+        let mut slots = slots
+            .filter(|&(slot, hook)| unsafe { (slot as *const usize).read() } != hook)
+            .peekable();
         if slots.peek().is_none() {
             continue;
         }
@@ -116,7 +124,9 @@ unsafe fn rebind_namespace(session: &Session, member: &Library) {
         });
         let notice = match rebound {
             None => Some(NoticeKind::Unpatchable),
-            Some(()) => library.has_constructors().then_some(NoticeKind::ConstructorsMissed),
+            Some(()) => library
+                .has_constructors()
+                .then_some(NoticeKind::ConstructorsMissed),
         };
         notice.inspect(|&kind| session::post(session, kind, library.path().to_bytes()));
     }

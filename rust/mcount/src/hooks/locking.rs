@@ -26,7 +26,12 @@ const MCL_ONFAULT: c_int = 4;
 pub fn lock_all(flags: c_int) -> isize {
     static LOCKS_FUTURE: AtomicBool = AtomicBool::new(false);
     // SAFETY: the calls take no pointer.
-    let (real, unlock_all) = unsafe { (|flags: c_int| call_raw(MLOCKALL, [flags as usize]), || call_raw(MUNLOCKALL, [])) };
+    let (real, unlock_all) = unsafe {
+        (
+            |flags: c_int| call_raw(MLOCKALL, [flags as usize]),
+            || call_raw(MUNLOCKALL, []),
+        )
+    };
     let has_future = flags & MCL_FUTURE != 0;
     let had_future = LOCKS_FUTURE.swap(has_future, Relaxed);
     if flags & MCL_CURRENT == 0 || flags & !(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT) != 0 {
@@ -50,7 +55,10 @@ pub fn lock_all(flags: c_int) -> isize {
 /// `None` if the mappings cannot be listed.
 fn lock_current(on_fault: bool) -> Option<isize> {
     let range = |start: *mut u8, bytes| start as usize..start as usize + bytes;
-    let mut own = [range(stubs::first_stub(), 2 * stubs::DISTANCE), range(thunks::first(), 2 * thunks::DISTANCE)];
+    let mut own = [
+        range(stubs::first_stub(), 2 * stubs::DISTANCE),
+        range(thunks::first(), 2 * thunks::DISTANCE),
+    ];
     if own[0].start > own[1].start {
         own.reverse();
     }
@@ -75,7 +83,11 @@ fn lock(pages: Range<usize>, on_fault: bool) -> isize {
     const MLOCK_ONFAULT: usize = 1;
     // SAFETY: locking changes no content.
     let lock = |flags| unsafe { call_raw(MLOCK2, [pages.start, pages.len(), flags]) };
-    let result = if pages.is_empty() { 0 } else { lock(MLOCK_ONFAULT) };
+    let result = if pages.is_empty() {
+        0
+    } else {
+        lock(MLOCK_ONFAULT)
+    };
     if result == 0 && !on_fault && !pages.is_empty() {
         lock(0);
     }

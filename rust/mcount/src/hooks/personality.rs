@@ -3,7 +3,12 @@
 //! Tells the tracker of the calls that an exception, a panic or a cancellation unwinds.
 
 use crate::{
-    arch::{cpu, entry::define_with_caller, frame::{return_position, ReturnSlot}, stubs::define_stubs},
+    arch::{
+        cpu,
+        entry::define_with_caller,
+        frame::{return_position, ReturnSlot},
+        stubs::define_stubs,
+    },
     edges::Edge,
     hooks::slow_path,
     sys::unwinder::{self, UnwindContext, Unwinder, CONTINUE_UNWIND, INSTALL_CONTEXT},
@@ -14,7 +19,29 @@ use core::ffi::{c_int, c_void};
 define_stubs!();
 define_with_caller!("rftrace_personality", personality, 6);
 
-/// The stubs' personality routine. It takes the stub out of its slot, as the unwind entry needs.
+/// Closes the stub's calls. For any unwinder but libgcc's it also puts the real return address in the
+/// slot, as the unwind entry explains. libgcc has yet to read the stub's address from there.
+///
+/// # Safety
+///
+/// `context` must be the frame of a stub that the unwinder at `caller` is leaving.
+unsafe fn unwind(context: *mut c_void, caller: usize) {
+    // SAFETY: the thread is running here. The slot lies just below the stack pointer of the frame.
+    unsafe {
+        let needs_slot = unwinder::instruction_in_libgcc(context)
+            .and_then(Edge::of_stub)
+            .is_none();
+        let is_restored = slow_path::record(HookEvent::Unwind { needs_slot }, cpu::stack_pointer());
+        let stack_pointer =
+            (needs_slot && !is_restored).then(|| unwinder::stack_pointer_of(context, caller));
+        if let Some(stack_pointer) = stack_pointer.flatten() {
+            let slot = ReturnSlot::new(return_position(stack_pointer));
+            Edge::of_stub(slot.get()).inspect(|edge| slot.set(edge.caller));
+        }
+    }
+}
+
+/// The stubs' personality routine.
 ///
 /// # Safety
 ///
@@ -29,16 +56,9 @@ unsafe extern "C" fn personality(
 ) -> c_int {
     const CLEANUP_PHASE: c_int = 2;
     const HANDLER_FRAME: c_int = 4;
-    // SAFETY: the thread is running there.
-    if actions & CLEANUP_PHASE != 0 && !unsafe { slow_path::record(HookEvent::Unwind, cpu::stack_pointer()) } {
-        // SAFETY: the context is from the unwinder at `caller`. The stub's slot lies just below the
-        // stack pointer of its frame, and is being left.
-        unsafe {
-            if let Some(stack_pointer) = unwinder::stack_pointer_of(context, caller) {
-                let slot = ReturnSlot::new(return_position(stack_pointer));
-                Edge::of_stub(slot.get()).inspect(|edge| slot.set(edge.caller));
-            }
-        }
+    if actions & CLEANUP_PHASE != 0 {
+        // SAFETY: both functions have the same precondition.
+        unsafe { unwind(context, caller) };
     }
     // The search phase knows the catching frame by its stack pointer. A stub that a late start has
     // put in since then is taken for that frame, and the unwinder aborts unless it lands here.

@@ -16,8 +16,30 @@ use rftrace_session::Session;
 
 /// What the runtime calls while it traces, and before an `execve`.
 const NEEDED: [usize; 24] = [
-    READ, CLOSE, MMAP, MPROTECT, MUNMAP, RT_SIGACTION, RT_SIGPROCMASK, PREAD, MREMAP, MSYNC, MADVISE, NANOSLEEP, GETPID,
-    GETUID, GETGID, SIGALTSTACK, PRCTL, GETTID, FGETXATTR, FUTEX, OPENAT, NEWFSTATAT, FACCESSAT, PRLIMIT,
+    READ,
+    CLOSE,
+    MMAP,
+    MPROTECT,
+    MUNMAP,
+    RT_SIGACTION,
+    RT_SIGPROCMASK,
+    PREAD,
+    MREMAP,
+    MSYNC,
+    MADVISE,
+    NANOSLEEP,
+    GETPID,
+    GETUID,
+    GETGID,
+    SIGALTSTACK,
+    PRCTL,
+    GETTID,
+    FGETXATTR,
+    FUTEX,
+    OPENAT,
+    NEWFSTATAT,
+    FACCESSAT,
+    PRLIMIT,
 ];
 
 /// # Safety
@@ -56,7 +78,13 @@ unsafe fn forbids_tracing(session: &Session, filter: usize) -> bool {
         return false;
     };
     // SAFETY: as above.
-    let fetch = |index: usize| unsafe { peek::value(first.wrapping_add(8 * index)).filter(|_| index < length as u16 as usize) };
+    let fetch = |index: usize| unsafe {
+        peek::value(first.wrapping_add(8 * index)).filter(|_| index < length as u16 as usize)
+    };
     let for_strings = (session.records_values.load(Relaxed) != 0).then_some(PROCESS_VM_READV);
-    fetch(0).is_some() && !NEEDED.into_iter().chain(for_strings).all(|number| seccomp::allows(&fetch, number))
+    fetch(0).is_some()
+        && !NEEDED
+            .into_iter()
+            .chain(for_strings)
+            .all(|number| seccomp::allows(&fetch, number))
 }

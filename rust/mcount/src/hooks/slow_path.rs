@@ -10,10 +10,13 @@ use crate::{
     },
     edges::{Edge, EntryKind, Quirks},
     hooks::backfill,
-    shared::{session::SESSION, tls},
+    shared::{
+        session::SESSION,
+        tls::{self, Untraced},
+    },
     sys::peek,
     thread::{lifecycle, Thread},
-    tracker::HookEvent,
+    tracker::{coroutines, HookEvent},
     values::{self, Values},
 };
 use core::sync::atomic::Ordering::Relaxed;
@@ -55,7 +58,13 @@ pub unsafe extern "C" fn on_call(frame: HookFrame, slot: usize) {
     // A call stores a return address of its own, so a stub in the slot means a tail call.
     let tail_caller = Edge::of_stub(slot.get());
     let (caller, kind) = match tail_caller {
-        Some(edge) => (edge.caller, EntryKind::TailCall { from: edge.callee, hook }),
+        Some(edge) => (
+            edge.caller,
+            EntryKind::TailCall {
+                from: edge.callee,
+                hook,
+            },
+        ),
         None => (slot.get(), EntryKind::Call(hook)),
     };
     let Some((thread, edge)) = look_up(frame.return_address(), caller, kind) else {
@@ -92,7 +101,13 @@ pub unsafe extern "C" fn on_call(frame: HookFrame, slot: usize) {
 ///
 /// The function that has `plan` and `slot` must be calling the hook of `frame`, on its slow path.
 #[inline(never)]
-unsafe fn record_with_arguments(thread: &Thread, event: HookEvent, plan: Plan<'_>, frame: HookFrame, slot: ReturnSlot) -> bool {
+unsafe fn record_with_arguments(
+    thread: &Thread,
+    event: HookEvent,
+    plan: Plan<'_>,
+    frame: HookFrame,
+    slot: ReturnSlot,
+) -> bool {
     let (began, mut values) = (cpu::ticks(), Values::new());
     // SAFETY: these are the preconditions of both calls.
     unsafe {
@@ -106,6 +121,9 @@ unsafe fn record_with_arguments(thread: &Thread, event: HookEvent, plan: Plan<'_
 ///
 /// A function must just have returned through `slot`, and its stub's hook be on its slow path.
 pub unsafe extern "C" fn on_return(_: usize, slot: ReturnSlot) {
+    if tls::is(Untraced::New) && coroutines::exist() {
+        lifecycle::start();
+    }
     let (Some(thread), Some(session)) = (Thread::current(), SESSION.get()) else {
         return;
     };
@@ -120,7 +138,8 @@ pub unsafe extern "C" fn on_return(_: usize, slot: ReturnSlot) {
             let result = edge.plan(session).and_then(Plan::result);
             result.map_or(edge.key.load(Relaxed) != 0, |step| step.place == Place::X87)
         });
-        let registers = values::result_registers(SavedRegisters::below(slot.position()), may_be_x87);
+        let registers =
+            values::result_registers(SavedRegisters::below(slot.position()), may_be_x87);
         thread.record_with(HookEvent::Return, slot.position(), &registers);
     }
 }
@@ -156,8 +175,15 @@ pub unsafe extern "C" fn flush_backlog(_: usize, position: usize) {
 pub unsafe extern "C" fn on_func_enter(function: usize, caller: usize, frame: HookFrame) {
     let hook_site = frame.return_address();
     let outer = Edge::of_stub(caller);
-    let (real_caller, from) = (outer.map_or(caller, |it| it.caller), outer.map(|it| it.callee));
-    let found = look_up(function, real_caller, EntryKind::Instrumented { hook_site, from });
+    let (real_caller, from) = (
+        outer.map_or(caller, |it| it.caller),
+        outer.map(|it| it.callee),
+    );
+    let found = look_up(
+        function,
+        real_caller,
+        EntryKind::Instrumented { hook_site, from },
+    );
     if let Some((thread, edge)) = found {
         // SAFETY: `caller` is on the function's stack, and the thread is running in that frame.
         unsafe {

@@ -38,7 +38,19 @@ pub fn find_c_library() {
     }
 }
 
-define_syscall!([EXECVE, EXECVEAT, GETPPID, MLOCKALL, PRCTL, SECCOMP, SIGALTSTACK], dispatch, with_errno);
+define_syscall!(
+    [
+        EXECVE,
+        EXECVEAT,
+        GETPPID,
+        MLOCKALL,
+        PRCTL,
+        SECCOMP,
+        SIGALTSTACK
+    ],
+    dispatch,
+    with_errno
+);
 
 extern "C" {
     fn rftrace_syscall();
@@ -78,7 +90,11 @@ fn hide_adoption(parent: isize) -> isize {
         let first = session.first_pid.load(Relaxed);
         parent == session.recorder_pid.load(Relaxed) as isize && ![0, task::pid()].contains(&first)
     });
-    if is_adopted { 1 } else { parent }
+    if is_adopted {
+        1
+    } else {
+        parent
+    }
 }
 
 /// Stands in for a wrapper that hands its arguments to the kernel as they are.
@@ -86,7 +102,13 @@ fn hide_adoption(parent: isize) -> isize {
 /// # Safety
 ///
 /// As for that system call.
-unsafe extern "C" fn wrapper<const NUMBER: usize>(a: usize, b: usize, c: usize, d: usize, e: usize) -> isize {
+unsafe extern "C" fn wrapper<const NUMBER: usize>(
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+) -> isize {
     // SAFETY: both functions have the same precondition.
     unsafe { dispatch(NUMBER, &[a, b, c, d, e]) }
 }
@@ -101,7 +123,18 @@ unsafe extern "C" fn fexecve(file: c_int, arguments: usize, variables: usize) ->
         return with_errno(-EINVAL);
     }
     // SAFETY: that is the call which the C library would make.
-    unsafe { dispatch(EXECVEAT, &[file as usize, c"".as_ptr() as usize, arguments, variables, AT_EMPTY_PATH]) }
+    unsafe {
+        dispatch(
+            EXECVEAT,
+            &[
+                file as usize,
+                c"".as_ptr() as usize,
+                arguments,
+                variables,
+                AT_EMPTY_PATH,
+            ],
+        )
+    }
 }
 
 /// A symbol serves for this one, and works even where code cannot be patched.
@@ -124,10 +157,18 @@ pub fn patch_wrappers(_: &Exclusive<'_>) -> Option<()> {
     // Each with its address in a static program.
     let wrappers: [(&CStr, *mut c_void, *const ()); 7] = [
         (c"execve", weak_symbol!("__execve"), wrapper::<EXECVE> as _),
-        (c"execveat", weak_symbol!("execveat"), wrapper::<EXECVEAT> as _),
+        (
+            c"execveat",
+            weak_symbol!("execveat"),
+            wrapper::<EXECVEAT> as _,
+        ),
         (c"fexecve", weak_symbol!("fexecve"), fexecve as _),
         (c"getppid", weak_symbol!("getppid"), wrapper::<GETPPID> as _),
-        (c"mlockall", weak_symbol!("mlockall"), wrapper::<MLOCKALL> as _),
+        (
+            c"mlockall",
+            weak_symbol!("mlockall"),
+            wrapper::<MLOCKALL> as _,
+        ),
         (c"prctl", weak_symbol!("prctl"), wrapper::<PRCTL> as _),
         (c"syscall", weak_symbol!("syscall"), rftrace_syscall as _),
     ];

@@ -27,8 +27,13 @@ impl<'a> Builder<'a> {
         let start = room.as_ptr() as usize;
         let (pointers, text) = room.split_at_mut_checked(count)?;
         // SAFETY: the same memory, which may be uninitialised either way.
-        let text = unsafe { slice::from_raw_parts_mut(text.as_mut_ptr().cast(), size_of_val(text)) };
-        Some(Self { pointers: pointers.iter_mut(), text, start })
+        let text =
+            unsafe { slice::from_raw_parts_mut(text.as_mut_ptr().cast(), size_of_val(text)) };
+        Some(Self {
+            pointers: pointers.iter_mut(),
+            text,
+            start,
+        })
     }
 
     fn keep(&mut self, entry: &CStr) -> Option<()> {
@@ -37,10 +42,19 @@ impl<'a> Builder<'a> {
     }
 
     fn add(&mut self, name: &str, pieces: &[&[u8]]) -> Option<()> {
-        let bytes = name.as_bytes().iter().chain(b"=").chain(pieces.iter().copied().flatten()).chain(&[0]);
+        let bytes = name
+            .as_bytes()
+            .iter()
+            .chain(b"=")
+            .chain(pieces.iter().copied().flatten())
+            .chain(&[0]);
         let entry;
-        (entry, self.text) = core::mem::take(&mut self.text).split_at_mut_checked(bytes.clone().count())?;
-        entry.iter_mut().zip(bytes).for_each(|(to, &from)| _ = to.write(from));
+        (entry, self.text) =
+            core::mem::take(&mut self.text).split_at_mut_checked(bytes.clone().count())?;
+        entry
+            .iter_mut()
+            .zip(bytes)
+            .for_each(|(to, &from)| _ = to.write(from));
         self.pointers.next()?.write(entry.as_ptr() as usize);
         Some(())
     }
@@ -56,8 +70,14 @@ impl<'a> Builder<'a> {
 fn room_for(environment: Environment) -> Option<(usize, usize)> {
     let additions = session::locator()?.additions();
     let lists = additions.iter().map(|(name, items)| {
-        let own = environment.entries().filter_map(|entry| value_of(entry, name));
-        own.map(|it| name.len() + it.count_bytes() + 2).sum::<usize>() + name.len() + items.len() + 3
+        let own = environment
+            .entries()
+            .filter_map(|entry| value_of(entry, name));
+        own.map(|it| name.len() + it.count_bytes() + 2)
+            .sum::<usize>()
+            + name.len()
+            + items.len()
+            + 3
     });
     let bytes = lists.sum::<usize>() + VARIABLE.len() + session::variable()?.count_bytes() + 2;
     let pointers = environment.entries().count() + additions.len() + 2;
@@ -81,8 +101,13 @@ pub unsafe fn hide() -> Option<()> {
     let (additions, (pointers, words)) = (session::locator()?.additions(), room_for(environment)?);
     let mut region = Region::private(words * WORD)?;
     let mut builder = Builder::new(as_words(&mut region), pointers)?;
-    for entry in environment.entries().filter(|entry| value_of(entry, VARIABLE).is_none()) {
-        let before_ours = additions.iter().find_map(|&(name, items)| Some((name, value_of(entry, name)?.to_bytes().strip_suffix(items)?)));
+    for entry in environment
+        .entries()
+        .filter(|entry| value_of(entry, VARIABLE).is_none())
+    {
+        let before_ours = additions.iter().find_map(|&(name, items)| {
+            Some((name, value_of(entry, name)?.to_bytes().strip_suffix(items)?))
+        });
         match before_ours {
             Some((_, [])) => {}
             Some((name, [own @ .., b':'])) => builder.add(name, &[own])?,
@@ -107,13 +132,23 @@ pub fn with_added<T>(environment: Environment, work: impl FnOnce(usize) -> T) ->
     };
     let mut builder = Builder::new(room, pointers)?;
     for entry in environment.entries() {
-        let is_last_of = |name| value_of(entry, name).zip(environment.get(name)).filter(|(a, b)| a.as_ptr() == b.as_ptr());
-        match additions.iter().find_map(|&(name, items)| Some((name, is_last_of(name)?.0, items))) {
+        let is_last_of = |name| {
+            value_of(entry, name)
+                .zip(environment.get(name))
+                .filter(|(a, b)| a.as_ptr() == b.as_ptr())
+        };
+        match additions
+            .iter()
+            .find_map(|&(name, items)| Some((name, is_last_of(name)?.0, items)))
+        {
             Some((name, own, items)) => builder.add(name, &[own.to_bytes(), b":", items])?,
             None => builder.keep(entry)?,
         }
     }
-    for (name, items) in additions.into_iter().filter(|it| environment.get(it.0).is_none()) {
+    for (name, items) in additions
+        .into_iter()
+        .filter(|it| environment.get(it.0).is_none())
+    {
         builder.add(name, &[items])?;
     }
     builder.add(VARIABLE, &[session::variable()?.to_bytes()])?;

@@ -75,13 +75,25 @@ pub fn attach(_: &Exclusive<'_>) -> Option<&'static Session> {
     INODE.store(file.stat().inode, Relaxed);
     SESSION.set(session);
     session.lost_calls[LossReason::TooEarly as usize].fetch_add(EARLY_CALLS.load(Relaxed), Relaxed);
-    post(session, NoticeKind::Attached, task::name().map(u64::to_ne_bytes).as_flattened());
+    post(
+        session,
+        NoticeKind::Attached,
+        task::name().map(u64::to_ne_bytes).as_flattened(),
+    );
     Some(session)
 }
 
 fn save_locator(value: &CStr) -> Option<()> {
-    let (mut region, value) = (Region::private(memory::PAGE_BYTES)?, value.to_bytes_with_nul());
-    for (byte, &from) in region.as_mut_slice().get_mut(..value.len())?.iter_mut().zip(value) {
+    let (mut region, value) = (
+        Region::private(memory::PAGE_BYTES)?,
+        value.to_bytes_with_nul(),
+    );
+    for (byte, &from) in region
+        .as_mut_slice()
+        .get_mut(..value.len())?
+        .iter_mut()
+        .zip(value)
+    {
         *byte = from;
     }
     // SAFETY: the region is a page, and is never unmapped or written again.
@@ -103,11 +115,14 @@ pub fn open(locator: Locator<'_>) -> Option<File> {
     let is_session = |file: &File| {
         let word = |offset: usize| {
             let mut bytes = [0; 8];
-            file.read_at(offset as u64, &mut bytes).map(|_| u64::from_ne_bytes(bytes))
+            file.read_at(offset as u64, &mut bytes)
+                .map(|_| u64::from_ne_bytes(bytes))
         };
         word(0) == Some(MAGIC) && word(offset_of!(Session, key)) == locator.key()
     };
-    let by_path = file::with_zero(locator.path, |path| File::open_regular(WORKING_DIRECTORY, path, Access::ReadWrite));
+    let by_path = file::with_zero(locator.path, |path| {
+        File::open_regular(WORKING_DIRECTORY, path, Access::ReadWrite)
+    });
     (by_path.filter(is_session)).or_else(|| socket::receive_file(locator.socket).filter(is_session))
 }
 

@@ -39,15 +39,21 @@ pub fn get() -> Range<usize> {
 #[cold]
 pub unsafe fn search(position: usize, bytes: usize) -> bool {
     let length = size_of::<SignalStack>();
-    let is_readable = |&at: &usize| (at + length - 1) % PAGE_BYTES >= length || peek::is_readable(at + length - 1);
-    let mut places = (position..position + bytes).step_by(size_of::<usize>()).take_while(is_readable);
+    let is_readable = |&at: &usize| {
+        (at + length - 1) % PAGE_BYTES >= length || peek::is_readable(at + length - 1)
+    };
+    let mut places = (position..position + bytes)
+        .step_by(size_of::<usize>())
+        .take_while(is_readable);
     let found = places.find_map(|at| {
         // SAFETY: each page on the way has been found readable, and any bytes make a `stack_t`.
         let stack = unsafe { (at as *const SignalStack).read_volatile() };
         let range = stack.range();
         (stack.has_autodisarm() && is_on(&range, position) && is_on(&range, at)).then_some(range)
     });
-    found.map(|stack| with_signals_blocked(|blocked| remember(stack, blocked))).is_some()
+    found
+        .map(|stack| with_signals_blocked(|blocked| remember(stack, blocked)))
+        .is_some()
 }
 
 fn remembered() -> Range<usize> {

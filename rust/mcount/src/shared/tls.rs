@@ -7,7 +7,10 @@
 //! [`SHARED`], which sends each hook to the slow path, and a task finds its own word by its id.
 
 use crate::{
-    arch::{cpu::{self, thread_local}, syscall::IS_SANDBOXED},
+    arch::{
+        cpu::{self, thread_local},
+        syscall::IS_SANDBOXED,
+    },
     sys::{
         memory::{Region, PAGE_BYTES},
         signal::SignalsBlocked,
@@ -65,7 +68,10 @@ impl Sharer {
         let take = |sharer: &&Self| {
             let tid = sharer.tid.load(Relaxed);
             (tid == 0 || (tid != Self::RESERVED && !task::exists(tid)))
-                && (sharer.tid.compare_exchange(tid, Self::RESERVED, Acquire, Relaxed)).is_ok()
+                && (sharer
+                    .tid
+                    .compare_exchange(tid, Self::RESERVED, Acquire, Relaxed))
+                .is_ok()
         };
         let sharer = sharers().find(take).or_else(Self::add)?;
         sharer.word.store(Untraced::New as usize, Relaxed);
@@ -95,7 +101,9 @@ impl Sharer {
     /// Makes this the calling task's word.
     pub fn adopt(&self) {
         let tid = task::tid();
-        sharers().filter(|it| it.tid.load(Relaxed) == tid).for_each(Self::free);
+        sharers()
+            .filter(|it| it.tid.load(Relaxed) == tid)
+            .for_each(Self::free);
         self.tid.store(tid, Relaxed);
     }
 
@@ -135,7 +143,9 @@ fn word() -> *mut usize {
             };
             if *word > Untraced::Dormant as usize {
                 let header = &*(*word as *const ThreadHeader);
-                header.search_ticks.fetch_add(cpu::ticks().wrapping_sub(began), Relaxed);
+                header
+                    .search_ticks
+                    .fetch_add(cpu::ticks().wrapping_sub(began), Relaxed);
             }
             word
         }
@@ -143,7 +153,11 @@ fn word() -> *mut usize {
     // SAFETY: the storage is valid, and the word no longer changes once other tasks have it.
     unsafe {
         let state = &raw mut (*thread_local()).state;
-        if state.read_volatile() == SHARED { shared_word() } else { state }
+        if state.read_volatile() == SHARED {
+            shared_word()
+        } else {
+            state
+        }
     }
 }
 

@@ -89,7 +89,11 @@ pub struct LaterSymbol {
 
 impl LaterSymbol {
     pub const fn new(name: &'static CStr) -> Self {
-        Self { name, address: AtomicUsize::new(0), mapping: [const { AtomicUsize::new(0) }; 2] }
+        Self {
+            name,
+            address: AtomicUsize::new(0),
+            mapping: [const { AtomicUsize::new(0) }; 2],
+        }
     }
 
     /// # Safety

@@ -79,7 +79,9 @@ impl Environment {
 
     /// Of several values, the last, which the loader goes by.
     pub fn get<'a>(self, name: &str) -> Option<&'a CStr> {
-        self.entries().filter_map(|entry| value_of(entry, name)).last()
+        self.entries()
+            .filter_map(|entry| value_of(entry, name))
+            .last()
     }
 }
 

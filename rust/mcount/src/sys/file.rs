@@ -3,7 +3,8 @@
 //! [`File`]: an open descriptor.
 
 use crate::arch::syscall::{
-    address, call, Stat, CLOSE, FACCESSAT, FGETXATTR, GETGID, GETUID, NEWFSTATAT, OPENAT, PREAD, READ,
+    address, call, Stat, CLOSE, FACCESSAT, FGETXATTR, GETGID, GETUID, NEWFSTATAT, OPENAT, PREAD,
+    READ,
 };
 use core::ffi::CStr;
 use rftrace_session::executable::Executable;
@@ -21,7 +22,17 @@ fn stat_at(directory: usize, path: &CStr) -> Stat {
     const AT_EMPTY_PATH: usize = 0x1000;
     let mut stat = Stat::default();
     // SAFETY: the path ends in a zero, and the kernel writes a `struct stat`.
-    unsafe { call(NEWFSTATAT, [directory, address(path), address(&raw mut stat), AT_EMPTY_PATH]) };
+    unsafe {
+        call(
+            NEWFSTATAT,
+            [
+                directory,
+                address(path),
+                address(&raw mut stat),
+                AT_EMPTY_PATH,
+            ],
+        )
+    };
     stat
 }
 
@@ -77,7 +88,13 @@ impl File {
     fn open_at(directory: usize, path: &CStr, access: Access) -> Option<Self> {
         const O_CLOEXEC: usize = 0o2000000;
         // SAFETY: the path ends in a zero.
-        unsafe { call(OPENAT, [directory, address(path), O_CLOEXEC | access as usize]) }.map(Self)
+        unsafe {
+            call(
+                OPENAT,
+                [directory, address(path), O_CLOEXEC | access as usize],
+            )
+        }
+        .map(Self)
     }
 
     /// # Safety
@@ -99,7 +116,6 @@ impl File {
         // SAFETY: the kernel writes no more than the buffer's length.
         unsafe { call(READ, [self.0, address(buffer.as_mut_ptr()), buffer.len()]) }
     }
-
 }
 
 /// The process's real user and group.
@@ -115,7 +131,17 @@ impl Executable for File {
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Option<usize> {
         // SAFETY: the kernel writes no more than the buffer's length.
-        unsafe { call(PREAD, [self.0, address(buffer.as_mut_ptr()), buffer.len(), offset as usize]) }
+        unsafe {
+            call(
+                PREAD,
+                [
+                    self.0,
+                    address(buffer.as_mut_ptr()),
+                    buffer.len(),
+                    offset as usize,
+                ],
+            )
+        }
     }
 
     fn ownership(&self) -> Option<(u32, bool, bool)> {

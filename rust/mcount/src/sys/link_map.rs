@@ -63,7 +63,10 @@ pub fn own_library() -> Option<&'static Library> {
     // SAFETY: the runtime is never unloaded.
     unsafe {
         if OWN.load(Relaxed).is_null() {
-            OWN.store(ptr::from_ref(library_at(mark as usize)?).cast_mut(), Relaxed);
+            OWN.store(
+                ptr::from_ref(library_at(mark as usize)?).cast_mut(),
+                Relaxed,
+            );
         }
         OWN.load(Relaxed).as_ref()
     }
@@ -77,7 +80,12 @@ pub unsafe fn library_at(address: usize) -> Option<&'static Library> {
     let mut library = ptr::null();
     // SAFETY: a `Dl_info` is four words.
     unsafe {
-        dladdr1(address as *const u8, &mut [0; 4], &mut library, RTLD_DL_LINKMAP);
+        dladdr1(
+            address as *const u8,
+            &mut [0; 4],
+            &mut library,
+            RTLD_DL_LINKMAP,
+        );
         library.as_ref()
     }
 }
@@ -192,14 +200,23 @@ impl Library {
             // SAFETY: the library is loaded, and its dynamic section describes the table.
             unsafe {
                 let count = dynamic_entry(self.dynamic, bytes)? / size_of::<[usize; 3]>();
-                Some(slice::from_raw_parts(self.table::<[usize; 3]>(start)?, count))
+                Some(slice::from_raw_parts(
+                    self.table::<[usize; 3]>(start)?,
+                    count,
+                ))
             }
         });
-        let slots = tables.flatten().filter(|it| GLOB_DAT_AND_JUMP_SLOT.contains(&(it[1] as u32)));
-        let (names, symbols) = (self.table::<c_char>(DT_STRTAB), self.table::<Symbol>(DT_SYMTAB));
+        let slots = tables
+            .flatten()
+            .filter(|it| GLOB_DAT_AND_JUMP_SLOT.contains(&(it[1] as u32)));
+        let (names, symbols) = (
+            self.table::<c_char>(DT_STRTAB),
+            self.table::<Symbol>(DT_SYMTAB),
+        );
         slots.filter_map(move |&[offset, info, _]| {
             // SAFETY: the loader has read the same symbol and its name.
-            let name = unsafe { CStr::from_ptr(names?.add((*symbols?.add(info >> 32)).name as usize)) };
+            let name =
+                unsafe { CStr::from_ptr(names?.add((*symbols?.add(info >> 32)).name as usize)) };
             Some((self.base.wrapping_add(offset), name))
         })
     }
@@ -213,7 +230,12 @@ impl Library {
     /// # Safety
     ///
     /// The function there must be able to stand in for the library's.
-    pub unsafe fn redefine(&self, name: &CStr, address: usize, patcher: &mut Patcher) -> Option<()> {
+    pub unsafe fn redefine(
+        &self,
+        name: &CStr,
+        address: usize,
+        patcher: &mut Patcher,
+    ) -> Option<()> {
         let value = &raw const self.symbol(name)?.value;
         // SAFETY: the loader adds the base again, and the rest is the precondition.
         unsafe { patcher.write(value as usize, address.wrapping_sub(self.base)) }

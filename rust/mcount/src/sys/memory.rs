@@ -56,7 +56,12 @@ impl Region {
     /// The same, at `address` if that is free.
     pub fn near(address: usize, bytes: usize) -> Option<Self> {
         // SAFETY: the kernel picks an unused address.
-        let start = unsafe { call(MMAP, [address, bytes, READ_WRITE, PRIVATE_ANONYMOUS_NORESERVE]) }?;
+        let start = unsafe {
+            call(
+                MMAP,
+                [address, bytes, READ_WRITE, PRIVATE_ANONYMOUS_NORESERVE],
+            )
+        }?;
         NonNull::new(start as *mut u8).map(|start| Self { start, bytes })
     }
 
@@ -79,17 +84,22 @@ impl Region {
         // space is limited, that takes several steps.
         let (mut part, mut left, mut step) = (None::<Self>, offset, offset);
         while left > 0 {
-            let from = part.as_ref().map_or(address(first), |it| address(it.start()));
+            let from = part
+                .as_ref()
+                .map_or(address(first), |it| address(it.start()));
             step = step.min(left);
             // SAFETY: with an old size of zero, a shared mapping stays and the new one is elsewhere.
             match unsafe { call(MREMAP, [from, 0, step + bytes, MREMAP_MAYMOVE]) } {
                 Some(start) => {
                     // SAFETY: the pages are the new mapping's.
                     unsafe { call(MUNMAP, [start, step]) };
-                    part = NonNull::new((start + step) as *mut u8).map(|start| Self { start, bytes });
+                    part =
+                        NonNull::new((start + step) as *mut u8).map(|start| Self { start, bytes });
                     left -= step;
                 }
-                None if step > bytes.max(PAGE_BYTES) => step = (step / 2).next_multiple_of(PAGE_BYTES),
+                None if step > bytes.max(PAGE_BYTES) => {
+                    step = (step / 2).next_multiple_of(PAGE_BYTES)
+                }
                 None => return None,
             }
         }
@@ -123,7 +133,6 @@ impl Region {
         (self.start, self.bytes) = (NonNull::new(start as *mut u8)?, bytes);
         Some(())
     }
-
 }
 
 impl Drop for Region {
@@ -172,7 +181,10 @@ pub unsafe fn write_code<const N: usize>(
     unsafe {
         protect(pages.clone(), Protection::READ_WRITE)?;
         for offset in (0..bytes / stride.max(N)).map(|index| index * stride.max(N)) {
-            start.add(offset).cast::<[u8; N]>().write(code(pages.start + offset));
+            start
+                .add(offset)
+                .cast::<[u8; N]>()
+                .write(code(pages.start + offset));
         }
         protect(pages, Protection::READ_EXECUTE).map(drop)
     }

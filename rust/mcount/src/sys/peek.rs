@@ -3,7 +3,9 @@
 //! Reads memory that may not be readable, without a fault.
 
 use crate::{
-    arch::syscall::{address, call, call_raw, IS_SANDBOXED, PAGE_BYTES, PROCESS_VM_READV, RT_SIGPROCMASK},
+    arch::syscall::{
+        address, call, call_raw, IS_SANDBOXED, PAGE_BYTES, PROCESS_VM_READV, RT_SIGPROCMASK,
+    },
     sys::task,
 };
 use core::sync::atomic::Ordering::Relaxed;
@@ -14,7 +16,9 @@ pub fn is_readable(position: usize) -> bool {
     const EINVAL: isize = -22;
     let page = position & !(PAGE_BYTES - 1);
     // SAFETY: the call fails either way, and changes nothing.
-    page != 0 && !IS_SANDBOXED.load(Relaxed) && unsafe { call_raw(RT_SIGPROCMASK, [!0, page, 0, 8]) } == EINVAL
+    page != 0
+        && !IS_SANDBOXED.load(Relaxed)
+        && unsafe { call_raw(RT_SIGPROCMASK, [!0, page, 0, 8]) } == EINVAL
 }
 
 /// The value at `position`, unless that is unreadable.
@@ -24,7 +28,8 @@ pub fn is_readable(position: usize) -> bool {
 /// Any bytes must make a `T`, of at most a page. No thread may unmap the memory meanwhile.
 pub unsafe fn value<T: Copy>(position: usize) -> Option<T> {
     let last = position.checked_add(size_of::<T>() - 1)?;
-    let is_whole = is_readable(position) && (last / PAGE_BYTES == position / PAGE_BYTES || is_readable(last));
+    let is_whole =
+        is_readable(position) && (last / PAGE_BYTES == position / PAGE_BYTES || is_readable(last));
     // SAFETY: its pages are readable, and stay so.
     is_whole.then(|| unsafe { (position as *const T).read_unaligned() })
 }
@@ -34,9 +39,21 @@ pub unsafe fn value<T: Copy>(position: usize) -> Option<T> {
 pub fn copy(position: usize, words: &mut [u64]) -> usize {
     // The kernel copies a piece whole or not at all.
     let (bytes, in_page) = (size_of_val(words), PAGE_BYTES - position % PAGE_BYTES);
-    let from = [[position, bytes.min(in_page)], [position.wrapping_add(in_page), bytes.saturating_sub(in_page)]];
+    let from = [
+        [position, bytes.min(in_page)],
+        [
+            position.wrapping_add(in_page),
+            bytes.saturating_sub(in_page),
+        ],
+    ];
     let to = [address(words.as_mut_ptr()), bytes];
-    let arguments = [task::tid() as usize, address(&to), 1, address(&from), from.len()];
+    let arguments = [
+        task::tid() as usize,
+        address(&to),
+        1,
+        address(&from),
+        from.len(),
+    ];
     // SAFETY: the kernel writes only to `words`.
     unsafe { call(PROCESS_VM_READV, arguments) }.unwrap_or(0)
 }

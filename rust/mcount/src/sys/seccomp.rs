@@ -34,12 +34,20 @@ fn run(
     const ALLOW: u32 = 0x7fff;
     const LOG: u32 = 0x7ffc;
     loop {
-        let Instruction { code, if_true, if_false, operand } = fetch(at)?;
+        let Instruction {
+            code,
+            if_true,
+            if_false,
+            operand,
+        } = fetch(at)?;
         at += 1;
         let test = match code {
             // Load a word of `struct seccomp_data`.
             0x20 => {
-                accumulator = [(0, number), (4, AUDIT_ARCH)].iter().find(|it| it.0 == operand).map(|it| it.1);
+                accumulator = [(0, number), (4, AUDIT_ARCH)]
+                    .iter()
+                    .find(|it| it.0 == operand)
+                    .map(|it| it.1);
                 continue;
             }
             // And.

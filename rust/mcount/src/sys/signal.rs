@@ -28,7 +28,12 @@ const SIG_SETMASK: usize = 2;
 pub fn block_all() -> SavedMask {
     let mut old = SavedMask::NONE;
     // SAFETY: both sets have the 8 bytes stated.
-    unsafe { call(RT_SIGPROCMASK, [SIG_SETMASK, address(&!0_u64), address(&raw mut old), 8]) };
+    unsafe {
+        call(
+            RT_SIGPROCMASK,
+            [SIG_SETMASK, address(&!0_u64), address(&raw mut old), 8],
+        )
+    };
     old
 }
 

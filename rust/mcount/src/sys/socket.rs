@@ -22,13 +22,28 @@ pub fn receive_file(name: &[u8]) -> Option<File> {
     }
     let (mut byte, mut control) = (0_u8, [0_usize; 3]);
     let piece = [address(&raw mut byte), 1];
-    let mut message = [0, 0, address(&piece), 1, address(&raw mut control), size_of_val(&control), 0];
+    let mut message = [
+        0,
+        0,
+        address(&piece),
+        1,
+        address(&raw mut control),
+        size_of_val(&control),
+        0,
+    ];
     // SAFETY: `message` is a `struct msghdr`, whose buffers have the lengths that it states. Both
     // descriptors are new.
     unsafe {
         let socket = File::from_descriptor(call(SOCKET, [AF_UNIX.into(), STREAM_CLOEXEC])?);
         call(CONNECT, [socket.descriptor(), address(&peer), length])?;
-        call(RECVMSG, [socket.descriptor(), address(&raw mut message), MSG_CMSG_CLOEXEC])?;
+        call(
+            RECVMSG,
+            [
+                socket.descriptor(),
+                address(&raw mut message),
+                MSG_CMSG_CLOEXEC,
+            ],
+        )?;
         let [_, kind, descriptor] = control;
         (kind == RIGHTS).then(|| File::from_descriptor(descriptor as u32 as usize))
     }

@@ -49,7 +49,12 @@ pub enum Limit {
 pub fn limit(limit: Limit) -> u64 {
     let mut soft_and_hard = [u64::MAX; 2];
     // SAFETY: the kernel writes two words.
-    unsafe { call(PRLIMIT, [0, limit as usize, 0, address(&raw mut soft_and_hard)]) };
+    unsafe {
+        call(
+            PRLIMIT,
+            [0, limit as usize, 0, address(&raw mut soft_and_hard)],
+        )
+    };
     soft_and_hard[0]
 }
 
@@ -67,7 +72,8 @@ pub fn stack() -> Range<usize> {
     let own = pairs.find_map(|(&start, &bytes)| {
         let above_block = start.checked_add(bytes)?.checked_sub(block)?;
         let is_stack = 0 < bytes && bytes < start && start < block;
-        (is_stack && (size_of_val(words)..MAX_BLOCK_BYTES).contains(&above_block)).then_some(start..block)
+        (is_stack && (size_of_val(words)..MAX_BLOCK_BYTES).contains(&above_block))
+            .then_some(start..block)
     });
     own.unwrap_or_else(|| {
         let end = environment::first_stack_end();

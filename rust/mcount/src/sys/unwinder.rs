@@ -4,7 +4,7 @@
 
 use crate::{
     arch::{cpu::weak_symbol, stubs},
-    sys::{dl::NextSymbol, link_map},
+    sys::{dl::NextSymbol, link_map, peek},
 };
 use core::{
     ffi::{c_int, c_void},
@@ -94,6 +94,25 @@ impl Unwinder {
         let mut walk = (self, visit);
         // SAFETY: the argument has the type that `adapt` expects, and outlives the call.
         unsafe { (self.backtrace)(adapt::<F>, (&raw mut walk).cast()) }
+    }
+}
+
+/// What would be a frame's instruction if `context` were libgcc's. That begins with the address at
+/// which each register is saved.
+///
+/// # Safety
+///
+/// `context` must be a valid context of some unwinder.
+pub unsafe fn instruction_in_libgcc(context: *mut c_void) -> Option<usize> {
+    // SAFETY: every unwinder's context has more words than there are registers. Any but an address on
+    // the live stack is passed over.
+    unsafe {
+        let place = context
+            .cast::<usize>()
+            .add(stubs::INSTRUCTION_REGISTER)
+            .read();
+        let is_on_stack = place.wrapping_sub(context as usize) < 1 << 32;
+        is_on_stack.then(|| peek::value(place))?
     }
 }
 

@@ -25,7 +25,11 @@ unsafe impl<T: Send> Send for Vector<T> {}
 impl<T> Vector<T> {
     pub const fn new() -> Self {
         const { assert!(size_of::<T>() <= PAGE_BYTES) };
-        Self { region: None, length: 0, items: PhantomData }
+        Self {
+            region: None,
+            length: 0,
+            items: PhantomData,
+        }
     }
 
     fn start(&self) -> *mut T {
@@ -72,7 +76,12 @@ impl<T> Vector<T> {
     }
 
     pub fn clear(&mut self) {
-        while self.length.checked_sub(1).and_then(|last| self.remove(last)).is_some() {}
+        while self
+            .length
+            .checked_sub(1)
+            .and_then(|last| self.remove(last))
+            .is_some()
+        {}
     }
 }
 

@@ -19,7 +19,11 @@ const MAX_ENTRIES: usize = 1 << 20;
 enum Entry {
     /// A word of the next event's values.
     Value(u64),
-    Event { event: HookEvent, position: usize, ticks: u64 },
+    Event {
+        event: HookEvent,
+        position: usize,
+        ticks: u64,
+    },
 }
 
 /// It is its thread's own, and changes only while no handler can run.
@@ -34,7 +38,10 @@ impl Backlog {
     pub const LENGTH: usize = offset_of!(Self, length);
 
     pub fn new() -> Self {
-        Self { length: AtomicUsize::new(0), entries: UnsafeCell::new(Vector::new()) }
+        Self {
+            length: AtomicUsize::new(0),
+            entries: UnsafeCell::new(Vector::new()),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -42,11 +49,25 @@ impl Backlog {
     }
 
     /// Fails if there is no room.
-    pub fn add(&self, event: HookEvent, position: usize, ticks: u64, values: &[u64], _: &SignalsBlocked) -> Option<()> {
+    pub fn add(
+        &self,
+        event: HookEvent,
+        position: usize,
+        ticks: u64,
+        values: &[u64],
+        _: &SignalsBlocked,
+    ) -> Option<()> {
         // SAFETY: no handler runs, and `drain` makes no call that could come here.
-        let entries = Some(unsafe { &mut *self.entries.get() }).filter(|it| it.len() < MAX_ENTRIES)?;
+        let entries =
+            Some(unsafe { &mut *self.entries.get() }).filter(|it| it.len() < MAX_ENTRIES)?;
         let values = values.iter().map(|&word| Entry::Value(word));
-        values.chain([Entry::Event { event, position, ticks }]).try_for_each(|it| entries.push(it))?;
+        values
+            .chain([Entry::Event {
+                event,
+                position,
+                ticks,
+            }])
+            .try_for_each(|it| entries.push(it))?;
         self.length.store(entries.len(), Relaxed);
         Some(())
     }
@@ -58,7 +79,11 @@ impl Backlog {
         for entry in entries.iter() {
             match *entry {
                 Entry::Value(word) => values.push(word),
-                Entry::Event { event, position, ticks } => {
+                Entry::Event {
+                    event,
+                    position,
+                    ticks,
+                } => {
                     apply(event, position, ticks, values.words());
                     values.clear();
                 }

@@ -35,7 +35,11 @@ pub fn calibrate(session: &'static Session, blocked: &SignalsBlocked) {
         return;
     }
     let saved = SavedTls::replace(Untraced::Off);
-    let untraced = [(); ROUNDS].map(|()| time(probes::plain, CALLS)).into_iter().min().unwrap_or(0);
+    let untraced = [(); ROUNDS]
+        .map(|()| time(probes::plain, CALLS))
+        .into_iter()
+        .min()
+        .unwrap_or(0);
     let is_whole = iter::zip(CallPath::ALL, &session.costs).all(|(path, [inside, outside])| {
         let cost = measure(session, path, untraced, blocked);
         // SAFETY: `measure` has returned, and with it every hook that had the state.
@@ -51,7 +55,12 @@ pub fn calibrate(session: &'static Session, blocked: &SignalsBlocked) {
 }
 
 /// Leaves a scratch state in the thread-local word.
-fn measure(session: &'static Session, path: CallPath, untraced: u64, _: &SignalsBlocked) -> Option<Cost> {
+fn measure(
+    session: &'static Session,
+    path: CallPath,
+    untraced: u64,
+    _: &SignalsBlocked,
+) -> Option<Cost> {
     let (probe, max_depth): (Probe, _) = match path {
         CallPath::Fast | CallPath::Slow => (probes::traced, 2),
         CallPath::Ignored => (probes::ignored, 2),
@@ -65,7 +74,12 @@ fn measure(session: &'static Session, path: CallPath, untraced: u64, _: &Signals
     unsafe { tls::set_traced(Thread::create(tracker, Costs::default())?) };
     let thread = Thread::current()?;
     // An outermost call never takes the fast path.
-    let outer = Edge::get(session, probes::traced as Probe as usize, 0, EntryKind::Call(EntryHook::Fentry))?;
+    let outer = Edge::get(
+        session,
+        probes::traced as Probe as usize,
+        0,
+        EntryKind::Call(EntryHook::Fentry),
+    )?;
     // SAFETY: the thread is running there.
     unsafe { thread.record(HookEvent::Call(outer), cpu::stack_pointer()) };
     // SAFETY: no hook runs during either use, and no handler can.
@@ -75,11 +89,15 @@ fn measure(session: &'static Session, path: CallPath, untraced: u64, _: &Signals
         time(probe, 1);
         let earlier = writer().records().len();
         let elapsed = time(probe, CALLS);
-        (elapsed, time_inside(writer().records().get(earlier..).unwrap_or_default()))
+        (
+            elapsed,
+            time_inside(writer().records().get(earlier..).unwrap_or_default()),
+        )
     });
     rounds.sort_unstable();
     let (elapsed, inside) = rounds[ROUNDS / 2];
-    let [added, inside] = [elapsed.saturating_sub(untraced), inside].map(|it| nanoseconds(session, it));
+    let [added, inside] =
+        [elapsed.saturating_sub(untraced), inside].map(|it| nanoseconds(session, it));
     Cost::of(CALLS, added, inside)
 }
 
@@ -102,5 +120,7 @@ fn time_inside(mut records: &[u64]) -> u64 {
     .filter(|&first| record::is_entry_or_exit(first))
     .map(|first| first >> TIME_SHIFT);
     let durations = iter::from_fn(|| stamps.next().zip(stamps.next()));
-    durations.map(|(entry, exit)| exit.wrapping_sub(entry) % TIME_SPAN).sum()
+    durations
+        .map(|(entry, exit)| exit.wrapping_sub(entry) % TIME_SPAN)
+        .sum()
 }

@@ -46,19 +46,25 @@ impl Costs {
     #[inline]
     pub fn add_slow_path(&self, event: HookEvent, is_traced: bool) {
         let cost = match (event, is_traced) {
-            (HookEvent::Call(_) | HookEvent::TailCall(_) | HookEvent::Return, true) => self.slow_event,
+            (HookEvent::Call(_) | HookEvent::TailCall(_) | HookEvent::Return, true) => {
+                self.slow_event
+            }
             (HookEvent::Call(_) | HookEvent::TailCall(_), false) => self.too_deep,
             (HookEvent::FuncEnter { .. }, false) => self.instrumented_ignored,
             _ => return,
         };
-        self.unrecorded.store(self.unrecorded.load(Relaxed) + cost, Relaxed);
+        self.unrecorded
+            .store(self.unrecorded.load(Relaxed) + cost, Relaxed);
     }
 
     /// Takes over what `ticks` has counted.
     #[inline]
     pub fn add_ticks(&self, session: &Session, ticks: &AtomicU64) {
         if ticks.load(Relaxed) != 0 {
-            (self.unrecorded).fetch_add(nanoseconds(session, ticks.swap(0, Relaxed)) << FRACTION_BITS, Relaxed);
+            (self.unrecorded).fetch_add(
+                nanoseconds(session, ticks.swap(0, Relaxed)) << FRACTION_BITS,
+                Relaxed,
+            );
         }
     }
 

@@ -71,7 +71,9 @@ pub fn session_for_call() -> Option<&'static Session> {
 
 /// The session, unless this thread may hold the process lock, or may make no system call.
 pub fn session_unless_off() -> Option<&'static Session> {
-    SESSION.get().filter(|_| !IS_SANDBOXED.load(Relaxed) && !tls::is(Untraced::Off))
+    SESSION
+        .get()
+        .filter(|_| !IS_SANDBOXED.load(Relaxed) && !tls::is(Untraced::Off))
 }
 
 /// Starts tracing the thread, if it is new and there is a recorder.
@@ -98,7 +100,10 @@ pub fn start_on(stack: impl FnOnce() -> Range<usize>) {
     });
 }
 
-fn first_state(stack: impl FnOnce() -> Range<usize>, blocked: &SignalsBlocked) -> Result<*const ThreadHeader, Untraced> {
+fn first_state(
+    stack: impl FnOnce() -> Range<usize>,
+    blocked: &SignalsBlocked,
+) -> Result<*const ThreadHeader, Untraced> {
     let session = exclusive(|lock| {
         let session = session::attach(lock)?;
         create_exit_key(lock);
@@ -143,8 +148,15 @@ pub fn create_exit_key(_: &Exclusive<'_>) {
         // SAFETY: the pointer is valid, and the library is never unloaded.
         unsafe { pthread_key_create(key, at_thread_exit) };
     }
-    let last = keys.iter().copied().filter(|&key| key < PREALLOCATED_KEYS).max();
-    for key in keys.into_iter().filter(|&key| key != NO_KEY && Some(key) != last) {
+    let last = keys
+        .iter()
+        .copied()
+        .filter(|&key| key < PREALLOCATED_KEYS)
+        .max();
+    for key in keys
+        .into_iter()
+        .filter(|&key| key != NO_KEY && Some(key) != last)
+    {
         // SAFETY: the key exists, and nothing has used it.
         unsafe { pthread_key_delete(key) };
     }

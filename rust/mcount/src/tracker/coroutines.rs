@@ -104,13 +104,24 @@ impl Coroutines {
     /// The one whose stack has `position`.
     pub fn at(&mut self, position: usize) -> Option<&mut Coroutine> {
         let index = self.at_or_above(position);
-        self.all.get_mut(index).filter(|it| is_on(&it.stack, position))
+        self.all
+            .get_mut(index)
+            .filter(|it| is_on(&it.stack, position))
     }
 
     /// Adds a coroutine in place of those that had its memory, and gives its index.
-    pub fn insert(&mut self, session: &Session, stack: Range<usize>, is_inferred: bool) -> Option<usize> {
+    pub fn insert(
+        &mut self,
+        session: &Session,
+        stack: Range<usize>,
+        is_inferred: bool,
+    ) -> Option<usize> {
         let index = Some(self.at_or_above(stack.start + 1)).filter(|_| !stack.is_empty())?;
-        while self.all.get(index).is_some_and(|it| it.stack.start < stack.end) {
+        while self
+            .all
+            .get(index)
+            .is_some_and(|it| it.stack.start < stack.end)
+        {
             self.all.remove(index);
         }
         let coroutine = Coroutine {

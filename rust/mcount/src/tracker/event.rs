@@ -21,8 +21,8 @@ pub enum HookEvent {
     FuncExit { function: usize, is_tail_call: bool },
     /// On-stack replacement: the frame at the position goes on in other code.
     Replacement { iterations: u64 },
-    /// The unwinder passed a stub.
-    Unwind,
+    /// The unwinder passed a stub, and may need the real return address in its slot.
+    Unwind { needs_slot: bool },
     /// It is about to go on at the position, by `longjmp` or `setcontext`.
     Jump,
     /// It has given the thread a name.

@@ -53,15 +53,24 @@ impl Arrival {
     pub fn owner(self, own: &OwnStack<'_>, table: &Coroutines) -> Owner {
         let (position, index) = (self.position, table.at_or_above(self.position));
         let is_in_own = is_on(own.bounds, position);
-        let above = table.all.get(index).filter(|it| !own.has_reused(&(it.stack.start.min(position - 1)..it.stack.end)));
+        let above = table
+            .all
+            .get(index)
+            .filter(|it| !own.has_reused(&(it.stack.start.min(position - 1)..it.stack.end)));
         if above.is_some_and(|it| is_on(&it.stack, position) || self.continues(it)) {
             return Owner::Coroutine(index);
         }
         if is_in_own {
-            return if self.is_in_local_array(own.frames) { Owner::Unknown } else { Owner::Thread };
+            return if self.is_in_local_array(own.frames) {
+                Owner::Unknown
+            } else {
+                Owner::Thread
+            };
         }
         let is_just_below = |it: &Coroutine| it.is_inferred && position - it.stack.end < MARGIN;
-        let below = index.checked_sub(1).filter(|&it| table.all.get(it).is_some_and(is_just_below));
+        let below = index
+            .checked_sub(1)
+            .filter(|&it| table.all.get(it).is_some_and(is_just_below));
         let is_in_reach = |it: &Coroutine| it.is_inferred && it.stack.start - position < MAX_REACH;
         match below {
             Some(below) => Owner::Coroutine(below),
@@ -74,9 +83,13 @@ impl Arrival {
 
     /// Whether the position, which lies below `coroutine`, is a further part of that one's stack.
     fn continues(self, coroutine: &Coroutine) -> bool {
-        let top = coroutine.shadow_stack.as_ref().and_then(ShadowStack::innermost);
+        let top = coroutine
+            .shadow_stack
+            .as_ref()
+            .and_then(ShadowStack::innermost);
         coroutine.is_inferred
-            && (coroutine.stack.start - self.position < MARGIN || top.is_some_and(|top| self.is_inside(&top)))
+            && (coroutine.stack.start - self.position < MARGIN
+                || top.is_some_and(|top| self.is_inside(&top)))
     }
 
     /// Whether the thread is inside the call `outer`.
@@ -88,7 +101,9 @@ impl Arrival {
         // SAFETY: the code that a call returns to stays mapped.
         let is_handler = |edge: &Edge| unsafe { peek::value(edge.caller) } == Some(SIGNAL_RETURN);
         distance < MARGIN
-            || self.call.is_some_and(|edge| edge.is_called_by(outer.edge) || (distance < MAX_SIGNAL_FRAME && is_handler(edge)))
+            || self.call.is_some_and(|edge| {
+                edge.is_called_by(outer.edge) || (distance < MAX_SIGNAL_FRAME && is_handler(edge))
+            })
     }
 
     /// Whether a call that is above some of the thread's open ones is on a stack within an outer
@@ -97,9 +112,13 @@ impl Arrival {
         let Some(edge) = self.call else {
             return false;
         };
-        let left = frames.iter().rev().take_while(|frame| frame.position <= self.position);
+        let left = frames
+            .iter()
+            .rev()
+            .take_while(|frame| frame.position <= self.position);
         let outer = frames.iter().rev().nth(left.clone().count());
-        left.last().is_some_and(|frame| self.position - frame.position > MARGIN)
+        left.last()
+            .is_some_and(|frame| self.position - frame.position > MARGIN)
             && !outer.is_some_and(|outer| edge.is_called_by(outer.edge))
     }
 }
@@ -108,7 +127,10 @@ impl OwnStack<'_> {
     /// Whether the thread's own calls have grown into a coroutine's `stack`. That was a local array
     /// then, of a function that has returned since.
     fn has_reused(&self, stack: &Range<usize>) -> bool {
-        let next = self.frames.get(self.frames.partition_point(|frame| frame.position > stack.end));
+        let next = self.frames.get(
+            self.frames
+                .partition_point(|frame| frame.position > stack.end),
+        );
         !self.frames.is_empty() && is_on(stack, next.map_or(self.jumped_from, |it| it.position))
     }
 }

@@ -48,7 +48,12 @@ pub struct OpenCalls {
 
 impl OpenCalls {
     pub fn new(session: &'static Session, stack: ShadowStack, writer: Writer) -> Self {
-        Self { writer, stack, session, named_at: 0 }
+        Self {
+            writer,
+            stack,
+            session,
+            named_at: 0,
+        }
     }
 
     /// The outermost first.
@@ -67,7 +72,9 @@ impl OpenCalls {
             && match edge.verdict() {
                 Verdict::Ignored => false,
                 Verdict::Root => true,
-                Verdict::Traced => self.stack.depth() > 0 || self.session.has_roots.load(Relaxed) == 0,
+                Verdict::Traced => {
+                    self.stack.depth() > 0 || self.session.has_roots.load(Relaxed) == 0
+                }
             }
     }
 
@@ -76,14 +83,22 @@ impl OpenCalls {
     pub fn would_record(&self, event: HookEvent) -> bool {
         match (event, event.edge()) {
             (_, Some(edge)) => self.would_trace(edge),
-            (HookEvent::FuncExit { .. }, _) => self.frames().last().is_some_and(ShadowFrame::is_traced),
+            (HookEvent::FuncExit { .. }, _) => {
+                self.frames().last().is_some_and(ShadowFrame::is_traced)
+            }
             _ => true,
         }
     }
 
     /// Says whether the call is traced.
     #[inline]
-    pub fn open(&mut self, edge: &'static Edge, position: usize, ticks: u64, start: Start<'_>) -> bool {
+    pub fn open(
+        &mut self,
+        edge: &'static Edge,
+        position: usize,
+        ticks: u64,
+        start: Start<'_>,
+    ) -> bool {
         let is_traced = self.would_trace(edge);
         // A function with an exit hook needs a frame even so, to match that hook's call with.
         // So does one that walks frames, to tell when it has ended.
@@ -134,8 +149,12 @@ impl OpenCalls {
             End::Returned([]) => self.writer.write_event(ticks, &[exit], pop),
             End::Returned(registers) => self.close_with_result(ticks, frame, registers),
             End::Unwound => {
-                let outcome = Outcome { is_unwound: true, ..Outcome::default() };
-                self.writer.write_event(ticks, &[return_header(outcome), exit], pop);
+                let outcome = Outcome {
+                    is_unwound: true,
+                    ..Outcome::default()
+                };
+                self.writer
+                    .write_event(ticks, &[return_header(outcome), exit], pop);
             }
         }
     }
@@ -148,7 +167,8 @@ impl OpenCalls {
             LossReason::ReturnAddressRead
         });
         let last_seen = self.writer.last_time();
-        self.writer.write_other(last_seen, &record::missed_return(call), || self.stack.pop());
+        self.writer
+            .write_other(last_seen, &record::missed_return(call), || self.stack.pop());
     }
 
     #[inline(never)]
@@ -159,8 +179,15 @@ impl OpenCalls {
         if !values.words().is_empty() {
             tls::note_runtime_work(ticks);
         }
-        self.writer.write_values(ticks, Call::decode(exit), values.words());
-        let (header, pop) = (return_header(Outcome { value, ..Outcome::default() }), || self.stack.pop());
+        self.writer
+            .write_values(ticks, Call::decode(exit), values.words());
+        let (header, pop) = (
+            return_header(Outcome {
+                value,
+                ..Outcome::default()
+            }),
+            || self.stack.pop(),
+        );
         match value {
             Some(value) => self.writer.write_event(ticks, &[header, exit, value], pop),
             None => self.writer.write_event(ticks, &[exit], pop),
@@ -270,7 +297,8 @@ impl OpenCalls {
             self.writer.write_event(ended, &record::exit(call), || ());
         } else if self.stack.depth() > 0 {
             let duration = nanoseconds(self.session, ended - began);
-            self.writer.write_other(ended, &record::overhead(duration, Cause::SlowPath), || ());
+            self.writer
+                .write_other(ended, &record::overhead(duration, Cause::SlowPath), || ());
         }
     }
 
@@ -278,7 +306,14 @@ impl OpenCalls {
     pub fn write_suspension(&mut self, left_at: u64, ticks: u64) {
         let blocked = nanoseconds(self.session, ticks.saturating_sub(left_at));
         if blocked > 0 && self.stack.depth() > 0 {
-            self.writer.write_other(ticks, &record::sleep(Sleep { blocked, runnable: 0 }), || ());
+            self.writer.write_other(
+                ticks,
+                &record::sleep(Sleep {
+                    blocked,
+                    runnable: 0,
+                }),
+                || (),
+            );
         }
     }
 
@@ -286,7 +321,10 @@ impl OpenCalls {
     #[cold]
     pub fn write_sandbox(&mut self, ticks: u64) {
         self.writer.next_page(self.stack.depth() as u64);
-        self.writer.write_marker(ticks, format_args!("tracing ends: the process enters a sandbox"));
+        self.writer.write_marker(
+            ticks,
+            format_args!("tracing ends: the process enters a sandbox"),
+        );
     }
 
     #[cold]

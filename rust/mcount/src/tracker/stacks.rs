@@ -78,7 +78,11 @@ impl Stacks {
     }
 
     pub fn allow_fast_path(&self, is_allowed: bool) {
-        let epoch = if is_allowed && self.signal.is_empty() { self.epoch } else { NO_FAST_PATH };
+        let epoch = if is_allowed && self.signal.is_empty() {
+            self.epoch
+        } else {
+            NO_FAST_PATH
+        };
         if self.fast_path_epoch.load(Relaxed) != DISPLACED {
             self.fast_path_epoch.store(epoch, Relaxed);
         }
@@ -109,7 +113,13 @@ impl Stacks {
 
     /// Makes `calls` those of the stack that the thread has arrived on, or `is_jumping` to.
     #[inline]
-    pub fn follow(&mut self, calls: &mut OpenCalls, arrival: Arrival, is_jumping: bool, ticks: u64) {
+    pub fn follow(
+        &mut self,
+        calls: &mut OpenCalls,
+        arrival: Arrival,
+        is_jumping: bool,
+        ticks: u64,
+    ) {
         // A jump downward comes from another stack, which may lie within an outer call's frame.
         let (here, position) = (cpu::stack_pointer(), arrival.position);
         if is_jumping && here > position {
@@ -123,11 +133,15 @@ impl Stacks {
         }
         let has_stayed = match &self.coroutine {
             Some(running) => {
-                is_on(&(self.floor..running.end), position) && self.fast_path_epoch.load(Relaxed) != DISPLACED
+                is_on(&(self.floor..running.end), position)
+                    && self.fast_path_epoch.load(Relaxed) != DISPLACED
             }
             None if !is_on(&self.own, position) || (is_jumping && coroutines::exist()) => false,
             None => {
-                calls.frames().last().is_none_or(|top| position <= top.position)
+                calls
+                    .frames()
+                    .last()
+                    .is_none_or(|top| position <= top.position)
                     || !(self.has_local_arrays || arrival.is_in_local_array(calls.frames()))
             }
         };
@@ -137,17 +151,30 @@ impl Stacks {
                 if self.coroutine.is_none() {
                     (self.left_at, self.jumped_from) = (ticks, if is_jumping { here } else { 0 });
                 }
-                coroutines::with(|table, blocked| self.switch(calls, table, arrival, ticks, blocked));
+                coroutines::with(|table, blocked| {
+                    self.switch(calls, table, arrival, ticks, blocked)
+                });
             }
         }
     }
 
     #[cold]
-    fn switch(&mut self, calls: &mut OpenCalls, table: &mut Coroutines, arrival: Arrival, ticks: u64, blocked: &SignalsBlocked) {
+    fn switch(
+        &mut self,
+        calls: &mut OpenCalls,
+        table: &mut Coroutines,
+        arrival: Arrival,
+        ticks: u64,
+        blocked: &SignalsBlocked,
+    ) {
         let position = arrival.position;
         self.leave_coroutine(calls, table, ticks);
         take_over(table, position, blocked);
-        let own = OwnStack { bounds: &self.own, frames: calls.frames(), jumped_from: self.jumped_from };
+        let own = OwnStack {
+            bounds: &self.own,
+            frames: calls.frames(),
+            jumped_from: self.jumped_from,
+        };
         let index = match arrival.owner(&own, table) {
             Owner::Coroutine(index) => Some(index),
             Owner::Thread => None,
@@ -161,9 +188,14 @@ impl Stacks {
                 table.insert(calls.session, position - 1..position, true)
             }
         };
-        if index.and_then(|index| self.enter_coroutine(calls, table, index, position, ticks)).is_none() {
+        if index
+            .and_then(|index| self.enter_coroutine(calls, table, index, position, ticks))
+            .is_none()
+        {
             // A stack can outgrow the limit that it had.
-            let is_below = |top: &ShadowFrame| position <= self.own.start && top.position - position < (1 << 20);
+            let is_below = |top: &ShadowFrame| {
+                position <= self.own.start && top.position - position < (1 << 20)
+            };
             if self.signal.is_empty() && calls.frames().last().is_some_and(is_below) {
                 self.own.start = position.saturating_sub(MARGIN);
             }
@@ -182,7 +214,10 @@ impl Stacks {
     }
 
     fn as_runner(&self, calls: &OpenCalls) -> Runner {
-        Runner { shadow_stack: &calls.stack, fast_path_epoch: &self.fast_path_epoch }
+        Runner {
+            shadow_stack: &calls.stack,
+            fast_path_epoch: &self.fast_path_epoch,
+        }
     }
 
     fn leave_coroutine(&mut self, calls: &mut OpenCalls, table: &mut Coroutines, ticks: u64) {
@@ -200,7 +235,14 @@ impl Stacks {
         }
     }
 
-    fn enter_coroutine(&mut self, calls: &mut OpenCalls, table: &mut Coroutines, index: usize, position: usize, ticks: u64) -> Option<()> {
+    fn enter_coroutine(
+        &mut self,
+        calls: &mut OpenCalls,
+        table: &mut Coroutines,
+        index: usize,
+        position: usize,
+        ticks: u64,
+    ) -> Option<()> {
         let below = index.checked_sub(1).and_then(|it| table.all.get(it));
         let below = below.map_or(0, |it| it.stack.end);
         let coroutine = table.all.get_mut(index).filter(|it| it.runner.is_none())?;
@@ -209,7 +251,9 @@ impl Stacks {
         let stack = &mut coroutine.stack;
         *stack = stack.start.min(position - 1)..stack.end.max(position);
         let margin = if coroutine.is_inferred { MARGIN } else { 0 };
-        let own_end = Some(self.own.end).filter(|&end| end <= stack.start).unwrap_or(0);
+        let own_end = Some(self.own.end)
+            .filter(|&end| end <= stack.start)
+            .unwrap_or(0);
         self.floor = stack.start.saturating_sub(margin).max(below).max(own_end);
         let is_inherited = mem::replace(&mut coroutine.epoch, self.epoch) != self.epoch;
         if is_inherited {
@@ -235,8 +279,14 @@ impl Stacks {
 /// Fetches the calls of the coroutine at `position` from a thread that has left it unseen.
 fn take_over(table: &mut Coroutines, position: usize, blocked: &SignalsBlocked) {
     let index = table.at_or_above(position);
-    let is_near = |stack: &Range<usize>, is_inferred| stack.start < position + MARGIN * usize::from(is_inferred);
-    let Some(coroutine) = table.all.get_mut(index).filter(|it| is_near(&it.stack, it.is_inferred)) else {
+    let is_near = |stack: &Range<usize>, is_inferred| {
+        stack.start < position + MARGIN * usize::from(is_inferred)
+    };
+    let Some(coroutine) = table
+        .all
+        .get_mut(index)
+        .filter(|it| is_near(&it.stack, it.is_inferred))
+    else {
         return;
     };
     if let Some(runner) = coroutine.runner.take() {

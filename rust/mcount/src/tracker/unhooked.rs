@@ -44,7 +44,9 @@ pub unsafe fn restore(frame: &ShadowFrame) -> bool {
 #[cold]
 pub unsafe fn unhook_all(calls: &mut OpenCalls) {
     // SAFETY: its frames are on that stack.
-    let unhook = |frame: &ShadowFrame| frame.is_unhooked() || (frame.is_hooked() && unsafe { restore(frame) });
+    let unhook = |frame: &ShadowFrame| {
+        frame.is_unhooked() || (frame.is_hooked() && unsafe { restore(frame) })
+    };
     calls.stack.mark_unhooked(unhook);
 }
 

@@ -3,7 +3,10 @@
 //! [`OwnRing`]: a ring that the calling thread has taken, and its dealings with the recorder.
 
 use crate::{
-    shared::{session, windows},
+    shared::{
+        session,
+        windows::{self, RingPages},
+    },
     sys::{
         file,
         memory::{self, Advice},
@@ -14,30 +17,36 @@ use core::sync::atomic::Ordering::*;
 use rftrace_format::page::PAGE_BYTES;
 use rftrace_session::{Ring, Session};
 
-/// # Invariants
-///
-/// `pages` points to `count` pages, a power of two, which stay mapped.
-#[derive(Clone, Copy)]
 pub struct OwnRing {
     pub state: &'static Ring,
     pub serial: u32,
     session: &'static Session,
-    pages: *mut u8,
-    count: u32,
+    pages: RingPages,
 }
 
 impl OwnRing {
     /// The recorder leaves the ring alone until [`Self::publish`].
     pub fn claim(session: &'static Session) -> Option<Self> {
         let (index, state) = find_free(session)?;
-        let Some((pages, count)) = windows::ring_pages(session, index) else {
+        let Some(pages) = windows::ring_pages(session, index) else {
             state.owner.store(Ring::FREE, Release);
             return None;
         };
-        let ring = Self { state, serial: session.next_serial(), session, pages, count };
+        let ring = Self {
+            state,
+            serial: session.next_serial(),
+            session,
+            pages,
+        };
         if ring.is_beside_kernel() {
             // SAFETY: the pages are this thread's. Later faults would be taken for the program's own.
-            unsafe { memory::advise(pages, count as usize * PAGE_BYTES, Advice::PopulateWrite) };
+            unsafe {
+                memory::advise(
+                    ring.pages.start,
+                    ring.pages.count as usize * PAGE_BYTES,
+                    Advice::PopulateWrite,
+                )
+            };
         }
         for counter in [&state.head, &state.tail, &state.is_waiting, &state.backlog] {
             counter.store(0, Relaxed);
@@ -63,7 +72,10 @@ impl OwnRing {
     }
 
     pub fn page(&self, number: u32) -> *mut u64 {
-        self.pages.wrapping_add((number & (self.count - 1)) as usize * PAGE_BYTES).cast()
+        self.pages
+            .start
+            .wrapping_add((number & (self.pages.count - 1)) as usize * PAGE_BYTES)
+            .cast()
     }
 
     /// Says whether it had to wait. Fails if the recorder has gone.
@@ -71,7 +83,7 @@ impl OwnRing {
         let mut has_waited = false;
         while self.session.has_recorder() {
             let tail = self.state.tail.load(Acquire);
-            if number.wrapping_sub(tail) < self.count {
+            if number.wrapping_sub(tail) < self.pages.count {
                 return Some(has_waited);
             }
             // No wake-up is missed: the recorder stores `tail` and then reads `is_waiting`, and the
@@ -86,7 +98,7 @@ impl OwnRing {
 
     /// Wakes the recorder twice a lap.
     pub fn wake_recorder_at(&self, page: u32) {
-        if page % (self.count / 2).max(1) == 0 {
+        if page % (self.pages.count / 2).max(1) == 0 {
             session::wake_recorder(self.session);
         }
     }

@@ -96,9 +96,10 @@ pub(super) fn annotations(
     frame: &OpenCall,
     ending: &CallEnd,
 ) -> impl Iterator<Item = (&'static str, String)> {
-    let value = ending
-        .value
-        .and_then(|register| cx.names.result(frame.func, register, ending.fetched_result.as_deref()));
+    let value = ending.value.and_then(|register| {
+        cx.names
+            .result(frame.func, register, ending.fetched_result.as_deref())
+    });
     let (times, has_parts) = (&ending.times, cx.names.knows_sleep_parts());
     let part = |name, time| (time > 0).then(|| (name, Duration(time).to_string()));
     let duration = Corrected(ending.duration(), times.tracing);

@@ -76,7 +76,11 @@ impl<'a, V: Visitor, const IS_USER: bool> FastPath<'a, V, IS_USER> {
         let is_outermost = *active & bit == 0;
         *active |= bit;
         stack.advance(time);
-        let cost = if IS_USER { self.names.cost(func) } else { self.cost };
+        let cost = if IS_USER {
+            self.names.cost(func)
+        } else {
+            self.cost
+        };
         stack.tracing = stack.tracing.wrapping_add(cost.outside.into());
         let parent = stack.frames.last();
 
@@ -112,7 +116,11 @@ impl<'a, V: Visitor, const IS_USER: bool> FastPath<'a, V, IS_USER> {
             return false;
         }
         stack.now = stack.now.max(time);
-        let cost = if IS_USER { self.names.cost(frame.func) } else { self.cost };
+        let cost = if IS_USER {
+            self.names.cost(frame.func)
+        } else {
+            self.cost
+        };
         stack.tracing = stack.tracing.wrapping_add(cost.inside.into());
         let ending = frame.ending(
             stack.now,

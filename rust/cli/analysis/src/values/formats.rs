@@ -67,7 +67,10 @@ impl<'a> Inputs<'a> {
         let name = || self.bytes(1).map(|(bytes, cut)| bracketed(&bytes, cut, ""));
         Some(match format {
             Format::Typed { of } => match self.get(0)? {
-                Value::Bytes(bytes) => wide(u128::from_le_bytes(Vec::from_iter(bytes.iter()).try_into().ok()?), of),
+                Value::Bytes(bytes) => wide(
+                    u128::from_le_bytes(Vec::from_iter(bytes.iter()).try_into().ok()?),
+                    of,
+                ),
                 _ => typed(self.number(0)?, of),
             },
             Format::CString => match self.get(0)? {

@@ -20,14 +20,24 @@ impl<'a> Entry<'a> {
     /// The entry that `reference`, in `unit`, leads to.
     pub(super) fn at(dwarf: &'a Dwarf, unit: UnitRef<'a>, reference: Reference) -> Option<Self> {
         let (dwarf, offset) = match reference {
-            AttributeValue::UnitRef(offset) => return Some(Self { dwarf, unit, offset }),
+            AttributeValue::UnitRef(offset) => {
+                return Some(Self {
+                    dwarf,
+                    unit,
+                    offset,
+                })
+            }
             AttributeValue::DebugInfoRef(offset) => (dwarf, offset),
             AttributeValue::DebugInfoRefSup(offset) => (dwarf.shared.as_deref()?, offset),
             _ => return None,
         };
         let unit = dwarf.unit(dwarf.unit_around(offset)?)?;
         let offset = offset.to_unit_offset(&unit.header)?;
-        Some(Self { dwarf, unit, offset })
+        Some(Self {
+            dwarf,
+            unit,
+            offset,
+        })
     }
 
     pub(super) fn is(self, other: Self) -> bool {
@@ -39,7 +49,9 @@ impl<'a> Entry<'a> {
     }
 
     pub(super) fn tag(self) -> DwTag {
-        self.unit.entry(self.offset).map_or(DW_TAG_null, |it| it.tag())
+        self.unit
+            .entry(self.offset)
+            .map_or(DW_TAG_null, |it| it.tag())
     }
 
     /// An attribute of this very entry.
@@ -54,7 +66,10 @@ impl<'a> Entry<'a> {
 
     /// This entry, or the first that it is an instance or a definition of, that has the attribute.
     pub(super) fn holder(self, name: DwAt) -> Option<Self> {
-        let origin = |it: &Self| it.follow(DW_AT_abstract_origin).or_else(|| it.follow(DW_AT_specification));
+        let origin = |it: &Self| {
+            it.follow(DW_AT_abstract_origin)
+                .or_else(|| it.follow(DW_AT_specification))
+        };
         let mut chain = iter::successors(Some(self), origin).take(MAX_REFERENCES);
         chain.find(|it| it.own(name).is_some())
     }
@@ -65,7 +80,9 @@ impl<'a> Entry<'a> {
 
     pub(super) fn number(self, name: DwAt) -> Option<u64> {
         let value = self.own(name)?;
-        value.udata_value().or(value.sdata_value().map(|it| it as u64))
+        value
+            .udata_value()
+            .or(value.sdata_value().map(|it| it as u64))
     }
 
     pub(super) fn text(self, name: DwAt) -> Option<&'static [u8]> {
@@ -83,7 +100,10 @@ impl<'a> Entry<'a> {
             let mut tree = self.unit.entries_tree(Some(self.offset))?;
             let mut children = tree.root()?.children();
             while let Some(child) = children.next()? {
-                found.push(Self { offset: child.entry().offset(), ..self });
+                found.push(Self {
+                    offset: child.entry().offset(),
+                    ..self
+                });
             }
             super::Result::Ok(())
         };
@@ -95,6 +115,10 @@ impl<'a> Entry<'a> {
     /// The unit's own entry.
     pub(super) fn root(dwarf: &'a Dwarf, unit: UnitRef<'a>) -> Option<Self> {
         let offset = unit.entries().next_dfs().ok()??.1.offset();
-        Some(Self { dwarf, unit, offset })
+        Some(Self {
+            dwarf,
+            unit,
+            offset,
+        })
     }
 }

@@ -39,8 +39,16 @@ pub(super) fn file(unit: UnitRef, index: u64, root: &str) -> Option<String> {
 
 /// The unit's file of this index, from the folder of the build on.
 pub(super) fn whole(unit: UnitRef, index: u64) -> Option<String> {
-    let build = unit.comp_dir.map(|it| it.to_string_lossy()).unwrap_or_default();
-    Some(Path::new(&*build).join(as_compiled(unit, index)?).to_string_lossy().into())
+    let build = unit
+        .comp_dir
+        .map(|it| it.to_string_lossy())
+        .unwrap_or_default();
+    Some(
+        Path::new(&*build)
+            .join(as_compiled(unit, index)?)
+            .to_string_lossy()
+            .into(),
+    )
 }
 
 fn as_compiled(unit: UnitRef, index: u64) -> Option<String> {

@@ -19,14 +19,19 @@ pub fn parse(content: Content) -> Option<Elf> {
 }
 
 fn folders(given: &[PathBuf]) -> impl Iterator<Item = &Path> + Clone {
-    given.iter().map(PathBuf::as_path).chain([Path::new(SYSTEM_FOLDER)])
+    given
+        .iter()
+        .map(PathBuf::as_path)
+        .chain([Path::new(SYSTEM_FOLDER)])
 }
 
 /// The first file with this build id: in a folder's `.build-id`, or else among `others`.
 fn by_build_id(id: &str, given: &[PathBuf], others: Vec<PathBuf>) -> Option<(PathBuf, Elf)> {
     let (head, rest) = id.split_at_checked(2)?;
     let paths = folders(given).map(|it| it.join(format!(".build-id/{head}/{rest}.debug")));
-    let mut found = paths.chain(others).filter_map(|path| Some((path.clone(), parse(Content::read(&path).ok()?)?)));
+    let mut found = paths
+        .chain(others)
+        .filter_map(|path| Some((path.clone(), parse(Content::read(&path).ok()?)?)));
     found.find(|(_, elf)| build_id(elf) == id)
 }
 
@@ -37,7 +42,9 @@ pub fn separate(elf: &Elf, path: &Path, given: &[PathBuf]) -> Option<(PathBuf, E
         let home = path.parent()?;
         let relative = home.strip_prefix("/").ok()?;
         let elsewhere = folders(given).flat_map(|it| [it.join(relative), it.into()]);
-        let paths = [home.into(), home.join(".debug")].into_iter().chain(elsewhere);
+        let paths = [home.into(), home.join(".debug")]
+            .into_iter()
+            .chain(elsewhere);
         let paths = paths.map(|it| it.join(OsStr::from_bytes(name)));
         let mut found = paths.filter_map(|path| Some((Content::read(&path).ok()?, path)));
         let (content, path) = found.find(|(content, _)| crc32fast::hash(content) == checksum)?;
@@ -48,7 +55,13 @@ pub fn separate(elf: &Elf, path: &Path, given: &[PathBuf]) -> Option<(PathBuf, E
 /// The file in which `dwz` has put what the one at `path` shares with others.
 pub fn shared(elf: &Elf, path: &Path, given: &[PathBuf]) -> Option<Elf> {
     let (name, id) = elf.gnu_debugaltlink().ok()??;
-    let id = id.iter().fold(String::new(), |text, byte| format!("{text}{byte:02x}"));
-    let named = path.canonicalize().ok()?.parent()?.join(OsStr::from_bytes(name));
+    let id = id
+        .iter()
+        .fold(String::new(), |text, byte| format!("{text}{byte:02x}"));
+    let named = path
+        .canonicalize()
+        .ok()?
+        .parent()?
+        .join(OsStr::from_bytes(name));
     Some(by_build_id(&id, given, vec![named])?.1)
 }

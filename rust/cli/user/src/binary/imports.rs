@@ -13,8 +13,23 @@ use std::collections::BTreeMap;
 /// The prefixes of what the compiler and the start files call on their own, or of what goes by its
 /// return address.
 const UNTRACED: [&str; 17] = [
-    "mcount", "_mcount", "__fentry__", "__cyg_profile_", "__monstartup", "_mcleanup", "__gmon_start__", "__libc_start_main",
-    "__cxa_finalize", "__tls_get_addr", "_ITM_", "rftrace_", "__asan_", "__tsan_", "__msan_", "__ubsan_", "__sanitizer_",
+    "mcount",
+    "_mcount",
+    "__fentry__",
+    "__cyg_profile_",
+    "__monstartup",
+    "_mcleanup",
+    "__gmon_start__",
+    "__libc_start_main",
+    "__cxa_finalize",
+    "__tls_get_addr",
+    "_ITM_",
+    "rftrace_",
+    "__asan_",
+    "__tsan_",
+    "__msan_",
+    "__ubsan_",
+    "__sanitizer_",
 ];
 
 pub struct Import {
@@ -40,24 +55,37 @@ pub fn find(elf: &Elf) -> Vec<Import> {
     let shared = imports.iter().filter(|it| it.relocation.is_none());
     let mut uses = BTreeMap::from_iter(shared.map(|it| (it.slot, Uses::default())));
     for section in elf.sections().filter(|it| it.kind() == SectionKind::Text) {
-        find_uses(section.data().unwrap_or_default(), section.address(), &mut uses);
+        find_uses(
+            section.data().unwrap_or_default(),
+            section.address(),
+            &mut uses,
+        );
     }
     for import in &mut imports {
-        import.calls = uses.remove(&import.slot).filter(|it| it.is_read).map(|it| it.calls);
+        import.calls = uses
+            .remove(&import.slot)
+            .filter(|it| it.is_read)
+            .map(|it| it.calls);
     }
     imports
 }
 
 fn slots(elf: &Elf) -> Vec<Import> {
     let tables = elf.sections().filter_map(|section| {
-        let (relocations, symbols) = section.elf_section_header().rela(LittleEndian, elf.data()).ok()??;
-        let addresses = (section.address()..).step_by(size_of::<object::elf::Rela64<LittleEndian>>());
+        let (relocations, symbols) = section
+            .elf_section_header()
+            .rela(LittleEndian, elf.data())
+            .ok()??;
+        let addresses =
+            (section.address()..).step_by(size_of::<object::elf::Rela64<LittleEndian>>());
         (symbols == elf.elf_dynamic_symbol_table().section()).then_some(addresses.zip(relocations))
     });
     let import = |(address, relocation): (u64, &object::elf::Rela64<LittleEndian>)| {
         let table = elf.dynamic_symbol_table()?;
         let index = SymbolIndex(relocation.r_sym(LittleEndian, false) as usize);
-        let symbol = object::ObjectSymbolTable::symbol_by_index(&table, index).ok().filter(|it| it.is_undefined())?;
+        let symbol = object::ObjectSymbolTable::symbol_by_index(&table, index)
+            .ok()
+            .filter(|it| it.is_undefined())?;
         let is_function = [STT_FUNC, STT_GNU_IFUNC].contains(&symbol.elf_symbol().st_type());
         let name = symbol.name_bytes().ok()?;
         let is_wanted = !UNTRACED.iter().any(|it| name.starts_with(it.as_bytes()));
@@ -81,10 +109,15 @@ fn find_uses(code: &[u8], start: u64, uses: &mut BTreeMap<u64, Uses>) {
         return;
     };
     for (bytes, address) in code.windows(6).zip(start..) {
-        let &[opcode, operand, a, b, c, d] = bytes else { continue };
+        let &[opcode, operand, a, b, c, d] = bytes else {
+            continue;
+        };
         let target = (address + 6).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
         let is_relative_to_rip = operand & 0xc7 == 0x05;
-        if let Some(uses) = (is_relative_to_rip && (first..=last).contains(&target)).then(|| uses.get_mut(&target)).flatten() {
+        if let Some(uses) = (is_relative_to_rip && (first..=last).contains(&target))
+            .then(|| uses.get_mut(&target))
+            .flatten()
+        {
             match [opcode, operand] {
                 // call *slot(%rip), jmp *slot(%rip)
                 [0xff, 0x15 | 0x25] => uses.calls.push(address + 2),

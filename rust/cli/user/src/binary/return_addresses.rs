@@ -22,24 +22,44 @@ pub fn readers(elf: &Elf) -> Vec<(Range<u64>, ReturnAddressUse)> {
         return Vec::new();
     };
     let texts = Vec::from_iter(elf.sections().filter(|it| it.kind() == SectionKind::Text));
-    let code = |start: u64, end: u64| texts.iter().find_map(|it| it.data_range(start, end.checked_sub(start)?).ok()?);
+    let code = |start: u64, end: u64| {
+        texts
+            .iter()
+            .find_map(|it| it.data_range(start, end.checked_sub(start)?).ok()?)
+    };
     let frames = EhFrame::new(section.data().unwrap_or_default(), gimli::LittleEndian);
     let bases = BaseAddresses::default().set_eh_frame(section.address());
-    let (mut entries, mut context, mut found) = (frames.entries(&bases), UnwindContext::new(), Vec::new());
+    let (mut entries, mut context, mut found) =
+        (frames.entries(&bases), UnwindContext::new(), Vec::new());
     while let Ok(Some(entry)) = entries.next() {
-        let CieOrFde::Fde(entry) = entry else { continue };
-        let Ok(function) = entry.parse(EhFrame::cie_from_offset) else { continue };
-        let Ok(mut rows) = function.rows(&frames, &bases, &mut context) else { continue };
+        let CieOrFde::Fde(entry) = entry else {
+            continue;
+        };
+        let Ok(function) = entry.parse(EhFrame::cie_from_offset) else {
+            continue;
+        };
+        let Ok(mut rows) = function.rows(&frames, &bases, &mut context) else {
+            continue;
+        };
         let mut usage = ReturnAddressUse::None;
         while let Ok(Some(row)) = rows.next_row() {
             let code = code(row.start_address(), row.end_address()).unwrap_or_default();
             usage = usage.max(match *row.cfa() {
-                CfaRule::RegisterAndOffset { register: X86_64::RBP, offset: 16 } => search(code, RBP, 8),
-                CfaRule::RegisterAndOffset { register: X86_64::RSP, offset } => search(code, RSP, offset - 8),
+                CfaRule::RegisterAndOffset {
+                    register: X86_64::RBP,
+                    offset: 16,
+                } => search(code, RBP, 8),
+                CfaRule::RegisterAndOffset {
+                    register: X86_64::RSP,
+                    offset,
+                } => search(code, RSP, offset - 8),
                 _ => ReturnAddressUse::None,
             });
         }
-        found.extend((usage != ReturnAddressUse::None).then(|| (function.initial_address()..function.end_address(), usage)));
+        found.extend(
+            (usage != ReturnAddressUse::None)
+                .then(|| (function.initial_address()..function.end_address(), usage)),
+        );
     }
     found.sort_by_key(|(code, _)| code.start);
     found
@@ -50,18 +70,32 @@ fn search(code: &[u8], base: u8, offset: i64) -> ReturnAddressUse {
     let usage = |rest: &[u8]| match (load(rest), frame_pointer_copy(rest)) {
         (Some(found), _) if (found.base, found.offset) == (base, offset) => ReturnAddressUse::Own,
         _ if base != RBP => ReturnAddressUse::None,
-        (Some(Load { to, base: RBP, offset: 0 }), _) if to != RBP => ReturnAddressUse::Callers,
+        (
+            Some(Load {
+                to,
+                base: RBP,
+                offset: 0,
+            }),
+            _,
+        ) if to != RBP => ReturnAddressUse::Callers,
         (_, Some(copy)) => {
             let mut later = (3..NEARBY_BYTES).filter_map(|skipped| load(rest.get(skipped..)?));
             match later.find(|it| it.base == copy || it.to == copy) {
-                Some(Load { base, offset: 0 | 8, .. }) if base == copy => ReturnAddressUse::Callers,
+                Some(Load {
+                    base,
+                    offset: 0 | 8,
+                    ..
+                }) if base == copy => ReturnAddressUse::Callers,
                 _ => ReturnAddressUse::None,
             }
         }
         _ => ReturnAddressUse::None,
     };
     let starts = (0..code.len()).filter(|&at| is_wide_prefix(code[at]));
-    starts.map(|at| usage(&code[at..])).max().unwrap_or(ReturnAddressUse::None)
+    starts
+        .map(|at| usage(&code[at..]))
+        .max()
+        .unwrap_or(ReturnAddressUse::None)
 }
 
 /// `mov offset(%base), %to`, with 64 bits.
@@ -78,10 +112,16 @@ fn is_wide_prefix(byte: u8) -> bool {
 }
 
 fn load(code: &[u8]) -> Option<Load> {
-    let (&[prefix, 0x8b, operands], mut rest) = code.split_first_chunk().filter(|it| is_wide_prefix(it.0[0]))? else {
+    let (&[prefix, 0x8b, operands], mut rest) = code
+        .split_first_chunk()
+        .filter(|it| is_wide_prefix(it.0[0]))?
+    else {
         return None;
     };
-    let (to, base) = ((operands >> 3 & 7) | (prefix & 4) << 1, (operands & 7) | (prefix & 1) << 3);
+    let (to, base) = (
+        (operands >> 3 & 7) | (prefix & 4) << 1,
+        (operands & 7) | (prefix & 1) << 3,
+    );
     if operands & 7 == RSP {
         rest = rest.strip_prefix(&[0x24])?;
     }

@@ -41,7 +41,13 @@ pub struct Objects<'a> {
 
 impl<'a> Objects<'a> {
     pub fn new(session: &'a Session, options: &'a Run) -> Self {
-        Self { session, options, files: HashMap::new(), first_unanswered: 0, pointed_to: BTreeSet::new() }
+        Self {
+            session,
+            options,
+            files: HashMap::new(),
+            first_unanswered: 0,
+            pointed_to: BTreeSet::new(),
+        }
     }
 
     pub fn get(&self, index: Option<usize>) -> Option<&ObjectFile> {
@@ -108,15 +114,27 @@ impl<'a> Objects<'a> {
     fn boundaries(&self, binary: &Binary) -> Vec<u64> {
         let filter = &self.options.filter;
         let has_patterns = filter.patterns().next().is_some();
-        let named = binary.functions.iter().filter(|_| has_patterns).map(|it| &it.addresses);
+        let named = binary
+            .functions
+            .iter()
+            .filter(|_| has_patterns)
+            .map(|it| &it.addresses);
         let ranges = named.chain(binary.readers.iter().map(|it| &it.0));
         let addresses = BTreeSet::from_iter(ranges.flat_map(|it| [it.start, it.end]));
         let mut previous = filter.rule(None);
         let changes = addresses.into_iter().filter_map(|address| {
-            let name = binary.function_at(address).filter(|_| has_patterns).map(|it| it.name());
-            let rule = Rule { reads: binary.return_address_use(address), ..filter.rule(name) };
+            let name = binary
+                .function_at(address)
+                .filter(|_| has_patterns)
+                .map(|it| it.name());
+            let rule = Rule {
+                reads: binary.return_address_use(address),
+                ..filter.rule(name)
+            };
             // The end of a segment's last function is the end of the segment.
-            let offset = binary.offset(address).or_else(|| Some(binary.offset(address.checked_sub(1)?)? + 1))?;
+            let offset = binary
+                .offset(address)
+                .or_else(|| Some(binary.offset(address.checked_sub(1)?)? + 1))?;
             (std::mem::replace(&mut previous, rule) != rule).then(|| Boundary::new(offset, rule).0)
         });
         changes.collect()
@@ -131,11 +149,20 @@ impl<'a> Objects<'a> {
             let Some(offset) = binary.offset(import.slot).filter(|_| is_wanted) else {
                 continue;
             };
-            self.pointed_to.extend(import.calls.is_some().then_some(name));
+            self.pointed_to
+                .extend(import.calls.is_some().then_some(name));
             if !import.calls.as_ref().is_some_and(Vec::is_empty) {
                 let calls = import.calls.as_deref().unwrap_or_default();
                 let relocation = import.relocation.unwrap_or(0);
-                words.extend(Import { slot: import.slot, offset, relocation, calls: calls.len() as u64 }.encode());
+                words.extend(
+                    Import {
+                        slot: import.slot,
+                        offset,
+                        relocation,
+                        calls: calls.len() as u64,
+                    }
+                    .encode(),
+                );
                 words.extend(calls);
             }
         }

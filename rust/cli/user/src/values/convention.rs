@@ -16,14 +16,20 @@ const VECTOR_REGISTERS: std::ops::Range<u16> = 17..25;
 /// How a value is passed.
 #[derive(Clone, Copy, PartialEq)]
 enum Class {
-    Registers { integers: u8, vectors: u8 },
+    Registers {
+        integers: u8,
+        vectors: u8,
+    },
     Stack,
     X87,
     /// As a pointer to a copy.
     Indirect,
 }
 
-const POINTER: Class = Class::Registers { integers: 1, vectors: 0 };
+const POINTER: Class = Class::Registers {
+    integers: 1,
+    vectors: 0,
+};
 
 /// The registers and the stack that earlier arguments have taken.
 #[derive(Default)]
@@ -42,9 +48,15 @@ pub fn places(prototype: &Prototype) -> (Place, Vec<Place>) {
     };
     let result = class(&prototype.result);
     // After a value of an unknown class, nothing is known of the later ones.
-    let mut taken = result.map(|it| Taken { integers: matches!(it, Class::Stack | Class::Indirect).into(), ..Taken::default() });
+    let mut taken = result.map(|it| Taken {
+        integers: matches!(it, Class::Stack | Class::Indirect).into(),
+        ..Taken::default()
+    });
     let parameters = prototype.parameters.iter().map(|parameter| {
-        let by_class = taken.as_mut().zip(class(&parameter.of)).and_then(|(taken, class)| taken.take(class, &parameter.of));
+        let by_class = taken
+            .as_mut()
+            .zip(class(&parameter.of))
+            .and_then(|(taken, class)| taken.take(class, &parameter.of));
         taken.take_if(|_| by_class.is_none());
         match parameter.location {
             Location::Nowhere => Place::Unknown,
@@ -65,7 +77,9 @@ pub fn places(prototype: &Prototype) -> (Place, Vec<Place>) {
 
 fn register(number: u16) -> Option<Place> {
     let integer = INTEGER_REGISTERS.iter().position(|&it| it == number);
-    let vector = VECTOR_REGISTERS.contains(&number).then(|| Place::Vector((number - VECTOR_REGISTERS.start) as u8));
+    let vector = VECTOR_REGISTERS
+        .contains(&number)
+        .then(|| Place::Vector((number - VECTOR_REGISTERS.start) as u8));
     integer.map(|index| Place::Integer(index as u8)).or(vector)
 }
 
@@ -76,8 +90,14 @@ impl Taken {
             _ => (class, of.bytes, of.alignment.max(8)),
         };
         if let Class::Registers { integers, vectors } = class {
-            let first = if integers > 0 { Place::Integer(self.integers) } else { Place::Vector(self.vectors) };
-            if usize::from(self.integers + integers) <= INTEGER_REGISTERS.len() && usize::from(self.vectors + vectors) <= VECTOR_REGISTERS.len() {
+            let first = if integers > 0 {
+                Place::Integer(self.integers)
+            } else {
+                Place::Vector(self.vectors)
+            };
+            if usize::from(self.integers + integers) <= INTEGER_REGISTERS.len()
+                && usize::from(self.vectors + vectors) <= VECTOR_REGISTERS.len()
+            {
                 (self.integers, self.vectors) = (self.integers + integers, self.vectors + vectors);
                 return Some(first);
             }
@@ -100,7 +120,9 @@ enum Word {
 
 fn platform_class(of: &DataType) -> Option<Class> {
     match of.kind {
-        Kind::Aggregate { is_trivial: false, .. } => return Some(Class::Indirect),
+        Kind::Aggregate {
+            is_trivial: false, ..
+        } => return Some(Class::Indirect),
         // The layout of a member that is only declared is unknown, and so is how it is copied.
         Kind::Aggregate { .. } if of.bytes > 16 => return is_known(of).then_some(Class::Stack),
         _ => {}
@@ -111,7 +133,10 @@ fn platform_class(of: &DataType) -> Option<Class> {
     Some(match words.iter().max()? {
         Word::Misaligned => Class::Stack,
         Word::X87 => Class::X87,
-        _ => Class::Registers { integers: count(Word::Integer), vectors: count(Word::Vector) },
+        _ => Class::Registers {
+            integers: count(Word::Integer),
+            vectors: count(Word::Vector),
+        },
     })
 }
 
@@ -126,7 +151,9 @@ fn mark(of: &DataType, offset: u64, words: &mut [Word; 2]) -> Option<()> {
     let (kind, bytes) = match &of.kind {
         Kind::Unknown => return None,
         Kind::Aggregate { members, .. } => {
-            return members.iter().try_for_each(|(within, it)| mark(it, offset.checked_add(*within)?, words));
+            return members
+                .iter()
+                .try_for_each(|(within, it)| mark(it, offset.checked_add(*within)?, words));
         }
         _ if offset % of.alignment != 0 => (Word::Misaligned, 1),
         Kind::Scalar(Type::Float { bits: 80 }) => (Word::X87, 1),
@@ -135,7 +162,11 @@ fn mark(of: &DataType, offset: u64, words: &mut [Word; 2]) -> Option<()> {
         Kind::Void | Kind::Scalar(_) | Kind::Text => (Word::Integer, of.bytes),
     };
     let first = (offset / 8) as usize;
-    for word in words.iter_mut().skip(first).take(bytes.div_ceil(8) as usize) {
+    for word in words
+        .iter_mut()
+        .skip(first)
+        .take(bytes.div_ceil(8) as usize)
+    {
         *word = kind.max(*word);
     }
     Some(())
@@ -145,10 +176,14 @@ fn mark(of: &DataType, offset: u64, words: &mut [Word; 2]) -> Option<()> {
 fn rust_class(of: &DataType) -> Option<Class> {
     let is_scalar = |it: &DataType| matches!(it.kind, Kind::Scalar(_) | Kind::Text);
     match &of.kind {
-        Kind::Aggregate { .. } if of.bytes == 0 => Some(Class::Registers { integers: 0, vectors: 0 }),
+        Kind::Aggregate { .. } if of.bytes == 0 => Some(Class::Registers {
+            integers: 0,
+            vectors: 0,
+        }),
         // A slice or a `str`.
         Kind::Aggregate { members, .. } => {
-            let is_pair = members.len() == 2 && members.iter().all(|(_, it)| is_scalar(it) && it.bytes == 8);
+            let is_pair =
+                members.len() == 2 && members.iter().all(|(_, it)| is_scalar(it) && it.bytes == 8);
             is_pair.then(|| platform_class(of))?
         }
         _ => platform_class(of),

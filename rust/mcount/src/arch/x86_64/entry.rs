@@ -148,4 +148,6 @@ macro_rules! define_syscall {
     };
 }
 
-pub(crate) use {define_hooks, define_syscall, define_trampoline, define_vfork, define_weak, define_with_caller};
+pub(crate) use {
+    define_hooks, define_syscall, define_trampoline, define_vfork, define_weak, define_with_caller,
+};

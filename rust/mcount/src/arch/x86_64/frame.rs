@@ -62,7 +62,13 @@ impl ReturnSlot {
     /// The function must have an argument there.
     pub unsafe fn argument(self, offset: usize) -> u64 {
         // SAFETY: the caller's frame is live, and by the precondition it has that word.
-        unsafe { self.0.add(1).byte_add(offset).cast::<u64>().read_unaligned() }
+        unsafe {
+            self.0
+                .add(1)
+                .byte_add(offset)
+                .cast::<u64>()
+                .read_unaligned()
+        }
     }
 
     /// Makes the function return to `address`.
@@ -146,7 +152,10 @@ impl HookFrame {
         // SAFETY: the hook is on its slow path.
         let has_chain = slot.get() == unsafe { self.registers() }.static_chain()
             && read(self.return_address()).is_none_or(|code| code == POP_R10);
-        (EntryHook::Fentry, ReturnSlot(slot.0.wrapping_add(has_chain.into())))
+        (
+            EntryHook::Fentry,
+            ReturnSlot(slot.0.wrapping_add(has_chain.into())),
+        )
     }
 
     /// # Safety

@@ -393,6 +393,9 @@ rftrace_function rftrace_return
 .Lreturn_untraced:
     cmp r8, {SHARED}
     je .Lreturn_slow
+    # A new thread may have resumed another's coroutine.
+    test r8, r8
+    jz .Lreturn_slow
     jmp .Lreturn_done
 
 # The next frame is the sentinel, or it has the same slot: it made a tail call, and returns too.

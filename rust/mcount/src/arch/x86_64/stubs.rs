@@ -85,6 +85,8 @@ pub fn code(address: usize) -> [u8; 13] {
     [0xe8, a, b, c, d, 0x3e, 0xff, 0x25, e, f, g, h, 0xcc]
 }
 
+/// DWARF's number for rip.
+pub const INSTRUCTION_REGISTER: usize = 16;
 /// DWARF's numbers for rax and rdx, the two registers that the ABI gives a landing pad.
 pub const EXCEPTION_REGISTER: c_int = 0;
 pub const CALLER_REGISTER: c_int = 1;

@@ -46,7 +46,9 @@ pub fn code(address: usize) -> [u8; STRIDE] {
     let [a, b, c, d] = (to_hook as u32).to_le_bytes();
     let [e, f, g, h] = ((DISTANCE - JUMP_END) as u32).to_le_bytes();
     // endbr64; call __fentry__; notrack jmp *target(%rip)
-    [0xf3, 0x0f, 0x1e, 0xfa, 0xe8, a, b, c, d, 0x3e, 0xff, 0x25, e, f, g, h]
+    [
+        0xf3, 0x0f, 0x1e, 0xfa, 0xe8, a, b, c, d, 0x3e, 0xff, 0x25, e, f, g, h,
+    ]
 }
 
 /// What the 32 bits at `address`, which end an instruction, must be to refer to `target`.
