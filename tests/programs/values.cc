@@ -28,6 +28,7 @@ TRACED float floats(float a, double b, long double c, int d)
 
 TRACED long double spills(double a, double b, double c, double d, double e, double f, double g, double h, double i)
 {
+	WORK();
 	return (long double)a + b + c + d + e + f + g + h + i;
 }
 

@@ -93,6 +93,10 @@ impl Tracker {
     ) -> bool {
         let arrival = Arrival {
             position,
+            frame_end: match event {
+                HookEvent::FuncEnter { top, .. } => top + size_of::<usize>(),
+                _ => position,
+            },
             call: event.edge(),
         };
         (self.stacks).follow(

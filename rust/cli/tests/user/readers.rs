@@ -65,7 +65,7 @@ fn a_crash_ends_in_a_backtrace() {
         let last: Vec<_> = replay
             .lines()
             .rev()
-            .filter(|line| line.contains("()"))
+            .filter(|line| line.contains(" at "))
             .take(2)
             .collect();
         assert!(

@@ -38,15 +38,17 @@ fn each_kind_of_value_is_found_in_each_build() {
         } else {
             &[]
         };
-        assert_eq!(
-            traced(
-                &build.compile_with("values.cc", flags),
-                &["-A", FUNCTIONS],
-                "kinds"
-            ),
-            KINDS,
-            "{build:?}"
+        let mut expected = KINDS.map(String::from);
+        // This prologue loads the ninth argument over the first, before it calls the hook.
+        if (build.compiler, build.hook, build.level) == ("clang", "-pg", "-O0") {
+            expected[2] = expected[2].replace("a=1.0", "a=?");
+        }
+        let calls = traced(
+            &build.compile_with("values.cc", flags),
+            &["-A", FUNCTIONS],
+            "kinds",
         );
+        assert_eq!(calls, expected, "{build:?}");
     }
 }
 
@@ -60,7 +62,7 @@ fn a_threshold_and_a_tail_call_keep_the_values() {
     let expected = [
         "passes_on() {",
         r#"text() = "tab\t\"\x1b";"#,
-        r#"} = "tab\t\"\x1b";"#,
+        r#"} = "tab\t\"\x1b""#,
     ];
     assert_eq!(traced(&program, &["-R", "-gpasses_on"], "kinds"), expected);
 }

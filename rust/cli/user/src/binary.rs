@@ -179,6 +179,15 @@ impl Binary {
         self.info()?.source(address)
     }
 
+    /// Empty for a library's function.
+    pub fn code(&self, function: &Function) -> &'static [u8] {
+        let Range { start, end } = function.addresses;
+        let mut segments = self.elf.segments().filter(|_| !function.is_import);
+        segments
+            .find_map(|it| it.data_range(start, end - start).ok()?)
+            .unwrap_or_default()
+    }
+
     pub fn prototype(&self, function: &Function) -> Option<Prototype> {
         if function.is_import {
             return self.info()?.declaration(function.mangled);

@@ -124,10 +124,11 @@ impl<'a> Symbolizer<'a> {
             let prototype = location
                 .binary
                 .zip(location.function)
-                .and_then(|(binary, it)| binary.prototype(it));
+                .and_then(|(binary, it)| Some((binary.prototype(it)?, binary.code(it))));
             self.untyped
                 .extend(prototype.is_none().then(|| location.name()));
-            let described = prototype.map(|it| values::describe(&it, self.options.args));
+            let described =
+                prototype.map(|(it, code)| values::describe(&it, code, self.options.args));
             let plan = described
                 .map(|(words, signature)| anyhow::Ok((self.answers.add(&words)?, signature)));
             self.plans.insert(function.0, plan.transpose()?);

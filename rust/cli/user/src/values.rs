@@ -3,6 +3,7 @@
 //! Turns a function's prototype into a plan for the runtime, and a signature for the readers.
 
 mod convention;
+mod prologue;
 
 use rftrace_debuginfo::prototype::{DataType, Kind, Prototype};
 use rftrace_file::{
@@ -11,9 +12,10 @@ use rftrace_file::{
 };
 use rftrace_session::plan::{Place, Plan, Shape, Step, MAX_ARGUMENTS, RESULT_LABEL};
 
-/// The words of the plan, and the signature.
-pub fn describe(prototype: &Prototype, with_arguments: bool) -> (Vec<u64>, Signature) {
+/// The words of the plan, and the signature. `code` is the function's, if it calls the hook itself.
+pub fn describe(prototype: &Prototype, code: &[u8], with_arguments: bool) -> (Vec<u64>, Signature) {
     let (result_place, places) = convention::places(prototype);
+    let overwritten = prologue::overwritten(code);
     let (mut steps, mut arguments) = (Vec::new(), Vec::new());
     let shown = if with_arguments { MAX_ARGUMENTS } else { 0 };
     let mut add = |name: &str, (step, format)| {
@@ -23,7 +25,15 @@ pub fn describe(prototype: &Prototype, with_arguments: bool) -> (Vec<u64>, Signa
     let has_more = prototype.is_variadic || prototype.parameters.len() > MAX_ARGUMENTS;
     let parameters = prototype.parameters.iter().zip(places);
     for (parameter, place) in parameters.take(shown.saturating_sub(has_more.into())) {
-        add(&parameter.name, step(&parameter.of, place));
+        let last = match place {
+            Place::Integer(first) if parameter.of.bytes > 8 => Place::Integer(first + 1),
+            _ => place,
+        };
+        let is_gone = overwritten.contains(&place) || overwritten.contains(&last);
+        add(
+            &parameter.name,
+            step(&parameter.of, if is_gone { Place::Unknown } else { place }),
+        );
     }
     if has_more && with_arguments {
         add(

@@ -121,9 +121,7 @@ unsafe fn record_with_arguments(
 ///
 /// A function must just have returned through `slot`, and its stub's hook be on its slow path.
 pub unsafe extern "C" fn on_return(_: usize, slot: ReturnSlot) {
-    if tls::is(Untraced::New) && coroutines::exist() {
-        lifecycle::start();
-    }
+    start_if_resuming();
     let (Some(thread), Some(session)) = (Thread::current(), SESSION.get()) else {
         return;
     };
@@ -141,6 +139,13 @@ pub unsafe extern "C" fn on_return(_: usize, slot: ReturnSlot) {
         let registers =
             values::result_registers(SavedRegisters::below(slot.position()), may_be_x87);
         thread.record_with(HookEvent::Return, slot.position(), &registers);
+    }
+}
+
+/// A thread whose first event is a return has resumed another's coroutine.
+fn start_if_resuming() {
+    if tls::is(Untraced::New) && coroutines::exist() {
+        lifecycle::start();
     }
 }
 
@@ -197,6 +202,7 @@ pub unsafe extern "C" fn on_func_enter(function: usize, caller: usize, frame: Ho
 ///
 /// `frame` must be that of the running hook.
 pub unsafe extern "C" fn on_func_exit(function: usize, caller: usize, frame: HookFrame) {
+    start_if_resuming();
     let event = HookEvent::FuncExit {
         function,
         is_tail_call: frame.return_address() == caller,

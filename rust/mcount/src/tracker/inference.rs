@@ -38,6 +38,8 @@ pub enum Owner {
 #[derive(Clone, Copy)]
 pub struct Arrival {
     pub position: usize,
+    /// The highest position that is known to be on the same stack.
+    pub frame_end: usize,
     pub call: Option<&'static Edge>,
 }
 

@@ -185,7 +185,7 @@ impl Stacks {
             }
             Owner::Unknown => {
                 self.has_local_arrays |= is_on(&self.own, position);
-                table.insert(calls.session, position - 1..position, true)
+                table.insert(calls.session, position - 1..arrival.frame_end, true)
             }
         };
         if index

@@ -7,14 +7,13 @@
 
 use super::Elf;
 use gimli::{BaseAddresses, CfaRule, CieOrFde, EhFrame, UnwindContext, UnwindSection, X86_64};
+use iced_x86::{Code, Decoder, DecoderOptions, OpKind, Register};
 use object::{Object, ObjectSection, SectionKind};
 use rftrace_session::ReturnAddressUse;
 use std::ops::Range;
 
-const RSP: u8 = 4;
-const RBP: u8 = 5;
 /// How soon after a copy of the frame pointer a load through that copy counts.
-const NEARBY_BYTES: usize = 24;
+const NEARBY_BYTES: u64 = 24;
 
 /// In order of address.
 pub fn readers(elf: &Elf) -> Vec<(Range<u64>, ReturnAddressUse)> {
@@ -48,11 +47,11 @@ pub fn readers(elf: &Elf) -> Vec<(Range<u64>, ReturnAddressUse)> {
                 CfaRule::RegisterAndOffset {
                     register: X86_64::RBP,
                     offset: 16,
-                } => search(code, RBP, 8),
+                } => search(code, Register::RBP, 8),
                 CfaRule::RegisterAndOffset {
                     register: X86_64::RSP,
                     offset,
-                } => search(code, RSP, offset - 8),
+                } => search(code, Register::RSP, offset - 8),
                 _ => ReturnAddressUse::None,
             });
         }
@@ -66,78 +65,42 @@ pub fn readers(elf: &Elf) -> Vec<(Range<u64>, ReturnAddressUse)> {
 }
 
 /// The return address is at `offset` from the register `base`.
-fn search(code: &[u8], base: u8, offset: i64) -> ReturnAddressUse {
-    let usage = |rest: &[u8]| match (load(rest), frame_pointer_copy(rest)) {
-        (Some(found), _) if (found.base, found.offset) == (base, offset) => ReturnAddressUse::Own,
-        _ if base != RBP => ReturnAddressUse::None,
-        (
-            Some(Load {
-                to,
-                base: RBP,
-                offset: 0,
-            }),
-            _,
-        ) if to != RBP => ReturnAddressUse::Callers,
-        (_, Some(copy)) => {
-            let mut later = (3..NEARBY_BYTES).filter_map(|skipped| load(rest.get(skipped..)?));
-            match later.find(|it| it.base == copy || it.to == copy) {
-                Some(Load {
-                    base,
-                    offset: 0 | 8,
-                    ..
-                }) if base == copy => ReturnAddressUse::Callers,
-                _ => ReturnAddressUse::None,
-            }
+fn search(code: &[u8], base: Register, offset: i64) -> ReturnAddressUse {
+    let mut usage = ReturnAddressUse::None;
+    // The latest copy of the frame pointer, and where it was made.
+    let mut copy = None;
+    for instruction in Decoder::new(64, code, DecoderOptions::NONE) {
+        let to = instruction.op0_register();
+        if !matches!(instruction.code(), Code::Mov_r64_rm64 | Code::Mov_rm64_r64)
+            || to == Register::None
+        {
+            continue;
         }
-        _ => ReturnAddressUse::None,
-    };
-    let starts = (0..code.len()).filter(|&at| is_wide_prefix(code[at]));
-    starts
-        .map(|at| usage(&code[at..]))
-        .max()
-        .unwrap_or(ReturnAddressUse::None)
-}
-
-/// `mov offset(%base), %to`, with 64 bits.
-#[derive(Clone, Copy)]
-struct Load {
-    to: u8,
-    base: u8,
-    offset: i64,
-}
-
-/// REX.W, without an index register.
-fn is_wide_prefix(byte: u8) -> bool {
-    byte & 0xfa == 0x48
-}
-
-fn load(code: &[u8]) -> Option<Load> {
-    let (&[prefix, 0x8b, operands], mut rest) = code
-        .split_first_chunk()
-        .filter(|it| is_wide_prefix(it.0[0]))?
-    else {
-        return None;
-    };
-    let (to, base) = (
-        (operands >> 3 & 7) | (prefix & 4) << 1,
-        (operands & 7) | (prefix & 1) << 3,
-    );
-    if operands & 7 == RSP {
-        rest = rest.strip_prefix(&[0x24])?;
+        let is_plain_load = instruction.op1_kind() == OpKind::Memory
+            && instruction.memory_index() == Register::None;
+        let load = is_plain_load.then(|| {
+            (
+                instruction.memory_base(),
+                instruction.memory_displacement64() as i64,
+            )
+        });
+        let is_copy = |from| {
+            copy.is_some_and(|(register, at)| {
+                register == from && instruction.ip() - at < NEARBY_BYTES
+            })
+        };
+        usage = usage.max(match load {
+            Some(place) if place == (base, offset) => ReturnAddressUse::Own,
+            Some((Register::RBP, 0)) if base == Register::RBP && to != base => {
+                ReturnAddressUse::Callers
+            }
+            Some((from, 0 | 8)) if is_copy(from) => ReturnAddressUse::Callers,
+            _ => ReturnAddressUse::None,
+        });
+        copy.take_if(|(register, _)| *register == to);
+        if base == Register::RBP && instruction.op1_register() == base && to != Register::RSP {
+            copy = Some((to, instruction.ip()));
+        }
     }
-    let offset = match operands >> 6 {
-        0 if operands & 7 != RBP => 0,
-        1 => (*rest.first()? as i8).into(),
-        2 => i32::from_le_bytes(*rest.first_chunk()?).into(),
-        _ => return None,
-    };
-    Some(Load { to, base, offset })
-}
-
-/// The register that `mov %rbp, %register` copies to, unless that is the stack pointer.
-fn frame_pointer_copy(code: &[u8]) -> Option<u8> {
-    let &[prefix @ (0x48 | 0x49), 0x89, operands @ 0xe8..=0xef] = code.first_chunk()? else {
-        return None;
-    };
-    Some((operands & 7) | (prefix & 1) << 3).filter(|&it| it != RSP)
+    usage
 }
