@@ -40,7 +40,7 @@ use core::{
 use objects::Objects;
 use rftrace_format::record::FunctionId;
 use rftrace_session::{
-    plan::Plan, CodeAddress, LossReason, ReturnAddressUse, Rule, Session, Site, Verdict, ID_STEP,
+    plan::Plan, Boundary, CodeAddress, LossReason, ReturnAddressUse, Rule, Session, Site, Verdict, ID_STEP,
     RUNTIME_SITE,
 };
 
@@ -175,11 +175,18 @@ impl Edge {
             .min_by_key(|edge| hook_offset(edge))
     }
 
-    /// Whether the call is made by the function of `outer` itself, as far as the edges tell.
+    /// Whether the call is made by the function of `outer` itself, as far as the symbols tell.
+    /// A stripped file has none, but each edge shows where a function is.
     pub fn is_called_by(&self, outer: &Self) -> bool {
         const MAX_FUNCTION_BYTES: usize = 1 << 20;
         let between = outer.callee + 1..self.caller;
+        let is_across_boundary = session::SESSION.get().and_then(|session| {
+            let start = |address| objects::boundary(session, CodeAddress(address)).map(Boundary::offset);
+            let call = self.site(session)?.caller.load(Relaxed).wrapping_sub(1);
+            Some(start(call) != start(outer.site(session)?.function.load(Relaxed)))
+        });
         (1..MAX_FUNCTION_BYTES).contains(&between.len())
+            && is_across_boundary != Some(true)
             && !all().any(|edge| between.contains(&edge.callee))
     }
 

@@ -125,6 +125,11 @@ impl Binary {
         })
     }
 
+    /// Whether it is the program, or has hooks.
+    pub fn is_traced(&self) -> bool {
+        self.info.is_some()
+    }
+
     pub fn build_id(&self) -> String {
         build_id(&self.elf)
     }

@@ -37,6 +37,10 @@ struct Answers<'a> {
 }
 
 impl Answers<'_> {
+    fn room(&self) -> usize {
+        self.session.words.len() - self.used
+    }
+
     /// Gives the index of the first.
     fn add(&mut self, words: &[u64]) -> Result<u32> {
         let free = self.session.words.get(self.used..self.used + words.len());

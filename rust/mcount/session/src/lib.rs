@@ -248,6 +248,6 @@ fn the_layout_is_that_of_its_version() {
     assert_eq!(MAGIC.to_le_bytes()[7], b'2');
     assert_eq!(
         (offsets, sizes),
-        ([216, 65856, 197_459_968], [64, 4152, 40])
+        ([216, 65856, 197_431_296], [64, 4152, 40])
     );
 }

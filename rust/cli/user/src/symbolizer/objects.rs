@@ -63,7 +63,8 @@ impl<'a> Objects<'a> {
                 let file = self.read(object);
                 if let Some(binary) = &file.binary {
                     object.text_shift.store(binary.text_shift(), Relaxed);
-                    answers.fill(&object.boundaries, &self.boundaries(binary))?;
+                    let boundaries = self.boundaries(binary, answers.room());
+ answers.fill(&object.boundaries, &boundaries)?;
                     answers.fill(&object.imports, &self.imports(binary))?;
                 }
                 self.files.insert(index, file);
@@ -111,22 +112,23 @@ impl<'a> Objects<'a> {
         ObjectFile { path, binary }
     }
 
-    fn boundaries(&self, binary: &Binary) -> Vec<u64> {
+    /// Where the rule changes. Given ample `room`, also where each function begins, which helps the
+    /// runtime to tell a large frame from another stack.
+    fn boundaries(&self, binary: &Binary, room: usize) -> Vec<u64> {
+        let marks_all = binary.is_traced() && binary.functions.len() < room / 8;
         let filter = &self.options.filter;
         let has_patterns = filter.patterns().next().is_some();
         let named = binary
             .functions
             .iter()
-            .filter(|_| has_patterns)
+            .filter(|_| has_patterns || marks_all)
             .map(|it| &it.addresses);
         let ranges = named.chain(binary.readers.iter().map(|it| &it.0));
         let addresses = BTreeSet::from_iter(ranges.flat_map(|it| [it.start, it.end]));
         let mut previous = filter.rule(None);
         let changes = addresses.into_iter().filter_map(|address| {
-            let name = binary
-                .function_at(address)
-                .filter(|_| has_patterns)
-                .map(|it| it.name());
+            let function = binary.function_at(address);
+            let name = function.filter(|_| has_patterns).map(|it| it.name());
             let rule = Rule {
                 reads: binary.return_address_use(address),
                 ..filter.rule(name)
@@ -135,7 +137,8 @@ impl<'a> Objects<'a> {
             let offset = binary
                 .offset(address)
                 .or_else(|| Some(binary.offset(address.checked_sub(1)?)? + 1))?;
-            (std::mem::replace(&mut previous, rule) != rule).then(|| Boundary::new(offset, rule).0)
+            let is_start = marks_all && function.is_some_and(|it| it.addresses.start == address);
+            (std::mem::replace(&mut previous, rule) != rule || is_start).then(|| Boundary::new(offset, rule).0)
         });
         changes.collect()
     }
