@@ -14,7 +14,10 @@ License:        GPL-2.0-only AND (GPL-2.0-only OR MIT) AND (MIT OR Apache-2.0)
 Source0:        %{name}-%{version}.tar.gz
 ExclusiveArch:  x86_64 aarch64
 
-BuildRequires:  cargo >= 1.85, gcc, make
+BuildRequires:  cargo >= 1.85, gcc-c++, make
+%if !0%{?suse_version}
+BuildRequires:  libstdc++-static
+%endif
 # Fedora and SUSE have different names for bindgen's package.
 Requires:       dkms >= 3.0.11, rust >= 1.85, rust-src, /usr/bin/bindgen, gcc, make, openssl
 Requires(preun): dkms

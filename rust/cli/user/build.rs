@@ -63,6 +63,7 @@ fn main() {
     if env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|arch| arch != "x86_64") {
         return;
     }
+    require_demangler();
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets it"));
     let rust = Path::new(&env::var_os("CARGO_MANIFEST_DIR").expect("Cargo sets it")).join("../..");
     for source in ["format", "mcount", "osr"] {
@@ -125,6 +126,20 @@ fn main() {
         .arg("-Wl,-Bsymbolic,-z,now,-z,nodelete,-z,noexecstack,--strip-debug,--no-as-needed")
         .args(aliases)
         .args(empty));
+}
+
+/// The linker would only say that it cannot find `-lsupc++`.
+fn require_demangler() {
+    let output = Command::new(tool("RUSTC_LINKER", "cc"))
+        .arg("-print-file-name=libsupc++.a")
+        .output();
+    assert!(
+        output
+            .expect("cannot run the C compiler")
+            .stdout
+            .starts_with(b"/"),
+        "libsupc++.a is missing: install g++ on Debian or Ubuntu, or libstdc++-static on Fedora"
+    );
 }
 
 fn tool(variable: &str, default: &str) -> OsString {

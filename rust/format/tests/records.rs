@@ -5,6 +5,7 @@
 mod support;
 
 use rftrace_format::{
+    account::Sleep,
     clock::{Timebase, Timestamp},
     context::Context,
     event::{EventId, Fields, TaskFields, TaskState},
@@ -106,6 +107,26 @@ fn each_record_has_its_documented_words() {
         assert_eq!(record::overhead(77, cause), words);
         assert_eq!(decoded(&words).0, Body::Overhead(77, cause));
     }
+}
+
+#[test]
+fn the_records_of_programs_have_their_documented_words() {
+    let (sleep, words) = (
+        Sleep {
+            blocked: 5,
+            runnable: 6,
+        },
+        [0x300 | (45 << 2), 5, 6],
+    );
+    assert_eq!(record::sleep(sleep), words);
+    assert_eq!(decoded(&words).0, Body::Sleep(sleep));
+    let call = Call {
+        function: FunctionId::new(0x40),
+        depth: 1,
+    };
+    let words = [0x200 | (46 << 2), 0x8000_0043];
+    assert_eq!(record::missed_return(call), words);
+    assert_eq!(decoded(&words).0, Body::MissedReturn(call));
 }
 
 #[test]

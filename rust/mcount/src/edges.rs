@@ -40,8 +40,8 @@ use core::{
 use objects::Objects;
 use rftrace_format::record::FunctionId;
 use rftrace_session::{
-    plan::Plan, Boundary, CodeAddress, LossReason, ReturnAddressUse, Rule, Session, Site, Verdict, ID_STEP,
-    RUNTIME_SITE,
+    plan::Plan, Boundary, CodeAddress, LossReason, ReturnAddressUse, Rule, Session, Site, Verdict,
+    ID_STEP, RUNTIME_SITE,
 };
 
 /// Stubs are written, and then made executable, this many bytes at a time.
@@ -181,7 +181,8 @@ impl Edge {
         const MAX_FUNCTION_BYTES: usize = 1 << 20;
         let between = outer.callee + 1..self.caller;
         let is_across_boundary = session::SESSION.get().and_then(|session| {
-            let start = |address| objects::boundary(session, CodeAddress(address)).map(Boundary::offset);
+            let start =
+                |address| objects::boundary(session, CodeAddress(address)).map(Boundary::offset);
             let call = self.site(session)?.caller.load(Relaxed).wrapping_sub(1);
             Some(start(call) != start(outer.site(session)?.function.load(Relaxed)))
         });

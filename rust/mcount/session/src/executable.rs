@@ -125,3 +125,62 @@ fn number(bytes: &[u8], offset: usize, length: usize) -> u64 {
     let bytes = bytes.iter().skip(offset).take(length).rev();
     bytes.fold(0, |number, &byte| (number << 8) | u64::from(byte))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Its content, its mode, and whether it is another user's.
+    struct Fake(&'static [u8], u32, bool);
+
+    const I386: &[u8] = b"\x7fELF\x01\x01\x01\0\0\0\0\0\0\0\0\0\x02\0\x03\0";
+
+    impl Executable for Fake {
+        fn open(path: &CStr) -> Option<Self> {
+            match path.to_bytes() {
+                b"/old" => Some(Self(I386, 0o755, false)),
+                b"/loop" => Some(Self(b"#!/loop", 0o755, false)),
+                _ => None,
+            }
+        }
+
+        fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Option<usize> {
+            let rest = self.0.get(offset as usize..)?;
+            Some(
+                buffer
+                    .iter_mut()
+                    .zip(rest)
+                    .map(|(to, from)| *to = *from)
+                    .count(),
+            )
+        }
+
+        fn ownership(&self) -> Option<(u32, bool, bool)> {
+            Some((self.1, self.2, self.2))
+        }
+
+        fn gains_capabilities(&self) -> bool {
+            false
+        }
+    }
+
+    #[test]
+    fn the_file_that_the_kernel_would_load_decides() {
+        use Obstacle::*;
+        for (index, (file, expected)) in [
+            (Fake(I386, 0o4755, true), Some(Privileged)),
+            (Fake(I386, 0o2755, true), Some(Privileged)),
+            (Fake(I386, 0o2745, true), Some(OtherMachine)),
+            (Fake(I386, 0o4755, false), Some(OtherMachine)),
+            (Fake(b"#! /old -x\n", 0o4755, true), Some(OtherMachine)),
+            (Fake(b"#!/loop\n", 0o755, false), None),
+            (Fake(b"#!/missing\n", 0o755, false), None),
+            (Fake(b"", 0o755, false), None),
+        ]
+        .into_iter()
+        .enumerate()
+        {
+            assert_eq!(obstacle(file), expected, "{index}");
+        }
+    }
+}

@@ -149,11 +149,16 @@ fn register(session: &Session, line: &Line<'_>) -> Option<usize> {
 /// The last of its object's boundaries that is not above `address`.
 pub fn boundary(session: &Session, address: CodeAddress) -> Option<Boundary> {
     let boundaries = session.span(&session.objects.get(address.object()?)?.boundaries);
-    let after = boundaries.partition_point(|word| Boundary(word.load(Relaxed)).offset() <= address.offset());
-    Some(Boundary(boundaries.get(after.checked_sub(1)?)?.load(Relaxed)))
+    let after = boundaries
+        .partition_point(|word| Boundary(word.load(Relaxed)).offset() <= address.offset());
+    Some(Boundary(
+        boundaries.get(after.checked_sub(1)?)?.load(Relaxed),
+    ))
 }
 
 /// What the recorder says of the function at `address`.
 pub fn rule(session: &Session, address: CodeAddress) -> Rule {
-    boundary(session, address).unwrap_or(Boundary(session.words[0].load(Relaxed))).rule()
+    boundary(session, address)
+        .unwrap_or(Boundary(session.words[0].load(Relaxed)))
+        .rule()
 }

@@ -15,7 +15,7 @@ pub(super) fn of_x87(bits: u128) -> f64 {
     let (mantissa, exponent, is_negative) = (
         bits as u64,
         (bits >> 64) as i32 & 0x7fff,
-        bits >> 79 & 1 != 0,
+        (bits >> 79) & 1 != 0,
     );
     let size = match (exponent, mantissa << 1) {
         (0x7fff, 0) => f64::INFINITY,

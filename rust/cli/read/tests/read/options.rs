@@ -130,8 +130,9 @@ fn a_reader_takes_the_names_that_a_recorder_takes() {
     for (option, expected) in [
         ("-f sys_read", "__x64_sys_read 1"),
         ("-f foo", "foo.isra.0 2"),
-        ("-f lookup", "lookup(int) 4"),
-        ("-f foobar,f(a,b)", "f(a,b) 5, foobar 3"),
+        ("-f lookup", "lookup 4"),
+        ("-f lookup --full-names", "lookup(int) 4"),
+        ("-f foobar,f(a,b) --full-names", "f(a,b) 5, foobar 3"),
         ("-N f*,lookup", "__x64_sys_read 1"),
     ] {
         assert_eq!(trace.folded(option), expected, "{option}");

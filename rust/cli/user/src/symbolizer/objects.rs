@@ -64,7 +64,7 @@ impl<'a> Objects<'a> {
                 if let Some(binary) = &file.binary {
                     object.text_shift.store(binary.text_shift(), Relaxed);
                     let boundaries = self.boundaries(binary, answers.room());
- answers.fill(&object.boundaries, &boundaries)?;
+                    answers.fill(&object.boundaries, &boundaries)?;
                     answers.fill(&object.imports, &self.imports(binary))?;
                 }
                 self.files.insert(index, file);
@@ -138,7 +138,8 @@ impl<'a> Objects<'a> {
                 .offset(address)
                 .or_else(|| Some(binary.offset(address.checked_sub(1)?)? + 1))?;
             let is_start = marks_all && function.is_some_and(|it| it.addresses.start == address);
-            (std::mem::replace(&mut previous, rule) != rule || is_start).then(|| Boundary::new(offset, rule).0)
+            (std::mem::replace(&mut previous, rule) != rule || is_start)
+                .then(|| Boundary::new(offset, rule).0)
         });
         changes.collect()
     }
