@@ -149,6 +149,17 @@ fn compare(rftrace: &str, program: &str) -> Result<bool> {
             None,
         ),
     ];
+    let main = functions
+        .iter()
+        .find(|it| it["name"] == "main")
+        .context("no main")?;
+    let ms = |field: &str| main[field].as_f64().map(|ns| ns / 1e6).context("no time");
+    println!(
+        "  main lasts {:.1} ms after {:.1} are taken out; untraced, the process lasts {:.1}",
+        ms("total_ns")?,
+        ms("overhead_ns")?,
+        base.wall_ns / 1e6
+    );
     Ok(!rows.contains(&false))
 }
 

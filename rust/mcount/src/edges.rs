@@ -18,19 +18,18 @@
 
 pub mod library_calls;
 mod objects;
+mod sites;
 
 use crate::{
     arch::{
-        cpu,
-        frame::{self, EntryHook, LONGEST_PROLOGUE},
-        probes,
+        frame::EntryHook,
         stubs::{self, DISTANCE, STRIDE},
     },
     shared::{
         lock::{exclusive, Exclusive, Locked},
         session, windows,
     },
-    sys::{memory, peek},
+    sys::memory,
 };
 use core::{
     mem::offset_of,
@@ -40,8 +39,7 @@ use core::{
 use objects::Objects;
 use rftrace_format::record::FunctionId;
 use rftrace_session::{
-    plan::Plan, Boundary, CodeAddress, LossReason, ReturnAddressUse, Rule, Session, Site, Verdict,
-    ID_STEP, RUNTIME_SITE,
+    plan::Plan, Boundary, CodeAddress, LossReason, Session, Site, Verdict, ID_STEP,
 };
 
 /// Stubs are written, and then made executable, this many bytes at a time.
@@ -266,11 +264,7 @@ fn add(
         return Ok(edge);
     }
     let offset = prepare_stub(lock)?;
-    let (index, rule) = if probes::code_from(probes::traced).contains(&callee) {
-        (RUNTIME_SITE, rule_of_probe(callee))
-    } else {
-        add_site(session, lock, callee, caller, kind)?
-    };
+    let (index, rule) = sites::describe(session, lock, callee, caller, kind)?;
     let bucket = bucket(callee, caller, kind).ok_or(LossReason::Sites)?;
     let edge = Edge {
         callee,
@@ -280,7 +274,7 @@ fn add(
         id: index * ID_STEP,
         verdict: AtomicU8::new(rule.verdict as u8),
         is_trigger: rule.is_trigger,
-        quirks: quirks(callee, kind, rule),
+        quirks: sites::quirks(callee, kind, rule),
         has_exit_hook: matches!(kind, EntryKind::Instrumented { .. }),
     };
     // SAFETY: the edge is in the array, and nothing refers to it until `END` has passed it.
@@ -293,60 +287,6 @@ fn add(
     Ok(edge)
 }
 
-fn rule_of_probe(callee: usize) -> Rule {
-    let is_ignored = probes::code_from(probes::ignored).contains(&callee);
-    Rule {
-        verdict: if is_ignored {
-            Verdict::Ignored
-        } else {
-            Verdict::Root
-        },
-        is_trigger: false,
-        reads: ReturnAddressUse::None,
-    }
-}
-
-/// Describes a call to the recorder. Returns the site's index, and the rule for its function.
-fn add_site(
-    session: &'static Session,
-    lock: &mut Exclusive<'_>,
-    callee: usize,
-    caller: usize,
-    kind: EntryKind,
-) -> Result<(u32, Rule), LossReason> {
-    let index = session.next_site().ok_or(LossReason::Sites)?;
-    let site = windows::site(session, index).ok_or(LossReason::Memory)?;
-    let mut locate = |address| {
-        library_calls::import_of(address).unwrap_or_else(|| locate(session, lock, address))
-    };
-    let function = locate(callee);
-    site.caller.store(locate(caller).0, Relaxed);
-    let from = match kind {
-        EntryKind::Call(_) => None,
-        EntryKind::TailCall { from, .. } => {
-            site.tail_caller.store(locate(from).0, Relaxed);
-            Some(from)
-        }
-        EntryKind::Instrumented { hook_site, from } => {
-            site.hook.store(locate(hook_site).0, Relaxed);
-            from
-        }
-    };
-    let mut rule = objects::rule(session, function);
-    // An instrumented function that is called through a thunk is in the trace already.
-    if from.is_some_and(|thunk| library_calls::leads_to(thunk, callee)) {
-        rule.verdict = Verdict::Ignored;
-    }
-    let needs_plan = session.records_values.load(Relaxed) != 0 && rule.verdict != Verdict::Ignored;
-    site.plan
-        .store(if needs_plan { Site::PLAN_ASKED } else { 0 }, Relaxed);
-    site.function.store(function.0, Release);
-    if needs_plan {
-        session::await_answer(session, &site.plan, Site::PLAN_ASKED);
-    }
-    Ok((index, rule))
-}
-
 /// Where `address` is in its file. The first time for a file, its library calls begin to be traced.
 pub fn locate(session: &Session, lock: &mut Exclusive<'_>, address: usize) -> CodeAddress {
     let (found, new) = OBJECTS.get(lock).locate(session, address);
@@ -354,31 +294,6 @@ pub fn locate(session: &Session, lock: &mut Exclusive<'_>, address: usize) -> Co
         library_calls::redirect(session, lock, object, bias);
     }
     found
-}
-
-fn quirks(callee: usize, kind: EntryKind, rule: Rule) -> Quirks {
-    let (EntryKind::Call(hook) | EntryKind::TailCall { hook, .. }) = kind else {
-        return Quirks::NONE;
-    };
-    let realigns = || {
-        // The prologue may begin at the start of its mapping.
-        let start = callee.wrapping_sub(LONGEST_PROLOGUE);
-        // SAFETY: running code, and what precedes it in its file, stays mapped.
-        let read = |start| unsafe { peek::value::<[u8; LONGEST_PROLOGUE]>(start) };
-        let code = read(start).or_else(|| read(callee & !(memory::PAGE_BYTES - 1)));
-        code.is_some_and(|code| frame::realigns_stack(&code))
-    };
-    let is_read = rule.reads != ReturnAddressUse::None;
-    Quirks::NONE
-        .with(Quirks::REALIGNED, hook == EntryHook::Mcount && realigns())
-        .with(
-            Quirks::KEEPS_RETURN_ADDRESS,
-            is_read || cpu::has_hardware_shadow_stack(),
-        )
-        .with(
-            Quirks::WALKS_FRAMES,
-            rule.reads == ReturnAddressUse::Callers,
-        )
 }
 
 /// The offset for the next edge, whose stub is executable then.

@@ -18,7 +18,7 @@ use rftrace_analysis::{demangled, show::escaped};
 use rftrace_file::{CallSite, Note, Signature, Source, Symbol};
 use rftrace_session::{Boundary, CodeAddress, Session, Site, Span, RUNTIME_SITE};
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{hash_map::Entry, BTreeMap, BTreeSet, HashMap},
     path::Path,
     sync::atomic::Ordering::*,
 };
@@ -124,7 +124,7 @@ impl<'a> Symbolizer<'a> {
             self.with_exit_hooks.insert(location.name());
             return Ok(0);
         }
-        if !self.plans.contains_key(&function.0) {
+        if let Entry::Vacant(entry) = self.plans.entry(function.0) {
             let prototype = location
                 .binary
                 .zip(location.function)
@@ -135,7 +135,7 @@ impl<'a> Symbolizer<'a> {
                 prototype.map(|(it, code)| values::describe(&it, code, self.options.args));
             let plan = described
                 .map(|(words, signature)| anyhow::Ok((self.answers.add(&words)?, signature)));
-            self.plans.insert(function.0, plan.transpose()?);
+            entry.insert(plan.transpose()?);
         }
         Ok(self.plans[&function.0].as_ref().map_or(0, |plan| plan.0))
     }

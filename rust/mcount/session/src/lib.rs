@@ -153,7 +153,12 @@ impl Session {
 
     /// Counts a call that goes untraced, or whose return does.
     pub fn lose_call(&self, reason: LossReason) {
-        self.lost_calls[reason as usize].fetch_add(1, Relaxed);
+        self.lose_calls(reason, 1);
+    }
+
+    /// The same, for several.
+    pub fn lose_calls(&self, reason: LossReason, count: u64) {
+        self.lost_calls[reason as usize].fetch_add(count, Relaxed);
     }
 }
 

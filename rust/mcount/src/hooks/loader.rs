@@ -111,8 +111,9 @@ unsafe fn rebind_namespace(session: &Session, member: &Library) {
             .slots()
             .filter_map(|(slot, name)| Some((slot, hook_of(name)?.1)));
         // SAFETY: the slot is in the library's global offset table.
+        let target = |slot: usize| unsafe { (slot as *const usize).read() };
         let mut slots = slots
-            .filter(|&(slot, hook)| unsafe { (slot as *const usize).read() } != hook)
+            .filter(|&(slot, hook)| target(slot) != hook)
             .peekable();
         if slots.peek().is_none() {
             continue;

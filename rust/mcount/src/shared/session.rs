@@ -74,7 +74,7 @@ pub fn attach(_: &Exclusive<'_>) -> Option<&'static Session> {
     };
     INODE.store(file.stat().inode, Relaxed);
     SESSION.set(session);
-    session.lost_calls[LossReason::TooEarly as usize].fetch_add(EARLY_CALLS.load(Relaxed), Relaxed);
+    session.lose_calls(LossReason::TooEarly, EARLY_CALLS.load(Relaxed));
     post(
         session,
         NoticeKind::Attached,

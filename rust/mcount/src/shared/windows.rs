@@ -90,9 +90,9 @@ pub fn ring_pages(session: &'static Session, ring: usize) -> Option<RingPages> {
             )
         }
         None => {
+            let bytes = count as usize * PAGE_BYTES;
             // SAFETY: a static session is the start of a shared mapping, and a ring is whole pages.
-            let region =
-                unsafe { Region::later_part(session, offset, count as usize * PAGE_BYTES) }?;
+            let region = unsafe { Region::later_part(session, offset, bytes) }?;
             (region.start(), Some(region))
         }
     };

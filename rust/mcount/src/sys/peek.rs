@@ -16,9 +16,8 @@ pub fn is_readable(position: usize) -> bool {
     const EINVAL: isize = -22;
     let page = position & !(PAGE_BYTES - 1);
     // SAFETY: the call fails either way, and changes nothing.
-    page != 0
-        && !IS_SANDBOXED.load(Relaxed)
-        && unsafe { call_raw(RT_SIGPROCMASK, [!0, page, 0, 8]) } == EINVAL
+    let probe = || unsafe { call_raw(RT_SIGPROCMASK, [!0, page, 0, 8]) };
+    page != 0 && !IS_SANDBOXED.load(Relaxed) && probe() == EINVAL
 }
 
 /// The value at `position`, unless that is unreadable.

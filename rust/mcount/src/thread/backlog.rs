@@ -58,8 +58,8 @@ impl Backlog {
         _: &SignalsBlocked,
     ) -> Option<()> {
         // SAFETY: no handler runs, and `drain` makes no call that could come here.
-        let entries =
-            Some(unsafe { &mut *self.entries.get() }).filter(|it| it.len() < MAX_ENTRIES)?;
+        let entries = unsafe { &mut *self.entries.get() };
+        let entries = Some(entries).filter(|it| it.len() < MAX_ENTRIES)?;
         let values = values.iter().map(|&word| Entry::Value(word));
         values
             .chain([Entry::Event {

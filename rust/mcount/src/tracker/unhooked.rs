@@ -43,8 +43,8 @@ pub unsafe fn restore(frame: &ShadowFrame) -> bool {
 /// The shadow stack must be that of the running stack.
 #[cold]
 pub unsafe fn unhook_all(calls: &mut OpenCalls) {
-    // SAFETY: its frames are on that stack.
     let unhook = |frame: &ShadowFrame| {
+        // SAFETY: its frames are on that stack.
         frame.is_unhooked() || (frame.is_hooked() && unsafe { restore(frame) })
     };
     calls.stack.mark_unhooked(unhook);

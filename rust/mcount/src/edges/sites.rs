@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Tells the recorder of a new edge, and works out how its calls are to be traced.
+
+use super::{library_calls, locate, objects, EntryKind, Quirks};
+use crate::{
+    arch::{
+        cpu,
+        frame::{self, EntryHook, LONGEST_PROLOGUE},
+        probes,
+    },
+    shared::{lock::Exclusive, session, windows},
+    sys::{memory, peek},
+};
+use core::sync::atomic::Ordering::*;
+use rftrace_session::{LossReason, ReturnAddressUse, Rule, Session, Site, Verdict, RUNTIME_SITE};
+
+fn rule_of_probe(callee: usize) -> Rule {
+    let is_ignored = probes::code_from(probes::ignored).contains(&callee);
+    Rule {
+        verdict: if is_ignored {
+            Verdict::Ignored
+        } else {
+            Verdict::Root
+        },
+        is_trigger: false,
+        reads: ReturnAddressUse::None,
+    }
+}
+
+/// Describes a call to the recorder. Returns the site's index, and the rule for its function.
+pub fn describe(
+    session: &'static Session,
+    lock: &mut Exclusive<'_>,
+    callee: usize,
+    caller: usize,
+    kind: EntryKind,
+) -> Result<(u32, Rule), LossReason> {
+    if probes::code_from(probes::traced).contains(&callee) {
+        return Ok((RUNTIME_SITE, rule_of_probe(callee)));
+    }
+    let index = session.next_site().ok_or(LossReason::Sites)?;
+    let site = windows::site(session, index).ok_or(LossReason::Memory)?;
+    let mut locate = |address| {
+        library_calls::import_of(address).unwrap_or_else(|| locate(session, lock, address))
+    };
+    let function = locate(callee);
+    site.caller.store(locate(caller).0, Relaxed);
+    let from = match kind {
+        EntryKind::Call(_) => None,
+        EntryKind::TailCall { from, .. } => {
+            site.tail_caller.store(locate(from).0, Relaxed);
+            Some(from)
+        }
+        EntryKind::Instrumented { hook_site, from } => {
+            site.hook.store(locate(hook_site).0, Relaxed);
+            from
+        }
+    };
+    let mut rule = objects::rule(session, function);
+    // An instrumented function that is called through a thunk is in the trace already.
+    if from.is_some_and(|thunk| library_calls::leads_to(thunk, callee)) {
+        rule.verdict = Verdict::Ignored;
+    }
+    let needs_plan = session.records_values.load(Relaxed) != 0 && rule.verdict != Verdict::Ignored;
+    site.plan
+        .store(if needs_plan { Site::PLAN_ASKED } else { 0 }, Relaxed);
+    site.function.store(function.0, Release);
+    if needs_plan {
+        session::await_answer(session, &site.plan, Site::PLAN_ASKED);
+    }
+    Ok((index, rule))
+}
+
+pub fn quirks(callee: usize, kind: EntryKind, rule: Rule) -> Quirks {
+    let (EntryKind::Call(hook) | EntryKind::TailCall { hook, .. }) = kind else {
+        return Quirks::NONE;
+    };
+    let realigns = || {
+        // The prologue may begin at the start of its mapping.
+        let start = callee.wrapping_sub(LONGEST_PROLOGUE);
+        // SAFETY: running code, and what precedes it in its file, stays mapped.
+        let read = |start| unsafe { peek::value::<[u8; LONGEST_PROLOGUE]>(start) };
+        let code = read(start).or_else(|| read(callee & !(memory::PAGE_BYTES - 1)));
+        code.is_some_and(|code| frame::realigns_stack(&code))
+    };
+    let is_read = rule.reads != ReturnAddressUse::None;
+    Quirks::NONE
+        .with(Quirks::REALIGNED, hook == EntryHook::Mcount && realigns())
+        .with(
+            Quirks::KEEPS_RETURN_ADDRESS,
+            is_read || cpu::has_hardware_shadow_stack(),
+        )
+        .with(
+            Quirks::WALKS_FRAMES,
+            rule.reads == ReturnAddressUse::Callers,
+        )
+}
