@@ -20,11 +20,10 @@ pub mod library_calls;
 mod objects;
 mod sites;
 
+pub use sites::{locate, EntryKind, Quirks};
+
 use crate::{
-    arch::{
-        frame::EntryHook,
-        stubs::{self, DISTANCE, STRIDE},
-    },
+    arch::stubs::{self, DISTANCE, STRIDE},
     shared::{
         lock::{exclusive, Exclusive, Locked},
         session, windows,
@@ -36,7 +35,6 @@ use core::{
     ops::{Range, RangeInclusive},
     sync::atomic::{AtomicU32, AtomicU8, AtomicUsize, Ordering::*},
 };
-use objects::Objects;
 use rftrace_format::record::FunctionId;
 use rftrace_session::{
     plan::Plan, Boundary, CodeAddress, LossReason, Session, Site, Verdict, ID_STEP,
@@ -61,56 +59,6 @@ pub static BUCKETS: Buckets = Buckets([const { AtomicU32::new(0) }; 1 << (32 - H
 static END: AtomicUsize = AtomicUsize::new(0);
 /// The offset after the last stub that is executable.
 static STUBS_END: Locked<usize> = Locked::new(0);
-static OBJECTS: Locked<Objects> = Locked::new(Objects::new());
-
-/// How a function was entered.
-#[derive(Clone, Copy)]
-pub enum EntryKind {
-    Call(EntryHook),
-    /// A jump from the function whose edge has the `callee` `from`.
-    TailCall {
-        from: usize,
-        hook: EntryHook,
-    },
-    /// Under `-finstrument-functions`, by the address that the hook returns to.
-    Instrumented {
-        hook_site: usize,
-        /// As for a tail call.
-        from: Option<usize>,
-    },
-}
-
-impl EntryKind {
-    fn key(self) -> u32 {
-        match self {
-            Self::Call(_) => 0,
-            Self::TailCall { from, .. } => from as u32,
-            Self::Instrumented { hook_site, .. } => hook_site as u32,
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(transparent)]
-pub struct Quirks(u8);
-
-impl Quirks {
-    const NONE: Self = Self(0);
-    /// Its function [`frame::realigns_stack`].
-    pub const REALIGNED: Self = Self(1);
-    /// Its return address must stay, so its return is missed.
-    pub const KEEPS_RETURN_ADDRESS: Self = Self(2);
-    /// So must those of the calls around it, while it runs.
-    pub const WALKS_FRAMES: Self = Self(4);
-
-    fn with(self, other: Self, has_it: bool) -> Self {
-        Self(self.0 | (other.0 * u8::from(has_it)))
-    }
-
-    pub fn has(self, other: Self) -> bool {
-        self.0 & other.0 != 0
-    }
-}
 
 #[repr(C)]
 pub struct Edge {
@@ -287,15 +235,6 @@ fn add(
     Ok(edge)
 }
 
-/// Where `address` is in its file. The first time for a file, its library calls begin to be traced.
-pub fn locate(session: &Session, lock: &mut Exclusive<'_>, address: usize) -> CodeAddress {
-    let (found, new) = OBJECTS.get(lock).locate(session, address);
-    if let Some((object, bias)) = new {
-        library_calls::redirect(session, lock, object, bias);
-    }
-    found
-}
-
 /// The offset for the next edge, whose stub is executable then.
 fn prepare_stub(lock: &mut Exclusive<'_>) -> Result<usize, LossReason> {
     let offset = END.load(Relaxed).max(STRIDE);
@@ -354,5 +293,5 @@ pub fn forget_unloaded() {
             }
         }
     };
-    exclusive(|lock| OBJECTS.get(lock).prune(forget));
+    exclusive(|lock| sites::OBJECTS.get(lock).prune(forget));
 }

@@ -2,18 +2,86 @@
 
 //! Tells the recorder of a new edge, and works out how its calls are to be traced.
 
-use super::{library_calls, locate, objects, EntryKind, Quirks};
+use super::{
+    library_calls,
+    objects::{self, Objects},
+};
 use crate::{
     arch::{
         cpu,
         frame::{self, EntryHook, LONGEST_PROLOGUE},
         probes,
     },
-    shared::{lock::Exclusive, session, windows},
+    shared::{
+        lock::{Exclusive, Locked},
+        session, windows,
+    },
     sys::{memory, peek},
 };
 use core::sync::atomic::Ordering::*;
-use rftrace_session::{LossReason, ReturnAddressUse, Rule, Session, Site, Verdict, RUNTIME_SITE};
+use rftrace_session::{
+    CodeAddress, LossReason, ReturnAddressUse, Rule, Session, Site, Verdict, RUNTIME_SITE,
+};
+
+pub static OBJECTS: Locked<Objects> = Locked::new(Objects::new());
+
+/// How a function was entered.
+#[derive(Clone, Copy)]
+pub enum EntryKind {
+    Call(EntryHook),
+    /// A jump from the function whose edge has the `callee` `from`.
+    TailCall {
+        from: usize,
+        hook: EntryHook,
+    },
+    /// Under `-finstrument-functions`, by the address that the hook returns to.
+    Instrumented {
+        hook_site: usize,
+        /// As for a tail call.
+        from: Option<usize>,
+    },
+}
+
+impl EntryKind {
+    pub fn key(self) -> u32 {
+        match self {
+            Self::Call(_) => 0,
+            Self::TailCall { from, .. } => from as u32,
+            Self::Instrumented { hook_site, .. } => hook_site as u32,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Quirks(u8);
+
+impl Quirks {
+    const NONE: Self = Self(0);
+    /// Its function [`frame::realigns_stack`].
+    pub const REALIGNED: Self = Self(1);
+    /// Its return address must stay, so its return is missed.
+    pub const KEEPS_RETURN_ADDRESS: Self = Self(2);
+    /// So must those of the calls around it, while it runs.
+    pub const WALKS_FRAMES: Self = Self(4);
+
+    fn with(self, other: Self, has_it: bool) -> Self {
+        Self(self.0 | (other.0 * u8::from(has_it)))
+    }
+
+    pub fn has(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+}
+
+/// Where `address` is in its file. The first time for a file, its library calls begin to be traced.
+pub fn locate(session: &Session, lock: &mut Exclusive<'_>, address: usize) -> CodeAddress {
+    let (found, new) = OBJECTS.get(lock).locate(session, address);
+    if let Some((object, bias)) = new {
+        library_calls::redirect(session, lock, object, bias);
+    }
+    found
+}
 
 fn rule_of_probe(callee: usize) -> Rule {
     let is_ignored = probes::code_from(probes::ignored).contains(&callee);
