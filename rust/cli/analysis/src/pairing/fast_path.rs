@@ -12,6 +12,7 @@ use crate::{
 };
 use rftrace_file::Cost;
 use rftrace_format::record::{Call, Outcome};
+use std::mem::ManuallyDrop;
 
 /// The state for a run of one task's events, all in user code or all in the kernel.
 pub(crate) struct FastPath<'a, V, const IS_USER: bool> {
@@ -129,6 +130,8 @@ impl<'a, V: Visitor, const IS_USER: bool> FastPath<'a, V, IS_USER> {
             outcome,
             &DelayAccount::default(),
         );
+        // It owns no memory here, and the call that would find that out slows `report` down.
+        let ending = ManuallyDrop::new(ending);
         if let Some(parent) = below.last_mut() {
             parent.add_child(&ending.times);
         }
