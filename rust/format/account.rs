@@ -106,6 +106,13 @@ impl Sleep {
     pub fn total(self) -> u64 {
         self.blocked.saturating_add(self.runnable)
     }
+
+    /// Adds `more`, part by part.
+    #[inline]
+    pub fn add(&mut self, more: Self) {
+        self.blocked = self.blocked.saturating_add(more.blocked);
+        self.runnable = self.runnable.saturating_add(more.runnable);
+    }
 }
 
 /// A task that has left its CPU.

@@ -126,14 +126,14 @@ impl Edge {
     pub fn is_called_by(&self, outer: &Self) -> bool {
         const MAX_FUNCTION_BYTES: usize = 1 << 20;
         let between = outer.callee + 1..self.caller;
-        let is_across_boundary = session::SESSION.get().and_then(|session| {
+        let is_across_boundary = |session| {
             let start =
                 |address| objects::boundary(session, CodeAddress(address)).map(Boundary::offset);
             let call = self.site(session)?.caller.load(Relaxed).wrapping_sub(1);
             Some(start(call) != start(outer.site(session)?.function.load(Relaxed)))
-        });
+        };
         (1..MAX_FUNCTION_BYTES).contains(&between.len())
-            && is_across_boundary != Some(true)
+            && session::SESSION.get().and_then(is_across_boundary) != Some(true)
             && !all().any(|edge| between.contains(&edge.callee))
     }
 

@@ -112,7 +112,7 @@ impl Delays {
     }
 
     pub(crate) fn add(&mut self, other: &Self) {
-        add_sleep(&mut self.sleep, other.sleep);
+        self.sleep.add(other.sleep);
         self.interrupts.add(other.interrupts);
         match (&mut self.causes, &other.causes) {
             (Some(own), Some(more)) => Rc::make_mut(own).add(more),
@@ -143,9 +143,4 @@ impl Delays {
         );
         [sleep, holders, wakers, interrupted].into_iter().flatten()
     }
-}
-
-pub(crate) fn add_sleep(sum: &mut Sleep, more: Sleep) {
-    sum.blocked = sum.blocked.saturating_add(more.blocked);
-    sum.runnable = sum.runnable.saturating_add(more.runnable);
 }

@@ -135,6 +135,22 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// At most `limit` of the names, as in `a, b and 2 more`.
+pub fn listed(names: impl ExactSizeIterator<Item = impl AsRef<str>>, limit: usize) -> String {
+    let more = names.len().saturating_sub(limit);
+    let shown = Vec::from_iter(names.take(limit).map(|it| it.as_ref().to_owned())).join(", ");
+    match more {
+        0 => shown,
+        _ => format!("{shown} and {more} more"),
+    }
+}
+
+/// The name that a task has in its records, not yet escaped.
+pub fn task_name(task: &rftrace_format::record::Task) -> String {
+    let bytes = task.name_bytes();
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into()
+}
+
 /// What precedes a figure, if it may be too low.
 pub(crate) fn lower_bound(is_partial: bool) -> &'static str {
     if is_partial {

@@ -226,7 +226,11 @@ fn require_dwarf(elf: &Elf) -> Result<()> {
 
 /// The GNU build id in hexadecimal, or nothing.
 pub fn build_id(elf: &Elf) -> String {
-    let id = elf.build_id().ok().flatten().unwrap_or_default();
+    build_id_text(elf.build_id().ok().flatten().unwrap_or_default())
+}
+
+/// A build id as paths and trace files spell it.
+pub fn build_id_text(id: &[u8]) -> String {
     id.iter()
         .fold(String::new(), |text, byte| text + &format!("{byte:02x}"))
 }

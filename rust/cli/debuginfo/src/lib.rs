@@ -21,7 +21,7 @@ mod search;
 
 pub use call_site::{is_same_function, CallSite, Frame};
 pub use content::{is_compressed, Content};
-pub use elf::{build_id, DebugFile, Elf};
+pub use elf::{build_id, build_id_text, DebugFile, Elf};
 pub use loaded::LoadedFile;
 pub use program::ProgramInfo;
 pub use search::Search;

@@ -13,7 +13,7 @@ use crate::{
 };
 use anyhow::Result;
 use clap::value_parser;
-use rftrace_analysis::show::{escaped, parse_duration};
+use rftrace_analysis::show::{escaped, listed, parse_duration};
 use rftrace_file::{Muted, Note};
 use rftrace_format::{
     page::Page,
@@ -235,18 +235,10 @@ impl<'a> Muter<'a> {
     }
 
     pub fn report(&self) {
-        let shown = self.muted_names.iter().take(MAX_NAMES_SHOWN);
-        let shown = shown
-            .map(|name| escaped(name))
-            .collect::<Vec<_>>()
-            .join(", ");
-        match self.muted_names.len() {
+        let names = self.muted_names.iter().map(|name| escaped(name));
+        match names.len() {
             0 => say(format_args!("no function was hot and tiny enough to mute")),
-            1..=MAX_NAMES_SHOWN => say(format_args!("muted {shown}")),
-            all => say(format_args!(
-                "muted {shown} and {} more",
-                all - MAX_NAMES_SHOWN
-            )),
+            _ => say(format_args!("muted {}", listed(names, MAX_NAMES_SHOWN))),
         }
     }
 }

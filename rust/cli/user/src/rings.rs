@@ -11,6 +11,7 @@ use crate::{
     switches::Switches,
 };
 use anyhow::Result;
+use rftrace_analysis::show::task_name;
 use rftrace_file::{Note, Thread};
 use rftrace_format::{
     page::{Decoder, Header, Page},
@@ -254,11 +255,9 @@ impl<'a> Rings<'a> {
             .as_mut()
             .and_then(|it| it.names.remove(&writer.ids.tid));
         let given = given.filter(|it| it.0 > began).map(|it| it.1);
-        let recorded = last_task.filter(|it| it.name != first.name).map(|task| {
-            let bytes = task.name_bytes();
-            String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
-                .into()
-        });
+        let recorded = last_task
+            .filter(|it| it.name != first.name)
+            .map(|it| task_name(&it));
         let name = given.or(recorded).filter(|_| !writer.is_replaced);
         Ok(name.map(|name| Thread {
             name,

@@ -14,7 +14,10 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use objects::Objects;
-use rftrace_analysis::{demangled, show::escaped};
+use rftrace_analysis::{
+    demangled,
+    show::{escaped, listed},
+};
 use rftrace_file::{CallSite, Note, Signature, Source, Symbol};
 use rftrace_session::{Boundary, CodeAddress, Session, Site, Span, RUNTIME_SITE};
 use std::{
@@ -143,15 +146,8 @@ impl<'a> Symbolizer<'a> {
     /// What the options have asked for, and the trace lacks.
     pub fn warnings(&self) -> Vec<String> {
         let warning = |names: &BTreeSet<String>, before: &str, after: &str| {
-            let named =
-                Vec::from_iter(names.iter().take(MAX_NAMED).map(|it| escaped(it))).join(", ");
-            let more = names.len().saturating_sub(MAX_NAMED);
-            let more = if more > 0 {
-                format!(" and {more} more")
-            } else {
-                String::new()
-            };
-            (!names.is_empty()).then(|| format!("{before} {named}{more}{after}"))
+            let named = listed(names.iter().map(|it| escaped(it)), MAX_NAMED);
+            (!names.is_empty()).then(|| format!("{before} {named}{after}"))
         };
         let warnings = [
             warning(

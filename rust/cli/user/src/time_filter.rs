@@ -127,8 +127,7 @@ impl<'a> TimeFilter<'a> {
 
 impl Charges {
     fn add(&mut self, Self { sleep, tracing }: Self) {
-        self.sleep.blocked = self.sleep.blocked.saturating_add(sleep.blocked);
-        self.sleep.runnable = self.sleep.runnable.saturating_add(sleep.runnable);
+        self.sleep.add(sleep);
         self.tracing = self.tracing.saturating_add(tracing);
     }
 

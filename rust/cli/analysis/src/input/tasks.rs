@@ -15,6 +15,7 @@ use crate::{
     calls::{EndReason, Visitor},
     names::FunctionRef,
     pairing::{Charge, Pairer, Stack},
+    show::task_name,
     waits::WaitCause,
 };
 use rftrace_file::{End, Thread};
@@ -247,7 +248,7 @@ impl TaskTracker {
     ) -> &mut TaskState {
         let (task, name) = (self.state_at(key, event.time, pairer), event.task.name);
         if task.name.replace(name) != Some(name) && name[0] as u8 != 0 {
-            pairer.rename(&mut task.stack, name_of(event));
+            pairer.rename(&mut task.stack, task_name(&event.task));
         }
         task
     }
@@ -339,11 +340,6 @@ impl TaskState {
 fn key_of(cpu: u32, event: &Event) -> Key {
     let tid = event.task.pid;
     (tid, if tid == 0 { cpu } else { 0 })
-}
-
-fn name_of(event: &Event) -> String {
-    let bytes = event.task.name_bytes();
-    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into()
 }
 
 /// Whether two counts of migrations belong to different tasks with one id. Each task's count starts

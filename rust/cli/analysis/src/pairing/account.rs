@@ -18,7 +18,7 @@
 use super::{interval::Interval, Stack};
 use crate::{
     calls::{CallEnd, EndReason, IrqContext, OpenCall, Visibility},
-    delays::{add_sleep, Delays, Interrupts},
+    delays::{Delays, Interrupts},
     names::Role,
     waits::WaitCause,
 };
@@ -122,7 +122,7 @@ impl OpenCall {
         let (mut sleep, mut delays) = (delayed.children_sleep, delayed.own.clone());
         delays.sleep = sleep_of(&own);
         delays.interrupts.time = delays.interrupts.time.max(own.interrupted);
-        add_sleep(&mut sleep, delays.sleep);
+        sleep.add(delays.sleep);
         let interrupted = (delayed.children_interrupted).saturating_add(own.interrupted);
         CallEnd {
             reason,
@@ -200,7 +200,7 @@ impl Stack {
                 parent.own_interrupted = parent.own_interrupted.saturating_add(interrupted);
             }
             Some(parent) => {
-                add_sleep(&mut parent.children_sleep, sleep_of(times));
+                parent.children_sleep.add(sleep_of(times));
                 parent.children_interrupted =
                     parent.children_interrupted.saturating_add(interrupted);
             }

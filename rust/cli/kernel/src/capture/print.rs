@@ -72,7 +72,6 @@ impl Printer {
 
 /// The line `# NAME-PID: what`.
 pub(super) fn heading(task: &Task, what: &str) -> Vec<u8> {
-    let name = task.name_bytes();
-    let name = String::from_utf8_lossy(name.split(|&byte| byte == 0).next().unwrap_or_default());
+    let name = rftrace_analysis::show::task_name(task);
     format!("# {}\n", escaped(&format!("{name}-{}: {what}", task.pid))).into_bytes()
 }

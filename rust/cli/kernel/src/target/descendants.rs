@@ -4,7 +4,7 @@
 
 use crate::tracer_dir::TracerDir;
 use anyhow::Result;
-use rftrace_analysis::show::escaped;
+use rftrace_analysis::show::{escaped, listed};
 use std::fs;
 
 /// How many are named in a message.
@@ -37,9 +37,5 @@ pub fn describe(pid: u32) -> Option<Descendant> {
 /// Such as `nginx-12, nginx-13 and 2 more`.
 pub fn names(descendants: &[Descendant]) -> String {
     let name = |it: &Descendant| format!("{}-{}", it.name, it.pid);
-    let names: Vec<_> = descendants.iter().take(MAX_NAMED).map(name).collect();
-    match descendants.len() - names.len() {
-        0 => names.join(", "),
-        more => format!("{} and {more} more", names.join(", ")),
-    }
+    listed(descendants.iter().map(name), MAX_NAMED)
 }

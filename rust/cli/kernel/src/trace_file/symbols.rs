@@ -150,11 +150,7 @@ fn build_id(mut notes: &[u8]) -> Option<String> {
             bytemuck::cast::<_, [u32; 3]>(*header).map(|field| field as usize);
         let (name, rest) = rest.split_at_checked(name_size.next_multiple_of(4))?;
         if name == b"GNU\0" && kind == GNU_BUILD_ID {
-            return Some(
-                rest.get(..size)?
-                    .iter()
-                    .fold(String::new(), |text, byte| text + &format!("{byte:02x}")),
-            );
+            return rest.get(..size).map(rftrace_debuginfo::build_id_text);
         }
         notes = rest.get(size.next_multiple_of(4)..)?;
     }

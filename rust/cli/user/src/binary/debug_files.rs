@@ -4,7 +4,7 @@
 
 use super::Elf;
 use object::Object;
-use rftrace_debuginfo::{build_id, Content};
+use rftrace_debuginfo::{build_id, build_id_text, Content};
 use std::{
     ffi::OsStr,
     os::unix::ffi::OsStrExt,
@@ -55,13 +55,10 @@ pub fn separate(elf: &Elf, path: &Path, given: &[PathBuf]) -> Option<(PathBuf, E
 /// The file in which `dwz` has put what the one at `path` shares with others.
 pub fn shared(elf: &Elf, path: &Path, given: &[PathBuf]) -> Option<Elf> {
     let (name, id) = elf.gnu_debugaltlink().ok()??;
-    let id = id
-        .iter()
-        .fold(String::new(), |text, byte| format!("{text}{byte:02x}"));
     let named = path
         .canonicalize()
         .ok()?
         .parent()?
         .join(OsStr::from_bytes(name));
-    Some(by_build_id(&id, given, vec![named])?.1)
+    Some(by_build_id(&build_id_text(id), given, vec![named])?.1)
 }

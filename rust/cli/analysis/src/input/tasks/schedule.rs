@@ -185,7 +185,7 @@ impl TaskTracker {
             None => &Task {
                 tid: key.0,
                 pid: key.0,
-                name: super::name_of(event),
+                name: crate::show::task_name(&event.task),
                 cpu: Some(cpu),
                 is_shadowed: pairer.local_ids.contains(&key.0),
                 ..Task::default()
