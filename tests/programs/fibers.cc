@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 // Switches of stacks that the runtime is not told of.
 #include "scenario.h"
+#include <alloca.h>
 #include <boost/context/detail/fcontext.hpp>
 #include <boost/context/fiber.hpp>
 #include <pthread.h>
@@ -84,6 +85,60 @@ TRACED void local(void)
 	run_two(stacks);
 }
 
+TRACED void first(transfer_t from)
+{
+	routine(&from.fctx);
+	jump_fcontext(from.fctx, nullptr);
+}
+
+// The thread makes no traced call on its way to a fiber.
+__attribute__((always_inline)) UNTRACED static inline void jump_to_three(char *stacks, void (*entry)(transfer_t))
+{
+	fcontext_t fibers[3];
+
+	for (int i = 0; i < 3; i++)
+		fibers[i] = make_fcontext(stacks + (3 - i) * SIZE, SIZE, entry);
+	for (int round = 0; round < 4; round++) {
+		for (fcontext_t &fiber : fibers)
+			fiber = jump_fcontext(fiber, nullptr).fctx;
+		leaf();
+	}
+	WORK();
+}
+
+TRACED void fixed(void)
+{
+	char stacks[3 * SIZE];
+
+	jump_to_three(stacks, begin);
+}
+
+TRACED void twice(void) { fixed(); spacious(); fixed(); WORK(); }
+
+static volatile int three = 3;
+
+TRACED void variable(void) { jump_to_three((char *)alloca(three * SIZE), first); }
+
+__attribute__((noinline)) UNTRACED static void holder(void)
+{
+	char stacks[3 * SIZE];
+
+	jump_to_three(stacks, first);
+}
+
+// Makes a call from where a fiber with an open call has been.
+__attribute__((noinline)) UNTRACED static void reuse(void)
+{
+	char buffer[1000] = {};
+
+	__asm__ volatile("" ::"r"(buffer) : "memory");
+	spacious();
+	WORK();
+}
+
+TRACED void hidden(void) { holder(); reuse(); WORK(); }
+UNTRACED void bare(void) { holder(); reuse(); WORK(); }
+
 static fcontext_t traveller;
 
 UNTRACED static void *schedule(void *) { return traveller = jump_fcontext(traveller, nullptr).fctx; }
@@ -106,6 +161,10 @@ UNTRACED int main(int argc, char **argv)
 	SCENARIO(take_turns);
 	SCENARIO(adjoin);
 	SCENARIO(local);
+	SCENARIO(twice);
+	SCENARIO(variable);
+	SCENARIO(hidden);
+	SCENARIO(bare);
 	SCENARIO(migrates);
 	return 2;
 }

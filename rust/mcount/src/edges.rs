@@ -137,6 +137,18 @@ impl Edge {
             && !all().any(|edge| between.contains(&edge.callee))
     }
 
+    /// The least size of its function's frame if that is a [`Quirks::LARGE_FRAME`], and otherwise 0.
+    #[inline]
+    pub fn large_frame_bytes(&self) -> usize {
+        let look_up = || {
+            let session = session::SESSION.get()?;
+            let function = CodeAddress(self.site(session)?.function.load(Relaxed));
+            Some(objects::rule(session, function).frame.large_bytes())
+        };
+        let is_large = self.quirks.has(Quirks::LARGE_FRAME);
+        is_large.then(look_up).flatten().unwrap_or(0)
+    }
+
     /// Where its arguments and its result are, if those are recorded.
     pub fn plan(&self, session: &'static Session) -> Option<Plan<'static>> {
         let site = (session.records_values.load(Relaxed) != 0).then(|| self.site(session))??;
@@ -222,7 +234,7 @@ fn add(
         id: index * ID_STEP,
         verdict: AtomicU8::new(rule.verdict as u8),
         is_trigger: rule.is_trigger,
-        quirks: sites::quirks(callee, kind, rule),
+        quirks: sites::quirks(callee, caller, kind, rule),
         has_exit_hook: matches!(kind, EntryKind::Instrumented { .. }),
     };
     // SAFETY: the edge is in the array, and nothing refers to it until `END` has passed it.

@@ -17,35 +17,66 @@
 //! position sends each outermost call to the slow path, so the fast path needs no test for it.
 
 use crate::{
-    edges::Edge,
+    edges::{Edge, Quirks},
     sys::{
         memory::{Region, PAGE_BYTES},
         signal::SignalsBlocked,
     },
 };
-use core::{mem::offset_of, slice};
-use rftrace_format::record::{self, Call, FunctionId, MAX_DEPTH};
+use core::{mem::offset_of, ops::Range, slice};
+use rftrace_format::record::{self, Call, FunctionId, MAX_DEPTH, TIME_SHIFT};
 
 /// Marks a call of `-pg` whose slot holds its real return address, so that it returns unseen.
-pub const UNHOOKED: u64 = 1 << 63;
+const UNHOOKED: u64 = 1 << 63;
+/// The bits below that, where a record has its time, say how far a frame's ceiling has been lowered.
+const MAX_LOWERING: u64 = (UNHOOKED >> TIME_SHIFT) - 1;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct ShadowFrame {
-    /// That of its return slot; under `-finstrument-functions`, its stack pointer.
-    pub position: usize,
-    /// The record of its exit, without a time; 0 if the call is not traced. It may have [`UNHOOKED`].
+    /// The fast path opens only calls below this, and closes this one only from exactly here. It is
+    /// [`Self::position`], unless it has been lowered beneath what may be a fiber's stack.
+    pub ceiling: usize,
+    /// The record of its exit, without a time; 0 if the call is not traced. The top bits have other uses.
     pub exit: u64,
     pub edge: &'static Edge,
 }
 
 impl ShadowFrame {
+    #[inline]
+    pub fn new(edge: &'static Edge, position: usize, exit_record: u64) -> Self {
+        let is_unhooked = edge.quirks.has(Quirks::KEEPS_RETURN_ADDRESS);
+        let mut frame = Self {
+            ceiling: position,
+            exit: exit_record | (UNHOOKED * u64::from(is_unhooked)),
+            edge,
+        };
+        frame.lower_ceiling(position.saturating_sub(edge.large_frame_bytes()));
+        frame
+    }
+
+    /// That of its return slot; under `-finstrument-functions`, its stack pointer.
+    pub fn position(&self) -> usize {
+        self.ceiling + ((self.exit >> TIME_SHIFT) & MAX_LOWERING) as usize
+    }
+
+    #[inline]
+    fn lower_ceiling(&mut self, ceiling: usize) {
+        if ceiling < self.ceiling {
+            // An odd ceiling is no other call's position.
+            let position = self.position();
+            let lowering = ((position - ceiling) as u64 | 1).min(MAX_LOWERING);
+            self.ceiling = position - lowering as usize;
+            self.exit = (self.exit & !(MAX_LOWERING << TIME_SHIFT)) | (lowering << TIME_SHIFT);
+        }
+    }
+
     pub fn is_traced(&self) -> bool {
         self.exit_record() != 0
     }
 
     pub fn exit_record(&self) -> u64 {
-        self.exit & !UNHOOKED
+        self.exit % (1 << TIME_SHIFT)
     }
 
     pub fn is_unhooked(&self) -> bool {
@@ -153,15 +184,27 @@ impl ShadowStack {
         self.unhooked != 0
     }
 
+    fn frames_mut(&mut self) -> &mut [ShadowFrame] {
+        // SAFETY: as in `frames`, and the stack is borrowed exclusively.
+        unsafe { slice::from_raw_parts_mut(self.sentinel().add(1), self.frames().len()) }
+    }
+
     /// Lets `change` say of each frame, the innermost first, whether it is unhooked now.
     pub fn mark_unhooked(&mut self, mut change: impl FnMut(&ShadowFrame) -> bool) {
-        // SAFETY: as in `frames`, and the stack is borrowed exclusively.
-        let frames =
-            unsafe { slice::from_raw_parts_mut(self.sentinel().add(1), self.frames().len()) };
-        for frame in frames.iter_mut().rev() {
-            frame.exit = frame.exit_record() | (UNHOOKED * u64::from(change(frame)));
+        for frame in self.frames_mut().iter_mut().rev() {
+            frame.exit = (frame.exit & !UNHOOKED) | (UNHOOKED * u64::from(change(frame)));
         }
         self.recount();
+    }
+
+    /// Sends events in `array` to the slow path, for as long as the call above it is open. Says
+    /// whether there is one. It takes two stores, so no signal handler may jump out of this.
+    pub fn guard_array(&mut self, array: Range<usize>, _: &SignalsBlocked) -> bool {
+        let mut frames = self.frames_mut().iter_mut();
+        let above = frames.rfind(|frame| frame.position() >= array.end);
+        above
+            .map(|frame| frame.lower_ceiling(array.start))
+            .is_some()
     }
 
     /// A copy of another thread's stack.

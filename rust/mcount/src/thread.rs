@@ -166,7 +166,7 @@ impl Thread {
             self.costs
                 .write_unrecorded(&mut tracker.calls, event, ticks);
             // SAFETY: the thread is running there.
-            let is_traced = unsafe { tracker.apply(event, position, ticks, values) };
+            let is_traced = unsafe { tracker.apply(event, position, ticks, values, false) };
             self.costs.add_slow_path(event, is_traced);
             is_traced
         };
@@ -218,7 +218,13 @@ impl Thread {
         // SAFETY: the thread is running there, and a hook that holds the guard never goes on.
         unsafe {
             let work = |tracker: &mut Tracker| {
-                tracker.apply(HookEvent::Exit, cpu::stack_pointer(), cpu::ticks(), &[])
+                tracker.apply(
+                    HookEvent::Exit,
+                    cpu::stack_pointer(),
+                    cpu::ticks(),
+                    &[],
+                    false,
+                )
             };
             self.with_guard(PINNED, is_abandoned, work);
         }
@@ -303,7 +309,7 @@ impl Thread {
             self.backlog
                 .drain(blocked, |event, position, ticks, values| {
                     // SAFETY: the thread has been in a signal handler there.
-                    unsafe { tracker.apply(event, position, ticks, values) };
+                    unsafe { tracker.apply(event, position, ticks, values, true) };
                 });
             if let Some(ring) = self.ring.get() {
                 ring.backlog.store(0, Relaxed);

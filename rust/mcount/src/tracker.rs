@@ -82,7 +82,8 @@ impl Tracker {
     ///
     /// # Safety
     ///
-    /// The thread must be running at `position`, be about to, or have been in a signal handler there.
+    /// The thread must be running at `position`, be about to, or if it `is_deferred` have been in a
+    /// signal handler there.
     #[inline]
     pub unsafe fn apply(
         &mut self,
@@ -90,6 +91,7 @@ impl Tracker {
         position: usize,
         ticks: u64,
         values: &[u64],
+        is_deferred: bool,
     ) -> bool {
         let arrival = Arrival {
             position,
@@ -98,6 +100,7 @@ impl Tracker {
                 _ => position,
             },
             call: event.edge(),
+            is_deferred,
         };
         (self.stacks).follow(
             &mut self.calls,
@@ -129,7 +132,7 @@ impl Tracker {
     ) -> bool {
         match event {
             HookEvent::Call(edge) => {
-                self.unwind_while(position, ticks, |frame| frame.position <= position);
+                self.unwind_while(position, ticks, |frame| frame.position() <= position);
                 if edge.quirks.has(Quirks::WALKS_FRAMES) {
                     // SAFETY: both functions have the same precondition.
                     unsafe { unhooked::unhook_all(&mut self.calls) };
@@ -137,9 +140,9 @@ impl Tracker {
                 return self.calls.open(edge, position, ticks, Start::Now(values));
             }
             HookEvent::TailCall(edge) => {
-                self.unwind_while(position, ticks, |frame| frame.position < position);
+                self.unwind_while(position, ticks, |frame| frame.position() < position);
                 let frames = self.calls.frames().iter().rev();
-                let in_a_row = frames.take_while(|frame| frame.position == position);
+                let in_a_row = frames.take_while(|frame| frame.position() == position);
                 if in_a_row.count() > MAX_TAIL_CALLS {
                     self.calls.close(ticks, End::Returned(&[]));
                 }
@@ -169,7 +172,7 @@ impl Tracker {
                 return frame.is_some_and(|frame| unsafe { unhooked::restore(&frame) });
             }
             HookEvent::Jump => {
-                self.unwind_while(position, ticks, |frame| frame.position < position)
+                self.unwind_while(position, ticks, |frame| frame.position() < position)
             }
             HookEvent::Rename => {
                 self.calls.refresh_name(ticks);
@@ -205,7 +208,7 @@ impl Tracker {
         self.stacks.detect_signal_stack(position);
         let signal_stack = &self.stacks.signal;
         let is_comparable =
-            |frame: &ShadowFrame| signal_stack.is_empty() || is_on(signal_stack, frame.position);
+            |frame: &ShadowFrame| signal_stack.is_empty() || is_on(signal_stack, frame.position());
         while (self.calls.frames().last()).is_some_and(|it| is_left(it) && is_comparable(it)) {
             self.calls.close(ticks, End::Unwound);
         }
@@ -213,7 +216,7 @@ impl Tracker {
 
     /// Opens a call under `-finstrument-functions`, whose frame on the real stack is `extent`.
     fn enter_function(&mut self, edge: &'static Edge, extent: Range<usize>, ticks: u64) -> bool {
-        let is_within = |frame: &ShadowFrame| frame.position <= extent.end;
+        let is_within = |frame: &ShadowFrame| frame.position() <= extent.end;
         // Functions that are inlined into one another share a frame and a return address.
         let shares_frame =
             |frame: &ShadowFrame| frame.edge.has_exit_hook && frame.edge.caller == edge.caller;
@@ -221,7 +224,7 @@ impl Tracker {
             if frame.edge.has_exit_hook {
                 is_within(frame) && !shares_frame(frame)
             } else {
-                frame.position < extent.start
+                frame.position() < extent.start
             }
         });
         // But one piece of code cannot be running twice in the same frame.

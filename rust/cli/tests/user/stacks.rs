@@ -8,6 +8,8 @@ use std::path::PathBuf;
 with_each_build![
     fibers_of_boost_context_are_tasks_of_their_own,
     stacks_are_told_apart_wherever_they_lie,
+    so_are_local_arrays_that_are_entered_without_a_traced_call,
+    a_large_frame_is_not_taken_for_a_fiber,
     libunwind_throws_and_walks_as_untraced,
     a_function_finds_its_real_return_address,
 ];
@@ -15,8 +17,12 @@ with_each_build![
 const ROUTINE: &str = "routine[yield spacious[leaf] yield spacious[leaf] yield spacious[leaf]]";
 
 fn fiber_trees(build: Build, functions: &str, scenario: &str) -> Vec<String> {
-    println!("{build:?}");
-    let program = build.compile_with("fibers.cc", &["-lboost_context"]);
+    fiber_trees_with(build, &[], functions, scenario)
+}
+
+fn fiber_trees_with(build: Build, flags: &[&str], functions: &str, scenario: &str) -> Vec<String> {
+    println!("{build:?} {flags:?} {functions} {scenario}");
+    let program = build.compile_with("fibers.cc", &[flags, &["-lboost_context"]].concat());
     let trees = trace_alike(&program, &["-l", functions], scenario).trees();
     trees
         .iter()
@@ -47,6 +53,41 @@ fn stacks_are_told_apart_wherever_they_lie(build: Build) {
         );
     }
     assert_eq!(fiber_trees(build, "[lry]*,spacious", "migrates"), [ROUTINE]);
+}
+
+fn so_are_local_arrays_that_are_entered_without_a_traced_call(build: Build) {
+    const FUNCTIONS: &str = "twice,fixed,variable,hidden,routine,yield,spacious,leaf";
+    // The second three fibers have the stacks of the first.
+    let both = format!("{ROUTINE}*2");
+    let own = "twice[fixed[leaf*4] spacious[leaf] fixed[leaf*4]]";
+    for flags in [&[][..], &["-fstack-clash-protection"]] {
+        let trees = fiber_trees_with(build, flags, FUNCTIONS, "twice");
+        assert_eq!(trees, [own, &both, &both, &both]);
+    }
+    for (scenario, own) in [
+        ("variable", "variable[leaf*4]"),
+        ("hidden", "hidden[leaf*4 spacious[leaf]]"),
+        ("bare", "leaf*4 spacious[leaf]"),
+    ] {
+        for (functions, fiber) in [
+            (FUNCTIONS.into(), ROUTINE.into()),
+            (format!("{FUNCTIONS},first"), format!("first?[{ROUTINE}]")),
+        ] {
+            // At the exit, a fiber whose array has gone may or may not be unwound.
+            let trees = fiber_trees(build, &functions, scenario);
+            let mut trees =
+                Vec::from_iter(trees.iter().map(|tree| tree.replace("first!", "first?")));
+            trees.sort_by_key(|tree| *tree == fiber);
+            assert_eq!(trees, [own, &fiber, &fiber, &fiber]);
+        }
+    }
+}
+
+fn a_large_frame_is_not_taken_for_a_fiber(build: Build) {
+    let sorted = build.trace("large_frames.c", "sorts").trees();
+    assert_eq!(sorted, ["sorts[sort[fill compare]]"]);
+    let tasks = build.trace("large_frames.c", "interrupted").trees().len();
+    assert_eq!(tasks, 1);
 }
 
 #[test]

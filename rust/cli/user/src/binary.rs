@@ -3,6 +3,8 @@
 //! [`Binary`]: a program's or a library's names, lines and types, from its ELF symbols and its DWARF.
 
 mod debug_files;
+mod frame_size;
+mod frames;
 pub mod imports;
 mod return_addresses;
 
@@ -19,7 +21,7 @@ use rftrace_debuginfo::{
     Content, ProgramInfo,
 };
 use rftrace_file::Source;
-use rftrace_session::ReturnAddressUse;
+use rftrace_session::FrameUse;
 use std::{
     cell::OnceCell,
     ops::Range,
@@ -72,8 +74,8 @@ pub struct Binary {
     pub functions: Vec<Function>,
     /// Those whose calls can be traced.
     pub imports: Vec<Import>,
-    /// The functions that look at return addresses, in order of address.
-    pub readers: Vec<(Range<u64>, ReturnAddressUse)>,
+    /// In order of address.
+    pub unusual_frames: Vec<(Range<u64>, FrameUse)>,
     info: Option<Box<dyn Fn() -> Option<ProgramInfo>>>,
     parsed_info: OnceCell<Option<ProgramInfo>>,
 }
@@ -112,8 +114,8 @@ impl Binary {
             .ok()
         };
         Some(Self {
-            readers: if has_pg_hooks {
-                return_addresses::readers(&elf)
+            unusual_frames: if has_pg_hooks {
+                frames::unusual(&elf)
             } else {
                 Vec::new()
             },
@@ -164,14 +166,12 @@ impl Binary {
         function.addresses.contains(&address).then_some(function)
     }
 
-    pub fn return_address_use(&self, address: u64) -> ReturnAddressUse {
-        let after = self
-            .readers
-            .partition_point(|(code, _)| code.start <= address);
-        let reader = self.readers[..after]
+    pub fn frame_use(&self, address: u64) -> FrameUse {
+        let after = (self.unusual_frames).partition_point(|(code, _)| code.start <= address);
+        let function = self.unusual_frames[..after]
             .last()
             .filter(|(code, _)| code.contains(&address));
-        reader.map_or(ReturnAddressUse::None, |it| it.1)
+        function.map_or(FrameUse::USUAL, |it| it.1)
     }
 
     fn info(&self) -> Option<&ProgramInfo> {

@@ -5,7 +5,7 @@
 use anyhow::{ensure, Result};
 use rftrace_analysis::demangled::matches;
 use rftrace_format::glob;
-use rftrace_session::{ReturnAddressUse, Rule, Verdict};
+use rftrace_session::{FrameUse, Rule, Verdict};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -69,7 +69,7 @@ impl Filter {
         Rule {
             verdict,
             is_trigger: is_in(&self.start_at),
-            reads: ReturnAddressUse::None,
+            frame: FrameUse::USUAL,
         }
     }
 }

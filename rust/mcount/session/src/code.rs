@@ -84,6 +84,41 @@ pub enum ReturnAddressUse {
     Callers,
 }
 
+/// What a function's code does with its frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FrameUse {
+    /// Which return addresses it reads.
+    pub reads: ReturnAddressUse,
+    /// Its least size in [`Self::UNIT`]s if it has room for a fiber's stack, and otherwise 0.
+    units: u64,
+}
+
+impl FrameUse {
+    /// That of nearly every function.
+    pub const USUAL: Self = Self {
+        reads: ReturnAddressUse::None,
+        units: 0,
+    };
+    const UNIT: u64 = 4096;
+    const UNIT_BITS: u32 = 11;
+    /// `SIGSTKSZ`, which is about the least that a fiber gets.
+    const SMALLEST_STACK: u64 = 8192;
+
+    /// The same, of a frame that has at least `bytes` for as long as the function runs.
+    pub fn with_bytes(self, bytes: u64) -> Self {
+        let units = (bytes / Self::UNIT).min((1 << Self::UNIT_BITS) - 1);
+        Self {
+            units: units * u64::from(bytes >= Self::SMALLEST_STACK),
+            ..self
+        }
+    }
+
+    /// Its least size if it has room for a fiber's stack, and otherwise 0.
+    pub fn large_bytes(self) -> usize {
+        (self.units * Self::UNIT) as usize
+    }
+}
+
 /// All that the recorder says of a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rule {
@@ -91,8 +126,8 @@ pub struct Rule {
     pub verdict: Verdict,
     /// Whether a call of it starts the recording.
     pub is_trigger: bool,
-    /// What its code does with return addresses.
-    pub reads: ReturnAddressUse,
+    /// What its code does with its frame.
+    pub frame: FrameUse,
 }
 
 /// The offset in a file from which a rule holds, up to the next boundary.
@@ -100,15 +135,19 @@ pub struct Rule {
 pub struct Boundary(pub u64);
 
 impl Boundary {
+    const UNITS_SHIFT: u32 = 5;
+    const OFFSET_SHIFT: u32 = Self::UNITS_SHIFT + FrameUse::UNIT_BITS;
+
     /// Packs an offset and a rule into a word.
     pub fn new(offset: u64, rule: Rule) -> Self {
-        let flags = ((rule.reads as u64) << 3) | (u64::from(rule.is_trigger) << 2);
-        Self((offset << 5) | flags | rule.verdict as u64)
+        let frame = (rule.frame.units << Self::UNITS_SHIFT) | ((rule.frame.reads as u64) << 3);
+        let filter = (u64::from(rule.is_trigger) << 2) | rule.verdict as u64;
+        Self((offset << Self::OFFSET_SHIFT) | frame | filter)
     }
 
     /// The offset in the file.
     pub fn offset(self) -> u64 {
-        self.0 >> 5
+        self.0 >> Self::OFFSET_SHIFT
     }
 
     /// The rule from that offset on.
@@ -116,10 +155,13 @@ impl Boundary {
         Rule {
             verdict: Verdict::from_bits(self.0 as u8 & 3),
             is_trigger: self.0 & 4 != 0,
-            reads: match (self.0 >> 3) & 3 {
-                0 => ReturnAddressUse::None,
-                1 => ReturnAddressUse::Own,
-                _ => ReturnAddressUse::Callers,
+            frame: FrameUse {
+                reads: match (self.0 >> 3) & 3 {
+                    0 => ReturnAddressUse::None,
+                    1 => ReturnAddressUse::Own,
+                    _ => ReturnAddressUse::Callers,
+                },
+                units: (self.0 >> Self::UNITS_SHIFT) % (1 << FrameUse::UNIT_BITS),
             },
         }
     }

@@ -29,7 +29,7 @@ pub mod plan;
 mod ring;
 
 pub use code::{
-    Boundary, CodeAddress, Import, Object, ReturnAddressUse, Rule, Site, Span, Verdict,
+    Boundary, CodeAddress, FrameUse, Import, Object, ReturnAddressUse, Rule, Site, Span, Verdict,
 };
 pub use notice::{Notice, NoticeKind};
 pub use ring::{Ring, RingSizes, MAX_RINGS};

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     arch::{
         cpu,
-        frame::{self, EntryHook, LONGEST_PROLOGUE},
+        frame::{self, EntryHook, LONGEST_CALL, LONGEST_PROLOGUE},
         probes,
     },
     shared::{
@@ -20,7 +20,7 @@ use crate::{
 };
 use core::sync::atomic::Ordering::*;
 use rftrace_session::{
-    CodeAddress, LossReason, ReturnAddressUse, Rule, Session, Site, Verdict, RUNTIME_SITE,
+    CodeAddress, FrameUse, LossReason, ReturnAddressUse, Rule, Session, Site, Verdict, RUNTIME_SITE,
 };
 
 pub static OBJECTS: Locked<Objects> = Locked::new(Objects::new());
@@ -64,6 +64,10 @@ impl Quirks {
     pub const KEEPS_RETURN_ADDRESS: Self = Self(2);
     /// So must those of the calls around it, while it runs.
     pub const WALKS_FRAMES: Self = Self(4);
+    /// Its function's frame has room for a fiber's stack.
+    pub const LARGE_FRAME: Self = Self(8);
+    /// No call has stored its return address, so it is the first function on a stack.
+    pub const STARTS_STACK: Self = Self(16);
 
     fn with(self, other: Self, has_it: bool) -> Self {
         Self(self.0 | (other.0 * u8::from(has_it)))
@@ -83,6 +87,10 @@ pub fn locate(session: &Session, lock: &mut Exclusive<'_>, address: usize) -> Co
     found
 }
 
+fn is_probe(callee: usize) -> bool {
+    probes::code_from(probes::traced).contains(&callee)
+}
+
 fn rule_of_probe(callee: usize) -> Rule {
     let is_ignored = probes::code_from(probes::ignored).contains(&callee);
     Rule {
@@ -92,7 +100,7 @@ fn rule_of_probe(callee: usize) -> Rule {
             Verdict::Root
         },
         is_trigger: false,
-        reads: ReturnAddressUse::None,
+        frame: FrameUse::USUAL,
     }
 }
 
@@ -104,7 +112,7 @@ pub fn describe(
     caller: usize,
     kind: EntryKind,
 ) -> Result<(u32, Rule), LossReason> {
-    if probes::code_from(probes::traced).contains(&callee) {
+    if is_probe(callee) {
         return Ok((RUNTIME_SITE, rule_of_probe(callee)));
     }
     let index = session.next_site().ok_or(LossReason::Sites)?;
@@ -140,9 +148,28 @@ pub fn describe(
     Ok((index, rule))
 }
 
-pub fn quirks(callee: usize, kind: EntryKind, rule: Rule) -> Quirks {
+/// Whether `caller` is a return address that a library of fibers has put on a new stack.
+fn is_made_up(caller: usize) -> bool {
+    // SAFETY: any bytes make code. What a function will return to stays mapped.
+    let (before, after) = unsafe {
+        (peek::value(caller.wrapping_sub(LONGEST_CALL)), || {
+            peek::value(caller)
+        })
+    };
+    match before {
+        Some(code) => !frame::ends_with_call(code) && after() != Some(frame::SIGNAL_RETURN),
+        // Code may be execute-only.
+        None => !memory::is_mapped(caller & !(memory::PAGE_BYTES - 1)..caller.saturating_add(1)),
+    }
+}
+
+pub fn quirks(callee: usize, caller: usize, kind: EntryKind, rule: Rule) -> Quirks {
+    let common = Quirks::NONE.with(
+        Quirks::STARTS_STACK,
+        !is_probe(callee) && is_made_up(caller),
+    );
     let (EntryKind::Call(hook) | EntryKind::TailCall { hook, .. }) = kind else {
-        return Quirks::NONE;
+        return common;
     };
     let realigns = || {
         // The prologue may begin at the start of its mapping.
@@ -152,8 +179,10 @@ pub fn quirks(callee: usize, kind: EntryKind, rule: Rule) -> Quirks {
         let code = read(start).or_else(|| read(callee & !(memory::PAGE_BYTES - 1)));
         code.is_some_and(|code| frame::realigns_stack(&code))
     };
-    let is_read = rule.reads != ReturnAddressUse::None;
-    Quirks::NONE
+    let is_read = rule.frame.reads != ReturnAddressUse::None;
+    let is_large = rule.frame.large_bytes() != 0 && rule.verdict != Verdict::Ignored;
+    common
+        .with(Quirks::LARGE_FRAME, is_large)
         .with(Quirks::REALIGNED, hook == EntryHook::Mcount && realigns())
         .with(
             Quirks::KEEPS_RETURN_ADDRESS,
@@ -161,6 +190,6 @@ pub fn quirks(callee: usize, kind: EntryKind, rule: Rule) -> Quirks {
         )
         .with(
             Quirks::WALKS_FRAMES,
-            rule.reads == ReturnAddressUse::Callers,
+            rule.frame.reads == ReturnAddressUse::Callers,
         )
 }

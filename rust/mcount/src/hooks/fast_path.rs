@@ -19,13 +19,12 @@ use crate::{
 use core::mem::offset_of;
 use rftrace_format::{
     cost::FRACTION_BITS,
-    record::{self, Cause, MAX_DEPTH, TIME_SPAN},
+    record::{self, Cause, DEPTH_SHIFT, MAX_DEPTH, TIME_SHIFT, TIME_SPAN},
 };
 use rftrace_session::{Session, Verdict};
 
 const WRITER: usize = Thread::TRACKER + Tracker::WRITER;
 const SHADOW_STACK: usize = Thread::TRACKER + Tracker::SHADOW_STACK;
-const TIME_SHIFT: u32 = 64 - TIME_SPAN.ilog2();
 
 define_hooks!(
     OFF = const Untraced::Off as usize,
@@ -48,7 +47,7 @@ define_hooks!(
     TOP_LIMIT = const SHADOW_STACK + ShadowStack::TOP_LIMIT,
     // A shadow frame.
     FRAME = const size_of::<ShadowFrame>(),
-    POSITION = const offset_of!(ShadowFrame, position),
+    CEILING = const offset_of!(ShadowFrame, ceiling),
     EXIT = const offset_of!(ShadowFrame, exit),
     EDGE = const offset_of!(ShadowFrame, edge),
     // Edges.
@@ -67,7 +66,7 @@ define_hooks!(
     // Records.
     TIME_SPAN = const TIME_SPAN,
     TIME_SHIFT = const TIME_SHIFT,
-    DEPTH_SHIFT = const TIME_SHIFT - MAX_DEPTH.count_ones(),
+    DEPTH_SHIFT = const DEPTH_SHIFT,
     MAX_DEPTH = const MAX_DEPTH,
     FRACTION_BITS = const FRACTION_BITS,
     NANOSECOND = const 1 << FRACTION_BITS,

@@ -84,7 +84,9 @@ pub unsafe extern "C" fn on_call(frame: HookFrame, slot: usize) {
             }
             None => HookEvent::Call(edge),
         };
-        if edge.verdict() == Verdict::Ignored && !edge.quirks.has(Quirks::WALKS_FRAMES) {
+        let concerns_others =
+            edge.quirks.has(Quirks::WALKS_FRAMES) || edge.quirks.has(Quirks::STARTS_STACK);
+        if edge.verdict() == Verdict::Ignored && !concerns_others {
             return thread.record_runtime_work(slot.position());
         }
         let is_traced = match SESSION.get().and_then(|session| edge.plan(session)) {

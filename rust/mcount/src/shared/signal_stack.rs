@@ -13,7 +13,6 @@ use crate::{
         syscall::{call_raw, SIGALTSTACK},
     },
     sys::{
-        memory::PAGE_BYTES,
         peek,
         signal::{with_signals_blocked, SignalStack, SignalsBlocked},
     },
@@ -38,16 +37,9 @@ pub fn get() -> Range<usize> {
 /// The thread must be running at `position`.
 #[cold]
 pub unsafe fn search(position: usize, bytes: usize) -> bool {
-    let length = size_of::<SignalStack>();
-    let is_readable = |&at: &usize| {
-        (at + length - 1) % PAGE_BYTES >= length || peek::is_readable(at + length - 1)
-    };
-    let mut places = (position..position + bytes)
-        .step_by(size_of::<usize>())
-        .take_while(is_readable);
-    let found = places.find_map(|at| {
-        // SAFETY: each page on the way has been found readable, and any bytes make a `stack_t`.
-        let stack = unsafe { (at as *const SignalStack).read_volatile() };
+    // SAFETY: the stack is readable there and stays mapped, and any bytes make a `stack_t`.
+    let mut places = unsafe { peek::at_each_word::<SignalStack>(position..position + bytes) };
+    let found = places.find_map(|(at, stack)| {
         let range = stack.range();
         (stack.has_autodisarm() && is_on(&range, position) && is_on(&range, at)).then_some(range)
     });

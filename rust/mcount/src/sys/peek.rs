@@ -8,7 +8,7 @@ use crate::{
     },
     sys::task,
 };
-use core::sync::atomic::Ordering::Relaxed;
+use core::{ops::Range, sync::atomic::Ordering::Relaxed};
 
 /// Whether the thread can read the page of `position`. The kernel fetches a signal mask before it
 /// refuses an unknown way to apply that.
@@ -31,6 +31,21 @@ pub unsafe fn value<T: Copy>(position: usize) -> Option<T> {
         is_readable(position) && (last / PAGE_BYTES == position / PAGE_BYTES || is_readable(last));
     // SAFETY: its pages are readable, and stay so.
     is_whole.then(|| unsafe { (position as *const T).read_unaligned() })
+}
+
+/// The values that begin at each word of `range`, with their places, until one is unreadable.
+///
+/// # Safety
+///
+/// As for [`value`]. The first page must be readable.
+pub unsafe fn at_each_word<T: Copy>(range: Range<usize>) -> impl Iterator<Item = (usize, T)> {
+    let is_whole = |at: &usize| {
+        let last = at + size_of::<T>() - 1;
+        last % PAGE_BYTES >= size_of::<T>() || is_readable(last)
+    };
+    let places = range.step_by(size_of::<usize>()).take_while(is_whole);
+    // SAFETY: each page on the way has been found readable, and stays so.
+    places.map(|at| (at, unsafe { (at as *const T).read_unaligned() }))
 }
 
 /// Fills as much of `words` from `position` on as is readable, whatever other threads do, and says

@@ -11,10 +11,13 @@
 //!                                    0x6f00  step calls big       on A: step has made the call
 //! 0x5000  (unknown)                  0x4fc0  the library calls body    a new stack
 //! ```
+//!
+//! Within the thread's own bounds, a stack is a local array. A call is on one if it is above some open
+//! calls, among the innermost one's locals, or has a return address that no call has stored.
 
 use crate::{
-    arch::frame::{is_on, SIGNAL_RETURN},
-    edges::Edge,
+    arch::frame::{is_on, SIGNAL_RETURN, SIGNAL_SEGMENTS},
+    edges::{Edge, Quirks},
     shadow_stack::{ShadowFrame, ShadowStack},
     sys::peek,
     tracker::coroutines::{Coroutine, Coroutines},
@@ -41,6 +44,8 @@ pub struct Arrival {
     /// The highest position that is known to be on the same stack.
     pub frame_end: usize,
     pub call: Option<&'static Edge>,
+    /// Whether it comes from the backlog, and so from a signal handler.
+    pub is_deferred: bool,
 }
 
 /// A thread's own stack.
@@ -59,14 +64,16 @@ impl Arrival {
             .all
             .get(index)
             .filter(|it| !own.has_reused(&(it.stack.start.min(position - 1)..it.stack.end)));
-        if above.is_some_and(|it| is_on(&it.stack, position) || self.continues(it)) {
+        let near = above.filter(|it| is_on(&it.stack, position) || self.continues(it));
+        // A local array goes unseen, with the function that has it.
+        if near.is_some_and(|it| !(is_in_own && it.is_inferred) || has_intact_calls(it)) {
             return Owner::Coroutine(index);
         }
         if is_in_own {
-            return if self.is_in_local_array(own.frames) {
-                Owner::Unknown
-            } else {
-                Owner::Thread
+            return match near {
+                _ if !self.is_in_local_array(own.frames) => Owner::Thread,
+                Some(_) => Owner::Coroutine(index),
+                None => Owner::Unknown,
             };
         }
         let is_just_below = |it: &Coroutine| it.is_inferred && position - it.stack.end < MARGIN;
@@ -97,7 +104,7 @@ impl Arrival {
     /// Whether the thread is inside the call `outer`.
     fn is_inside(self, outer: &ShadowFrame) -> bool {
         const MAX_SIGNAL_FRAME: usize = 16 << 10;
-        let Some(distance) = outer.position.checked_sub(self.position) else {
+        let Some(distance) = outer.position().checked_sub(self.position) else {
             return false;
         };
         // SAFETY: the code that a call returns to stays mapped.
@@ -108,19 +115,43 @@ impl Arrival {
             })
     }
 
-    /// Whether a call that is above some of the thread's open ones is on a stack within an outer
-    /// frame. After a jump out of those calls, the next would be about where the outermost of them was.
+    pub fn starts_stack(self) -> bool {
+        (self.call).is_some_and(|edge| edge.quirks.has(Quirks::STARTS_STACK))
+    }
+
+    /// Whether a call within the bounds of the thread's stack is on another, which is a local array.
     pub fn is_in_local_array(self, frames: &[ShadowFrame]) -> bool {
-        let Some(edge) = self.call else {
-            return false;
-        };
+        self.call.is_some_and(|edge| {
+            self.starts_stack()
+                || frames.last().is_some_and(|top| self.is_among_locals(top))
+                || self.is_above_open_calls(edge, frames)
+        })
+    }
+
+    /// Whether a call that seems to be in a local array comes from a signal handler. That can run where
+    /// a frame is yet to be allocated, or has just been released.
+    pub fn is_in_handler(self) -> bool {
+        // SAFETY: the thread is running there unless the event is deferred, and its stack stays mapped.
+        let words = || unsafe { peek::at_each_word::<u64>(self.position..self.position + MARGIN) };
+        !self.starts_stack()
+            && (self.is_deferred || words().any(|(_, word)| word == SIGNAL_SEGMENTS))
+    }
+
+    fn is_among_locals(self, call: &ShadowFrame) -> bool {
+        let distance = call.position().saturating_sub(self.position);
+        call.is_hooked() && (1..call.edge.large_frame_bytes()).contains(&distance)
+    }
+
+    /// Whether a call is above some of the thread's open ones, and so within an outer frame. After a
+    /// jump out of those calls, the next would be about where the outermost of them was.
+    fn is_above_open_calls(self, edge: &Edge, frames: &[ShadowFrame]) -> bool {
         let left = frames
             .iter()
             .rev()
-            .take_while(|frame| frame.position <= self.position);
+            .take_while(|frame| frame.position() <= self.position);
         let outer = frames.iter().rev().nth(left.clone().count());
         left.last()
-            .is_some_and(|frame| self.position - frame.position > MARGIN)
+            .is_some_and(|frame| self.position - frame.position() > MARGIN)
             && !outer.is_some_and(|outer| edge.is_called_by(outer.edge))
     }
 }
@@ -131,8 +162,19 @@ impl OwnStack<'_> {
     fn has_reused(&self, stack: &Range<usize>) -> bool {
         let next = self.frames.get(
             self.frames
-                .partition_point(|frame| frame.position > stack.end),
+                .partition_point(|frame| frame.position() >= stack.end),
         );
-        !self.frames.is_empty() && is_on(stack, next.map_or(self.jumped_from, |it| it.position))
+        !self.frames.is_empty() && is_on(stack, next.map_or(self.jumped_from, |it| it.position()))
     }
+}
+
+/// Whether a coroutine within the thread's stack has open calls, and nothing has overwritten the
+/// outermost one's return address.
+fn has_intact_calls(coroutine: &Coroutine) -> bool {
+    let frames = coroutine.shadow_stack.as_ref().map(ShadowStack::frames);
+    frames.and_then(<[_]>::first).is_some_and(|frame| {
+        // SAFETY: the call has run there, and the thread's stack stays mapped.
+        let mut words = unsafe { peek::at_each_word(frame.position()..coroutine.stack.end + 1) };
+        words.any(|(_, word)| Edge::of_stub(word).map_or(word, |it| it.caller) == frame.edge.caller)
+    })
 }

@@ -6,7 +6,7 @@
 use crate::{
     arch::cpu,
     edges::{Edge, Quirks},
-    shadow_stack::{ShadowFrame, ShadowStack, UNHOOKED},
+    shadow_stack::{ShadowFrame, ShadowStack},
     shared::{lock::exclusive, tls},
     sys::task,
     tracker::event::HookEvent,
@@ -113,14 +113,8 @@ impl OpenCalls {
         }
         let call = self.next_call(edge.function());
         let [exit] = if is_traced { record::exit(call) } else { [0] };
-        let is_unhooked = edge.quirks.has(Quirks::KEEPS_RETURN_ADDRESS);
-        let mut push = || {
-            self.stack.push(ShadowFrame {
-                position,
-                exit: exit | (UNHOOKED * u64::from(is_unhooked)),
-                edge,
-            });
-        };
+        let frame = ShadowFrame::new(edge, position, exit);
+        let mut push = || self.stack.push(frame);
         match start {
             _ if !is_traced => push(),
             Start::Now(arguments) => {
@@ -215,7 +209,7 @@ impl OpenCalls {
     /// Closes the calls that return through the slot at `position`. Tail calls share one. Says whether
     /// there were any.
     pub fn return_through(&mut self, position: usize, ticks: u64, registers: &[u64]) -> bool {
-        let is_here = |frame: &ShadowFrame| frame.position == position && frame.is_hooked();
+        let is_here = |frame: &ShadowFrame| frame.position() == position && frame.is_hooked();
         let innermost = self.frames().iter().rposition(is_here);
         if let Some(index) = innermost {
             self.unwind_to(index + 1, ticks);
@@ -231,7 +225,7 @@ impl OpenCalls {
     pub fn unwind_stub(&mut self, ticks: u64) -> Option<ShadowFrame> {
         let frames = self.frames();
         let hooked = *frames.iter().rfind(|frame| frame.is_hooked())?;
-        let shares_slot = |frame: &&ShadowFrame| frame.position == hooked.position;
+        let shares_slot = |frame: &&ShadowFrame| frame.position() == hooked.position();
         let from_slot = frames.iter().rev().skip_while(|it| !shares_slot(it));
         self.unwind_to(from_slot.skip_while(shares_slot).count(), ticks);
         Some(hooked)
@@ -247,7 +241,7 @@ impl OpenCalls {
     ) {
         let frames = self.frames().iter().enumerate().rev();
         let is_call = |(_, frame): &(_, &ShadowFrame)| frame.edge.callee == function;
-        let is_below = |(_, frame): &(_, &ShadowFrame)| frame.position < position;
+        let is_below = |(_, frame): &(_, &ShadowFrame)| frame.position() < position;
         // Deeper calls of the same function may have been left without their exit hooks.
         let own = if is_tail_call {
             frames.clone().take_while(is_below).filter(is_call).last()

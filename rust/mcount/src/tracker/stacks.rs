@@ -56,6 +56,8 @@ pub struct Stacks {
     jumped_from: usize,
     /// Whether a stack has been inferred within the thread's own.
     has_local_arrays: bool,
+    /// Whether one of those has been left with open calls, while no call of the thread was above it.
+    has_unguarded_arrays: bool,
 }
 
 impl Stacks {
@@ -74,6 +76,7 @@ impl Stacks {
             left_at: 0,
             jumped_from: 0,
             has_local_arrays: false,
+            has_unguarded_arrays: false,
         }
     }
 
@@ -127,7 +130,7 @@ impl Stacks {
         }
         if !self.signal.is_empty() && !is_on(&self.signal, position) {
             let left = mem::replace(&mut self.signal, 0..0);
-            let is_outside = |frame: &ShadowFrame| !is_on(&left, frame.position);
+            let is_outside = |frame: &ShadowFrame| !is_on(&left, frame.position());
             let outside = calls.frames().iter().rposition(is_outside);
             calls.unwind_to(outside.map_or(0, |index| index + 1), ticks);
         }
@@ -137,13 +140,12 @@ impl Stacks {
                     && self.fast_path_epoch.load(Relaxed) != DISPLACED
             }
             None if !is_on(&self.own, position) || (is_jumping && coroutines::exist()) => false,
-            None => {
-                calls
-                    .frames()
-                    .last()
-                    .is_none_or(|top| position <= top.position)
-                    || !(self.has_local_arrays || arrival.is_in_local_array(calls.frames()))
-            }
+            None if arrival.starts_stack() => false,
+            None => match calls.frames().last() {
+                None => !self.has_unguarded_arrays,
+                Some(top) if position <= top.ceiling || position == top.position() => true,
+                Some(_) => !(self.has_local_arrays || arrival.is_in_local_array(calls.frames())),
+            },
         };
         if !has_stayed {
             self.detect_signal_stack(position);
@@ -168,7 +170,7 @@ impl Stacks {
         blocked: &SignalsBlocked,
     ) {
         let position = arrival.position;
-        self.leave_coroutine(calls, table, ticks);
+        self.leave_coroutine(calls, table, ticks, blocked);
         take_over(table, position, blocked);
         let own = OwnStack {
             bounds: &self.own,
@@ -183,6 +185,7 @@ impl Stacks {
                 self.detect_signal_stack(position);
                 None
             }
+            Owner::Unknown if is_on(&self.own, position) && arrival.is_in_handler() => None,
             Owner::Unknown => {
                 self.has_local_arrays |= is_on(&self.own, position);
                 table.insert(calls.session, position - 1..arrival.frame_end, true)
@@ -194,7 +197,7 @@ impl Stacks {
         {
             // A stack can outgrow the limit that it had.
             let is_below = |top: &ShadowFrame| {
-                position <= self.own.start && top.position - position < (1 << 20)
+                position <= self.own.start && top.position() - position < (1 << 20)
             };
             if self.signal.is_empty() && calls.frames().last().is_some_and(is_below) {
                 self.own.start = position.saturating_sub(MARGIN);
@@ -208,7 +211,7 @@ impl Stacks {
     pub fn leave(&mut self, calls: &mut OpenCalls, ticks: u64) -> bool {
         let is_in_one = self.coroutine.is_some();
         if is_in_one {
-            coroutines::with(|table, _| self.leave_coroutine(calls, table, ticks));
+            coroutines::with(|table, blocked| self.leave_coroutine(calls, table, ticks, blocked));
         }
         is_in_one
     }
@@ -220,7 +223,13 @@ impl Stacks {
         }
     }
 
-    fn leave_coroutine(&mut self, calls: &mut OpenCalls, table: &mut Coroutines, ticks: u64) {
+    fn leave_coroutine(
+        &mut self,
+        calls: &mut OpenCalls,
+        table: &mut Coroutines,
+        ticks: u64,
+        blocked: &SignalsBlocked,
+    ) {
         let Some(running) = self.coroutine.take() else {
             return;
         };
@@ -231,6 +240,16 @@ impl Stacks {
         if let Some(coroutine) = table.at(running.end).filter(|it| it.runner == runner) {
             (coroutine.serial, coroutine.epoch) = (running.serial, self.epoch);
             (coroutine.runner, coroutine.left_at) = (None, ticks);
+            let is_local = coroutine.is_inferred && is_on(&self.own, coroutine.stack.end);
+            if let Some(top) = frames.innermost().filter(|_| is_local) {
+                let lowest = top
+                    .ceiling
+                    .min(coroutine.stack.start)
+                    .saturating_sub(MARGIN);
+                self.has_unguarded_arrays |= !calls
+                    .stack
+                    .guard_array(lowest..coroutine.stack.end, blocked);
+            }
             coroutine.shadow_stack = (!frames.frames().is_empty()).then_some(frames);
         }
     }

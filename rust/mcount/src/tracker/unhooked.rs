@@ -17,7 +17,7 @@ use crate::{
 /// The frame must be on a stack that the thread is running on, or has been interrupted on.
 unsafe fn slot(frame: &ShadowFrame) -> ReturnSlot {
     // SAFETY: that stack is mapped. The callers compare the slot's content before they trust it.
-    unsafe { ReturnSlot::new(frame.position) }
+    unsafe { ReturnSlot::new(frame.position()) }
 }
 
 /// Puts the real return address back, if the frame's slot holds a stub that leads there.
@@ -63,7 +63,7 @@ pub unsafe fn settle(calls: &mut OpenCalls, position: usize, ticks: u64) {
     let walks = |frame: &ShadowFrame| frame.edge.quirks.has(Quirks::WALKS_FRAMES);
     let mut has_walked = false;
     while let Some(frame) = calls.stack.innermost().filter(ShadowFrame::is_unhooked) {
-        if frame.position > position && is_intact(&frame) {
+        if frame.position() > position && is_intact(&frame) {
             break;
         }
         has_walked |= walks(&frame);
@@ -75,10 +75,10 @@ pub unsafe fn settle(calls: &mut OpenCalls, position: usize, ticks: u64) {
             if frame.is_unhooked() && frame.edge.needs_stub() && is_intact(frame) {
                 // SAFETY: the slot holds the address that the stub leads to.
                 unsafe { slot(frame).set(frame.edge.stub()) };
-                hooked_at = frame.position;
+                hooked_at = frame.position();
             }
             // Tail calls share a slot.
-            frame.is_unhooked() && frame.position != hooked_at
+            frame.is_unhooked() && frame.position() != hooked_at
         });
     }
 }

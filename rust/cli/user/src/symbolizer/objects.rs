@@ -123,14 +123,14 @@ impl<'a> Objects<'a> {
             .iter()
             .filter(|_| has_patterns || marks_all)
             .map(|it| &it.addresses);
-        let ranges = named.chain(binary.readers.iter().map(|it| &it.0));
+        let ranges = named.chain(binary.unusual_frames.iter().map(|it| &it.0));
         let addresses = BTreeSet::from_iter(ranges.flat_map(|it| [it.start, it.end]));
         let mut previous = filter.rule(None);
         let changes = addresses.into_iter().filter_map(|address| {
             let function = binary.function_at(address);
             let name = function.filter(|_| has_patterns).map(|it| it.name());
             let rule = Rule {
-                reads: binary.return_address_use(address),
+                frame: binary.frame_use(address),
                 ..filter.rule(name)
             };
             // The end of a segment's last function is the end of the segment.

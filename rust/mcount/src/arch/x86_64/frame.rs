@@ -191,3 +191,15 @@ pub fn realigns_stack(prologue: &[u8]) -> bool {
 
 /// The code that a signal handler returns to: `mov $15, %rax; syscall`.
 pub const SIGNAL_RETURN: [u8; 9] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
+
+/// The word of the kernel's signal frame that has the selectors of the code and stack segments.
+pub const SIGNAL_SEGMENTS: u64 = 0x002b_0000_0000_0033;
+
+/// The bytes of a call through memory, without prefixes.
+pub const LONGEST_CALL: usize = 7;
+
+/// Whether the last instruction of `code` may be a call, direct or indirect.
+pub fn ends_with_call(code: [u8; LONGEST_CALL]) -> bool {
+    let is_indirect = |bytes: &[u8]| matches!(bytes, [0xff, operand] if operand & 0x38 == 0x10);
+    matches!(code, [.., 0xe8, _, _, _, _]) || code.windows(2).any(is_indirect)
+}

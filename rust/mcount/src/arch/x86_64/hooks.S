@@ -224,7 +224,7 @@ rftrace_function _mcount
 
     rftrace_find .Lcompare, .Lnext
     rftrace_check_edge
-    cmp rsi, [rcx + {POSITION}]
+    cmp rsi, [rcx + {CEILING}]
     jae .Lcall_release
 .Lopen:
     cmp rcx, [r8 + {TOP_LIMIT}]
@@ -234,7 +234,7 @@ rftrace_function _mcount
     shl rdx, {TIME_SHIFT}
     mov rax, [rcx + {EXIT}]
     add rcx, {FRAME}
-    mov [rcx + {POSITION}], rsi
+    mov [rcx + {CEILING}], rsi
     mov [rcx + {EDGE}], rdi
     shr rax, {DEPTH_SHIFT}
     inc eax
@@ -246,7 +246,7 @@ rftrace_function _mcount
     lea rax, [rax + rsi + 3]
     lea rdx, [rdx + rsi + 2]
     mov [rcx + {EXIT}], rax
-    mov rsi, [rcx + {POSITION}]
+    mov rsi, [rcx + {CEILING}]
     sub rdi, {STUB_DISTANCE}
     mov [rsi], rdi
     rftrace_commit
@@ -288,9 +288,9 @@ rftrace_function _mcount
     jne .Ltail_next
     rftrace_check_edge
     # Later tail calls in a row take the slow path, which limits how many nest.
-    cmp rsi, [rcx + {POSITION}]
+    cmp rsi, [rcx + {CEILING}]
     jne .Lcall_release
-    cmp rsi, [rcx + {POSITION} - {FRAME}]
+    cmp rsi, [rcx + {CEILING} - {FRAME}]
     jne .Lopen
     jmp .Lcall_release
 .Ltail_next:
@@ -377,12 +377,12 @@ rftrace_function rftrace_return
 
 .Lreturn_again:
     rftrace_acquire .Lreturn_slow, .Lreturn_release
-    cmp rsi, [rcx + {POSITION}]
+    cmp rsi, [rcx + {CEILING}]
     jne .Lreturn_release
     rftrace_reserve .Lreturn_release
     mov rdi, [rcx + {EXIT}]
     sub rcx, {FRAME}
-    cmp rsi, [rcx + {POSITION}]
+    cmp rsi, [rcx + {CEILING}]
     jae .Lreturn_outer
     rftrace_close
     cmp qword ptr [r8 + {BACKLOG_LENGTH}], 0
