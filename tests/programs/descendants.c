@@ -90,6 +90,11 @@ TRACED void execs_bare(void)
 	__asm__ volatile("syscall" ::"a"(SYS_execve), "D"(self), "S"(arguments), "d"(0) : "memory");
 }
 
+TRACED void execs_descriptor(void)
+{
+	CHECK(!fexecve(open("static", O_RDONLY), (char *[]){ "static", NULL }, environ));
+}
+
 TRACED void hides_proc(void)
 {
 	CHECK(!mount("none", "/proc", "tmpfs", 0, NULL));
@@ -104,6 +109,7 @@ UNTRACED int main(int argc, char **argv)
 	SCENARIO(prints_environment);
 	SCENARIO(spawns);
 	SCENARIO(execs_bare);
+	SCENARIO(execs_descriptor);
 	SCENARIO(hides_proc);
 	return 2;
 }

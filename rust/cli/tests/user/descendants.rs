@@ -144,6 +144,10 @@ fn a_program_that_cannot_be_traced_runs_as_usual_and_is_named_with_the_cause() {
             "./static was not traced: it is a static program",
         ),
         (
+            &[starter.to_str().unwrap(), "execs_descriptor"],
+            "/static was not traced: it is a static program",
+        ),
+        (
             &["sh", "-c", "./foreign"],
             "./foreign was not traced: its C library is not glibc",
         ),

@@ -5,7 +5,7 @@
 use rftrace_analysis::show::escaped;
 use rftrace_session::{
     executable::{self, Executable, Obstacle, MIN_ADDRESS_SPACE},
-    NoticeKind, Session,
+    NoticeKind, Session, LINK_ARROW,
 };
 use rustix::process::{getgid, getrlimit, getuid, Resource};
 use std::{
@@ -70,8 +70,9 @@ impl Notices {
                 .and_modify(|it| *it = it.saturating_sub(*attached));
         }
         for (path, &(obstacle, count)) in &self.obstacles {
-            let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-            let name = &name[..name.len().min(NAME_BYTES)];
+            let is_known =
+                |name: &&[u8]| self.attached.contains_key(*name) || execs.contains_key(*name);
+            let name = process_names(path).find(is_known).unwrap_or_default();
             let mut count = count.max(0) as u64;
             // A static program may have the runtime in it.
             if let Some(attached) = self
@@ -100,6 +101,22 @@ impl Notices {
         warnings.extend(self.libraries);
         warnings
     }
+}
+
+/// The names that the kernel may have given the process of a notice's program. For a descriptor that
+/// is the file's name since Linux 6.14, and before that the number.
+fn process_names(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let arrow = text
+        .windows(LINK_ARROW.len())
+        .position(|it| it == LINK_ARROW.as_bytes());
+    let file = text.strip_suffix(b" (deleted)").unwrap_or(text);
+    [file]
+        .into_iter()
+        .chain(arrow.map(|at| &text[..at]))
+        .map(|path| {
+            let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+            &name[..name.len().min(NAME_BYTES)]
+        })
 }
 
 fn shown(text: &[u8]) -> String {
@@ -157,5 +174,27 @@ impl Executable for ProgramFile {
     fn gains_capabilities(&self) -> bool {
         !getuid().is_root()
             && rustix::fs::getxattr(&self.0, "security.capability", &mut [0_u8; 0]).is_ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_static_program_that_is_executed_by_its_descriptor_is_known_by_either_name() {
+        for name in ["3", "memfd:tool"] {
+            for has_runtime in [false, true] {
+                let mut notices = Notices::default();
+                let text = b"/proc/self/fd/3 -> /memfd:tool (deleted)";
+                notices.add(NoticeKind::Untraceable(Obstacle::Static), text.into());
+                if has_runtime {
+                    notices.add(NoticeKind::Attached, name.into());
+                }
+                let warnings = notices.warnings([(name.into(), 1)].into());
+                assert_eq!(warnings.len(), usize::from(!has_runtime), "{warnings:?}");
+                assert!(warnings.iter().all(|it| it.contains("a static program")));
+            }
+        }
     }
 }

@@ -31,7 +31,7 @@ mod ring;
 pub use code::{
     Boundary, CodeAddress, FrameUse, Import, Object, ReturnAddressUse, Rule, Site, Span, Verdict,
 };
-pub use notice::{Notice, NoticeKind};
+pub use notice::{Notice, NoticeKind, LINK_ARROW};
 pub use ring::{Ring, RingSizes, MAX_RINGS};
 
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};

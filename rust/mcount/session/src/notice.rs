@@ -9,6 +9,10 @@ const FREE: u32 = 0;
 const CLAIMED: u32 = 1;
 const TEXT_BYTES: usize = 252;
 
+/// In the text for a program that is executed by its descriptor, this comes between the descriptor's
+/// path and the file's.
+pub const LINK_ARROW: &str = " -> ";
+
 /// What a notice says of the program or the library in its text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NoticeKind {

@@ -19,7 +19,7 @@ use core::{ffi::CStr, sync::atomic::Ordering::Relaxed};
 use rftrace_session::{
     environment::VARIABLE,
     executable::{self, Obstacle, MIN_ADDRESS_SPACE},
-    NoticeKind,
+    NoticeKind, Session, LINK_ARROW,
 };
 
 /// Makes the call `execve` or `execveat`. It returns only with an error's number, negated.
@@ -76,11 +76,14 @@ pub unsafe fn execute(number: usize, arguments: [usize; 5]) -> isize {
     } else {
         obstacle(directory, path)
     };
-    // The recorder could not tell, by a descriptor, whether a static program has a runtime of its own.
-    let obstacle = obstacle.filter(|&it| !(is_by_descriptor && it == Obstacle::Static));
-    if let Some(obstacle) = obstacle {
-        session::post(session, NoticeKind::Untraceable(obstacle), path.to_bytes());
-    }
+    let post = |kind| {
+        if is_by_descriptor {
+            post_with_target(session, kind, path);
+        } else {
+            session::post(session, kind, path.to_bytes());
+        }
+    };
+    obstacle.inspect(|&it| post(NoticeKind::Untraceable(it)));
     // One that has the variable is the original, or is meant for another recorder.
     let needs_variables =
         matches!(obstacle, None | Some(Obstacle::Static)) && environment.get(VARIABLE).is_none();
@@ -92,9 +95,29 @@ pub unsafe fn execute(number: usize, arguments: [usize; 5]) -> isize {
         .filter(|&it| it != TOO_BIG)
         .unwrap_or_else(|| call(variables));
     if obstacle.is_some() {
-        session::post(session, NoticeKind::NotExecuted, path.to_bytes());
+        post(NoticeKind::NotExecuted);
     }
     result
+}
+
+/// Posts a notice of a descriptor's `link` and of its target. The kernel names the process after one of them.
+#[inline(never)]
+fn post_with_target(session: &Session, kind: NoticeKind, link: &CStr) {
+    let (mut text, mut target) = ([0; 1024], [0; 992]);
+    let length = file::read_link(link, &mut target).unwrap_or(0);
+    let arrow = LINK_ARROW.bytes().filter(|_| length != 0);
+    let bytes = link
+        .to_bytes()
+        .iter()
+        .copied()
+        .chain(arrow)
+        .chain(target.into_iter().take(length));
+    let length = text
+        .iter_mut()
+        .zip(bytes)
+        .map(|(to, from)| *to = from)
+        .count();
+    session::post(session, kind, text.get(..length).unwrap_or_default());
 }
 
 /// Writes `number` at the first zero of `path`.

@@ -15,7 +15,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use rftrace_session::Session;
 
 /// What the runtime calls while it traces, and before an `execve`.
-const NEEDED: [usize; 24] = [
+const NEEDED: [usize; 25] = [
     READ,
     CLOSE,
     MMAP,
@@ -38,6 +38,7 @@ const NEEDED: [usize; 24] = [
     FUTEX,
     OPENAT,
     NEWFSTATAT,
+    READLINKAT,
     FACCESSAT,
     PRLIMIT,
 ];

@@ -4,7 +4,7 @@
 
 use crate::arch::syscall::{
     address, call, Stat, CLOSE, FACCESSAT, FGETXATTR, GETGID, GETUID, NEWFSTATAT, OPENAT, PREAD,
-    READ,
+    READ, READLINKAT,
 };
 use core::ffi::CStr;
 use rftrace_session::executable::Executable;
@@ -34,6 +34,18 @@ fn stat_at(directory: usize, path: &CStr) -> Stat {
         )
     };
     stat
+}
+
+/// Puts as much of a link's target in `buffer` as fits, and says how many bytes that is.
+pub fn read_link(path: &CStr, buffer: &mut [u8]) -> Option<usize> {
+    let arguments = [
+        WORKING_DIRECTORY,
+        address(path),
+        address(buffer.as_mut_ptr()),
+        buffer.len(),
+    ];
+    // SAFETY: the path ends in a zero, and the kernel writes no more than the buffer's length.
+    unsafe { call(READLINKAT, arguments) }
 }
 
 /// Runs `work` on `path` with a zero after it.

@@ -37,6 +37,7 @@ pub const FGETXATTR: usize = 193;
 pub const FUTEX: usize = 202;
 pub const OPENAT: usize = 257;
 pub const NEWFSTATAT: usize = 262;
+pub const READLINKAT: usize = 267;
 pub const FACCESSAT: usize = 269;
 pub const PRLIMIT: usize = 302;
 pub const PROCESS_VM_READV: usize = 310;
