@@ -22,10 +22,14 @@ stage() {
 	passed=$((passed + good)) failed=$((failed + bad))
 }
 
-# reasons_in LOG: each failed test's message, the launcher's complaints, and the log's end.
+# reasons_in LOG: each failed test's message, the log's end, and each complaint of the launcher
+# with the last test that had begun.
 reasons_in() {
-	grep -a -A 6 -e '^---- ' -e 'rftrace: the guest' "$1" || true
+	grep -a -A 6 '^---- ' "$1" || true
 	tail -n 3 "$1"
+	awk '/^rftrace: booting / { test = "" }
+		/^test [^ ]+ +[.][.][.]/ { test = "In or after " $2 ":\n" }
+		/rftrace: the guest/ { print test $0 }' "$1"
 }
 
 # in_background NAME COMMAND...: keeps its output for await_background.

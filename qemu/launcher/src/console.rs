@@ -6,6 +6,8 @@ use std::collections::VecDeque;
 
 /// How many earlier lines are shown with a report.
 const CONTEXT_LINES: usize = 20;
+/// How many frames a report's summary names. Those of the reporting itself can be half of them.
+const SUMMARY_FRAMES: usize = 32;
 
 /// How the first lines of the kernel's reports begin.
 const OPENINGS: [&str; 16] = [
@@ -46,6 +48,8 @@ pub struct Console {
     hidden: VecDeque<String>,
     shown: bool,
     first_report: Option<String>,
+    /// The first functions in the stack traces since then.
+    frames: Vec<String>,
 }
 
 impl Console {
@@ -61,6 +65,9 @@ impl Console {
             .is_some_and(|line| line.starts_with("---"))
         {
             self.first_report = Some(message(&line).into());
+        }
+        if self.first_report.is_some() && self.frames.len() < SUMMARY_FRAMES {
+            self.frames.extend(function_in(message(&line)));
         }
         if self.shown {
             return print(&line);
@@ -81,6 +88,15 @@ impl Console {
     pub fn first_report(&self) -> Option<&str> {
         self.first_report.as_deref()
     }
+
+    /// That headline and where it happened, in one line for the end of a long log.
+    pub fn summary(&self) -> Option<String> {
+        let headline = self.first_report()?;
+        Some(match self.frames.join(" <- ") {
+            stack if stack.is_empty() => headline.into(),
+            stack => format!("{headline} (in {stack})"),
+        })
+    }
 }
 
 fn print(line: &str) {
@@ -100,6 +116,12 @@ fn message(mut line: &str) -> &str {
         line = rest;
     }
     line.trim()
+}
+
+/// The function in a line of a stack trace, unless the unwinder has only guessed at it.
+fn function_in(message: &str) -> Option<String> {
+    let (name, _) = message.trim_start_matches("RIP: 0010:").split_once("+0x")?;
+    (!name.contains(' ')).then(|| format!("{:#}", rustc_demangle::demangle(name)))
 }
 
 fn opens_report(message: &str) -> bool {
@@ -154,6 +176,24 @@ mod tests {
             "[    3.1] FAULT_INJECTION: forcing a failure.",
         ];
         assert_eq!(first_report(&notices), None);
+    }
+
+    #[test]
+    fn the_summary_has_the_reliable_frames_after_the_headline() {
+        let mut console = Console::default();
+        for line in [
+            "[    2.0]  earlier+0x1/0x2",
+            "[   30.0] rcu: INFO: rcu_preempt detected stalls on CPUs/tasks:",
+            "[   30.1] RIP: 0010:spin+0x3f/0x3e0",
+            "[   30.1] Call Trace:",
+            "[   30.1]  ? stale+0x105/0x270",
+            "[   30.1]  _RNvCs4OCXpcXnIKj_14rftrace_module4read+0x15e/0x360 [rftrace]",
+            "[   30.1]  vfs_read+0x91/0x200",
+        ] {
+            console.push(line.into());
+        }
+        let stack = "CPUs/tasks: (in spin <- rftrace_module::read <- vfs_read)";
+        assert!(console.summary().unwrap().ends_with(stack));
     }
 
     #[test]

@@ -98,8 +98,8 @@ impl Watch {
                 deadline = Some(Instant::now() + REPORT_TIME);
             }
         };
-        if let Some(headline) = self.console.first_report() {
-            return Outcome::KernelReport(headline.into());
+        if let Some(summary) = self.console.summary() {
+            return Outcome::KernelReport(summary);
         }
         match (stop, self.verdict) {
             (Stop::QemuExited, Some(verdict)) if self.received >= verdict.bytes_sent => {

@@ -87,11 +87,18 @@ fn a_stage_that_fails_or_runs_nothing_fails_the_total() {
 fn the_total_repeats_why_stages_failed() {
     let code = r#". scripts/stages.sh
         a() { echo '---- pipe::drains ----'; echo 'left: 1'; seq 99; false; }
-        b() { say 'the guest timed out'; seq 99; false; }
+        b() { echo 'test cpus::hangs   ... '; seq 99; say 'the guest timed out'; seq 99; false; }
         stage first a; stage second b; echo done; total"#;
     let finished = bash(code, &tree(&[]));
     let (_, summary) = finished.stdout.split_once("done\n").unwrap();
-    for reason in ["first", "pipe::drains", "left: 1", "second", "timed out"] {
+    for reason in [
+        "first",
+        "pipe::drains",
+        "left: 1",
+        "second",
+        "cpus::hangs",
+        "timed out",
+    ] {
         assert!(summary.contains(reason), "no {reason} in {summary}");
     }
 }
