@@ -102,7 +102,7 @@ fn follow(
     lines: &[Line<Event>],
     pid: Option<u32>,
     depth: Option<usize>,
-) -> Result<HashMap<TaskId, Stack>> {
+) -> Result<HashMap<TaskId, Stack<'_>>> {
     // A CPU's first banner names the task that ran there until then.
     let mut running = HashMap::new();
     for line in lines.iter().rev() {

@@ -92,7 +92,7 @@ impl<'a> TraceEvent<'a> {
         })
     }
 
-    fn kernel(self, names: &Names) -> RecordedKernel {
+    fn kernel(self, names: &Names) -> RecordedKernel<'_> {
         RecordedKernel {
             names,
             time: self.time,

@@ -206,7 +206,7 @@ pub(crate) fn leaked(bytes: Cow<'static, [u8]>) -> &'static [u8] {
     }
 }
 
-fn parse(bytes: &[u8]) -> Result<Elf> {
+fn parse(bytes: &[u8]) -> Result<Elf<'_>> {
     Elf::parse(bytes).map_err(|_| {
         if bytes.starts_with(&object::elf::ELFMAG) {
             anyhow!("it is cut short, damaged, or not for a 64-bit kernel")
