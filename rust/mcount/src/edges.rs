@@ -78,8 +78,6 @@ pub struct Edge {
     pub is_trigger: bool,
     /// What keeps its calls off the fast path.
     pub quirks: Quirks,
-    /// Whether the function reports its own return, so that it needs no stub.
-    pub has_exit_hook: bool,
 }
 
 const _: () = assert!(size_of::<Edge>() == STRIDE);
@@ -112,7 +110,7 @@ impl Edge {
     pub fn of_frame(passed: RangeInclusive<usize>, caller: usize) -> Option<&'static Self> {
         let (start, end) = passed.into_inner();
         let hook_offset = |edge: &Self| match edge.key.load(Relaxed) {
-            key if edge.has_exit_hook => key.wrapping_sub(start as u32) as usize,
+            key if edge.has_exit_hook() => key.wrapping_sub(start as u32) as usize,
             0 => edge.callee.wrapping_sub(start),
             _ => usize::MAX,
         };
@@ -137,18 +135,6 @@ impl Edge {
             && !all().any(|edge| between.contains(&edge.callee))
     }
 
-    /// The least size of its function's frame if that is a [`Quirks::LARGE_FRAME`], and otherwise 0.
-    #[inline]
-    pub fn large_frame_bytes(&self) -> usize {
-        let look_up = || {
-            let session = session::SESSION.get()?;
-            let function = CodeAddress(self.site(session)?.function.load(Relaxed));
-            Some(objects::rule(session, function).frame.large_bytes())
-        };
-        let is_large = self.quirks.has(Quirks::LARGE_FRAME);
-        is_large.then(look_up).flatten().unwrap_or(0)
-    }
-
     /// Where its arguments and its result are, if those are recorded.
     pub fn plan(&self, session: &'static Session) -> Option<Plan<'static>> {
         let site = (session.records_values.load(Relaxed) != 0).then(|| self.site(session))??;
@@ -160,9 +146,13 @@ impl Edge {
         windows::site(session, self.id / ID_STEP)
     }
 
+    pub fn has_exit_hook(&self) -> bool {
+        self.quirks.has(Quirks::EXIT_HOOK)
+    }
+
     /// Whether its return is caught by its stub.
     pub fn needs_stub(&self) -> bool {
-        !self.has_exit_hook && !self.quirks.has(Quirks::KEEPS_RETURN_ADDRESS)
+        !self.has_exit_hook() && !self.quirks.has(Quirks::KEEPS_RETURN_ADDRESS)
     }
 
     pub fn stub(&self) -> usize {
@@ -235,7 +225,6 @@ fn add(
         verdict: AtomicU8::new(rule.verdict as u8),
         is_trigger: rule.is_trigger,
         quirks: sites::quirks(callee, caller, kind, rule),
-        has_exit_hook: matches!(kind, EntryKind::Instrumented { .. }),
     };
     // SAFETY: the edge is in the array, and nothing refers to it until `END` has passed it.
     let edge = unsafe {
@@ -299,7 +288,7 @@ pub fn forget_unloaded() {
         for edge in all() {
             if code.contains(&edge.callee)
                 || code.contains(&edge.caller)
-                || (!edge.has_exit_hook && keys.contains(&edge.key.load(Relaxed)))
+                || (!edge.has_exit_hook() && keys.contains(&edge.key.load(Relaxed)))
             {
                 edge.key.store(UNLOADED, Relaxed);
             }

@@ -51,7 +51,7 @@ impl ShadowFrame {
             exit: exit_record | (UNHOOKED * u64::from(is_unhooked)),
             edge,
         };
-        frame.lower_ceiling(position.saturating_sub(edge.large_frame_bytes()));
+        frame.lower_ceiling(position.saturating_sub(edge.quirks.large_frame_bytes()));
         frame
     }
 
@@ -85,7 +85,7 @@ impl ShadowFrame {
 
     /// Whether it returns through a stub.
     pub fn is_hooked(&self) -> bool {
-        !self.edge.has_exit_hook && !self.is_unhooked()
+        !self.edge.has_exit_hook() && !self.is_unhooked()
     }
 }
 

@@ -219,9 +219,9 @@ impl Tracker {
         let is_within = |frame: &ShadowFrame| frame.position() <= extent.end;
         // Functions that are inlined into one another share a frame and a return address.
         let shares_frame =
-            |frame: &ShadowFrame| frame.edge.has_exit_hook && frame.edge.caller == edge.caller;
+            |frame: &ShadowFrame| frame.edge.has_exit_hook() && frame.edge.caller == edge.caller;
         self.unwind_while(extent.start, ticks, |frame| {
-            if frame.edge.has_exit_hook {
+            if frame.edge.has_exit_hook() {
                 is_within(frame) && !shares_frame(frame)
             } else {
                 frame.position() < extent.start

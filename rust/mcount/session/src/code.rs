@@ -90,7 +90,7 @@ pub struct FrameUse {
     /// Which return addresses it reads.
     pub reads: ReturnAddressUse,
     /// Its least size in [`Self::UNIT`]s if it has room for a fiber's stack, and otherwise 0.
-    units: u64,
+    pub units: u16,
 }
 
 impl FrameUse {
@@ -99,23 +99,20 @@ impl FrameUse {
         reads: ReturnAddressUse::None,
         units: 0,
     };
-    const UNIT: u64 = 4096;
-    const UNIT_BITS: u32 = 11;
+    /// In bytes.
+    pub const UNIT: usize = 4096;
+    /// How many bits [`Self::units`] can have.
+    pub const UNIT_BITS: u32 = 11;
     /// `SIGSTKSZ`, which is about the least that a fiber gets.
-    const SMALLEST_STACK: u64 = 8192;
+    const SMALLEST_STACK: usize = 8192;
 
     /// The same, of a frame that has at least `bytes` for as long as the function runs.
-    pub fn with_bytes(self, bytes: u64) -> Self {
-        let units = (bytes / Self::UNIT).min((1 << Self::UNIT_BITS) - 1);
+    pub fn with_bytes(self, bytes: usize) -> Self {
+        let units = (bytes / Self::UNIT).min((1 << Self::UNIT_BITS) - 1) as u16;
         Self {
-            units: units * u64::from(bytes >= Self::SMALLEST_STACK),
+            units: units * u16::from(bytes >= Self::SMALLEST_STACK),
             ..self
         }
-    }
-
-    /// Its least size if it has room for a fiber's stack, and otherwise 0.
-    pub fn large_bytes(self) -> usize {
-        (self.units * Self::UNIT) as usize
     }
 }
 
@@ -140,7 +137,8 @@ impl Boundary {
 
     /// Packs an offset and a rule into a word.
     pub fn new(offset: u64, rule: Rule) -> Self {
-        let frame = (rule.frame.units << Self::UNITS_SHIFT) | ((rule.frame.reads as u64) << 3);
+        let frame =
+            (u64::from(rule.frame.units) << Self::UNITS_SHIFT) | ((rule.frame.reads as u64) << 3);
         let filter = (u64::from(rule.is_trigger) << 2) | rule.verdict as u64;
         Self((offset << Self::OFFSET_SHIFT) | frame | filter)
     }
@@ -161,7 +159,7 @@ impl Boundary {
                     1 => ReturnAddressUse::Own,
                     _ => ReturnAddressUse::Callers,
                 },
-                units: (self.0 >> Self::UNITS_SHIFT) % (1 << FrameUse::UNIT_BITS),
+                units: (self.0 >> Self::UNITS_SHIFT) as u16 % (1 << FrameUse::UNIT_BITS),
             },
         }
     }

@@ -52,9 +52,10 @@ impl EntryKind {
     }
 }
 
+/// Flags, and above them [`FrameUse::units`].
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
-pub struct Quirks(u8);
+pub struct Quirks(u16);
 
 impl Quirks {
     const NONE: Self = Self(0);
@@ -64,17 +65,23 @@ impl Quirks {
     pub const KEEPS_RETURN_ADDRESS: Self = Self(2);
     /// So must those of the calls around it, while it runs.
     pub const WALKS_FRAMES: Self = Self(4);
-    /// Its function's frame has room for a fiber's stack.
-    pub const LARGE_FRAME: Self = Self(8);
+    /// Its function reports its own return, so that it needs no stub.
+    pub const EXIT_HOOK: Self = Self(8);
     /// No call has stored its return address, so it is the first function on a stack.
     pub const STARTS_STACK: Self = Self(16);
+    const FLAG_BITS: u32 = u16::BITS - FrameUse::UNIT_BITS;
 
     fn with(self, other: Self, has_it: bool) -> Self {
-        Self(self.0 | (other.0 * u8::from(has_it)))
+        Self(self.0 | (other.0 * u16::from(has_it)))
     }
 
     pub fn has(self, other: Self) -> bool {
         self.0 & other.0 != 0
+    }
+
+    /// The least size of its function's frame if that has room for a fiber's stack, and otherwise 0.
+    pub fn large_frame_bytes(self) -> usize {
+        usize::from(self.0 >> Self::FLAG_BITS) * FrameUse::UNIT
     }
 }
 
@@ -169,7 +176,7 @@ pub fn quirks(callee: usize, caller: usize, kind: EntryKind, rule: Rule) -> Quir
         !is_probe(callee) && is_made_up(caller),
     );
     let (EntryKind::Call(hook) | EntryKind::TailCall { hook, .. }) = kind else {
-        return common;
+        return common.with(Quirks::EXIT_HOOK, true);
     };
     let realigns = || {
         // The prologue may begin at the start of its mapping.
@@ -180,9 +187,9 @@ pub fn quirks(callee: usize, caller: usize, kind: EntryKind, rule: Rule) -> Quir
         code.is_some_and(|code| frame::realigns_stack(&code))
     };
     let is_read = rule.frame.reads != ReturnAddressUse::None;
-    let is_large = rule.frame.large_bytes() != 0 && rule.verdict != Verdict::Ignored;
+    let frame_size = Quirks(rule.frame.units << Quirks::FLAG_BITS);
     common
-        .with(Quirks::LARGE_FRAME, is_large)
+        .with(frame_size, rule.verdict != Verdict::Ignored)
         .with(Quirks::REALIGNED, hook == EntryHook::Mcount && realigns())
         .with(
             Quirks::KEEPS_RETURN_ADDRESS,

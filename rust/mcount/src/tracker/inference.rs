@@ -139,7 +139,7 @@ impl Arrival {
 
     fn is_among_locals(self, call: &ShadowFrame) -> bool {
         let distance = call.position().saturating_sub(self.position);
-        call.is_hooked() && (1..call.edge.large_frame_bytes()).contains(&distance)
+        call.is_hooked() && (1..call.edge.quirks.large_frame_bytes()).contains(&distance)
     }
 
     /// Whether a call is above some of the thread's open ones, and so within an outer frame. After a

@@ -102,7 +102,7 @@ impl OpenCalls {
         let is_traced = self.would_trace(edge);
         // A function with an exit hook needs a frame even so, to match that hook's call with.
         // So does one that walks frames, to tell when it has ended.
-        if !is_traced && !edge.has_exit_hook && !edge.quirks.has(Quirks::WALKS_FRAMES) {
+        if !is_traced && !edge.has_exit_hook() && !edge.quirks.has(Quirks::WALKS_FRAMES) {
             return false;
         }
         if self.stack.is_full()

@@ -8,7 +8,7 @@ use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction, Register
 const BEFORE_FENTRY: u64 = 6;
 
 /// The least that `code` takes from the stack before it branches or calls.
-pub fn allocated_by(code: &[u8]) -> u64 {
+pub fn allocated_by(code: &[u8]) -> usize {
     let is_straight = |it: &Instruction| match it.flow_control() {
         FlowControl::Call | FlowControl::IndirectCall => it.ip() <= BEFORE_FENTRY,
         flow => flow == FlowControl::Next,

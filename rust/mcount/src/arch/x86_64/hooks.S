@@ -112,7 +112,7 @@
 
 # Takes the recursion guard, unless the edge in rdi is ignored or needs the slow path.
 .macro rftrace_check_edge
-    cmp byte ptr [rdi + {QUIRKS}], 0
+    cmp word ptr [rdi + {QUIRKS}], 0
     jne .Lcall_slow
     cmp byte ptr [rdi + {VERDICT}], {IGNORED}
     je .Lcall_ignored
