@@ -37,7 +37,7 @@ pub fn get() -> Range<usize> {
 /// The thread must be running at `position`.
 #[cold]
 pub unsafe fn search(position: usize, bytes: usize) -> bool {
-    // SAFETY: the stack is readable there and stays mapped, and any bytes make a `stack_t`.
+    // SAFETY: the running stack stays mapped, and any bytes make a `stack_t`.
     let mut places = unsafe { peek::at_each_word::<SignalStack>(position..position + bytes) };
     let found = places.find_map(|(at, stack)| {
         let range = stack.range();

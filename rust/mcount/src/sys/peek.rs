@@ -37,11 +37,12 @@ pub unsafe fn value<T: Copy>(position: usize) -> Option<T> {
 ///
 /// # Safety
 ///
-/// As for [`value`]. The first page must be readable.
+/// As for [`value`].
 pub unsafe fn at_each_word<T: Copy>(range: Range<usize>) -> impl Iterator<Item = (usize, T)> {
-    let is_whole = |at: &usize| {
+    let has_start = is_readable(range.start);
+    let is_whole = move |at: &usize| {
         let last = at + size_of::<T>() - 1;
-        last % PAGE_BYTES >= size_of::<T>() || is_readable(last)
+        has_start && (last % PAGE_BYTES >= size_of::<T>() || is_readable(last))
     };
     let places = range.step_by(size_of::<usize>()).take_while(is_whole);
     // SAFETY: each page on the way has been found readable, and stays so.

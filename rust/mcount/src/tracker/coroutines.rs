@@ -40,6 +40,13 @@ pub struct Coroutine {
     pub left_at: u64,
 }
 
+impl Coroutine {
+    /// Whether it has been found on a local array of the thread whose stack has these `bounds`.
+    pub fn is_inferred_within(&self, bounds: &Range<usize>) -> bool {
+        self.is_inferred && is_on(bounds, self.stack.end)
+    }
+}
+
 /// What another thread needs to take a coroutine over.
 ///
 /// # Invariants

@@ -65,8 +65,9 @@ impl Arrival {
             .get(index)
             .filter(|it| !own.has_reused(&(it.stack.start.min(position - 1)..it.stack.end)));
         let near = above.filter(|it| is_on(&it.stack, position) || self.continues(it));
-        // A local array goes unseen, with the function that has it.
-        if near.is_some_and(|it| !(is_in_own && it.is_inferred) || has_intact_calls(it)) {
+        // Nothing tells of the end of a local array, whose memory the thread then uses again.
+        let is_live = |it: &Coroutine| !it.is_inferred_within(own.bounds) || has_intact_calls(it);
+        if near.is_some_and(is_live) {
             return Owner::Coroutine(index);
         }
         if is_in_own {
@@ -131,7 +132,7 @@ impl Arrival {
     /// Whether a call that seems to be in a local array comes from a signal handler. That can run where
     /// a frame is yet to be allocated, or has just been released.
     pub fn is_in_handler(self) -> bool {
-        // SAFETY: the thread is running there unless the event is deferred, and its stack stays mapped.
+        // SAFETY: any bytes make a word, and the thread's stack stays mapped.
         let words = || unsafe { peek::at_each_word::<u64>(self.position..self.position + MARGIN) };
         !self.starts_stack()
             && (self.is_deferred || words().any(|(_, word)| word == SIGNAL_SEGMENTS))
@@ -173,7 +174,7 @@ impl OwnStack<'_> {
 fn has_intact_calls(coroutine: &Coroutine) -> bool {
     let frames = coroutine.shadow_stack.as_ref().map(ShadowStack::frames);
     frames.and_then(<[_]>::first).is_some_and(|frame| {
-        // SAFETY: the call has run there, and the thread's stack stays mapped.
+        // SAFETY: any bytes make an address, and the thread's stack stays mapped.
         let mut words = unsafe { peek::at_each_word(frame.position()..coroutine.stack.end + 1) };
         words.any(|(_, word)| Edge::of_stub(word).map_or(word, |it| it.caller) == frame.edge.caller)
     })

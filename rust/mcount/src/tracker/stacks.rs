@@ -240,15 +240,11 @@ impl Stacks {
         if let Some(coroutine) = table.at(running.end).filter(|it| it.runner == runner) {
             (coroutine.serial, coroutine.epoch) = (running.serial, self.epoch);
             (coroutine.runner, coroutine.left_at) = (None, ticks);
-            let is_local = coroutine.is_inferred && is_on(&self.own, coroutine.stack.end);
+            let is_local = coroutine.is_inferred_within(&self.own);
             if let Some(top) = frames.innermost().filter(|_| is_local) {
-                let lowest = top
-                    .ceiling
-                    .min(coroutine.stack.start)
-                    .saturating_sub(MARGIN);
-                self.has_unguarded_arrays |= !calls
-                    .stack
-                    .guard_array(lowest..coroutine.stack.end, blocked);
+                let Range { start, end } = coroutine.stack;
+                let array = start.min(top.ceiling).saturating_sub(MARGIN)..end;
+                self.has_unguarded_arrays |= !calls.stack.guard_array(array, blocked);
             }
             coroutine.shadow_stack = (!frames.frames().is_empty()).then_some(frames);
         }
