@@ -51,6 +51,8 @@ TRACED void hangs_up(void)
 	char byte;
 
 	if (!forkpty(&terminal, NULL, NULL, NULL)) {
+		// The tests may run under nohup.
+		signal(SIGHUP, SIG_DFL);
 		execv(command[0], command);
 		_exit(98);
 	}
