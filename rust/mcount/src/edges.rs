@@ -20,7 +20,7 @@ pub mod library_calls;
 mod objects;
 mod sites;
 
-pub use sites::{locate, EntryKind, Quirks};
+pub use sites::{is_signal_return, locate, EntryKind, Quirks};
 
 use crate::{
     arch::stubs::{self, DISTANCE, STRIDE},

@@ -28,7 +28,7 @@ use rftrace_format::record::{self, Call, FunctionId, MAX_DEPTH, TIME_SHIFT};
 
 /// Marks a call of `-pg` whose slot holds its real return address, so that it returns unseen.
 const UNHOOKED: u64 = 1 << 63;
-/// The bits below that, where a record has its time, say how far a frame's ceiling has been lowered.
+/// The bits of `exit` below [`UNHOOKED`], where a record has its time, say how far a frame's ceiling has been lowered.
 const MAX_LOWERING: u64 = (UNHOOKED >> TIME_SHIFT) - 1;
 
 #[derive(Clone, Copy)]
@@ -37,7 +37,8 @@ pub struct ShadowFrame {
     /// The fast path opens only calls below this, and closes this one only from exactly here. It is
     /// [`Self::position`], unless it has been lowered beneath what may be a fiber's stack.
     pub ceiling: usize,
-    /// The record of its exit, without a time; 0 if the call is not traced. The top bits have other uses.
+    /// The record of its exit, without a time; 0 if the call is not traced. The time's bits hold
+    /// [`UNHOOKED`] and the ceiling's distance from the position.
     pub exit: u64,
     pub edge: &'static Edge,
 }

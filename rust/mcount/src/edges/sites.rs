@@ -155,16 +155,17 @@ pub fn describe(
     Ok((index, rule))
 }
 
+/// Whether a function that returns to `caller` is a signal handler.
+pub fn is_signal_return(caller: usize) -> bool {
+    // SAFETY: any bytes make code, and what a function will return to stays mapped.
+    (unsafe { peek::value(caller) }) == Some(frame::SIGNAL_RETURN)
+}
+
 /// Whether `caller` is a return address that a library of fibers has put on a new stack.
-fn is_made_up(caller: usize) -> bool {
-    // SAFETY: any bytes make code. What a function will return to stays mapped.
-    let (before, after) = unsafe {
-        (peek::value(caller.wrapping_sub(LONGEST_CALL)), || {
-            peek::value(caller)
-        })
-    };
-    match before {
-        Some(code) => !frame::ends_with_call(code) && after() != Some(frame::SIGNAL_RETURN),
+fn is_synthetic(caller: usize) -> bool {
+    // SAFETY: any bytes make code, and what a function will return to stays mapped.
+    match unsafe { peek::value(caller.wrapping_sub(LONGEST_CALL)) } {
+        Some(code) => !frame::ends_with_call(code) && !is_signal_return(caller),
         // Code may be execute-only.
         None => !memory::is_mapped(caller & !(memory::PAGE_BYTES - 1)..caller.saturating_add(1)),
     }
@@ -173,7 +174,7 @@ fn is_made_up(caller: usize) -> bool {
 pub fn quirks(callee: usize, caller: usize, kind: EntryKind, rule: Rule) -> Quirks {
     let common = Quirks::NONE.with(
         Quirks::STARTS_STACK,
-        !is_probe(callee) && is_made_up(caller),
+        !is_probe(callee) && is_synthetic(caller),
     );
     let (EntryKind::Call(hook) | EntryKind::TailCall { hook, .. }) = kind else {
         return common.with(Quirks::EXIT_HOOK, true);

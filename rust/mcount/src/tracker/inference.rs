@@ -16,8 +16,8 @@
 //! calls, among the innermost one's locals, or has a return address that no call has stored.
 
 use crate::{
-    arch::frame::{is_on, SIGNAL_RETURN, SIGNAL_SEGMENTS},
-    edges::{Edge, Quirks},
+    arch::frame::{is_on, SIGNAL_SEGMENTS},
+    edges::{is_signal_return, Edge, Quirks},
     shadow_stack::{ShadowFrame, ShadowStack},
     sys::peek,
     tracker::coroutines::{Coroutine, Coroutines},
@@ -108,11 +108,10 @@ impl Arrival {
         let Some(distance) = outer.position().checked_sub(self.position) else {
             return false;
         };
-        // SAFETY: the code that a call returns to stays mapped.
-        let is_handler = |edge: &Edge| unsafe { peek::value(edge.caller) } == Some(SIGNAL_RETURN);
         distance < MARGIN
             || self.call.is_some_and(|edge| {
-                edge.is_called_by(outer.edge) || (distance < MAX_SIGNAL_FRAME && is_handler(edge))
+                edge.is_called_by(outer.edge)
+                    || (distance < MAX_SIGNAL_FRAME && is_signal_return(edge.caller))
             })
     }
 

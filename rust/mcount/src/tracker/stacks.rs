@@ -56,7 +56,7 @@ pub struct Stacks {
     jumped_from: usize,
     /// Whether a stack has been inferred within the thread's own.
     has_local_arrays: bool,
-    /// Whether one of those has been left with open calls, while no call of the thread was above it.
+    /// Whether a local array has been left with open calls, while no call of the thread was above it.
     has_unguarded_arrays: bool,
 }
 
